@@ -1,0 +1,1 @@
+//! Raw types and a function table for the HSA runtime.

@@ -1,0 +1,1 @@
+//! The doorbell runtime trait over ROCr, loaded at run time.

@@ -1,0 +1,1 @@
+//! The doorbell simulator behind the HSA C ABI.

@@ -1,0 +1,1 @@
+//! Decodes and executes AMDGPU gfx90a and gfx942 machine code.

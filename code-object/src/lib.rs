@@ -1,0 +1,1 @@
+//! Reads AMDGPU code objects: descriptors, metadata, bundles and line tables.

@@ -1,0 +1,1 @@
+//! Write AMD GPU (HSA) launch code once.
