@@ -1,0 +1,27 @@
+#!/bin/sh
+# Rebuilds the committed code objects. Needs clang-19 and lld-19.
+set -eu
+cd "$(dirname "$0")"
+clang=${CLANG:-clang-19}
+resources=$("$clang" -print-resource-dir)
+
+# compile OUTPUT SOURCE PROCESSOR CODE_OBJECT_VERSION [FLAGS]
+compile() {
+    output=$1 source=$2 processor=$3 version=$4
+    shift 4
+    "$clang" -x cl -target amdgcn-amd-amdhsa -mcpu="$processor" -nogpulib -O2 \
+        -mcode-object-version="$version" -g -ffile-prefix-map="$PWD"=. -fdebug-compilation-dir=. \
+        -fdebug-prefix-map="$resources"=clang -cl-kernel-arg-info "$@" "$source" -o "$output"
+    chmod a-x "$output"
+}
+
+# OpenCL 2.0 allows partial work-groups and program-scope variables; clang hides the latter by default.
+basic() { compile "$1" basic.cl "$2" "$3" -cl-std=CL2.0 -fvisibility=protected; }
+
+for processor in gfx90a gfx942; do
+    compile "bench.$processor.hsaco" bench.cl "$processor" 5
+    basic "basic.$processor.hsaco" "$processor" 5
+done
+basic basic.gfx1100.hsaco gfx1100 5
+basic basic.gfx90a.v4.hsaco gfx90a 4
+basic basic.gfx90a.v6.hsaco gfx90a 6
