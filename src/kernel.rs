@@ -1,0 +1,82 @@
+//! The symbols of an executable.
+
+use doorbell_code_object::{Argument, Kernel};
+
+use crate::{Address, KernelObject};
+
+/// A loaded kernel, with what a launch must know of it. It does not keep its executable alive.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct KernelSymbol {
+    /// The name, without `.kd`.
+    pub name: String,
+    /// What a packet calls it.
+    pub object: KernelObject,
+    /// Explicit and hidden arguments. With `None`, arguments are laid out as a C struct, unchecked.
+    pub arguments: Option<Vec<Argument>>,
+    /// Bytes of arguments, hidden ones included. Zero may mean unstated.
+    pub kernarg_size: u32,
+    /// The alignment of the arguments, at least 16.
+    pub kernarg_alignment: u32,
+    /// Bytes of static group memory.
+    pub group_segment_size: u32,
+    /// Bytes of scratch for each work-item, before any dynamic stack.
+    pub private_segment_size: u32,
+    /// Whether the kernel recurses or calls through pointers, and so needs more scratch.
+    pub dynamic_stack: bool,
+    /// The most work-items in a work-group, if the kernel says.
+    pub max_workgroup_size: Option<u32>,
+    /// The only work-group shape that it was compiled for, if there is one.
+    pub required_workgroup_size: Option<[u32; 3]>,
+}
+
+impl KernelSymbol {
+    /// A kernel of which nothing more is known yet.
+    pub fn new(name: impl Into<String>, object: KernelObject) -> Self {
+        Self {
+            name: name.into(),
+            object,
+            arguments: None,
+            kernarg_size: 0,
+            kernarg_alignment: 16,
+            group_segment_size: 0,
+            private_segment_size: 0,
+            dynamic_stack: false,
+            max_workgroup_size: None,
+            required_workgroup_size: None,
+        }
+    }
+
+    /// A code object's kernel that was loaded at `object`.
+    pub fn from_metadata(kernel: &Kernel, object: KernelObject) -> Self {
+        Self {
+            name: kernel.name.clone(),
+            object,
+            arguments: kernel.has_metadata.then(|| kernel.arguments.clone()),
+            kernarg_size: kernel.kernarg_size,
+            kernarg_alignment: kernel.kernarg_alignment.max(16),
+            group_segment_size: kernel.group_segment_size,
+            private_segment_size: kernel.private_segment_size,
+            dynamic_stack: kernel.dynamic_stack,
+            max_workgroup_size: Some(kernel.max_workgroup_size).filter(|&size| size != 0),
+            required_workgroup_size: kernel.required_workgroup_size,
+        }
+    }
+}
+
+/// A global variable of an executable, in device memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Variable {
+    /// Where it is.
+    pub address: Address,
+    /// Its size in bytes.
+    pub size: usize,
+}
+
+impl Variable {
+    /// A variable of `size` bytes at `address`.
+    pub fn new(address: Address, size: usize) -> Self {
+        Self { address, size }
+    }
+}

@@ -1,0 +1,101 @@
+//! The shape of a dispatch.
+
+use crate::{KernelSymbol, launch::Limits};
+
+/// The work-items of a dispatch, how they are grouped, and their extra memory.
+///
+/// Sizes count work-items. A grid need not be a multiple of its work-group: the last is partial.
+///
+/// ```
+/// let tiles = doorbell::Grid::new([640, 480]).workgroup([16, 16]);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grid {
+    pub(super) dimensions: u16,
+    size: [usize; 3],
+    workgroup: Option<[usize; 3]>,
+    pub(super) group_memory: u32,
+    pub(super) stack: Option<u32>,
+}
+
+impl Grid {
+    /// A grid of one dimension.
+    pub fn linear(items: usize) -> Self {
+        Self::new([items])
+    }
+
+    /// A grid of one to three dimensions.
+    pub fn new<const N: usize>(items: [usize; N]) -> Self {
+        let size = padded(items);
+        Self { dimensions: N as u16, size, workgroup: None, group_memory: 0, stack: None }
+    }
+
+    /// Sets the work-group's shape. By default it is the one that the kernel requires, or else up
+    /// to 256 work-items.
+    #[must_use]
+    pub fn workgroup<const N: usize>(self, items: [usize; N]) -> Self {
+        let dimensions = self.dimensions.max(N as u16);
+        Self { dimensions, workgroup: Some(padded(items)), ..self }
+    }
+
+    /// Adds dynamic group memory, as HIP's `extern __shared__` needs.
+    #[must_use]
+    pub fn group_memory(self, bytes: u32) -> Self {
+        Self { group_memory: bytes, ..self }
+    }
+
+    /// Sets the scratch that each work-item gets beyond the kernel's fixed size. By default it is
+    /// 1,024 bytes for a kernel with a dynamic stack, and none for others.
+    #[must_use]
+    pub fn stack(self, bytes: u32) -> Self {
+        Self { stack: Some(bytes), ..self }
+    }
+
+    /// The grid and work-group sizes for a packet, or what is wrong with them.
+    pub(super) fn resolve(
+        &self,
+        kernel: &KernelSymbol,
+        limits: &Limits,
+    ) -> Result<([u32; 3], [u16; 3]), String> {
+        let most =
+            kernel.max_workgroup_size.unwrap_or(u32::MAX).min(limits.workgroup_size) as usize;
+        let required = kernel.required_workgroup_size.map(|size| size.map(|n| n as usize));
+        let (size, name) = (self.size, &kernel.name);
+        if size.contains(&0) {
+            return Err(format!("the grid {size:?} has an extent of zero"));
+        }
+        let group = self.workgroup.or(required).unwrap_or_else(|| self.default_workgroup(most));
+        if group.contains(&0) {
+            return Err(format!("the work-group {group:?} has an extent of zero"));
+        }
+        if (0..3).any(|axis| size[axis] > limits.grid[axis] as usize) {
+            return Err(format!("the grid {size:?} exceeds the agent's {:?}", limits.grid));
+        }
+        if (0..3).any(|axis| group[axis] > limits.workgroup[axis].into()) {
+            let limit = limits.workgroup;
+            return Err(format!("the work-group {group:?} exceeds the agent's {limit:?}"));
+        }
+        if let Some(required) = required.filter(|&required| required != group) {
+            return Err(format!("`{name}` requires a work-group of {required:?}, not {group:?}"));
+        }
+        if group.iter().product::<usize>() > most {
+            return Err(format!("the work-group {group:?} exceeds the {most} items of `{name}`"));
+        }
+        Ok((size.map(|n| n as u32), group.map(|n| n as u16)))
+    }
+
+    fn default_workgroup(&self, most: usize) -> [usize; 3] {
+        let mut left = most.clamp(1, 256);
+        let mut widest = if self.size[1..] == [1, 1] { 256 } else { 16 };
+        self.size.map(|items| {
+            let extent = items.min(widest).min(left);
+            (left, widest) = (left / extent, 256);
+            extent
+        })
+    }
+}
+
+fn padded<const N: usize>(extents: [usize; N]) -> [usize; 3] {
+    const { assert!(N >= 1 && N <= 3, "a grid has one to three dimensions") };
+    std::array::from_fn(|axis| extents.get(axis).copied().unwrap_or(1))
+}

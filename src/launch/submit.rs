@@ -1,0 +1,54 @@
+//! The queue protocol. It is written here and nowhere else.
+
+use std::sync::atomic::Ordering;
+
+use crate::aql::Packet;
+use crate::{Deadline, Error, ErrorKind, Result, Ring};
+
+/// Publishes `packets` in consecutive slots, rings once, and returns the first one's id.
+///
+/// Any number of threads may submit to one ring. On a full ring this waits until `deadline`.
+/// After an error nothing has been claimed, so the queue is as it was.
+///
+/// # Safety
+/// Everything that the packets name must stay alive, and free of conflicting use, until they
+/// complete, and each kernel must be sound for its grid and arguments.
+#[track_caller]
+pub unsafe fn submit(ring: &impl Ring, packets: &[Packet], deadline: Deadline) -> Result<u64> {
+    let count = packets.len() as u64;
+    if count == 0 || count > ring.size() {
+        let message = format!("a batch holds 1 to {} packets here, not {count}", ring.size());
+        return Err(Error::new(ErrorKind::InvalidArgument, "submit", message));
+    }
+    if let Some(index) = packets.iter().position(|packet| packet.header.is_invalid()) {
+        let message = format!("packet {index} has an INVALID header, which would stall the queue");
+        return Err(Error::new(ErrorKind::InvalidPacket, "submit", message));
+    }
+
+    // Claiming only ids that are known to be free means that a time-out leaves no hole.
+    let mut first = ring.write_index(Ordering::Relaxed);
+    loop {
+        // Acquire pairs with the processor's release of the read index: it has copied the slot
+        // and reset its header before we write there.
+        ring.wait_for_space(first + count - 1, deadline, Ordering::Acquire)?;
+        match ring.claim(first, count, Ordering::Relaxed) {
+            Ok(()) => break,
+            Err(next) => first = next,
+        }
+    }
+
+    // Nothing below can fail.
+    for (id, packet) in (first..).zip(packets) {
+        // SAFETY: the id is ours and its slot is free. The caller vouches for the packet.
+        unsafe {
+            ring.write_body(id, packet);
+            // Release pairs with the processor's acquire of the header. The doorbell cannot stand
+            // in for it, since another producer's ring may lead the processor here first.
+            ring.store_header(id, packet.header, packet.setup, Ordering::Release);
+        }
+    }
+    // Release keeps the ring behind the headers, or the processor could wake, find INVALID and sleep.
+    ring.ring_doorbell(first + count - 1, Ordering::Release);
+    tracing::trace!(queue = ring.info().id, first, count, "submitted");
+    Ok(first)
+}
