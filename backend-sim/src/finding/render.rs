@@ -1,0 +1,117 @@
+//! Prints a finding as rustc prints a diagnostic.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::{fmt, ptr};
+
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+
+use super::{Finding, Frame, Label, Severity, printable};
+
+const MAX_SOURCE_SIZE: u64 = 16 << 20;
+const MAX_STACK_LINES: usize = 8;
+
+/// The alternate form, `{:#}`, is in colour.
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let level = match self.severity {
+            Severity::Warning => Level::WARNING,
+            Severity::Error => Level::ERROR,
+        };
+        let title = level.primary_title(printable(&self.message)).id(self.hazard.name());
+        let mut groups = vec![Group::with_title(title)];
+        for (index, label) in self.labels.iter().enumerate() {
+            let text = printable(&label.text);
+            let group = match groups.pop_if(|_| index == 0) {
+                Some(group) => with_place(group, label, Some(&text)),
+                None => {
+                    with_place(Group::with_title(Level::NOTE.secondary_title(text)), label, None)
+                }
+            };
+            groups.push(group);
+        }
+
+        let kernel = self.kernel.iter().map(|kernel| format!("in kernel `{}`", printable(kernel)));
+        let notes = kernel
+            .chain(self.notes.iter().map(|note| printable(note).into_owned()))
+            .chain((self.count > 1).then(|| format!("this happened {} times", self.count)))
+            .chain([format!("on hardware: {}", clause(self.hazard.on_hardware()))]);
+        let last = groups.pop().expect("the title's group is there");
+        groups.push(
+            last.elements(notes.map(|note| Level::NOTE.message(note)))
+                .element(Level::HELP.message(clause(self.hazard.fix()))),
+        );
+        let renderer = if f.alternate() { Renderer::styled() } else { Renderer::plain() };
+        f.write_str(&renderer.render(&groups))
+    }
+}
+
+/// A sentence as the tail of a note, with no capital and no full stop.
+fn clause(sentence: &str) -> String {
+    let (first, rest) = sentence.trim_end_matches('.').split_at(1);
+    let is_acronym = rest.starts_with(char::is_uppercase);
+    if is_acronym { format!("{first}{rest}") } else { first.to_lowercase() + rest }
+}
+
+/// Adds where `label` points, with `caption` beside the source line or, failing that, below.
+fn with_place<'a>(mut group: Group<'a>, label: &'a Label, caption: Option<&str>) -> Group<'a> {
+    let mut caption = caption.map(str::to_owned);
+    let lead = label.location();
+    if let Some(frame @ Frame { file: Some(file), .. }) = lead {
+        group = match source_line(file, frame.line) {
+            Some(line) => {
+                let span = token_at(&line, frame.column);
+                let annotation = AnnotationKind::Primary.span(span).label(caption.take());
+                let snippet = Snippet::source(line).line_start(frame.line as usize);
+                group.element(snippet.path(printable(file)).annotation(annotation))
+            }
+            None => group.element(origin(file, frame)),
+        };
+    }
+    group.elements(caption.into_iter().chain(stack(label, lead)).map(|n| Level::NOTE.message(n)))
+}
+
+fn origin<'a>(file: &'a str, frame: &Frame) -> Origin<'a> {
+    let origin = Origin::path(printable(file));
+    match (frame.line as usize, frame.column as usize) {
+        (0, _) => origin,
+        (line, 0) => origin.line(line),
+        (line, column) => origin.line(line).char_column(column),
+    }
+}
+
+/// The frames around `lead`, unless it is the only one and so has been shown.
+fn stack(label: &Label, lead: Option<&Frame>) -> Option<String> {
+    let position = lead.and_then(|lead| label.frames.iter().position(|f| ptr::eq(f, lead)));
+    if label.frames.len() == usize::from(position.is_some()) {
+        return None;
+    }
+    // Of the library frames inside the user's call, the outermost say most.
+    let skipped = position.unwrap_or(0).saturating_sub(2);
+    let shown = label.frames.iter().skip(skipped).take(MAX_STACK_LINES);
+    let lines: Vec<_> = shown.map(Frame::to_string).collect();
+    Some(format!("in {}", lines.join("\ncalled from ")))
+}
+
+/// A line of a source file. Debug information may name anything, so only plain files are opened.
+fn source_line(file: &str, line: u32) -> Option<String> {
+    let index = line.checked_sub(1)? as usize;
+    fs::metadata(file)
+        .ok()
+        .filter(|it| it.is_file() && (1..=MAX_SOURCE_SIZE).contains(&it.len()))?;
+    let lines = BufReader::new(File::open(file).ok()?).split(b'\n');
+    let bytes = lines.map_while(Result::ok).nth(index)?;
+    let text = String::from_utf8_lossy(&bytes);
+    let pieces: Vec<_> = text.trim_end().split('\t').map(printable).collect();
+    Some(pieces.join("\t")).filter(|line| !line.is_empty())
+}
+
+/// The word or sign that starts at a byte column, or the whole line if there is no such column.
+fn token_at(line: &str, column: u32) -> std::ops::Range<usize> {
+    let start = (column as usize).wrapping_sub(1);
+    let Some(rest) = line.get(start..).filter(|rest| !rest.is_empty()) else {
+        return line.len() - line.trim_start().len()..line.len();
+    };
+    let word = rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len());
+    start..start + word.max(rest.chars().next().map_or(0, char::len_utf8))
+}
