@@ -3,6 +3,7 @@
 mod finding;
 mod hazard;
 mod profile;
+pub mod report;
 mod settings;
 mod suppress;
 

@@ -77,6 +77,18 @@ pub(crate) fn unknown<'a>(what: &str, name: &str, valid: impl Iterator<Item = &'
     }
 }
 
+/// Refuses a version of a stored format that this release does not know.
+pub(crate) fn check_version(version: u64, newest: u64) -> Parsed<()> {
+    match version {
+        0 => Err("versions start at 1".into()),
+        _ if version <= newest => Ok(()),
+        _ => Err(format!(
+            "version {version} is newer than this release of doorbell, which reads version \
+             {newest}; upgrade doorbell"
+        )),
+    }
+}
+
 /// A parsed file whose `version` this release reads.
 pub(crate) struct Document<'a> {
     text: &'a str,
@@ -106,14 +118,7 @@ impl<'a> Document<'a> {
             return Err(format!("there is no version; start the file with `version = {newest}`"));
         };
         let entry = Entry { key: "version", value, text: self.text };
-        match entry.number::<u64>()? {
-            0 => Err(entry.problem("versions start at 1")),
-            version if version > newest => Err(entry.problem(format!(
-                "version {version} is newer than this release of doorbell, which reads version \
-                 {newest}; upgrade doorbell"
-            ))),
-            _ => Ok(()),
-        }
+        check_version(entry.number()?, newest).map_err(|problem| entry.problem(problem))
     }
 
     /// The top-level entries in file order, each of which must have one of `keys`.
