@@ -21,11 +21,7 @@ const ARCHIVE: &[u8] = b"!<arch>\n";
 /// library, object file or archive built with HIP or OpenMP offloading. A host file with no
 /// linked AMDGPU code gives an empty list.
 pub fn extract(bytes: &[u8]) -> Result<Vec<CodeObject>, Error> {
-    let mut search = Search {
-        found: Vec::new(),
-        size: 0,
-        budget: Budget::for_input(bytes),
-    };
+    let mut search = Search { found: Vec::new(), size: 0, budget: Budget::for_input(bytes) };
     match elf::device_header(bytes) {
         Ok(_) => search.add(bytes)?,
         // A host file whose headers are cut short would otherwise look like one without kernels.
@@ -82,12 +78,8 @@ impl Search {
         for start in starts {
             if start >= end {
                 let rest = &bytes[start..];
-                end = start
-                    + if is_bundle(rest) {
-                        self.bundle(rest)?
-                    } else {
-                        self.embedded(rest)?
-                    };
+                end =
+                    start + if is_bundle(rest) { self.bundle(rest)? } else { self.embedded(rest)? };
             }
         }
         Ok(())
@@ -96,8 +88,7 @@ impl Search {
     /// This and the next two read what `bytes` starts with, and return its length.
     fn embedded(&mut self, bytes: &[u8]) -> Result<usize, Error> {
         let file = Elf::parse(bytes)?;
-        self.budget
-            .spend(file.sections.len() + file.segments.len())?;
+        self.budget.spend(file.sections.len() + file.segments.len())?;
         let object = slice(bytes, 0, file.extent(), "embedded code object")?;
         self.add(object)?;
         Ok(object.len())
@@ -146,13 +137,9 @@ impl Search {
 fn is_believable(bytes: &[u8]) -> bool {
     if let Some(rest) = bytes.strip_prefix(BUNDLE) {
         // The entry count, then the first entry's offset, size and name, which begins with its kind.
-        let few = Fields(rest)
-            .number(8)
-            .is_ok_and(|count| (1..=4096).contains(&count));
+        let few = Fields(rest).number(8).is_ok_and(|count| (1..=4096).contains(&count));
         let name = rest.get(32..).unwrap_or_default();
-        few && ["host-", "hip", "openmp-"]
-            .iter()
-            .any(|kind| name.starts_with(kind.as_bytes()))
+        few && ["host-", "hip", "openmp-"].iter().any(|kind| name.starts_with(kind.as_bytes()))
     } else if bytes.starts_with(COMPRESSED) {
         compressed_header(bytes).is_ok_and(|(method, _, payload)| match method {
             Method::Zlib => payload.starts_with(&[0x78]),
@@ -171,9 +158,7 @@ fn compressed_header(bytes: &[u8]) -> Result<(Method, u64, &[u8]), Error> {
         2 => (4, 4),
         3 => (8, 8),
         other => {
-            return Err(Error::Compression(format!(
-                "format version {other} is not known"
-            )));
+            return Err(Error::Compression(format!("format version {other} is not known")));
         }
     };
     let method = match header.number(2)? {
@@ -198,9 +183,6 @@ impl<'a> Fields<'a> {
     }
 
     fn number(&mut self, width: u64) -> Result<u64, Error> {
-        Ok(self
-            .take(width)?
-            .iter()
-            .rfold(0, |number, &byte| number << 8 | u64::from(byte)))
+        Ok(self.take(width)?.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte)))
     }
 }

@@ -57,16 +57,13 @@ impl CodeObject {
         }
         let target = match Target::from_elf_flags(header.e_flags(LE).0, version) {
             // A processor newer than this crate still has its name in the metadata.
-            Err(error @ Error::UnknownProcessor(_)) => named_target
-                .and_then(|name| name.parse().ok())
-                .ok_or(error)?,
+            Err(error @ Error::UnknownProcessor(_)) => {
+                named_target.and_then(|name| name.parse().ok()).ok_or(error)?
+            }
             other => other?,
         };
 
-        let symbols = definitions
-            .symbols
-            .iter()
-            .filter(|s| s.kind == SymbolKind::Kernel);
+        let symbols = definitions.symbols.iter().filter(|s| s.kind == SymbolKind::Kernel);
         let kernels = symbols
             .map(|symbol| read_kernel(bytes, &layout, symbol, entries.remove(&symbol.name)))
             .collect::<Result<Vec<_>, _>>()?;
@@ -117,11 +114,7 @@ impl CodeObject {
     /// [`kernels`](Self::kernels) still lists its kernels.
     pub fn symbols(&self) -> &[Symbol] {
         let definitions = &self.0.definitions;
-        if definitions.stripped {
-            &[]
-        } else {
-            &definitions.symbols
-        }
+        if definitions.stripped { &[] } else { &definitions.symbols }
     }
 
     /// The code of every kernel and function, in order of offset.
@@ -143,9 +136,7 @@ impl CodeObject {
     ///
     /// `resolve` gives the address of each symbol that the code uses and does not define.
     pub fn link(&self, base: u64, resolve: &dyn Fn(&str) -> Option<u64>) -> Result<Vec<u8>, Error> {
-        self.0
-            .layout
-            .link(&Elf::parse(self.bytes())?, base, resolve)
+        self.0.layout.link(&Elf::parse(self.bytes())?, base, resolve)
     }
 
     /// Where the instruction at `offset` in the image came from, innermost inlined frame first.
@@ -156,22 +147,14 @@ impl CodeObject {
         if offset >= self.image_size() {
             return Vec::new();
         }
-        let debug_info = self
-            .0
-            .debug_info
-            .get_or_init(|| DebugInfo::read(self.bytes()));
-        let mut frames = debug_info
-            .as_ref()
-            .map(|d| d.frames(offset))
-            .unwrap_or_default();
+        let debug_info = self.0.debug_info.get_or_init(|| DebugInfo::read(self.bytes()));
+        let mut frames = debug_info.as_ref().map(|d| d.frames(offset)).unwrap_or_default();
         if let Some(function) = self.0.definitions.function_at(offset) {
             if frames.is_empty() {
                 frames.push(SourceLocation::default());
             }
             if let Some(outermost) = frames.last_mut() {
-                outermost
-                    .function
-                    .get_or_insert_with(|| demangle(&function.name));
+                outermost.function.get_or_insert_with(|| demangle(&function.name));
             }
         }
         frames
@@ -201,11 +184,7 @@ fn read_kernel(
         .ok_or_else(|| Error::Malformed(format!("kernel {name:?} has no descriptor")))?;
     let mut kernel =
         Kernel::from_descriptor(name, Descriptor::from_bytes(*descriptor), symbol.offset);
-    limits::check(
-        "kernarg segment",
-        kernel.kernarg_size.into(),
-        limits::MAX_KERNARG_SIZE,
-    )?;
+    limits::check("kernarg segment", kernel.kernarg_size.into(), limits::MAX_KERNARG_SIZE)?;
     if let Some(metadata) = metadata {
         metadata.describe(&mut kernel)?;
     }

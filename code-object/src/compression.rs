@@ -48,10 +48,7 @@ fn unzstd(input: &[u8], output: &mut [u8]) -> Result<usize, String> {
     let window = MAX_ZSTD_WINDOW.max(output.len() as u64);
     let mut decoder =
         StreamingDecoder::new_with_max_window_size(&mut rest, window).map_err(|e| e.to_string())?;
-    match decoder
-        .read_exact(output)
-        .and_then(|()| decoder.read(&mut [0]))
-    {
+    match decoder.read_exact(output).and_then(|()| decoder.read(&mut [0])) {
         Ok(0) => {}
         Ok(_) => return Err(WRONG_SIZE.into()),
         Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {

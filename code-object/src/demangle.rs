@@ -18,10 +18,7 @@ pub fn demangle(name: &str) -> String {
         && let Ok(symbol) = Symbol::new(name)
     {
         let mut text = Bounded(String::new());
-        if symbol
-            .structured_demangle(&mut text, &DemangleOptions::new())
-            .is_ok()
-        {
+        if symbol.structured_demangle(&mut text, &DemangleOptions::new()).is_ok() {
             return text.0;
         }
     }

@@ -45,11 +45,7 @@ impl Descriptor {
 
     /// Work-items in a wavefront: 32 or 64.
     pub fn wavefront_size(&self) -> u32 {
-        if self.properties() & (1 << 10) != 0 {
-            32
-        } else {
-            64
-        }
+        if self.properties() & (1 << 10) != 0 { 32 } else { 64 }
     }
 
     fn properties(&self) -> u16 {

@@ -36,11 +36,7 @@ pub(crate) fn slice<'a>(
     size: u64,
     what: &'static str,
 ) -> Result<&'a [u8], Error> {
-    let range = || {
-        bytes
-            .get(offset.try_into().ok()?..)?
-            .get(..size.try_into().ok()?)
-    };
+    let range = || bytes.get(offset.try_into().ok()?..)?.get(..size.try_into().ok()?);
     range().ok_or(Error::Truncated(what))
 }
 
@@ -62,25 +58,15 @@ fn header(bytes: &[u8]) -> Result<&Header, Error> {
     }
     slice(bytes, 0, size_of::<Header>() as u64, "ELF header")?;
     let header = Header::parse(bytes).ok();
-    header
-        .filter(|h| h.is_little_endian())
-        .ok_or(Error::NotAmdgpu)
+    header.filter(|h| h.is_little_endian()).ok_or(Error::NotAmdgpu)
 }
 
 /// The two header tables: name, offset and size.
 fn tables(header: &Header) -> [(&'static str, u64, u64); 2] {
     let size = |count: u16, each: u16| u64::from(count) * u64::from(each);
     [
-        (
-            "program headers",
-            header.e_phoff(LE),
-            size(header.e_phnum(LE), header.e_phentsize(LE)),
-        ),
-        (
-            "section headers",
-            header.e_shoff(LE),
-            size(header.e_shnum(LE), header.e_shentsize(LE)),
-        ),
+        ("program headers", header.e_phoff(LE), size(header.e_phnum(LE), header.e_phentsize(LE))),
+        ("section headers", header.e_shoff(LE), size(header.e_shnum(LE), header.e_shentsize(LE))),
     ]
 }
 
@@ -119,19 +105,11 @@ impl<'a> Elf<'a> {
 
     pub(crate) fn section_named(&self, name: &str) -> Option<&'a Section> {
         let index = self.header.section_strings_index(LE, self.bytes).ok()?;
-        let names = self
-            .sections
-            .section(index)
-            .ok()?
-            .data(LE, self.bytes)
-            .ok()?;
+        let names = self.sections.section(index).ok()?.data(LE, self.bytes).ok()?;
         // Compares in place: finding where each name ends could read the whole table every time.
         self.sections.iter().find(|section| {
-            let text = names
-                .get(section.sh_name(LE) as usize..)
-                .unwrap_or_default();
-            text.strip_prefix(name.as_bytes())
-                .is_some_and(|rest| rest.first() == Some(&0))
+            let text = names.get(section.sh_name(LE) as usize..).unwrap_or_default();
+            text.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.first() == Some(&0))
         })
     }
 

@@ -39,10 +39,7 @@ pub(crate) struct Layout {
 
 impl Layout {
     pub(crate) fn read(file: &Elf<'_>) -> Result<Self, Error> {
-        let loadable = file
-            .segments
-            .iter()
-            .filter(|s| s.p_type(LE) == elf::PT_LOAD);
+        let loadable = file.segments.iter().filter(|s| s.p_type(LE) == elf::PT_LOAD);
         let mut segments: Vec<_> = loadable
             .map(|header| Segment {
                 offset: header.p_vaddr(LE),
@@ -58,12 +55,7 @@ impl Layout {
 
         let (mut size, mut from_file) = (0, 0);
         for segment in &segments {
-            slice(
-                file.bytes,
-                segment.file_offset,
-                segment.file_size,
-                "segments",
-            )?;
+            slice(file.bytes, segment.file_offset, segment.file_size, "segments")?;
             if segment.file_size > segment.size {
                 return Err(Error::malformed("a segment is smaller than its contents"));
             }

@@ -62,8 +62,7 @@ impl Kernel {
 
     /// Where the first instruction is in the loaded image, if the descriptor is sound.
     pub fn entry_offset(&self) -> u64 {
-        self.descriptor_offset
-            .wrapping_add_signed(self.descriptor.entry_offset())
+        self.descriptor_offset.wrapping_add_signed(self.descriptor.entry_offset())
     }
 }
 

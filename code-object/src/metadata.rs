@@ -67,9 +67,7 @@ impl KernelEntry {
         let arguments = self.arguments.unwrap_or_default();
 
         // Hand-written assembly sometimes understates the size.
-        let ends = arguments
-            .iter()
-            .map(|a| u64::from(a.offset) + u64::from(a.size));
+        let ends = arguments.iter().map(|a| u64::from(a.offset) + u64::from(a.size));
         let size = ends.fold(self.kernarg_size.max(kernel.kernarg_size).into(), u64::max);
         limits::check("kernarg segment", size, limits::MAX_KERNARG_SIZE)?;
         kernel.kernarg_size = size as u32;
@@ -100,9 +98,7 @@ impl KernelEntry {
 fn alignment(stated: u32, symbol: &str) -> Result<u32, Error> {
     let alignment = stated.max(1);
     if !alignment.is_power_of_two() || u64::from(alignment) > limits::MAX_KERNARG_SIZE {
-        return Err(Error::Metadata(format!(
-            "{symbol:?} asks for an alignment of {stated}"
-        )));
+        return Err(Error::Metadata(format!("{symbol:?} asks for an alignment of {stated}")));
     }
     Ok(alignment)
 }

@@ -51,9 +51,7 @@ impl DebugInfo {
             let contents = section(&file, id.name()).unwrap_or_default();
             Ok::<_, ()>(EndianArcSlice::new(contents.into(), LittleEndian))
         });
-        Some(Self(Mutex::new(
-            addr2line::Context::from_dwarf(dwarf.ok()?).ok()?,
-        )))
+        Some(Self(Mutex::new(addr2line::Context::from_dwarf(dwarf.ok()?).ok()?)))
     }
 
     pub(crate) fn frames(&self, offset: u64) -> Vec<SourceLocation> {
@@ -66,9 +64,7 @@ impl DebugInfo {
             .map(|frame| {
                 let place = frame.location.as_ref();
                 SourceLocation {
-                    function: frame
-                        .function
-                        .and_then(|f| Some(demangle(&f.raw_name().ok()?))),
+                    function: frame.function.and_then(|f| Some(demangle(&f.raw_name().ok()?))),
                     file: place.and_then(|p| p.file).map(tidy),
                     line: place.and_then(|p| p.line).filter(|&n| n != 0),
                     column: place.and_then(|p| p.column).filter(|&n| n != 0),

@@ -68,33 +68,19 @@ impl Definitions {
             let name = file.symbol_name(&table, entry)?;
             let (offset, size) = (entry.st_value(LE), entry.st_size(LE));
             if offset.saturating_add(size) > image_size {
-                return Err(Error::Malformed(format!(
-                    "symbol {name:?} lies outside the image"
-                )));
+                return Err(Error::Malformed(format!("symbol {name:?} lies outside the image")));
             }
             if function {
                 functions.push(Function { name, offset, size });
             } else {
-                let kind = if name.ends_with(".kd") {
-                    SymbolKind::Kernel
-                } else {
-                    SymbolKind::Variable
-                };
-                symbols.push(Symbol {
-                    name,
-                    kind,
-                    offset,
-                    size,
-                });
+                let kind =
+                    if name.ends_with(".kd") { SymbolKind::Kernel } else { SymbolKind::Variable };
+                symbols.push(Symbol { name, kind, offset, size });
             }
         }
         symbols.sort_by_key(|symbol| symbol.offset);
         functions.sort_by_key(|function| function.offset);
-        Ok(Self {
-            symbols,
-            functions,
-            stripped,
-        })
+        Ok(Self { symbols, functions, stripped })
     }
 
     pub(crate) fn function_at(&self, offset: u64) -> Option<&Function> {

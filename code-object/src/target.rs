@@ -59,11 +59,7 @@ impl Target {
             let setting = |bits: u32| (bits & 2 != 0).then_some(bits & 1 != 0);
             (setting(flags >> 10), setting(flags >> 8))
         };
-        Ok(Self {
-            processor: processor.into(),
-            sramecc,
-            xnack,
-        })
+        Ok(Self { processor: processor.into(), sramecc, xnack })
     }
 }
 
@@ -87,10 +83,7 @@ impl FromStr for Target {
     fn from_str(text: &str) -> Result<Self, Error> {
         let invalid = || Error::InvalidTarget(text.into());
         let name = text.trim().to_ascii_lowercase();
-        let mut parts = name
-            .strip_prefix(Self::ISA_PREFIX)
-            .unwrap_or(&name)
-            .split(':');
+        let mut parts = name.strip_prefix(Self::ISA_PREFIX).unwrap_or(&name).split(':');
         let processor = parts.next().unwrap_or_default();
         let model = processor.strip_prefix("gfx").ok_or_else(invalid)?;
         if !model.starts_with(|c: char| c.is_ascii_digit())
@@ -98,11 +91,7 @@ impl FromStr for Target {
         {
             return Err(invalid());
         }
-        let mut target = Self {
-            processor: processor.into(),
-            sramecc: None,
-            xnack: None,
-        };
+        let mut target = Self { processor: processor.into(), sramecc: None, xnack: None };
         for part in parts {
             let feature = match part {
                 "sramecc+" | "sramecc-" => &mut target.sramecc,

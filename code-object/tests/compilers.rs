@@ -8,16 +8,9 @@ fn compile(compiler: &str, file: &str, source: &str, flags: &str) -> Vec<u8> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(file), source).unwrap();
     let mut command = Command::new(compiler);
-    command
-        .current_dir(&folder)
-        .args(flags.split(' '))
-        .args([file, "-o", "out"]);
+    command.current_dir(&folder).args(flags.split(' ')).args([file, "-o", "out"]);
     let output = command.output().unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     std::fs::read(folder.path().join("out")).unwrap()
 }
 
@@ -49,13 +42,8 @@ fn a_stripped_object_has_kernels_and_no_loader_symbols() {
 #[ignore = "needs clang-19 and lld-19"]
 fn compressed_debug_sections_are_read() {
     for method in ["zlib", "zstd"] {
-        let object = opencl(&format!(
-            "-mcpu=gfx90a -g -Wl,--compress-debug-sections={method}"
-        ));
-        assert_eq!(
-            object.locate(object.kernels()[0].entry_offset())[0].line,
-            Some(1)
-        );
+        let object = opencl(&format!("-mcpu=gfx90a -g -Wl,--compress-debug-sections={method}"));
+        assert_eq!(object.locate(object.kernels()[0].entry_offset())[0].line, Some(1));
     }
 }
 
@@ -66,10 +54,8 @@ fn a_hip_program_gives_one_object_for_each_target() {
         "#include <hip/hip_runtime.h>\n__global__ void k(int *p) { *p = 1; }\nint main() {}";
     let flags = "--offload-arch=gfx908 --offload-arch=gfx90a";
     let objects = extract(&compile("hipcc", "k.hip", source, flags)).unwrap();
-    let found: Vec<_> = objects
-        .iter()
-        .map(|o| (o.target().processor(), &*o.kernels()[0].name))
-        .collect();
+    let found: Vec<_> =
+        objects.iter().map(|o| (o.target().processor(), &*o.kernels()[0].name)).collect();
     assert_eq!(found, [("gfx908", "_Z1kPi"), ("gfx90a", "_Z1kPi")]);
 }
 
@@ -80,9 +66,5 @@ fn an_openmp_program_gives_its_image() {
     let flags = "-O1 -fopenmp --offload-arch=gfx90a --rocm-device-lib-path=/usr/lib/x86_64-linux-gnu/amdgcn/bitcode";
     let objects = extract(&compile("clang-19", "k.c", source, flags)).unwrap();
     assert_eq!(objects.len(), 1);
-    assert!(
-        objects[0].kernels()[0]
-            .name
-            .starts_with("__omp_offloading_")
-    );
+    assert!(objects[0].kernels()[0].name.starts_with("__omp_offloading_"));
 }

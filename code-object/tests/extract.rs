@@ -35,28 +35,15 @@ fn zlib(version: u8, size: u64) -> Vec<u8> {
 }
 
 fn targets(bytes: &[u8]) -> Vec<String> {
-    extract(bytes)
-        .unwrap()
-        .iter()
-        .map(|o| o.target().to_string())
-        .collect()
+    extract(bytes).unwrap().iter().map(|o| o.target().to_string()).collect()
 }
 
 #[test]
 fn every_form_of_bundle_is_opened() {
     let size = bundle().len() as u64;
-    for bytes in [
-        bundle(),
-        ZSTD.to_vec(),
-        zlib(1, size),
-        zlib(2, size),
-        zlib(3, size),
-    ] {
+    for bytes in [bundle(), ZSTD.to_vec(), zlib(1, size), zlib(2, size), zlib(3, size)] {
         let objects = extract(&bytes).unwrap();
-        assert_eq!(
-            objects.iter().map(CodeObject::bytes).collect::<Vec<_>>(),
-            [GFX90A, GENERIC]
-        );
+        assert_eq!(objects.iter().map(CodeObject::bytes).collect::<Vec<_>>(), [GFX90A, GENERIC]);
         assert_eq!(CodeObject::parse(&bytes).unwrap_err(), Error::Bundled);
     }
     assert_eq!(targets(GFX90A), ["gfx90a:xnack-"]);
@@ -79,32 +66,17 @@ fn a_host_file_gives_all_it_embeds_and_ignores_stray_magic() {
 fn a_false_decompressed_size_is_refused() {
     let size = bundle().len() as u64;
     for claimed in [0, size - 1, size + 1] {
-        assert!(matches!(
-            extract(&zlib(3, claimed)),
-            Err(Error::Compression(_))
-        ));
+        assert!(matches!(extract(&zlib(3, claimed)), Err(Error::Compression(_))));
     }
-    assert!(matches!(
-        extract(&zlib(3, 1 << 40)),
-        Err(Error::TooLarge { .. })
-    ));
+    assert!(matches!(extract(&zlib(3, 1 << 40)), Err(Error::TooLarge { .. })));
 }
 
 #[test]
 fn a_huge_image_is_refused() {
     let mut bytes = BASIC.to_vec();
-    let first_load = (64..)
-        .step_by(56)
-        .find(|&at| bytes[at..at + 4] == [1, 0, 0, 0])
-        .unwrap();
+    let first_load = (64..).step_by(56).find(|&at| bytes[at..at + 4] == [1, 0, 0, 0]).unwrap();
     bytes[first_load + 40..][..8].copy_from_slice(&(1_u64 << 40).to_le_bytes());
-    assert!(matches!(
-        CodeObject::parse(&bytes),
-        Err(Error::TooLarge {
-            what: "loaded image",
-            ..
-        })
-    ));
+    assert!(matches!(CodeObject::parse(&bytes), Err(Error::TooLarge { what: "loaded image", .. })));
 }
 
 #[test]
@@ -112,17 +84,10 @@ fn every_truncation_is_an_error() {
     for whole in [GFX90A, &bundle()] {
         for length in 0..whole.len() {
             let error = extract(&whole[..length]).unwrap_err();
-            assert!(
-                matches!(error, Error::Truncated(_) | Error::NotElf),
-                "{length}: {error}"
-            );
+            assert!(matches!(error, Error::Truncated(_) | Error::NotElf), "{length}: {error}");
         }
     }
-    assert!(
-        (0..ZSTD.len())
-            .step_by(7)
-            .all(|length| extract(&ZSTD[..length]).is_err())
-    );
+    assert!((0..ZSTD.len()).step_by(7).all(|length| extract(&ZSTD[..length]).is_err()));
 }
 
 #[test]
@@ -138,18 +103,10 @@ fn damage_anywhere_is_an_error_or_a_consistent_object() {
             };
             accepted += 1;
             for object in objects {
-                assert!(
-                    object
-                        .symbols()
-                        .iter()
-                        .all(|s| s.offset + s.size <= object.image_size())
-                );
+                assert!(object.symbols().iter().all(|s| s.offset + s.size <= object.image_size()));
                 for kernel in object.kernels() {
                     assert!(
-                        kernel
-                            .arguments
-                            .iter()
-                            .all(|a| a.offset + a.size <= kernel.kernarg_size)
+                        kernel.arguments.iter().all(|a| a.offset + a.size <= kernel.kernarg_size)
                     );
                     object.locate(kernel.entry_offset());
                 }

@@ -27,11 +27,7 @@ fn every_target_and_version_is_read() {
         for kernel in object.kernels() {
             assert!(kernel.has_metadata, "{}", kernel.name);
             assert_eq!(kernel.wavefront_size, wavefront);
-            let code = object
-                .functions()
-                .iter()
-                .find(|f| f.name == kernel.name)
-                .unwrap();
+            let code = object.functions().iter().find(|f| f.name == kernel.name).unwrap();
             assert_eq!(kernel.entry_offset(), code.offset);
         }
     }
@@ -50,10 +46,7 @@ fn explicit_arguments_have_their_layout_and_names() {
     assert_eq!(mixed.arguments[4].type_name.as_deref(), Some("float"));
 
     let tile = &object.kernel("reverse").unwrap().arguments[1];
-    assert_eq!(
-        (&tile.kind, tile.pointee_alignment),
-        (&ArgumentKind::DynamicShared, Some(4))
-    );
+    assert_eq!((&tile.kind, tile.pointee_alignment), (&ArgumentKind::DynamicShared, Some(4)));
     assert!(object.kernel("mixed.kd").is_none());
 }
 
@@ -62,14 +55,8 @@ fn hidden_arguments_sit_where_the_abi_puts_them() {
     let offset = |file, wanted| {
         let object = kernels(file);
         let mut arguments = object.kernel("hidden").unwrap().arguments.iter();
-        assert!(
-            arguments
-                .clone()
-                .all(|a| a.kind != ArgumentKind::Hidden(Hidden::Unknown))
-        );
-        arguments
-            .find(|a| a.kind == ArgumentKind::Hidden(wanted))
-            .map(|a| a.offset - 16)
+        assert!(arguments.clone().all(|a| a.kind != ArgumentKind::Hidden(Hidden::Unknown)));
+        arguments.find(|a| a.kind == ArgumentKind::Hidden(wanted)).map(|a| a.offset - 16)
     };
     assert_eq!(offset("basic.gfx90a", Hidden::BlockCount(2)), Some(8));
     assert_eq!(offset("basic.gfx90a", Hidden::GroupSize(1)), Some(14));
@@ -84,10 +71,7 @@ fn launch_requirements_are_read() {
     let bench = kernels("bench.gfx90a");
     let sgemm = bench.kernel("sgemm").unwrap();
     assert_eq!(sgemm.required_workgroup_size, Some([16, 16, 1]));
-    assert_eq!(
-        (sgemm.max_workgroup_size, sgemm.group_segment_size),
-        (256, 2048)
-    );
+    assert_eq!((sgemm.max_workgroup_size, sgemm.group_segment_size), (256, 2048));
     assert!(sgemm.uniform_workgroups);
 
     let basic = kernels("basic.gfx90a");
@@ -111,19 +95,14 @@ fn a_kernel_without_metadata_is_known_by_its_descriptor() {
 fn a_processor_newer_than_the_table_is_named_by_the_metadata() {
     let mut bytes = kernels("basic.gfx1100").bytes().to_vec();
     bytes[48] = 0xf0;
-    assert_eq!(
-        CodeObject::parse(&bytes).unwrap().target().processor(),
-        "gfx1100"
-    );
+    assert_eq!(CodeObject::parse(&bytes).unwrap().target().processor(), "gfx1100");
 }
 
 #[test]
 fn linking_applies_relocations_and_zero_fills() {
     const BASE: u64 = 0x7000_0000_0000;
     let object = object("tests/fixtures/linked.gfx90a");
-    let image = object
-        .link(BASE, &|name| (name == "outside").then_some(0x1000))
-        .unwrap();
+    let image = object.link(BASE, &|name| (name == "outside").then_some(0x1000)).unwrap();
     assert_eq!(image.len() as u64, object.image_size());
 
     let variable = |name| {
@@ -137,41 +116,22 @@ fn linking_applies_relocations_and_zero_fills() {
     assert_eq!(variable("zeroes"), [0; 4 * 4096]);
     assert!(object.symbols().iter().all(|s| s.name != "hidden_cell"));
 
-    assert_eq!(
-        object.link(BASE, &|_| None),
-        Err(Error::UndefinedSymbol("outside".into()))
-    );
+    assert_eq!(object.link(BASE, &|_| None), Err(Error::UndefinedSymbol("outside".into())));
 }
 
 #[test]
 fn instructions_are_located_through_inlined_calls() {
     let object = kernels("basic.gfx90a");
-    let fill = object
-        .functions()
-        .iter()
-        .find(|f| f.name == "fill")
-        .unwrap();
+    let fill = object.functions().iter().find(|f| f.name == "fill").unwrap();
     let source = include_str!("../../tests/kernels/basic.cl");
-    let line = source
-        .lines()
-        .position(|l| l.starts_with("KERNEL fill"))
-        .unwrap() as u32
-        + 1;
+    let line = source.lines().position(|l| l.starts_with("KERNEL fill")).unwrap() as u32 + 1;
 
     let offsets = (fill.offset..fill.offset + fill.size).step_by(4);
-    let frames = offsets
-        .map(|o| object.locate(o))
-        .find(|f| f.len() == 3)
-        .unwrap();
-    let names: Vec<_> = frames
-        .iter()
-        .map(|f| f.function.as_deref().unwrap())
-        .collect();
+    let frames = offsets.map(|o| object.locate(o)).find(|f| f.len() == 3).unwrap();
+    let names: Vec<_> = frames.iter().map(|f| f.function.as_deref().unwrap()).collect();
     assert_eq!(names, ["group_size", "global_id", "fill"]);
     assert!(
-        frames[2]
-            .to_string()
-            .starts_with(&format!("fill at basic.cl:{line}:")),
+        frames[2].to_string().starts_with(&format!("fill at basic.cl:{line}:")),
         "{}",
         frames[2]
     );
@@ -182,10 +142,7 @@ fn instructions_are_located_through_inlined_calls() {
 fn without_debug_information_the_function_is_still_named() {
     let object = object("tests/fixtures/linked.gfx90a");
     let frames = object.locate(object.kernels()[0].entry_offset() + 4);
-    assert_eq!(
-        frames.iter().map(ToString::to_string).collect::<Vec<_>>(),
-        ["follow"]
-    );
+    assert_eq!(frames.iter().map(ToString::to_string).collect::<Vec<_>>(), ["follow"]);
 }
 
 #[test]
@@ -201,11 +158,7 @@ fn code_runs_on_its_processor_or_family_when_features_agree() {
         ("gfx11-generic", "gfx1151", true),
     ] {
         let code: Target = code.parse().unwrap();
-        assert_eq!(
-            code.runs_on(&agent.parse().unwrap()),
-            runs,
-            "{code} on {agent}"
-        );
+        assert_eq!(code.runs_on(&agent.parse().unwrap()), runs, "{code} on {agent}");
     }
 }
 
@@ -213,15 +166,7 @@ fn code_runs_on_its_processor_or_family_when_features_agree() {
 fn target_names_are_checked_and_made_canonical() {
     let target: Target = "GFX90A:xnack-:sramecc+".parse().unwrap();
     assert_eq!(target.to_string(), "gfx90a:sramecc+:xnack-");
-    for bad in [
-        "",
-        "gfx",
-        "sm_80",
-        "gfx90a:",
-        "gfx90a:xnack",
-        "gfx90a:xnack+:xnack-",
-        "gfx9 0",
-    ] {
+    for bad in ["", "gfx", "sm_80", "gfx90a:", "gfx90a:xnack", "gfx90a:xnack+:xnack-", "gfx9 0"] {
         assert_eq!(bad.parse::<Target>(), Err(Error::InvalidTarget(bad.into())));
     }
 }

@@ -87,11 +87,7 @@ mod tests {
     fn without(absent: &CStr) -> Result<Functions, MissingFunction> {
         extern "C" fn never_called() {}
         let find = |name: &CStr| {
-            if name == absent {
-                core::ptr::null_mut()
-            } else {
-                never_called as *mut c_void
-            }
+            if name == absent { core::ptr::null_mut() } else { never_called as *mut c_void }
         };
         // SAFETY: nothing is called through the table.
         unsafe { Functions::load(find) }
@@ -99,10 +95,7 @@ mod tests {
 
     #[test]
     fn a_required_function_is_named_when_absent() {
-        assert_eq!(
-            without(c"hsa_queue_create").unwrap_err(),
-            MissingFunction("hsa_queue_create")
-        );
+        assert_eq!(without(c"hsa_queue_create").unwrap_err(), MissingFunction("hsa_queue_create"));
     }
 
     #[test]

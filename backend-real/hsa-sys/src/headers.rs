@@ -25,21 +25,8 @@ macro_rules! named {
 }
 pub(crate) use named;
 
-named!(
-    () = "void",
-    c_void = "void",
-    bool = "bool",
-    usize = "size_t",
-    i8 = "char",
-    u8 = "uint8_t"
-);
-named!(
-    u16 = "uint16_t",
-    i32 = "int32_t",
-    u32 = "uint32_t",
-    i64 = "int64_t",
-    u64 = "uint64_t"
-);
+named!(() = "void", c_void = "void", bool = "bool", usize = "size_t", i8 = "char", u8 = "uint8_t");
+named!(u16 = "uint16_t", i32 = "int32_t", u32 = "uint32_t", i64 = "int64_t", u64 = "uint64_t");
 named!(hsa_amd_event_t);
 
 impl<T: Spelled> Spelled for *mut T {
@@ -119,28 +106,12 @@ fn structures() -> Vec<Structure> {
     let mut event = structure!(hsa_amd_event_t { event_type: u32 });
     let details = offset_of!(hsa_amd_event_t, details);
     event.fields.extend([
-        (
-            "memory_fault",
-            details,
-            hsa_amd_gpu_memory_fault_info_t::spell(),
-        ),
-        (
-            "hw_exception",
-            details,
-            hsa_amd_gpu_hw_exception_info_t::spell(),
-        ),
-        (
-            "memory_error",
-            details,
-            hsa_amd_gpu_memory_error_info_t::spell(),
-        ),
+        ("memory_fault", details, hsa_amd_gpu_memory_fault_info_t::spell()),
+        ("hw_exception", details, hsa_amd_gpu_hw_exception_info_t::spell()),
+        ("memory_error", details, hsa_amd_gpu_memory_error_info_t::spell()),
     ]);
     let listed = [types::HANDLES, types::STRUCTURES, shared::SHARED].concat();
-    listed
-        .into_iter()
-        .map(|describe| describe())
-        .chain([event])
-        .collect()
+    listed.into_iter().map(|describe| describe()).chain([event]).collect()
 }
 
 /// `Plain` drops what Rust does not say: `volatile`, and which enumeration a 32-bit number is.
@@ -179,19 +150,13 @@ fn compile(prefix: &Path, action: &str, source: &str) -> Result<String, String> 
         compiler.wait_with_output().unwrap()
     });
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    if output.status.success() {
-        Ok(text(output.stdout))
-    } else {
-        Err(text(output.stderr))
-    }
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
 }
 
 /// One assertion for each fact that the headers under `prefix` also state.
 fn assertions(prefix: &Path) -> Vec<String> {
     let text = compile(prefix, "-E", PRELUDE).unwrap();
-    let declared: BTreeSet<_> = text
-        .split(|c: char| !c.is_alphanumeric() && c != '_')
-        .collect();
+    let declared: BTreeSet<_> = text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
     let mut facts = Vec::new();
     for (name, value) in constants::ALL.concat() {
         if declared.contains(name) {
@@ -201,31 +166,19 @@ fn assertions(prefix: &Path) -> Vec<String> {
     }
     for (name, spelled, _) in functions() {
         if declared.contains(name) {
-            facts.push(format!(
-                "std::is_same_v<Plain<decltype(&{name})>, {spelled}>"
-            ));
+            facts.push(format!("std::is_same_v<Plain<decltype(&{name})>, {spelled}>"));
         }
     }
-    for Structure {
-        name,
-        size,
-        alignment,
-        fields,
-    } in structures()
-    {
+    for Structure { name, size, alignment, fields } in structures() {
         if !declared.contains(name) {
             continue;
         }
-        facts.push(format!(
-            "sizeof({name}) == {size} && alignof({name}) == {alignment}"
-        ));
+        facts.push(format!("sizeof({name}) == {size} && alignof({name}) == {alignment}"));
         for (field, offset, spelled) in fields {
             // Releases carve new fields out of reserved ones.
             if declared.contains(field) && !field.starts_with("reserved") {
                 facts.push(format!("offsetof({name}, {field}) == {offset}"));
-                facts.push(format!(
-                    "std::is_same_v<Plain<decltype({name}::{field})>, {spelled}>"
-                ));
+                facts.push(format!("std::is_same_v<Plain<decltype({name}::{field})>, {spelled}>"));
             }
         }
     }
@@ -233,28 +186,19 @@ fn assertions(prefix: &Path) -> Vec<String> {
 }
 
 fn check(prefix: &Path, facts: &[String]) -> Result<String, String> {
-    let lines: String = facts
-        .iter()
-        .map(|f| format!("static_assert({f}, \"{f}\");\n"))
-        .collect();
+    let lines: String = facts.iter().map(|f| format!("static_assert({f}, \"{f}\");\n")).collect();
     compile(prefix, "-fsyntax-only", &format!("{PRELUDE}{lines}"))
 }
 
 fn prefixes() -> impl Iterator<Item = PathBuf> {
-    std::env::var_os("HSA_SYS_ROCM_PREFIX")
-        .map(PathBuf::from)
-        .into_iter()
-        .chain(["/usr".into()])
+    std::env::var_os("HSA_SYS_ROCM_PREFIX").map(PathBuf::from).into_iter().chain(["/usr".into()])
 }
 
 #[test]
 #[ignore = "needs a C++ compiler and libhsa-runtime-dev"]
 fn sizes_offsets_constants_and_signatures_match_the_headers() {
     for prefix in prefixes() {
-        assert!(
-            prefix.join("include/hsa/hsa.h").exists(),
-            "no headers in {prefix:?}"
-        );
+        assert!(prefix.join("include/hsa/hsa.h").exists(), "no headers in {prefix:?}");
         let facts = assertions(&prefix);
         println!("{prefix:?}: {} assertions", facts.len());
         assert!(facts.len() > 900);
@@ -266,11 +210,7 @@ fn sizes_offsets_constants_and_signatures_match_the_headers() {
 #[ignore = "needs a C++ compiler and libhsa-runtime-dev"]
 fn a_wrong_signature_is_noticed() {
     let fact = "std::is_same_v<Plain<decltype(&hsa_memory_free)>, Function<uint32_t, void const*>>";
-    assert!(
-        check(Path::new("/usr"), &[fact.into()])
-            .unwrap_err()
-            .contains("static assertion")
-    );
+    assert!(check(Path::new("/usr"), &[fact.into()]).unwrap_err().contains("static assertion"));
 }
 
 #[test]
@@ -278,26 +218,15 @@ fn a_wrong_signature_is_noticed() {
 fn the_table_has_every_export_and_requires_only_exports() {
     let functions = functions();
     for prefix in prefixes() {
-        let folders = [
-            "lib".into(),
-            format!("lib/{}-linux-gnu", std::env::consts::ARCH),
-        ];
-        let mut paths = folders
-            .iter()
-            .map(|f| prefix.join(f).join("libhsa-runtime64.so.1"));
+        let folders = ["lib".into(), format!("lib/{}-linux-gnu", std::env::consts::ARCH)];
+        let mut paths = folders.iter().map(|f| prefix.join(f).join("libhsa-runtime64.so.1"));
         let library = paths.find(|path| path.exists()).unwrap();
-        let output = Command::new("nm")
-            .args(["-D", "--defined-only"])
-            .arg(&library)
-            .output();
+        let output = Command::new("nm").args(["-D", "--defined-only"]).arg(&library).output();
         let listing = String::from_utf8(output.unwrap().stdout).unwrap();
         let words = listing.split([' ', '@', '\n']);
         let mut exports: BTreeSet<_> = words.filter(|word| word.starts_with("hsa_")).collect();
         for (name, _, required) in &functions {
-            assert!(
-                exports.remove(name) || !required,
-                "{library:?} lacks {name}"
-            );
+            assert!(exports.remove(name) || !required, "{library:?} lacks {name}");
         }
         assert!(exports.is_empty(), "{library:?} also exports {exports:?}");
     }
