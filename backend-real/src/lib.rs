@@ -1,1 +1,45 @@
-//! The doorbell runtime trait over ROCr, loaded at run time.
+//! doorbell's [`Runtime`](doorbell::Runtime) over ROCr, AMD's HSA runtime, 5.2 and later.
+//!
+//! ```no_run
+//! let runtime = doorbell_real::Rocr::open()?;
+//! let gpu = doorbell::Device::first(&runtime)?;
+//! println!("{}", gpu.info().product_name);
+//! # Ok::<(), doorbell::Error>(())
+//! ```
+//!
+//! ROCr is loaded at run time, so building needs no ROCm. This crate owns finding that library,
+//! translating calls and statuses, and turning ROCr's aborts into errors. It knows neither the
+//! queue protocol, which is `doorbell`'s, nor the simulator, and never falls back to one.
+//!
+//! Start at [`Rocr`]; [`Library`] tells which file was loaded and why.
+
+mod agents;
+mod brig;
+mod driver;
+mod executable;
+mod failure;
+mod finalizer;
+mod library;
+mod memory;
+mod ring;
+mod runtime;
+mod session;
+mod signal;
+#[cfg(test)]
+mod tests;
+mod virtual_memory;
+
+pub use executable::RocrExecutable;
+pub use library::{Attempt, Library, Origin, Search};
+pub use memory::RocrMemory;
+pub use ring::RocrRing;
+pub use runtime::Rocr;
+pub use signal::RocrSignal;
+pub use virtual_memory::{RocrBacking, RocrReservation};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// No lock here is held across a user's code, so a poisoned one still guards sound data.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
