@@ -42,6 +42,8 @@ pub mod info;
 mod kernel;
 pub mod launch;
 mod owned;
+#[cfg(feature = "hsa-sys")]
+mod raw;
 mod ring;
 mod runtime;
 mod signal;
