@@ -1,0 +1,93 @@
+//! Scalar loads, stores and atomics.
+//!
+//! In their ops `scalar[0]` is the base or the buffer descriptor, and `scalar[1]` and the
+//! immediate add up to the offset.
+
+use std::sync::atomic::{Ordering, fence};
+
+use super::access::{self, Pointer, Transfer, memory_fault};
+use super::buffer::Descriptor;
+use super::span::read_words;
+use crate::context::Context;
+use crate::op::{Flow, Handlers, Op, detail};
+use crate::spin::{self, Poll, Polled};
+use crate::vector::{Vector, first_lane};
+use crate::wave::Wave;
+use crate::{Access, check};
+
+pub(crate) const DIRECT: Handlers = Handlers::plain(|wave, op, context| {
+    let address = op.scalar[0].pair(wave).wrapping_add(offset(wave, op));
+    let transfer = detail!(op, Transfer);
+    access(wave, op, context, transfer, address, transfer.words().into())
+});
+
+/// Words past the descriptor's range load 0 and are not stored.
+pub(crate) const BUFFER: Handlers = Handlers::plain(|wave, op, context| {
+    let (transfer, descriptor) = (detail!(op, Transfer), Descriptor::read(wave, op.scalar[0].register));
+    let (offset, words) = (offset(wave, op) & !3, usize::from(transfer.words()));
+    let size = u64::from(descriptor.records()) * u64::from(descriptor.stride().max(1));
+    let mut inside = (size.saturating_sub(offset) / 4).min(words as u64) as usize;
+    if transfer.access() == Access::Atomic && inside < words {
+        inside = 0;
+    }
+    let flow = match inside {
+        0 => Flow::Next,
+        _ => access(wave, op, context, transfer, descriptor.base() + offset, inside),
+    };
+    if transfer.writes_registers() {
+        wave.s[op.scalar_dst.into()..][inside..words].fill(0);
+    }
+    flow
+});
+
+#[inline(always)]
+fn offset(wave: &Wave, op: &Op) -> u64 {
+    u64::from(op.scalar[1].word(wave)).wrapping_add(op.immediate)
+}
+
+#[inline(always)]
+fn access(wave: &mut Wave, op: &Op, context: &mut Context<'_>, transfer: &Transfer, address: u64, words: usize) -> Flow {
+    let (address, size) = (address & !3, 4 * words as u64);
+    if transfer.writes_memory() {
+        return write(wave, op, context, transfer, address, words);
+    }
+    // Compilers widen a load to a power of two when alignment keeps it within the same block.
+    let block = if size == 4 { 4 } else { size.max(16) };
+    let Some(region) = context.regions.find(context.memory, address).filter(|region| {
+        let end = region.start + region.len;
+        end - address >= size || address.wrapping_add(size - 1) / block == (end - 1) / block
+    }) else {
+        let fault = memory_fault(address, size as u32, Access::Read, false);
+        return context.scene.raise(wave, op.pc, first_lane(wave.exec()), fault);
+    };
+    read_words(region, address, &mut wave.s[op.scalar_dst.into()..][..words]);
+    if context.scene.checks {
+        check::global::scalar_load(wave, op, &mut context.scene, transfer, region, address, words);
+    }
+    if transfer.synchronises {
+        fence(Ordering::Acquire);
+        let value = wave.word(op.scalar_dst).into();
+        spin::polled(wave, Poll { pc: op.pc, address, value, memory: Polled::Shared });
+    }
+    Flow::Next
+}
+
+/// Runs a store or atomic as lane 0 of a vector one, through the transfer's temporaries.
+#[inline(never)]
+fn write(wave: &mut Wave, op: &Op, context: &mut Context<'_>, transfer: &Transfer, address: u64, words: usize) -> Flow {
+    let first = usize::from(op.scalar_dst);
+    for word in 0..4 {
+        wave.vector_mut(transfer.data + word)[0] = wave.s[first + usize::from(word)];
+    }
+    wave.checks.taint.clear(transfer.data, 4, !0);
+    *wave.vector_mut(op.src[0]) = Vector::ZERO;
+    let transfer = Transfer { bytes: 4 * words as u8, ..*transfer };
+    let pointer = Pointer { base: address, register: op.src[0], wide: false, flat: false };
+    let flow = access::global_outlined(wave, op, context, &transfer, pointer, 1);
+    if transfer.writes_registers() {
+        for word in 0..words {
+            wave.s[first + word] = wave.vector(transfer.dst + word as u16)[0];
+        }
+    }
+    flow
+}

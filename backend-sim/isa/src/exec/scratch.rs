@@ -1,0 +1,135 @@
+//! A wave's private memory.
+
+use super::access::{Action, Transfer};
+use crate::context::Context;
+use crate::op::{Flow, Handlers, Op, detail, hot};
+use crate::vector::{Lanes, Vector, each_lane, first_lane};
+use crate::wave::{Register, Wave};
+use crate::{FaultKind, check};
+
+/// One row for each word of the private segment, laid out like a register, as on hardware. It
+/// grows as it is used, since stacks are often declared far larger than they get.
+#[derive(Default)]
+pub(crate) struct Scratch {
+    rows: Vec<Vector>,
+}
+
+impl Scratch {
+    fn byte(&self, lane: usize, offset: usize) -> u32 {
+        self.rows[offset / 4][lane] >> (offset % 4 * 8) & 255
+    }
+
+    fn read(&self, lane: usize, offset: usize, bytes: usize) -> [u32; 4] {
+        let mut words = [0; 4];
+        if (offset | bytes).is_multiple_of(4) {
+            (0..bytes / 4).for_each(|i| words[i] = self.rows[offset / 4 + i][lane]);
+        } else {
+            (0..bytes).for_each(|i| words[i / 4] |= self.byte(lane, offset + i) << (i % 4 * 8));
+        }
+        words
+    }
+
+    fn write(&mut self, lane: usize, offset: usize, bytes: usize, words: [u32; 4]) {
+        if (offset | bytes).is_multiple_of(4) {
+            return (0..bytes / 4).for_each(|i| self.rows[offset / 4 + i][lane] = words[i]);
+        }
+        for (i, at) in (offset..offset + bytes).enumerate() {
+            let change = (words[i / 4] >> (i % 4 * 8) ^ self.byte(lane, at)) & 255;
+            self.rows[at / 4][lane] ^= change << (at % 4 * 8);
+        }
+    }
+}
+
+/// `scratch_*`. `scalar[1]` says whether `src[0]` adds to the offset.
+pub(crate) const ACCESS: Handlers = hot!(|wave, op, context| {
+    let offset = op.scalar[0].word(wave).wrapping_add(op.immediate as u32);
+    let register = (op.scalar[1].constant != 0).then_some(op.src[0]);
+    access(wave, op, context, detail!(op, Transfer), register, offset, wave.exec())
+});
+
+/// Accesses each lane's private segment at `offset`, plus the lane's value in `register`.
+#[inline(always)]
+pub(crate) fn access(
+    wave: &mut Wave,
+    op: &Op,
+    context: &mut Context<'_>,
+    transfer: &Transfer,
+    register: Option<Register>,
+    offset: u32,
+    lanes: u64,
+) -> Flow {
+    if lanes == 0 {
+        return Flow::Next;
+    }
+    let (mut shared, mut differences) = (offset, 0);
+    if let Some(register) = register {
+        let (own, active) = (wave.vector(register), Vector::expand(lanes));
+        let first = own[first_lane(lanes)];
+        each_lane!(l => differences |= (own.0[l] ^ first) & active.0[l]);
+        shared = offset.wrapping_add(first);
+    }
+    let end = shared as usize + transfer.bytes as usize;
+    let size = context.scene.common.launch.private_size() as usize;
+    let whole_rows = differences == 0 && (shared as usize | end).is_multiple_of(4) && end <= size;
+    if !whole_rows || matches!(transfer.action, Action::Atomic { .. }) {
+        return by_lane(wave, op, context, transfer, register, offset, lanes);
+    }
+    grow(wave, end);
+    if context.scene.checks {
+        check::scratch::access(wave, op, transfer, shared, lanes);
+    }
+    for (word, row) in wave.scratch.rows[shared as usize / 4..end / 4].iter_mut().enumerate() {
+        if transfer.writes_memory() {
+            row.merge(&wave.v[transfer.data as usize + word], lanes);
+        } else {
+            wave.v[transfer.dst as usize + word].merge(row, lanes);
+        }
+    }
+    Flow::Next
+}
+
+#[inline(always)]
+fn grow(wave: &mut Wave, end: usize) {
+    if wave.scratch.rows.len() * 4 < end {
+        wave.scratch.rows.resize(end.div_ceil(4), Vector::ZERO);
+    }
+}
+
+#[inline(never)]
+fn by_lane(
+    wave: &mut Wave,
+    op: &Op,
+    context: &mut Context<'_>,
+    transfer: &Transfer,
+    register: Option<Register>,
+    offset: u32,
+    lanes: u64,
+) -> Flow {
+    let (size, bytes) = (context.scene.common.launch.private_size(), usize::from(transfer.bytes));
+    for lane in Lanes(lanes) {
+        let offset = offset.wrapping_add(register.map_or(0, |register| wave.vector(register)[lane]));
+        let at = offset as usize;
+        if at + bytes > size as usize {
+            return context.scene.raise(wave, op.pc, lane, FaultKind::PrivateOverflow { offset, size });
+        }
+        grow(wave, at + bytes);
+        if context.scene.checks {
+            check::scratch::access(wave, op, transfer, offset, 1 << lane);
+        }
+        if let Action::Store { .. } = transfer.action {
+            let words = transfer.outgoing(wave, lane);
+            wave.scratch.write(lane, at, bytes, words);
+            continue;
+        }
+        let old = wave.scratch.read(lane, at, bytes);
+        if let Action::Atomic { atomic, .. } = transfer.action {
+            let (data, second) = transfer.operands(wave, lane);
+            let new = atomic.apply(bytes == 8, u64::from(old[0]) | u64::from(old[1]) << 32, data, second);
+            wave.scratch.write(lane, at, bytes, [new as u32, (new >> 32) as u32, 0, 0]);
+        }
+        if transfer.writes_registers() {
+            transfer.deliver(wave, lane, old);
+        }
+    }
+    Flow::Next
+}

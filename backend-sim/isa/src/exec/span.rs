@@ -1,0 +1,331 @@
+//! The only code that touches host memory.
+//!
+//! A [`Span`] is made only by checking each lane's bytes against a region or against LDS, so its
+//! methods are safe. Other threads use regions at the same time. Accesses that can take part in
+//! synchronisation are host atomics; the rest are raw copies, as racy as the guest makes them.
+
+use std::marker::PhantomData;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+
+use super::access::{Action, Part, Transfer};
+use super::atomic::Atomic;
+use crate::Region;
+use crate::vector::{Lanes, Vector, each_lane, first_lane, mask_where};
+use crate::wave::Wave;
+
+/// With this few lanes, a loop over them beats a pass over the whole wave.
+const FEW_LANES: u32 = 8;
+
+/// Each lane's 64-bit address: `base`, plus `low`, plus `high` shifted up by 32.
+#[derive(Clone, Copy)]
+pub(crate) struct Addresses<'a> {
+    pub(crate) base: u64,
+    pub(crate) low: &'a Vector,
+    pub(crate) high: &'a Vector,
+}
+
+impl Addresses<'_> {
+    #[inline(always)]
+    pub(crate) fn at(&self, lane: usize) -> u64 {
+        self.base.wrapping_add(self.low[lane] as u64 | (self.high[lane] as u64) << 32)
+    }
+}
+
+/// The lanes of one instruction that lie wholly within one stretch of memory.
+pub(crate) struct Span<'a> {
+    /// From `host`, which stands for `origin`. Lanes outside `lanes` hold 0. If there is any lane
+    /// at all, `bytes` bytes at each of the 64 offsets are valid.
+    offsets: Vector,
+    host: *mut u8,
+    origin: u64,
+    lanes: u64,
+    bytes: usize,
+    /// Each active lane's bytes follow those of the lane before it, idle or not.
+    dense: bool,
+    /// No other thread can reach the memory.
+    exclusive: bool,
+    writable: bool,
+    memory: PhantomData<&'a mut [u8]>,
+}
+
+impl<'a> Span<'a> {
+    /// The lanes that fall within `region`, and near enough to `address` for 32-bit offsets.
+    #[inline(always)]
+    pub(crate) fn global(region: &'a Region, address: u64, addresses: Addresses<'_>, lanes: u64, bytes: u8) -> Self {
+        let skipped = address.wrapping_sub(region.start).saturating_sub(1 << 30).min(region.len);
+        let len = (region.len - skipped).min(i32::MAX as u64) as u32;
+        let origin = region.start.wrapping_add(skipped);
+        let shift = addresses.base.wrapping_sub(origin);
+        let (shift_low, shift_high) = (shift as u32, (shift >> 32) as u32);
+        let offsets = Vector::from_fn(
+            #[inline(always)]
+            |l| {
+                let low = addresses.low.0[l].wrapping_add(shift_low);
+                let high = addresses.high.0[l].wrapping_add(shift_high);
+                if high.wrapping_add((low < shift_low) as u32) == 0 { low } else { !0 }
+            },
+        );
+        let host = region.host.wrapping_add(skipped as usize);
+        Self { origin, writable: region.writable, ..Self::within(host, len, offsets, lanes, bytes) }
+    }
+
+    /// The lanes that fall within `lds`. Addresses wrap at 32 bits.
+    #[inline(always)]
+    pub(crate) fn local(lds: &'a mut [u8], addresses: &Vector, offset: u32, lanes: u64, bytes: u8) -> Self {
+        let offsets = Vector::from_fn(|l| addresses.0[l].wrapping_add(offset));
+        let len = lds.len().min(i32::MAX as usize) as u32;
+        let span = Self::within(lds.as_mut_ptr(), len, offsets, lanes, bytes);
+        Self { exclusive: true, writable: true, ..span }
+    }
+
+    #[inline(always)]
+    fn within(host: *mut u8, len: u32, mut offsets: Vector, mut lanes: u64, bytes: u8) -> Self {
+        let size = bytes as u32;
+        let first = first_lane(lanes);
+        let start = offsets.0[first].wrapping_sub(first as u32 * size);
+        let (mut highest, mut gaps) = (0, 0);
+        if lanes == !0 {
+            each_lane!(l => {
+                highest = offsets.0[l].max(highest);
+                gaps |= offsets.0[l] ^ start.wrapping_add(l as u32 * size);
+            });
+        } else {
+            let active = Vector::expand(lanes);
+            each_lane!(l => {
+                offsets.0[l] &= active.0[l];
+                highest = offsets.0[l].max(highest);
+                gaps |= (offsets.0[l] ^ start.wrapping_add(l as u32 * size)) & active.0[l];
+            });
+        }
+        if highest as u64 + size as u64 > len as u64 {
+            lanes = drop_strays(&mut offsets, lanes, size, len);
+        }
+        let (bytes, dense, memory) = (bytes as usize, gaps == 0, PhantomData);
+        Self { offsets, host, origin: 0, lanes, bytes, dense, exclusive: false, writable: false, memory }
+    }
+
+    #[inline(always)]
+    pub(crate) fn lanes(&self) -> u64 {
+        self.lanes
+    }
+
+    #[inline(always)]
+    pub(crate) fn address(&self, lane: usize) -> u64 {
+        self.origin.wrapping_add(self.offsets.0[lane] as u64)
+    }
+
+    /// The first lane and the number of lanes, if together they cover one unbroken range.
+    #[inline(always)]
+    pub(crate) fn unbroken(&self) -> Option<(usize, usize)> {
+        let first = first_lane(self.lanes);
+        let run = self.lanes >> first;
+        (self.dense && run != 0 && run & run.wrapping_add(1) == 0).then(|| (first, run.trailing_ones() as usize))
+    }
+
+    #[inline(always)]
+    fn pointer(&self, lane: usize) -> *mut u8 {
+        self.host.wrapping_add(self.offsets.0[lane] as usize)
+    }
+
+    /// A lane that an atomic cannot serve.
+    pub(crate) fn misaligned(&self) -> Option<usize> {
+        Lanes(self.lanes).find(|&lane| self.pointer(lane).addr() & (self.bytes - 1) != 0)
+    }
+
+    /// The bytes that one of the span's lanes addresses, padded with zeros.
+    #[inline(always)]
+    pub(crate) fn peek(&self, lane: usize) -> [u32; 4] {
+        assert!(self.lanes != 0);
+        let pointer = self.pointer(lane);
+        // SAFETY: `bytes` bytes at `pointer` are valid, no arm reads more, and the atomics are aligned.
+        unsafe {
+            let word = |index: usize| pointer.cast::<u32>().add(index).read_unaligned();
+            match self.bytes {
+                1 => [pointer.read_volatile().into(), 0, 0, 0],
+                2 => [pointer.cast::<u16>().read_unaligned().into(), 0, 0, 0],
+                4 if pointer.cast::<u32>().is_aligned() => {
+                    [(*pointer.cast::<AtomicU32>()).load(Relaxed), 0, 0, 0]
+                }
+                4 => [word(0), 0, 0, 0],
+                8 if pointer.cast::<AtomicU64>().is_aligned() => {
+                    let value = (*pointer.cast::<AtomicU64>()).load(Relaxed);
+                    [value as u32, (value >> 32) as u32, 0, 0]
+                }
+                8 => [word(0), word(1), 0, 0],
+                12 => [word(0), word(1), word(2), 0],
+                16 => pointer.cast::<[u32; 4]>().read_unaligned(),
+                _ => [0; 4],
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn poke(&self, lane: usize, words: [u32; 4]) {
+        assert!(self.lanes != 0 && self.writable);
+        let pointer = self.pointer(lane);
+        // SAFETY: as in `peek`, and the memory is writable.
+        unsafe {
+            match self.bytes {
+                1 => pointer.write_volatile(words[0] as u8),
+                2 => pointer.cast::<u16>().write_unaligned(words[0] as u16),
+                4 if pointer.cast::<u32>().is_aligned() => {
+                    (*pointer.cast::<AtomicU32>()).store(words[0], Relaxed);
+                }
+                4 => pointer.cast::<u32>().write_unaligned(words[0]),
+                8 if pointer.cast::<AtomicU64>().is_aligned() => {
+                    let value = u64::from(words[0]) | u64::from(words[1]) << 32;
+                    (*pointer.cast::<AtomicU64>()).store(value, Relaxed);
+                }
+                8 => pointer.cast::<[u32; 2]>().write_unaligned([words[0], words[1]]),
+                12 => pointer.cast::<[u32; 3]>().write_unaligned([words[0], words[1], words[2]]),
+                16 => pointer.cast::<[u32; 4]>().write_unaligned(words),
+                _ => {}
+            }
+        }
+    }
+
+    /// Carries out `transfer` for the span's lanes.
+    #[inline(always)]
+    pub(crate) fn perform(&self, wave: &mut Wave, transfer: &Transfer) {
+        let whole_words = self.bytes.is_multiple_of(4) && !transfer.synchronises;
+        match transfer.action {
+            Action::Load { .. } if whole_words && self.lanes.count_ones() > FEW_LANES => {
+                for word in 0..self.bytes / 4 {
+                    let value = self.gather(word);
+                    wave.vector_mut(transfer.dst + word as u16).merge(&value, self.lanes);
+                }
+            }
+            Action::Store { .. } if self.bytes == 4 && whole_words && self.dense && self.lanes == !0 => {
+                assert!(self.writable);
+                // Any store may be a release, so it stays behind earlier accesses.
+                fence(Release);
+                // SAFETY: the 64 valid words follow one another from lane 0's, and are writable.
+                unsafe { self.pointer(0).cast::<[u32; 64]>().write_unaligned(wave.vector(transfer.data).0) }
+            }
+            _ => self.by_lane(wave, transfer),
+        }
+    }
+
+    /// The `word`th word of every lane.
+    #[inline(always)]
+    fn gather(&self, word: usize) -> Vector {
+        assert!(self.lanes != 0 && 4 * word + 4 <= self.bytes);
+        let host = self.host.wrapping_add(4 * word);
+        let mut out = Vector::ZERO;
+        if self.bytes == 4 && self.dense && self.lanes == !0 {
+            // SAFETY: the 64 valid words follow one another from lane 0's.
+            out.0 = unsafe { self.pointer(0).cast::<[u32; 64]>().read_unaligned() };
+        } else {
+            // SAFETY: all 64 offsets are valid for `bytes` bytes, which include this word.
+            each_lane!(l => out.0[l] = unsafe { host.add(self.offsets.0[l] as usize).cast::<u32>().read_unaligned() });
+        }
+        out
+    }
+
+    #[inline(never)]
+    fn by_lane(&self, wave: &mut Wave, transfer: &Transfer) {
+        match transfer.action {
+            Action::Load { .. } => {
+                if transfer.synchronises && !self.exclusive {
+                    // A GPU orders this after any store that it waited for; a host store buffer would not.
+                    fence(SeqCst);
+                }
+                for lane in Lanes(self.lanes) {
+                    transfer.deliver(wave, lane, self.peek(lane));
+                }
+                fence(Acquire);
+            }
+            Action::Store { part: Part::Whole } if self.bytes == 4 => {
+                fence(Release);
+                let data = wave.vector(transfer.data);
+                Lanes(self.lanes).for_each(|lane| self.poke(lane, [data[lane], 0, 0, 0]));
+            }
+            Action::Store { .. } => {
+                fence(Release);
+                Lanes(self.lanes).for_each(|lane| self.poke(lane, transfer.outgoing(wave, lane)));
+            }
+            Action::Atomic { atomic: Atomic::Add, returns: false } if self.bytes == 4 => {
+                let data = wave.vector(transfer.data);
+                for lane in Lanes(self.lanes) {
+                    self.add(lane, data[lane]);
+                }
+            }
+            Action::Atomic { atomic, returns } => {
+                let wide = self.bytes == 8;
+                for lane in Lanes(self.lanes) {
+                    let (data, second) = transfer.operands(wave, lane);
+                    let old = self.update(lane, |old| atomic.apply(wide, old, data, second));
+                    if returns {
+                        wave.set_lane(transfer.dst, lane, wide, old);
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add(&self, lane: usize, value: u32) {
+        let pointer = self.pointer(lane).cast::<u32>();
+        assert!(self.lanes != 0 && self.writable && self.bytes == 4);
+        // SAFETY: the word is valid and writable, and is either ours alone or aligned.
+        unsafe {
+            if self.exclusive {
+                pointer.write_unaligned(pointer.read_unaligned().wrapping_add(value));
+            } else if pointer.is_aligned() {
+                AtomicU32::from_ptr(pointer).fetch_add(value, SeqCst);
+            }
+        }
+    }
+
+    /// Replaces a lane's value, and returns the old one.
+    #[inline(always)]
+    fn update(&self, lane: usize, new: impl Fn(u64) -> u64) -> u64 {
+        let pointer = self.pointer(lane);
+        if self.exclusive {
+            let [low, high, ..] = self.peek(lane);
+            let old = u64::from(low) | u64::from(high) << 32;
+            let new = new(old);
+            self.poke(lane, [new as u32, (new >> 32) as u32, 0, 0]);
+            return old;
+        }
+        assert!(self.lanes != 0 && self.writable && self.bytes >= 4 && pointer.addr() & (self.bytes - 1) == 0);
+        if self.bytes == 8 {
+            // SAFETY: the eight bytes are valid, writable and aligned.
+            let cell = unsafe { AtomicU64::from_ptr(pointer.cast()) };
+            cell.fetch_update(SeqCst, SeqCst, |old| Some(new(old))).unwrap_or_else(|old| old)
+        } else {
+            // SAFETY: the four bytes are valid, writable and aligned.
+            let cell = unsafe { AtomicU32::from_ptr(pointer.cast()) };
+            let step = |old: u32| Some(new(old.into()) as u32);
+            cell.fetch_update(SeqCst, SeqCst, step).unwrap_or_else(|old| old).into()
+        }
+    }
+}
+
+/// Takes out the lanes whose bytes pass `len`.
+#[inline(never)]
+fn drop_strays(offsets: &mut Vector, lanes: u64, size: u32, len: u32) -> u64 {
+    let Some(last) = len.checked_sub(size) else { return 0 };
+    let lanes = lanes & mask_where(|lane| offsets.0[lane] <= last);
+    offsets.merge(&Vector::ZERO, !lanes);
+    lanes
+}
+
+/// Fills `words` from `address`. Bytes outside the region read as 0.
+#[inline]
+pub(crate) fn read_words(region: &Region, address: u64, words: &mut [u32]) {
+    let offset = address.wrapping_sub(region.start);
+    let available = region.len.saturating_sub(offset) as usize;
+    let host = region.host.wrapping_add(offset as usize);
+    if available >= size_of_val(words) {
+        for (index, word) in words.iter_mut().enumerate() {
+            // SAFETY: the word lies within the region. It is read bytewise-aligned.
+            *word = u32::from_ne_bytes(unsafe { host.add(4 * index).cast::<[u8; 4]>().read() });
+        }
+    } else {
+        words.fill(0);
+        // SAFETY: `available` bytes lie within the region, and `words` is longer.
+        unsafe { words.as_mut_ptr().cast::<u8>().copy_from(host, available) };
+    }
+}

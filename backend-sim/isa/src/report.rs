@@ -1,0 +1,199 @@
+//! What a dispatch reports when it is over.
+
+use std::fmt;
+use std::ops::Range;
+
+use crate::OpcodeSet;
+
+/// Everything that a dispatch did, apart from its effect on memory.
+#[derive(Clone, Debug, Default)]
+pub struct Outcome {
+    /// What stopped the dispatch early, if anything did.
+    pub fault: Option<Fault>,
+    /// What the in-kernel checks found. Empty with checks off.
+    pub findings: Vec<Finding>,
+    /// The global memory touched, sorted by region and access. Empty with checks off.
+    pub footprint: Vec<Touched>,
+    /// Wave-instructions executed.
+    pub instructions: u64,
+    /// The opcodes executed.
+    pub opcodes: OpcodeSet,
+}
+
+/// One lane at one instruction.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Site {
+    /// The instruction's device address.
+    pub pc: u64,
+    /// The work-group's id.
+    pub group: [u32; 3],
+    /// The work-item's id within its work-group.
+    pub item: [u32; 3],
+    /// The wave's index within its work-group.
+    pub wave: u32,
+    /// The lane within the wave.
+    pub lane: u32,
+    /// Return addresses, innermost first. Empty for the earlier side of a race.
+    pub callers: Vec<u64>,
+}
+
+/// How memory was touched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Access {
+    /// A plain load.
+    Read,
+    /// A plain store.
+    Write,
+    /// A read-modify-write, or a load or store that bypasses the caches.
+    Atomic,
+}
+
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Atomic => "atomic access",
+        })
+    }
+}
+
+/// An event that stops the whole dispatch.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{kind} at pc {:#x}", site.pc)]
+pub struct Fault {
+    /// What happened.
+    pub kind: FaultKind,
+    /// Where.
+    pub site: Site,
+}
+
+/// The cause of a [`Fault`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// An access outside every region, past a region's exact end, or a write to a read-only one.
+    #[error("{access} of {size} bytes at {address:#x}, {}",
+        if *read_only { "which is read-only" } else { "outside the memory this GPU may touch" })]
+    Memory {
+        /// The first byte.
+        address: u64,
+        /// The number of bytes.
+        size: u32,
+        /// The kind of access.
+        access: Access,
+        /// The bytes are mapped, but not for writing.
+        read_only: bool,
+    },
+    /// An address that is not canonical and lies in no aperture that the instruction can reach.
+    #[error("address {address:#x} is beyond the largest legal address")]
+    Aperture {
+        /// The address.
+        address: u64,
+    },
+    /// An atomic on an address that is no multiple of its size.
+    #[error("atomic access of {size} bytes at misaligned address {address:#x}")]
+    MisalignedAtomic {
+        /// The address.
+        address: u64,
+        /// The operand's size in bytes.
+        size: u32,
+    },
+    /// `s_trap`. A failed assertion and `abort` use id 2.
+    #[error("the kernel trapped (s_trap {id})")]
+    Trap {
+        /// The trap id.
+        id: u32,
+    },
+    /// Bytes that are no instruction of this target.
+    #[error("illegal instruction {word:#010x}")]
+    IllegalInstruction {
+        /// The first word.
+        word: u32,
+    },
+    /// Valid code that the emulator cannot run.
+    #[error("{what} is not supported")]
+    Unsupported {
+        /// The mnemonic or feature.
+        what: String,
+    },
+    /// A jump out of the loaded code, or to an odd address.
+    #[error("the program counter left the loaded code")]
+    BadProgramCounter,
+    /// A scratch access past the private segment.
+    #[error("scratch access at offset {offset} passes the private segment of {size} bytes")]
+    PrivateOverflow {
+        /// The offset within the work-item's private segment.
+        offset: u32,
+        /// The private segment's size.
+        size: u32,
+    },
+    /// One work-group needs more vector registers than a compute unit has.
+    #[error("the work-group needs more vector registers than a compute unit has")]
+    TooManyRegisters,
+    /// The private segment is larger than a wave can have.
+    #[error("the private segment is larger than a wave can have")]
+    ScratchTooLarge,
+    /// The kernel descriptor makes no sense for this target.
+    #[error("the kernel descriptor is not valid for this target")]
+    BadDescriptor,
+    /// The grid, work-group or group segment is outside what the hardware can launch.
+    #[error("{why}")]
+    BadLaunch {
+        /// The limit that was broken.
+        why: &'static str,
+    },
+}
+
+/// The bytes of one region that a dispatch touched in one way.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Touched {
+    /// The region's [`id`](crate::Region::id).
+    pub region: u64,
+    /// How they were touched.
+    pub access: Access,
+    /// Whether any of these accesses could change memory. False for reads and for polling loads.
+    pub modifies: bool,
+    /// Device addresses: sorted, merged and exact to the byte.
+    pub ranges: Vec<Range<u64>>,
+    /// For each instruction, the hull of what it touched and the first lane to run it.
+    pub sites: Vec<(Range<u64>, Site)>,
+}
+
+/// A mistake that hardware would let pass. Repeats at the same instructions are folded.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    /// The kind of mistake.
+    pub kind: FindingKind,
+    /// An error, as opposed to a warning.
+    pub severe: bool,
+    /// What happened, in one sentence.
+    pub message: String,
+    /// Where it was noticed.
+    pub site: Site,
+    /// The other side: the earlier access, the load or the other barrier.
+    pub other: Option<Site>,
+    /// The global address or LDS offset concerned.
+    pub address: Option<u64>,
+    /// How often it happened.
+    pub count: u64,
+}
+
+/// The kinds of [`Finding`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum FindingKind {
+    /// Two waves of a work-group touch one LDS byte with nothing to order them.
+    LdsRace,
+    /// Two waves touch one byte of global memory with nothing to order them.
+    GlobalRace,
+    /// A load's result is used before an `s_waitcnt` guarantees it.
+    MissingWaitcnt,
+    /// The waves of a work-group do not meet at the same barrier.
+    DivergentBarrier,
+    /// A value from never-written memory decides an address or a branch, or reaches a result.
+    UninitialisedRead,
+    /// An LDS access passes the packet's group segment: reads give 0 and writes are dropped.
+    GroupSegmentTooSmall,
+    /// A wave spins on memory that nothing able to run will write.
+    IntraWaveSpin,
+}

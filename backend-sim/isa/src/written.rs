@@ -1,0 +1,191 @@
+//! Which bytes of an allocation were ever written.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+/// Bytes covered by one bitmap.
+const CHUNK: u64 = 1 << 18;
+
+/// Records which bytes of an allocation were ever written. Offsets past its length are ignored.
+///
+/// Untouched and wholly marked stretches take no bitmap. Marks are relaxed: whatever orders a write
+/// before a read also orders its mark.
+pub struct WrittenMap {
+    len: u64,
+    /// Everything counts as written, whatever the chunks say.
+    all: AtomicBool,
+    chunks: OnceLock<Box<[Chunk]>>,
+}
+
+#[derive(Default)]
+struct Chunk {
+    full: AtomicBool,
+    bits: OnceLock<Box<[AtomicU64]>>,
+}
+
+impl WrittenMap {
+    /// A map of `len` bytes, none of them written.
+    pub fn new(len: u64) -> Self {
+        Self { len, all: AtomicBool::new(false), chunks: OnceLock::new() }
+    }
+
+    /// Marks the bytes at these offsets as written.
+    pub fn mark(&self, range: Range<u64>) {
+        let (mut at, end) = (range.start, range.end.min(self.len));
+        while at < end {
+            let chunk_end = (at / CHUNK + 1).saturating_mul(CHUNK).min(self.len);
+            if at % CHUNK == 0 && chunk_end <= end {
+                self.chunk(at).full.store(true, Relaxed);
+                at = chunk_end;
+            } else {
+                let count = (64 - at % 64).min(end - at);
+                self.mark_bits(at, low_bits(count));
+                at += count;
+            }
+        }
+    }
+
+    /// Records a copy of `len` bytes from `other_offset` in `other` to `offset` here.
+    ///
+    /// Bytes written there become written here. No byte becomes unwritten again.
+    pub fn copy_from(&self, offset: u64, other: &Self, other_offset: u64, len: u64) {
+        let len = len
+            .min(self.len.saturating_sub(offset))
+            .min(other.len.saturating_sub(other_offset));
+        if other.all.load(Relaxed) {
+            return self.mark(offset..offset + len);
+        }
+        let mut done = 0;
+        // Whole stretches are gathered into one run, so that full chunks stay without a bitmap.
+        let mut run = 0;
+        while done < len {
+            let from = other_offset + done;
+            let stop = (done + CHUNK - from % CHUNK).min(len);
+            let chunk = other.existing(from);
+            if !chunk.is_some_and(|c| c.full.load(Relaxed)) {
+                self.mark(offset + run..offset + done);
+                run = stop;
+                if chunk.is_some_and(|c| c.bits.get().is_some()) {
+                    for at in (done..stop).step_by(64) {
+                        let bits = other.bits(other_offset + at) & low_bits(stop - at);
+                        self.mark_bits(offset + at, bits);
+                    }
+                }
+            }
+            done = stop;
+        }
+        self.mark(offset + run..offset + len);
+    }
+
+    /// Whether every byte at these offsets was written.
+    pub fn is_written(&self, range: Range<u64>) -> bool {
+        let end = range.end.min(self.len);
+        (range.start..end).step_by(64).all(|at| !self.bits(at) & low_bits(end - at) == 0)
+    }
+
+    pub(crate) fn mark_all(&self) {
+        if !self.all.load(Relaxed) {
+            self.all.store(true, Relaxed);
+        }
+    }
+
+    /// The state of the 64 bytes from `offset`, one bit each.
+    pub(crate) fn bits(&self, offset: u64) -> u64 {
+        match offset % 64 {
+            0 => self.word(offset),
+            shift => {
+                self.word(offset) >> shift | self.word(offset.wrapping_add(64)) << (64 - shift)
+            }
+        }
+    }
+
+    /// Marks those of the 64 bytes from `offset` whose bit is set.
+    pub(crate) fn mark_bits(&self, offset: u64, bits: u64) {
+        let shift = offset % 64;
+        self.mark_word(offset, bits << shift);
+        if shift != 0 {
+            self.mark_word(offset.wrapping_add(64), bits >> (64 - shift));
+        }
+    }
+
+    fn word(&self, offset: u64) -> u64 {
+        match self.existing(offset) {
+            _ if self.all.load(Relaxed) => !0,
+            Some(chunk) if chunk.full.load(Relaxed) => !0,
+            Some(chunk) => chunk
+                .bits
+                .get()
+                .and_then(|bits| bits.get((offset % CHUNK / 64) as usize))
+                .map_or(0, |word| word.load(Relaxed)),
+            None => 0,
+        }
+    }
+
+    fn mark_word(&self, offset: u64, bits: u64) {
+        let offset = offset & !63;
+        if offset >= self.len || bits & !self.word(offset) == 0 {
+            return;
+        }
+        let words = self.chunk(offset).bits.get_or_init(|| {
+            (0..self.len.min(CHUNK).div_ceil(64)).map(|_| AtomicU64::new(0)).collect()
+        });
+        let word = &words[(offset % CHUNK / 64) as usize];
+        if bits == !0 {
+            word.store(bits, Relaxed);
+        } else {
+            word.fetch_or(bits, Relaxed);
+        }
+    }
+
+    fn existing(&self, offset: u64) -> Option<&Chunk> {
+        self.chunks.get()?.get((offset / CHUNK) as usize)
+    }
+
+    fn chunk(&self, offset: u64) -> &Chunk {
+        let all = || (0..self.len.div_ceil(CHUNK)).map(|_| Chunk::default()).collect();
+        &self.chunks.get_or_init(all)[(offset / CHUNK) as usize]
+    }
+}
+
+impl fmt::Debug for WrittenMap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WrittenMap").field("len", &self.len).finish_non_exhaustive()
+    }
+}
+
+/// A word with its lowest `count` bits set.
+#[inline(always)]
+pub(crate) fn low_bits(count: u64) -> u64 {
+    if count >= 64 { !0 } else { (1 << count) - 1 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn marks_are_exact_to_the_byte() {
+        let map = WrittenMap::new(3 * CHUNK + 5);
+        map.mark(61..CHUNK * 2 + 3);
+        assert!(map.is_written(61..CHUNK * 2 + 3));
+        assert!(!map.is_written(60..62));
+        assert!(!map.is_written(CHUNK * 2 + 3..CHUNK * 2 + 4));
+        map.mark(0..u64::MAX);
+        assert!(map.is_written(0..u64::MAX));
+    }
+
+    #[test]
+    fn a_copy_carries_holes_across_any_alignment() {
+        let (from, to) = (WrittenMap::new(4 * CHUNK), WrittenMap::new(4 * CHUNK));
+        from.mark(10..20);
+        from.mark(CHUNK..2 * CHUNK + 1);
+        to.copy_from(7, &from, 2, 3 * CHUNK);
+        assert!(to.is_written(15..25) && to.is_written(CHUNK + 5..2 * CHUNK + 6));
+        for hole in [14, 25, CHUNK + 4, 2 * CHUNK + 6] {
+            assert!(!to.is_written(hole..hole + 1), "{hole}");
+        }
+    }
+}
