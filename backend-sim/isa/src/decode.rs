@@ -43,7 +43,9 @@ impl Instruction {
 pub(crate) enum Undecoded {
     /// The code ends within the instruction.
     Truncated,
-    Illegal { word: u32 },
+    Illegal {
+        word: u32,
+    },
     /// An image instruction.
     Image,
 }

@@ -87,7 +87,8 @@ impl Dispatch {
     /// If hardware could not launch it.
     #[inline]
     pub fn new(program: Arc<Program>, launch: Launch) -> Result<Self, Fault> {
-        let geometry = launch.validate().map_err(|kind| Fault { kind, site: entry_site(&launch) })?;
+        let geometry =
+            launch.validate().map_err(|kind| Fault { kind, site: entry_site(&launch) })?;
         Ok(Self {
             program,
             common: Common { launch, geometry, gws: Mutex::default(), checks: OnceLock::new() },
@@ -123,7 +124,8 @@ impl Dispatch {
         let (mut state, progress) = loop {
             let (group, turn) = self.run(claim, worker, memory, &mut budget);
             let mut state = lock(&self.state);
-            let (gave_way, idle) = (matches!(turn, Turn::Yielded | Turn::Idle), matches!(turn, Turn::Idle));
+            let (gave_way, idle) =
+                (matches!(turn, Turn::Yielded | Turn::Idle), matches!(turn, Turn::Idle));
             state.idle_turns = match turn {
                 Turn::Idle => state.idle_turns + 1,
                 Turn::Interrupted if state.idle_turns > 0 && group.is_waiting() => state.idle_turns,
@@ -177,7 +179,13 @@ impl Dispatch {
     }
 
     /// Runs the claimed group, and then new ones for as long as each simply runs to its end.
-    fn run(&self, claim: Claim, worker: &mut Worker, memory: &dyn Memory, budget: &mut i64) -> (Box<Group>, Turn) {
+    fn run(
+        &self,
+        claim: Claim,
+        worker: &mut Worker,
+        memory: &dyn Memory,
+        budget: &mut i64,
+    ) -> (Box<Group>, Turn) {
         let (mut group, mut fresh) = match claim {
             Claim::Parked(group) => (group, None),
             Claim::New(index) => (worker.spare.pop().unwrap_or_default(), Some(index)),
@@ -192,7 +200,8 @@ impl Dispatch {
                 group.start(&self.program, &self.common, index, preloaded);
             }
             let turn = group.run(&self.program, &self.common, memory, &mut worker.tools, budget);
-            let carries_on = matches!(turn, Turn::Ended) && *budget > 0 && !self.eventful.load(Relaxed);
+            let carries_on =
+                matches!(turn, Turn::Ended) && *budget > 0 && !self.eventful.load(Relaxed);
             fresh = if carries_on { self.take_index() } else { None };
             if fresh.is_none() {
                 return (group, turn);
@@ -200,7 +209,12 @@ impl Dispatch {
         }
     }
 
-    fn preload<'a>(&self, worker: &mut Worker, memory: &dyn Memory, words: &'a mut [u32; 16]) -> Result<&'a [u32], Box<Fault>> {
+    fn preload<'a>(
+        &self,
+        worker: &mut Worker,
+        memory: &dyn Memory,
+        words: &'a mut [u32; 16],
+    ) -> Result<&'a [u32], Box<Fault>> {
         let (address, count) = self.common.launch.preload();
         let words = &mut words[..count];
         if count > 0 {
@@ -249,7 +263,8 @@ impl Dispatch {
 
     /// Where each unfinished wave stands, apart from those that a thread is running right now.
     pub fn waiting_at(&self) -> Vec<Site> {
-        let mut sites: Vec<_> = lock(&self.state).parked.iter().flat_map(|group| group.sites()).collect();
+        let mut sites: Vec<_> =
+            lock(&self.state).parked.iter().flat_map(|group| group.sites()).collect();
         sites.sort_by_key(|site| (site.group[2], site.group[1], site.group[0], site.wave));
         sites
     }
@@ -265,7 +280,11 @@ impl Dispatch {
             return Vec::new();
         }
         let everyone = state.inside == 0 && !self.has_room(state);
-        check::stall::explain(state.parked.iter().map(|group| &**group), everyone, self.has_unstarted())
+        check::stall::explain(
+            state.parked.iter().map(|group| &**group),
+            everyone,
+            self.has_unstarted(),
+        )
     }
 
     /// Takes the results, after [`Progress::Done`] or to abandon the dispatch. An abandoned one's
@@ -280,7 +299,8 @@ impl Dispatch {
             opcodes: state.opcodes.clone(),
         };
         if let Some(log) = state.log.take() {
-            (outcome.findings, outcome.footprint) = log.finish(self.common.checks.get().map(|checks| &**checks));
+            (outcome.findings, outcome.footprint) =
+                log.finish(self.common.checks.get().map(|checks| &**checks));
         }
         if !state.parked.is_empty() {
             if self.common.launch.checks {

@@ -59,7 +59,13 @@ pub(crate) struct Group {
 }
 
 impl Group {
-    pub(crate) fn start(&mut self, program: &Program, common: &Common, index: u64, preloaded: &[u32]) {
+    pub(crate) fn start(
+        &mut self,
+        program: &Program,
+        common: &Common,
+        index: u64,
+        preloaded: &[u32],
+    ) {
         let launch = &common.launch;
         self.place = common.geometry.place(index);
         self.count = self.place.waves() as usize;
@@ -109,7 +115,9 @@ impl Group {
 
     /// Whether no wave was doing anything but waiting when it last ran.
     pub(crate) fn is_waiting(&self) -> bool {
-        let busy = |wave: &Wave| matches!(wave.state, State::Ready | State::Yielded) && wave.spin.stuck.is_none();
+        let busy = |wave: &Wave| {
+            matches!(wave.state, State::Ready | State::Yielded) && wave.spin.stuck.is_none()
+        };
         !self.waves().iter().any(busy)
     }
 
@@ -126,7 +134,14 @@ impl Group {
     }
 
     /// Runs the waves in turn, and takes what they execute from `budget`.
-    pub(crate) fn run(&mut self, program: &Program, common: &Common, memory: &dyn Memory, tools: &mut Tools, budget: &mut i64) -> Turn {
+    pub(crate) fn run(
+        &mut self,
+        program: &Program,
+        common: &Common,
+        memory: &dyn Memory,
+        tools: &mut Tools,
+        budget: &mut i64,
+    ) -> Turn {
         let waves = &mut self.waves[..self.count];
         let scene = Scene {
             common,
@@ -142,13 +157,20 @@ impl Group {
         loop {
             while self.served < waves.len() {
                 let position = self.first + self.served;
-                let wave = &mut waves[if position < self.count { position } else { position - self.count }];
+                let wave = &mut waves
+                    [if position < self.count { position } else { position - self.count }];
                 if !matches!(wave.state, State::Ended | State::AtBarrier) {
                     if *budget <= 0 {
                         return Turn::Interrupted;
                     }
                     wave.state = State::Ready;
-                    let executed = run_wave(wave, program, &mut tools.blocks, &mut context, WAVE_SLICE.min(*budget));
+                    let executed = run_wave(
+                        wave,
+                        program,
+                        &mut tools.blocks,
+                        &mut context,
+                        WAVE_SLICE.min(*budget),
+                    );
                     *budget -= executed;
                     self.slice -= executed;
                     if let Some(fault) = context.scene.fault.take() {
@@ -163,7 +185,11 @@ impl Group {
             let any = |state: State| states & 1 << state as u32 != 0;
             if !any(State::Ready) && (any(State::Yielded) || any(State::Idle)) {
                 self.slice = GROUP_SLICE;
-                return if any(State::Yielded) || context.scene.progressed { Turn::Yielded } else { Turn::Idle };
+                return if any(State::Yielded) || context.scene.progressed {
+                    Turn::Yielded
+                } else {
+                    Turn::Idle
+                };
             }
             if !any(State::Ready) {
                 if !any(State::AtBarrier) {
@@ -187,11 +213,23 @@ impl Group {
 
 /// Runs blocks until the wave stops or passes `limit`. Returns the instructions executed.
 #[inline]
-fn run_wave(wave: &mut Wave, program: &Program, blocks: &mut BlockCache, context: &mut Context<'_>, limit: i64) -> i64 {
+fn run_wave(
+    wave: &mut Wave,
+    program: &Program,
+    blocks: &mut BlockCache,
+    context: &mut Context<'_>,
+    limit: i64,
+) -> i64 {
     let mut executed = 0;
     while wave.state == State::Ready && executed < limit {
-        let Some(block) = blocks.get(program, wave.pc, Variant::of(wave, context.scene.checks)) else {
-            let _ = context.scene.raise(wave, wave.pc, first_lane(wave.exec()), FaultKind::BadProgramCounter);
+        let Some(block) = blocks.get(program, wave.pc, Variant::of(wave, context.scene.checks))
+        else {
+            let _ = context.scene.raise(
+                wave,
+                wave.pc,
+                first_lane(wave.exec()),
+                FaultKind::BadProgramCounter,
+            );
             break;
         };
         wave.reserve(block.registers);

@@ -130,9 +130,16 @@ impl BlockCache {
     #[inline(never)]
     fn refresh(&mut self, index: usize, program: &Program, pc: u64, variant: Variant) {
         let slot = &mut self.slots[index];
-        if (slot.pc, slot.variant, slot.program) != (pc, variant, program.id) || slot.block.is_none()
+        if (slot.pc, slot.variant, slot.program) != (pc, variant, program.id)
+            || slot.block.is_none()
         {
-            *slot = Slot { pc, variant, program: program.id, call: 0, block: program.block(pc, variant) };
+            *slot = Slot {
+                pc,
+                variant,
+                program: program.id,
+                call: 0,
+                block: program.block(pc, variant),
+            };
         }
         slot.call = self.call;
         for &id in slot.block.iter().flat_map(|block| &block.opcodes) {

@@ -52,9 +52,8 @@ impl WrittenMap {
     ///
     /// Bytes written there become written here. No byte becomes unwritten again.
     pub fn copy_from(&self, offset: u64, other: &Self, other_offset: u64, len: u64) {
-        let len = len
-            .min(self.len.saturating_sub(offset))
-            .min(other.len.saturating_sub(other_offset));
+        let len =
+            len.min(self.len.saturating_sub(offset)).min(other.len.saturating_sub(other_offset));
         if other.all.load(Relaxed) {
             return self.mark(offset..offset + len);
         }

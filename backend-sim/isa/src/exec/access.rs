@@ -150,7 +150,8 @@ pub(crate) const FLAT: u64 = 2;
 pub(crate) const GLOBAL: Handlers = hot!(|wave, op, context| {
     let flags = op.scalar[1].constant;
     let base = op.scalar[0].pair(wave).wrapping_add(op.immediate);
-    let pointer = Pointer { base, register: op.src[0], wide: flags & WIDE != 0, flat: flags & FLAT != 0 };
+    let pointer =
+        Pointer { base, register: op.src[0], wide: flags & WIDE != 0, flat: flags & FLAT != 0 };
     global(wave, op, context, detail!(op, Transfer), pointer, wave.exec())
 });
 
@@ -209,12 +210,16 @@ pub(crate) fn global(
         if let Action::Atomic { .. } = transfer.action
             && let Some(lane) = span.misaligned()
         {
-            let kind = FaultKind::MisalignedAtomic { address: span.address(lane), size: transfer.bytes.into() };
+            let kind = FaultKind::MisalignedAtomic {
+                address: span.address(lane),
+                size: transfer.bytes.into(),
+            };
             return context.scene.raise(wave, op.pc, lane, kind);
         }
 
         let scene = &mut context.scene;
-        let turn = scene.checks.then(|| check::global::before(wave, op, scene, transfer, region, &span));
+        let turn =
+            scene.checks.then(|| check::global::before(wave, op, scene, transfer, region, &span));
         span.perform(wave, transfer);
         if let Some(turn) = turn {
             check::global::after(wave, op, scene, transfer, region, &span, turn);
@@ -227,7 +232,8 @@ pub(crate) fn global(
                 written.mark_all();
             }
             if region.watched {
-                Lanes(span.lanes()).for_each(|lane| context.memory.wrote_watched(span.address(lane)));
+                Lanes(span.lanes())
+                    .for_each(|lane| context.memory.wrote_watched(span.address(lane)));
             }
         }
         if transfer.polls() {
@@ -267,7 +273,9 @@ fn through_aperture(
     let offset = op.immediate as u32;
     if aperture == GROUP_APERTURE {
         local_outlined(wave, op, context, transfer, offset, inside);
-    } else if scratch::access(wave, op, context, transfer, Some(op.src[0]), offset, inside) == Flow::Leave {
+    } else if scratch::access(wave, op, context, transfer, Some(op.src[0]), offset, inside)
+        == Flow::Leave
+    {
         return None;
     }
     Some(lanes & !inside)
@@ -287,7 +295,14 @@ pub(crate) fn memory_fault(address: u64, size: u32, access: Access, read_only: b
 
 /// An LDS access at `src[0]` plus `offset`.
 #[inline(always)]
-fn local(wave: &mut Wave, op: &Op, context: &mut Context<'_>, transfer: &Transfer, offset: u32, lanes: u64) {
+fn local(
+    wave: &mut Wave,
+    op: &Op,
+    context: &mut Context<'_>,
+    transfer: &Transfer,
+    offset: u32,
+    lanes: u64,
+) {
     if lanes == 0 {
         return;
     }
@@ -314,14 +329,22 @@ fn local(wave: &mut Wave, op: &Op, context: &mut Context<'_>, transfer: &Transfe
 }
 
 #[inline(never)]
-fn local_outlined(wave: &mut Wave, op: &Op, context: &mut Context<'_>, transfer: &Transfer, offset: u32, lanes: u64) {
+fn local_outlined(
+    wave: &mut Wave,
+    op: &Op,
+    context: &mut Context<'_>,
+    transfer: &Transfer,
+    offset: u32,
+    lanes: u64,
+) {
     local(wave, op, context, transfer, offset, lanes);
 }
 
 #[inline(never)]
 fn polled(wave: &mut Wave, op: &Op, transfer: &Transfer, span: &Span<'_>, memory: Polled) {
     let result = wave.vector(transfer.dst);
-    let value = Lanes(span.lanes()).fold(0, |sum: u64, lane| sum.rotate_left(7) ^ u64::from(result[lane]));
+    let value =
+        Lanes(span.lanes()).fold(0, |sum: u64, lane| sum.rotate_left(7) ^ u64::from(result[lane]));
     let address = span.address(first_lane(span.lanes()));
     spin::polled(wave, Poll { pc: op.pc, address, value, memory });
 }

@@ -62,7 +62,8 @@ impl Descriptor {
 
 pub(crate) const ACCESS: Handlers = hot!(|wave, op, context| {
     let transfer = detail!(op, Transfer);
-    let (descriptor, addressing) = (Descriptor::read(wave, op.scalar[0].register), Addressing(op.immediate));
+    let (descriptor, addressing) =
+        (Descriptor::read(wave, op.scalar[0].register), Addressing(op.immediate));
     let into_scratch = descriptor.base().wrapping_sub(SCRATCH_BASE);
     if into_scratch >> 32 != 0 {
         return through(wave, op, context, transfer, 0);
@@ -76,8 +77,15 @@ pub(crate) const ACCESS: Handlers = hot!(|wave, op, context| {
 /// Accesses global memory, `extra` bytes on from where the instruction points. Lanes out of the
 /// descriptor's range load 0 and store nothing.
 #[inline(never)]
-pub(crate) fn through(wave: &mut Wave, op: &Op, context: &mut Context<'_>, transfer: &Transfer, extra: u32) -> Flow {
-    let (descriptor, addressing) = (Descriptor::read(wave, op.scalar[0].register), Addressing(op.immediate));
+pub(crate) fn through(
+    wave: &mut Wave,
+    op: &Op,
+    context: &mut Context<'_>,
+    transfer: &Transfer,
+    extra: u32,
+) -> Flow {
+    let (descriptor, addressing) =
+        (Descriptor::read(wave, op.scalar[0].register), Addressing(op.immediate));
     let (scalar_offset, stride, exec) = (op.scalar[1].word(wave), descriptor.stride(), wave.exec());
     let part = |used: bool, register| if used { *wave.vector(register) } else { Vector::ZERO };
     let indices = part(addressing.has_index(), op.src[0]);
@@ -111,7 +119,9 @@ pub(crate) fn through(wave: &mut Wave, op: &Op, context: &mut Context<'_>, trans
                 row.wrapping_mul(group).wrapping_add(index % group * 4 + offset % 4)
             })
         } else {
-            Vector::from_fn(|lane| index(lane).wrapping_mul(stride).wrapping_add(offset(lane, extra)))
+            Vector::from_fn(|lane| {
+                index(lane).wrapping_mul(stride).wrapping_add(offset(lane, extra))
+            })
         };
         let base = descriptor.base() + u64::from(scalar_offset);
         let pointer = Pointer { base, register: op.src[1], wide: false, flat: false };

@@ -143,7 +143,8 @@ pub(crate) const PULL: Handlers = hot!(|wave, op| {
 pub(crate) const PUSH: Handlers = plain!(|wave, op| {
     let mut out = Vector::ZERO;
     for lane in Lanes(wave.exec()) {
-        out[addressed_lane(wave.vector(op.src[0])[lane], op.immediate)] = wave.vector(op.src[1])[lane];
+        out[addressed_lane(wave.vector(op.src[0])[lane], op.immediate)] =
+            wave.vector(op.src[1])[lane];
     }
     wave.write(op.dst, &out)
 });

@@ -54,7 +54,8 @@ fn run(wave: &mut Wave, op: &Op, context: &mut Context<'_>, operation: Operation
     let value = wave.vector(op.src[0])[first_lane(wave.exec())];
     let mut resources = lock(&context.scene.common.gws);
     resources.0.resize(RESOURCES, Resource::default());
-    let resource = &mut resources.0[((wave.word(M0) >> 16) as usize + op.immediate as usize) % RESOURCES];
+    let resource =
+        &mut resources.0[((wave.word(M0) >> 16) as usize + op.immediate as usize) % RESOURCES];
     let count = resource.count.unwrap_or(if operation == Operation::Barrier { value } else { 0 });
     let round = resource.round;
     let (count, passes) = match (operation, wave.gws_round) {

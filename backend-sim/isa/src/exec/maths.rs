@@ -105,7 +105,8 @@ fn scale_for_division(format: Format, [value, denominator, numerator]: [u64; 3])
     let (scale, gap) = division_scale(format);
     let (top, bottom) = (format.exponent(numerator), format.exponent(denominator));
     let only = |operand: u64, scale| if value == operand { scale } else { 0 };
-    let tiny_reciprocal = format.magnitude(denominator) > (2 * format.bias() as u64 - 1) << format.mantissa_bits;
+    let tiny_reciprocal =
+        format.magnitude(denominator) > (2 * format.bias() as u64 - 1) << format.mantissa_bits;
     let tiny_quotient = top - bottom < 2 - format.bias() || top == 0 && bottom > format.bias() / 2;
     if top - bottom >= gap {
         (only(denominator, scale), true)
@@ -169,7 +170,10 @@ pub(crate) fn fix_quotient(format: Format, quotient: u64, denominator: u64, nume
     let (top, bottom) = (format.magnitude(numerator), format.magnitude(denominator));
     let infinity = format.infinity();
     let gap = format.exponent(numerator) - format.exponent(denominator);
-    let magnitude = if top > infinity || bottom > infinity || top == bottom && (top == 0 || top == infinity) {
+    let magnitude = if top > infinity
+        || bottom > infinity
+        || top == bottom && (top == 0 || top == infinity)
+    {
         infinity | format.quiet_bit()
     } else if bottom == 0 || top == infinity {
         infinity

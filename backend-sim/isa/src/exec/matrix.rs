@@ -141,7 +141,8 @@ fn unpack<T: Accumulator>(wave: &Wave, op: &Op, product: &Product, a: &mut [T], 
     let sign = |operand: usize| u64::from(product.negate[operand]) << 63;
     for lane in 0..64 {
         let (group, column) = (lane >> size.trailing_zeros(), lane & (size - 1));
-        let (block, first) = (group & (shape.blocks - 1), (group >> shape.blocks.trailing_zeros()) * run);
+        let (block, first) =
+            (group & (shape.blocks - 1), (group >> shape.blocks.trailing_zeros()) * run);
         let at = |k: usize| (block * shape.depth + first + k) * size + column;
         let b_lane = match product.pattern {
             0 => lane,
@@ -171,7 +172,13 @@ fn unpack<T: Accumulator>(wave: &Wave, op: &Op, product: &Product, a: &mut [T], 
 }
 
 #[inline(always)]
-fn multiply<T: Accumulator, const SIZE: usize>(wave: &mut Wave, op: &Op, product: &Product, a: &[T], b: &[T]) {
+fn multiply<T: Accumulator, const SIZE: usize>(
+    wave: &mut Wave,
+    op: &Op,
+    product: &Product,
+    a: &[T],
+    b: &[T],
+) {
     let shape = product.shape;
     let words = shape.accumulator_words() as u16;
     let items = shape.registers()[2] / words;
@@ -179,7 +186,8 @@ fn multiply<T: Accumulator, const SIZE: usize>(wave: &mut Wave, op: &Op, product
     // C and D may overlap, so go in the direction that reads each register before writing it.
     for step in 0..items {
         let item = if op.dst > c { items - 1 - step } else { step };
-        let (from, to) = (if product.uniform_c { c } else { c + item * words }, op.dst + item * words);
+        let (from, to) =
+            (if product.uniform_c { c } else { c + item * words }, op.dst + item * words);
         for group in 0..64 / SIZE {
             let (block, row) = shape.row(item.into(), group);
             let mut sums = [T::default(); SIZE];
@@ -188,7 +196,8 @@ fn multiply<T: Accumulator, const SIZE: usize>(wave: &mut Wave, op: &Op, product
                 *sum = T::of(bits ^ u64::from(product.negate[2]) << 63);
             }
             let depths = block * shape.depth..(block + 1) * shape.depth;
-            let (a, b) = (&a.as_chunks::<SIZE>().0[depths.clone()], &b.as_chunks::<SIZE>().0[depths]);
+            let (a, b) =
+                (&a.as_chunks::<SIZE>().0[depths.clone()], &b.as_chunks::<SIZE>().0[depths]);
             for (a, b) in a.iter().zip(b) {
                 let a = a[row % SIZE];
                 for (sum, &b) in sums.iter_mut().zip(b) {

@@ -76,7 +76,8 @@ pub(crate) const RESHAPE: Handlers = hot!(|wave, op| {
 pub(crate) const FLUSH: Handlers = hot!(|wave, op| {
     let (exponent, mantissa) = (op.immediate as u32, op.scalar[0].word(wave));
     let (top, word) = (&wave.vector(op.src[0]).0, &wave.vector(op.src[1]).0);
-    let out = Vector::from_fn(|l| if top[l] & exponent == 0 { word[l] & !mantissa } else { word[l] });
+    let out =
+        Vector::from_fn(|l| if top[l] & exponent == 0 { word[l] & !mantissa } else { word[l] });
     wave.write(op.dst, &out)
 });
 

@@ -23,7 +23,8 @@ pub(crate) const DIRECT: Handlers = Handlers::plain(|wave, op, context| {
 
 /// Words past the descriptor's range load 0 and are not stored.
 pub(crate) const BUFFER: Handlers = Handlers::plain(|wave, op, context| {
-    let (transfer, descriptor) = (detail!(op, Transfer), Descriptor::read(wave, op.scalar[0].register));
+    let (transfer, descriptor) =
+        (detail!(op, Transfer), Descriptor::read(wave, op.scalar[0].register));
     let (offset, words) = (offset(wave, op) & !3, usize::from(transfer.words()));
     let size = u64::from(descriptor.records()) * u64::from(descriptor.stride().max(1));
     let mut inside = (size.saturating_sub(offset) / 4).min(words as u64) as usize;
@@ -46,7 +47,14 @@ fn offset(wave: &Wave, op: &Op) -> u64 {
 }
 
 #[inline(always)]
-fn access(wave: &mut Wave, op: &Op, context: &mut Context<'_>, transfer: &Transfer, address: u64, words: usize) -> Flow {
+fn access(
+    wave: &mut Wave,
+    op: &Op,
+    context: &mut Context<'_>,
+    transfer: &Transfer,
+    address: u64,
+    words: usize,
+) -> Flow {
     let (address, size) = (address & !3, 4 * words as u64);
     if transfer.writes_memory() {
         return write(wave, op, context, transfer, address, words);
@@ -74,7 +82,14 @@ fn access(wave: &mut Wave, op: &Op, context: &mut Context<'_>, transfer: &Transf
 
 /// Runs a store or atomic as lane 0 of a vector one, through the transfer's temporaries.
 #[inline(never)]
-fn write(wave: &mut Wave, op: &Op, context: &mut Context<'_>, transfer: &Transfer, address: u64, words: usize) -> Flow {
+fn write(
+    wave: &mut Wave,
+    op: &Op,
+    context: &mut Context<'_>,
+    transfer: &Transfer,
+    address: u64,
+    words: usize,
+) -> Flow {
     let first = usize::from(op.scalar_dst);
     for word in 0..4 {
         wave.vector_mut(transfer.data + word)[0] = wave.s[first + usize::from(word)];

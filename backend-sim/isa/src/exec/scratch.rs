@@ -107,10 +107,16 @@ fn by_lane(
 ) -> Flow {
     let (size, bytes) = (context.scene.common.launch.private_size(), usize::from(transfer.bytes));
     for lane in Lanes(lanes) {
-        let offset = offset.wrapping_add(register.map_or(0, |register| wave.vector(register)[lane]));
+        let offset =
+            offset.wrapping_add(register.map_or(0, |register| wave.vector(register)[lane]));
         let at = offset as usize;
         if at + bytes > size as usize {
-            return context.scene.raise(wave, op.pc, lane, FaultKind::PrivateOverflow { offset, size });
+            return context.scene.raise(
+                wave,
+                op.pc,
+                lane,
+                FaultKind::PrivateOverflow { offset, size },
+            );
         }
         grow(wave, at + bytes);
         if context.scene.checks {
@@ -124,7 +130,8 @@ fn by_lane(
         let old = wave.scratch.read(lane, at, bytes);
         if let Action::Atomic { atomic, .. } = transfer.action {
             let (data, second) = transfer.operands(wave, lane);
-            let new = atomic.apply(bytes == 8, u64::from(old[0]) | u64::from(old[1]) << 32, data, second);
+            let new =
+                atomic.apply(bytes == 8, u64::from(old[0]) | u64::from(old[1]) << 32, data, second);
             wave.scratch.write(lane, at, bytes, [new as u32, (new >> 32) as u32, 0, 0]);
         }
         if transfer.writes_registers() {

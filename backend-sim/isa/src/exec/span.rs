@@ -52,7 +52,13 @@ pub(crate) struct Span<'a> {
 impl<'a> Span<'a> {
     /// The lanes that fall within `region`, and near enough to `address` for 32-bit offsets.
     #[inline(always)]
-    pub(crate) fn global(region: &'a Region, address: u64, addresses: Addresses<'_>, lanes: u64, bytes: u8) -> Self {
+    pub(crate) fn global(
+        region: &'a Region,
+        address: u64,
+        addresses: Addresses<'_>,
+        lanes: u64,
+        bytes: u8,
+    ) -> Self {
         let skipped = address.wrapping_sub(region.start).saturating_sub(1 << 30).min(region.len);
         let len = (region.len - skipped).min(i32::MAX as u64) as u32;
         let origin = region.start.wrapping_add(skipped);
@@ -72,7 +78,13 @@ impl<'a> Span<'a> {
 
     /// The lanes that fall within `lds`. Addresses wrap at 32 bits.
     #[inline(always)]
-    pub(crate) fn local(lds: &'a mut [u8], addresses: &Vector, offset: u32, lanes: u64, bytes: u8) -> Self {
+    pub(crate) fn local(
+        lds: &'a mut [u8],
+        addresses: &Vector,
+        offset: u32,
+        lanes: u64,
+        bytes: u8,
+    ) -> Self {
         let offsets = Vector::from_fn(|l| addresses.0[l].wrapping_add(offset));
         let len = lds.len().min(i32::MAX as usize) as u32;
         let span = Self::within(lds.as_mut_ptr(), len, offsets, lanes, bytes);
@@ -102,7 +114,17 @@ impl<'a> Span<'a> {
             lanes = drop_strays(&mut offsets, lanes, size, len);
         }
         let (bytes, dense, memory) = (bytes as usize, gaps == 0, PhantomData);
-        Self { offsets, host, origin: 0, lanes, bytes, dense, exclusive: false, writable: false, memory }
+        Self {
+            offsets,
+            host,
+            origin: 0,
+            lanes,
+            bytes,
+            dense,
+            exclusive: false,
+            writable: false,
+            memory,
+        }
     }
 
     #[inline(always)]
@@ -120,7 +142,8 @@ impl<'a> Span<'a> {
     pub(crate) fn unbroken(&self) -> Option<(usize, usize)> {
         let first = first_lane(self.lanes);
         let run = self.lanes >> first;
-        (self.dense && run != 0 && run & run.wrapping_add(1) == 0).then(|| (first, run.trailing_ones() as usize))
+        (self.dense && run != 0 && run & run.wrapping_add(1) == 0)
+            .then(|| (first, run.trailing_ones() as usize))
     }
 
     #[inline(always)]
@@ -196,12 +219,18 @@ impl<'a> Span<'a> {
                     wave.vector_mut(transfer.dst + word as u16).merge(&value, self.lanes);
                 }
             }
-            Action::Store { .. } if self.bytes == 4 && whole_words && self.dense && self.lanes == !0 => {
+            Action::Store { .. }
+                if self.bytes == 4 && whole_words && self.dense && self.lanes == !0 =>
+            {
                 assert!(self.writable);
                 // Any store may be a release, so it stays behind earlier accesses.
                 fence(Release);
                 // SAFETY: the 64 valid words follow one another from lane 0's, and are writable.
-                unsafe { self.pointer(0).cast::<[u32; 64]>().write_unaligned(wave.vector(transfer.data).0) }
+                unsafe {
+                    self.pointer(0)
+                        .cast::<[u32; 64]>()
+                        .write_unaligned(wave.vector(transfer.data).0)
+                }
             }
             _ => self.by_lane(wave, transfer),
         }
@@ -289,7 +318,12 @@ impl<'a> Span<'a> {
             self.poke(lane, [new as u32, (new >> 32) as u32, 0, 0]);
             return old;
         }
-        assert!(self.lanes != 0 && self.writable && self.bytes >= 4 && pointer.addr() & (self.bytes - 1) == 0);
+        assert!(
+            self.lanes != 0
+                && self.writable
+                && self.bytes >= 4
+                && pointer.addr() & (self.bytes - 1) == 0
+        );
         if self.bytes == 8 {
             // SAFETY: the eight bytes are valid, writable and aligned.
             let cell = unsafe { AtomicU64::from_ptr(pointer.cast()) };

@@ -71,7 +71,9 @@ impl Number {
             // The 10 and 11-bit floats are halves with no sign and a shorter mantissa.
             Self::Float => F16.decode(u64::from(bits) << 15u32.saturating_sub(width)),
             Self::Scaled { signed } => integer(signed) as f64,
-            Self::Normalised { signed } => (integer(signed) as f64 / Self::range(signed, width).1).max(-1.0),
+            Self::Normalised { signed } => {
+                (integer(signed) as f64 / Self::range(signed, width).1).max(-1.0)
+            }
         };
         F32.encode(value) as u32
     }
@@ -124,11 +126,19 @@ fn access(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
         word if op.immediate & TYPED != 0 => (word >> 19 & 15, word >> 23 & 7, 0o7654),
         _ => (flags >> 15 & 15, flags >> 12 & 7, flags),
     };
-    let (Some(widths), Some(number)) = (LAYOUTS.get(layout as usize), Number::from_field(number)) else {
+    let (Some(widths), Some(number)) = (LAYOUTS.get(layout as usize), Number::from_field(number))
+    else {
         let what = format!("buffer data format {layout} with number format {number}");
-        return context.scene.raise(wave, op.pc, first_lane(wave.exec()), FaultKind::Unsupported { what });
+        return context.scene.raise(
+            wave,
+            op.pc,
+            first_lane(wave.exec()),
+            FaultKind::Unsupported { what },
+        );
     };
-    let (Action::Load { part, .. } | Action::Store { part }) = transfer.action else { return Flow::Next };
+    let (Action::Load { part, .. } | Action::Store { part }) = transfer.action else {
+        return Flow::Next;
+    };
     let components = usize::from(transfer.bytes);
     // The register and bit at which each component lives.
     let home = |component: usize| match part {
@@ -146,10 +156,13 @@ fn access(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
             for (component, &width) in widths.iter().enumerate().take(components) {
                 let (register, bit) = home(component);
                 let value = wave.vector(transfer.data + register)[lane];
-                let value = if part == Part::Whole { value } else { number.widen_half(value >> bit) };
+                let value =
+                    if part == Part::Whole { value } else { number.widen_half(value >> bit) };
                 element |= u128::from(number.compress(value, width)) << position(component);
             }
-            (0..4).for_each(|word| wave.vector_mut(raw + word)[lane] = (element >> (32 * word)) as u32);
+            (0..4).for_each(|word| {
+                wave.vector_mut(raw + word)[lane] = (element >> (32 * word)) as u32
+            });
         }
         wave.checks.taint.clear(raw, 4, !0);
         return match bytes {
@@ -164,12 +177,15 @@ fn access(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
     }
     let one = if matches!(number, Number::Integer { .. }) { 1 } else { 1f32.bits() as u32 };
     for lane in Lanes(wave.exec()) {
-        let element = (0..4).map(|word| u128::from(wave.vector(raw + word)[lane]) << (32 * word)).sum::<u128>();
+        let element = (0..4)
+            .map(|word| u128::from(wave.vector(raw + word)[lane]) << (32 * word))
+            .sum::<u128>();
         for component in 0..components {
             let value = match selects as usize >> (3 * component) & 7 {
                 select @ 4.. if select - 4 < widths.len() => {
                     let width = widths[select - 4];
-                    let bits = (element >> position(select - 4)) as u32 & low_bits(width.into()) as u32;
+                    let bits =
+                        (element >> position(select - 4)) as u32 & low_bits(width.into()) as u32;
                     number.expand(bits, width)
                 }
                 1 | 7 => one,
@@ -177,7 +193,11 @@ fn access(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
             };
             let (register, bit) = home(component);
             let slot = &mut wave.vector_mut(transfer.dst + register)[lane];
-            *slot = if part == Part::Whole { value } else { *slot & !(0xFFFF << bit) | number.to_half(value) << bit };
+            *slot = if part == Part::Whole {
+                value
+            } else {
+                *slot & !(0xFFFF << bit) | number.to_half(value) << bit
+            };
         }
     }
     Flow::Next

@@ -63,7 +63,13 @@ impl Builder<'_> {
         Ok(Scalar::register(register))
     }
 
-    fn transfer(&mut self, action: Action, bytes: u8, values: Values, synchronises: bool) -> Lowered<Transfer> {
+    fn transfer(
+        &mut self,
+        action: Action,
+        bytes: u8,
+        values: Values,
+        synchronises: bool,
+    ) -> Lowered<Transfer> {
         let mut transfer = Transfer { action, bytes, synchronises, dst: 0, data: 0, second: 0 };
         let words = transfer.words();
         if transfer.writes_memory() {
@@ -81,14 +87,21 @@ impl Builder<'_> {
 
     /// Applies the cache-control bits, `glc`, `slc` and `scc` or `sc0`, `nt` and `sc1`. Says
     /// whether a load or store synchronises.
-    fn with_policy(&self, i: &Instruction, action: Action, [glc, slc, scc]: [u32; 3]) -> (Action, bool) {
+    fn with_policy(
+        &self,
+        i: &Instruction,
+        action: Action,
+        [glc, slc, scc]: [u32; 3],
+    ) -> (Action, bool) {
         let bypasses = match self.target {
             // Together, `glc` and `slc` only mean that the data will not be needed again.
             Target::Gfx90a => i.flag(glc) && !i.flag(slc) || i.flag(scc),
             Target::Gfx942 => i.flag(glc) || i.flag(scc),
         };
         match action {
-            Action::Atomic { atomic, .. } => (Action::Atomic { atomic, returns: i.flag(glc) }, false),
+            Action::Atomic { atomic, .. } => {
+                (Action::Atomic { atomic, returns: i.flag(glc) }, false)
+            }
             _ => (action, bypasses || self.polls(i)),
         }
     }
@@ -120,7 +133,14 @@ impl Builder<'_> {
             *returns = i.flag(16);
             operands += u16::from(atomic.has_second_operand());
         }
-        let transfer = Transfer { action, bytes, synchronises: i.flag(16), dst: SPARE[0], data: 0, second: words };
+        let transfer = Transfer {
+            action,
+            bytes,
+            synchronises: i.flag(16),
+            dst: SPARE[0],
+            data: 0,
+            second: words,
+        };
         let register = self.scalar_registers(data, words * operands)?;
         if transfer.writes_memory() {
             self.effects.sources.push(Place::Scalar(register, words * operands));
@@ -149,7 +169,12 @@ impl Builder<'_> {
 
     fn lds(&mut self, i: &Instruction, op: MemoryOp) -> Lowered {
         let (offset, address, accumulator) = (i.field(0, 16), i.field(32, 8), i.flag(25));
-        let values = Values { dst: i.field(56, 8), data: i.field(40, 8), second: Some(i.field(48, 8)), accumulator };
+        let values = Values {
+            dst: i.field(56, 8),
+            data: i.field(40, 8),
+            second: Some(i.field(48, 8)),
+            accumulator,
+        };
         if i.flag(16) && !matches!(op, MemoryOp::GlobalSync(_)) {
             return Err(unsupported("the global data share"));
         }
@@ -158,14 +183,22 @@ impl Builder<'_> {
                 let address = self.address(address, 1)?;
                 let mut transfer = self.transfer(action, bytes, values, self.polls(i))?;
                 // LDS alone takes the value to compare with first.
-                if let Action::Atomic { atomic: Atomic::CompareSwap | Atomic::FloatCompareSwap, .. } = action {
+                if let Action::Atomic {
+                    atomic: Atomic::CompareSwap | Atomic::FloatCompareSwap,
+                    ..
+                } = action
+                {
                     std::mem::swap(&mut transfer.data, &mut transfer.second);
                 }
                 self.local(transfer, address, offset);
             }
             MemoryOp::Pair(action, bytes, stride) => {
                 let mut address = self.address(address, 1)?;
-                let later = Values { dst: values.dst + u32::from(bytes / 4), data: i.field(48, 8), ..values };
+                let later = Values {
+                    dst: values.dst + u32::from(bytes / 4),
+                    data: i.field(48, 8),
+                    ..values
+                };
                 let first = self.transfer(action, bytes, values, false)?;
                 let mut second = self.transfer(action, bytes, later, false)?;
                 // The first half must not overwrite what the second has yet to read.
@@ -175,7 +208,8 @@ impl Builder<'_> {
                     address = SPARE[1];
                 }
                 if first.writes_registers() && first.writes_memory() {
-                    (0..first.words()).for_each(|w| self.copy(Operand::Vector(second.data + w), SPARE[0] + w));
+                    (0..first.words())
+                        .for_each(|w| self.copy(Operand::Vector(second.data + w), SPARE[0] + w));
                     second.data = SPARE[0];
                 }
                 let unit = u32::from(bytes) * u32::from(stride);
@@ -201,13 +235,28 @@ impl Builder<'_> {
             }
             MemoryOp::Count(atomic) => {
                 self.scalar_address(M0.into(), 1)?;
-                let (action, dst) = (Action::Atomic { atomic, returns: true }, self.vector_result(values.dst, 1, accumulator)?);
-                let transfer = Transfer { action, bytes: 4, synchronises: false, dst, data: SPARE[0], second: 0 };
+                let (action, dst) = (
+                    Action::Atomic { atomic, returns: true },
+                    self.vector_result(values.dst, 1, accumulator)?,
+                );
+                let transfer = Transfer {
+                    action,
+                    bytes: 4,
+                    synchronises: false,
+                    dst,
+                    data: SPARE[0],
+                    second: 0,
+                };
                 let op = self.emit(access::COUNT);
-                (op.src[0], op.immediate, op.detail) = (SPARE[1], offset.into(), Detail::Transfer(transfer));
+                (op.src[0], op.immediate, op.detail) =
+                    (SPARE[1], offset.into(), Detail::Transfer(transfer));
             }
             MemoryOp::GlobalSync(operation) => {
-                let value = if operation.takes_value() { self.vector_source(address, 1, accumulator)? } else { 0 };
+                let value = if operation.takes_value() {
+                    self.vector_source(address, 1, accumulator)?
+                } else {
+                    0
+                };
                 let op = self.emit(operation.handlers());
                 (op.src[0], op.immediate) = (value, offset.into());
             }
@@ -231,7 +280,8 @@ impl Builder<'_> {
         if self.effects.issue == Some(Issue::IntoLds) {
             let address = self.lane_addresses(18)?;
             let action = Action::Store { part: Part::Whole };
-            let store = Transfer { action, bytes: 4, synchronises: false, dst: 0, data: LOADED, second: 0 };
+            let store =
+                Transfer { action, bytes: 4, synchronises: false, dst: 0, data: LOADED, second: 0 };
             self.local(store, address, offset);
             if self.variant.has(Variant::CHECKS) {
                 let op = self.emit(check::waitcnt::EXPECT_IN_LDS);
@@ -243,50 +293,83 @@ impl Builder<'_> {
 
     fn flat(&mut self, i: &Instruction, op: MemoryOp) -> Lowered {
         let (vector, base) = (i.field(32, 8), i.field(48, 7));
-        let values = Values { dst: i.field(56, 8), data: i.field(40, 8), second: None, accumulator: i.flag(55) };
+        let values = Values {
+            dst: i.field(56, 8),
+            data: i.field(40, 8),
+            second: None,
+            accumulator: i.flag(55),
+        };
         let old = self.target == Target::Gfx90a;
         let transfer = match op {
             MemoryOp::Move(action, bytes) if !(old && i.flag(13)) => {
                 let (action, synchronises) = self.with_policy(i, action, [16, 17, 25]);
                 self.transfer(action, bytes, values, synchronises)?
             }
-            MemoryOp::Move(action, bytes) | MemoryOp::IntoLds(action, bytes) => self.transfer_for_lds(action, bytes)?,
+            MemoryOp::Move(action, bytes) | MemoryOp::IntoLds(action, bytes) => {
+                self.transfer_for_lds(action, bytes)?
+            }
             _ => return Err(self.illegal()),
         };
-        let offset = if i.encoding == Encoding::Flat { i.field(0, 12).into() } else { i.signed(0, 13) };
+        let offset =
+            if i.encoding == Encoding::Flat { i.field(0, 12).into() } else { i.signed(0, 13) };
         let (handlers, address, base, flags) = match i.encoding {
-            Encoding::Flat => (access::GLOBAL, self.address(vector, 2)?, Scalar::ZERO, access::WIDE | access::FLAT),
-            Encoding::Global if base == NO_SCALAR => (access::GLOBAL, self.address(vector, 2)?, Scalar::ZERO, access::WIDE),
-            Encoding::Global => (access::GLOBAL, self.address(vector, 1)?, self.scalar_address(base, 2)?, 0),
+            Encoding::Flat => (
+                access::GLOBAL,
+                self.address(vector, 2)?,
+                Scalar::ZERO,
+                access::WIDE | access::FLAT,
+            ),
+            Encoding::Global if base == NO_SCALAR => {
+                (access::GLOBAL, self.address(vector, 2)?, Scalar::ZERO, access::WIDE)
+            }
+            Encoding::Global => {
+                (access::GLOBAL, self.address(vector, 1)?, self.scalar_address(base, 2)?, 0)
+            }
             _ => {
                 let has_vector = if old { base == NO_SCALAR } else { i.flag(13) };
                 let address = if has_vector { self.address(vector, 1)? } else { 0 };
-                let base = if base == NO_SCALAR { Scalar::ZERO } else { self.scalar_address(base, 1)? };
+                let base =
+                    if base == NO_SCALAR { Scalar::ZERO } else { self.scalar_address(base, 1)? };
                 (scratch::ACCESS, address, base, has_vector.into())
             }
         };
         let op = self.emit(handlers);
-        (op.src[0], op.scalar, op.immediate) = (address, [base, Scalar::constant(flags)], offset as u64);
+        (op.src[0], op.scalar, op.immediate) =
+            (address, [base, Scalar::constant(flags)], offset as u64);
         op.detail = Detail::Transfer(transfer);
         self.forward_to_lds(offset as u32)
     }
 
     fn buffer(&mut self, i: &Instruction, op: MemoryOp) -> Lowered {
         let typed = i.encoding == Encoding::Mtbuf;
-        let addressing = Addressing(u64::from(i.field(0, 32)) | if typed { texel::TYPED } else { 0 });
-        let values = Values { dst: i.field(40, 8), data: i.field(40, 8), second: None, accumulator: i.flag(55) };
+        let addressing =
+            Addressing(u64::from(i.field(0, 32)) | if typed { texel::TYPED } else { 0 });
+        let values = Values {
+            dst: i.field(40, 8),
+            data: i.field(40, 8),
+            second: None,
+            accumulator: i.flag(55),
+        };
         let policy = if typed { [14, 54, 53] } else { [14, 17, 15] };
         let into_lds = !typed && i.flag(16);
         let (handlers, transfer) = match op {
-            MemoryOp::Move(action, bytes) if into_lds => (buffer::ACCESS, self.transfer_for_lds(action, bytes)?),
+            MemoryOp::Move(action, bytes) if into_lds => {
+                (buffer::ACCESS, self.transfer_for_lds(action, bytes)?)
+            }
             MemoryOp::Move(action, bytes) => {
                 let (action, synchronises) = self.with_policy(i, action, policy);
                 (buffer::ACCESS, self.transfer(action, bytes, values, synchronises)?)
             }
-            MemoryOp::Formatted { .. } if into_lds => return Err(unsupported("a formatted load into LDS")),
+            MemoryOp::Formatted { .. } if into_lds => {
+                return Err(unsupported("a formatted load into LDS"));
+            }
             MemoryOp::Formatted { store, components, part } => {
                 let (size, part) = part.map_or((4, Part::Whole), |part| (2, part));
-                let action = if store { Action::Store { part } } else { Action::Load { signed: false, part } };
+                let action = if store {
+                    Action::Store { part }
+                } else {
+                    Action::Load { signed: false, part }
+                };
                 let (action, synchronises) = self.with_policy(i, action, policy);
                 let transfer = self.transfer(action, size * components, values, synchronises)?;
                 (texel::ACCESS, Transfer { bytes: components, ..transfer })

@@ -132,7 +132,8 @@ pub(crate) fn block(program: &Program, pc: u64, variant: Variant) -> Block {
         if variant.has(Variant::CHECKS) {
             let effects = std::mem::take(&mut builder.effects);
             if variant.has(Variant::TAINTED)
-                && let Some(step) = taint::Step::of(&instruction, &effects, variant.has(mode::INDEXING))
+                && let Some(step) =
+                    taint::Step::of(&instruction, &effects, variant.has(mode::INDEXING))
             {
                 let op = builder.op(taint::FOLLOW, Detail::Taint(Box::new(step)));
                 builder.ops.insert(first, op);
@@ -150,7 +151,14 @@ pub(crate) fn block(program: &Program, pc: u64, variant: Variant) -> Block {
     }
     builder.check_uses(segment, &mut uses);
     let Builder { ops, pc: end, registers, .. } = builder;
-    Block { variant, ops: ops.into(), end, registers, opcodes: opcodes.into(), addresses: addresses.into() }
+    Block {
+        variant,
+        ops: ops.into(),
+        end,
+        registers,
+        opcodes: opcodes.into(),
+        addresses: addresses.into(),
+    }
 }
 
 /// Why an instruction could not be run, if it could not.
@@ -166,7 +174,18 @@ fn effects(target: Target, instruction: &Instruction) -> Lowered<Effects> {
 impl<'a> Builder<'a> {
     fn new(target: Target, simd: Simd, variant: Variant, program: Option<&'a Program>) -> Self {
         let (ops, effects, registers) = (Vec::new(), Effects::default(), usize::from(V0) + 1);
-        Self { target, simd, variant, program, ops, registers, pc: 0, word: 0, effects, ends_block: false }
+        Self {
+            target,
+            simd,
+            variant,
+            program,
+            ops,
+            registers,
+            pc: 0,
+            word: 0,
+            effects,
+            ends_block: false,
+        }
     }
 
     fn lower(&mut self, instruction: &Instruction) -> Lowered {

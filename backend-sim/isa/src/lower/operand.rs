@@ -38,7 +38,12 @@ impl Operand {
 
 impl Builder<'_> {
     /// `words` vector or accumulator registers from `number`.
-    pub(super) fn registers(&mut self, number: u32, words: u16, accumulator: bool) -> Lowered<Register> {
+    pub(super) fn registers(
+        &mut self,
+        number: u32,
+        words: u16,
+        accumulator: bool,
+    ) -> Lowered<Register> {
         if number + u32::from(words) > 256 {
             return Err(self.illegal());
         }
@@ -47,13 +52,23 @@ impl Builder<'_> {
         Ok(first)
     }
 
-    pub(super) fn vector_source(&mut self, number: u32, words: u16, accumulator: bool) -> Lowered<Register> {
+    pub(super) fn vector_source(
+        &mut self,
+        number: u32,
+        words: u16,
+        accumulator: bool,
+    ) -> Lowered<Register> {
         let first = self.registers(number, words, accumulator)?;
         self.effects.sources.push(Place::Vector(first, words));
         Ok(first)
     }
 
-    pub(super) fn vector_result(&mut self, number: u32, words: u16, accumulator: bool) -> Lowered<Register> {
+    pub(super) fn vector_result(
+        &mut self,
+        number: u32,
+        words: u16,
+        accumulator: bool,
+    ) -> Lowered<Register> {
         let first = self.registers(number, words, accumulator)?;
         self.effects.results.push(Place::Vector(first, words));
         Ok(first)
@@ -77,7 +92,12 @@ impl Builder<'_> {
     }
 
     /// A 9-bit source field.
-    pub(super) fn operand(&mut self, instruction: &Instruction, code: u32, kind: Type) -> Lowered<Operand> {
+    pub(super) fn operand(
+        &mut self,
+        instruction: &Instruction,
+        code: u32,
+        kind: Type,
+    ) -> Lowered<Operand> {
         match code.checked_sub(VECTOR) {
             Some(number) => self.vector_source(number, kind.words(), false).map(Operand::Vector),
             None => self.scalar_source(instruction, code, kind).map(Operand::Scalar),
@@ -85,7 +105,12 @@ impl Builder<'_> {
     }
 
     /// An 8-bit source field: a scalar register or a constant.
-    pub(super) fn scalar_source(&mut self, instruction: &Instruction, code: u32, kind: Type) -> Lowered<Scalar> {
+    pub(super) fn scalar_source(
+        &mut self,
+        instruction: &Instruction,
+        code: u32,
+        kind: Type,
+    ) -> Lowered<Scalar> {
         let register = match code {
             0..128 => self.scalar_registers(code, kind.words())?,
             251 | 252 => {
@@ -104,8 +129,9 @@ impl Builder<'_> {
 
     fn constant(&self, instruction: &Instruction, code: u32, kind: Type) -> Lowered<u64> {
         use crate::table::Encoding::*;
-        let has_literal = matches!(instruction.encoding, Sop1 | Sop2 | Sopc | Sopk | Vop1 | Vop2 | Vopc)
-            && instruction.size == 8;
+        let has_literal =
+            matches!(instruction.encoding, Sop1 | Sop2 | Sopc | Sopk | Vop1 | Vop2 | Vopc)
+                && instruction.size == 8;
         let literal = instruction.bits >> 32;
         let aperture = |address: u64| if kind.is_wide() { address } else { address >> 32 };
         Ok(match (code, kind) {

@@ -36,7 +36,9 @@ fn source_code(i: &Instruction, n: usize) -> u32 {
 impl Builder<'_> {
     pub(super) fn packed(&mut self, i: &Instruction, alu: &'static VectorAlu) -> Lowered {
         match alu.form {
-            Form::Accumulator { from, to } => self.accumulator_move(i, source_code(i, 0), i.field(0, 8), from, to),
+            Form::Accumulator { from, to } => {
+                self.accumulator_move(i, source_code(i, 0), i.field(0, 8), from, to)
+            }
             Form::Mixed { half } => self.mixed(i, alu, half),
             Form::Dot => self.dot(i, alu),
             _ if alu.function.result.is_half() => {
@@ -44,7 +46,11 @@ impl Builder<'_> {
                 let inputs = [0, 1].map(|half| {
                     [0, 1, 2].map(|n| {
                         let Halves { takes_high, negate } = halves(i, n);
-                        Input { select: Input::half(takes_high[half]), negate: negate[half], absolute: false }
+                        Input {
+                            select: Input::half(takes_high[half]),
+                            negate: negate[half],
+                            absolute: false,
+                        }
                     })
                 });
                 let dst = self.vector_result(i.field(0, 8), 1, false)?;
@@ -84,7 +90,11 @@ impl Builder<'_> {
     /// Packed single precision, in which each half is a register.
     fn both_words(&mut self, i: &Instruction, alu: &'static VectorAlu) -> Lowered {
         let moves = alu.form == Form::PackedMove;
-        let count = if moves { 2 } else { alu.function.sources.iter().filter(|&&kind| kind != Type::None).count() };
+        let count = if moves {
+            2
+        } else {
+            alu.function.sources.iter().filter(|&&kind| kind != Type::None).count()
+        };
         let mut operands = [[Operand::Vector(0); 3]; 2];
         let mut inputs = [[Input::PLAIN; 3]; 2];
         for n in 0..count {
@@ -95,7 +105,11 @@ impl Builder<'_> {
             let is_register = !(128..VECTOR).contains(&code);
             let words = takes_high.map(|high| code + u32::from(high && is_register));
             for half in 0..2 {
-                if is_register && words[half] % 128 == 0 && words[half] != code && code != VECTOR + 127 {
+                if is_register
+                    && words[half] % 128 == 0
+                    && words[half] != code
+                    && code != VECTOR + 127
+                {
                     return Err(self.illegal());
                 }
                 operands[half][n] = self.operand(i, words[half], Type::F32)?;
@@ -106,7 +120,8 @@ impl Builder<'_> {
             operands[1][0] = operands[1][1];
         }
         let dst = self.vector_result(i.field(0, 8), 2, false)?;
-        let reads_low = operands[1].iter().any(|operand| matches!(*operand, Operand::Vector(r) if r == dst));
+        let reads_low =
+            operands[1].iter().any(|operand| matches!(*operand, Operand::Vector(r) if r == dst));
         let low = if reads_low { SPARE[0] } else { dst };
         let output = Output { clamp: i.flag(15), ..Output::default() };
         for (half, dst) in [low, dst + 1].into_iter().enumerate() {
@@ -131,13 +146,20 @@ impl Builder<'_> {
                 continue;
             }
             for half in 0..2 {
-                let input = Input { select: Input::half(takes_high[half]), negate: negate[half], absolute: false };
+                let input = Input {
+                    select: Input::half(takes_high[half]),
+                    negate: negate[half],
+                    absolute: false,
+                };
                 let staged = self.stage(operands[n], Type::F16, input, RESULT);
                 self.reshape(Reshape::insert(16 * half as u8, 16), staged, STAGED[n]);
             }
             operands[n] = Operand::Vector(STAGED[n]);
         }
-        let addend = Input { negate: halves(i, 2).negate[0] && alu.function.result == Type::F32, ..Input::PLAIN };
+        let addend = Input {
+            negate: halves(i, 2).negate[0] && alu.function.result == Type::F32,
+            ..Input::PLAIN
+        };
         let dst = self.vector_result(i.field(0, 8), 1, false)?;
         let output = Output { clamp: i.flag(15), ..Output::default() };
         self.compute(i, alu, operands, [Input::PLAIN, Input::PLAIN, addend], dst, output);
@@ -151,10 +173,12 @@ impl Builder<'_> {
         // Conversions stage through the first temporary, so the first source goes last.
         for n in (0..3).rev() {
             let Halves { takes_high: [high, is_half], negate: [negate, absolute] } = halves(i, n);
-            operands[n] = self.operand(i, source_code(i, n), if is_half { Type::F16 } else { Type::F32 })?;
+            operands[n] =
+                self.operand(i, source_code(i, n), if is_half { Type::F16 } else { Type::F32 })?;
             inputs[n] = Input { negate, absolute, ..Input::PLAIN };
             if is_half {
-                let constant = matches!(operands[n], Operand::Scalar(scalar) if scalar.register == ZERO);
+                let constant =
+                    matches!(operands[n], Operand::Scalar(scalar) if scalar.register == ZERO);
                 let input = Input { select: Input::half(high && !constant), ..Input::PLAIN };
                 self.convert(i, FROM_HALF, operands[n], input, STAGED[n], Output::default())?;
                 operands[n] = Operand::Vector(STAGED[n]);
@@ -165,14 +189,26 @@ impl Builder<'_> {
         self.compute(i, alu, operands, inputs, if half.is_some() { SPARE[0] } else { dst }, output);
         if let Some(high) = half {
             self.effects.merges = true;
-            let output = Output { place: Some(Reshape::insert(16 * u8::from(high), 16)), ..Output::default() };
+            let output = Output {
+                place: Some(Reshape::insert(16 * u8::from(high), 16)),
+                ..Output::default()
+            };
             self.convert(i, TO_HALF, Operand::Vector(SPARE[0]), Input::PLAIN, dst, output)?;
         }
         Ok(())
     }
 
-    fn convert(&mut self, i: &Instruction, number: u32, source: Operand, input: Input, dst: Register, output: Output) -> Lowered {
-        let opcode = table::find(self.target, Encoding::Vop1, number).ok_or_else(|| self.illegal())?;
+    fn convert(
+        &mut self,
+        i: &Instruction,
+        number: u32,
+        source: Operand,
+        input: Input,
+        dst: Register,
+        output: Output,
+    ) -> Lowered {
+        let opcode =
+            table::find(self.target, Encoding::Vop1, number).ok_or_else(|| self.illegal())?;
         let Meaning::Vector(alu) = &opcode.meaning else { return Err(self.illegal()) };
         self.compute(&Instruction { opcode, ..*i }, alu, [source; 3], [input; 3], dst, output);
         Ok(())
@@ -183,7 +219,9 @@ impl Builder<'_> {
         let (accumulates, double) = (i.flag(15), shape.a == Element::F64);
         let mut src = [0; 3];
         let third = if shape.sparse { (1, false) } else { (d_words, accumulates) };
-        for (n, (words, accumulator)) in [(a_words, i.flag(59)), (b_words, i.flag(60)), third].into_iter().enumerate() {
+        for (n, (words, accumulator)) in
+            [(a_words, i.flag(59)), (b_words, i.flag(60)), third].into_iter().enumerate()
+        {
             src[n] = match source_code(i, n).checked_sub(VECTOR) {
                 Some(number) => self.vector_source(number, words, accumulator)?,
                 None if n == 2 && !shape.sparse => {

@@ -17,19 +17,27 @@ pub(super) fn is_poll(program: &Program, pc: u64, load: &Instruction) -> bool {
     // A compiler may copy the loop's first test out in front of it.
     let same_place = |other: &Instruction| (other.bits ^ load.bits) << 8 == 0;
     is_short_load(load)
-        && from(program, pc).take(REACH).take_while(|(_, i)| !blocks(i)).any(|(at, i)| same_place(&i) && waits(program, at, &i))
+        && from(program, pc)
+            .take(REACH)
+            .take_while(|(_, i)| !blocks(i))
+            .any(|(at, i)| same_place(&i) && waits(program, at, &i))
 }
 
 fn is_short_load(instruction: &Instruction) -> bool {
     instruction.encoding != Encoding::Scratch
-        && matches!(instruction.opcode.meaning, Meaning::Memory(MemoryOp::Move(Action::Load { .. }, ..=8)))
+        && matches!(
+            instruction.opcode.meaning,
+            Meaning::Memory(MemoryOp::Move(Action::Load { .. }, ..=8))
+        )
 }
 
 /// Whether a loop that holds this instruction could have a reason to load again.
 fn blocks(instruction: &Instruction) -> bool {
     use Control::{Barrier, Call, SwapPc};
     match instruction.opcode.meaning {
-        Meaning::Memory(MemoryOp::Move(Action::Load { .. }, _) | MemoryOp::Cache { .. } | MemoryOp::Time) => false,
+        Meaning::Memory(
+            MemoryOp::Move(Action::Load { .. }, _) | MemoryOp::Cache { .. } | MemoryOp::Time,
+        ) => false,
         Meaning::Memory(_) | Meaning::Control(Barrier | Call | SwapPc) => true,
         _ => false,
     }
@@ -50,13 +58,17 @@ fn waits(program: &Program, pc: u64, load: &Instruction) -> bool {
         (branches && pc.wrapping_sub(target) <= 4 * REACH as u64).then_some((target, at))
     });
     let Some((head, tail)) = back_edge else { return false };
-    let body = || from(program, head).take(3 * REACH).take_while(|&(at, _)| at <= tail).map(|(_, i)| i);
+    let body =
+        || from(program, head).take(3 * REACH).take_while(|&(at, _)| at <= tail).map(|(_, i)| i);
     let Ok(load) = effects(program.target, load) else { return false };
-    let Ok(steps) = body().map(|i| effects(program.target, &i)).collect::<Result<Vec<Effects>, _>>() else {
+    let Ok(steps) =
+        body().map(|i| effects(program.target, &i)).collect::<Result<Vec<Effects>, _>>()
+    else {
         return false;
     };
     // A register may be written in the loop and still hold the same value each time round.
-    let written = |place: &Place| steps.iter().any(|step| step.results.iter().any(|r| overlap(*r, *place)));
+    let written =
+        |place: &Place| steps.iter().any(|step| step.results.iter().any(|r| overlap(*r, *place)));
     let varies = |place: &Place| {
         steps.iter().any(|step| {
             step.results.iter().any(|result| overlap(*result, *place))

@@ -15,7 +15,8 @@ const INTERRUPT_MESSAGE: u32 = 1;
 
 impl Builder<'_> {
     pub(super) fn scalar_alu(&mut self, instruction: &Instruction, alu: &ScalarAlu) -> Lowered {
-        let (first, second, dst) = (instruction.field(0, 8), instruction.field(8, 8), instruction.field(16, 7));
+        let (first, second, dst) =
+            (instruction.field(0, 8), instruction.field(8, 8), instruction.field(16, 7));
         let codes = match instruction.encoding {
             Encoding::Sop1 => [Some(first), Some(dst)],
             Encoding::Sopk => [Some(dst), None],
@@ -40,16 +41,20 @@ impl Builder<'_> {
 
     pub(super) fn control(&mut self, instruction: &Instruction, control: Control) -> Lowered {
         use Control::*;
-        let (first, dst, field) = (instruction.field(0, 8), instruction.field(16, 7), instruction.field(0, 16));
+        let (first, dst, field) =
+            (instruction.field(0, 8), instruction.field(16, 7), instruction.field(0, 16));
         let next = self.pc.wrapping_add(instruction.size.into());
         let target = instruction.branch_target(self.pc);
         let mut scalar = [Scalar::ZERO; 2];
         let (mut scalar_dst, mut immediate) = (DISCARD, u64::from(field));
-        self.ends_block = !matches!(control, GetPc | Wait | Message | GetRegister | MoveRelative { .. });
+        self.ends_block =
+            !matches!(control, GetPc | Wait | Message | GetRegister | MoveRelative { .. });
         let handlers: Handlers = match control {
             Branch(tested, handlers) => {
                 let words = |register| if register == SCC { 1 } else { 2 };
-                self.effects.steering.extend(tested.map(|register| Place::Scalar(register, words(register))));
+                self.effects
+                    .steering
+                    .extend(tested.map(|register| Place::Scalar(register, words(register))));
                 immediate = target;
                 handlers
             }
@@ -89,7 +94,11 @@ impl Builder<'_> {
                 GET_REGISTER
             }
             SetRegister { literal } => {
-                scalar[0] = self.scalar_source(instruction, if literal { LITERAL } else { dst }, Type::B32)?;
+                scalar[0] = self.scalar_source(
+                    instruction,
+                    if literal { LITERAL } else { dst },
+                    Type::B32,
+                )?;
                 SET_REGISTER
             }
             MoveRelative { source, words } => {

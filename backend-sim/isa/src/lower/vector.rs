@@ -24,7 +24,8 @@ pub(super) struct Input {
 }
 
 impl Input {
-    pub(super) const PLAIN: Self = Self { select: Reshape::IDENTITY, absolute: false, negate: false };
+    pub(super) const PLAIN: Self =
+        Self { select: Reshape::IDENTITY, absolute: false, negate: false };
 
     pub(super) fn half(high: bool) -> Reshape {
         if high { Reshape::extract(16, 16, false) } else { Reshape::IDENTITY }
@@ -61,13 +62,19 @@ fn short_fields(i: &Instruction, alu: &VectorAlu) -> Option<Fields> {
         sources: [i.field(0, 9), VECTOR + i.field(9, 8), LITERAL],
         inputs: [Input::PLAIN; 3],
         dst: i.field(17, 8),
-        output: Output { place: alu.keeps_half.then(|| Reshape::insert(0, 16)), ..Output::default() },
+        output: Output {
+            place: alu.keeps_half.then(|| Reshape::insert(0, 16)),
+            ..Output::default()
+        },
         mask_in: VCC.into(),
         mask_out: VCC.into(),
         permutation: None,
     };
     let extended = matches!(fields.sources[0], SDWA | DPP);
-    if extended && (alu.short_only() || alu.form == Form::ReadLane) && alu.form != Form::PackedAccumulate {
+    if extended
+        && (alu.short_only() || alu.form == Form::ReadLane)
+        && alu.form != Form::PackedAccumulate
+    {
         return None;
     }
     match fields.sources[0] {
@@ -76,7 +83,8 @@ fn short_fields(i: &Instruction, alu: &VectorAlu) -> Option<Fields> {
             for (n, at) in [(0, 48), (1, 56)] {
                 let (offset, width) = selected(i.field(at, 3))?;
                 let select = Reshape::extract(offset, width, i.flag(at + 3));
-                fields.inputs[n] = Input { select, negate: i.flag(at + 4), absolute: i.flag(at + 5) };
+                fields.inputs[n] =
+                    Input { select, negate: i.flag(at + 4), absolute: i.flag(at + 5) };
                 fields.sources[n] += if i.flag(at + 7) { 0 } else { VECTOR };
             }
             if i.encoding == Encoding::Vopc {
@@ -96,7 +104,8 @@ fn short_fields(i: &Instruction, alu: &VectorAlu) -> Option<Fields> {
             for (input, at) in fields.inputs.iter_mut().zip([52, 54]) {
                 (input.negate, input.absolute) = (i.flag(at), i.flag(at + 1));
             }
-            fields.permutation = Some(Permutation::dpp(i.field(40, 9), i.field(60, 4), i.field(56, 4), i.flag(51))?);
+            fields.permutation =
+                Some(Permutation::dpp(i.field(40, 9), i.field(60, 4), i.field(56, 4), i.flag(51))?);
         }
         _ => {}
     }
@@ -132,21 +141,31 @@ fn long_fields(i: &Instruction, alu: &VectorAlu) -> Fields {
 }
 
 impl Builder<'_> {
-    pub(super) fn vector_alu(&mut self, instruction: &Instruction, alu: &'static VectorAlu) -> Lowered {
+    pub(super) fn vector_alu(
+        &mut self,
+        instruction: &Instruction,
+        alu: &'static VectorAlu,
+    ) -> Lowered {
         let mut fields = match instruction.encoding {
             Encoding::Vop3 => long_fields(instruction, alu),
             _ => short_fields(instruction, alu).ok_or_else(|| self.illegal())?,
         };
         let (source, dst) = (fields.sources[0], fields.dst);
         match alu.form {
-            Form::ReadLane | Form::WriteLane | Form::Swap => return self.lane_move(instruction, alu, &fields),
-            Form::Accumulator { from, to } => return self.accumulator_move(instruction, source, dst, from, to),
+            Form::ReadLane | Form::WriteLane | Form::Swap => {
+                return self.lane_move(instruction, alu, &fields);
+            }
+            Form::Accumulator { from, to } => {
+                return self.accumulator_move(instruction, source, dst, from, to);
+            }
             Form::Accumulate | Form::PackedAccumulate => fields.sources[2] = VECTOR + dst,
             _ => {}
         }
         let function = &alu.function;
         let mut operands = [Operand::Vector(0); 3];
-        for (n, kind) in function.sources.into_iter().enumerate().filter(|&(_, kind)| kind != Type::None) {
+        for (n, kind) in
+            function.sources.into_iter().enumerate().filter(|&(_, kind)| kind != Type::None)
+        {
             let operand = self.operand(instruction, fields.sources[n], kind)?;
             operands[n] = self.indexed(operand, kind, n as u64, STAGED[n])?;
         }
@@ -154,18 +173,27 @@ impl Builder<'_> {
             Type::None => None,
             kind => Some(self.vector_result(dst, kind.words(), false)?),
         };
-        let dst = match named.map(|dst| self.indexed(Operand::Vector(dst), function.result, 3, SPARE[0])).transpose()? {
+        let dst = match named
+            .map(|dst| self.indexed(Operand::Vector(dst), function.result, 3, SPARE[0]))
+            .transpose()?
+        {
             Some(Operand::Vector(dst)) => dst,
             _ => RESULT,
         };
         let mask_in = match alu.form {
-            Form::MaskIn | Form::MaskInOut if fields.mask_in >= VECTOR => return Err(self.illegal()),
-            Form::MaskIn | Form::MaskInOut => self.scalar_source(instruction, fields.mask_in, Type::U64)?,
+            Form::MaskIn | Form::MaskInOut if fields.mask_in >= VECTOR => {
+                return Err(self.illegal());
+            }
+            Form::MaskIn | Form::MaskInOut => {
+                self.scalar_source(instruction, fields.mask_in, Type::U64)?
+            }
             Form::VccIn => self.scalar_source(instruction, VCC.into(), Type::U64)?,
             _ => Scalar::ZERO,
         };
         let mask_out = match alu.form {
-            Form::MaskOut | Form::MaskInOut | Form::Compare { .. } => self.scalar_result(fields.mask_out, 2)?,
+            Form::MaskOut | Form::MaskInOut | Form::Compare { .. } => {
+                self.scalar_result(fields.mask_out, 2)?
+            }
             _ => DISCARD,
         };
         self.effects.merges = fields.output.place.is_some();
@@ -179,14 +207,18 @@ impl Builder<'_> {
         match operands[0] {
             Operand::Scalar(_) if plain_move => self.copy(operands[0], dst),
             _ if alu.form == Form::PackedAccumulate => {
-                let halves = [false, true].map(|high| [Input { select: Input::half(high), ..Input::PLAIN }; 3]);
+                let halves = [false, true]
+                    .map(|high| [Input { select: Input::half(high), ..Input::PLAIN }; 3]);
                 self.both_halves(instruction, alu, operands, halves, dst, false);
             }
             _ => {
-                let op = self.compute(instruction, alu, operands, fields.inputs, dst, fields.output);
+                let op =
+                    self.compute(instruction, alu, operands, fields.inputs, dst, fields.output);
                 (op.scalar[0], op.scalar_dst) = (mask_in, mask_out);
                 op.immediate = match alu.form {
-                    Form::Compare { predicate, sets_exec } => u64::from(predicate) | (u64::from(sets_exec) * SETS_EXEC),
+                    Form::Compare { predicate, sets_exec } => {
+                        u64::from(predicate) | (u64::from(sets_exec) * SETS_EXEC)
+                    }
                     _ => fields.output.clamp.into(),
                 };
             }
@@ -206,7 +238,13 @@ impl Builder<'_> {
     }
 
     /// In indexing mode, copies the `n`th operand from where `M0` says it is.
-    fn indexed(&mut self, operand: Operand, kind: Type, n: u64, temporary: Register) -> Lowered<Operand> {
+    fn indexed(
+        &mut self,
+        operand: Operand,
+        kind: Type,
+        n: u64,
+        temporary: Register,
+    ) -> Lowered<Operand> {
         let (Operand::Vector(register), true) = (operand, self.variant.has(mode::INDEXING)) else {
             return Ok(operand);
         };
@@ -220,13 +258,24 @@ impl Builder<'_> {
         Ok(Operand::Vector(temporary))
     }
 
-    pub(super) fn permute(&mut self, permutation: Permutation, source: Register, dst: Register, words: u16) {
+    pub(super) fn permute(
+        &mut self,
+        permutation: Permutation,
+        source: Register,
+        dst: Register,
+        words: u16,
+    ) {
         let op = self.emit(PERMUTE);
         (op.dst, op.src[0], op.immediate) = (dst, source, words.into());
         op.detail = Detail::Permutation(Box::new(permutation));
     }
 
-    fn lane_move(&mut self, instruction: &Instruction, alu: &VectorAlu, fields: &Fields) -> Lowered {
+    fn lane_move(
+        &mut self,
+        instruction: &Instruction,
+        alu: &VectorAlu,
+        fields: &Fields,
+    ) -> Lowered {
         let (mut source, mut scalar) = (0, [Scalar::ZERO; 2]);
         for n in (0..2).filter(|&n| alu.function.sources[n] != Type::None) {
             let wants_vector = n == 0 && alu.form != Form::WriteLane;
@@ -248,7 +297,14 @@ impl Builder<'_> {
         Ok(())
     }
 
-    pub(super) fn accumulator_move(&mut self, instruction: &Instruction, source: u32, dst: u32, from: bool, to: bool) -> Lowered {
+    pub(super) fn accumulator_move(
+        &mut self,
+        instruction: &Instruction,
+        source: u32,
+        dst: u32,
+        from: bool,
+        to: bool,
+    ) -> Lowered {
         let source = match from {
             true => Operand::Vector(self.vector_source(source % VECTOR, 1, true)?),
             false => self.operand(instruction, source, Type::B32)?,
@@ -275,9 +331,17 @@ impl Builder<'_> {
     }
 
     /// Puts a source, with its modifiers applied, in vector registers.
-    pub(super) fn stage(&mut self, operand: Operand, kind: Type, input: Input, temporary: Register) -> Register {
+    pub(super) fn stage(
+        &mut self,
+        operand: Operand,
+        kind: Type,
+        input: Input,
+        temporary: Register,
+    ) -> Register {
         let sign = if kind.is_half() { 1 << 15 } else { 1 << 31 };
-        let signs = |shape: Reshape| shape.with_signs(sign * u32::from(input.absolute), sign * u32::from(input.negate));
+        let signs = |shape: Reshape| {
+            shape.with_signs(sign * u32::from(input.absolute), sign * u32::from(input.negate))
+        };
         let shapes = match kind.words() {
             0 => return temporary,
             1 => [signs(input.select), Reshape::IDENTITY],
@@ -287,7 +351,9 @@ impl Builder<'_> {
             return register;
         }
         let mut word = operand;
-        for (dst, mut shape) in (temporary..temporary + kind.words()).zip(shapes.into_iter().cycle()) {
+        for (dst, mut shape) in
+            (temporary..temporary + kind.words()).zip(shapes.into_iter().cycle())
+        {
             let source = match word {
                 Operand::Vector(register) => register,
                 Operand::Scalar(mut scalar) => {
@@ -348,13 +414,23 @@ impl Builder<'_> {
         let mut src = [0; 3];
         for (n, kind) in function.sources.into_iter().enumerate() {
             src[n] = self.stage(operands[n], kind, inputs[n], STAGED[n]);
-            if flushes(self, kind, KEEPS_INPUTS) && !name.contains("_class_") && !name.starts_with("v_div_scale") {
+            if flushes(self, kind, KEEPS_INPUTS)
+                && !name.contains("_class_")
+                && !name.starts_with("v_div_scale")
+            {
                 self.flush(kind, src[n], STAGED[n]);
                 src[n] = STAGED[n];
             }
             // Outside IEEE mode, min and max treat a signalling NaN as a quiet one.
-            if kind.format().is_some() && !self.variant.has(mode::IEEE) && ["min", "max", "med"].iter().any(|n| name.contains(n)) {
-                self.polish(Polish { kind, scale: 0, clamp: false, zero_nan: false }, src[n], STAGED[n]);
+            if kind.format().is_some()
+                && !self.variant.has(mode::IEEE)
+                && ["min", "max", "med"].iter().any(|n| name.contains(n))
+            {
+                self.polish(
+                    Polish { kind, scale: 0, clamp: false, zero_nan: false },
+                    src[n],
+                    STAGED[n],
+                );
                 src[n] = STAGED[n];
             }
         }
@@ -365,14 +441,17 @@ impl Builder<'_> {
         let saturates = output.clamp || overflow_clamps && name.ends_with("8_f32");
         let rounding = Rounding::from_field(self.mode_field(kind, 0));
         let limited = overflow_clamps && kind == Type::F16;
-        let directed = (rounding != Rounding::Nearest || limited).then(|| kind.format().zip(fused_terms(name)));
+        let directed = (rounding != Rounding::Nearest || limited)
+            .then(|| kind.format().zip(fused_terms(name)));
         let index = self.ops.len();
         let (handlers, detail) = match directed.flatten() {
             Some((format, terms)) => {
                 let directed = Directed { function, format, terms, rounding, saturates: limited };
                 (DIRECTED, Detail::Directed(Box::new(directed)))
             }
-            None if saturates && function.saturating.is_some() => (SATURATING, Detail::Function(function)),
+            None if saturates && function.saturating.is_some() => {
+                (SATURATING, Detail::Function(function))
+            }
             None => (function.handlers, Detail::Function(function)),
         };
         let op = self.emit(handlers);
@@ -401,7 +480,8 @@ fn fused_terms(name: &str) -> Option<fn([f64; 3]) -> [f64; 3]> {
     fn product(a: f64, b: f64) -> [f64; 3] {
         [a, b, 0f64.copysign(a.signum() * b.signum())]
     }
-    let (operation, source) = name.trim_start_matches("v_").trim_start_matches("pk_").rsplit_once('_')?;
+    let (operation, source) =
+        name.trim_start_matches("v_").trim_start_matches("pk_").rsplit_once('_')?;
     Some(match (operation, source) {
         ("add", _) => |[a, b, _]| [a, 1.0, b],
         ("sub", _) => |[a, b, _]| [a, 1.0, -b],

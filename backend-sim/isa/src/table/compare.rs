@@ -36,7 +36,9 @@ pub(super) fn add(rows: &mut Rows) {
         (232, "u64", Type::U64, hot!(|wave, op| compare::<u64>(wave, op))),
     ];
     for (sets_exec, prefix) in [(false, "v_cmp"), (true, "v_cmpx")] {
-        for (number, suffix, kind) in [(16, "f32", Type::F32), (18, "f64", Type::F64), (20, "f16", Type::F16)] {
+        for (number, suffix, kind) in
+            [(16, "f32", Type::F32), (18, "f64", Type::F64), (20, "f16", Type::F16)]
+        {
             let function = Function::custom(Type::None, [kind, Type::B32, Type::None], CLASS);
             let name = format!("{prefix}_class_{suffix}");
             rows.vector(Vopc, number + u16::from(sets_exec), &name, function)

@@ -143,7 +143,8 @@ fn half(rows: &mut Rows) {
     }
     // The product of two halves is exact in double precision.
     let fma = function!(rare |a: Half, b: Half, c: Half| -> Half { Half(a.0 * b.0 + c.0) });
-    let mad = function!(rare |a: Half, b: Half, c: Half| -> Half { Half(half_product(a, b) + c.0) });
+    let mad =
+        function!(rare |a: Half, b: Half, c: Half| -> Half { Half(half_product(a, b) + c.0) });
     let dot = function!(rare |a: Halves, b: Halves, c: f32| -> f32 {
         (a.0[0] * b.0[0] + a.0[1] * b.0[1] + c as f64) as f32
     });

@@ -82,7 +82,11 @@ fn funnel(high: u32, low: u32, shift: u32) -> u32 {
 #[inline(always)]
 fn signed_field(value: i32, offset: u32, width: u32) -> i32 {
     let spare = width.wrapping_neg();
-    if width & 31 == 0 { 0 } else { value.wrapping_shr(offset).wrapping_shl(spare).wrapping_shr(spare) }
+    if width & 31 == 0 {
+        0
+    } else {
+        value.wrapping_shr(offset).wrapping_shl(spare).wrapping_shr(spare)
+    }
 }
 
 fn saturate_byte(value: u32) -> u16 {
@@ -98,14 +102,14 @@ pub(super) fn add(rows: &mut Rows) {
 }
 
 fn moves(rows: &mut Rows) {
-    use Type::{B32, None};
+    use Type::B32;
     rows.add(Vop1, 0, "v_nop", Meaning::Nothing);
     rows.add(Vop1, 53, "v_clrexcp", Meaning::Nothing);
     rows.add(Vop1, 55, "v_screen_partition_4se_b32", Meaning::Unsupported);
     let copy = function!(hot |a: u32| -> u32 { a });
     let copy_wide = function!(hot |a: u64| -> u64 { a });
-    let binary = |handlers| Function::custom(B32, [B32, B32, None], handlers);
-    let unary = |handlers| Function::custom(B32, [B32, None, None], handlers);
+    let binary = |handlers| Function::custom(B32, [B32, B32, Type::None], handlers);
+    let unary = |handlers| Function::custom(B32, [B32, Type::None, Type::None], handlers);
     let accumulator = |from, to| Accumulator { from, to };
     rows.vector(Vop1, 1, "v_mov_b32", copy);
     rows.vector(Vop1, 56, "v_mov_b64", copy_wide).gfx942();
@@ -146,7 +150,12 @@ fn carries(rows: &mut Rows) {
     let signed = hot!(|wave, op| multiply_add_wide::<true>(wave, op));
     rows.vector(Vop3, 488, "v_mad_u64_u32", wide(U64, unsigned)).form(MaskOut);
     rows.vector(Vop3, 489, "v_mad_i64_i32", wide(I64, signed)).form(MaskOut);
-    rows.vector(Vop3, 487, "v_mqsad_u32_u8", Function::custom(B128, [U64, B32, B128], SLIDING_WIDE));
+    rows.vector(
+        Vop3,
+        487,
+        "v_mqsad_u32_u8",
+        Function::custom(B128, [U64, B32, B128], SLIDING_WIDE),
+    );
 }
 
 fn words(rows: &mut Rows) {
@@ -243,8 +252,18 @@ fn words(rows: &mut Rows) {
 /// 16-bit arithmetic, most of which also has a packed form.
 fn halves(rows: &mut Rows) {
     let with_packed = [
-        (38, "v_add_u16", 10, function!(hot clamps |a: u16, b: u16| -> u16 { a as i64 + b as i64 })),
-        (39, "v_sub_u16", 11, function!(hot clamps |a: u16, b: u16| -> u16 { a as i64 - b as i64 })),
+        (
+            38,
+            "v_add_u16",
+            10,
+            function!(hot clamps |a: u16, b: u16| -> u16 { a as i64 + b as i64 }),
+        ),
+        (
+            39,
+            "v_sub_u16",
+            11,
+            function!(hot clamps |a: u16, b: u16| -> u16 { a as i64 - b as i64 }),
+        ),
         (41, "v_mul_lo_u16", 1, function!(hot |a: u16, b: u16| -> u16 { a.wrapping_mul(b) })),
         (42, "v_lshlrev_b16", 4, function!(hot |a: u16, b: u16| -> u16 { b << (a & 15) })),
         (43, "v_lshrrev_b16", 5, function!(hot |a: u16, b: u16| -> u16 { b >> (a & 15) })),
@@ -260,11 +279,16 @@ fn halves(rows: &mut Rows) {
     }
     let add = function!(rare clamps |a: i16, b: i16| -> i16 { a as i64 + b as i64 });
     let sub = function!(rare clamps |a: i16, b: i16| -> i16 { a as i64 - b as i64 });
-    let mad_u = function!(rare clamps |a: u16, b: u16, c: u16| -> u16 { a as i64 * b as i64 + c as i64 });
-    let mad_i = function!(rare clamps |a: i16, b: i16, c: i16| -> i16 { a as i64 * b as i64 + c as i64 });
-    for (number, name, packed, function) in
-        [(670, "add_i16", 2, add), (671, "sub_i16", 3, sub), (516, "mad_u16", 9, mad_u), (517, "mad_i16", 0, mad_i)]
-    {
+    let mad_u =
+        function!(rare clamps |a: u16, b: u16, c: u16| -> u16 { a as i64 * b as i64 + c as i64 });
+    let mad_i =
+        function!(rare clamps |a: i16, b: i16, c: i16| -> i16 { a as i64 * b as i64 + c as i64 });
+    for (number, name, packed, function) in [
+        (670, "add_i16", 2, add),
+        (671, "sub_i16", 3, sub),
+        (516, "mad_u16", 9, mad_u),
+        (517, "mad_i16", 0, mad_i),
+    ] {
         rows.vector(Vop3, number, &format!("v_{name}"), function).keeps_half();
         rows.vector(Vop3p, packed, &format!("v_pk_{name}"), function).form(Packed);
     }

@@ -20,15 +20,23 @@ pub(crate) enum MemoryOp {
     /// A load whose result goes to LDS.
     IntoLds(Action, u8),
     /// Converts this many components from or to a buffer's format.
-    Formatted { store: bool, components: u8, part: Option<Part> },
+    Formatted {
+        store: bool,
+        components: u8,
+        part: Option<Part>,
+    },
     Swizzle,
-    Permute { pull: bool },
+    Permute {
+        pull: bool,
+    },
     /// Adds the number of active lanes to an LDS counter, or takes it away.
     Count(Atomic),
     GlobalSync(Operation),
     Time,
     /// Writes back or invalidates a cache.
-    Cache { invalidates: bool },
+    Cache {
+        invalidates: bool,
+    },
 }
 
 const fn load(signed: bool, part: Part) -> Action {
@@ -83,7 +91,13 @@ impl Rows {
         self.add(encoding, number, name, Meaning::Memory(op))
     }
 
-    fn integer_atomics(&mut self, encoding: Encoding, first: u16, prefix: &str, op: fn(Action, u8) -> MemoryOp) {
+    fn integer_atomics(
+        &mut self,
+        encoding: Encoding,
+        first: u16,
+        prefix: &str,
+        op: fn(Action, u8) -> MemoryOp,
+    ) {
         for (number, (name, kind)) in (first..).zip(INTEGER_ATOMICS) {
             let name = format!("{prefix}_atomic_{name}");
             self.memory(encoding, number, &name, op(atomic(kind, false), 4));
@@ -105,12 +119,22 @@ fn scalar(rows: &mut Rows) {
         let bytes = 4 << i;
         for (first, verb, action, widths) in [(0, "load", LOAD, 5), (16, "store", STORE, 3)] {
             if i < widths {
-                rows.memory(Smem, first + i, &format!("s_{verb}_{suffix}"), MemoryOp::Move(action, bytes));
+                rows.memory(
+                    Smem,
+                    first + i,
+                    &format!("s_{verb}_{suffix}"),
+                    MemoryOp::Move(action, bytes),
+                );
                 let name = format!("s_buffer_{verb}_{suffix}");
                 rows.memory(Smem, first + 8 + i, &name, MemoryOp::ScalarBuffer(action, bytes));
             }
             if i < 3 {
-                rows.add(Smem, first + 5 + i, &format!("s_scratch_{verb}_{suffix}"), Meaning::Unsupported);
+                rows.add(
+                    Smem,
+                    first + 5 + i,
+                    &format!("s_scratch_{verb}_{suffix}"),
+                    Meaning::Unsupported,
+                );
             }
         }
     }
@@ -129,12 +153,20 @@ fn scalar(rows: &mut Rows) {
 }
 
 fn vector(rows: &mut Rows) {
-    for (encoding, prefix) in [(Flat, "flat"), (Scratch, "scratch"), (Global, "global"), (Mubuf, "buffer")] {
+    for (encoding, prefix) in
+        [(Flat, "flat"), (Scratch, "scratch"), (Global, "global"), (Mubuf, "buffer")]
+    {
         for (number, (name, action, bytes)) in (16..).zip(MOVES) {
-            rows.memory(encoding, number, &format!("{prefix}_{name}"), MemoryOp::Move(action, bytes));
+            rows.memory(
+                encoding,
+                number,
+                &format!("{prefix}_{name}"),
+                MemoryOp::Move(action, bytes),
+            );
             if number <= 20 && matches!(encoding, Scratch | Global) {
                 let name = format!("{prefix}_{}", name.replace("load", "load_lds"));
-                rows.memory(encoding, number + 22, &name, MemoryOp::IntoLds(action, bytes)).gfx942();
+                rows.memory(encoding, number + 22, &name, MemoryOp::IntoLds(action, bytes))
+                    .gfx942();
             }
         }
         if encoding == Scratch {
@@ -195,16 +227,21 @@ fn lds_atomics(rows: &mut Rows) {
         (18, "min", 'f', FloatMin), (19, "max", 'f', FloatMax),
     ];
     for (wide, bits, bytes, float_add) in [(0, 32, 4, 21), (64, 64, 8, 92)] {
-        let numbered = atomics.map(|(number, name, letter, kind)| (number + wide, name, letter, kind));
-        for (number, name, letter, kind) in numbered.into_iter().chain([(float_add, "add", 'f', FloatAdd)]) {
+        let numbered =
+            atomics.map(|(number, name, letter, kind)| (number + wide, name, letter, kind));
+        for (number, name, letter, kind) in
+            numbered.into_iter().chain([(float_add, "add", 'f', FloatAdd)])
+        {
             let op = |returns| MemoryOp::Move(atomic(kind, returns), bytes);
             rows.memory(Ds, number, &format!("ds_{name}_{letter}{bits}"), op(false));
             rows.memory(Ds, number + 32, &format!("ds_{name}_rtn_{letter}{bits}"), op(true));
         }
         // Each of these is followed by its two paired forms.
-        for (number, name, suffix, action) in
-            [(13, "write", "", STORE), (45, "wrxchg", "_rtn", atomic(Swap, true)), (54, "read", "", LOAD)]
-        {
+        for (number, name, suffix, action) in [
+            (13, "write", "", STORE),
+            (45, "wrxchg", "_rtn", atomic(Swap, true)),
+            (54, "read", "", LOAD),
+        ] {
             let name = |pair| format!("ds_{name}{pair}{suffix}_b{bits}");
             rows.memory(Ds, number + wide, &name(""), MemoryOp::Move(action, bytes));
             rows.memory(Ds, number + wide + 1, &name("2"), MemoryOp::Pair(action, bytes, 1));

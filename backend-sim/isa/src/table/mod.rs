@@ -127,7 +127,10 @@ pub(crate) enum Form {
     /// The third source is a literal.
     LiteralAddend,
     /// Writes a lane mask, and perhaps `EXEC`, in place of a vector.
-    Compare { predicate: u8, sets_exec: bool },
+    Compare {
+        predicate: u8,
+        sets_exec: bool,
+    },
     /// Also reads a lane mask.
     MaskIn,
     /// Also writes a lane mask.
@@ -140,7 +143,10 @@ pub(crate) enum Form {
     WriteLane,
     Swap,
     /// A move whose source, destination or both are accumulator registers.
-    Accumulator { from: bool, to: bool },
+    Accumulator {
+        from: bool,
+        to: bool,
+    },
     /// The function applies to the low and to the high half of each operand.
     Packed,
     PackedAccumulate,
@@ -148,7 +154,9 @@ pub(crate) enum Form {
     /// A dot product of packed operands.
     Dot,
     /// Sources are each single or half precision; so is the result, in the given half.
-    Mixed { half: Option<bool> },
+    Mixed {
+        half: Option<bool>,
+    },
     /// The result replaces one byte of the destination.
     ByteResult,
 }
@@ -221,7 +229,13 @@ struct Rows(Vec<Opcode>);
 
 impl Rows {
     #[inline(never)]
-    fn add(&mut self, encoding: Encoding, number: u16, name: &str, meaning: Meaning) -> &mut Opcode {
+    fn add(
+        &mut self,
+        encoding: Encoding,
+        number: u16,
+        name: &str,
+        meaning: Meaning,
+    ) -> &mut Opcode {
         let id = self.0.len();
         assert!(id < CAPACITY);
         let (name, targets) = (name.to_owned(), Targets::Both);
@@ -230,9 +244,16 @@ impl Rows {
     }
 
     #[inline(never)]
-    fn vector(&mut self, encoding: Encoding, number: u16, name: &str, function: Function) -> &mut Opcode {
+    fn vector(
+        &mut self,
+        encoding: Encoding,
+        number: u16,
+        name: &str,
+        function: Function,
+    ) -> &mut Opcode {
         let form = Form::Plain;
-        let alu = VectorAlu { function, form, keeps_half: false, flushes: false, approximate: false };
+        let alu =
+            VectorAlu { function, form, keeps_half: false, flushes: false, approximate: false };
         self.add(encoding, number, name, Meaning::Vector(alu))
     }
 }

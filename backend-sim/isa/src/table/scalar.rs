@@ -25,9 +25,14 @@ pub(crate) enum Control {
     Message,
     Trap,
     GetRegister,
-    SetRegister { literal: bool },
+    SetRegister {
+        literal: bool,
+    },
     /// A move whose source or destination is offset by `M0`.
-    MoveRelative { source: bool, words: u8 },
+    MoveRelative {
+        source: bool,
+        words: u8,
+    },
     IndexingOn,
     IndexingOff,
     IndexingMode,
@@ -260,7 +265,12 @@ fn control(rows: &mut Rows) {
     use Control::*;
     macro_rules! branch {
         ($register:expr, |$wave:ident| $taken:expr) => {
-            Branch($register, plain!(|$wave, op| if $taken { $wave.pc = op.immediate }))
+            Branch(
+                $register,
+                plain!(|$wave, op| if $taken {
+                    $wave.pc = op.immediate
+                }),
+            )
         };
     }
     let controls = [

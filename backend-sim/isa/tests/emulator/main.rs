@@ -1,0 +1,4 @@
+//! Runs real machine code through the emulator's public interface.
+
+mod gpu;
+mod workloads;
