@@ -8,10 +8,11 @@ use crate::launch::{Geometry, Place};
 use crate::memory::RegionCache;
 use crate::op::Flow;
 use crate::wave::{State, Wave};
-use crate::{Fault, FaultKind, Launch, Memory, Site};
+use crate::{Fault, FaultKind, Launch, Memory, Site, Target};
 
 /// What all of a dispatch's work-groups share. Nothing here allocates until it is used.
 pub(crate) struct Common {
+    pub(crate) target: Target,
     pub(crate) launch: Launch,
     pub(crate) geometry: Geometry,
     pub(crate) gws: Mutex<Resources>,

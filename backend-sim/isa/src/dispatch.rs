@@ -90,8 +90,14 @@ impl Dispatch {
         let geometry =
             launch.validate().map_err(|kind| Fault { kind, site: entry_site(&launch) })?;
         Ok(Self {
+            common: Common {
+                target: program.target,
+                launch,
+                geometry,
+                gws: Mutex::default(),
+                checks: OnceLock::new(),
+            },
             program,
-            common: Common { launch, geometry, gws: Mutex::default(), checks: OnceLock::new() },
             next: AtomicU64::new(0),
             eventful: AtomicBool::new(false),
             state: Mutex::default(),
@@ -288,7 +294,7 @@ impl Dispatch {
     }
 
     /// Takes the results, after [`Progress::Done`] or to abandon the dispatch. An abandoned one's
-    /// findings include its [`stalls`](Self::stalls), and nothing more of it starts or resumes.
+    /// findings include its severe [`stalls`](Self::stalls), and nothing more of it starts or resumes.
     pub fn finish(&self) -> Outcome {
         let mut state = lock(&self.state);
         let mut outcome = Outcome {
@@ -304,7 +310,9 @@ impl Dispatch {
         }
         if !state.parked.is_empty() {
             if self.common.launch.checks {
-                outcome.findings.extend(self.stalls_in(&state));
+                outcome
+                    .findings
+                    .extend(self.stalls_in(&state).into_iter().filter(|stall| stall.severe));
             }
             state.resident -= state.parked.len() as u32;
             state.parked.clear();

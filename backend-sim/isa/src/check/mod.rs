@@ -1,145 +1,88 @@
-//! The in-kernel checks. Only their hooks exist so far: nothing is reported yet.
-#![allow(unused, clippy::all)]
-use crate::{
-    context::Scene,
-    exec::{access::Transfer, span::Span},
-    lower::Effects,
-    op::*,
-    wave::*,
-    *,
-};
+//! The in-kernel checks.
+//!
+//! # Order
+//!
+//! Each access takes a time from a clock: the dispatch's for global memory, the work-group's for
+//! LDS. A wave knows a *horizon*, and every access up to that time is ordered before it. Barriers
+//! raise horizons, and so does reading with an atomic or polling load what another wave wrote.
+//!
+//! A horizon stands in for a vector clock. It costs the same for any grid and never invents a race,
+//! but one hand-off also hides unrelated races that happened to come before it.
+
+pub(crate) mod barrier;
+pub(crate) mod global;
+pub(crate) mod lds;
+mod log;
+pub(crate) mod scratch;
+mod shadow;
+pub(crate) mod stall;
+pub(crate) mod taint;
+mod taint_rules;
+pub(crate) mod waitcnt;
+
+pub(crate) use global::DispatchChecks;
+pub(crate) use log::Log;
+
+/// Times up to which accesses are ordered before a wave.
+#[derive(Clone, Copy, Default)]
+struct Horizons {
+    /// For LDS.
+    lds: u32,
+    /// For global memory touched by the wave's own group, which shares a cache with it.
+    group: u32,
+    /// For global memory touched by anyone.
+    seen: u32,
+    /// As `seen`, at the last cache invalidation. Cached loads are fresh only up to here.
+    acquired: u32,
+}
+
 #[derive(Default)]
 pub(crate) struct WaveChecks {
     pub(crate) taint: taint::Taint,
+    counters: waitcnt::Counters,
+    horizons: Horizons,
+    /// The ticket and time of the oldest global store that no wait has retired.
+    unretired_store: Option<(u64, u32)>,
+    /// The last vector or LDS memory instruction since a barrier, or 0.
+    last_access: u64,
+    scratch: scratch::Rows,
 }
+
 impl WaveChecks {
-    pub(crate) fn reset(&mut self, _: bool) {}
+    #[inline]
+    pub(crate) fn reset(&mut self, checks: bool) {
+        self.taint.reset();
+        if checks {
+            self.counters.reset();
+            self.scratch.clear();
+            (self.horizons, self.unretired_store, self.last_access) =
+                (Horizons::default(), None, 0);
+        }
+    }
 }
+
 #[derive(Default)]
-pub(crate) struct GroupChecks;
+pub(crate) struct GroupChecks {
+    lds: lds::Shadow,
+    /// The furthest `seen` and `acquired` of any wave, which a barrier or hand-off spreads.
+    furthest: Horizons,
+    barriers: barrier::History,
+    /// Loads into LDS that no wait has retired.
+    incoming: Vec<waitcnt::Incoming>,
+}
+
 impl GroupChecks {
-    pub(crate) fn reset(&mut self, _: usize) {}
-}
-pub(crate) struct DispatchChecks;
-#[derive(Default)]
-pub(crate) struct Log;
-impl Log {
-    pub(crate) fn is_empty(&self) -> bool {
-        true
-    }
-    pub(crate) fn absorb(&mut self, _: &mut Log) {}
-    pub(crate) fn finish(self, _: Option<&DispatchChecks>) -> (Vec<Finding>, Vec<Touched>) {
-        Default::default()
+    pub(crate) fn reset(&mut self, lds_bytes: usize) {
+        self.lds.reset(lds_bytes);
+        self.furthest = Horizons::default();
+        self.barriers = barrier::History::default();
+        self.incoming.clear();
     }
 }
-pub(crate) mod taint {
-    use super::*;
-    #[derive(Default)]
-    pub(crate) struct Taint;
-    impl Taint {
-        pub(crate) fn is_active(&self) -> bool {
-            false
-        }
-        pub(crate) fn clear(&mut self, _: u16, _: u16, _: u64) {}
-    }
-    pub(crate) struct Step;
-    impl Step {
-        pub(crate) fn of(_: &decode::Instruction, _: &Effects, _: bool) -> Option<Self> {
-            None
-        }
-    }
-    pub(crate) const FOLLOW: Handlers = plain!(|_, _| ());
-}
-pub(crate) mod waitcnt {
-    use super::*;
-    pub(crate) struct Use;
-    #[derive(Default)]
-    pub(crate) struct Uses;
-    impl Uses {
-        pub(crate) fn note(&mut self, _: u64, _: &Effects) {}
-        pub(crate) fn take(&mut self) -> Option<Box<[Use]>> {
-            None
-        }
-    }
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub(crate) enum Issue {
-        Scalar,
-        Lds,
-        Vector,
-        IntoLds,
-    }
-    impl Issue {
-        pub(crate) fn fill(self, _: &mut Op, _: &Effects, _: u64, _: bool) {}
-    }
-    pub(crate) const CHECK: Handlers = plain!(|_, _| ());
-    pub(crate) const WAIT: Handlers = CHECK;
-    pub(crate) const ISSUE: Handlers = CHECK;
-    pub(crate) const EXPECT_IN_LDS: Handlers = CHECK;
-}
-pub(crate) mod global {
-    use super::*;
-    pub(crate) const ACQUIRE: Handlers = plain!(|_, _| ());
-    pub(crate) fn before(
-        _: &mut Wave,
-        _: &Op,
-        _: &mut Scene<'_>,
-        _: &Transfer,
-        _: &Region,
-        _: &Span<'_>,
-    ) -> u8 {
-        0
-    }
-    pub(crate) fn after(
-        _: &mut Wave,
-        _: &Op,
-        _: &mut Scene<'_>,
-        _: &Transfer,
-        _: &Region,
-        _: &Span<'_>,
-        _: u8,
-    ) {
-    }
-    pub(crate) fn scalar_load(
-        _: &mut Wave,
-        _: &Op,
-        _: &mut Scene<'_>,
-        _: &Transfer,
-        _: &Region,
-        _: u64,
-        _: usize,
-    ) {
-    }
-    pub(crate) fn synchronise(_: &mut Wave, _: &mut Scene<'_>) {}
-}
-pub(crate) mod lds {
-    use super::*;
-    pub(crate) fn overrun(
-        _: &mut Wave,
-        _: &Op,
-        _: &mut Scene<'_>,
-        _: &Transfer,
-        _: u64,
-        _: u32,
-        _: usize,
-    ) {
-    }
-    pub(crate) fn access(_: &mut Wave, _: &Op, _: &mut Scene<'_>, _: &Transfer, _: &Span<'_>) {}
-}
-pub(crate) mod scratch {
-    use super::*;
-    pub(crate) fn access(_: &mut Wave, _: &Op, _: &Transfer, _: u32, _: u64) {}
-}
-pub(crate) mod barrier {
-    use super::*;
-    pub(crate) fn passed(_: &mut [Wave], _: &mut Scene<'_>) {}
-}
-pub(crate) mod stall {
-    use super::*;
-    pub(crate) fn explain<'a>(
-        _: impl Iterator<Item = &'a group::Group> + Clone,
-        _: bool,
-        _: bool,
-    ) -> Vec<Finding> {
-        Vec::new()
+
+impl Horizons {
+    /// Takes on what the rest of the group knows of global memory, up to `now`.
+    fn join_group(&mut self, furthest: Self, now: u32) {
+        (self.group, self.seen, self.acquired) = (now, furthest.seen, furthest.acquired);
     }
 }

@@ -218,12 +218,10 @@ pub(crate) fn global(
         }
 
         let scene = &mut context.scene;
-        let turn =
-            scene.checks.then(|| check::global::before(wave, op, scene, transfer, region, &span));
-        span.perform(wave, transfer);
-        if let Some(turn) = turn {
-            check::global::after(wave, op, scene, transfer, region, &span, turn);
+        if scene.checks {
+            check::global::before(wave, op, scene, transfer, region, &span);
         }
+        span.perform(wave, transfer);
 
         if transfer.writes_memory() {
             scene.progressed |= !transfer.polls();
@@ -237,6 +235,9 @@ pub(crate) fn global(
             }
         }
         if transfer.polls() {
+            if scene.checks {
+                check::global::after_poll(wave, scene, region);
+            }
             let memory = if region.written.is_some() { Polled::Device } else { Polled::Shared };
             polled(wave, op, transfer, &span, memory);
         }

@@ -71,7 +71,7 @@ impl Shape {
         self.size * self.blocks * self.depth / 64
     }
 
-    fn accumulator_words(self) -> usize {
+    pub(crate) fn accumulator_words(self) -> usize {
         if self.a == Element::F64 { 2 } else { 1 }
     }
 
@@ -84,7 +84,7 @@ impl Shape {
 
     /// The block and row of D that the `group`th run of `size` lanes holds in its `item`th element.
     #[inline(always)]
-    fn row(self, item: usize, group: usize) -> (usize, usize) {
+    pub(crate) fn row(self, item: usize, group: usize) -> (usize, usize) {
         match (self.a, self.size) {
             (Element::F64, 4) => (group % 4, group / 4),
             (Element::F64, _) => (0, 4 * item + group),

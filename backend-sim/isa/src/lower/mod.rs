@@ -59,7 +59,7 @@ pub(crate) struct Block {
 /// Consecutive registers that an instruction names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
-    Constant,
+    Constant(u64),
     Scalar(u8, u16),
     Vector(Register, u16),
 }

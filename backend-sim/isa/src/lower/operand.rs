@@ -119,8 +119,9 @@ impl Builder<'_> {
             }
             253 => SCC,
             _ => {
-                self.effects.sources.push(Place::Constant);
-                return self.constant(instruction, code, kind).map(Scalar::constant);
+                let value = self.constant(instruction, code, kind)?;
+                self.effects.sources.push(Place::Constant(value));
+                return Ok(Scalar::constant(value));
             }
         };
         self.effects.sources.push(Place::Scalar(register, kind.words()));

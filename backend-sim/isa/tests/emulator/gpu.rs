@@ -13,7 +13,7 @@ use doorbell_isa::{
 const PATIENCE: u64 = 2_000;
 
 #[derive(Default)]
-pub struct Gpu {
+pub(crate) struct Gpu {
     regions: Mutex<Vec<Region>>,
     pub interrupts: AtomicU64,
     pub watched_writes: AtomicU64,
@@ -40,7 +40,7 @@ unsafe impl Memory for Gpu {
     }
 }
 
-pub struct Module {
+pub(crate) struct Module {
     pub object: CodeObject,
     pub program: Arc<Program>,
     pub base: u64,
@@ -48,7 +48,7 @@ pub struct Module {
 
 impl Gpu {
     /// Maps `len` zero bytes, and lets `edit` change how.
-    pub fn map(&self, len: usize, edit: impl FnOnce(&mut Region)) -> u64 {
+    pub(crate) fn map(&self, len: usize, edit: impl FnOnce(&mut Region)) -> u64 {
         let storage: Arc<Vec<AtomicU64>> =
             Arc::new((0..len.div_ceil(8)).map(|_| AtomicU64::new(0)).collect());
         let mut regions = self.regions.lock().unwrap();
@@ -70,11 +70,11 @@ impl Gpu {
     }
 
     /// Device-only memory that nothing has written.
-    pub fn fresh(&self, len: usize) -> u64 {
+    pub(crate) fn fresh(&self, len: usize) -> u64 {
         self.map(len, |region| region.written = Some(Arc::new(WrittenMap::new(len as u64))))
     }
 
-    pub fn upload<T: Pod>(&self, values: &[T]) -> u64 {
+    pub(crate) fn upload<T: Pod>(&self, values: &[T]) -> u64 {
         let address = self.map(size_of_val(values).max(1), |_| {});
         self.write(address, values);
         address
@@ -86,13 +86,13 @@ impl Gpu {
         region.host.wrapping_add((address - region.start) as usize)
     }
 
-    pub fn write<T: Pod>(&self, address: u64, values: &[T]) {
+    pub(crate) fn write<T: Pod>(&self, address: u64, values: &[T]) {
         let bytes: &[u8] = bytemuck::cast_slice(values);
         // SAFETY: `host` checked the range, and no kernel is running.
         unsafe { self.host(address, bytes.len()).copy_from(bytes.as_ptr(), bytes.len()) }
     }
 
-    pub fn read<T: Pod>(&self, address: u64, count: usize) -> Vec<T> {
+    pub(crate) fn read<T: Pod>(&self, address: u64, count: usize) -> Vec<T> {
         let mut values = vec![T::zeroed(); count];
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut values);
         // SAFETY: as in `write`.
@@ -100,11 +100,15 @@ impl Gpu {
         values
     }
 
-    pub fn load(&self, bytes: &[u8]) -> Module {
+    pub(crate) fn load(&self, bytes: &[u8]) -> Module {
         self.load_with(bytes, Program::new)
     }
 
-    pub fn load_with(&self, bytes: &[u8], program: fn(Target, u64, Vec<u8>) -> Program) -> Module {
+    pub(crate) fn load_with(
+        &self,
+        bytes: &[u8],
+        program: fn(Target, u64, Vec<u8>) -> Program,
+    ) -> Module {
         let object = CodeObject::parse(bytes).unwrap();
         let target = Target::from_name(object.target().processor()).unwrap();
         let base = self.map(object.image_size() as usize, |_| {});
@@ -115,7 +119,7 @@ impl Gpu {
 
     /// A one-dimensional launch with checks on. Each argument takes the size that the kernel's
     /// metadata gives it, or eight bytes.
-    pub fn launch(
+    pub(crate) fn launch(
         &self,
         module: &Module,
         name: &str,
@@ -151,12 +155,12 @@ impl Gpu {
     }
 
     /// Works until the dispatch is done or only waits.
-    pub fn drive(&self, dispatch: &Dispatch, worker: &mut Worker) -> Progress {
+    pub(crate) fn drive(&self, dispatch: &Dispatch, worker: &mut Worker) -> Progress {
         let mut calls = (0..PATIENCE).map(|_| dispatch.work(worker, self, 1 << 16));
         calls.find(|&progress| progress != Progress::Running).expect("the kernel never ends")
     }
 
-    pub fn run(&self, module: &Module, launch: Launch) -> Outcome {
+    pub(crate) fn run(&self, module: &Module, launch: Launch) -> Outcome {
         let dispatch = Dispatch::new(Arc::clone(&module.program), launch).unwrap();
         assert_eq!(
             self.drive(&dispatch, &mut Worker::default()),
@@ -168,7 +172,7 @@ impl Gpu {
     }
 
     /// Runs a launch that must neither fault nor raise a finding.
-    pub fn run_clean(&self, module: &Module, launch: Launch) -> Outcome {
+    pub(crate) fn run_clean(&self, module: &Module, launch: Launch) -> Outcome {
         let outcome = self.run(module, launch);
         assert_eq!((&outcome.fault, &outcome.findings[..]), (&None, &[][..]));
         outcome
@@ -176,7 +180,7 @@ impl Gpu {
 }
 
 /// A file of the repository, by its path from this crate.
-pub fn file(path: &str) -> Vec<u8> {
+pub(crate) fn file(path: &str) -> Vec<u8> {
     let path = format!("{}/{path}", env!("CARGO_MANIFEST_DIR"));
     std::fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}"))
 }

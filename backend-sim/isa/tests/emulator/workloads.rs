@@ -6,14 +6,14 @@ use doorbell_isa::{Dispatch, Launch, Program, Progress, Target, Worker};
 
 use crate::gpu::{Gpu, Module, file};
 
-pub struct Workload {
+pub(crate) struct Workload {
     pub launch: Launch,
     pub output: u64,
     pub initial: Vec<u32>,
     pub expected: Vec<u32>,
 }
 
-pub const NAMES: [&str; 5] = ["saxpy", "sgemm", "reduce", "mandel", "histogram"];
+pub(crate) const NAMES: [&str; 5] = ["saxpy", "sgemm", "reduce", "mandel", "histogram"];
 
 fn word(index: usize) -> u32 {
     let scrambled = (index as u32).wrapping_mul(2654435761);
@@ -35,7 +35,13 @@ fn escape_count(x: usize, y: usize, step: f32, limit: u32) -> u32 {
 }
 
 /// Linear kernels get `items` work-items, and the others a square of `side`.
-pub fn workload(gpu: &Gpu, module: &Module, name: &str, items: usize, side: usize) -> Workload {
+pub(crate) fn workload(
+    gpu: &Gpu,
+    module: &Module,
+    name: &str,
+    items: usize,
+    side: usize,
+) -> Workload {
     let words: Vec<u32> = (0..items).map(word).collect();
     let mut initial = None;
     let (arguments, expected): (Vec<u64>, Vec<u32>) = match name {
@@ -82,7 +88,7 @@ pub fn workload(gpu: &Gpu, module: &Module, name: &str, items: usize, side: usiz
     Workload { launch, output, initial, expected }
 }
 
-pub fn object(target: Target) -> Vec<u8> {
+pub(crate) fn object(target: Target) -> Vec<u8> {
     file(&format!("../../tests/kernels/bench.{target}.hsaco"))
 }
 

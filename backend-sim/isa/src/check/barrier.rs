@@ -1,0 +1,114 @@
+//! Orders waves at a barrier, and notices when they do not all meet at the same one.
+//!
+//! Hardware only counts the waves that arrive and forgets those that have ended, and programs rely
+//! on both. So an uneven meeting is remembered, and reported only on further evidence.
+
+use super::log::Details;
+use crate::context::Scene;
+use crate::vector::first_lane;
+use crate::wave::{State, Wave};
+use crate::{FindingKind, Site};
+
+/// The size of `s_barrier`: a waiting wave's `pc` is just past it.
+const BARRIER_BYTES: u64 = 4;
+
+/// A barrier's address, and a wave that waited there.
+#[derive(Clone, Copy)]
+struct Stand {
+    pc: u64,
+    wave: u32,
+    lane: u32,
+}
+
+#[derive(Default)]
+pub(super) struct History {
+    /// Two waves that met at different barriers.
+    mismatched: Option<[Stand; 2]>,
+    /// A barrier that some work-items did not reach, and one of them.
+    short: Option<[Stand; 2]>,
+    /// An access that an ended wave made without passing that barrier, or 0.
+    pub(super) bypass: u64,
+}
+
+/// What came of an uneven meeting.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Harm {
+    Race,
+    UninitialisedRead,
+}
+
+fn stand(wave: &Wave, lanes: u64) -> Stand {
+    Stand {
+        pc: wave.pc.wrapping_sub(BARRIER_BYTES),
+        wave: wave.index,
+        lane: first_lane(lanes) as u32,
+    }
+}
+
+/// Runs when every wave that has not ended is at a barrier.
+pub(crate) fn passed(waves: &mut [Wave], scene: &mut Scene<'_>) {
+    let Some(leader) = waves.iter().find(|wave| wave.state == State::AtBarrier) else { return };
+    let here = stand(leader, leader.exec());
+    let now = scene.global_time();
+    scene.group.lds.pass_barrier(waves);
+    for wave in waves {
+        let history = &mut scene.group.barriers;
+        let ended = wave.state == State::Ended;
+        let absent = if ended { wave.launched } else { wave.launched & !wave.exec() };
+        if absent != 0 {
+            history.short.get_or_insert([here, stand(wave, absent)]);
+        }
+        if ended && wave.checks.last_access > here.pc {
+            (history.bypass, history.short) =
+                (wave.checks.last_access, Some([here, stand(wave, absent)]));
+        }
+        if !ended && stand(wave, 0).pc != here.pc {
+            history.mismatched.get_or_insert([here, stand(wave, wave.exec())]);
+        }
+        if let (true, Some(stands)) = (ended, history.mismatched) {
+            let message = "waves met at different barriers, and some then ended while others had a barrier to go";
+            report(scene, false, stands, message.into());
+        }
+        wave.checks.last_access = 0;
+        wave.checks.horizons.join_group(scene.group.furthest, now);
+    }
+}
+
+/// A wave that passed a barrier has come to an access that another made without passing it.
+#[cold]
+pub(super) fn bypassed(scene: &mut Scene<'_>) {
+    if let Some(stands) = scene.group.barriers.short {
+        report(
+            scene,
+            false,
+            stands,
+            "some waves wait at this barrier, while others go round it and carry on".into(),
+        );
+    }
+}
+
+/// Reports an earlier uneven meeting, now that harm has come to the group's LDS.
+#[cold]
+pub(super) fn blame(scene: &mut Scene<'_>, harm: Harm) {
+    let History { mismatched, short, bypass } = scene.group.barriers;
+    let result = match harm {
+        Harm::Race => "a race on LDS followed",
+        Harm::UninitialisedRead => "the rest then used LDS that nothing had written",
+    };
+    if let Some(stands) = mismatched {
+        report(scene, true, stands, format!("waves met at different barriers, and {result}"));
+    } else if let Some(stands) = short.filter(|_| harm == Harm::UninitialisedRead || bypass != 0) {
+        report(
+            scene,
+            true,
+            stands,
+            format!("some work-items never reached this barrier, and {result}"),
+        );
+    }
+}
+
+fn report(scene: &mut Scene<'_>, severe: bool, [one, other]: [Stand; 2], message: String) {
+    let site = |stand: Stand| -> Site { scene.place.site(stand.pc, stand.wave, stand.lane) };
+    let details = Details { message, site: site(one), other: Some(site(other)), address: None };
+    scene.log.report(FindingKind::DivergentBarrier, severe, [one.pc, other.pc], || details);
+}

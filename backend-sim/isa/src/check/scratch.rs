@@ -1,0 +1,54 @@
+//! Follows which words of scratch hold initialised values.
+
+use super::taint::{Mark, Origin, Space};
+use crate::exec::access::{Action, Part, Transfer};
+use crate::op::Op;
+use crate::wave::Wave;
+
+/// For each word of the private segment, by lane. A word with any byte written counts as defined.
+pub(super) type Rows = Vec<Row>;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Row {
+    defined: u64,
+    /// Of the others, those computed from uninitialised values.
+    computed: u64,
+}
+
+/// Runs before `lanes` access their private segments, all at `offset`.
+#[inline]
+pub(crate) fn access(wave: &mut Wave, op: &Op, transfer: &Transfer, offset: u32, lanes: u64) {
+    let checks = &mut wave.checks;
+    let (first, end) =
+        (offset as usize / 4, (offset as usize + usize::from(transfer.bytes)).div_ceil(4));
+    if checks.scratch.len() < end {
+        checks.scratch.resize(end, Row::default());
+    }
+    let whole = offset.is_multiple_of(4) && transfer.bytes >= 4;
+    for (word, row) in (0..).zip(&mut checks.scratch[first..end]) {
+        match transfer.action {
+            Action::Store { .. } if whole => {
+                let mark = checks.taint.vector(transfer.data + word);
+                row.defined = row.defined & !lanes | lanes & !mark.junk;
+                row.computed = row.computed & !lanes | lanes & mark.computed;
+            }
+            Action::Load { part: Part::Whole, .. } if end - first == transfer.words().into() => {
+                let junk = lanes & !row.defined;
+                if junk != 0 || checks.taint.is_active() {
+                    let origin = Origin {
+                        pc: op.pc,
+                        address: (offset + 4 * u32::from(word)).into(),
+                        space: Space::Scratch,
+                    };
+                    checks.taint.set(
+                        transfer.dst + word,
+                        lanes,
+                        Mark { junk, computed: junk & row.computed, origin },
+                    );
+                }
+            }
+            Action::Load { .. } => {}
+            _ => row.defined |= lanes,
+        }
+    }
+}

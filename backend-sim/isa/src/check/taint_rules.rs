@@ -1,0 +1,409 @@
+//! How junk passes through each instruction.
+//!
+//! Vector registers are followed by the word, so wherever junk and good bits may share a word, the
+//! result is taken to be good. Lane masks are followed by the bit.
+
+use super::taint::{self, Mark, Taint};
+use crate::context::Scene;
+use crate::decode::Instruction;
+use crate::exec::matrix::Shape;
+use crate::lower::{Effects, Place};
+use crate::op::{Flow, Handlers, detail};
+use crate::table::{Form, Meaning};
+use crate::vector::{first_lane, mask_where};
+use crate::wave::{EXEC, SCC, Wave};
+
+#[derive(Clone, Copy)]
+enum Rule {
+    /// The results are good.
+    Clean,
+    /// In indexing mode there is no telling which registers are meant.
+    Forget,
+    /// Each word of the result is that of the first source.
+    Copy,
+    /// The result is some bits of the sources, moved about.
+    Extract,
+    /// The result mixes bits of the sources, and is junk only if they all are.
+    Merge,
+    /// The last source is a lane mask if `masked`.
+    Compute {
+        masked: bool,
+        sets_exec: bool,
+    },
+    /// Each word of the result comes from its own sources.
+    Packed,
+    Select,
+    ReadFirst,
+    WriteLane,
+    Matrix(Shape),
+    /// A scalar AND of the two sources, each inverted or not. An OR is one with both inverted.
+    And {
+        invert: [bool; 2],
+        into_exec: bool,
+    },
+    ScalarXor,
+    ScalarSelect,
+    Scalar {
+        reads_scc: bool,
+        sets_scc: bool,
+    },
+}
+
+/// One instruction, as far as junk is concerned.
+pub(crate) struct Step {
+    rule: Rule,
+    effects: Effects,
+}
+
+fn starts_with_any(name: &str, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| name.starts_with(prefix))
+}
+
+fn scalar_rule(name: &str) -> Rule {
+    let and = |invert| Rule::And { invert, into_exec: name.contains("exec") };
+    match name.split('_').nth(1).unwrap_or_default() {
+        "mov" | "not" => Rule::Copy,
+        "and" | "nand" => and([false, false]),
+        "or" | "nor" => and([true, true]),
+        "andn2" => and([false, true]),
+        "orn2" => and([true, false]),
+        "andn1" => and([true, false]),
+        "orn1" => and([false, true]),
+        "xor" | "xnor" if !name.contains("exec") => Rule::ScalarXor,
+        "cselect" => Rule::ScalarSelect,
+        "xor" | "xnor" | "cmov" | "cmovk" | "pack" | "bitset0" | "bitset1" => Rule::Clean,
+        operation => Rule::Scalar {
+            reads_scc: matches!(operation, "addc" | "subb"),
+            sets_scc: !starts_with_any(
+                operation,
+                &["movk", "mul", "bfm", "brev", "ff", "flbit", "sext", "bitrep", "set"],
+            ),
+        },
+    }
+}
+
+fn vector_rule(name: &str, form: Form, effects: &Effects) -> Rule {
+    let has_constant = effects.sources.iter().any(|place| matches!(place, Place::Constant(_)));
+    let operation = name.trim_start_matches("v_");
+    match form {
+        _ if effects.merges || effects.permutes => Rule::Clean,
+        Form::ReadLane if operation.starts_with("readfirst") => Rule::ReadFirst,
+        Form::ReadLane | Form::Swap | Form::PackedMove => Rule::Clean,
+        Form::WriteLane => Rule::WriteLane,
+        Form::Accumulator { .. } => Rule::Copy,
+        Form::MaskIn => Rule::Select,
+        Form::Packed if operation.ends_with("f32") => Rule::Packed,
+        _ if operation.starts_with("mov_") => Rule::Copy,
+        _ if starts_with_any(operation, &["lshlrev", "lshrrev", "ashrrev", "bfe"]) => Rule::Extract,
+        _ if operation == "and_b32" && has_constant => Rule::Extract,
+        _ if starts_with_any(
+            operation,
+            &["and", "or", "bfi", "perm", "lshl_or", "align", "pack", "cvt_pk"],
+        ) =>
+        {
+            Rule::Merge
+        }
+        // The addend's high word is often undefined when only the low word of the result is used.
+        _ if starts_with_any(operation, &["mad_u64", "mad_i64", "lshl_add_u64"]) => Rule::Packed,
+        _ => Rule::Compute {
+            masked: matches!(form, Form::MaskInOut | Form::VccIn),
+            sets_exec: matches!(form, Form::Compare { sets_exec: true, .. }),
+        },
+    }
+}
+
+impl Step {
+    /// `None` if the instruction can neither move nor misuse junk.
+    pub(crate) fn of(instruction: &Instruction, effects: &Effects, indexing: bool) -> Option<Self> {
+        let name = instruction.opcode.name.as_str();
+        let rule = match &instruction.opcode.meaning {
+            _ if indexing => Rule::Forget,
+            _ if effects.sources.is_empty()
+                && effects.steering.is_empty()
+                && effects.results.is_empty() =>
+            {
+                return None;
+            }
+            Meaning::Scalar(_) => scalar_rule(name),
+            Meaning::Vector(alu) => vector_rule(name, alu.form, effects),
+            // `cbsz` and `blgp` make lanes stand for other rows and columns.
+            Meaning::Matrix(shape) if instruction.field(8, 3) | instruction.field(61, 3) == 0 => {
+                Rule::Matrix(*shape)
+            }
+            _ => Rule::Clean,
+        };
+        Some(Self { rule, effects: effects.clone() })
+    }
+}
+
+fn words(place: Place) -> u16 {
+    match place {
+        Place::Constant(_) => 1,
+        Place::Scalar(_, words) | Place::Vector(_, words) => words,
+    }
+}
+
+/// One word of an operand, by lane.
+fn lanes(taint: &Taint, place: Place, word: u16) -> Mark {
+    match place {
+        Place::Vector(first, count) if word < count => taint.vector(first + word),
+        Place::Scalar(first, count) if word < count => spread(taint.scalar(first + word as u8)),
+        _ => Mark::default(),
+    }
+}
+
+/// All of a mark if any of it.
+fn spread(mark: Mark) -> Mark {
+    let all = |bits: u64| if bits != 0 { !0 } else { 0 };
+    Mark { junk: all(mark.junk), computed: all(mark.computed), ..mark }
+}
+
+/// The lanes in which any word of any of `places` is junk.
+fn any(taint: &Taint, places: &[Place]) -> Mark {
+    let marks = places
+        .iter()
+        .flat_map(|&place| (0..words(place)).map(move |word| lanes(taint, place, word)));
+    marks.fold(Mark::default(), Mark::or)
+}
+
+/// The lanes in which every word of `place` is junk.
+fn whole(taint: &Taint, place: Place) -> Mark {
+    (0..words(place))
+        .fold(any(taint, &[place]), |mark, word| mark.only(lanes(taint, place, word).junk))
+}
+
+/// A scalar operand, by bit.
+fn bits(taint: &Taint, place: Place) -> Mark {
+    let Place::Scalar(first, count) = place else { return Mark::default() };
+    let high = if count > 1 { taint.scalar(first + 1) } else { Mark::default() };
+    taint.scalar(first).or(Mark { junk: high.junk << 32, computed: high.computed << 32, ..high })
+}
+
+fn value(wave: &Wave, place: Place) -> u64 {
+    match place {
+        Place::Constant(value) => value,
+        Place::Scalar(first, 2..) => wave.pair(first),
+        Place::Scalar(first, _) => wave.word(first).into(),
+        Place::Vector(..) => 0,
+    }
+}
+
+pub(crate) const FOLLOW: Handlers = Handlers::plain(|wave, op, context| {
+    let step = detail!(op, Taint);
+    let mut follower = Follower {
+        exec: wave.exec(),
+        wave,
+        scene: &mut context.scene,
+        pc: op.pc,
+        effects: &step.effects,
+    };
+    follower.check_steering();
+    follower.apply(step.rule);
+    Flow::Next
+});
+
+struct Follower<'a, 'b> {
+    wave: &'a mut Wave,
+    scene: &'a mut Scene<'b>,
+    effects: &'a Effects,
+    pc: u64,
+    exec: u64,
+}
+
+impl Follower<'_, '_> {
+    fn taint(&self) -> &Taint {
+        &self.wave.checks.taint
+    }
+
+    fn source(&self, index: usize) -> Place {
+        self.effects.sources.get(index).copied().unwrap_or(Place::Constant(0))
+    }
+
+    fn decides_branch(&mut self, mark: Mark) {
+        if mark.junk != 0 {
+            taint::report(self.wave, self.pc, self.scene, mark, "decides a branch here");
+        }
+    }
+
+    fn check_steering(&mut self) {
+        let mark = any(self.taint(), &self.effects.steering).only(self.exec);
+        if mark.junk == 0 {
+            return;
+        }
+        if self.effects.issue.is_some() {
+            return taint::report(self.wave, self.pc, self.scene, mark, "decides this address");
+        }
+        // One good bit that is set settles whether a mask is zero.
+        let place = self.effects.steering[0];
+        if value(self.wave, place) & !bits(self.taint(), place).junk == 0 {
+            self.decides_branch(mark);
+        }
+    }
+
+    /// Gives each word of the vector results the mark by lane that `mark` returns. A scalar result
+    /// is a lane mask, and takes the last word's.
+    fn write_lanes(&mut self, mark: impl Fn(&Taint, u16) -> Mark) {
+        let marks = [0, 1].map(|word| mark(self.taint(), word));
+        for &place in &self.effects.results {
+            match place {
+                Place::Vector(first, count) => {
+                    (0..count).for_each(|w| {
+                        self.wave.checks.taint.set(
+                            first + w,
+                            self.exec,
+                            marks[usize::from(w.min(1))],
+                        )
+                    });
+                }
+                _ => self.write_bits(place, marks[1].only(self.exec)),
+            }
+        }
+    }
+
+    fn write_bits(&mut self, place: Place, mark: Mark) {
+        let Place::Scalar(first, count) = place else { return };
+        if first == EXEC {
+            return self.decides_branch(mark);
+        }
+        for word in 0..count {
+            let shift = 32 * word.min(1);
+            let part = Mark { junk: mark.junk >> shift, computed: mark.computed >> shift, ..mark };
+            self.wave.checks.taint.set_scalar(first + word as u8, part);
+        }
+    }
+
+    fn write_scalar(&mut self, mark: Mark, scc: Option<Mark>) {
+        if let Some(&place) = self.effects.results.first() {
+            self.write_bits(place, mark);
+        }
+        if let Some(scc) = scc {
+            self.wave.checks.taint.set_scalar(SCC, spread(scc));
+        }
+    }
+
+    fn apply(&mut self, rule: Rule) {
+        let (sources, none) = (&self.effects.sources[..], Mark::default());
+        let (first, second) = (self.source(0), self.source(1));
+        let scalar_result = !matches!(self.effects.results.first(), Some(Place::Vector(..)));
+        match rule {
+            Rule::Forget => self.wave.checks.taint.forget(),
+            Rule::Clean => self.write_lanes(|_, _| none),
+            Rule::Copy if scalar_result => self.write_scalar(bits(self.taint(), first), None),
+            Rule::Copy => self.write_lanes(|taint, word| lanes(taint, first, word)),
+            Rule::Extract => self.write_lanes(|taint, _| {
+                sources.iter().fold(none, |mark, &place| mark.or(whole(taint, place)))
+            }),
+            Rule::Merge => self.write_lanes(|taint, _| {
+                sources
+                    .iter()
+                    .fold(any(taint, sources), |mark, &place| mark.only(whole(taint, place).junk))
+            }),
+            Rule::Packed => {
+                // Packed single precision lists each source's two words one after the other.
+                let by_half = sources.iter().all(|&place| words(place) == 1)
+                    && self.effects.results.len() == 1;
+                self.write_lanes(|taint, word| {
+                    let marks = (0..).zip(sources).map(|(index, &place)| match by_half {
+                        true if index % 2 == word => lanes(taint, place, 0),
+                        true => none,
+                        false => lanes(taint, place, word).or(lanes(taint, place, 0)),
+                    });
+                    marks.fold(none, Mark::or).computed()
+                });
+            }
+            Rule::Compute { masked, sets_exec } => {
+                let (values, mask) = sources.split_at(sources.len().saturating_sub(masked.into()));
+                let mark = mask.iter().fold(any(self.taint(), values), |mark, &mask| {
+                    mark.or(bits(self.taint(), mask))
+                });
+                self.write_lanes(|_, _| mark.computed());
+                if sets_exec {
+                    self.decides_branch(mark.only(self.exec));
+                }
+            }
+            Rule::Select => {
+                let (chosen, unsure) = (
+                    value(self.wave, self.source(2)),
+                    bits(self.taint(), self.source(2)).computed(),
+                );
+                self.write_lanes(|taint, _| {
+                    unsure
+                        .or(lanes(taint, first, 0).only(!chosen))
+                        .or(lanes(taint, second, 0).only(chosen))
+                });
+            }
+            Rule::ReadFirst => self.write_scalar(
+                spread(lanes(self.taint(), first, 0).only(1 << first_lane(self.exec))),
+                None,
+            ),
+            Rule::WriteLane => {
+                self.exec = 1 << (value(self.wave, second) % 64);
+                self.write_lanes(|_, _| none);
+            }
+            Rule::Matrix(shape) => self.matrix(shape),
+            Rule::And { invert, into_exec } => self.and(invert, into_exec),
+            Rule::ScalarXor => {
+                let mark = bits(self.taint(), first).or(bits(self.taint(), second));
+                let settled =
+                    (value(self.wave, first) ^ value(self.wave, second)) & !mark.junk != 0;
+                self.write_scalar(mark, Some(if settled { none } else { mark }));
+            }
+            Rule::ScalarSelect => {
+                let chosen = bits(self.taint(), if self.wave.scc() { first } else { second });
+                self.write_scalar(spread(self.taint().scalar(SCC)).computed().or(chosen), None);
+            }
+            Rule::Scalar { reads_scc, sets_scc } => {
+                // Only wholly junk operands count, since the instruction may pick out good bits.
+                let junk = |&place: &Place| {
+                    Some(bits(self.taint(), place))
+                        .filter(|mark| mark.junk.count_ones() >= 32 * u32::from(words(place)))
+                };
+                let carry = if reads_scc { self.taint().scalar(SCC) } else { none };
+                let mark = spread(sources.iter().filter_map(junk).fold(carry, Mark::or)).computed();
+                self.write_scalar(mark, sets_scc.then_some(mark));
+            }
+        }
+    }
+
+    /// A good 0 on either side makes a bit of an AND good.
+    fn and(&mut self, invert: [bool; 2], into_exec: bool) {
+        let operands =
+            [self.source(0), if into_exec { Place::Scalar(EXEC, 2) } else { self.source(1) }];
+        let marks = operands.map(|place| bits(self.taint(), place));
+        let values = [0, 1].map(|n| value(self.wave, operands[n]) ^ if invert[n] { !0 } else { 0 });
+        let mark =
+            marks[0].or(marks[1]).only((values[0] | marks[0].junk) & (values[1] | marks[1].junk));
+        if into_exec {
+            self.decides_branch(mark);
+            return self.write_scalar(Mark::default(), Some(Mark::default()));
+        }
+        let result = (values[0] & values[1]) ^ if invert[0] { !0 } else { 0 };
+        let settled = result & !mark.junk != 0;
+        self.write_scalar(mark, Some(if settled { Mark::default() } else { mark }));
+    }
+
+    /// Junk in A spoils a row of its block, and junk in B a column.
+    fn matrix(&mut self, shape: Shape) {
+        let Some(&Place::Vector(dst, count)) = self.effects.results.first() else { return };
+        let [a, b] = [0, 1].map(|n| any(self.taint(), &[self.source(n)]));
+        let addend = self.source(if shape.sparse { 3 } else { 2 });
+        let spoils = |mark: Mark, block: usize, index: usize| {
+            (block..64 / shape.size)
+                .step_by(shape.blocks)
+                .any(|group| mark.junk >> (group * shape.size + index) & 1 != 0)
+        };
+        for word in 0..count {
+            let junk = if a.junk | b.junk == 0 {
+                0
+            } else {
+                mask_where(|lane| {
+                    let (block, row) =
+                        shape.row(usize::from(word) / shape.accumulator_words(), lane / shape.size);
+                    spoils(a, block, row) || spoils(b, block, lane % shape.size)
+                })
+            };
+            let mark = Mark { junk, ..a.or(b) }.or(lanes(self.taint(), addend, word)).computed();
+            self.wave.checks.taint.set(dst + word, !0, mark);
+        }
+    }
+}
