@@ -1,0 +1,170 @@
+//! Simulated memory. Each is live until its drop, so freeing it cannot fail.
+
+use std::sync::Arc;
+
+use doorbell::{Address, AgentId, Error, ErrorKind, Memory, Permission, Reservation, Result};
+
+use super::here;
+use crate::machine::{Allocation, AllocationKind, Machine, Site};
+
+/// Memory of a [`Sim`](crate::Sim).
+#[derive(Debug)]
+pub struct SimMemory {
+    machine: Arc<Machine>,
+    allocation: Arc<Allocation>,
+    _reservation: Option<Arc<Reserved>>,
+}
+
+/// Reserved addresses of a [`Sim`](crate::Sim).
+#[derive(Debug)]
+pub struct SimReservation(Arc<Reserved>);
+
+#[derive(Debug)]
+struct Reserved {
+    machine: Arc<Machine>,
+    address: Address,
+    size: usize,
+}
+
+/// Device memory of a [`Sim`](crate::Sim) that has no address.
+#[derive(Debug)]
+pub struct SimBacking {
+    machine: Arc<Machine>,
+    handle: u64,
+    size: usize,
+}
+
+impl SimMemory {
+    pub(super) fn new(machine: &Arc<Machine>, allocation: Arc<Allocation>) -> Self {
+        Self { machine: machine.clone(), allocation, _reservation: None }
+    }
+}
+
+impl Memory for SimMemory {
+    fn address(&self) -> Address {
+        self.allocation.address
+    }
+
+    fn size(&self) -> usize {
+        self.allocation.size as usize
+    }
+
+    fn allow_access(&self, agents: &[AgentId]) -> Result<()> {
+        here(|site| self.machine.allow_access(self.address(), agents, site))
+    }
+
+    fn set_access(&self, agent: AgentId, permission: Permission) -> Result<()> {
+        here(|site| {
+            self.machine.set_access(
+                self.address(),
+                self.allocation.size,
+                &[(agent, permission)],
+                site,
+            )
+        })
+    }
+
+    fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        here(|site| {
+            self.machine.host_access(
+                &self.allocation,
+                offset as u64,
+                bytes.len() as u64,
+                false,
+                site,
+            )
+        })?;
+        self.allocation.contents().read(offset as u64, bytes);
+        Ok(())
+    }
+
+    fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        here(|site| {
+            self.machine.host_access(
+                &self.allocation,
+                offset as u64,
+                bytes.len() as u64,
+                true,
+                site,
+            )
+        })?;
+        self.allocation.contents().write(offset as u64, bytes);
+        // A kernel may be spinning on it, and under a model checker nothing else would wake that.
+        if self.machine.host.is_model() {
+            self.machine.kick();
+        }
+        Ok(())
+    }
+}
+
+impl Drop for SimMemory {
+    fn drop(&mut self) {
+        let (machine, allocation) = (&self.machine, &self.allocation);
+        match allocation.kind {
+            AllocationKind::Locked => machine.unlock(allocation.host_address(), Site::Unknown),
+            AllocationKind::Mapping => {
+                _ = machine.unmap(allocation.address, allocation.size, Site::Unknown)
+            }
+            _ => _ = machine.free(allocation.address, Site::Unknown),
+        }
+    }
+}
+
+impl SimReservation {
+    pub(super) fn new(machine: &Arc<Machine>, address: Address, size: usize) -> Self {
+        Self(Arc::new(Reserved { machine: machine.clone(), address, size }))
+    }
+
+    pub(super) fn map(
+        &self,
+        machine: &Arc<Machine>,
+        offset: usize,
+        backing: &SimBacking,
+        site: Site,
+    ) -> Result<SimMemory> {
+        let refuse = |why| Err(Error::new(ErrorKind::InvalidArgument, "map memory", why));
+        if !Arc::ptr_eq(machine, &self.0.machine) || !Arc::ptr_eq(machine, &backing.machine) {
+            return refuse("the reservation or backing is another simulator's".to_owned());
+        } else if offset >= self.0.size {
+            return refuse(format!(
+                "the offset {offset} is outside the reservation of {} bytes",
+                self.0.size
+            ));
+        }
+        let allocation = machine.map(
+            self.0.address.offset(offset as u64),
+            backing.size as u64,
+            backing.handle,
+            site,
+        )?;
+        Ok(SimMemory { machine: machine.clone(), allocation, _reservation: Some(self.0.clone()) })
+    }
+}
+
+impl Reservation for SimReservation {
+    fn address(&self) -> Address {
+        self.0.address
+    }
+
+    fn size(&self) -> usize {
+        self.0.size
+    }
+}
+
+impl Drop for Reserved {
+    fn drop(&mut self) {
+        let _ = self.machine.free_reservation(self.address, self.size as u64);
+    }
+}
+
+impl SimBacking {
+    pub(super) fn new(machine: &Arc<Machine>, handle: u64, size: usize) -> Self {
+        Self { machine: machine.clone(), handle, size }
+    }
+}
+
+impl Drop for SimBacking {
+    fn drop(&mut self) {
+        let _ = self.machine.release_backing(self.handle);
+    }
+}

@@ -1,0 +1,165 @@
+//! [`Runtime`] for [`Sim`]: each call goes to the machine with its caller's line.
+//!
+//! These are the associated types. Programs name them through the trait.
+
+mod executable;
+mod memory;
+mod ring;
+mod signal;
+
+use std::panic::Location;
+use std::sync::Arc;
+
+use doorbell::info::{AgentInfo, PoolAccess, PoolInfo, QueueType, SystemInfo};
+use doorbell::{
+    Address, AgentId, Backend, Capability, Error, ErrorKind, Hsail, PoolId, QueueConfig, Result,
+    Runtime, Signal, SignalHandle, Transfer,
+};
+
+pub use executable::SimExecutable;
+pub use memory::{SimBacking, SimMemory, SimReservation};
+pub use ring::SimRing;
+pub use signal::SimSignal;
+
+use crate::machine::{CopyRequest, QueueRequest, Site};
+use crate::{Host, Sim};
+
+/// Runs `call` with the caller's site, and moves its error there.
+#[track_caller]
+#[inline]
+fn here<T>(call: impl FnOnce(Site) -> Result<T>) -> Result<T> {
+    let location = Location::caller();
+    call(Site::Rust(location)).map_err(|error| error.at(location))
+}
+
+impl<H: Host> Runtime for Sim<H> {
+    type Ring = SimRing;
+    type Signal = SimSignal;
+    type Memory = SimMemory;
+    type Executable = SimExecutable;
+    type Reservation = SimReservation;
+    type Backing = SimBacking;
+
+    fn backend(&self) -> Backend {
+        Backend::Simulator
+    }
+
+    fn system_info(&self) -> Result<SystemInfo> {
+        Ok(self.machine().system_info())
+    }
+
+    fn agents(&self) -> Vec<AgentId> {
+        self.machine().agents().collect()
+    }
+
+    fn agent_info(&self, agent: AgentId) -> Result<AgentInfo> {
+        here(|_| self.machine().agent_info(agent))
+    }
+
+    fn pools(&self, agent: AgentId) -> Result<Vec<PoolInfo>> {
+        here(|_| Ok(self.machine().pools(agent)?.cloned().collect()))
+    }
+
+    fn pool_access(&self, agent: AgentId, pool: PoolId) -> Result<PoolAccess> {
+        here(|_| self.machine().pool_access(agent, pool))
+    }
+
+    fn require(&self, agent: AgentId, capability: Capability) -> Result<()> {
+        here(|_| self.machine().require(agent, capability))
+    }
+
+    fn create_ring(&self, agent: AgentId, config: impl Into<QueueConfig>) -> Result<SimRing> {
+        here(|site| {
+            SimRing::create(
+                self.machine(),
+                QueueRequest::Hardware(agent, config.into()),
+                None,
+                site,
+            )
+        })
+    }
+
+    fn create_soft_ring(&self, size: u32, doorbell: Arc<SimSignal>) -> Result<SimRing> {
+        const AGENT_DISPATCH: u32 = 2;
+        let request = QueueRequest::Soft {
+            size,
+            queue_type: QueueType::Multi,
+            features: AGENT_DISPATCH,
+            doorbell: doorbell.handle(),
+        };
+        here(|site| SimRing::create(self.machine(), request, Some(doorbell), site))
+    }
+
+    fn create_signal(&self, value: i64) -> Result<SimSignal> {
+        here(|site| SimSignal::create(self.machine(), value, site))
+    }
+
+    fn allocate(&self, pool: PoolId, size: usize) -> Result<SimMemory> {
+        here(|site| {
+            Ok(SimMemory::new(self.machine(), self.machine().allocate(pool, size as u64, site)?))
+        })
+    }
+
+    fn lock(&self, bytes: Box<[u8]>, agents: &[AgentId]) -> Result<SimMemory> {
+        here(|site| {
+            Ok(SimMemory::new(
+                self.machine(),
+                self.machine().lock_owned(bytes.into(), agents, site)?,
+            ))
+        })
+    }
+
+    unsafe fn copy(
+        &self,
+        transfer: Transfer,
+        dependencies: &[SignalHandle],
+        completion: SignalHandle,
+    ) -> Result<()> {
+        let request = CopyRequest {
+            transfer,
+            rows: None,
+            engine: None,
+            dependencies: dependencies.to_vec(),
+            completion,
+        };
+        here(|site| self.machine().copy(request, site))
+    }
+
+    fn load(&self, agent: AgentId, code_object: &[u8]) -> Result<SimExecutable> {
+        here(|site| SimExecutable::load(self.machine(), agent, code_object, site))
+    }
+
+    fn finalize(&self, agent: AgentId, _module: Hsail<'_>) -> Result<SimExecutable> {
+        self.require(agent, Capability::Finalizer)?;
+        Err(Error::new(ErrorKind::Unsupported, "finalize HSAIL", "the simulator has no finalizer"))
+    }
+
+    fn reserve(&self, size: usize) -> Result<SimReservation> {
+        here(|site| {
+            Ok(SimReservation::new(
+                self.machine(),
+                self.machine().reserve(size as u64, Address::NULL, 0, site)?,
+                size,
+            ))
+        })
+    }
+
+    fn create_backing(&self, pool: PoolId, size: usize) -> Result<SimBacking> {
+        here(|site| {
+            Ok(SimBacking::new(
+                self.machine(),
+                self.machine().create_backing(pool, size as u64, true, site)?.handle,
+                size,
+            ))
+        })
+    }
+
+    fn map(
+        &self,
+        reservation: &SimReservation,
+        offset: usize,
+        backing: &SimBacking,
+    ) -> Result<SimMemory> {
+        here(|site| reservation.map(self.machine(), offset, backing, site))
+    }
+}

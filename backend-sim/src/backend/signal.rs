@@ -1,0 +1,110 @@
+//! A simulated signal.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use doorbell::{
+    Condition, Deadline, Error, ErrorKind, Result, Signal, SignalHandle, SignalHandler, SignalOp,
+};
+
+use super::here;
+use crate::machine::{Awaited, Machine, SignalCell, SignalChange, Site};
+
+/// A signal of a [`Sim`](crate::Sim).
+#[derive(Debug)]
+pub struct SimSignal {
+    machine: Arc<Machine>,
+    handle: SignalHandle,
+}
+
+impl SimSignal {
+    pub(super) fn create(machine: &Arc<Machine>, value: i64, site: Site) -> Result<Self> {
+        Ok(Self { handle: machine.create_signal(value, true, site)?, machine: machine.clone() })
+    }
+
+    #[inline]
+    fn cell(&self) -> SignalCell<'_> {
+        self.machine.signals.get(self.handle).expect("only drop destroys the signal")
+    }
+
+    #[track_caller]
+    fn change(&self, change: SignalChange, order: Ordering) -> i64 {
+        self.machine.change_signal(self.cell(), change, order, Site::caller())
+    }
+}
+
+impl Signal for SimSignal {
+    fn handle(&self) -> SignalHandle {
+        self.handle
+    }
+
+    fn load(&self, order: Ordering) -> i64 {
+        self.machine.load_signal(self.cell(), order, Site::caller())
+    }
+
+    fn store(&self, value: i64, order: Ordering) {
+        self.change(SignalChange::Store(value), order);
+    }
+
+    fn silent_store(&self, value: i64, order: Ordering) {
+        self.store(value, order);
+    }
+
+    fn update(&self, op: SignalOp, operand: i64, order: Ordering) {
+        self.change(SignalChange::Update(op, operand), order);
+    }
+
+    fn exchange(&self, value: i64, order: Ordering) -> i64 {
+        self.change(SignalChange::Exchange(value), order)
+    }
+
+    fn compare_exchange(&self, expected: i64, value: i64, order: Ordering) -> Result<i64, i64> {
+        let old = self.change(SignalChange::CompareExchange(expected, value), order);
+        if old == expected { Ok(old) } else { Err(old) }
+    }
+
+    fn wait(
+        &self,
+        condition: Condition,
+        operand: i64,
+        deadline: Deadline,
+        order: Ordering,
+    ) -> Result<i64> {
+        here(|site| {
+            loop {
+                let (value, timed_out) = self.machine.await_signal(
+                    self.cell(),
+                    condition,
+                    operand,
+                    deadline,
+                    order,
+                    site,
+                )?;
+                if condition.holds(value, operand) {
+                    return Ok(value);
+                } else if timed_out {
+                    let awaited = crate::observe::awaited(
+                        &self.machine,
+                        Awaited::Signal { signal: self.handle, condition, operand },
+                    );
+                    return Err(Error::new(
+                        ErrorKind::TimedOut,
+                        "wait",
+                        format!("the deadline came before {awaited}; it is {value}"),
+                    ));
+                }
+            }
+        })
+    }
+
+    fn watch(&self, condition: Condition, operand: i64, handler: SignalHandler) -> Result<()> {
+        here(|_| self.machine.watch_signal(self.cell(), condition, operand, handler))
+    }
+}
+
+impl Drop for SimSignal {
+    fn drop(&mut self) {
+        // It is live, so this cannot fail.
+        let _ = self.machine.destroy_signal(self.handle, Site::Unknown);
+    }
+}

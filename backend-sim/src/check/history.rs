@@ -1,0 +1,155 @@
+//! Who last touched each byte. It is keyed by host address, so aliases of one memory agree.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use doorbell_isa::Access;
+use smallvec::SmallVec;
+
+use super::Act;
+use super::clock::Clock;
+use crate::host::Stamp;
+
+/// An access of more ranges than this is kept once, over its hull, with a mask.
+const FEW_RANGES: usize = 16;
+/// The oldest accesses of a byte are forgotten past this many, which can only hide a race.
+const MAX_ACCESSES: usize = 16;
+
+/// What one act did, in one way, to one allocation.
+pub(super) struct Accessed {
+    pub(super) act: Act,
+    pub(super) access: Access,
+    pub(super) modifies: bool,
+    /// Host addresses, sorted and merged.
+    pub(super) ranges: SmallVec<[Range<u64>; 1]>,
+    pub(super) sites: Vec<(Range<u64>, doorbell_isa::Site)>,
+    /// The host addresses of the dispatch's own arguments, if they are in this allocation.
+    pub(super) kernargs: Range<u64>,
+    /// For what may be an atomic access, what came before it: it may pass a flag.
+    pub(super) before: Option<Box<Clock>>,
+    pub(super) stamp: Stamp,
+}
+
+impl Accessed {
+    fn hull(&self) -> Range<u64> {
+        self.ranges.first().map_or(0, |it| it.start)..self.ranges.last().map_or(0, |it| it.end)
+    }
+
+    /// The first byte of `within` that both touch.
+    fn first_shared(&self, other: &Self, within: Range<u64>) -> Option<u64> {
+        let from = |ranges: &[Range<u64>], at: u64| {
+            ranges.get(ranges.partition_point(|it| it.end <= at)).map(|it| it.start.max(at))
+        };
+        let mut at = within.start;
+        while at < within.end {
+            let ours = from(&self.ranges, at)?;
+            at = from(&other.ranges, ours)?;
+            if at == ours {
+                return Some(at).filter(|&at| at < within.end);
+            }
+        }
+        None
+    }
+
+    fn spans(&self) -> SmallVec<[Range<u64>; 1]> {
+        if self.ranges.len() > FEW_RANGES {
+            smallvec::smallvec![self.hull()]
+        } else {
+            self.ranges.clone()
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Segment {
+    end: u64,
+    /// Oldest first.
+    accesses: SmallVec<[Arc<Accessed>; 2]>,
+}
+
+#[derive(Default)]
+pub(super) struct History(BTreeMap<u64, Segment>);
+
+impl History {
+    /// Calls `meet` with each earlier access that `matters` and shares a byte with `new`, and the byte.
+    pub(super) fn meet(
+        &self,
+        new: &Accessed,
+        matters: impl Fn(&Accessed) -> bool,
+        mut meet: impl FnMut(&Arc<Accessed>, u64),
+    ) {
+        for span in new.spans() {
+            let overlapping =
+                self.0.range(..span.end).rev().take_while(|(_, segment)| segment.end > span.start);
+            for (&start, segment) in overlapping {
+                let within = start.max(span.start)..segment.end.min(span.end);
+                for old in segment.accesses.iter().filter(|old| matters(old)) {
+                    if let Some(byte) = new.first_shared(old, within.clone()) {
+                        meet(old, byte);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Adds an access whose act knows `clock`, and drops those that it makes redundant.
+    pub(super) fn insert(&mut self, new: Accessed, clock: &Clock) {
+        let (spans, masked) = (new.spans(), new.ranges.len() > FEW_RANGES);
+        let new = Arc::new(new);
+        let redundant = |old: &Accessed| {
+            let covered = !masked || old.ranges == new.ranges;
+            let stronger = new.access == Access::Write
+                || (old.access, old.modifies) == (new.access, new.modifies);
+            covered && stronger && (old.act.epoch == new.act.epoch || clock.knows(old.act.epoch))
+        };
+        for span in spans {
+            // Most accesses repeat an earlier one's range.
+            let exact = self.0.get(&span.start).is_some_and(|segment| segment.end == span.end);
+            if !exact && !masked && new.access == Access::Write {
+                self.remove(span.clone());
+            } else if !exact {
+                self.split(span.start);
+                self.split(span.end);
+            }
+            let mut at = span.start;
+            while at < span.end {
+                let next = self.0.range(at..span.end).next().map_or(span.end, |(&start, _)| start);
+                let segment =
+                    self.0.entry(at).or_insert(Segment { end: next, accesses: SmallVec::new() });
+                segment.accesses.retain(|old| !redundant(old));
+                if segment.accesses.len() == MAX_ACCESSES {
+                    let oldest_read = segment.accesses.iter().position(|old| !old.modifies);
+                    segment.accesses.remove(oldest_read.unwrap_or(0));
+                }
+                segment.accesses.push(new.clone());
+                at = segment.end;
+            }
+        }
+    }
+
+    fn split(&mut self, at: u64) {
+        if let Some((_, segment)) =
+            self.0.range_mut(..at).next_back().filter(|(_, segment)| segment.end > at)
+        {
+            let upper = segment.clone();
+            segment.end = at;
+            self.0.insert(at, upper);
+        }
+    }
+
+    pub(super) fn remove(&mut self, range: Range<u64>) {
+        self.split(range.start);
+        self.split(range.end);
+        while let Some((&start, _)) = self.0.range(range.clone()).next() {
+            self.0.remove(&start);
+        }
+    }
+
+    /// Whether a kernel or copy, or a host call that can be seen, is on record as writing in `range`.
+    pub(super) fn has_writer(&self, range: Range<u64>) -> bool {
+        let mut overlapping =
+            self.0.range(..range.end).rev().take_while(|(_, segment)| segment.end > range.start);
+        overlapping.any(|(_, segment)| segment.accesses.iter().any(|it| it.modifies))
+    }
+}

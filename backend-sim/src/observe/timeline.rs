@@ -1,0 +1,177 @@
+//! A timeline in the Trace Event format, which Perfetto opens.
+//!
+//! Each event is one line, written as it happens. The format lets the closing bracket be missing,
+//! so the file opens after a crash too, with the unfinished work left open.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+use doorbell::{Error, ErrorKind, Result, SignalHandle};
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use super::{Event, WorkId, journal};
+use crate::check::Context;
+use crate::machine::{Awaited, Machine};
+
+/// A ring for a larger batch gets arrows to only its last packets.
+const MAX_ARROWS: u64 = 64;
+
+pub(super) struct Timeline {
+    /// Dropped after a failed write, which is logged once.
+    file: Option<File>,
+    tracks: FxHashMap<String, usize>,
+    /// Work in progress and its track. Packets that overlap get a track each.
+    open: FxHashMap<WorkId, usize>,
+    /// The arrow that each signal's last completion began.
+    completions: FxHashMap<SignalHandle, String>,
+    waits: FxHashMap<u32, Awaited>,
+}
+
+impl Timeline {
+    pub(super) fn create(path: &Path) -> Result<Self> {
+        let file = File::create(path).and_then(|mut file| file.write_all(b"[\n").map(|()| file));
+        let file = file.map_err(|error| {
+            Error::new(
+                ErrorKind::InvalidArgument,
+                "write the trace",
+                format!("{}: {error}", path.display()),
+            )
+        })?;
+        let (tracks, open, completions, waits) = Default::default();
+        Ok(Self { file: Some(file), tracks, open, completions, waits })
+    }
+
+    fn write(&mut self, track: usize, phase: &str, name: &str, mut event: Value) {
+        event["ph"] = phase.into();
+        event["name"] = name.into();
+        event["pid"] = std::process::id().into();
+        event["tid"] = track.into();
+        event["ts"] = (Machine::timestamp() as f64 / 1000.0).into();
+        if let Some(Err(error)) =
+            self.file.as_mut().map(|file| file.write_all(format!("{event},\n").as_bytes()))
+        {
+            tracing::error!("the trace ends here: {error}");
+            self.file = None;
+        }
+    }
+
+    fn track(&mut self, name: String) -> usize {
+        if let Some(&track) = self.tracks.get(&name) {
+            return track;
+        }
+        // Above any process id, which Perfetto would take for the main thread.
+        let track = (1 << 23) + self.tracks.len();
+        self.write(track, "M", "thread_name", json!({ "args": { "name": name } }));
+        self.tracks.insert(name, track);
+        track
+    }
+
+    fn arrow(&mut self, track: usize, phase: &str, id: &str) {
+        let id = format!("{}:{id}", std::process::id());
+        self.write(track, phase, "order", json!({ "cat": "order", "id": id, "bp": "e" }));
+    }
+
+    /// A brief slice on the calling thread, from which arrows lead to `works`.
+    fn submit(&mut self, thread: u32, name: &str, works: impl Iterator<Item = WorkId>) {
+        let track = self.track(format!("thread {thread}"));
+        self.write(track, "B", name, json!({}));
+        works.for_each(|work| self.arrow(track, "s", &format!("start {work}")));
+        self.write(track, "E", name, json!({}));
+    }
+
+    fn begin(&mut self, work: WorkId, engine: &str, name: &str, mut details: Value) {
+        let mut lanes = (1..)
+            .map(|lane| if lane == 1 { engine.to_owned() } else { format!("{engine} ({lane})") });
+        let busy = |lane: &String| {
+            self.tracks.get(lane).is_some_and(|track| self.open.values().any(|it| it == track))
+        };
+        let track = self.track(lanes.find(|lane| !busy(lane)).unwrap_or_default());
+        self.open.insert(work, track);
+        details["id"] = work.to_string().into();
+        self.write(track, "B", name, json!({ "args": details }));
+        self.arrow(track, "f", &format!("start {work}"));
+    }
+
+    fn receive(&mut self, track: usize, signal: SignalHandle) {
+        if let Some(arrow) = self.completions.remove(&signal) {
+            self.arrow(track, "f", &arrow);
+        }
+    }
+
+    pub(super) fn notice(
+        &mut self,
+        Context { machine, thread, .. }: Context<'_>,
+        event: &Event<'_>,
+    ) {
+        match *event {
+            Event::Rung { queue, id, .. } => {
+                let first = queue
+                    .rung
+                    .end
+                    .load(std::sync::atomic::Ordering::SeqCst)
+                    .max(id.saturating_sub(MAX_ARROWS));
+                let works = (first..=id).map(|id| WorkId::Packet { queue: queue.info.id, id });
+                self.submit(thread, &format!("doorbell of {queue}"), works);
+            }
+            Event::CopySubmitted(copy) => {
+                self.submit(thread, "submit a copy", [WorkId::Copy(copy.number)].into_iter())
+            }
+            Event::Launched { work: work @ WorkId::Packet { queue, .. }, packet, kernel } => {
+                let name =
+                    kernel.map_or(journal::kind(packet.header).to_owned(), |kernel| kernel.name());
+                let details = match packet.decode() {
+                    doorbell::aql::Decoded::KernelDispatch(it) => {
+                        json!({ "grid": it.grid_size, "workgroup": it.workgroup_size })
+                    }
+                    _ => json!({}),
+                };
+                self.begin(work, &format!("queue {queue}"), &name, details);
+            }
+            Event::CopyStarted(copy) => {
+                let engine = format!("copy engine of {}", copy.agent);
+                self.begin(
+                    WorkId::Copy(copy.number),
+                    &engine,
+                    "copy",
+                    json!({ "bytes": copy.request.transfer.size }),
+                );
+            }
+            Event::DependencyMet { work, signal } => {
+                if let Some(&track) = self.open.get(&work) {
+                    self.receive(track, signal.handle());
+                }
+            }
+            Event::Completed { work, signal, .. } => {
+                let Some(track) = self.open.remove(&work) else { return };
+                if let Some(signal) = signal {
+                    self.arrow(track, "s", &format!("end {work}"));
+                    self.completions.insert(signal.handle(), format!("end {work}"));
+                }
+                self.write(track, "E", "", json!({}));
+            }
+            Event::WaitBegan(awaited) => {
+                let track = self.track(format!("thread {thread}"));
+                self.waits.insert(thread, awaited);
+                self.write(
+                    track,
+                    "B",
+                    &format!("wait for {}", journal::awaited(machine, awaited)),
+                    json!({}),
+                );
+            }
+            Event::WaitEnded { met } => {
+                let track = self.track(format!("thread {thread}"));
+                if let (Some(Awaited::Signal { signal, .. }), true) =
+                    (self.waits.remove(&thread), met)
+                {
+                    self.receive(track, signal);
+                }
+                self.write(track, "E", "", json!({}));
+            }
+            Event::SignalDestroyed(signal) => _ = self.completions.remove(&signal.handle()),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Rust closures that stand in for kernels.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use doorbell::aql::KernelDispatchPacket;
+use doorbell::{Address, Error, ErrorKind, Result};
+use doorbell_isa::Access;
+
+use crate::check::kernel::Attempt;
+use crate::engine::{Ended, Failure};
+use crate::machine::{Allocation, Site};
+use crate::observe::Touch;
+
+pub(crate) type StandIn = Arc<dyn Fn(&mut Invocation<'_>) -> Result<()> + Send + Sync>;
+
+/// One dispatch of a closure given to [`Sim::stand_in`](crate::Sim::stand_in), with the same
+/// checked access to memory that a compiled kernel has.
+pub struct Invocation<'a> {
+    pub(crate) attempt: &'a Attempt<'a>,
+    /// Where the arguments taken so far end.
+    taken: u64,
+    touches: Vec<Touch>,
+    /// The first bad access, which stops the queue even if the closure ignores the error.
+    failure: Option<Box<Failure>>,
+}
+
+pub(crate) fn invoke(run: &StandIn, attempt: &Attempt<'_>) -> Ended {
+    let mut invocation = Invocation { attempt, taken: 0, touches: Vec::new(), failure: None };
+    let outcome = catch_unwind(AssertUnwindSafe(|| run(&mut invocation)));
+    let Invocation { mut touches, failure, .. } = invocation;
+    let why = match (failure, outcome) {
+        (Some(failure), _) => return Err(failure),
+        (None, Ok(Ok(()))) => {
+            touches.iter_mut().for_each(Touch::tidy);
+            return Ok(touches);
+        }
+        (None, Ok(Err(error))) => format!("failed: {error}"),
+        (None, Err(panic)) => format!("panicked: {}", crate::sim::panic_text(&*panic)),
+    };
+    Err(Failure::of(Error::new(
+        ErrorKind::KernelTrap,
+        "run a kernel",
+        format!("`{}` {why}", attempt.kernel.name()),
+    )))
+}
+
+impl Invocation<'_> {
+    /// The packet, with its grid and work-group sizes.
+    pub fn packet(&self) -> &KernelDispatchPacket {
+        self.attempt.packet
+    }
+
+    /// The number of work-items in the grid.
+    pub fn items(&self) -> usize {
+        self.packet()
+            .grid_size
+            .iter()
+            .fold(1, |items, &extent| items.saturating_mul(extent as usize))
+    }
+
+    /// Takes the next argument, laid out as in a C struct. A buffer is an [`Address`].
+    #[track_caller]
+    pub fn argument<T: Pod>(&mut self) -> Result<T> {
+        let offset = self.taken.next_multiple_of(align_of::<T>() as u64);
+        self.taken = offset + size_of::<T>() as u64;
+        self.load(self.packet().kernarg_address.offset(offset), 0)
+    }
+
+    /// Reads element `index` of the array at `array`.
+    #[track_caller]
+    pub fn load<T: Pod>(&mut self, array: Address, index: usize) -> Result<T> {
+        let mut value = T::zeroed();
+        let (allocation, offset) =
+            self.reach(element::<T>(array, index), size_of::<T>(), Access::Read)?;
+        allocation.contents().read(offset, bytemuck::bytes_of_mut(&mut value));
+        Ok(value)
+    }
+
+    /// Writes element `index` of the array at `array`.
+    #[track_caller]
+    pub fn store<T: Pod>(&mut self, array: Address, index: usize, value: T) -> Result<()> {
+        self.write(element::<T>(array, index), &[value])
+    }
+
+    /// Reads `len` elements.
+    #[track_caller]
+    pub fn read<T: Pod>(&mut self, array: Address, len: usize) -> Result<Vec<T>> {
+        if len == 0 {
+            return Ok(Vec::new());
+        }
+        let (allocation, offset) =
+            self.reach(array, len.saturating_mul(size_of::<T>()), Access::Read)?;
+        let mut values = vec![T::zeroed(); len];
+        allocation.contents().read(offset, bytemuck::cast_slice_mut(&mut values));
+        Ok(values)
+    }
+
+    /// Writes `values`.
+    #[track_caller]
+    pub fn write<T: Pod>(&mut self, array: Address, values: &[T]) -> Result<()> {
+        if !values.is_empty() {
+            let (allocation, offset) = self.reach(array, size_of_val(values), Access::Write)?;
+            allocation.contents().write(offset, bytemuck::cast_slice(values));
+            allocation.mark_written(offset..offset + size_of_val(values) as u64);
+        }
+        Ok(())
+    }
+
+    #[track_caller]
+    fn reach(
+        &mut self,
+        address: Address,
+        size: usize,
+        access: Access,
+    ) -> Result<(Arc<Allocation>, u64)> {
+        let (machine, size, write) = (self.attempt.machine, size as u64, access == Access::Write);
+        let allowed =
+            machine.find(address).filter(|it| it.allows(self.attempt.kernel.agent, write));
+        match allowed.map(|it| (address.0 - it.address.0, it)) {
+            Some((offset, allocation))
+                if self.failure.is_none() && size <= allocation.size - offset =>
+            {
+                if machine.is_observed() && size > 0 {
+                    Touch::add(&mut self.touches, &allocation, access, address.0..address.0 + size);
+                }
+                Ok((allocation, offset))
+            }
+            _ => {
+                let line =
+                    machine.label(if write { "written here" } else { "read here" }, Site::caller());
+                let failure = self.failure.get_or_insert_with(|| {
+                    self.attempt.page_fault(address.0, size, write, None, Some(line))
+                });
+                Err(failure.error.clone().here())
+            }
+        }
+    }
+}
+
+fn element<T>(array: Address, index: usize) -> Address {
+    Address(array.0.saturating_add((index as u64).saturating_mul(size_of::<T>() as u64)))
+}
+
+impl std::fmt::Debug for Invocation<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Invocation").field(self.packet()).finish()
+    }
+}
