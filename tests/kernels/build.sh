@@ -25,3 +25,4 @@ done
 basic basic.gfx1100.hsaco gfx1100 5
 basic basic.gfx90a.v4.hsaco gfx90a 4
 basic basic.gfx90a.v6.hsaco gfx90a 6
+compile hazards.gfx90a.hsaco hazards.cl gfx90a 5 -cl-std=CL2.0
