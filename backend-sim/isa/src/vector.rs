@@ -25,7 +25,7 @@ static EXPANDED: [[u32; 8]; 256] = {
     let mut table = [[0; 8]; 256];
     let mut i = 0;
     while i < 256 * 8 {
-        table[i / 8][i % 8] = 0u32.wrapping_sub((i / 8 >> (i % 8)) as u32 & 1);
+        table[i / 8][i % 8] = 0u32.wrapping_sub(((i / 8) >> (i % 8)) as u32 & 1);
         i += 1;
     }
     table

@@ -281,7 +281,7 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, runs: &[Run
             line.publish(stamp);
         }
     });
-    let site = || scene.place.site_of(wave, pc, runs[0].lane.into());
+    let site = || scene.place.site_of(wave, pc, runs[0].lanes.first.into());
     scene.log.touch((visit.region.id, class, pc), start..end, site);
     if new.kind == Kind::Write && wave.checks.unretired_store.is_none() {
         wave.checks.unretired_store = Some((wave.checks.counters.next_vector_ticket(), new.time));
@@ -316,7 +316,7 @@ fn report(
                 (_, true) => "with nothing to order them, which is a race unless the write is an atomic store",
                 _ => "with no barrier, or fence and flag, to order them",
             };
-            let lane = visit.span.map_or(run.lane.into(), |span| shadow::lane_at(span, transfer.bytes, address));
+            let lane = visit.span.map_or(run.lanes.first.into(), |span| shadow::lane_at(span, transfer.bytes, address));
             let other = common.geometry.place(u64::from(old.agent >> 4) % common.geometry.count);
             Details {
                 message: format!("this {mine} of global memory meets an earlier {theirs} by {whose} {why}"),

@@ -63,10 +63,17 @@ pub(super) struct Run {
     /// The line's address.
     pub(super) line: u64,
     pub(super) bytes: u64,
-    /// The lane that touches the lowest of them, or at least one that touches some.
-    pub(super) lane: u8,
-    /// How many bytes each further lane adds, or 0 if there is no pattern.
-    pub(super) stride: u8,
+    pub(super) lanes: Spacing,
+}
+
+/// Enough of how a run's lanes lie to name the one that touched a byte, if they lie evenly.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Spacing {
+    /// The first lane, and the byte of the line at which it starts.
+    pub(super) first: u8,
+    origin: u8,
+    /// How far on each further lane starts, or 0 if that is not known.
+    stride: i8,
 }
 
 /// Splits an unbroken range of addresses into runs.
@@ -83,7 +90,8 @@ pub(super) fn each_run_of_range(
         let at = start + done;
         let count = (LINE - at % LINE).min(len - done);
         let lane = lane as u8 + (done as u16).checked_div(stride.into()).unwrap_or(0) as u8;
-        visit(Run { line: at & !(LINE - 1), bytes: low_bits(count) << (at % LINE), lane, stride });
+        let lanes = Spacing { first: lane, origin: (at % LINE) as u8, stride: stride as i8 };
+        visit(Run { line: at & !(LINE - 1), bytes: low_bits(count) << (at % LINE), lanes });
         done += count;
     }
 }
@@ -97,25 +105,22 @@ pub(super) fn runs(span: &Span<'_>, size: u8, out: &mut Vec<Run>) {
         return each_run_of_range(span.address(first), len, first, size, |run| out.push(run));
     }
     let (first, ones) = (first_lane(span.lanes()), low_bits(size.into()));
-    let mut run =
-        Run { line: span.address(first) & !(LINE - 1), bytes: 0, lane: first as u8, stride: 0 };
+    let step = span.address((first + 1) % 64).wrapping_sub(span.address(first));
+    let stride = i8::try_from(step as i64).unwrap_or(0);
+    let start = |lane: usize, address: u64| {
+        let lanes = Spacing { first: lane as u8, origin: (address % LINE) as u8, stride };
+        Run { line: address & !(LINE - 1), bytes: 0, lanes }
+    };
+    let mut run = start(first, span.address(first));
     for lane in Lanes(span.lanes()) {
         let address = span.address(lane);
         let (line, offset) = (address & !(LINE - 1), address % LINE);
         if line != run.line {
-            out.push(std::mem::replace(
-                &mut run,
-                Run { line, bytes: 0, lane: lane as u8, stride: 0 },
-            ));
+            out.push(std::mem::replace(&mut run, start(lane, address)));
         }
         run.bytes |= ones << offset;
         if offset + u64::from(size) > LINE {
-            let rest = Run {
-                line: line + LINE,
-                bytes: ones >> (LINE - offset),
-                lane: lane as u8,
-                stride: 0,
-            };
+            let rest = Run { bytes: ones >> (LINE - offset), ..start(lane, line + LINE) };
             out.push(std::mem::replace(&mut run, rest));
         }
     }
@@ -131,15 +136,12 @@ pub(super) struct Record {
     /// The low half of the instruction's address.
     pc: u32,
     pub(super) kind: Kind,
-    lane: u8,
-    stride: u8,
-    /// The byte at which `lane` starts.
-    origin: u8,
+    lanes: Spacing,
 }
 
 impl Record {
     pub(super) fn new(time: u32, agent: u32, pc: u64, kind: Kind) -> Self {
-        Self { bytes: 0, time, agent, pc: pc as u32, kind, lane: 0, stride: 0, origin: 0 }
+        Self { bytes: 0, time, agent, pc: pc as u32, kind, lanes: Spacing::default() }
     }
 
     /// The instruction's address, given another in the same program.
@@ -149,8 +151,9 @@ impl Record {
 
     /// The lane that touched the line's `byte`th byte, as near as is known.
     pub(super) fn lane(&self, byte: u32) -> u32 {
-        let further = byte.saturating_sub(self.origin.into()).checked_div(self.stride.into());
-        (u32::from(self.lane) + further.unwrap_or(0)).min(63)
+        let Spacing { first, origin, stride } = self.lanes;
+        let steps = (byte as i32 - i32::from(origin)).checked_div_euclid(stride.into());
+        (i32::from(first) + steps.unwrap_or(0).max(0)).min(63) as u32
     }
 }
 
@@ -253,8 +256,7 @@ impl Line {
         }
         // Two concurrent waves are enough: whoever comes next differs from at least one of them.
         let bytes = run.bytes & !twice;
-        let origin = run.bytes.trailing_zeros() as u8;
-        let record = Record { bytes, lane: run.lane, stride: run.stride, origin, ..*new };
+        let record = Record { bytes, lanes: run.lanes, ..*new };
         match (own, free) {
             _ if bytes == 0 => {}
             (Some(index), _) => records[index].bytes |= bytes,

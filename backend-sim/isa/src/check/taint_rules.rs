@@ -19,8 +19,10 @@ enum Rule {
     Clean,
     /// In indexing mode there is no telling which registers are meant.
     Forget,
-    /// Each word of the result is that of the first source.
-    Copy,
+    /// Each word of the result is that of this source.
+    Copy(usize),
+    /// The result is the bits of a vector that a scalar picks out.
+    Mask,
     /// The result is some bits of the sources, moved about.
     Extract,
     /// The result mixes bits of the sources, and is junk only if they all are.
@@ -62,7 +64,7 @@ fn starts_with_any(name: &str, prefixes: &[&str]) -> bool {
 fn scalar_rule(name: &str) -> Rule {
     let and = |invert| Rule::And { invert, into_exec: name.contains("exec") };
     match name.split('_').nth(1).unwrap_or_default() {
-        "mov" | "not" => Rule::Copy,
+        "mov" | "not" => Rule::Copy(0),
         "and" | "nand" => and([false, false]),
         "or" | "nor" => and([true, true]),
         "andn2" => and([false, true]),
@@ -83,19 +85,20 @@ fn scalar_rule(name: &str) -> Rule {
 }
 
 fn vector_rule(name: &str, form: Form, effects: &Effects) -> Rule {
-    let has_constant = effects.sources.iter().any(|place| matches!(place, Place::Constant(_)));
+    let has_scalar = effects.sources.iter().any(|place| !matches!(place, Place::Vector(..)));
     let operation = name.trim_start_matches("v_");
     match form {
         _ if effects.merges || effects.permutes => Rule::Clean,
         Form::ReadLane if operation.starts_with("readfirst") => Rule::ReadFirst,
         Form::ReadLane | Form::Swap | Form::PackedMove => Rule::Clean,
         Form::WriteLane => Rule::WriteLane,
-        Form::Accumulator { .. } => Rule::Copy,
+        Form::Accumulator { .. } => Rule::Copy(0),
         Form::MaskIn => Rule::Select,
         Form::Packed if operation.ends_with("f32") => Rule::Packed,
-        _ if operation.starts_with("mov_") => Rule::Copy,
+        _ if operation.starts_with("mov_") => Rule::Copy(0),
+        _ if operation == "lshlrev_b64" => Rule::Copy(1),
         _ if starts_with_any(operation, &["lshlrev", "lshrrev", "ashrrev", "bfe"]) => Rule::Extract,
-        _ if operation == "and_b32" && has_constant => Rule::Extract,
+        _ if operation == "and_b32" && has_scalar => Rule::Mask,
         _ if starts_with_any(
             operation,
             &["and", "or", "bfi", "perm", "lshl_or", "align", "pack", "cvt_pk"],
@@ -288,8 +291,15 @@ impl Follower<'_, '_> {
         match rule {
             Rule::Forget => self.wave.checks.taint.forget(),
             Rule::Clean => self.write_lanes(|_, _| none),
-            Rule::Copy if scalar_result => self.write_scalar(bits(self.taint(), first), None),
-            Rule::Copy => self.write_lanes(|taint, word| lanes(taint, first, word)),
+            Rule::Copy(_) if scalar_result => self.write_scalar(bits(self.taint(), first), None),
+            Rule::Copy(index) => {
+                let source = self.source(index);
+                self.write_lanes(|taint, word| lanes(taint, source, word));
+            }
+            Rule::Mask => {
+                let picks_any = (value(self.wave, first) | value(self.wave, second)) as u32 != 0;
+                self.apply(if picks_any { Rule::Extract } else { Rule::Clean });
+            }
             Rule::Extract => self.write_lanes(|taint, _| {
                 sources.iter().fold(none, |mark, &place| mark.or(whole(taint, place)))
             }),

@@ -88,8 +88,18 @@ pub(crate) struct Half(pub(crate) f64);
 #[derive(Clone, Copy)]
 pub(crate) struct Halves(pub(crate) [f64; 2]);
 
+/// An operand that an instruction does not have.
+impl Lane for () {
+    const TYPE: Type = Type::None;
+    #[inline(always)]
+    fn of(_: u64) {}
+    #[inline(always)]
+    fn bits(self) -> u64 {
+        0
+    }
+}
+
 lanes! {
-    (): None |_| {}, |_| 0;
     u16: B16 |bits| bits as u16, |value| value as u64;
     i16: B16 |bits| bits as i16, |value| value as u16 as u64;
     u32: B32 |bits| bits as u32, |value| value as u64;

@@ -14,7 +14,7 @@ macro_rules! extremes {
         #[inline(always)]
         pub(crate) fn $name(a: $T, b: $T) -> $T {
             let signals = |x: $T| x.is_nan() & (x.bits() & $format.quiet_bit() == 0);
-            let tie = (a == b) & (a.to_bits() as $Signed $first (b.to_bits() as $Signed));
+            let tie = (a == b) & ((a.to_bits() as $Signed) $first (b.to_bits() as $Signed));
             let chosen = if (a $first b) | tie | b.is_nan() { a } else { b };
             if signals(a) | signals(b) { <$T>::NAN } else { chosen }
         }
@@ -22,10 +22,10 @@ macro_rules! extremes {
 }
 
 extremes! {
-    min32: f32, i32, F32, <=;
-    max32: f32, i32, F32, >=;
-    min64: f64, i64, F64, <=;
-    max64: f64, i64, F64, >=;
+    min32: f32, i32, F32, <;
+    max32: f32, i32, F32, >;
+    min64: f64, i64, F64, <;
+    max64: f64, i64, F64, >;
 }
 
 pub(crate) fn median(a: f64, b: f64, c: f64) -> f64 {

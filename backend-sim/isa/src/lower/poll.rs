@@ -16,15 +16,36 @@ const REACH: usize = 24;
 pub(super) fn is_poll(program: &Program, pc: u64, load: &Instruction) -> bool {
     // A compiler may copy the loop's first test out in front of it.
     let same_place = |other: &Instruction| (other.bits ^ load.bits) << 8 == 0;
+    let mut nearby = from(program, pc).take(REACH).take_while(|(_, i)| !blocks(i));
     is_short_load(load)
-        && from(program, pc)
-            .take(REACH)
-            .take_while(|(_, i)| !blocks(i))
-            .any(|(at, i)| same_place(&i) && waits(program, at, &i))
+        && (sleeps_next(program, pc)
+            || nearby.any(|(at, i)| same_place(&i) && waits(program, at, &i)))
+}
+
+/// Whether the wave sleeps before it next touches shared memory. This is the only sign of a wait
+/// in unoptimised code, whose loops are long and keep everything on the stack.
+fn sleeps_next(program: &Program, pc: u64) -> bool {
+    let mut events =
+        from(program, pc).skip(1).take(4 * REACH).filter_map(|(_, i)| match i.opcode.meaning {
+            Meaning::Control(Control::Sleep) => Some(true),
+            Meaning::Control(Control::Barrier | Control::End | Control::SetPc) => Some(false),
+            Meaning::Memory(MemoryOp::Cache { .. }) => None,
+            Meaning::Memory(_) => (!is_stack(&i)).then_some(false),
+            _ => None,
+        });
+    events.next() == Some(true)
+}
+
+/// Compilers keep the scratch descriptor in the first four scalar registers.
+fn is_stack(instruction: &Instruction) -> bool {
+    match instruction.encoding {
+        Encoding::Mubuf => instruction.field(48, 5) == 0,
+        encoding => encoding == Encoding::Scratch,
+    }
 }
 
 fn is_short_load(instruction: &Instruction) -> bool {
-    instruction.encoding != Encoding::Scratch
+    !is_stack(instruction)
         && matches!(
             instruction.opcode.meaning,
             Meaning::Memory(MemoryOp::Move(Action::Load { .. }, ..=8))

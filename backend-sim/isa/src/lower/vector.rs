@@ -71,10 +71,7 @@ fn short_fields(i: &Instruction, alu: &VectorAlu) -> Option<Fields> {
         permutation: None,
     };
     let extended = matches!(fields.sources[0], SDWA | DPP);
-    if extended
-        && (alu.short_only() || alu.form == Form::ReadLane)
-        && alu.form != Form::PackedAccumulate
-    {
+    if extended && alu.short_only() && alu.form != Form::PackedAccumulate {
         return None;
     }
     match fields.sources[0] {

@@ -165,7 +165,12 @@ impl VectorAlu {
     /// Whether the opcode has no VOP3 form.
     pub(crate) fn short_only(&self) -> bool {
         use Form::*;
-        matches!(self.form, LiteralFactor | LiteralAddend | Swap | PackedAccumulate)
+        let reads_first = self.form == ReadLane && self.function.sources[1] == Type::None;
+        reads_first
+            || matches!(
+                self.form,
+                LiteralFactor | LiteralAddend | Swap | PackedAccumulate | Accumulator { .. }
+            )
     }
 }
 

@@ -1,4 +1,12 @@
 //! Runs real machine code through the emulator's public interface.
 
+mod checks;
+mod differential;
+mod encodings;
+mod features;
 mod gpu;
+mod hostile;
+mod instructions;
+mod maths;
+mod tools;
 mod workloads;

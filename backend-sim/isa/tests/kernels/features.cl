@@ -1,0 +1,55 @@
+// Whole-kernel behaviour: ids, calls, scratch, messages and faults.
+#include "common.h"
+
+__kernel void ids(__global uint *out, uint width, uint height) {
+    uint x = GROUP * 5 + ITEM;
+    uint y = __builtin_amdgcn_workgroup_id_y() * 4 + __builtin_amdgcn_workitem_id_y();
+    uint z = __builtin_amdgcn_workgroup_id_z() * 6 + __builtin_amdgcn_workitem_id_z();
+    out[(z * height + y) * width + x] += x | y << 8 | z << 16;
+}
+
+__attribute__((noinline)) static uint fibonacci(uint n) {
+    return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2);
+}
+
+__kernel void recurse(__global uint *out) { out[ITEM] = fibonacci(ITEM % 10); }
+
+__attribute__((noinline)) static void fill(uchar *bytes, uint count) {
+    for (uint i = 0; i < count; i++)
+        bytes[i] = i + ITEM;
+}
+
+__kernel void private_bytes(__global uint *out, uint count) {
+    uchar bytes[40];
+    fill(bytes, count);
+    out[ITEM] = bytes[ITEM % 40];
+}
+
+__kernel void indexed_registers(__global uint16 *out, uint from, uint to) {
+    uint16 loaded = out[ITEM], values = OPAQUE(loaded);
+    values[to] = values[from] + 1;
+    out[ITEM] = OPAQUE(values);
+}
+
+__kernel void store(__global uint *out) { out[ITEM] = ITEM; }
+
+__kernel void load_uniform(__global uint *out, __constant uint *in) { out[0] = *in; }
+
+__kernel void count(__global uint *out) { ADD(out, 1, RELAXED, AGENT); }
+
+__attribute__((noinline)) static void fail(uint item) {
+    if (item == 70)
+        __builtin_trap();
+}
+
+__kernel void trap(void) { fail(ITEM); }
+
+__kernel void interrupt(void) { __builtin_amdgcn_s_sendmsg(1, 0); }
+
+__kernel void halt(void) { __asm__ volatile("s_sethalt 1"); }
+
+__kernel void illegal(void) { __asm__ volatile(".long 0xFFFFFFFF"); }
+
+__kernel void jump(void) { __asm__ volatile("s_mov_b64 vcc, 64\n s_setpc_b64 vcc"); }
+
+__kernel void forever(void) { __asm__ volatile("s_branch -1"); }
