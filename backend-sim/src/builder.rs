@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use doorbell::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
 
 use crate::host::{Host, Threads};
 use crate::machine::{Hooks, Machine};
@@ -15,7 +16,8 @@ use crate::{Fault, Profile, Sim, Suppressions};
 const MAX_THREADS: u32 = 1024;
 
 /// How much is checked. Memory bounds are always enforced.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Checks {
     /// Nothing more.

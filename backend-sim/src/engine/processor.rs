@@ -282,7 +282,7 @@ impl Processor {
         let started = queue.is_profiling().then(Machine::timestamp);
         let (state, kernel) = match (packet.decode(), &self.recent) {
             (Decoded::KernelDispatch(dispatch), Some(kernel)) => {
-                kernel.dispatches.store(kernel.dispatches.load(Relaxed) + 1, Relaxed);
+                machine.count_dispatch(kernel);
                 let address =
                     if early { queue.set_aside(id, &packet) } else { queue.slot(id).address() };
                 (State::Kernel(Run::new(machine, kernel.clone(), dispatch, address)), Some(kernel))

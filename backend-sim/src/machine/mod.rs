@@ -21,7 +21,7 @@ mod wait;
 use std::fmt;
 use std::panic::Location;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use crossbeam_utils::CachePadded;
@@ -90,6 +90,9 @@ pub trait Hooks: Send + Sync {
     /// A finding is new, or its count has doubled. It must not call the machine.
     fn finding(&self, finding: &Finding);
 
+    /// A loaded kernel is launched for the first time. It must not call the machine.
+    fn first_dispatch(&self, kernel: &str);
+
     /// A kernel or copy faulted. This runs on the handler thread, before the queue's own handler.
     fn page_fault(&self, fault: &PageFault);
 
@@ -123,6 +126,7 @@ pub struct Machine {
     pub(crate) stopping: AtomicBool,
     copies: AtomicU64,
     threads: Mutex<Vec<Task>>,
+    running_threads: AtomicUsize,
 }
 
 impl Machine {
@@ -147,6 +151,7 @@ impl Machine {
             stopping: AtomicBool::new(false),
             copies: AtomicU64::new(0),
             threads: Mutex::default(),
+            running_threads: AtomicUsize::new(0),
             topology,
             config,
             host,
@@ -164,9 +169,19 @@ impl Machine {
         task: impl FnOnce(Arc<Self>) + Send + 'static,
     ) -> std::io::Result<()> {
         let machine = self.clone();
-        let join = self.host.spawn(name, Box::new(move || task(machine)))?;
+        let counted = move || {
+            machine.running_threads.fetch_add(1, SeqCst);
+            task(machine.clone());
+            machine.running_threads.fetch_sub(1, SeqCst);
+        };
+        let join = self.host.spawn(name, Box::new(counted))?;
         lock(&self.threads).push(join);
         Ok(())
+    }
+
+    /// How many threads of the process are the machine's. It never counts too many.
+    pub fn own_threads(&self) -> usize {
+        self.running_threads.load(SeqCst)
     }
 
     /// Abandons all work, ends every wait and joins the machine's threads, whose names all begin

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use doorbell_isa::OpcodeSet;
+use doorbell_isa::{Accuracy, OpcodeSet};
 
 use super::{AllocationKind, LoadedKernel, Machine, Site};
 use crate::host::lock;
 use crate::observe::Event;
+use crate::report::Instructions;
 use crate::{Checks, Finding, Hazard, Label, Resource, ResourceKind, Severity};
 
 /// Distinct findings past this many are counted on the last of their kind.
@@ -33,6 +34,20 @@ pub struct Summary {
     pub opcodes: OpcodeSet,
     /// Findings that a suppression matched.
     pub suppressed: u64,
+}
+
+impl Summary {
+    /// The executed instructions, as a report lists them.
+    pub fn instructions(&self) -> Instructions {
+        let mut instructions = Instructions::default();
+        for opcode in self.opcodes.iter() {
+            match opcode.accuracy {
+                Accuracy::Approximate => instructions.approximate.insert(opcode.mnemonic.into()),
+                _ => instructions.exact.insert(opcode.mnemonic.into()),
+            };
+        }
+        instructions
+    }
 }
 
 impl Machine {
@@ -85,6 +100,16 @@ impl Machine {
 
     pub(crate) fn count_opcodes(&self, opcodes: &OpcodeSet) {
         lock(&self.verdict).opcodes.union(opcodes);
+    }
+
+    /// Only the device thread calls this, so it needs no read-modify-write.
+    #[inline]
+    pub(crate) fn count_dispatch(&self, kernel: &LoadedKernel) {
+        let before = kernel.dispatches.load(Relaxed);
+        kernel.dispatches.store(before + 1, Relaxed);
+        if let (0, Some(hooks)) = (before, &self.config.hooks) {
+            hooks.first_dispatch(&kernel.name());
+        }
     }
 
     pub(super) fn count_dispatches(&self, kernel: &LoadedKernel) {
