@@ -1,0 +1,72 @@
+//! The functions of features that the simulator lacks.
+//!
+//! Every query says that they are absent. A program that calls one anyway gets an error and an
+//! `unsupported` finding.
+
+use super::prelude::*;
+
+/// Defines functions that refuse, whatever their arguments.
+macro_rules! refuse {
+    ($($feature:literal { $($name:ident($($argument:tt),*);)* })*) => {$($(
+        pub(crate) fn $name(call: Call, $($argument: Ignored),*) -> Result {
+            Err(started()?.unsupported(call, $feature))
+        }
+    )*)*};
+}
+pub(crate) use refuse;
+
+refuse! {
+    "images or samplers" {
+        hsa_ext_image_get_capability(_, _, _, _);
+        hsa_ext_image_get_capability_with_layout(_, _, _, _, _);
+        hsa_ext_image_data_get_info(_, _, _, _);
+        hsa_ext_image_data_get_info_with_layout(_, _, _, _, _, _, _);
+        hsa_ext_image_create(_, _, _, _, _);
+        hsa_ext_image_create_with_layout(_, _, _, _, _, _, _, _);
+        hsa_ext_image_destroy(_, _);
+        hsa_ext_image_copy(_, _, _, _, _, _);
+        hsa_ext_image_import(_, _, _, _, _, _);
+        hsa_ext_image_export(_, _, _, _, _, _);
+        hsa_ext_image_clear(_, _, _, _);
+        hsa_ext_sampler_create(_, _, _);
+        hsa_ext_sampler_destroy(_, _);
+        hsa_amd_image_create(_, _, _, _, _, _);
+        hsa_amd_image_get_info_max_dim(_, _, _);
+    }
+    "graphics interop" {
+        hsa_amd_interop_map_buffer(_, _, _, _, _, _, _, _);
+        hsa_amd_interop_unmap_buffer(_);
+    }
+    "sharing between processes" {
+        hsa_amd_ipc_memory_create(_, _, _);
+        hsa_amd_ipc_memory_attach(_, _, _, _, _);
+        hsa_amd_ipc_memory_detach(_);
+        hsa_amd_ipc_signal_create(_, _);
+        hsa_amd_ipc_signal_attach(_, _);
+    }
+    "dma-buf sharing" {
+        hsa_amd_portable_export_dmabuf(_, _, _, _);
+        hsa_amd_portable_close_dmabuf(_);
+        hsa_amd_vmem_export_shareable_handle(_, _, _);
+        hsa_amd_vmem_import_shareable_handle(_, _);
+    }
+    "shared virtual memory" {
+        hsa_amd_svm_attributes_set(_, _, _, _);
+        hsa_amd_svm_attributes_get(_, _, _, _);
+        hsa_amd_svm_prefetch_async(_, _, _, _, _, _);
+    }
+    "performance monitors" {
+        hsa_amd_spm_acquire(_);
+        hsa_amd_spm_release(_);
+        hsa_amd_spm_set_dest_buffer(_, _, _, _, _, _);
+    }
+    "program-counter sampling" {
+        hsa_ven_amd_pcs_iterate_configuration(_, _, _);
+        hsa_ven_amd_pcs_create(_, _, _, _, _, _, _, _, _);
+        hsa_ven_amd_pcs_create_from_id(_, _, _, _, _, _, _, _, _, _);
+        hsa_ven_amd_pcs_destroy(_);
+        hsa_ven_amd_pcs_start(_);
+        hsa_ven_amd_pcs_stop(_);
+        hsa_ven_amd_pcs_flush(_);
+    }
+}

@@ -1,0 +1,234 @@
+//! Code that is not loaded yet: readers, and the code objects of HSA 1.0.
+
+use std::fs::File;
+use std::mem::ManuallyDrop;
+use std::os::fd::FromRawFd;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use doorbell::code_object::{CodeObject, limits};
+use doorbell::{KernelObject, KernelSymbol, Status};
+use doorbell_sim::machine::Symbol;
+
+use super::executable::symbol_attribute;
+use super::prelude::*;
+use crate::outlet::say;
+
+type Reader = hsa_code_object_reader_t;
+
+/// A status cannot say what is wrong with a file, so the reason is printed.
+pub(super) fn parse(bytes: &[u8]) -> Result<CodeObject> {
+    CodeObject::parse(bytes).map_err(|error| {
+        say(format_args!("cannot read a code object: {error}"));
+        Kind::CodeObject.invalid()
+    })
+}
+
+fn check_size(size: u64) -> Result {
+    if size > limits::MAX_FILE_SIZE {
+        say(format_args!(
+            "a code object of {size} bytes is past the limit of {}",
+            limits::MAX_FILE_SIZE
+        ));
+        return Err(Status::OUT_OF_RESOURCES.into());
+    }
+    Ok(())
+}
+
+impl Runtime {
+    fn add_reader(&self, bytes: Arc<[u8]>) -> Reader {
+        Reader { handle: self.mint.handle(Kind::Reader, self.tables().readers.insert(bytes)) }
+    }
+
+    pub(super) fn reader(&self, reader: Reader) -> Result<Arc<[u8]>> {
+        let number = self.mint.number(Kind::Reader, reader.handle)?;
+        self.tables().readers.get(number).ok_or(Kind::Reader.invalid())
+    }
+
+    /// The code object, and its number.
+    pub(super) fn code_object(&self, code_object: hsa_code_object_t) -> Result<(CodeObject, u64)> {
+        let number = self.mint.number(Kind::CodeObject, code_object.handle)?;
+        Ok((self.tables().code_objects.get(number).ok_or(Kind::CodeObject.invalid())?, number))
+    }
+
+    fn code_symbol(&self, code_object: u64, index: usize) -> hsa_code_symbol_t {
+        hsa_code_symbol_t { handle: self.mint.member(Kind::CodeSymbol, code_object, index) }
+    }
+}
+
+pub(crate) fn hsa_code_object_reader_create_from_memory(
+    _: Call,
+    bytes: In<c_void>,
+    size: usize,
+    reader: Out<Reader>,
+) -> Result {
+    let runtime = started()?;
+    require(size > 0 && !bytes.address().is_null() && !reader.is_null())?;
+    check_size(size as u64)?;
+    reader.set(runtime.add_reader(bytes.as_bytes().slice(size)?.into()))
+}
+
+pub(crate) fn hsa_code_object_reader_create_from_file(
+    _: Call,
+    file: hsa_file_t,
+    reader: Out<Reader>,
+) -> Result {
+    read_file(file, 0, None, &reader)
+}
+
+/// With no `size`, reads the whole file.
+pub(super) fn read_file(
+    descriptor: hsa_file_t,
+    offset: u64,
+    size: Option<u64>,
+    reader: &Out<Reader>,
+) -> Result {
+    let runtime = started()?;
+    require(descriptor >= 0 && size != Some(0) && !reader.is_null())?;
+    // SAFETY: the file is only read, at explicit offsets, and is not closed. If the descriptor is
+    // not open, that fails.
+    let file = ManuallyDrop::new(unsafe { File::from_raw_fd(descriptor) });
+    let metadata = file.metadata().ok().filter(|it| it.is_file()).ok_or(Status::INVALID_FILE)?;
+    let size = size.unwrap_or(metadata.len());
+    if size == 0 || offset.saturating_add(size) > metadata.len() {
+        return Err(Kind::CodeObject.invalid());
+    }
+    check_size(size)?;
+    let mut bytes = vec![0; size as usize];
+    file.read_exact_at(&mut bytes, offset).map_err(|_| Status::INVALID_FILE)?;
+    reader.set(runtime.add_reader(bytes.into()))
+}
+
+pub(crate) fn hsa_code_object_reader_destroy(_: Call, reader: Reader) -> Result {
+    let runtime = started()?;
+    let number = runtime.mint.number(Kind::Reader, reader.handle)?;
+    runtime.tables().readers.remove(number).map(drop).ok_or(Kind::Reader.invalid())
+}
+
+pub(crate) fn hsa_code_object_deserialize(
+    _: Call,
+    bytes: In<c_void>,
+    size: usize,
+    _options: Ignored,
+    code_object: Out<hsa_code_object_t>,
+) -> Result {
+    let runtime = started()?;
+    require(size > 0 && !bytes.address().is_null() && !code_object.is_null())?;
+    check_size(size as u64)?;
+    let parsed = parse(bytes.as_bytes().slice(size)?)?;
+    let number = runtime.tables().code_objects.insert(parsed);
+    code_object.set(hsa_code_object_t { handle: runtime.mint.handle(Kind::CodeObject, number) })
+}
+
+pub(crate) fn hsa_code_object_serialize(
+    _: Call,
+    code_object: hsa_code_object_t,
+    allocate: Callback<Fn3<usize, hsa_callback_data_t, *mut *mut c_void>>,
+    data: hsa_callback_data_t,
+    _options: Ignored,
+    bytes: Out<*mut c_void>,
+    size: Out<usize>,
+) -> Result {
+    let (runtime, allocate) = (started()?, allocate.get()?);
+    bytes.check().and(size.check())?;
+    let (code_object, _) = runtime.code_object(code_object)?;
+    bytes.set_address(allocate.allocate_copy(code_object.bytes(), data)?)?;
+    size.set(code_object.bytes().len())
+}
+
+pub(crate) fn hsa_code_object_destroy(_: Call, code_object: hsa_code_object_t) -> Result {
+    let runtime = started()?;
+    let number = runtime.mint.number(Kind::CodeObject, code_object.handle)?;
+    runtime.tables().code_objects.remove(number).map(drop).ok_or(Kind::CodeObject.invalid())
+}
+
+pub(crate) fn hsa_code_object_get_info(
+    _: Call,
+    code_object: hsa_code_object_t,
+    attribute: hsa_code_object_info_t,
+    value: Answer,
+) -> Result {
+    let runtime = started()?;
+    value.check()?;
+    let (code_object, _) = runtime.code_object(code_object)?;
+    match attribute {
+        HSA_CODE_OBJECT_INFO_VERSION => {
+            value.set_padded(&format!("{}.0", code_object.version()), 64)
+        }
+        HSA_CODE_OBJECT_INFO_TYPE => value.set(HSA_CODE_OBJECT_TYPE_PROGRAM),
+        HSA_CODE_OBJECT_INFO_ISA => value.set(runtime.isa_handle(code_object.target())),
+        HSA_CODE_OBJECT_INFO_MACHINE_MODEL => value.set(HSA_MACHINE_MODEL_LARGE),
+        HSA_CODE_OBJECT_INFO_PROFILE => value.set(HSA_PROFILE_BASE),
+        HSA_CODE_OBJECT_INFO_DEFAULT_FLOAT_ROUNDING_MODE => {
+            value.set(HSA_DEFAULT_FLOAT_ROUNDING_MODE_NEAR)
+        }
+        _ => Err(INVALID_ARGUMENT),
+    }
+}
+
+pub(crate) fn hsa_code_object_get_symbol(
+    _: Call,
+    code_object: hsa_code_object_t,
+    name: In<c_char>,
+    symbol: Out<hsa_code_symbol_t>,
+) -> Result {
+    let (runtime, name) = (started()?, name.text()?);
+    symbol.check()?;
+    let (code_object, number) = runtime.code_object(code_object)?;
+    let index = code_object.symbols().iter().position(|symbol| symbol.name == name);
+    symbol.set(runtime.code_symbol(number, index.ok_or(Status::INVALID_SYMBOL_NAME)?))
+}
+
+/// Compiled code has no modules.
+pub(crate) fn hsa_code_object_get_symbol_from_name(
+    call: Call,
+    code_object: hsa_code_object_t,
+    _module: Ignored,
+    name: In<c_char>,
+    symbol: Out<hsa_code_symbol_t>,
+) -> Result {
+    hsa_code_object_get_symbol(call, code_object, name, symbol)
+}
+
+pub(crate) fn hsa_code_object_iterate_symbols(
+    _: Call,
+    handle: hsa_code_object_t,
+    callback: VisitMember<hsa_code_object_t, hsa_code_symbol_t>,
+    data: Data,
+) -> Result {
+    let runtime = started()?;
+    let (code_object, number) = runtime.code_object(handle)?;
+    callback.each_of(
+        handle,
+        (0..code_object.symbols().len()).map(|index| runtime.code_symbol(number, index)),
+        data,
+    )
+}
+
+pub(crate) fn hsa_code_symbol_get_info(
+    _: Call,
+    symbol: hsa_code_symbol_t,
+    attribute: hsa_code_symbol_info_t,
+    value: Answer,
+) -> Result {
+    let runtime = started()?;
+    value.check()?;
+    let (number, index) = runtime.mint.owner_and_index(Kind::CodeSymbol, symbol.handle)?;
+    let code_object =
+        runtime.tables().code_objects.get(number).ok_or(Kind::CodeSymbol.invalid())?;
+    let symbol = code_object.symbols().get(index).ok_or(Kind::CodeSymbol.invalid())?;
+    let kernel = symbol.name.strip_suffix(".kd").and_then(|name| code_object.kernel(name));
+    if attribute == HSA_CODE_SYMBOL_INFO_KERNEL_WAVEFRONT_SIZE {
+        return value.set(kernel.ok_or(INVALID_ARGUMENT)?.wavefront_size);
+    }
+    // The attributes up to there are those of a loaded symbol, under the same numbers.
+    require(attribute < HSA_CODE_SYMBOL_INFO_KERNEL_WAVEFRONT_SIZE)?;
+    let kernel =
+        kernel.map(|kernel| KernelSymbol::from_metadata(kernel, KernelObject::NULL).into());
+    let (name, size) = (symbol.name.clone(), symbol.size);
+    symbol_attribute(
+        &Symbol { name, agent: Some(CPU), address: Address::NULL, size, kernel },
+        attribute,
+        &value,
+    )
+}

@@ -1,0 +1,150 @@
+//! Copies and fills.
+
+use doorbell::{SignalHandle, Transfer};
+use doorbell_sim::machine::{CopyRequest, Rows};
+
+use super::agent::COPY_ENGINES;
+use super::prelude::*;
+
+pub(crate) fn hsa_memory_copy(call: Call, to: Address, from: Address, size: usize) -> Result {
+    let runtime = started()?;
+    // SAFETY: HSA's caller vouches for both ranges.
+    Ok(unsafe { runtime.machine.blocking_copy(to, from, size as u64, runtime.stack(call)) }?)
+}
+
+pub(crate) fn hsa_amd_memory_fill(
+    call: Call,
+    pointer: Address,
+    value: u32,
+    count: usize,
+) -> Result {
+    let runtime = started()?;
+    Ok(runtime.machine.fill(pointer, value, count as u64, runtime.stack(call))?)
+}
+
+fn request(
+    transfer: Transfer,
+    count: u32,
+    dependencies: &In<hsa_signal_t>,
+    completion: hsa_signal_t,
+) -> Result<CopyRequest> {
+    require(dependencies.is_null() == (count == 0))?;
+    let dependencies =
+        dependencies.slice(count as usize)?.iter().map(|it| SignalHandle(it.handle)).collect();
+    let completion = SignalHandle(completion.handle);
+    Ok(CopyRequest { transfer, rows: None, engine: None, dependencies, completion })
+}
+
+impl Runtime {
+    fn transfer(
+        &self,
+        to: Address,
+        to_agent: hsa_agent_t,
+        from: Address,
+        from_agent: hsa_agent_t,
+        size: usize,
+    ) -> Result<Transfer> {
+        require(!to.is_null() && !from.is_null())?;
+        Ok(Transfer::new((from, self.agent(from_agent)?), (to, self.agent(to_agent)?), size))
+    }
+
+    fn submit(&self, call: Call, request: CopyRequest) -> Result {
+        // SAFETY: HSA's caller keeps both ranges valid until the copy completes.
+        Ok(unsafe { self.machine.async_copy(request, self.stack(call)) }?)
+    }
+}
+
+pub(crate) fn hsa_amd_memory_async_copy(
+    call: Call,
+    to: Address,
+    to_agent: hsa_agent_t,
+    from: Address,
+    from_agent: hsa_agent_t,
+    size: usize,
+    count: u32,
+    dependencies: In<hsa_signal_t>,
+    completion: hsa_signal_t,
+) -> Result {
+    let runtime = started()?;
+    let transfer = runtime.transfer(to, to_agent, from, from_agent, size)?;
+    runtime.submit(call, request(transfer, count, &dependencies, completion)?)
+}
+
+pub(crate) fn hsa_amd_memory_async_copy_on_engine(
+    call: Call,
+    to: Address,
+    to_agent: hsa_agent_t,
+    from: Address,
+    from_agent: hsa_agent_t,
+    size: usize,
+    count: u32,
+    dependencies: In<hsa_signal_t>,
+    completion: hsa_signal_t,
+    engine: hsa_amd_sdma_engine_id_t,
+    _force_sdma: bool,
+) -> Result {
+    let runtime = started()?;
+    let transfer = runtime.transfer(to, to_agent, from, from_agent, size)?;
+    require(engine.is_power_of_two() && engine.ilog2() < COPY_ENGINES)?;
+    let request = request(transfer, count, &dependencies, completion)?;
+    runtime.submit(call, CopyRequest { engine: Some(engine.ilog2()), ..request })
+}
+
+/// An engine can always take another copy.
+pub(crate) fn hsa_amd_memory_copy_engine_status(
+    _: Call,
+    to_agent: hsa_agent_t,
+    from_agent: hsa_agent_t,
+    free_engines: Out<u32>,
+) -> Result {
+    let runtime = started()?;
+    if runtime.agents(&[to_agent, from_agent])? == [CPU, CPU] {
+        return Err(Kind::Agent.invalid());
+    }
+    free_engines.set((1 << COPY_ENGINES) - 1)
+}
+
+pub(crate) fn hsa_amd_memory_async_copy_rect(
+    call: Call,
+    to: In<hsa_pitched_ptr_t>,
+    to_offset: In<hsa_dim3_t>,
+    from: In<hsa_pitched_ptr_t>,
+    from_offset: In<hsa_dim3_t>,
+    range: In<hsa_dim3_t>,
+    agent: hsa_agent_t,
+    direction: hsa_amd_copy_direction_t,
+    count: u32,
+    dependencies: In<hsa_signal_t>,
+    completion: hsa_signal_t,
+) -> Result {
+    let runtime = started()?;
+    let range = range.get()?;
+    let (to, destination_pitch) = corner(to.get()?, to_offset.get()?, range)?;
+    let (from, source_pitch) = corner(from.get()?, from_offset.get()?, range)?;
+    require((hsaHostToDevice..=hsaDeviceToDevice).contains(&direction))?;
+    runtime.gpu(agent)?;
+    let transfer = runtime.transfer(to, agent, from, agent, range.x as usize)?;
+    let rows = Rows { count: [range.y, range.z], source_pitch, destination_pitch };
+    let request = request(transfer, count, &dependencies, completion)?;
+    runtime.submit(call, CopyRequest { rows: Some(rows), ..request })
+}
+
+/// The first byte of a box, and the pitches. Copy engines need them to be whole 32-bit words.
+fn corner(
+    memory: hsa_pitched_ptr_t,
+    offset: hsa_dim3_t,
+    range: hsa_dim3_t,
+) -> Result<(Address, [u64; 2])> {
+    let [base, pitch, slice] = [memory.base as u64, memory.pitch as u64, memory.slice as u64];
+    let [x, y, z] = [offset.x, offset.y, offset.z].map(u64::from);
+    require(base != 0 && (base | pitch | slice).is_multiple_of(4))?;
+    require(x + u64::from(range.x) <= pitch && (slice > 0 || range.z <= 1))?;
+    require(slice == 0 || (y + u64::from(range.y)).saturating_mul(pitch) <= slice)?;
+    let start = Address(base).offset(x).offset(y.wrapping_mul(pitch)).offset(z.wrapping_mul(slice));
+    Ok((start, [pitch, slice]))
+}
+
+/// Every copy is timed, since that costs next to nothing.
+pub(crate) fn hsa_amd_profiling_async_copy_enable(_: Call, _enable: bool) -> Result {
+    started().map(drop)
+}

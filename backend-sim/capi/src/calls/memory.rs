@@ -1,0 +1,250 @@
+//! Allocating, granting, locking and looking up memory.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use doorbell::{Permission, PoolId, Status};
+use doorbell_sim::machine::{Allocation, AllocationKind};
+
+use super::pool::global_flags;
+use super::prelude::*;
+
+type FreeCallback = Callback<Fn2<*mut c_void, *mut c_void, ()>>;
+
+/// Unlike a pool's, a system region's memory is open to every GPU from the start.
+pub(crate) fn hsa_memory_allocate(
+    call: Call,
+    region: hsa_region_t,
+    size: usize,
+    pointer: Out<*mut c_void>,
+) -> Result {
+    let runtime = started()?;
+    require(size > 0 && !pointer.is_null())?;
+    let (machine, site) = (&runtime.machine, runtime.stack(call));
+    let allocation = machine.allocate(runtime.region(region)?.id, size as u64, site)?;
+    if allocation.owner == CPU {
+        machine.allow_access(allocation.address, &machine.agents().collect::<Vec<_>>(), site)?;
+    }
+    pointer.set_address(allocation.address)
+}
+
+pub(crate) fn hsa_amd_memory_pool_allocate(
+    call: Call,
+    pool: hsa_amd_memory_pool_t,
+    size: usize,
+    _flags: u32,
+    pointer: Out<*mut c_void>,
+) -> Result {
+    let runtime = started()?;
+    require(size > 0 && !pointer.is_null())?;
+    let allocation =
+        runtime.machine.allocate(runtime.pool(pool)?.id, size as u64, runtime.stack(call))?;
+    pointer.set_address(allocation.address)
+}
+
+pub(crate) fn hsa_memory_free(call: Call, pointer: Address) -> Result {
+    let runtime = started()?;
+    if pointer.is_null() {
+        return Ok(());
+    }
+    runtime.machine.free(pointer, runtime.stack(call))?;
+    let handlers = runtime.tables().free_handlers.remove(&pointer);
+    for (address, (handler, data)) in handlers.unwrap_or_default() {
+        handler.call(address.0 as *mut c_void, data.raw());
+    }
+    Ok(())
+}
+
+pub(crate) use hsa_memory_free as hsa_amd_memory_pool_free;
+
+fn pool_allocation(runtime: &Runtime, pointer: Address) -> Result<Address> {
+    require(!pointer.is_null())?;
+    let allocation = runtime.machine.find(pointer).filter(|it| it.kind == AllocationKind::Pool);
+    Ok(allocation.ok_or(Status::INVALID_ALLOCATION)?.address)
+}
+
+pub(crate) fn hsa_amd_register_deallocation_callback(
+    _: Call,
+    pointer: Address,
+    callback: FreeCallback,
+    data: Data,
+) -> Result {
+    let (runtime, handler) = (started()?, callback.get()?);
+    let start = pool_allocation(&runtime, pointer)?;
+    runtime.tables().free_handlers.entry(start).or_default().push((pointer, (handler, data)));
+    Ok(())
+}
+
+pub(crate) fn hsa_amd_deregister_deallocation_callback(
+    _: Call,
+    pointer: Address,
+    callback: FreeCallback,
+) -> Result {
+    let (runtime, handler) = (started()?, callback.get()?);
+    let start = pool_allocation(&runtime, pointer).map_err(|_| INVALID_ARGUMENT)?;
+    let mut tables = runtime.tables();
+    let handlers = tables.free_handlers.get_mut(&start).ok_or(INVALID_ARGUMENT)?;
+    let before = handlers.len();
+    handlers.retain(|&(address, (known, _))| (address, known) != (pointer, handler));
+    require(handlers.len() < before)
+}
+
+pub(crate) fn hsa_amd_agents_allow_access(
+    call: Call,
+    count: u32,
+    agents: In<hsa_agent_t>,
+    flags: In<u32>,
+    pointer: Address,
+) -> Result {
+    let runtime = started()?;
+    require(flags.is_null() && !pointer.is_null())?;
+    let agents = runtime.agents(agents.slice(count as usize)?)?;
+    Ok(runtime.machine.allow_access(pointer, &agents, runtime.stack(call))?)
+}
+
+/// As in ROCr, this and the next two only check their arguments.
+pub(crate) fn hsa_memory_assign_agent(
+    _: Call,
+    pointer: Address,
+    agent: hsa_agent_t,
+    access: hsa_access_permission_t,
+) -> Result {
+    let runtime = started()?;
+    require(
+        !pointer.is_null()
+            && (HSA_ACCESS_PERMISSION_RO..=HSA_ACCESS_PERMISSION_RW).contains(&access),
+    )?;
+    runtime.agent(agent).map(drop)
+}
+
+pub(crate) fn hsa_memory_register(_: Call, pointer: Address, size: usize) -> Result {
+    started()?;
+    require(size > 0 || pointer.is_null())
+}
+
+pub(crate) fn hsa_memory_deregister(_: Call, _pointer: Address, _size: usize) -> Result {
+    started().map(drop)
+}
+
+fn lock(
+    call: Call,
+    host: Address,
+    size: usize,
+    agents: &In<hsa_agent_t>,
+    count: c_int,
+    pool: Option<PoolId>,
+    agent_pointer: &Out<*mut c_void>,
+) -> Result {
+    let runtime = started()?;
+    agent_pointer.set_address(Address::NULL)?;
+    require(agents.is_null() == (count == 0))?;
+    let agents = runtime.agents(agents.slice(count.try_into().map_err(|_| INVALID_ARGUMENT)?)?)?;
+    // SAFETY: HSA's caller keeps locked memory valid for as long as it is in use.
+    let locked =
+        unsafe { runtime.machine.lock(host.0, size as u64, &agents, pool, runtime.stack(call))? };
+    agent_pointer.set_address(locked.address)
+}
+
+pub(crate) fn hsa_amd_memory_lock(
+    call: Call,
+    host: Address,
+    size: usize,
+    agents: In<hsa_agent_t>,
+    count: c_int,
+    agent_pointer: Out<*mut c_void>,
+) -> Result {
+    lock(call, host, size, &agents, count, None, &agent_pointer)
+}
+
+pub(crate) fn hsa_amd_memory_lock_to_pool(
+    call: Call,
+    host: Address,
+    size: usize,
+    agents: In<hsa_agent_t>,
+    count: c_int,
+    pool: hsa_amd_memory_pool_t,
+    flags: u32,
+    agent_pointer: Out<*mut c_void>,
+) -> Result {
+    let pool = started()?.pool(pool)?.id;
+    require(flags == 0)?;
+    lock(call, host, size, &agents, count, Some(pool), &agent_pointer)
+}
+
+pub(crate) fn hsa_amd_memory_unlock(call: Call, host: Address) -> Result {
+    let runtime = started()?;
+    runtime.machine.unlock(host.0, runtime.stack(call));
+    Ok(())
+}
+
+/// Locked memory is known by either of its addresses.
+fn find(runtime: &Runtime, pointer: Address) -> Option<Arc<Allocation>> {
+    runtime.machine.find(pointer).or_else(|| runtime.machine.find_lock(pointer.0))
+}
+
+pub(crate) fn hsa_amd_pointer_info(
+    _: Call,
+    pointer: Address,
+    info: Out<hsa_amd_pointer_info_t>,
+    allocate: Callback<Fn1<usize, *mut c_void>>,
+    count: Out<u32>,
+    agents: Out<*mut hsa_agent_t>,
+) -> Result {
+    let runtime = started()?;
+    let room = info.leading::<u32>()?;
+    require(room > 0 && !pointer.is_null())?;
+    let allocation = find(&runtime, pointer);
+    let mut answer = match (&allocation, runtime.machine.find_reservation(pointer)) {
+        (Some(allocation), _) => describe(&runtime, allocation)?,
+        (None, Some((start, size))) => hsa_amd_pointer_info_t {
+            type_: HSA_EXT_POINTER_TYPE_RESERVED_ADDR,
+            agentBaseAddress: start.0 as *mut c_void,
+            sizeInBytes: size as usize,
+            ..Default::default()
+        },
+        (None, None) => hsa_amd_pointer_info_t::default(),
+    };
+    answer.size = room.min(size_of_val(&answer) as u32);
+    info.set_prefix(&[answer], room as usize)?;
+
+    if let (Ok(allocate), false, false) = (allocate.get(), count.is_null(), agents.is_null()) {
+        let reaches = |gpu: &AgentId| {
+            allocation.as_ref().is_some_and(|it| it.permission(*gpu) != Permission::None)
+        };
+        let gpus: Vec<_> = runtime.machine.gpus().filter(reaches).map(agent_handle).collect();
+        agents.set(allocate.allocate_copy(&gpus)?)?;
+        count.set(gpus.len() as u32)?;
+    }
+    Ok(())
+}
+
+fn describe(runtime: &Runtime, allocation: &Allocation) -> Result<hsa_amd_pointer_info_t> {
+    let (type_, host) = match allocation.kind {
+        AllocationKind::Locked => (HSA_EXT_POINTER_TYPE_LOCKED, allocation.host_address()),
+        _ if allocation.permission(CPU) == Permission::None => (HSA_EXT_POINTER_TYPE_HSA, 0),
+        _ => (HSA_EXT_POINTER_TYPE_HSA, allocation.address.0),
+    };
+    Ok(hsa_amd_pointer_info_t {
+        size: 0,
+        type_,
+        agentBaseAddress: allocation.address.0 as *mut c_void,
+        hostBaseAddress: host as *mut c_void,
+        sizeInBytes: allocation.size as usize,
+        userData: allocation.user_data.load(SeqCst) as *mut c_void,
+        agentOwner: agent_handle(allocation.owner),
+        global_flags: match allocation.pool {
+            Some(pool) => global_flags(runtime.machine.pool(pool)?),
+            None if allocation.coarse => HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED,
+            None => HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_FINE_GRAINED,
+        },
+    })
+}
+
+pub(crate) fn hsa_amd_pointer_info_set_userdata(
+    _: Call,
+    pointer: Address,
+    data: Address,
+) -> Result {
+    find(&*started()?, pointer).ok_or(INVALID_ARGUMENT)?.user_data.store(data.0, SeqCst);
+    Ok(())
+}

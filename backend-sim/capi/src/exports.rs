@@ -1,0 +1,63 @@
+//! Exports every function in the table of `hsa-sys`.
+//!
+//! Each export calls the function of the same name in [`crate::calls`], with a [`Call`] first and
+//! the arguments converted as [`crate::abi`] allows. One that is missing is a compile error.
+#![allow(clippy::too_many_arguments, reason = "the signatures are HSA's")]
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use hsa_sys::*;
+
+use crate::abi::{FromC, IntoC};
+use crate::sites::Call;
+
+/// Jumps to `$target` with the return address as a last, floating-point argument. No HSA function
+/// takes one, so that register is free however many others are in use.
+#[cfg(target_arch = "x86_64")]
+macro_rules! jump_with_return_address {
+    ($target:ident) => {
+        std::arch::naked_asm!("movq xmm0, qword ptr [rsp]", "jmp {}", sym $target)
+    };
+}
+
+#[cfg(target_arch = "aarch64")]
+macro_rules! jump_with_return_address {
+    ($target:ident) => {
+        std::arch::naked_asm!("fmov d0, x30", "b {}", sym $target)
+    };
+}
+
+macro_rules! exports {
+    ($($need:ident fn $name:ident($($argument:ident: $type:ty),*) $(-> $output:ty)?;)*) => {$(
+        // SAFETY: the jump leaves the arguments and the stack as the caller set them up, for a
+        // function with the same signature and one more argument.
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: $type),*) $(-> $output)? {
+            unsafe extern "C" fn enter($($argument: $type,)* return_address: f64) $(-> $output)? {
+                let call = Call::new(stringify!($name), return_address.to_bits());
+                // SAFETY: these are the arguments of an HSA call.
+                shielded(|| crate::calls::$name(call, $(unsafe { FromC::from_c($argument) }),*))
+            }
+            jump_with_return_address!(enter)
+        }
+    )*};
+}
+
+for_each_function!(exports);
+
+#[inline(always)]
+pub(crate) fn shielded<Raw, T: IntoC<Raw>>(implementation: impl FnOnce() -> T) -> Raw {
+    catch_unwind(AssertUnwindSafe(implementation)).unwrap_or_else(|_| T::after_panic()).into_c()
+}
+
+/// The version of doorbell. Its presence tells this library from ROCr.
+#[unsafe(no_mangle)]
+extern "C" fn hsa_doorbell_version() -> *const c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}
+
+/// A debugger's list of loaded code objects. Version 0 says that none is kept.
+#[unsafe(no_mangle)]
+#[allow(non_upper_case_globals)]
+static mut _amdgpu_r_debug: [u64; 5] = [0; 5];

@@ -1,0 +1,139 @@
+//! The library's own thread: it sends news to `doorbell run`, and notices a hang.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{fs, io};
+
+use doorbell_sim::Finding;
+
+use crate::outlet::say;
+use crate::process;
+use crate::runtime::Runtime;
+use crate::session::Record;
+
+const TICK: Duration = Duration::from_millis(40);
+/// A store that made no call is noticed late, so one look proves nothing.
+const TICKS_FOR_PROOF: u32 = 4;
+/// The statuses of `doorbell run` for an error finding and for a hang with none.
+const ERROR_FINDING: i32 = 66;
+const TIMED_OUT: i32 = 124;
+
+pub(crate) struct Monitor {
+    keep_going: Sender<()>,
+    thread: JoinHandle<()>,
+}
+
+impl Monitor {
+    pub(crate) fn start(runtime: Arc<Runtime>) -> io::Result<Self> {
+        let (keep_going, stop) = mpsc::channel();
+        let thread = thread::Builder::new().name("doorbell-monitor".into()).spawn(move || {
+            let mut watch = Watch::default();
+            while stop.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+                watch.tick(&runtime);
+            }
+        })?;
+        Ok(Self { keep_going, thread })
+    }
+
+    pub(crate) fn stop(self) {
+        drop(self.keep_going);
+        // A panic has ended the process already.
+        let _ = self.thread.join();
+    }
+}
+
+#[derive(Default)]
+struct Watch {
+    progress: u64,
+    /// Ticks in a row in which nothing moved.
+    quiet_ticks: u32,
+    /// Of those, how many found every thread of the program asleep in a wait.
+    stuck_ticks: u32,
+    has_answered: bool,
+}
+
+impl Watch {
+    fn tick(&mut self, runtime: &Runtime) {
+        let progress = runtime.machine.progress();
+        if std::mem::replace(&mut self.progress, progress) == progress && runtime.machine.is_idle()
+        {
+            self.quiet_ticks = self.quiet_ticks.saturating_add(1);
+        } else {
+            (self.quiet_ticks, self.stuck_ticks) = (0, 0);
+        }
+        // An idle simulator has little to tell, and should cost nothing.
+        if self.quiet_ticks <= 1 || self.quiet_ticks.is_multiple_of(16) {
+            runtime.flush();
+        }
+        if self.quiet_ticks > 0 {
+            match threads(runtime) {
+                Some(Threads::AllAsleep) => self.stuck_ticks += 1,
+                Some(Threads::AllWaiting) => {}
+                None => self.stuck_ticks = 0,
+            }
+        }
+        if self.stuck_ticks >= TICKS_FOR_PROOF && runtime.machine.progress() == progress {
+            end_hung_process(runtime);
+        }
+        let session = runtime.outlet.session.as_ref();
+        if !self.has_answered && session.is_some_and(|session| session.wants_diagnosis()) {
+            self.has_answered = true;
+            answer(runtime);
+        }
+    }
+}
+
+enum Threads {
+    /// Each thread of the program is in a wait with no time limit, but one may have been woken.
+    AllWaiting,
+    /// And the kernel confirms that none is about to run.
+    AllAsleep,
+}
+
+/// `None` if some thread of the program might still do something.
+fn threads(runtime: &Runtime) -> Option<Threads> {
+    let blocked = Some(runtime.machine.blocked_threads()).filter(|&blocked| blocked > 0)?;
+    // Names cannot tell whose a thread is, since a new thread inherits its creator's.
+    let accounted_for = blocked + runtime.machine.own_threads() + 1;
+    let tasks: Vec<_> = fs::read_dir("/proc/self/task").ok()?.collect::<Result<_, _>>().ok()?;
+    // The main thread stays listed after it has left by `pthread_exit`.
+    if tasks.len() > accounted_for + 1 {
+        return None;
+    }
+    let (mut alive, mut asleep) = (0, true);
+    for task in tasks {
+        let stat = String::from_utf8_lossy(&fs::read(task.path().join("stat")).ok()?).into_owned();
+        let (name, rest) = stat.rsplit_once(") ")?;
+        alive += usize::from(!rest.starts_with('Z'));
+        asleep &= rest.starts_with(['S', 'Z']) || name.contains("(doorbell-");
+    }
+    (alive == accounted_for).then_some(if asleep {
+        Threads::AllAsleep
+    } else {
+        Threads::AllWaiting
+    })
+}
+
+fn end_hung_process(runtime: &Runtime) -> ! {
+    runtime.machine.diagnose(true);
+    runtime.flush();
+    if !runtime.outlet.record(&Record::Hung) {
+        say("ending a process that would have waited for ever");
+    }
+    let is_explained = runtime.machine.findings().iter().any(Finding::is_error);
+    process::exit_now(if is_explained { ERROR_FINDING } else { TIMED_OUT })
+}
+
+/// Says what the process is doing when `--timeout` passes.
+fn answer(runtime: &Runtime) {
+    let stalls = runtime.machine.diagnose(false);
+    runtime.flush();
+    let activity = match runtime.machine.is_idle() {
+        false => Some("the GPU was still working"),
+        true if stalls.is_empty() => Some("the GPU had nothing that it could do"),
+        true => None,
+    };
+    runtime.outlet.record(&Record::Diagnosed(activity.map(str::to_owned)));
+}

@@ -1,0 +1,175 @@
+//! Where in the host program a call was made.
+//!
+//! A site is one `u64`: a return address, or the number of a stored call stack. Either is turned
+//! into source lines only when a finding needs them.
+
+use std::collections::HashMap;
+use std::ffi::{CStr, c_int, c_void};
+use std::ops::Range;
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+
+use doorbell_sim::Frame;
+use doorbell_sim::machine::Site;
+use smallvec::SmallVec;
+
+use crate::lock;
+
+/// No address of a program has this bit.
+const STACK_BIT: u64 = 1 << 63;
+const MAX_DEPTH: usize = 32;
+/// Past this many different stacks, a site is its return address alone.
+const MAX_STACKS: usize = 1 << 16;
+
+/// One call into the library.
+#[derive(Clone, Copy)]
+pub(crate) struct Call {
+    pub(crate) function: &'static str,
+    return_address: u64,
+}
+
+impl Call {
+    #[inline(always)]
+    pub(crate) fn new(function: &'static str, return_address: u64) -> Self {
+        Self { function, return_address }
+    }
+
+    /// The instruction at `address`, as if it had made a call.
+    pub(crate) fn at_fault(address: u64) -> Self {
+        Self::new("a fault", address + 1)
+    }
+
+    /// The caller alone, which costs nothing.
+    #[inline(always)]
+    pub(crate) fn caller(self) -> Site {
+        Site::Native(self.return_address)
+    }
+
+    /// Whether the caller is a library such as HIP, so that the user's line is further up.
+    #[inline]
+    pub(crate) fn is_from_library(self) -> bool {
+        !Program::get().addresses.contains(&self.return_address)
+    }
+
+    /// The whole stack from the caller up, which costs microseconds.
+    #[inline(never)]
+    pub(crate) fn stack(self) -> Site {
+        let mut addresses = SmallVec::<[u64; MAX_DEPTH]>::new();
+        // SAFETY: only Windows needs the lock that this leaves out.
+        unsafe {
+            backtrace::trace_unsynchronized(|frame| {
+                let address = frame.ip() as u64;
+                if !addresses.is_empty() {
+                    addresses.push(address);
+                } else if self.return_address.wrapping_sub(address) <= 1 {
+                    addresses.push(self.return_address);
+                }
+                addresses.len() < MAX_DEPTH
+            });
+        }
+        let number = (addresses.len() > 1).then(|| lock(&STACKS).intern(&addresses)).flatten();
+        number.map_or(self.caller(), |number| Site::Native(STACK_BIT | number))
+    }
+}
+
+static STACKS: LazyLock<Mutex<Stacks>> = LazyLock::new(Mutex::default);
+
+#[derive(Default)]
+struct Stacks {
+    numbers: HashMap<Arc<[u64]>, u64>,
+    stacks: Vec<Arc<[u64]>>,
+}
+
+impl Stacks {
+    fn intern(&mut self, addresses: &[u64]) -> Option<u64> {
+        if let Some(&number) = self.numbers.get(addresses) {
+            return Some(number);
+        }
+        let number = (self.stacks.len() < MAX_STACKS).then_some(self.stacks.len() as u64)?;
+        let stack = Arc::<[u64]>::from(addresses);
+        self.stacks.push(stack.clone());
+        self.numbers.insert(stack, number);
+        Some(number)
+    }
+}
+
+/// The frames of a site, innermost first and no further out than `main`.
+pub(crate) fn frames(site: u64) -> Vec<Frame> {
+    let addresses = match site & STACK_BIT {
+        0 => Some(Arc::from([site])),
+        _ => lock(&STACKS).stacks.get((site & !STACK_BIT) as usize).cloned(),
+    };
+    let mut frames = Vec::new();
+    for &address in addresses.iter().flat_map(|addresses| addresses.iter()) {
+        let module = module_of(address);
+        // Reading the C library's debug information is slow, and says only how the thread began.
+        if address == 0 || module.as_ref().is_some_and(|name| name.contains("/libc.so")) {
+            continue;
+        }
+        let known = frames.len();
+        backtrace::resolve(address as *mut c_void, |symbol| {
+            let function = symbol.name().map(|name| format!("{name:#}"));
+            let file = symbol.filename().map(|path| path.to_string_lossy().into_owned());
+            let (line, column) = (symbol.lineno().unwrap_or(0), symbol.colno().unwrap_or(0));
+            frames.push(Frame::new(function, file.or_else(|| module.clone()), line, column));
+        });
+        if frames.len() == known {
+            frames.push(Frame::new(None, module, 0, 0));
+        }
+        if frames.last().is_some_and(|frame| frame.function.as_deref() == Some("main")) {
+            break;
+        }
+    }
+    frames
+}
+
+/// The shared library that holds an address.
+fn module_of(address: u64) -> Option<String> {
+    if Program::get().addresses.contains(&address) {
+        return None;
+    }
+    // SAFETY: all zeroes is a valid `Dl_info`, which `dladdr` fills with a name that is null or a C
+    // string. It only looks the address up.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(address as *const c_void, &mut info);
+        (!info.dli_fname.is_null()).then(|| CStr::from_ptr(info.dli_fname).to_string_lossy().into())
+    }
+}
+
+/// Where the main program is loaded.
+#[derive(Default)]
+pub(crate) struct Program {
+    /// What the loader added to the addresses in the file.
+    pub(crate) bias: u64,
+    addresses: Range<u64>,
+}
+
+impl Program {
+    #[inline]
+    pub(crate) fn get() -> &'static Self {
+        static PROGRAM: OnceLock<Program> = OnceLock::new();
+        PROGRAM.get_or_init(|| {
+            let mut program = Self::default();
+            // SAFETY: the callback takes its data for the `Program` that it is.
+            unsafe { libc::dl_iterate_phdr(Some(Self::read_first), (&raw mut program).cast()) };
+            program
+        })
+    }
+
+    unsafe extern "C" fn read_first(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        to: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader describes one object, with that many headers, and `get` gave `to`.
+        let (bias, headers, program) = unsafe {
+            let headers = std::slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
+            ((*info).dlpi_addr, headers, &mut *to.cast::<Self>())
+        };
+        let loaded = || headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
+        let start = loaded().map(|header| header.p_vaddr).min().unwrap_or(0);
+        let end = loaded().map(|header| header.p_vaddr + header.p_memsz).max().unwrap_or(0);
+        *program = Self { bias, addresses: bias + start..bias + end };
+        1
+    }
+}
