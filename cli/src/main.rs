@@ -4,8 +4,10 @@
 //! Each subcommand is a module with an `Options` type and a `run` function; start at [`Command`].
 
 mod completions;
+mod doctor;
 mod failure;
 mod options;
+mod run;
 
 use std::process::ExitCode;
 
@@ -30,12 +32,16 @@ Examples:
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::Options),
+    Doctor(doctor::Options),
     Completions(completions::Options),
 }
 
 impl Command {
     fn run(self) -> Outcome {
         match self {
+            Self::Run(options) => run::run(&options),
+            Self::Doctor(options) => doctor::run(&options),
             Self::Completions(options) => completions::run(&options),
         }
     }

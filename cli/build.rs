@@ -1,0 +1,29 @@
+//! Links the `doorbell-hsa` target as a shared library.
+//!
+//! `cargo install` delivers only `[[bin]]` targets, so the library has to pose as one.
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+/// Clients that were linked against ROCr ask for each symbol under this version.
+const VERSION_SCRIPT: &str = "ROCR_1 { global: hsa_*; _amdgpu_r_debug; local: *; };\n";
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    let folder = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    let script = folder.join("exports.map");
+    fs::write(&script, VERSION_SCRIPT).expect("OUT_DIR is writable");
+    for argument in [
+        "-nostartfiles",
+        "-Wl,--no-pie,-shared",
+        "-Wl,-soname,libhsa-runtime64.so.1",
+        // Clients unload the library while its threads and signal handlers are still in place.
+        "-Wl,-z,nodelete",
+        "-Wl,-Bsymbolic",
+        // Unlike `-Wl`, this leaves a comma in the path alone.
+        "-Xlinker",
+        &format!("--version-script={}", script.display()),
+    ] {
+        println!("cargo::rustc-link-arg-bin=doorbell-hsa={argument}");
+    }
+}

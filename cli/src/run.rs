@@ -1,0 +1,168 @@
+//! `doorbell run`: a command and all its children on the simulated GPU.
+//!
+//! The processes load the library that `doorbell-capi` implements, and talk back through journals
+//! in a private folder. [`processes`] starts and ends them, [`sandbox`] makes them load the
+//! library, [`evidence`] merges what they wrote, and [`verdict`] judges it.
+
+mod evidence;
+mod options;
+mod processes;
+pub(crate) mod sandbox;
+mod sweep;
+mod timeline;
+mod verdict;
+
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use doorbell_capi::session::{self, Session, Settings};
+use doorbell_sim::printable;
+use doorbell_sim::report::Report;
+
+use self::evidence::Evidence;
+pub(crate) use self::options::Options;
+use self::processes::{Role, Supervisor};
+use self::sandbox::Sandbox;
+use self::timeline::Timeline;
+pub(crate) use self::verdict::NOT_FOUND;
+use self::verdict::{Ending, Verdict};
+use crate::failure::{Failure, OWN_FAILURE, Outcome};
+
+/// How often the journals are read while the command runs.
+const POLL: Duration = Duration::from_millis(25);
+/// How long the processes get to say why they are stuck.
+const DIAGNOSIS_GRACE: Duration = Duration::from_secs(5);
+/// How long processes that outlive the command get to finish.
+const STRAGGLER_GRACE: Duration = Duration::from_secs(2);
+
+pub(crate) fn run(options: &Options) -> Outcome {
+    let settings = options.settings()?;
+    let library = sandbox::library()?;
+    if let Some(path) = &options.report {
+        // A bad name must not cost a whole run, and an old report must not pass for this one's.
+        let mut unfinished = Report::new();
+        unfinished.exit_status = Some(OWN_FAILURE.into());
+        unfinished.write(path)?;
+    }
+    let supervisor = match processes::split().map_err(cannot("start a process"))? {
+        Role::Front { status } => return Ok(ExitCode::from(status)),
+        Role::Supervisor(supervisor) => supervisor,
+    };
+    let sandbox = Sandbox::new(&library, &settings)?;
+    let mut runner = Runner { options, settings, sandbox, supervisor };
+    let verdict = match options.seeds.clone() {
+        Some(seeds) => sweep::run(&mut runner, seeds)?,
+        None => {
+            let verdict = runner.attempt(options.seed, None)?;
+            verdict.print_closing();
+            verdict
+        }
+    };
+    let status = verdict.status();
+    if let Some(path) = &options.report {
+        verdict.into_report().write(path)?;
+    }
+    Ok(ExitCode::from(status))
+}
+
+/// What stays the same from one seed to the next.
+struct Runner<'a> {
+    options: &'a Options,
+    settings: Settings,
+    sandbox: Sandbox,
+    supervisor: Supervisor,
+}
+
+impl Runner<'_> {
+    /// Runs the command once. With `capture`, its output goes there and findings are held back.
+    fn attempt(&mut self, seed: u64, capture: Option<&File>) -> Result<Verdict, Failure> {
+        self.settings.seed = seed;
+        let session = self.sandbox.session(&self.settings)?;
+        let timeline = self.options.trace.as_deref().map(Timeline::create).transpose()?;
+        let mut evidence = Evidence::new(&session, timeline, capture.is_none());
+
+        let mut command = self.sandbox.command(&self.options.command[0]);
+        command.args(&self.options.command[1..]).env(session::VARIABLE, session.folder());
+        if let Some(file) = capture {
+            let copy = || file.try_clone().map_err(cannot("capture the command's output"));
+            command.stdout(copy()?).stderr(copy()?);
+        }
+        let ending = match self.supervisor.spawn(&mut command) {
+            Ok(pid) => {
+                evidence.set_main_process(pid);
+                self.watch(&session, &mut evidence)
+            }
+            Err(error) => Ok(Ending::NotStarted(error)),
+        };
+        self.supervisor.kill_all();
+        let facts = evidence.finish()?;
+        // The folder as a whole goes later, so a failure here loses nothing.
+        let _ = fs::remove_dir_all(session.folder());
+        Ok(Verdict::new(self.options, &self.settings, ending?, facts))
+    }
+
+    fn watch(&mut self, session: &Session, evidence: &mut Evidence) -> Result<Ending, Failure> {
+        let started = Instant::now();
+        let status = loop {
+            self.supervisor.pause(POLL);
+            evidence.read()?;
+            if let Some(status) = self.supervisor.command_status() {
+                break status;
+            }
+            if self.supervisor.is_orphaned() {
+                return Ok(Ending::Abandoned);
+            }
+            if let Some(limit) = self.options.timeout().filter(|&limit| started.elapsed() >= limit)
+            {
+                session.request_diagnosis().map_err(cannot("write to the private folder"))?;
+                self.wait_for(DIAGNOSIS_GRACE, evidence, |_, evidence| evidence.is_diagnosed())?;
+                return Ok(Ending::TimedOut(limit));
+            }
+        };
+        if !self.wait_for(STRAGGLER_GRACE, evidence, |supervisor, _| !supervisor.has_children())? {
+            say("ending the processes that the command left running");
+        }
+        Ok(Ending::Finished(status))
+    }
+
+    /// Keeps reading until `done`, for at most `limit`, and says whether it came true.
+    fn wait_for(
+        &mut self,
+        limit: Duration,
+        evidence: &mut Evidence,
+        done: impl Fn(&Supervisor, &Evidence) -> bool,
+    ) -> Result<bool, Failure> {
+        let started = Instant::now();
+        while !done(&self.supervisor, evidence) {
+            if started.elapsed() >= limit || self.supervisor.is_orphaned() {
+                return Ok(false);
+            }
+            self.supervisor.pause(POLL);
+            evidence.read()?;
+        }
+        Ok(true)
+    }
+}
+
+/// Prints a line of doorbell's own on stderr.
+fn say(line: impl Display) {
+    print_block(format_args!("doorbell: {}", printable(&line.to_string())));
+}
+
+/// One write, so that the command's output cannot land in the middle.
+fn print_block(text: impl Display) {
+    // There is nowhere left to complain of a closed stderr.
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+fn cannot(action: &'static str) -> impl Fn(io::Error) -> Failure {
+    move |error| Failure::new(format!("cannot {action}: {error}"))
+}
+
+fn cannot_write(path: &Path) -> impl Fn(io::Error) -> Failure {
+    move |error| Failure::new(format!("cannot write {}: {error}", path.display()))
+}

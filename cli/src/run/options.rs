@@ -1,0 +1,156 @@
+//! The options of `doorbell run`.
+
+use std::ffi::OsString;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use doorbell_capi::session::Settings;
+use doorbell_sim::{Checks, Suppressions};
+
+use crate::failure::Failure;
+use crate::options::DeviceOptions;
+
+/// Run a program, and every process that it starts, on the simulated GPU
+#[derive(clap::Args)]
+#[command(after_help = "\
+Exit status:
+  66   a process had an error finding, whatever became of it
+  69   a process needed something that the simulator lacks
+  124  --timeout passed
+  125  a bad option or file, or --require-dispatch was not met
+  Otherwise the command's own, with 126, 127 and 128+N as in the shell.
+
+Examples:
+  doorbell run -- ./my_hip_test
+  doorbell run --report findings.sarif --timeout 600 -- ctest -j4
+  doorbell run --seeds 0..100 -- ./my_hip_test
+  doorbell run --device mi300x --gpus 8 -- rocminfo")]
+pub(crate) struct Options {
+    #[command(flatten)]
+    device: DeviceOptions,
+
+    /// What to check: launch drops the per-instruction checks; bounds are always enforced
+    #[arg(long, value_enum, ignore_case = true, default_value = "all")]
+    checks: Level,
+
+    /// Seed the device's choices of order and timing
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub(super) seed: u64,
+
+    /// Run once for each seed from A up to B (A..=B includes B), and stop at the first failure
+    #[arg(long, value_name = "A..B", value_parser = seeds, conflicts_with = "seed")]
+    pub(super) seeds: Option<RangeInclusive<u64>>,
+
+    /// Make the device misbehave, as in allocation:3, copy:5% or dirty-memory; may be repeated
+    #[arg(long, value_name = "SPEC")]
+    inject: Vec<String>,
+
+    /// Threads that run kernels in each process [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<u32>,
+
+    /// Say what the command is waiting for after this long, and end it; 0 is no limit
+    #[arg(long = "timeout", value_name = "SECONDS", value_parser = seconds)]
+    limit: Option<Duration>,
+
+    /// Watch every host store to a ring: slow, but it sees a header written before its body
+    #[arg(long)]
+    trap_stores: bool,
+
+    /// Fail if no kernel ran, as when a program falls back to the host
+    #[arg(long)]
+    pub(super) require_dispatch: bool,
+
+    /// Hide the findings that this TOML file lists
+    #[arg(long, value_name = "FILE")]
+    suppress: Option<PathBuf>,
+
+    /// Write the findings to a .json, .xml (JUnit) or .sarif file
+    #[arg(long, value_name = "FILE")]
+    pub(super) report: Option<PathBuf>,
+
+    /// Write a timeline that Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    pub(super) trace: Option<PathBuf>,
+
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
+    pub(super) command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Level {
+    All,
+    Launch,
+    Off,
+}
+
+impl Options {
+    /// Reads and checks everything that the processes will be told.
+    pub(super) fn settings(&self) -> Result<Settings, Failure> {
+        let suppressions = self.suppress.as_ref().map(Suppressions::load).transpose()?;
+        let settings = Settings {
+            profile: self.device.profile()?,
+            gpus: self.device.gpus(),
+            checks: match self.checks {
+                Level::All => Checks::All,
+                Level::Launch => Checks::Launch,
+                Level::Off => Checks::Off,
+            },
+            seed: self.seed,
+            faults: self.inject.clone(),
+            threads: self.threads,
+            trap_stores: self.trap_stores,
+            suppressions: suppressions.unwrap_or_default(),
+            trace: self.trace.is_some(),
+        };
+        settings.validate()?;
+        Ok(settings)
+    }
+
+    pub(super) fn timeout(&self) -> Option<Duration> {
+        self.limit.filter(|limit| !limit.is_zero())
+    }
+}
+
+fn seeds(text: &str) -> Result<RangeInclusive<u64>, String> {
+    let number = |text: &str| text.trim().parse::<u64>().ok();
+    let bounds = text.split_once("..").and_then(|(first, end)| match end.strip_prefix('=') {
+        Some(last) => Some((number(first)?, Some(number(last)?))),
+        None => Some((number(first)?, number(end)?.checked_sub(1))),
+    });
+    match bounds {
+        Some((first, Some(last))) if first <= last => Ok(first..=last),
+        Some(_) => Err("the range holds no seed; A..B stops before B".into()),
+        None => Err("write a range of whole numbers, such as 0..100 or 1..=5".into()),
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    let span = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    span.ok_or_else(|| "write a number of seconds, such as 60 or 0.5".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn seed_ranges_read_as_in_rust() {
+        assert_eq!(seeds("0..100"), Ok(0..=99));
+        assert_eq!(seeds("3..=3"), Ok(3..=3));
+        for bad in ["3..3", "0..0", "5..2", "7", "..4", "a..b", "-1..2"] {
+            assert!(seeds(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_timeout_is_a_finite_span() {
+        assert_eq!(seconds("0.5"), Ok(Duration::from_millis(500)));
+        for bad in ["-1", "inf", "nan", "5s", ""] {
+            assert!(seconds(bad).is_err(), "{bad}");
+        }
+    }
+}

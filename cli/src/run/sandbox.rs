@@ -1,0 +1,115 @@
+//! The private folder and the environment that make a program load the simulator.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, io};
+
+use doorbell_capi::session::{Session, Settings};
+use tempfile::TempDir;
+
+use super::cannot;
+use crate::failure::Failure;
+
+/// The name that linked programs ask for.
+pub(crate) const SONAME: &str = "libhsa-runtime64.so.1";
+/// The name that LLVM's OpenMP opens.
+const LINK_NAME: &str = "libhsa-runtime64.so";
+const INSTALLED_NAME: &str = "doorbell-hsa";
+const TARGET_LIST: &str = "targets.lst";
+
+/// The simulator's library, which is installed beside this program.
+pub(crate) fn library() -> Result<PathBuf, Failure> {
+    let program = env::current_exe().map_err(cannot("find the doorbell program"))?;
+    let library = program.with_file_name(INSTALLED_NAME);
+    if library.is_file() {
+        return Ok(library);
+    }
+    Err(Failure::new(format!(
+        "the simulator's library is missing: there is no {}\n\
+         Keep `{INSTALLED_NAME}` beside `doorbell`. `cargo install` and `cargo build` make both, \
+         but `cargo run` alone does not.",
+        library.display()
+    )))
+}
+
+/// A folder that holds the library under ROCr's names. It is removed on drop.
+pub(crate) struct Sandbox {
+    folder: TempDir,
+}
+
+impl Sandbox {
+    pub(crate) fn new(library: &Path, settings: &Settings) -> Result<Self, Failure> {
+        let create = || {
+            let folder = private_folder()?;
+            for name in [SONAME, LINK_NAME] {
+                symlink(library, folder.path().join(name))?;
+            }
+            let target = format!("{}\n", settings.profile.processor());
+            fs::write(folder.path().join(TARGET_LIST), target.repeat(settings.gpus as usize))?;
+            Ok(Self { folder })
+        };
+        create().map_err(cannot("make a private folder (set TMPDIR to a writable one)"))
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// A fresh place for the settings and journals of one attempt.
+    pub(super) fn session(&self, settings: &Settings) -> Result<Session, Failure> {
+        let folder = self.path().join(format!("seed-{}", settings.seed));
+        Session::create(folder, settings).map_err(cannot("write to the private folder"))
+    }
+
+    /// The command, set up to find the simulator however it looks for ROCr.
+    pub(crate) fn command(&self, program: &OsStr) -> Command {
+        let library = self.path().join(SONAME);
+        let mut command = Command::new(program);
+        // Preloading beats an RPATH, and the path serves `dlopen` of the other name. The user's
+        // preloads stay first, since sanitizers and allocators insist on that.
+        command.env("LD_PRELOAD", joined(env::var_os("LD_PRELOAD"), Some(library.clone().into())));
+        let path = joined(Some(self.path().into()), env::var_os("LD_LIBRARY_PATH"));
+        command.env("LD_LIBRARY_PATH", path);
+        // GCC's libgomp opens whatever this names.
+        command.env("HSA_RUNTIME_LIB", library);
+        // AddressSanitizer objects to any library ahead of it, though this one replaces nothing.
+        let asan = joined(env::var_os("ASAN_OPTIONS"), Some("verify_asan_link_order=0".into()));
+        command.env("ASAN_OPTIONS", asan);
+        // Without this, hipcc looks in sysfs, finds nothing, and builds for gfx803.
+        command.env("ROCM_TARGET_LST", self.path().join(TARGET_LIST));
+        // OpenMP otherwise computes on the host, silently, when it cannot use the GPU.
+        if env::var_os("OMP_TARGET_OFFLOAD").is_none_or(|choice| choice.is_empty()) {
+            command.env("OMP_TARGET_OFFLOAD", "MANDATORY");
+        }
+        command
+    }
+}
+
+/// Two lists as one. An empty entry would mean the current folder, so none is left.
+fn joined(first: Option<OsString>, second: Option<OsString>) -> OsString {
+    let parts: Vec<_> = [first, second].into_iter().flatten().filter(|it| !it.is_empty()).collect();
+    parts.join(OsStr::new(":"))
+}
+
+fn private_folder() -> io::Result<TempDir> {
+    // The loader's lists have no quoting, so a folder with a separator in its name is no use.
+    let is_plain = |path: &PathBuf| {
+        let special = |byte: &u8| byte.is_ascii_whitespace() || b":;$".contains(byte);
+        !path.as_os_str().as_bytes().iter().any(special)
+    };
+    let fallbacks = ["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from);
+    let parents = std::path::absolute(env::temp_dir()).into_iter().chain(fallbacks);
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("doorbell-").permissions(fs::Permissions::from_mode(0o700));
+    let mut first_error = None;
+    for parent in parents.filter(is_plain) {
+        match builder.tempdir_in(parent) {
+            Ok(folder) => return Ok(folder),
+            Err(error) => first_error = first_error.or(Some(error)),
+        }
+    }
+    Err(first_error.unwrap_or_else(|| io::ErrorKind::NotFound.into()))
+}

@@ -1,0 +1,174 @@
+//! Turns what happened into an exit status, a closing line and a report.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use doorbell_capi::session::Settings;
+use doorbell_sim::report::Report;
+use doorbell_sim::{Finding, Hazard, Severity};
+
+use super::evidence::{Facts, print_finding};
+use super::processes::shell_status;
+use super::{Options, say};
+use crate::failure::OWN_FAILURE;
+
+const ERROR_FINDING: u8 = 66;
+const UNSUPPORTED: u8 = 69;
+const TIMED_OUT: u8 = 124;
+const CANNOT_EXECUTE: u8 = 126;
+pub(crate) const NOT_FOUND: u8 = 127;
+
+/// What became of the command.
+pub(super) enum Ending {
+    Finished(ExitStatus),
+    TimedOut(Duration),
+    NotStarted(io::Error),
+    /// `run` itself was killed.
+    Abandoned,
+}
+
+pub(super) struct Verdict {
+    ending: Ending,
+    facts: Facts,
+    lacks_dispatch: bool,
+    interruption: Option<i32>,
+}
+
+impl Verdict {
+    pub(super) fn new(
+        options: &Options,
+        settings: &Settings,
+        ending: Ending,
+        mut facts: Facts,
+    ) -> Self {
+        let report = &mut facts.report;
+        report.command = options.command.iter().map(|word| word.to_string_lossy().into()).collect();
+        report.device = Some(settings.profile.name.clone());
+        report.seed = Some(settings.seed);
+        let lacks_dispatch = options.require_dispatch && report.dispatches.is_empty();
+        Self { ending, facts, lacks_dispatch, interruption: None }
+    }
+
+    /// Adds what an earlier seed of the same sweep did.
+    pub(super) fn follow(&mut self, earlier: Self) {
+        self.facts.report.merge(earlier.facts.report);
+        self.facts.processes += earlier.facts.processes;
+    }
+
+    /// A sweep that a signal cut short has not passed, even if the command took it calmly.
+    pub(super) fn interrupt(&mut self, signal: i32) {
+        self.interruption = Some(signal);
+    }
+
+    pub(super) fn is_abandoned(&self) -> bool {
+        matches!(self.ending, Ending::Abandoned)
+    }
+
+    pub(super) fn status(&self) -> u8 {
+        let findings = &self.facts.report.findings;
+        match &self.ending {
+            _ if findings.iter().any(Finding::is_error) => ERROR_FINDING,
+            _ if findings.iter().any(is_unsupported) => UNSUPPORTED,
+            _ if !self.facts.failures.is_empty() => OWN_FAILURE,
+            Ending::TimedOut(_) => TIMED_OUT,
+            // Only a hang that was suppressed, or that nothing checked, gets this far.
+            _ if self.facts.hung => TIMED_OUT,
+            Ending::NotStarted(error) if error.kind() == io::ErrorKind::NotFound => NOT_FOUND,
+            Ending::NotStarted(_) => CANNOT_EXECUTE,
+            Ending::Abandoned => OWN_FAILURE,
+            Ending::Finished(status) if !status.success() => shell_status(*status),
+            Ending::Finished(_) => match self.interruption {
+                Some(signal) => shell_status(ExitStatus::from_raw(signal)),
+                None if self.lacks_dispatch => OWN_FAILURE,
+                None => 0,
+            },
+        }
+    }
+
+    pub(super) fn into_report(self) -> Report {
+        let status = self.status();
+        let mut report = self.facts.report;
+        report.exit_status = Some(status.into());
+        report
+    }
+
+    /// Prints whatever has not been said yet, and then the line that says what ran.
+    pub(super) fn print_closing(&self) {
+        let Facts { report, .. } = &self.facts;
+        for finding in &report.findings {
+            if !self.facts.printed {
+                print_finding(finding);
+            } else if finding.count > 1 {
+                let Finding { hazard, count, .. } = finding;
+                let place = finding.location().map(|at| format!(" in {at}")).unwrap_or_default();
+                say(format_args!("the {hazard} finding{place} happened {count} times"));
+            }
+        }
+        for failure in &self.facts.failures {
+            say(format_args!("the simulator failed: {failure}"));
+        }
+        match &self.ending {
+            Ending::NotStarted(error) => {
+                return say(format_args!("cannot run `{}`: {error}", report.command[0]));
+            }
+            Ending::Abandoned => return,
+            Ending::TimedOut(limit) => {
+                say(format_args!("timed out after {} s", limit.as_secs_f64()));
+                self.facts.activities.iter().for_each(say);
+            }
+            Ending::Finished(_) if self.facts.hung => {
+                say("ended a process that would have waited for ever");
+            }
+            Ending::Finished(status) if status.signal().is_some() => {
+                say(format_args!("the command was ended by {status}"));
+            }
+            Ending::Finished(_) => {}
+        }
+        if self.lacks_dispatch {
+            say("--require-dispatch was given, and no kernel ran");
+        }
+        say(format_args!("{}; {}", self.work(), self.tally()));
+    }
+
+    fn work(&self) -> String {
+        let Facts { report, processes, .. } = &self.facts;
+        let device = report.device.as_deref().unwrap_or_default();
+        if *processes == 0 {
+            return format!("nothing ran on the simulated {device}, since no process started HSA");
+        }
+        let mut work = count(report.dispatches.values().sum(), "dispatch", "dispatches");
+        if !report.dispatches.is_empty() {
+            work += &format!(" of {}", count(report.dispatches.len() as u64, "kernel", "kernels"));
+        }
+        work += &format!(" and {}", count(report.copies, "copy", "copies"));
+        if *processes > 1 {
+            work += &format!(" from {processes} processes");
+        }
+        format!("{work} ran on the simulated {device}")
+    }
+
+    fn tally(&self) -> String {
+        let report = &self.facts.report;
+        let number = |is: fn(&Finding) -> bool| report.findings.iter().filter(|f| is(f)).count();
+        let is_warning = |it: &Finding| it.severity == Severity::Warning && !is_unsupported(it);
+        let parts = [
+            (number(Finding::is_error) as u64, "error", "errors"),
+            (number(is_warning) as u64, "warning", "warnings"),
+            (number(is_unsupported) as u64, "unsupported feature", "unsupported features"),
+            (report.suppressed, "suppressed", "suppressed"),
+        ];
+        let parts = parts.into_iter().filter(|&(number, ..)| number > 0);
+        let parts: Vec<_> = parts.map(|(number, one, many)| count(number, one, many)).collect();
+        if parts.is_empty() { "no findings".into() } else { parts.join(", ") }
+    }
+}
+
+fn is_unsupported(finding: &Finding) -> bool {
+    finding.hazard == Hazard::Unsupported
+}
+
+pub(super) fn count(number: u64, one: &str, many: &str) -> String {
+    format!("{number} {}", if number == 1 { one } else { many })
+}
