@@ -57,6 +57,17 @@ fn line_after(bytes: &[u8]) -> usize {
     1 + bytes.iter().filter(|&&byte| byte == b'\n').count()
 }
 
+/// Text pasted from a web page or a word processor looks right, and is not TOML.
+fn look_alike(line: &str) -> Option<&'static str> {
+    line.chars().find_map(|c| match c {
+        '“' | '”' | '‘' | '’' => Some("; the line has curly quotes, so type straight ones"),
+        _ if c.is_whitespace() && !c.is_ascii() => {
+            Some("; the line has a no-break or wide space, so type a plain one")
+        }
+        _ => None,
+    })
+}
+
 /// Whether two names differ only in letter case, separators or surrounding space.
 pub(crate) fn same_name(a: &str, b: &str) -> bool {
     letters(a).eq(letters(b))
@@ -103,7 +114,9 @@ impl<'a> Document<'a> {
         let text = text.trim_start_matches('\u{feff}');
         let root = DeTable::parse(text).map_err(|error| {
             let start = error.span().map_or(0, |span| span.start).min(text.len());
-            format!("line {}: {}", line_after(&text.as_bytes()[..start]), error.message())
+            let line = line_after(&text.as_bytes()[..start]);
+            let hint = text.lines().nth(line - 1).and_then(look_alike).unwrap_or_default();
+            format!("line {line}: {}{hint}", error.message())
         })?;
         let document = Self { text, root: root.into_inner() };
         document.check_version(newest_version)?;

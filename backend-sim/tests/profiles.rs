@@ -98,6 +98,8 @@ fn each_mistake_is_named_with_its_line() {
         ("product_name = \"a\\u001bb\"", "no control characters"),
         ("VERSION = 1", "set twice"),
         ("name = ", "quoted"),
+        ("name = “mine”", "curly quotes"),
+        ("apu =\u{a0}true", "no-break"),
     ] {
         let message = complaint(&format!("version = 1\n\n{line}\n"));
         assert!(message.starts_with("line 3: ") && message.contains(expected), "{line}: {message}");
