@@ -3,11 +3,17 @@
 //! This crate owns options, output and exit statuses, and nothing that a library user would want.
 //! Each subcommand is a module with an `Options` type and a `run` function; start at [`Command`].
 
+mod backend;
+mod bandwidth;
 mod completions;
 mod doctor;
 mod failure;
+mod info;
+mod inspect;
 mod options;
+mod output;
 mod run;
+mod selftest;
 
 use std::process::ExitCode;
 
@@ -34,6 +40,10 @@ Examples:
 enum Command {
     Run(run::Options),
     Doctor(doctor::Options),
+    Inspect(inspect::Options),
+    Info(info::Options),
+    Selftest(selftest::Options),
+    Bandwidth(bandwidth::Options),
     Completions(completions::Options),
 }
 
@@ -42,6 +52,10 @@ impl Command {
         match self {
             Self::Run(options) => run::run(&options),
             Self::Doctor(options) => doctor::run(&options),
+            Self::Inspect(options) => inspect::run(&options),
+            Self::Info(options) => info::run(&options),
+            Self::Selftest(options) => selftest::run(&options),
+            Self::Bandwidth(options) => bandwidth::run(&options),
             Self::Completions(options) => completions::run(&options),
         }
     }

@@ -22,6 +22,10 @@ impl DeviceOptions {
         self.device.as_ref().map_or_else(|| Ok(Profile::default()), Profile::load)
     }
 
+    pub(crate) fn is_given(&self) -> bool {
+        self.device.is_some() || self.gpus.is_some()
+    }
+
     pub(crate) fn gpus(&self) -> u32 {
         self.gpus.unwrap_or(1)
     }

@@ -1,0 +1,53 @@
+use serde_json::json;
+
+use crate::{ProfileFile, assert_has, json, output, refusal};
+
+#[test]
+fn text_gives_attributes_with_units() {
+    assert_has(
+        &output(&["info", "--device", "MI300X", "--gpus", "2"]),
+        &[
+            "Backend simulator (profile mi300x)",
+            "Agent 1: gfx942 (GPU) Product name AMD Instinct MI300X",
+            "Compute units 304 Clock 2100 MHz Caches L1 32 KiB, L2 4 MiB, L3 256 MiB",
+            "Queue size 64 to 131072 packets",
+            "Peers agent 2",
+            "coarse Segment global Flags coarse-grained Size 191.98 GiB",
+            "AMD loader (bit 513)",
+        ],
+    );
+}
+
+#[test]
+fn json_follows_the_profile() {
+    let profile = ProfileFile::new("compute_units = 7\npeer_access = false\nlarge_bar = true");
+    let machine = json(&["info", "--device", profile.path(), "--gpus", "2"]);
+    let gpu = &machine["agents"][2];
+    assert_eq!(machine["backend"], "simulator");
+    assert_eq!((&gpu["compute_units"], &gpu["peers"]), (&json!(7), &json!([])));
+    assert!(gpu["capabilities"].as_array().unwrap().contains(&json!("large-bar")));
+    let access = gpu["pools"][0]["access"].as_array().unwrap().iter().map(|it| &it["access"]);
+    assert_eq!(access.collect::<Vec<_>>(), ["on-request", "never", "allowed"]);
+}
+
+#[test]
+fn the_header_counts_gpus() {
+    let header = |gpus| output(&["info", "--format", "header", "--gpus", gpus]);
+    assert_eq!(
+        header("0"),
+        "info,gpu,engine,hsa device count:0\ninfo,gpu,engine,no devices available\n"
+    );
+    assert_has(
+        &header("2"),
+        &["count:2", "info,gpu,engine,1,name:gfx90a,", "binary_kernels:enabled"],
+    );
+}
+
+#[test]
+fn bad_device_options_are_explained() {
+    let misspelt = ProfileFile::new("\ncompute_unit = 7");
+    assert_has(&refusal(&["info", "--device", misspelt.path()]), &["line 3", "`compute_units`"]);
+    assert_has(&refusal(&["info", "--device", "mi200"]), &["unknown device `mi200`", "mi210"]);
+    assert_has(&refusal(&["info", "--gpus", "1000000"]), &["1000000"]);
+    assert_has(&refusal(&["info", "--backend", "real", "--gpus", "2"]), &["--backend real"]);
+}
