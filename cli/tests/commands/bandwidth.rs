@@ -1,6 +1,6 @@
 use serde_json::Value;
 
-use crate::{ProfileFile, assert_has, json, output, refusal};
+use crate::{ProfileFile, assert_has, json, output, refusal, through_the_drop_in};
 
 const QUICK: [&str; 5] = ["bandwidth", "--sizes", "1001", "--repeats", "2"];
 
@@ -26,6 +26,13 @@ fn gpus_that_are_not_peers_are_left_out() {
     let profile = ProfileFile::new("peer_access = false");
     let survey = json(&[&QUICK[..], &["--device", profile.path(), "--gpus", "2"]].concat());
     assert_eq!(counts(&survey), (10 * 10 - 2 * 3 * 3, 10 * 11 / 2 - 3 * 3));
+}
+
+#[test]
+fn the_real_backend_measures_the_same_pairs_through_the_drop_in() {
+    let survey = json(&through_the_drop_in(&QUICK));
+    assert_eq!(survey["simulated"], true);
+    assert_eq!(counts(&survey), counts(&json(&[&QUICK[..], &["--gpus", "2"]].concat())));
 }
 
 #[test]

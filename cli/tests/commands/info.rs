@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::{ProfileFile, assert_has, json, output, refusal};
+use crate::{ProfileFile, assert_has, json, output, refusal, through_the_drop_in};
 
 #[test]
 fn text_gives_attributes_with_units() {
@@ -50,4 +50,16 @@ fn bad_device_options_are_explained() {
     assert_has(&refusal(&["info", "--device", "mi200"]), &["unknown device `mi200`", "mi210"]);
     assert_has(&refusal(&["info", "--gpus", "1000000"]), &["1000000"]);
     assert_has(&refusal(&["info", "--backend", "real", "--gpus", "2"]), &["--backend real"]);
+}
+
+#[test]
+fn the_real_backend_sees_the_same_machine_through_the_drop_in() {
+    let (real, sim) = (json(&through_the_drop_in(&["info"])), json(&["info", "--gpus", "2"]));
+    assert_eq!(real["backend"], "drop-in");
+    assert_eq!(real["system"], sim["system"]);
+    for index in 0..3 {
+        for (key, value) in sim["agents"][index].as_object().unwrap() {
+            assert_eq!(&real["agents"][index][key], value, "{key} of agent {index}");
+        }
+    }
 }

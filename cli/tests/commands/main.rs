@@ -66,3 +66,8 @@ impl ProfileFile {
         self.0.path().to_str().unwrap()
     }
 }
+
+/// The arguments that run a command on the real backend, with the simulator in ROCr's place.
+fn through_the_drop_in<'a>(command: &[&'a str]) -> Vec<&'a str> {
+    [&["run", "--gpus", "2", "--", DOORBELL], command, &["--backend", "real"]].concat()
+}

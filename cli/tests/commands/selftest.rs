@@ -1,4 +1,4 @@
-use crate::{ProfileFile, assert_has, output, refusal};
+use crate::{ProfileFile, assert_has, output, refusal, through_the_drop_in};
 
 #[test]
 fn the_simulator_passes() {
@@ -11,6 +11,20 @@ fn the_simulator_passes() {
             " 0 failed",
         ],
     );
+}
+
+#[test]
+fn the_real_backend_passes_through_the_drop_in() {
+    let text = output(&through_the_drop_in(&["selftest"]));
+    assert_has(&text, &["loaded in place of ROCr", "ok virtual memory", "ok copies between peers"]);
+    let may_skip = |line: &str| line.contains("HSAIL") || line.contains("host access to device");
+    assert!(text.lines().filter(|line| line.starts_with("skip")).all(may_skip), "{text}");
+}
+
+#[test]
+#[ignore = "needs HSAILasm and gccbrig"]
+fn hsail_runs_through_the_drop_in() {
+    assert_has(&output(&through_the_drop_in(&["selftest", "hsail"])), &["1 passed, 0 skipped"]);
 }
 
 #[test]
