@@ -15,17 +15,30 @@ fn counts(survey: &Value) -> (usize, usize) {
     (copies.len() - two_way, two_way)
 }
 
+/// How many allocatable pools `info` lists for the CPU and for a GPU.
+fn pools() -> (usize, usize) {
+    let machine = json(&["info"]);
+    let count = |agent: usize| {
+        let pools = machine["agents"][agent]["pools"].as_array().unwrap();
+        pools.iter().filter(|pool| pool["allocatable"] == true).count()
+    };
+    (count(0), count(1))
+}
+
 #[test]
 fn every_pair_of_pools_is_measured() {
-    // The CPU has four pools and the GPU three.
-    assert_eq!(counts(&json(&QUICK)), (7 * 7, 7 * 8 / 2));
+    let (host, device) = pools();
+    let all = host + device;
+    assert_eq!(counts(&json(&QUICK)), (all * all, all * (all + 1) / 2));
 }
 
 #[test]
 fn gpus_that_are_not_peers_are_left_out() {
     let profile = ProfileFile::new("peer_access = false");
     let survey = json(&[&QUICK[..], &["--device", profile.path(), "--gpus", "2"]].concat());
-    assert_eq!(counts(&survey), (10 * 10 - 2 * 3 * 3, 10 * 11 / 2 - 3 * 3));
+    let (host, device) = pools();
+    let (all, apart) = (host + 2 * device, device * device);
+    assert_eq!(counts(&survey), (all * all - 2 * apart, all * (all + 1) / 2 - apart));
 }
 
 #[test]
@@ -38,11 +51,11 @@ fn the_real_backend_measures_the_same_pairs_through_the_drop_in() {
 #[test]
 fn text_has_each_size_a_matrix_and_a_caveat() {
     assert_has(
-        &output(&["bandwidth", "--from", "4", "--to", "0", "--sizes", "1k..3KiB,1"]),
+        &output(&["bandwidth", "--from", "1", "--to", "0", "--sizes", "1k..3KiB,1"]),
         &[
-            "Mean Median Std dev 4 -> 0 1 B",
-            "4 -> 0 2 KiB",
-            "4 <-> 0 3 KiB",
+            "Mean Median Std dev 1 -> 0 1 B",
+            "1 -> 0 2 KiB",
+            "1 <-> 0 3 KiB",
             "One-way median at 3 KiB",
             "these rates are the host's",
         ],
