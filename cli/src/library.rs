@@ -16,3 +16,19 @@ static ON_EXIT: extern "C" fn() = doorbell_capi::on_exit;
 #[unsafe(no_mangle)]
 #[allow(non_upper_case_globals)]
 static __dso_handle: usize = 0;
+
+/// Where a curious user who runs the file ends up. No loader has run, so it makes bare system
+/// calls: `write(2, NOTICE)`, then `exit(126)`.
+#[cfg(target_arch = "x86_64")]
+// SAFETY: the code is a whole program, and never returns.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+extern "C" fn _start() -> ! {
+    static NOTICE: [u8; 61] = *b"This is a shared library, not a program. Use `doorbell run`.\n";
+    std::arch::naked_asm!(
+        "mov eax, 1; mov edi, 2; lea rsi, [rip + {notice}]; mov edx, {length}; syscall",
+        "mov eax, 60; mov edi, 126; syscall",
+        notice = sym NOTICE,
+        length = const NOTICE.len(),
+    )
+}

@@ -34,6 +34,7 @@ use crate::failure::{Failure, OWN_FAILURE, Outcome};
 
 /// How often the journals are read while the command runs.
 const POLL: Duration = Duration::from_millis(25);
+const LONGEST_POLL: Duration = Duration::from_millis(500);
 /// How long the processes get to say why they are stuck.
 const DIAGNOSIS_GRACE: Duration = Duration::from_secs(5);
 /// How long processes that outlive the command get to finish.
@@ -50,7 +51,7 @@ pub(crate) fn run(options: &Options) -> Outcome {
     }
     let supervisor = match processes::split().map_err(cannot("start a process"))? {
         Role::Front { status } => return Ok(ExitCode::from(status)),
-        Role::Supervisor(supervisor) => supervisor,
+        Role::Supervisor(supervisor) => *supervisor,
     };
     let sandbox = Sandbox::new(&library, &settings)?;
     let mut runner = Runner { options, settings, sandbox, supervisor };
@@ -107,9 +108,13 @@ impl Runner<'_> {
 
     fn watch(&mut self, session: &Session, evidence: &mut Evidence) -> Result<Ending, Failure> {
         let started = Instant::now();
+        let mut pause = POLL;
         let status = loop {
-            self.supervisor.pause(POLL);
+            self.supervisor.pause(pause);
+            let began = Instant::now();
             evidence.read()?;
+            // Thousands of processes make reading slow, and it must not take the command's core.
+            pause = (began.elapsed() * 20).clamp(POLL, LONGEST_POLL);
             if let Some(status) = self.supervisor.command_status() {
                 break status;
             }

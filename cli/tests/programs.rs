@@ -61,6 +61,7 @@ fn legal_ways_to_start_and_end_are_quiet() {
         "exit_in_flight",
         "fork_exec",
         "slow_thread",
+        "slow_joined_thread",
         "slow_handler",
         "own_fault_handler",
     ] {
@@ -79,6 +80,12 @@ fn findings_survive_their_process_and_are_merged() {
     twice.args(["-c", r#""$0" bug_then_exit; "$0" bug_then_exit"#]).arg(lifecycle_program());
     let ran = finish(&mut twice).expect(66, &["happened 2 times", "from 2 processes", "1 error"]);
     assert_eq!(ran.stderr.matches(title).count(), 1);
+}
+
+#[test]
+#[ignore = "needs a C compiler and libhsa-runtime-dev"]
+fn a_hang_behind_a_join_needs_no_timeout() {
+    lifecycle(&[], "joined_hang").expect(66, &["error[wait-never-satisfied]", "for ever"]);
 }
 
 #[test]
@@ -125,6 +132,16 @@ fn an_rpath_does_not_win_and_doctor_names_it() {
     finish(run(&[], &program).arg("once")).expect(0, &["2 copies"]);
     let ran = finish(Command::new(DOORBELL).arg("doctor").arg(&program)).expect(0, &[]);
     assert!(ran.stdout.contains("through RPATH") && ran.stdout.contains("gets the simulator"));
+}
+
+#[test]
+#[ignore = "needs a C compiler and libhsa-runtime-dev"]
+fn a_suppressed_finding_is_counted_and_fails_nothing() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let rule = "version = 1\n[[suppress]]\nfunction = 'free_in_flight'\nreason = 'a test'";
+    std::fs::write(&file, rule).unwrap();
+    lifecycle(&["--suppress", file.path().to_str().unwrap()], "free_in_flight")
+        .expect(0, &["1 suppressed"]);
 }
 
 #[test]

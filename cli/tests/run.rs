@@ -145,6 +145,12 @@ fn odd_paths_work_and_a_missing_library_is_explained() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn running_the_library_says_what_it_is() {
+    finish(&mut Command::new(LIBRARY)).expect(126, &["a shared library"]);
+}
+
+#[test]
 fn doctor_tells_the_simulator_from_rocr() {
     let ran = finish(run(&["--gpus", "2"], DOORBELL).args(["doctor", "sh"])).expect(0, &[]);
     for part in ["which is doorbell's simulator", "finds 2 GPUs", LIBRARY] {

@@ -118,6 +118,30 @@ static void unprovable_hang(void) {
   wait_zero(new_signal(1));
 }
 
+static void *wait_for_ever(void *unused) {
+  wait_zero(new_signal(1));
+  return unused;
+}
+
+/* Hangs, and provably so: the only other thread joins the one that waits. */
+static void joined_hang(void) {
+  begin();
+  pthread_t thread;
+  pthread_create(&thread, NULL, wait_for_ever, NULL);
+  pthread_join(thread, NULL);
+}
+
+/* The opener is slow while one thread waits for it and another joins it. */
+static void slow_joined_thread(void) {
+  begin();
+  hsa_signal_t gate = new_signal(1);
+  pthread_t parked, opener;
+  pthread_create(&parked, NULL, wait_for_ever, NULL);
+  pthread_create(&opener, NULL, open_late, &gate);
+  pthread_join(opener, NULL);
+  wait_zero(gate);
+}
+
 /* A bug, after which the process leaves with no chance to clean up. */
 static void free_in_flight(void) {
   begin();
@@ -173,7 +197,8 @@ int main(int argc, char **argv) {
     void (*run)(void);
   } ways[] = {WAY(once),          WAY(repeat),        WAY(exit_in_flight),    WAY(fork_exec),
               WAY(slow_thread),   WAY(slow_handler),  WAY(unprovable_hang),   WAY(bug_then_exit),
-              WAY(bug_then_kill), WAY(null_pointer),  WAY(own_fault_handler), WAY(early_header)};
+              WAY(bug_then_kill), WAY(null_pointer),  WAY(own_fault_handler), WAY(early_header),
+              WAY(free_in_flight), WAY(joined_hang), WAY(slow_joined_thread)};
   self = argv[0];
   for (size_t i = 0; argc == 2 && i < sizeof ways / sizeof *ways; i++) {
     if (strcmp(argv[1], ways[i].name) == 0) {

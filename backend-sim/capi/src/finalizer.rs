@@ -1,4 +1,5 @@
 //! The HSAIL finalizer extension, which the simulator lacks.
+#![allow(clippy::too_many_arguments, reason = "the signatures are HSA's")]
 
 use crate::calls::prelude::*;
 

@@ -1,13 +1,16 @@
 //! The library's own thread: it sends news to `doorbell run`, and notices a hang.
 
+mod threads;
+
+use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
-use std::{fs, io};
 
 use doorbell_sim::Finding;
 
+use self::threads::Threads;
 use crate::outlet::say;
 use crate::process;
 use crate::runtime::Runtime;
@@ -67,7 +70,9 @@ impl Watch {
         if self.quiet_ticks <= 1 || self.quiet_ticks.is_multiple_of(16) {
             runtime.flush();
         }
-        if self.quiet_ticks > 0 {
+        // Surveying is dear, so it is soon done rarely unless it looks like a hang.
+        let is_due = self.quiet_ticks <= TICKS_FOR_PROOF || self.quiet_ticks.is_multiple_of(8);
+        if self.quiet_ticks > 0 && (is_due || self.stuck_ticks > 0) {
             match threads(runtime) {
                 Some(Threads::AllAsleep) => self.stuck_ticks += 1,
                 Some(Threads::AllWaiting) => {}
@@ -85,35 +90,10 @@ impl Watch {
     }
 }
 
-enum Threads {
-    /// Each thread of the program is in a wait with no time limit, but one may have been woken.
-    AllWaiting,
-    /// And the kernel confirms that none is about to run.
-    AllAsleep,
-}
-
 /// `None` if some thread of the program might still do something.
 fn threads(runtime: &Runtime) -> Option<Threads> {
     let blocked = Some(runtime.machine.blocked_threads()).filter(|&blocked| blocked > 0)?;
-    // Names cannot tell whose a thread is, since a new thread inherits its creator's.
-    let accounted_for = blocked + runtime.machine.own_threads() + 1;
-    let tasks: Vec<_> = fs::read_dir("/proc/self/task").ok()?.collect::<Result<_, _>>().ok()?;
-    // The main thread stays listed after it has left by `pthread_exit`.
-    if tasks.len() > accounted_for + 1 {
-        return None;
-    }
-    let (mut alive, mut asleep) = (0, true);
-    for task in tasks {
-        let stat = String::from_utf8_lossy(&fs::read(task.path().join("stat")).ok()?).into_owned();
-        let (name, rest) = stat.rsplit_once(") ")?;
-        alive += usize::from(!rest.starts_with('Z'));
-        asleep &= rest.starts_with(['S', 'Z']) || name.contains("(doorbell-");
-    }
-    (alive == accounted_for).then_some(if asleep {
-        Threads::AllAsleep
-    } else {
-        Threads::AllWaiting
-    })
+    threads::survey(blocked + runtime.machine.own_threads() + 1)
 }
 
 fn end_hung_process(runtime: &Runtime) -> ! {

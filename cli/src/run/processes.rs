@@ -28,7 +28,7 @@ pub(super) enum Role {
     Front {
         status: u8,
     },
-    Supervisor(Supervisor),
+    Supervisor(Box<Supervisor>),
 }
 
 /// Becomes two processes. The front returns only when the supervisor has ended.
@@ -46,7 +46,7 @@ pub(super) fn split() -> io::Result<Role> {
     }
     match Pid::from_raw(child) {
         Some(supervisor) => Ok(Role::Front { status: relay(&signals, supervisor) }),
-        None => Supervisor::new(signals, front).map(Role::Supervisor),
+        None => Ok(Role::Supervisor(Box::new(Supervisor::new(signals, front)?))),
     }
 }
 

@@ -122,7 +122,10 @@ impl Verdict {
                 say("ended a process that would have waited for ever");
             }
             Ending::Finished(status) if status.signal().is_some() => {
-                say(format_args!("the command was ended by {status}"));
+                say(format_args!(
+                    "the command was ended by {}",
+                    status.to_string().replace(':', "")
+                ));
             }
             Ending::Finished(_) => {}
         }

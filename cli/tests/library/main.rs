@@ -225,4 +225,7 @@ fn post(mailbox: *mut c_void, value: u64) {
 }
 
 mod handles;
+mod launched;
+#[path = "../support/run.rs"]
+mod support;
 mod work;

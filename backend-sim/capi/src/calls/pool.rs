@@ -39,7 +39,8 @@ fn shared_attribute(pool: &PoolInfo, attribute: u32, value: &Answer) -> Result {
     }
 }
 
-/// A GPU has its own regions, and then the system's.
+/// A GPU has its own regions, and then the system's. Its own fine-grained one comes last: programs
+/// take the first such region for one that the host can touch, as the specification promises.
 pub(crate) fn hsa_agent_iterate_regions(
     _: Call,
     agent: hsa_agent_t,
@@ -48,9 +49,10 @@ pub(crate) fn hsa_agent_iterate_regions(
 ) -> Result {
     let runtime = started()?;
     let agent = runtime.agent(agent)?;
-    let pools =
-        runtime.machine.pools(agent)?.chain(runtime.machine.pools(CPU)?.filter(|_| agent != CPU));
-    callback.each(pools.map(|pool| hsa_region_t { handle: pool_handle(pool.id) }), data)
+    let system = runtime.machine.pools(CPU)?.filter(|_| agent != CPU);
+    let mut pools: Vec<_> = runtime.machine.pools(agent)?.chain(system).collect();
+    pools.sort_by_key(|pool| pool.owner != CPU && pool.flags.fine_grained);
+    callback.each(pools.iter().map(|pool| hsa_region_t { handle: pool_handle(pool.id) }), data)
 }
 
 pub(crate) fn hsa_region_get_info(
