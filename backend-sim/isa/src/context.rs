@@ -7,6 +7,7 @@ use crate::exec::gws::Resources;
 use crate::launch::{Geometry, Place};
 use crate::memory::RegionCache;
 use crate::op::Flow;
+use crate::vector::Vector;
 use crate::wave::{State, Wave};
 use crate::{Fault, FaultKind, Launch, Memory, Site, Target};
 
@@ -23,6 +24,8 @@ pub(crate) struct Context<'a> {
     pub(crate) memory: &'a dyn Memory,
     pub(crate) regions: &'a mut RegionCache,
     pub(crate) lds: &'a mut [u8],
+    /// Room for the current access's offsets.
+    pub(crate) offsets: &'a mut Vector,
     pub(crate) scene: Scene<'a>,
 }
 

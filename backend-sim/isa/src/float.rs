@@ -73,15 +73,14 @@ impl Format {
     }
 
     /// The bit of `v_cmp_class` that a value has.
+    #[inline(always)]
     pub(crate) fn class(self, bits: u64) -> u32 {
         let magnitude = self.magnitude(bits);
-        if self.is_nan(bits) {
-            return u32::from(bits & self.quiet_bit() != 0);
-        }
         let rank = u32::from(magnitude != 0)
             + u32::from(self.exponent(bits) != 0)
             + u32::from(magnitude == self.infinity());
-        if bits & self.sign() != 0 { 5 - rank } else { 6 + rank }
+        let number = if bits & self.sign() != 0 { 5 - rank } else { 6 + rank };
+        if self.is_nan(bits) { u32::from(bits & self.quiet_bit() != 0) } else { number }
     }
 
     /// The exact value. NaNs keep their sign and payload. Bits above the format's are ignored.
@@ -211,13 +210,36 @@ pub(crate) fn power_of_two(exponent: i32) -> f64 {
 }
 
 /// A fraction in [0.5, 1) and an exponent. Zeros, infinities and NaNs give themselves and 0.
+#[inline(always)]
 pub(crate) fn frexp(value: f64) -> (f64, i32) {
-    if value == 0.0 || !value.is_finite() {
-        return (value, 0);
-    }
-    let (significand, exponent) = split(value);
-    let width = 64 - significand.leading_zeros() as i32;
-    ((significand as f64 * power_of_two(-width)).copysign(value), exponent + width)
+    let boost = if value.abs() < f64::MIN_POSITIVE { 64 } else { 0 };
+    let bits = (value * power_of_two(boost)).to_bits();
+    let fraction = f64::from_bits(bits & !F64.infinity() | 0.5f64.to_bits());
+    let ordinary = (value != 0.0) & (value.abs() < f64::INFINITY);
+    if ordinary { (fraction, F64.exponent(bits) - 1022 - boost) } else { (value, 0) }
+}
+
+/// What must be added to a half's exponent field, in place, to make a single's.
+const REBIAS: u32 = (127 - 15) << 23;
+
+/// `F16.decode`, in a form that vectorises.
+#[inline(always)]
+pub(crate) fn half_to_single(bits: u64) -> f32 {
+    let (sign, magnitude) = ((bits as u32 & 0x8000) << 16, bits as u32 & 0x7FFF);
+    let denormal = (magnitude as i32 as f32 / (1 << 24) as f32).to_bits();
+    let normal = (magnitude << 13) + if magnitude < 0x7C00 { REBIAS } else { 2 * REBIAS };
+    f32::from_bits(sign | if magnitude < 0x400 { denormal } else { normal })
+}
+
+/// `F16.encode`, in a form that vectorises.
+#[inline(always)]
+pub(crate) fn single_to_half(value: f32) -> u64 {
+    let (sign, magnitude) = (value.to_bits() >> 16 & 0x8000, value.abs().to_bits());
+    // The last place of 0.5 is that of a denormal half, so this sum does the rounding.
+    let denormal = (value.abs() + 0.5).to_bits().wrapping_sub(0.5f32.to_bits());
+    let normal = (magnitude + 0xFFF + (magnitude >> 13 & 1)).wrapping_sub(REBIAS) >> 13;
+    let finite = if magnitude < REBIAS + (1 << 23) { denormal } else { normal.min(0x7C00) };
+    (sign | if value.is_nan() { 0x7E00 | magnitude >> 13 & 0x3FF } else { finite }) as u64
 }
 
 pub(crate) fn ldexp(value: f64, exponent: i32) -> f64 {
@@ -237,6 +259,18 @@ mod tests {
         }
         assert_eq!((FP8.decode(0x7F), BF8.decode(0x7F)), (240.0, 57344.0));
         assert_eq!((F16.encode(65519.9), F16.encode(65520.0)), (0x7BFF, 0x7C00));
+    }
+
+    #[test]
+    fn the_fast_half_conversions_match_the_general_ones() {
+        for bits in 0..1 << 16 {
+            let single = half_to_single(bits);
+            assert!(f64::from(single) == F16.decode(bits) || single.is_nan() && F16.is_nan(bits));
+            for step in [0, 1, 0xFFF, 0x1000, 0x1001, 0x20_0000, 0x40_0000] {
+                let near = f32::from_bits(single.to_bits().wrapping_add(step));
+                assert_eq!(single_to_half(near), F16.encode(F32.decode(near.to_bits().into())));
+            }
+        }
     }
 
     #[test]

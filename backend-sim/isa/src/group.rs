@@ -36,6 +36,7 @@ pub(crate) struct Tools {
     pub(crate) blocks: BlockCache,
     pub(crate) regions: RegionCache,
     pub(crate) log: Log,
+    offsets: Box<Vector>,
 }
 
 /// Reused from one work-group to the next, so that starting one allocates and clears nothing.
@@ -153,7 +154,13 @@ impl Group {
             fault: None,
         };
         let lds = &mut self.lds[..common.launch.group_segment_size as usize];
-        let mut context = Context { memory, regions: &mut tools.regions, lds, scene };
+        let mut context = Context {
+            memory,
+            regions: &mut tools.regions,
+            lds,
+            offsets: &mut tools.offsets,
+            scene,
+        };
         loop {
             while self.served < waves.len() {
                 let position = self.first + self.served;

@@ -1,12 +1,15 @@
 //! A vector register, and lane masks. The loops here are shaped for the auto-vectoriser, and use
 //! `while` so that unoptimised builds stay usable.
 
+use std::mem::{MaybeUninit, transmute};
 use std::ops::{Index, IndexMut};
 
 /// One 32-bit value for each of a wave's lanes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(C, align(64))]
 pub(crate) struct Vector(pub(crate) [u32; 64]);
+
+type Unwritten = [MaybeUninit<u32>; 64];
 
 /// Runs `$body` with `$lane` bound to each lane in turn.
 macro_rules! each_lane {
@@ -41,28 +44,66 @@ impl Vector {
 
     #[inline(always)]
     pub(crate) fn from_fn(mut value: impl FnMut(usize) -> u32) -> Self {
-        let mut out = Self::ZERO;
-        each_lane!(lane => out.0[lane] = value(lane));
-        out
+        Self::pair_from_fn(
+            #[inline(always)]
+            |lane| (value(lane), 0),
+        )
+        .0
+    }
+
+    /// Fills two vectors in one pass. The optimiser does not always remove a first pass of zeros.
+    #[inline(always)]
+    pub(crate) fn pair_from_fn(mut values: impl FnMut(usize) -> (u32, u32)) -> (Self, Self) {
+        let (mut first, mut second) = ([MaybeUninit::uninit(); 64], [MaybeUninit::uninit(); 64]);
+        each_lane!(lane => {
+            let pair = values(lane);
+            (first[lane], second[lane]) = (MaybeUninit::new(pair.0), MaybeUninit::new(pair.1));
+        });
+        // SAFETY: every element was written, and a vector is just its 64 words.
+        unsafe { (transmute::<Unwritten, Self>(first), transmute::<Unwritten, Self>(second)) }
+    }
+
+    /// Fills eight lanes at a time.
+    #[inline(always)]
+    pub(crate) fn from_rows(row: impl Fn(usize) -> [u32; 8]) -> Self {
+        let rows = [row(0), row(1), row(2), row(3), row(4), row(5), row(6), row(7)];
+        // SAFETY: both are 64 words.
+        unsafe { transmute::<[[u32; 8]; 8], Self>(rows) }
     }
 
     /// All-ones in the lanes of `mask`, and zero elsewhere.
     #[inline(always)]
     pub(crate) fn expand(mask: u64) -> Self {
-        let mut out = Self::ZERO;
-        let chunks = out.0.as_chunks_mut::<8>().0;
-        let mut chunk = 0;
-        while chunk < 8 {
-            chunks[chunk] = EXPANDED[(mask >> (8 * chunk)) as u8 as usize];
-            chunk += 1;
-        }
-        out
+        Self::from_rows(
+            #[inline(always)]
+            |row| EXPANDED[(mask >> (8 * row)) as u8 as usize],
+        )
+    }
+
+    /// The mask of the lanes whose top bit is set. The optimiser does not find this form itself.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub(crate) fn signs(&self) -> u64 {
+        use std::arch::x86_64::{__m128i, _mm_movemask_epi8, _mm_packs_epi16, _mm_packs_epi32};
+        // SAFETY: both are 256 bytes of plain integers.
+        let quarters = unsafe { transmute::<Self, [[__m128i; 4]; 4]>(*self) };
+        // SAFETY: every x86-64 processor has SSE2.
+        let signs = |[a, b, c, d]: [__m128i; 4]| unsafe {
+            _mm_movemask_epi8(_mm_packs_epi16(_mm_packs_epi32(a, b), _mm_packs_epi32(c, d))) as u64
+        };
+        signs(quarters[0])
+            | signs(quarters[1]) << 16
+            | signs(quarters[2]) << 32
+            | signs(quarters[3]) << 48
     }
 
     /// The mask of the lanes whose top bit is set.
+    #[cfg(not(target_arch = "x86_64"))]
     #[inline(always)]
     pub(crate) fn signs(&self) -> u64 {
-        mask_where(|lane| (self.0[lane] as i32) < 0)
+        let mut mask = 0;
+        each_lane!(lane => mask |= ((self.0[lane] >> 31) as u64) << lane);
+        mask
     }
 
     /// Takes the lanes of `mask` from `new`.
@@ -74,6 +115,12 @@ impl Vector {
             let take = Self::expand(mask);
             each_lane!(l => self.0[l] ^= (self.0[l] ^ new.0[l]) & take.0[l]);
         }
+    }
+}
+
+impl Default for Vector {
+    fn default() -> Self {
+        Self::ZERO
     }
 }
 
@@ -96,13 +143,11 @@ impl IndexMut<usize> for Vector {
 /// The mask of the lanes for which `test` holds.
 #[inline(always)]
 pub(crate) fn mask_where(test: impl Fn(usize) -> bool) -> u64 {
-    let (mut low, mut high, mut lane) = (0u32, 0u32, 0);
-    while lane < 32 {
-        low |= (test(lane) as u32) << lane;
-        high |= (test(lane + 32) as u32) << lane;
-        lane += 1;
-    }
-    low as u64 | (high as u64) << 32
+    Vector::from_fn(
+        #[inline(always)]
+        |lane| (test(lane) as u32).wrapping_neg(),
+    )
+    .signs()
 }
 
 /// The set bits of a mask, lowest first.

@@ -6,12 +6,14 @@
 use smallvec::SmallVec;
 
 use crate::exec::access::{Action, Transfer};
-use crate::exec::span::Span;
+use crate::exec::span::{Pattern, ROW, Span};
 use crate::vector::{Lanes, first_lane};
 use crate::wave::Wave;
 use crate::written::low_bits;
 
 pub(super) const LINE: u64 = 64;
+/// The first lane of each row.
+const ROW_LEADERS: u64 = u64::MAX / ((1 << ROW) - 1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -104,7 +106,13 @@ pub(super) fn runs(span: &Span<'_>, size: u8, out: &mut Vec<Run>) {
         let len = count as u64 * u64::from(size);
         return each_run_of_range(span.address(first), len, first, size, |run| out.push(run));
     }
-    let (first, ones) = (first_lane(span.lanes()), low_bits(size.into()));
+    // A row that is dense or shares one address counts as a single wide lane.
+    let (lanes, size) = match span.pattern() {
+        Pattern::Broadcasts => (ROW_LEADERS, size),
+        Pattern::Rows if size <= 8 => (ROW_LEADERS, size * ROW as u8),
+        _ => (span.lanes(), size),
+    };
+    let (first, ones) = (first_lane(lanes), low_bits(size.into()));
     let step = span.address((first + 1) % 64).wrapping_sub(span.address(first));
     let stride = i8::try_from(step as i64).unwrap_or(0);
     let start = |lane: usize, address: u64| {
@@ -112,7 +120,7 @@ pub(super) fn runs(span: &Span<'_>, size: u8, out: &mut Vec<Run>) {
         Run { line: address & !(LINE - 1), bytes: 0, lanes }
     };
     let mut run = start(first, span.address(first));
-    for lane in Lanes(span.lanes()) {
+    for lane in Lanes(lanes) {
         let address = span.address(lane);
         let (line, offset) = (address & !(LINE - 1), address % LINE);
         if line != run.line {

@@ -202,7 +202,7 @@ pub(crate) fn global(
         let Some(region) = context.regions.find(context.memory, address) else {
             return context.scene.raise(wave, op.pc, lane, stray(address, transfer, false));
         };
-        let span = Span::global(region, address, addresses, lanes, transfer.bytes);
+        let span = Span::global(region, address, addresses, lanes, transfer.bytes, context.offsets);
         let fits = span.lanes() >> lane & 1 != 0;
         if !fits || transfer.writes_memory() && !region.writable {
             return context.scene.raise(wave, op.pc, lane, stray(address, transfer, fits));
@@ -308,7 +308,14 @@ fn local(
         return;
     }
     let size = context.lds.len();
-    let span = Span::local(context.lds, wave.vector(op.src[0]), offset, lanes, transfer.bytes);
+    let span = Span::local(
+        context.lds,
+        wave.vector(op.src[0]),
+        offset,
+        lanes,
+        transfer.bytes,
+        context.offsets,
+    );
     let strays = lanes & !span.lanes();
     if strays != 0 {
         if context.scene.checks {

@@ -1,6 +1,6 @@
 //! Applies a function of up to three operands to every active lane.
 
-use crate::float::{self, Format};
+use crate::float::{self, Format, half_to_single, single_to_half};
 use crate::op::{Handlers, Op, detail, plain};
 use crate::vector::{Lanes, Vector, each_lane, mask_where};
 use crate::wave::{EXEC, Register, Wave};
@@ -79,14 +79,14 @@ macro_rules! lanes {
     )*};
 }
 
-/// A half-precision operand, widened. Double precision is wide enough that rounding a sum, product
-/// or fused result from it gives what one rounding would.
+/// A half-precision operand, widened. Single precision is wide enough that rounding a sum, product
+/// or quotient from it gives what one rounding would.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(crate) struct Half(pub(crate) f64);
+pub(crate) struct Half(pub(crate) f32);
 
 /// Two half-precision operands, low first.
 #[derive(Clone, Copy)]
-pub(crate) struct Halves(pub(crate) [f64; 2]);
+pub(crate) struct Halves(pub(crate) [f32; 2]);
 
 /// An operand that an instruction does not have.
 impl Lane for () {
@@ -108,19 +108,9 @@ lanes! {
     i64: I64 |bits| bits as i64, |value| value as u64;
     f32: F32 |bits| f32::from_bits(bits as u32), |value| value.to_bits() as u64, value.is_nan();
     f64: F64 |bits| f64::from_bits(bits), |value| value.to_bits(), value.is_nan();
-    Half: F16 |bits| Half(half_value(bits)), |value| half_bits(value.0), value.0.is_nan();
-    Halves: F16x2 |bits| Halves([half_value(bits), half_value(bits >> 16)]),
-        |value| half_bits(value.0[0]) | half_bits(value.0[1]) << 16;
-}
-
-#[inline(never)]
-fn half_value(bits: u64) -> f64 {
-    float::F16.decode(bits)
-}
-
-#[inline(never)]
-fn half_bits(value: f64) -> u64 {
-    float::F16.encode(value)
+    Half: F16 |bits| Half(half_to_single(bits)), |value| single_to_half(value.0), value.0.is_nan();
+    Halves: F16x2 |bits| Halves([half_to_single(bits), half_to_single(bits >> 16)]),
+        |value| single_to_half(value.0[0]) | single_to_half(value.0[1]) << 16;
 }
 
 pub(crate) type OnBits = fn(u64, u64, u64) -> u64;
@@ -221,25 +211,29 @@ pub(crate) fn map<A: Lane, B: Lane, C: Lane, R: Lane>(
     let a = Source::of::<A>(wave, op.src[0]);
     let b = Source::of::<B>(wave, op.src[1]);
     let c = Source::of::<C>(wave, op.src[2]);
-    let (mut low, mut high, mut nans) = (Vector::ZERO, Vector::ZERO, 0u32);
+    let mut nans = 0;
     macro_rules! compute {
         ($lane:ident, $mask:expr) => {
-            each_lane!($lane => {
-                let mask = $mask;
-                let result = apply(a.masked($lane, mask), b.masked($lane, mask), c.masked($lane, mask));
-                nans |= (result.nan() as u32).wrapping_neg() & mask;
-                let bits = result.bits();
-                (low.0[$lane], high.0[$lane]) = (bits as u32, (bits >> 32) as u32);
-            })
+            Vector::pair_from_fn(
+                #[inline(always)]
+                |$lane| {
+                    let mask = $mask;
+                    let (a, b) = (a.masked($lane, mask), b.masked($lane, mask));
+                    let result = apply(a, b, c.masked($lane, mask));
+                    nans |= (result.nan() as u32).wrapping_neg() & mask;
+                    let bits = result.bits();
+                    (bits as u32, (bits >> 32) as u32)
+                },
+            )
         };
     }
-    if R::FLOAT && exec != !0 {
+    let (low, high) = if R::FLOAT && exec != !0 {
         // Idle lanes hold anything, and hosts are very slow on denormals.
         let active = Vector::expand(exec);
-        compute!(lane, active.0[lane]);
+        compute!(lane, active.0[lane])
     } else {
-        compute!(lane, !0);
-    }
+        compute!(lane, !0)
+    };
     if nans != 0 {
         return by_lane(wave, op);
     }
@@ -355,17 +349,19 @@ pub(crate) fn carry<const SUBTRACT: bool, const CARRY_IN: bool>(
 ) {
     let (a, b) = (&wave.vector(a).0, &wave.vector(b).0);
     let minus_carry = if CARRY_IN { Vector::expand(op.scalar[0].pair(wave)) } else { Vector::ZERO };
-    let (mut out, mut top) = (Vector::ZERO, Vector::ZERO);
-    each_lane!(l => {
-        let (a, b, carry) = (a[l], b[l], minus_carry.0[l]);
-        (out.0[l], top.0[l]) = if SUBTRACT {
-            let difference = a.wrapping_sub(b).wrapping_add(carry);
-            (difference, !a & b | (!a | b) & difference)
-        } else {
-            let sum = a.wrapping_add(b).wrapping_sub(carry);
-            (sum, a & b | (a | b) & !sum)
-        };
-    });
+    let (out, top) = Vector::pair_from_fn(
+        #[inline(always)]
+        |l| {
+            let (a, b, carry) = (a[l], b[l], minus_carry.0[l]);
+            if SUBTRACT {
+                let difference = a.wrapping_sub(b).wrapping_add(carry);
+                (difference, !a & b | (!a | b) & difference)
+            } else {
+                let sum = a.wrapping_add(b).wrapping_sub(carry);
+                (sum, a & b | (a | b) & !sum)
+            }
+        },
+    );
     let carries = top.signs() & wave.exec();
     wave.write(op.dst, &out);
     if op.immediate != 0 {

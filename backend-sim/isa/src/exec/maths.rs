@@ -1,11 +1,11 @@
 //! Floating-point operations whose rules are the GPU's own.
 
-use std::f64::consts::TAU;
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, TAU};
 
 use super::lanes::{Lane, by_lane, inputs};
-use crate::float::{F32, F64, Format, Rounding, ldexp};
+use crate::float::{F32, F64, Format, Rounding, frexp, ldexp};
 use crate::op::{Op, detail};
-use crate::vector::Lanes;
+use crate::vector::{Lanes, mask_where};
 use crate::wave::{VCC, Wave};
 
 /// The lesser or greater operand. -0 is below +0, a quiet NaN loses and a signalling one wins.
@@ -28,16 +28,65 @@ extremes! {
     max64: f64, i64, F64, >;
 }
 
-pub(crate) fn median(a: f64, b: f64, c: f64) -> f64 {
+pub(crate) fn median(a: f32, b: f32, c: f32) -> f32 {
     if a.is_nan() || b.is_nan() || c.is_nan() {
-        return min64(min64(a, b), c);
+        return min32(min32(a, b), c);
     }
-    max64(min64(a, b), min64(max64(a, b), c))
+    max32(min32(a, b), min32(max32(a, b), c))
 }
 
 #[inline(always)]
 pub(crate) fn flush(value: f32) -> f32 {
     if value.abs() < f32::MIN_POSITIVE { 0f32.copysign(value) } else { value }
+}
+
+/// A sum rounded to odd, which can be rounded again to a narrower format with no further error.
+#[inline(always)]
+pub(crate) fn sticky_sum(a: f32, b: f32) -> f32 {
+    let sum = a + b;
+    let part = sum - a;
+    let error = (a - (sum - part)) + (b - part);
+    let overshot = (error.to_bits() ^ sum.to_bits()) >> 31;
+    if error.abs() > 0.0 { f32::from_bits(sum.to_bits().wrapping_sub(overshot) | 1) } else { sum }
+}
+
+/// Two to a power. Like [`log2`], it vectorises and is the same on every host.
+#[inline(always)]
+pub(crate) fn exp2(power: f32) -> f32 {
+    // Adding this leaves the nearest integer in the low bits.
+    const ROUNDER: f64 = (3u64 << 51) as f64;
+    let power = f64::from(power.clamp(-200.0, 200.0));
+    let shifted = power + ROUNDER;
+    let rest = (power - (shifted - ROUNDER)) * LN_2;
+    let (mut sum, mut term) = (1.0, 10);
+    while term > 0 {
+        sum = 1.0 + sum * rest * (1.0 / f64::from(term));
+        term -= 1;
+    }
+    (sum * f64::from_bits(shifted.to_bits().wrapping_add(1023) << 52)) as f32
+}
+
+#[inline(always)]
+pub(crate) fn log2(value: f32) -> f32 {
+    let (fraction, exponent) = frexp(value.into());
+    let low = fraction < FRAC_1_SQRT_2;
+    let near_one = if low { 2.0 * fraction } else { fraction };
+    // The logarithm is twice the inverse hyperbolic tangent of this.
+    let ratio = (near_one - 1.0) / (near_one + 1.0);
+    let (mut sum, mut term) = (0.0, 15);
+    while term > 0 {
+        sum = 1.0 / f64::from(term) + sum * ratio * ratio;
+        term -= 2;
+    }
+    let finite = (f64::from(exponent - i32::from(low)) + 2.0 / LN_2 * ratio * sum) as f32;
+    let special = if value == 0.0 {
+        f32::NEG_INFINITY
+    } else if value > 0.0 {
+        value
+    } else {
+        f32::NAN
+    };
+    if (value > 0.0) & (value < f32::INFINITY) { finite } else { special }
 }
 
 /// A product in which zero times anything is zero.
@@ -127,9 +176,28 @@ fn scale_for_division(format: Format, [value, denominator, numerator]: [u64; 3])
 
 #[inline(always)]
 pub(crate) fn divide_scale(wave: &mut Wave, op: &Op, format: Format) {
+    let top = u16::from(format == F64);
+    let (denominators, numerators) = (wave.vector(op.src[1] + top), wave.vector(op.src[2] + top));
+    let moderate = |word: u32| {
+        format.exponent(u64::from(word) << (32 * top)).abs_diff(format.bias())
+            < format.bias() as u32 / 3
+    };
+    let unchanged = wave.exec()
+        & mask_where(
+            #[inline(always)]
+            |lane| moderate(denominators[lane]) & moderate(numerators[lane]),
+        );
+    let words = [*wave.vector(op.src[0]), *wave.vector(op.src[0] + top)];
+    scale_extremes(wave, op, format, wave.exec() & !unchanged);
+    wave.vector_mut(op.dst).merge(&words[0], unchanged);
+    wave.vector_mut(op.dst + top).merge(&words[1], unchanged);
+}
+
+#[inline(never)]
+fn scale_extremes(wave: &mut Wave, op: &Op, format: Format, lanes: u64) {
     let function = detail!(op, Function);
     let mut rescale = 0;
-    for lane in Lanes(wave.exec()) {
+    for lane in Lanes(lanes) {
         let operands = inputs(wave, op, function, lane);
         let result = if format.magnitude(operands[1]) == 0 || format.magnitude(operands[2]) == 0 {
             format.infinity() | format.quiet_bit()

@@ -2,13 +2,11 @@
 //!
 //! These instructions ignore `EXEC`.
 
-use super::lanes::Lane;
-use crate::float::{BF8, BF16, F16, FP8};
+use super::lanes::{Lane, Source};
+use crate::float::{BF8, FP8, Format, half_to_single};
 use crate::op::{Handlers, Op, detail, hot};
+use crate::vector::{Vector, each_lane};
 use crate::wave::{Register, Wave};
-
-/// The most elements that A or B has: 64 lanes of 16.
-const MAX_ELEMENTS: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Element {
@@ -32,21 +30,30 @@ impl Element {
         [64, 32, 32, 16, 16, 8, 8, 8][self as usize]
     }
 
-    /// The `item`th element that a lane holds, as the bits of the accumulator's type.
+    /// The `item`th element of every lane, as the low and high words of the accumulator's type.
     #[inline(always)]
-    fn read(self, wave: &Wave, register: Register, lane: usize, item: usize) -> u64 {
+    fn read(self, wave: &Wave, first: Register, item: usize) -> (Vector, Vector) {
         let bit = item * self.bits();
-        let raw = wave.lane(register + (bit / 32) as u16, lane, self == Self::F64) >> (bit % 32);
-        match self {
-            Self::F64 | Self::F32 => raw,
-            Self::Xf32 => raw & !0x1FFF,
-            Self::F16 => (F16.decode(raw) as f32).bits(),
-            Self::Bf16 => (raw & (2 * BF16.sign() - 1)) << 16,
-            Self::I8 => i32::from(raw as i8).bits(),
-            Self::Fp8 => (FP8.decode(raw) as f32).bits(),
-            Self::Bf8 => (BF8.decode(raw) as f32).bits(),
-        }
+        let register = first + (bit / 32) as u16;
+        let words = wave.vector(register);
+        let raw = |lane: usize| words[lane] >> (bit % 32);
+        let low = match self {
+            Self::F64 => return (*words, *wave.vector(register + 1)),
+            Self::F32 => *words,
+            Self::Xf32 => Vector::from_fn(|lane| raw(lane) & !0x1FFF),
+            Self::F16 => Vector::from_fn(|lane| half_to_single(raw(lane).into()).to_bits()),
+            Self::Bf16 => Vector::from_fn(|lane| raw(lane) << 16),
+            Self::I8 => Vector::from_fn(|lane| raw(lane) as i8 as u32),
+            Self::Fp8 => widen_bytes(FP8, words, bit % 32),
+            Self::Bf8 => widen_bytes(BF8, words, bit % 32),
+        };
+        (low, Vector::ZERO)
     }
+}
+
+#[inline(never)]
+fn widen_bytes(format: Format, words: &Vector, shift: usize) -> Vector {
+    Vector::from_fn(|lane| (format.decode((words[lane] >> shift).into()) as f32).to_bits())
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -133,102 +140,130 @@ accumulators! {
     i32: |sum, a, b| sum.wrapping_add(a.wrapping_mul(b)), 0;
 }
 
-/// Reads A and B, each indexed by block, then depth, then row or column.
+/// Reads A and B into rows of `SIZE`, one for each block and each step along the depth.
 #[inline(always)]
-fn unpack<T: Accumulator>(wave: &Wave, op: &Op, product: &Product, a: &mut [T], b: &mut [T]) {
+fn unpack<T: Accumulator, const SIZE: usize>(
+    wave: &Wave,
+    op: &Op,
+    product: &Product,
+    operands: &mut [[T; SIZE]],
+) {
     let shape = product.shape;
-    let (run, size) = (shape.run(), shape.size);
-    let sign = |operand: usize| u64::from(product.negate[operand]) << 63;
-    for lane in 0..64 {
-        let (group, column) = (lane >> size.trailing_zeros(), lane & (size - 1));
-        let (block, first) =
-            (group & (shape.blocks - 1), (group >> shape.blocks.trailing_zeros()) * run);
-        let at = |k: usize| (block * shape.depth + first + k) * size + column;
-        let b_lane = match product.pattern {
+    let (run, half) = (shape.run(), operands.len() / 2);
+    let shared = ((1 << product.broadcast) - 1) & (shape.blocks - 1);
+    for (operand, element) in [shape.a, shape.b].into_iter().enumerate() {
+        let (sign, sparse) =
+            (u64::from(product.negate[operand]) << 63, shape.sparse && operand == 0);
+        for item in 0..if sparse { run / 2 } else { run } {
+            let (low, high) = element.read(wave, op.src[operand], item);
+            let value = |lane: usize| {
+                T::of((u64::from(low[lane % 64]) | u64::from(high[lane % 64]) << 32) ^ sign)
+            };
+            for group in 0..64 / SIZE {
+                let (block, part) =
+                    (group & (shape.blocks - 1), group >> shape.blocks.trailing_zeros());
+                let rows = &mut operands[operand * half + block * shape.depth + part * run..];
+                let from = match (operand, product.pattern, group * SIZE) {
+                    (0, ..) => (group & !shared | product.chosen & shared) * SIZE,
+                    (_, 0, lane) => lane,
+                    // The pattern moves quarters of the wave, which may be less than a row.
+                    _ => {
+                        rows[item] = std::array::from_fn(|column| {
+                            value(product.b_lane(group * SIZE + column))
+                        });
+                        continue;
+                    }
+                };
+                if sparse {
+                    product.scatter(wave.vector(op.src[2]), item, from, rows, value);
+                } else {
+                    rows[item] = std::array::from_fn(|column| {
+                        value(from / SIZE % (64 / SIZE) * SIZE + column)
+                    });
+                }
+            }
+        }
+    }
+}
+
+impl Product {
+    /// The lane that supplies `lane`'s share of B.
+    fn b_lane(&self, lane: usize) -> usize {
+        match self.pattern {
             0 => lane,
             1 => lane % 32,
             2 => lane % 32 + 32,
             3 => (lane + 16) % 64,
             quarter => lane % 16 + 16 * (quarter as usize % 4),
-        };
-        for k in 0..run {
-            b[at(k)] = T::of(shape.b.read(wave, op.src[1], b_lane, k) ^ sign(1));
         }
-        if shape.sparse {
-            let set = if product.broadcast & 3 == 0 { product.chosen * run % 32 } else { 0 };
-            let indices = wave.vector(op.src[2])[lane] as usize >> set;
-            for item in 0..run / 2 {
-                let k = item / 2 * 4 + (indices >> (2 * item) & 3);
-                a[at(k)] = T::of(shape.a.read(wave, op.src[0], lane, item));
-            }
-        } else {
-            let shared = ((1 << product.broadcast) - 1) & (shape.blocks - 1);
-            let a_lane = lane & !(shared * size) | ((product.chosen & shared) * size);
-            for k in 0..run {
-                a[at(k)] = T::of(shape.a.read(wave, op.src[0], a_lane, k) ^ sign(0));
-            }
+    }
+
+    /// Puts the `item`th kept element of each lane from `first` where its index says.
+    #[inline(never)]
+    fn scatter<T, const SIZE: usize>(
+        &self,
+        indices: &Vector,
+        item: usize,
+        first: usize,
+        rows: &mut [[T; SIZE]],
+        value: impl Fn(usize) -> T,
+    ) {
+        let set = if self.broadcast & 3 == 0 { self.chosen * self.shape.run() % 32 } else { 0 };
+        for (column, lane) in (first..first + SIZE).enumerate() {
+            let position = indices[lane] as usize >> (set + 2 * item) & 3;
+            rows[item / 2 * 4 + position][column] = value(lane);
         }
     }
 }
 
 #[inline(always)]
-fn multiply<T: Accumulator, const SIZE: usize>(
-    wave: &mut Wave,
-    op: &Op,
-    product: &Product,
-    a: &[T],
-    b: &[T],
-) {
+fn multiply<T: Accumulator, const SIZE: usize>(wave: &mut Wave, op: &Op) {
+    let product = detail!(op, Product);
     let shape = product.shape;
+    let mut operands = vec![[T::default(); SIZE]; 2 * shape.blocks * shape.depth];
+    unpack(wave, op, product, &mut operands);
+    let (a, b) = operands.split_at(operands.len() / 2);
     let words = shape.accumulator_words() as u16;
     let items = shape.registers()[2] / words;
-    let c = if shape.sparse { op.dst } else { op.src[2] };
+    let (c, sign) =
+        (if shape.sparse { op.dst } else { op.src[2] }, u64::from(product.negate[2]) << 63);
     // C and D may overlap, so go in the direction that reads each register before writing it.
     for step in 0..items {
         let item = if op.dst > c { items - 1 - step } else { step };
-        let (from, to) =
-            (if product.uniform_c { c } else { c + item * words }, op.dst + item * words);
-        for group in 0..64 / SIZE {
+        let addend = Source::of::<T>(wave, if product.uniform_c { c } else { c + item * words });
+        let mut sums = [T::default(); 64];
+        each_lane!(lane => sums[lane] = T::of(addend.get::<T>(lane).bits() ^ sign));
+        for (group, out) in sums.as_chunks_mut::<SIZE>().0.iter_mut().enumerate() {
             let (block, row) = shape.row(item.into(), group);
-            let mut sums = [T::default(); SIZE];
-            for (column, sum) in sums.iter_mut().enumerate() {
-                let bits = wave.lane(from, group * SIZE + column, T::WIDE);
-                *sum = T::of(bits ^ u64::from(product.negate[2]) << 63);
-            }
-            let depths = block * shape.depth..(block + 1) * shape.depth;
-            let (a, b) =
-                (&a.as_chunks::<SIZE>().0[depths.clone()], &b.as_chunks::<SIZE>().0[depths]);
-            for (a, b) in a.iter().zip(b) {
-                let a = a[row % SIZE];
-                for (sum, &b) in sums.iter_mut().zip(b) {
-                    *sum = sum.add_product(a, b);
+            let mut row_sums = *out;
+            for (a, b) in a.iter().zip(b).skip(block * shape.depth).take(shape.depth) {
+                let (a, mut column) = (a[row % SIZE], 0);
+                while column < SIZE {
+                    row_sums[column] = row_sums[column].add_product(a, b[column]);
+                    column += 1;
                 }
             }
-            for (column, sum) in sums.into_iter().enumerate() {
-                wave.set_lane(to, group * SIZE + column, T::WIDE, sum.settled().bits());
-            }
+            *out = row_sums;
         }
-    }
-}
-
-#[inline(always)]
-fn run<T: Accumulator>(wave: &mut Wave, op: &Op) {
-    let product = detail!(op, Product);
-    let count = (64 * product.shape.run()).min(MAX_ELEMENTS);
-    let mut operands = vec![T::default(); 2 * count];
-    let (a, b) = operands.split_at_mut(count);
-    unpack(wave, op, product, a, b);
-    match product.shape.size {
-        4 => multiply::<T, 4>(wave, op, product, a, b),
-        16 => multiply::<T, 16>(wave, op, product, a, b),
-        _ => multiply::<T, 32>(wave, op, product, a, b),
+        for word in 0..words {
+            *wave.vector_mut(op.dst + item * words + word) =
+                Vector::from_fn(|lane| (sums[lane].settled().bits() >> (32 * word)) as u32);
+        }
     }
 }
 
 pub(crate) fn handlers(shape: Shape) -> Handlers {
+    macro_rules! sized {
+        ($T:ty: $($size:literal),*) => {
+            match shape.size {
+                $($size => hot!(|wave, op| multiply::<$T, $size>(wave, op)),)*
+                _ => hot!(|wave, op| multiply::<$T, 16>(wave, op)),
+            }
+        };
+    }
     match shape.a {
-        Element::F64 => hot!(|wave, op| run::<f64>(wave, op)),
-        Element::I8 => hot!(|wave, op| run::<i32>(wave, op)),
-        _ => hot!(|wave, op| run::<f32>(wave, op)),
+        Element::F64 => sized!(f64: 4),
+        Element::I8 => sized!(i32: 4, 32),
+        _ => sized!(f32: 4, 32),
     }
 }

@@ -32,17 +32,31 @@ impl Addresses<'_> {
     }
 }
 
+/// Rows of tiles are nearly always a multiple of this many lanes wide.
+pub(crate) const ROW: usize = 8;
+
+/// How the lanes' addresses lie.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pattern {
+    /// Each active lane's bytes follow those of the lane before it, idle or not.
+    Dense,
+    /// Every lane is active, and each [`ROW`] of lanes is dense.
+    Rows,
+    /// Every lane is active, and each [`ROW`] of lanes shares one address.
+    Broadcasts,
+    Scattered,
+}
+
 /// The lanes of one instruction that lie wholly within one stretch of memory.
 pub(crate) struct Span<'a> {
     /// From `host`, which stands for `origin`. Lanes outside `lanes` hold 0. If there is any lane
     /// at all, `bytes` bytes at each of the 64 offsets are valid.
-    offsets: Vector,
+    offsets: &'a Vector,
     host: *mut u8,
     origin: u64,
     lanes: u64,
     bytes: usize,
-    /// Each active lane's bytes follow those of the lane before it, idle or not.
-    dense: bool,
+    pattern: Pattern,
     /// No other thread can reach the memory.
     exclusive: bool,
     writable: bool,
@@ -58,13 +72,14 @@ impl<'a> Span<'a> {
         addresses: Addresses<'_>,
         lanes: u64,
         bytes: u8,
+        offsets: &'a mut Vector,
     ) -> Self {
         let skipped = address.wrapping_sub(region.start).saturating_sub(1 << 30).min(region.len);
         let len = (region.len - skipped).min(i32::MAX as u64) as u32;
         let origin = region.start.wrapping_add(skipped);
         let shift = addresses.base.wrapping_sub(origin);
         let (shift_low, shift_high) = (shift as u32, (shift >> 32) as u32);
-        let offsets = Vector::from_fn(
+        *offsets = Vector::from_fn(
             #[inline(always)]
             |l| {
                 let low = addresses.low.0[l].wrapping_add(shift_low);
@@ -84,24 +99,32 @@ impl<'a> Span<'a> {
         offset: u32,
         lanes: u64,
         bytes: u8,
+        offsets: &'a mut Vector,
     ) -> Self {
-        let offsets = Vector::from_fn(|l| addresses.0[l].wrapping_add(offset));
+        *offsets = Vector::from_fn(
+            #[inline(always)]
+            |l| addresses.0[l].wrapping_add(offset),
+        );
         let len = lds.len().min(i32::MAX as usize) as u32;
         let span = Self::within(lds.as_mut_ptr(), len, offsets, lanes, bytes);
         Self { exclusive: true, writable: true, ..span }
     }
 
     #[inline(always)]
-    fn within(host: *mut u8, len: u32, mut offsets: Vector, mut lanes: u64, bytes: u8) -> Self {
+    fn within(host: *mut u8, len: u32, offsets: &'a mut Vector, mut lanes: u64, bytes: u8) -> Self {
         let size = bytes as u32;
         let first = first_lane(lanes);
         let start = offsets.0[first].wrapping_sub(first as u32 * size);
         let (mut highest, mut gaps) = (0, 0);
+        let mut pattern = Pattern::Dense;
         if lanes == !0 {
-            each_lane!(l => {
-                highest = offsets.0[l].max(highest);
-                gaps |= offsets.0[l] ^ start.wrapping_add(l as u32 * size);
-            });
+            each_lane!(l => gaps |= offsets.0[l] ^ start.wrapping_add(l as u32 * size));
+            highest = start.saturating_add(63 * size);
+            if gaps != 0 {
+                highest = 0;
+                each_lane!(l => highest = offsets.0[l].max(highest));
+                pattern = row_pattern(offsets, size);
+            }
         } else {
             let active = Vector::expand(lanes);
             each_lane!(l => {
@@ -109,22 +132,30 @@ impl<'a> Span<'a> {
                 highest = offsets.0[l].max(highest);
                 gaps |= (offsets.0[l] ^ start.wrapping_add(l as u32 * size)) & active.0[l];
             });
+            if gaps != 0 {
+                pattern = Pattern::Scattered;
+            }
         }
         if highest as u64 + size as u64 > len as u64 {
-            lanes = drop_strays(&mut offsets, lanes, size, len);
+            (lanes, pattern) = (drop_strays(offsets, lanes, size, len), Pattern::Scattered);
         }
-        let (bytes, dense, memory) = (bytes as usize, gaps == 0, PhantomData);
+        let (bytes, memory) = (bytes as usize, PhantomData);
         Self {
             offsets,
             host,
             origin: 0,
             lanes,
             bytes,
-            dense,
+            pattern,
             exclusive: false,
             writable: false,
             memory,
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn pattern(&self) -> Pattern {
+        self.pattern
     }
 
     #[inline(always)]
@@ -142,7 +173,7 @@ impl<'a> Span<'a> {
     pub(crate) fn unbroken(&self) -> Option<(usize, usize)> {
         let first = first_lane(self.lanes);
         let run = self.lanes >> first;
-        (self.dense && run != 0 && run & run.wrapping_add(1) == 0)
+        (self.pattern == Pattern::Dense && run != 0 && run & run.wrapping_add(1) == 0)
             .then(|| (first, run.trailing_ones() as usize))
     }
 
@@ -220,7 +251,10 @@ impl<'a> Span<'a> {
                 }
             }
             Action::Store { .. }
-                if self.bytes == 4 && whole_words && self.dense && self.lanes == !0 =>
+                if self.bytes == 4
+                    && whole_words
+                    && self.pattern == Pattern::Dense
+                    && self.lanes == !0 =>
             {
                 assert!(self.writable);
                 // Any store may be a release, so it stays behind earlier accesses.
@@ -241,15 +275,26 @@ impl<'a> Span<'a> {
     fn gather(&self, word: usize) -> Vector {
         assert!(self.lanes != 0 && 4 * word + 4 <= self.bytes);
         let host = self.host.wrapping_add(4 * word);
-        let mut out = Vector::ZERO;
-        if self.bytes == 4 && self.dense && self.lanes == !0 {
-            // SAFETY: the 64 valid words follow one another from lane 0's.
-            out.0 = unsafe { self.pointer(0).cast::<[u32; 64]>().read_unaligned() };
-        } else {
-            // SAFETY: all 64 offsets are valid for `bytes` bytes, which include this word.
-            each_lane!(l => out.0[l] = unsafe { host.add(self.offsets.0[l] as usize).cast::<u32>().read_unaligned() });
+        let at = |lane: usize| host.wrapping_add(self.offsets.0[lane] as usize);
+        match (self.pattern, self.bytes) {
+            (Pattern::Dense, 4) if self.lanes == !0 => {
+                // SAFETY: the 64 valid words follow one another from lane 0's.
+                Vector(unsafe { at(0).cast::<[u32; 64]>().read_unaligned() })
+            }
+            (Pattern::Rows, 4) => Vector::from_rows(
+                // SAFETY: the row's valid words follow one another from its first lane's.
+                |row| unsafe { at(ROW * row).cast::<[u32; ROW]>().read_unaligned() },
+            ),
+            (Pattern::Broadcasts, _) => Vector::from_rows(
+                // SAFETY: all 64 offsets are valid for `bytes` bytes, which include this word.
+                |row| [unsafe { at(ROW * row).cast::<u32>().read_unaligned() }; ROW],
+            ),
+            _ => Vector::from_fn(
+                #[inline(always)]
+                // SAFETY: as above.
+                |l| unsafe { host.add(self.offsets.0[l] as usize).cast::<u32>().read_unaligned() },
+            ),
         }
-        out
     }
 
     #[inline(never)]
@@ -276,8 +321,10 @@ impl<'a> Span<'a> {
             }
             Action::Atomic { atomic: Atomic::Add, returns: false } if self.bytes == 4 => {
                 let data = wave.vector(transfer.data);
-                for lane in Lanes(self.lanes) {
-                    self.add(lane, data[lane]);
+                if self.lanes == !0 {
+                    each_lane!(lane => self.add(lane, data[lane]));
+                } else {
+                    Lanes(self.lanes).for_each(|lane| self.add(lane, data[lane]));
                 }
             }
             Action::Atomic { atomic, returns } => {
@@ -334,6 +381,23 @@ impl<'a> Span<'a> {
             let step = |old: u32| Some(new(old.into()) as u32);
             cell.fetch_update(SeqCst, SeqCst, step).unwrap_or_else(|old| old).into()
         }
+    }
+}
+
+/// The pattern of 64 active lanes that are not dense.
+#[inline(always)]
+fn row_pattern(offsets: &Vector, size: u32) -> Pattern {
+    let firsts = Vector::from_rows(|row| [offsets.0[ROW * row]; ROW]);
+    let (mut spread, mut gaps) = (0, 0);
+    each_lane!(l => {
+        let distance = offsets.0[l].wrapping_sub(firsts.0[l]);
+        spread |= distance;
+        gaps |= distance ^ ((l % ROW) as u32 * size);
+    });
+    match (spread, gaps) {
+        (0, _) => Pattern::Broadcasts,
+        (_, 0) => Pattern::Rows,
+        _ => Pattern::Scattered,
     }
 }
 

@@ -2,9 +2,11 @@
 
 use super::Encoding::Vopc;
 use super::{Form, Rows};
-use crate::exec::lanes::{Function, Half, Type, compare, inputs, set_condition};
-use crate::op::{Handlers, detail, hot, plain};
-use crate::vector::Lanes;
+use crate::exec::lanes::{Function, Half, Lane, Source, Type, compare, set_condition};
+use crate::float::{F16, F32, F64, Format};
+use crate::op::{Op, hot, plain};
+use crate::vector::mask_where;
+use crate::wave::Wave;
 
 /// In opcode order, which is also the bit set of outcomes that `compare` takes.
 const FLOAT_PREDICATES: &[&str] = &[
@@ -13,15 +15,16 @@ const FLOAT_PREDICATES: &[&str] = &[
 ];
 const INTEGER_PREDICATES: &[&str] = &["f", "lt", "eq", "le", "gt", "ne", "ge", "t"];
 
-const CLASS: Handlers = plain!(|wave, op| {
-    let function = detail!(op, Function);
-    let format = function.sources[0].format();
-    let mask = Lanes(wave.exec()).fold(0, |mask, lane| {
-        let [value, classes, _] = inputs(wave, op, function, lane);
-        mask | format.map_or(0, |format| classes >> format.class(value) & 1) << lane
-    });
-    set_condition(wave, op, mask)
-});
+/// Tests whether the first source is in one of the classes that the second has bits for.
+#[inline(always)]
+fn classify<T: Lane>(wave: &mut Wave, op: &Op, format: Format) {
+    let (values, classes) = (Source::of::<T>(wave, op.src[0]), wave.vector(op.src[1]));
+    let mask = mask_where(
+        #[inline(always)]
+        |lane| classes[lane] >> format.class(values.get::<T>(lane).bits()) & 1 != 0,
+    );
+    set_condition(wave, op, mask);
+}
 
 pub(super) fn add(rows: &mut Rows) {
     let families = [
@@ -35,11 +38,14 @@ pub(super) fn add(rows: &mut Rows) {
         (224, "i64", Type::I64, hot!(|wave, op| compare::<i64>(wave, op))),
         (232, "u64", Type::U64, hot!(|wave, op| compare::<u64>(wave, op))),
     ];
+    let classes = [
+        (16, "f32", Type::F32, hot!(|wave, op| classify::<u32>(wave, op, F32))),
+        (18, "f64", Type::F64, hot!(|wave, op| classify::<u64>(wave, op, F64))),
+        (20, "f16", Type::F16, plain!(|wave, op| classify::<u16>(wave, op, F16))),
+    ];
     for (sets_exec, prefix) in [(false, "v_cmp"), (true, "v_cmpx")] {
-        for (number, suffix, kind) in
-            [(16, "f32", Type::F32), (18, "f64", Type::F64), (20, "f16", Type::F16)]
-        {
-            let function = Function::custom(Type::None, [kind, Type::B32, Type::None], CLASS);
+        for (number, suffix, kind, handlers) in classes {
+            let function = Function::custom(Type::None, [kind, Type::B32, Type::None], handlers);
             let name = format!("{prefix}_class_{suffix}");
             rows.vector(Vopc, number + u16::from(sets_exec), &name, function)
                 .form(Form::Compare { predicate: 0, sets_exec });

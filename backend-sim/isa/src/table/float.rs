@@ -8,11 +8,14 @@ use super::Form::{
 use super::Rows;
 use crate::exec::lanes::{Function, Half, Halves, Lane, Type, function, map};
 use crate::exec::maths::{
-    cosine, cube, divide_scale, fix_quotient, flush, fraction, fused_and_rescaled, legacy_product,
-    max32, max64, median, min32, min64, normalised, sine, stochastic, two_over_pi_segment,
+    cosine, cube, divide_scale, exp2, fix_quotient, flush, fraction, fused_and_rescaled,
+    legacy_product, log2, max32, max64, median, min32, min64, normalised, sine, sticky_sum,
+    stochastic, two_over_pi_segment,
 };
-use crate::float::{BF8, F16, F32, F64, FP8, Format, Rounding, frexp, ldexp};
-use crate::op::{hot, plain};
+use crate::float::{
+    BF8, F16, F32, F64, FP8, Format, Rounding, frexp, half_to_single, ldexp, power_of_two,
+};
+use crate::op::hot;
 use crate::wave::VCC;
 
 pub(super) fn add(rows: &mut Rows) {
@@ -30,8 +33,8 @@ fn single(rows: &mut Rows) {
     let fma = function!(hot |a: f32, b: f32, c: f32| -> f32 { a.mul_add(b, c) });
     let mad = function!(hot |a: f32, b: f32, c: f32| -> f32 { flush(a * b) + c });
     let rcp = function!(hot |a: f32| -> f32 { 1.0 / a });
-    let exp = function!(rare |a: f32| -> f32 { (a as f64).exp2() as f32 });
-    let log = function!(rare |a: f32| -> f32 { (a as f64).log2() as f32 });
+    let exp = function!(hot |a: f32| -> f32 { exp2(a) });
+    let log = function!(hot |a: f32| -> f32 { log2(a) });
     rows.vector(Vop2, 1, "v_add_f32", add);
     rows.vector(Vop2, 5, "v_mul_f32", mul);
     rows.vector(Vop2, 22, "v_mac_f32", mad).form(Accumulate).flushes().gfx90a();
@@ -69,8 +72,8 @@ fn single(rows: &mut Rows) {
         31 "v_floor_f32" hot |a: f32| -> f32 { a.floor() }
         41 "v_sin_f32" [approximate] rare |a: f32| -> f32 { sine(a.into()) as f32 }
         42 "v_cos_f32" [approximate] rare |a: f32| -> f32 { cosine(a.into()) as f32 }
-        51 "v_frexp_exp_i32_f32" rare |a: f32| -> i32 { frexp(a.into()).1 }
-        52 "v_frexp_mant_f32" rare |a: f32| -> f32 { frexp(a.into()).0 as f32 }
+        51 "v_frexp_exp_i32_f32" hot |a: f32| -> i32 { frexp(a.into()).1 }
+        52 "v_frexp_mant_f32" hot |a: f32| -> f32 { frexp(a.into()).0 as f32 }
     }
     vector_rows! { rows, Vop2:
         2 "v_sub_f32" hot |a: f32, b: f32| -> f32 { a - b }
@@ -89,10 +92,10 @@ fn single(rows: &mut Rows) {
         464 "v_min3_f32" rare |a: f32, b: f32, c: f32| -> f32 { min32(min32(a, b), c) }
         467 "v_max3_f32" rare |a: f32, b: f32, c: f32| -> f32 { max32(max32(a, b), c) }
         470 "v_med3_f32" rare |a: f32, b: f32, c: f32| -> f32 {
-            median(F32.decode(a.bits()), F32.decode(b.bits()), F32.decode(c.bits())) as f32
+            median(a, b, c)
         }
         648 "v_ldexp_f32" hot |a: f32, b: i32| -> f32 {
-            (a as f64 * crate::float::power_of_two(b.clamp(-512, 512))) as f32
+            (a as f64 * power_of_two(b.clamp(-512, 512))) as f32
         }
         673 "v_mul_legacy_f32" rare |a: f32, b: f32| -> f32 { legacy_product(a, b) }
     }
@@ -102,16 +105,22 @@ fn double(rows: &mut Rows) {
     let fma = function!(hot |a: f64, b: f64, c: f64| -> f64 { a.mul_add(b, c) });
     rows.vector(Vop2, 4, "v_fmac_f64", fma).form(Accumulate);
     rows.vector(Vop3, 460, "v_fma_f64", fma);
+    // A NaN sends the wave to the exact function, lane by lane.
+    let scale = function!(hot |a: f64, b: i32| -> f64 {
+        if b.unsigned_abs() <= 1022 { a * power_of_two(b) } else { f64::NAN }
+    });
+    let lane = |a, b, _| ldexp(f64::of(a), i32::of(b)).bits();
+    rows.vector(Vop3, 644, "v_ldexp_f64", Function { lane, ..scale });
     vector_rows! { rows, Vop1:
         23 "v_trunc_f64" rare |a: f64| -> f64 { a.trunc() }
         24 "v_ceil_f64" rare |a: f64| -> f64 { a.ceil() }
         25 "v_rndne_f64" hot |a: f64| -> f64 { a.round_ties_even() }
-        26 "v_floor_f64" rare |a: f64| -> f64 { a.floor() }
+        26 "v_floor_f64" hot |a: f64| -> f64 { a.floor() }
         37 "v_rcp_f64" [approximate] hot |a: f64| -> f64 { 1.0 / a }
         38 "v_rsq_f64" [approximate] hot |a: f64| -> f64 { 1.0 / a.sqrt() }
         40 "v_sqrt_f64" [approximate] rare |a: f64| -> f64 { a.sqrt() }
-        48 "v_frexp_exp_i32_f64" rare |a: f64| -> i32 { frexp(a).1 }
-        49 "v_frexp_mant_f64" rare |a: f64| -> f64 { frexp(a).0 }
+        48 "v_frexp_exp_i32_f64" hot |a: f64| -> i32 { frexp(a).1 }
+        49 "v_frexp_mant_f64" hot |a: f64| -> f64 { frexp(a).0 }
         50 "v_fract_f64" rare |a: f64| -> f64 { fraction(a, F64) }
     }
     vector_rows! { rows, Vop3:
@@ -119,34 +128,34 @@ fn double(rows: &mut Rows) {
         641 "v_mul_f64" hot |a: f64, b: f64| -> f64 { a * b }
         642 "v_min_f64" rare |a: f64, b: f64| -> f64 { min64(a, b) }
         643 "v_max_f64" rare |a: f64, b: f64| -> f64 { max64(a, b) }
-        644 "v_ldexp_f64" rare |a: f64, b: i32| -> f64 { ldexp(a, b) }
         658 "v_trig_preop_f64" rare |a: f64, b: u32| -> f64 { two_over_pi_segment(a, b) }
     }
 }
 
 /// A product rounded to half precision, with a denormal flushed.
-fn half_product(a: Half, b: Half) -> f64 {
-    let bits = F16.encode(a.0 * b.0);
-    F16.decode(if F16.exponent(bits) == 0 { bits & F16.sign() } else { bits })
+fn half_product(a: Half, b: Half) -> f32 {
+    let bits = Half(a.0 * b.0).bits();
+    half_to_single(if F16.exponent(bits) == 0 { bits & F16.sign() } else { bits })
 }
 
 fn half(rows: &mut Rows) {
     let with_packed = [
-        (31, "add_f16", 15, function!(rare |a: Half, b: Half| -> Half { Half(a.0 + b.0) })),
-        (34, "mul_f16", 16, function!(rare |a: Half, b: Half| -> Half { Half(a.0 * b.0) })),
-        (45, "max_f16", 18, function!(rare |a: Half, b: Half| -> Half { Half(max64(a.0, b.0)) })),
-        (46, "min_f16", 17, function!(rare |a: Half, b: Half| -> Half { Half(min64(a.0, b.0)) })),
+        (31, "add_f16", 15, function!(hot |a: Half, b: Half| -> Half { Half(a.0 + b.0) })),
+        (34, "mul_f16", 16, function!(hot |a: Half, b: Half| -> Half { Half(a.0 * b.0) })),
+        (45, "max_f16", 18, function!(rare |a: Half, b: Half| -> Half { Half(max32(a.0, b.0)) })),
+        (46, "min_f16", 17, function!(rare |a: Half, b: Half| -> Half { Half(min32(a.0, b.0)) })),
     ];
     for (number, name, packed, function) in with_packed {
         rows.vector(Vop2, number, &format!("v_{name}"), function);
         rows.vector(Vop3p, packed, &format!("v_pk_{name}"), function).form(Packed);
     }
-    // The product of two halves is exact in double precision.
-    let fma = function!(rare |a: Half, b: Half, c: Half| -> Half { Half(a.0 * b.0 + c.0) });
+    // The product of two halves is exact in single precision.
+    let fma =
+        function!(hot |a: Half, b: Half, c: Half| -> Half { Half(sticky_sum(a.0 * b.0, c.0)) });
     let mad =
         function!(rare |a: Half, b: Half, c: Half| -> Half { Half(half_product(a, b) + c.0) });
-    let dot = function!(rare |a: Halves, b: Halves, c: f32| -> f32 {
-        (a.0[0] * b.0[0] + a.0[1] * b.0[1] + c as f64) as f32
+    let dot = function!(hot |a: Halves, b: Halves, c: f32| -> f32 {
+        ((a.0[0] * b.0[0]) as f64 + (a.0[1] * b.0[1]) as f64 + c as f64) as f32
     });
     rows.vector(Vop2, 35, "v_mac_f16", mad).form(Accumulate).flushes().keeps_half();
     rows.vector(Vop2, 36, "v_madmk_f16", mad).form(LiteralFactor).flushes().keeps_half();
@@ -163,29 +172,29 @@ fn half(rows: &mut Rows) {
         61 "v_rcp_f16" [approximate] rare |a: Half| -> Half { Half(1.0 / a.0) }
         62 "v_sqrt_f16" [approximate] rare |a: Half| -> Half { Half(a.0.sqrt()) }
         63 "v_rsq_f16" [approximate] rare |a: Half| -> Half { Half(1.0 / a.0.sqrt()) }
-        64 "v_log_f16" [approximate] rare |a: Half| -> Half { Half(a.0.log2()) }
-        65 "v_exp_f16" [approximate] rare |a: Half| -> Half { Half(a.0.exp2()) }
-        66 "v_frexp_mant_f16" rare |a: Half| -> Half { Half(frexp(a.0).0) }
-        67 "v_frexp_exp_i16_f16" rare |a: Half| -> i16 { frexp(a.0).1 as i16 }
+        64 "v_log_f16" [approximate] rare |a: Half| -> Half { Half(log2(a.0)) }
+        65 "v_exp_f16" [approximate] rare |a: Half| -> Half { Half(exp2(a.0)) }
+        66 "v_frexp_mant_f16" rare |a: Half| -> Half { Half(frexp(a.0.into()).0 as f32) }
+        67 "v_frexp_exp_i16_f16" rare |a: Half| -> i16 { frexp(a.0.into()).1 as i16 }
         68 "v_floor_f16" rare |a: Half| -> Half { Half(a.0.floor()) }
         69 "v_ceil_f16" rare |a: Half| -> Half { Half(a.0.ceil()) }
         70 "v_trunc_f16" rare |a: Half| -> Half { Half(a.0.trunc()) }
         71 "v_rndne_f16" rare |a: Half| -> Half { Half(a.0.round_ties_even()) }
-        72 "v_fract_f16" rare |a: Half| -> Half { Half(fraction(a.0, F16)) }
-        73 "v_sin_f16" [approximate] rare |a: Half| -> Half { Half(sine(a.0)) }
-        74 "v_cos_f16" [approximate] rare |a: Half| -> Half { Half(cosine(a.0)) }
+        72 "v_fract_f16" rare |a: Half| -> Half { Half(fraction(a.0.into(), F16) as f32) }
+        73 "v_sin_f16" [approximate] rare |a: Half| -> Half { Half(sine(a.0.into()) as f32) }
+        74 "v_cos_f16" [approximate] rare |a: Half| -> Half { Half(cosine(a.0.into()) as f32) }
     }
     vector_rows! { rows, Vop2:
         32 "v_sub_f16" rare |a: Half, b: Half| -> Half { Half(a.0 - b.0) }
         33 "v_subrev_f16" rare |a: Half, b: Half| -> Half { Half(b.0 - a.0) }
-        51 "v_ldexp_f16" rare |a: Half, b: i16| -> Half { Half(ldexp(a.0, b.into())) }
+        51 "v_ldexp_f16" rare |a: Half, b: i16| -> Half { Half(a.0 * power_of_two(b.clamp(-64, 64).into()) as f32) }
     }
     vector_rows! { rows, Vop3:
         500 "v_min3_f16" [keeps_half] rare |a: Half, b: Half, c: Half| -> Half {
-            Half(min64(min64(a.0, b.0), c.0))
+            Half(min32(min32(a.0, b.0), c.0))
         }
         503 "v_max3_f16" [keeps_half] rare |a: Half, b: Half, c: Half| -> Half {
-            Half(max64(max64(a.0, b.0), c.0))
+            Half(max32(max32(a.0, b.0), c.0))
         }
         506 "v_med3_f16" [keeps_half] rare |a: Half, b: Half, c: Half| -> Half {
             Half(median(a.0, b.0, c.0))
@@ -201,7 +210,7 @@ fn division(rows: &mut Rows) {
     macro_rules! steps {
         ($T:ty, $format:ident, $offset:literal) => {{
             let fma = function!(rare |a: $T, b: $T, c: $T| -> $T { a.mul_add(b, c) });
-            let scale = plain!(|wave, op| divide_scale(wave, op, $format));
+            let scale = hot!(|wave, op| divide_scale(wave, op, $format));
             let rescale = hot!(|wave, op| if wave.pair(VCC) & wave.exec() == 0 {
                 map(wave, op, <$T>::mul_add)
             } else {
@@ -245,8 +254,8 @@ fn conversions(rows: &mut Rows) {
         6 "v_cvt_f32_u32" hot |a: u32| -> f32 { a as f32 }
         7 "v_cvt_u32_f32" hot |a: f32| -> u32 { a as u32 }
         8 "v_cvt_i32_f32" hot |a: f32| -> i32 { a as i32 }
-        10 "v_cvt_f16_f32" rare |a: f32| -> Half { Half(a.into()) }
-        11 "v_cvt_f32_f16" rare |a: Half| -> f32 { a.0 as f32 }
+        10 "v_cvt_f16_f32" hot |a: f32| -> Half { Half(a) }
+        11 "v_cvt_f32_f16" hot |a: Half| -> f32 { a.0 }
         12 "v_cvt_rpi_i32_f32" rare |a: f32| -> i32 { (a as f64 + 0.5).floor() as i32 }
         13 "v_cvt_flr_i32_f32" rare |a: f32| -> i32 { a.floor() as i32 }
         14 "v_cvt_off_f32_i4" rare |a: i32| -> f32 { (a << 28 >> 28) as f32 / 16.0 }
@@ -262,8 +271,8 @@ fn conversions(rows: &mut Rows) {
         58 "v_cvt_f16_i16" rare |a: i16| -> Half { Half(a.into()) }
         59 "v_cvt_u16_f16" rare |a: Half| -> u16 { a.0 as u16 }
         60 "v_cvt_i16_f16" rare |a: Half| -> i16 { a.0 as i16 }
-        77 "v_cvt_norm_i16_f16" rare |a: Half| -> u16 { normalised(a.0, true) as u16 }
-        78 "v_cvt_norm_u16_f16" rare |a: Half| -> u16 { normalised(a.0, false) as u16 }
+        77 "v_cvt_norm_i16_f16" rare |a: Half| -> u16 { normalised(a.0.into(), true) as u16 }
+        78 "v_cvt_norm_u16_f16" rare |a: Half| -> u16 { normalised(a.0.into(), false) as u16 }
     }
     vector_rows! { rows, Vop3:
         477 "v_cvt_pk_u8_f32" rare |a: f32, b: u32, c: u32| -> u32 { insert_byte(a, b, c) }
@@ -276,8 +285,8 @@ fn conversions(rows: &mut Rows) {
             let half = |value: f32| F16.round(value.into(), 0, Rounding::Zero) as u32;
             half(a) | half(b) << 16
         }
-        665 "v_cvt_pknorm_i16_f16" rare |a: Half, b: Half| -> u32 { normalised_pair(a.0, b.0, true) }
-        666 "v_cvt_pknorm_u16_f16" rare |a: Half, b: Half| -> u32 { normalised_pair(a.0, b.0, false) }
+        665 "v_cvt_pknorm_i16_f16" rare |a: Half, b: Half| -> u32 { normalised_pair(a.0.into(), b.0.into(), true) }
+        666 "v_cvt_pknorm_u16_f16" rare |a: Half, b: Half| -> u32 { normalised_pair(a.0.into(), b.0.into(), false) }
     }
 }
 

@@ -135,3 +135,19 @@ fn the_decoder_agrees_with_llvm() {
     }
     assert!(disagreements.is_empty(), "{disagreements:#?}");
 }
+
+#[test]
+fn the_documented_coverage_is_true() {
+    let count = |target, family: Option<&str>| {
+        let all =
+            || opcodes(target).filter(|opcode| family.is_none_or(|name| name == opcode.family));
+        format!("{} / {}", all().filter(|opcode| opcode.implemented).count(), all().count())
+    };
+    let mut table = String::from("| Family | gfx90a | gfx942 |\n|---|---|---|\n");
+    for family in FAMILIES.map(|family| Some(family.0)).into_iter().chain([None]) {
+        let [old, new] = Target::ALL.map(|target| count(target, family));
+        table += &format!("| {} | {old} | {new} |\n", family.unwrap_or("All"));
+    }
+    let page = String::from_utf8(crate::gpu::file("../../docs/instructions.md")).unwrap();
+    assert!(page.contains(&table), "docs/instructions.md should hold:\n{table}");
+}
