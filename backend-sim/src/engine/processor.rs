@@ -388,3 +388,25 @@ impl Processor {
         }));
     }
 }
+
+#[cfg(all(test, feature = "loom"))]
+mod tests {
+    use doorbell::Device;
+
+    use crate::model::Model;
+    use crate::{Hazard, Sim};
+
+    #[test]
+    fn a_read_index_moved_before_the_slot_is_reset_is_an_overrun() {
+        let search = |hasty| {
+            let mut builder = Sim::builder();
+            builder.config.hasty_processor = hasty;
+            Model::new().sim(builder).run(|sim| {
+                let queue = Device::first(sim)?.queue(2)?;
+                (0..3).try_for_each(|_| queue.marker().map(drop))
+            })
+        };
+        assert!(search(false).passed());
+        assert_eq!(search(true).failure.unwrap().hazard(), Some(Hazard::RingOverrun));
+    }
+}

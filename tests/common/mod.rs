@@ -1,0 +1,106 @@
+//! What the tests of raw launch logic share.
+#![allow(dead_code)] // Each test file uses its own part.
+
+pub(crate) mod workloads;
+
+use std::sync::atomic::Ordering::Acquire;
+
+use doorbell::aql::{BarrierPacket, FenceScope, KernelDispatchPacket, Packet};
+use doorbell::info::{PoolKind, QueueInfo};
+use doorbell::launch::{self, Kernarg, Limits};
+use doorbell::{
+    AgentId, Condition, Deadline, Grid, KernelSymbol, Memory, Result, Ring, Runtime, Signal,
+    SignalHandle, Transfer, discovery,
+};
+
+pub(crate) const BASIC: &[u8] = include_bytes!("../kernels/basic.gfx90a.hsaco");
+pub(crate) const CPU: AgentId = AgentId(0);
+pub(crate) const GPU: AgentId = AgentId(1);
+pub(crate) const NONE: SignalHandle = SignalHandle::NULL;
+
+/// A barrier-AND that waits for `after` and completes `done`.
+pub(crate) fn marker(after: SignalHandle, done: SignalHandle) -> Packet {
+    BarrierPacket::and([after], done).into()
+}
+
+pub(crate) fn without_barrier(packet: Packet) -> Packet {
+    packet.with_header(packet.header.with_barrier(false))
+}
+
+pub(crate) fn with_fences(packet: Packet, acquire: FenceScope, release: FenceScope) -> Packet {
+    packet.with_header(packet.header.with_fences(acquire, release))
+}
+
+#[track_caller]
+pub(crate) fn submit(ring: &impl Ring, packet: impl Into<Packet>) -> Result<u64> {
+    // SAFETY: these tests run only on the simulator, where a mistake is a finding.
+    unsafe { launch::submit(ring, &[packet.into()], Deadline::NEVER) }
+}
+
+#[track_caller]
+pub(crate) fn wait(signal: &impl Signal) -> Result<()> {
+    signal.wait(Condition::Equal, 0, Deadline::NEVER, Acquire).map(drop)
+}
+
+/// Waits for everything in `ring`.
+#[track_caller]
+pub(crate) fn drain<R: Runtime>(runtime: &R, ring: &R::Ring) -> Result<()> {
+    let done = runtime.create_signal(1)?;
+    submit(ring, marker(NONE, done.handle()))?;
+    wait(&done)
+}
+
+/// Zeroed host memory that the GPU may touch.
+#[track_caller]
+pub(crate) fn host_memory<R: Runtime>(runtime: &R, size: usize) -> Result<R::Memory> {
+    let memory = runtime.allocate(discovery::pool(runtime, CPU, PoolKind::Fine)?.id, size)?;
+    memory.allow_access(&[GPU])?;
+    memory.write(0, &vec![0; size])?;
+    Ok(memory)
+}
+
+#[track_caller]
+pub(crate) fn device_memory<R: Runtime>(runtime: &R, size: usize) -> Result<R::Memory> {
+    runtime.allocate(discovery::pool(runtime, GPU, PoolKind::Coarse)?.id, size)
+}
+
+#[track_caller]
+pub(crate) fn word(memory: &impl Memory, index: usize) -> Result<u32> {
+    let mut bytes = [0; 4];
+    memory.read(index * 4, &mut bytes)?;
+    Ok(u32::from_le_bytes(bytes))
+}
+
+/// Has the GPU copy all of `from`.
+#[track_caller]
+pub(crate) fn copy<R: Runtime>(runtime: &R, from: &R::Memory, to: &R::Memory, after: &[SignalHandle], done: &R::Signal) -> Result<()> {
+    let transfer = Transfer::new((from.address(), GPU), (to.address(), GPU), from.size());
+    // SAFETY: as for `submit`.
+    unsafe { runtime.copy(transfer, after, done.handle()) }
+}
+
+/// A dispatch packet with its own kernargs and completion signal.
+pub(crate) struct Launch<R: Runtime> {
+    pub(crate) packet: KernelDispatchPacket,
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) kernargs: R::Memory,
+    pub(crate) done: R::Signal,
+}
+
+impl<R: Runtime> Launch<R> {
+    #[track_caller]
+    pub(crate) fn new(runtime: &R, kernel: &KernelSymbol, grid: Grid, arguments: &[Kernarg<'_>]) -> Result<Self> {
+        let (limits, mut bytes) = (Limits::of(runtime, GPU)?, Vec::new());
+        let mut packet = launch::prepare(kernel, grid, arguments, &limits, &QueueInfo::default(), &mut bytes)?;
+        let (kernargs, done) = (host_memory(runtime, 512)?, runtime.create_signal(1)?);
+        kernargs.write(0, &bytes)?;
+        (packet.kernarg_address, packet.completion_signal) = (kernargs.address(), done.handle());
+        Ok(Self { packet, bytes, kernargs, done })
+    }
+
+    #[track_caller]
+    pub(crate) fn run(&self, ring: &R::Ring) -> Result<()> {
+        submit(ring, self.packet)?;
+        wait(&self.done)
+    }
+}
