@@ -21,9 +21,12 @@ macro_rules! dispatch {
 #[test]
 fn the_five_benchmark_kernels_match_the_host() -> Result<()> {
     let gfx90a = &include_bytes!("kernels/bench.gfx90a.hsaco")[..];
-    for (device, code) in [("gfx90a", gfx90a), ("gfx942", include_bytes!("kernels/bench.gfx942.hsaco"))] {
+    for (device, code) in
+        [("gfx90a", gfx90a), ("gfx942", include_bytes!("kernels/bench.gfx942.hsaco"))]
+    {
         for checks in [Checks::All, Checks::Off] {
-            let sim = Sim::builder().device(Profile::load(device)?).checks(checks).threads(2).build()?;
+            let sim =
+                Sim::builder().device(Profile::load(device)?).checks(checks).threads(2).build()?;
             let gpu = Device::first(&sim)?;
             let queue = gpu.queue(64)?;
             for name in NAMES {
@@ -41,9 +44,14 @@ fn the_five_benchmark_kernels_match_the_host() -> Result<()> {
 fn every_code_object_version_learns_its_work_group_size() -> Result<()> {
     let gpu = Device::first(&Sim::new())?;
     let queue = gpu.queue(64)?;
-    for code in [include_bytes!("kernels/basic.gfx90a.v4.hsaco"), BASIC, include_bytes!("kernels/basic.gfx90a.v6.hsaco")] {
+    for code in [
+        include_bytes!("kernels/basic.gfx90a.v4.hsaco"),
+        BASIC,
+        include_bytes!("kernels/basic.gfx90a.v6.hsaco"),
+    ] {
         let (geometry, out) = (gpu.load(code)?.kernel("geometry")?, gpu.buffer::<u32>(3)?);
-        let (out,) = dispatch!(queue, &geometry, Grid::linear(120).workgroup([40]), (out,))?.wait()?;
+        let (out,) =
+            dispatch!(queue, &geometry, Grid::linear(120).workgroup([40]), (out,))?.wait()?;
         assert_eq!(out.to_vec()?, [40, 1, 1]);
     }
     Ok(())
@@ -66,7 +74,12 @@ fn arguments_of_every_width_and_both_segments_arrive() -> Result<()> {
     let gpu = Device::first(&sim)?;
     let (module, queue) = (gpu.load(BASIC)?, gpu.queue(64)?);
     let mut wide = gpu.buffer::<u64>(4)?;
-    dispatch!(queue, &module.kernel("mixed")?, Grid::linear(1), (&mut wide, 1_u8, 2_u16, u64::MAX, 1.0_f32))?;
+    dispatch!(
+        queue,
+        &module.kernel("mixed")?,
+        Grid::linear(1),
+        (&mut wide, 1_u8, 2_u16, u64::MAX, 1.0_f32)
+    )?;
     assert_eq!(wide.to_vec()?, [1, 2, u64::MAX, 0x3f80_0000]);
 
     let mut x = gpu.buffer::<u32>(100)?;
@@ -92,7 +105,12 @@ fn buffers_order_work_across_queues_and_gpus_with_no_host_wait() -> Result<()> {
         let ones = gpus[0].upload(&[1.0_f32; 300])?;
         let (mut from, mut to) = (gpus[0].upload(&[0.0_f32; 300])?, gpus[1].buffer::<f32>(300)?);
         for turn in 0..30 {
-            dispatch!(queues[turn % 3], &adds[turn % 3], Grid::linear(300), (&mut to, &from, &ones, 300_u32))?;
+            dispatch!(
+                queues[turn % 3],
+                &adds[turn % 3],
+                Grid::linear(300),
+                (&mut to, &from, &ones, 300_u32)
+            )?;
             std::mem::swap(&mut from, &mut to);
         }
         assert_eq!(from.to_vec()?, [30.0; 300]);
@@ -116,7 +134,7 @@ fn work_outlives_the_handles_that_it_was_given() -> Result<()> {
 
 #[test]
 fn empty_buffers_round_trip() -> Result<()> {
-    assert_eq!(Device::first(&Sim::new())?.upload::<u64>(&[])?.to_vec()?, []);
+    assert!(Device::first(&Sim::new())?.upload::<u64>(&[])?.to_vec()?.is_empty());
     Ok(())
 }
 
@@ -135,9 +153,17 @@ fn bad_code_objects_are_named() -> Result<()> {
     let gpu = Device::first(&Sim::new())?;
     refused(gpu.load(&BASIC[..BASIC.len() / 2]), ErrorKind::InvalidCodeObject, "truncated");
     refused(gpu.load(b""), ErrorKind::InvalidCodeObject, "not a code object");
-    let error = refused(gpu.load(include_bytes!("kernels/basic.gfx942.hsaco")), ErrorKind::WrongTarget, "--device gfx942");
+    let error = refused(
+        gpu.load(include_bytes!("kernels/basic.gfx942.hsaco")),
+        ErrorKind::WrongTarget,
+        "--device gfx942",
+    );
     assert_eq!(error.status(), Status::INCOMPATIBLE_ARGUMENTS);
-    refused(gpu.load(include_bytes!("kernels/basic.gfx1100.hsaco")), ErrorKind::WrongTarget, "--offload-arch=gfx90a");
+    refused(
+        gpu.load(include_bytes!("kernels/basic.gfx1100.hsaco")),
+        ErrorKind::WrongTarget,
+        "--offload-arch=gfx90a",
+    );
     refused(gpu.load(BASIC)?.kernel("scal"), ErrorKind::SymbolNotFound, "[scale,");
     Ok(())
 }
@@ -149,7 +175,10 @@ fn bad_queues_and_allocations_are_named() -> Result<()> {
     let gpu = Device::first(&Sim::builder().device(profile).build()?)?;
     refused(gpu.queue(100), ErrorKind::InvalidQueueSize, "power of two");
     refused(gpu.queue(32), ErrorKind::InvalidQueueSize, "least, 64");
-    assert_eq!(refused(gpu.queue(1 << 18), ErrorKind::InvalidQueueSize, "most").status(), Status::OUT_OF_RESOURCES);
+    assert_eq!(
+        refused(gpu.queue(1 << 18), ErrorKind::InvalidQueueSize, "most").status(),
+        Status::OUT_OF_RESOURCES
+    );
     let most = gpu.buffer::<u8>(1_000_000)?;
     refused(gpu.buffer::<u8>(100_000), ErrorKind::OutOfMemory, "exhausted");
     drop(most);
@@ -164,7 +193,8 @@ fn bad_launches_are_refused_before_a_slot_is_claimed() -> Result<()> {
     use ErrorKind::{InvalidGrid, WrongArguments};
     let sim = Sim::new();
     let gpu = Device::first(&sim)?;
-    let (queue, scale, mut x) = (gpu.queue(64)?, gpu.load(BASIC)?.kernel("scale")?, gpu.upload(&[1.0_f32])?);
+    let (queue, scale, mut x) =
+        (gpu.queue(64)?, gpu.load(BASIC)?.kernel("scale")?, gpu.upload(&[1.0_f32])?);
     let one = Grid::linear(1);
     for (grid, words) in [
         (Grid::linear(0), "zero"),
@@ -176,10 +206,26 @@ fn bad_launches_are_refused_before_a_slot_is_claimed() -> Result<()> {
     ] {
         refused(dispatch!(queue, &scale, grid, (&mut x, 2.0_f32, 1_u32)), InvalidGrid, words);
     }
-    refused(dispatch!(queue, &scale, one, (&mut x, 2.0_f32)), WrongArguments, "takes 3 arguments, not 2");
-    refused(dispatch!(queue, &scale, one, (&mut x, 2.0_f64, 1_u32)), WrongArguments, "4 bytes, not a float of 8");
-    refused(dispatch!(queue, &scale, one, (&mut x, 2_u32, 1_u32)), WrongArguments, "must be a float");
-    refused(dispatch!(queue, &scale, one, (0_u64, 2.0_f32, 1_u32)), WrongArguments, "must be a pointer");
+    refused(
+        dispatch!(queue, &scale, one, (&mut x, 2.0_f32)),
+        WrongArguments,
+        "takes 3 arguments, not 2",
+    );
+    refused(
+        dispatch!(queue, &scale, one, (&mut x, 2.0_f64, 1_u32)),
+        WrongArguments,
+        "4 bytes, not a float of 8",
+    );
+    refused(
+        dispatch!(queue, &scale, one, (&mut x, 2_u32, 1_u32)),
+        WrongArguments,
+        "must be a float",
+    );
+    refused(
+        dispatch!(queue, &scale, one, (0_u64, 2.0_f32, 1_u32)),
+        WrongArguments,
+        "must be a pointer",
+    );
     dispatch!(queue, &scale, one, (&mut x, 2.0_f32, 1_u32))?;
     assert_eq!(x.to_vec()?, [2.0]);
     assert_eq!(sim.dispatches()[0].packet_id, sim.dispatches().last().unwrap().packet_id);
@@ -191,7 +237,8 @@ fn a_stray_kernel_fails_its_dependents_and_no_other_queue() -> Result<()> {
     let sim = Sim::new();
     let gpu = Device::first(&sim)?;
     let module = gpu.load(BASIC)?;
-    let (fill, copy, wait_flag) = (module.kernel("fill")?, module.kernel("copy")?, module.kernel("wait_flag")?);
+    let (fill, copy, wait_flag) =
+        (module.kernel("fill")?, module.kernel("copy")?, module.kernel("wait_flag")?);
     let [bad, dependent, other] = [(); 3].map(|()| gpu.queue(64).unwrap());
     let [mut x, mut y, mut z] = [(); 3].map(|()| gpu.buffer::<u32>(10).unwrap());
     let gate = common::host_memory(&sim, 4)?;
@@ -202,14 +249,20 @@ fn a_stray_kernel_fails_its_dependents_and_no_other_queue() -> Result<()> {
     doorbell::Memory::write(&gate, 0, &[1])?;
 
     let error = refused(stray.wait(), ErrorKind::MemoryFault, "byte 40 of device allocation");
-    assert!(error.message().contains("work-item (10,0,0)") && error.message().contains("basic.cl:"), "{error}");
+    assert!(
+        error.message().contains("work-item (10,0,0)") && error.message().contains("basic.cl:"),
+        "{error}"
+    );
     refused(y.to_vec(), ErrorKind::MemoryFault, "`fill`");
     refused(bad.marker(), ErrorKind::MemoryFault, "`fill`");
     dispatch!(other, &fill, Grid::linear(10), (&mut z, 5_u32))?;
     assert_eq!(z.to_vec()?, [5; 10]);
     x.write(&[6; 10])?;
     assert_eq!(x.to_vec()?, [6; 10]);
-    assert_eq!(sim.take_findings().iter().map(|it| it.hazard).collect::<Vec<_>>(), [Hazard::KernelOutOfBounds]);
+    assert_eq!(
+        sim.take_findings().iter().map(|it| it.hazard).collect::<Vec<_>>(),
+        [Hazard::KernelOutOfBounds]
+    );
     Ok(())
 }
 
@@ -217,7 +270,8 @@ fn a_stray_kernel_fails_its_dependents_and_no_other_queue() -> Result<()> {
 fn a_kernel_cannot_reach_the_process_even_with_checks_off() -> Result<()> {
     let sim = Sim::builder().checks(Checks::Off).build()?;
     let gpu = Device::first(&sim)?;
-    let (poke, precious) = (gpu.load(BASIC)?.kernel("poke")?, Box::new(std::sync::atomic::AtomicU32::new(1)));
+    let (poke, precious) =
+        (gpu.load(BASIC)?.kernel("poke")?, Box::new(std::sync::atomic::AtomicU32::new(1)));
     for address in [precious.as_ptr() as u64, 0, u64::MAX - 3] {
         let queue = gpu.queue(64)?;
         let pending = dispatch!(queue, &poke, Grid::linear(1), (Address(address), 2_u32))?;
@@ -232,7 +286,11 @@ fn a_kernel_cannot_reach_the_process_even_with_checks_off() -> Result<()> {
 fn a_trap_is_an_error_with_its_line() -> Result<()> {
     let gpu = Device::first(&Sim::new())?;
     let (queue, trap) = (gpu.queue(64)?, gpu.load(BASIC)?.kernel("trap")?);
-    let error = refused(dispatch!(queue, &trap, Grid::linear(1), ())?.wait(), ErrorKind::KernelTrap, "basic.cl:");
+    let error = refused(
+        dispatch!(queue, &trap, Grid::linear(1), ())?.wait(),
+        ErrorKind::KernelTrap,
+        "basic.cl:",
+    );
     assert_eq!(error.status(), Status::EXCEPTION);
     Ok(())
 }
@@ -253,6 +311,7 @@ fn a_hung_kernel_times_out_and_does_not_hang_the_error_path() -> Result<()> {
 #[should_panic(expected = "error[kernel-out-of-bounds]")]
 fn a_finding_fails_the_test_even_if_the_error_is_ignored() {
     let gpu = Device::first(&Sim::new()).unwrap();
-    let (fill, x) = (gpu.load(BASIC).unwrap().kernel("fill").unwrap(), gpu.buffer::<u32>(1).unwrap());
+    let (fill, x) =
+        (gpu.load(BASIC).unwrap().kernel("fill").unwrap(), gpu.buffer::<u32>(1).unwrap());
     drop(dispatch!(gpu.queue(64).unwrap(), &fill, Grid::linear(2), (x, 0_u32)));
 }

@@ -8,7 +8,10 @@ use std::time::Duration;
 
 use common::*;
 use doorbell::aql::{BarrierPacket, Packet};
-use doorbell::{Address, Deadline, Device, ErrorKind, Executable, Grid, Kernel, Result, Ring, Runtime, Signal, launch};
+use doorbell::{
+    Address, Deadline, Device, ErrorKind, Executable, Grid, Kernel, Result, Ring, Runtime, Signal,
+    launch,
+};
 use doorbell_sim::model::{Model, Seeds, check};
 use doorbell_sim::{Fault, FaultPoint, Host, Shuttle, Sim};
 
@@ -37,7 +40,11 @@ fn counter<H: Host>(gpu: &Device<Sim<H>>) -> Result<doorbell::Buffer<Sim<H>, u32
 
 /// Two producers submit batches of tagged packets to a ring of two slots. Each packet must run
 /// once, in its producer's order.
-fn two_producers<H: Host>(sim: &Sim<H>, ours: &'static [&[u32]], theirs: &'static [&[u32]]) -> Result<()> {
+fn two_producers<H: Host>(
+    sim: &Sim<H>,
+    ours: &'static [&[u32]],
+    theirs: &'static [&[u32]],
+) -> Result<()> {
     let ran = Arc::new(Mutex::new(Vec::new()));
     let log = ran.clone();
     sim.stand_in("note", move |call| {
@@ -51,9 +58,21 @@ fn two_producers<H: Host>(sim: &Sim<H>, ours: &'static [&[u32]], theirs: &'stati
     let packet = template.packet;
     let produce = move |batches: &[&[u32]]| {
         batches.iter().try_for_each(|tags| {
-            let tagged = |&tag| Packet::from(doorbell::aql::KernelDispatchPacket { grid_size: [tag, 1, 1], ..packet });
+            let tagged = |&tag| {
+                Packet::from(doorbell::aql::KernelDispatchPacket {
+                    grid_size: [tag, 1, 1],
+                    ..packet
+                })
+            };
             // SAFETY: the template outlives the wait.
-            unsafe { launch::submit(&*ring, &tags.iter().map(tagged).collect::<Vec<_>>(), Deadline::NEVER).map(drop) }
+            unsafe {
+                launch::submit(
+                    &*ring,
+                    &tags.iter().map(tagged).collect::<Vec<_>>(),
+                    Deadline::NEVER,
+                )
+                .map(drop)
+            }
         })
     };
     let other = sim.spawn({
@@ -72,7 +91,8 @@ fn two_producers<H: Host>(sim: &Sim<H>, ours: &'static [&[u32]], theirs: &'stati
 
 #[test]
 fn two_producers_wrap_around() {
-    let executions = Model::new().preemption_bound(3).check(|sim| two_producers(sim, &[&[1], &[2]], &[&[3]]));
+    let executions =
+        Model::new().preemption_bound(3).check(|sim| two_producers(sim, &[&[1], &[2]], &[&[3]]));
     println!("{executions} executions");
     assert!(executions > 1000);
 }
@@ -85,7 +105,9 @@ fn batches_stay_whole() {
 #[test]
 fn the_processor_may_pick_up_early_and_release_early_or_late() {
     for fault in [Fault::EagerPickup, Fault::EarlyReadIndex, Fault::BatchedReadIndex] {
-        Model::new().sim(Sim::builder().inject(fault)).check(|sim| two_producers(sim, &[&[1], &[2]], &[&[3]]));
+        Model::new()
+            .sim(Sim::builder().inject(fault))
+            .check(|sim| two_producers(sim, &[&[1], &[2]], &[&[3]]));
     }
 }
 
@@ -93,7 +115,8 @@ fn the_processor_may_pick_up_early_and_release_early_or_late() {
 fn barrier_and_orders_two_queues() {
     check(|sim| {
         let gpu = Device::first(sim)?;
-        let (kernel, mut total, queues) = (adder(sim, &gpu)?, counter(&gpu)?, [gpu.queue(2)?, gpu.queue(2)?]);
+        let (kernel, mut total, queues) =
+            (adder(sim, &gpu)?, counter(&gpu)?, [gpu.queue(2)?, gpu.queue(2)?]);
         add!(queues[0], kernel, total, 1)?;
         add!(queues[1], kernel, total, 2)?;
         assert_eq!(total.to_vec()?, [3]);
@@ -105,12 +128,16 @@ fn barrier_and_orders_two_queues() {
 fn barrier_or_goes_on_with_either_queue_or_the_host() {
     check(|sim| {
         let [first, second] = [sim.create_ring(GPU, 2)?, sim.create_ring(GPU, 2)?];
-        let [from_queue, from_host, done] = [(); 3].map(|()| Arc::new(sim.create_signal(1).unwrap()));
+        let [from_queue, from_host, done] =
+            [(); 3].map(|()| Arc::new(sim.create_signal(1).unwrap()));
         let host = sim.spawn({
             let from_host = from_host.clone();
             move |_| from_host.store(0, Release)
         });
-        submit(&second, BarrierPacket::or([from_queue.handle(), from_host.handle()], done.handle()))?;
+        submit(
+            &second,
+            BarrierPacket::or([from_queue.handle(), from_host.handle()], done.handle()),
+        )?;
         submit(&first, marker(NONE, from_queue.handle()))?;
         wait(&done)?;
         assert_eq!(from_queue.load(Relaxed) * from_host.load(Relaxed), 0);
@@ -171,14 +198,18 @@ fn a_time_out_leaves_no_hole() {
         submit(&*ring, marker(gate.handle(), NONE))?;
         let impatient = move |ring: Arc<<Sim as Runtime>::Ring>| {
             // SAFETY: the packet names nothing.
-            unsafe { launch::submit(&*ring, &[marker(NONE, NONE)], Duration::from_secs(1).into()) }.map_err(|it| it.kind())
+            unsafe { launch::submit(&*ring, &[marker(NONE, NONE)], Duration::from_secs(1).into()) }
+                .map_err(|it| it.kind())
         };
         let other = sim.spawn({
             let ring = ring.clone();
             move |_| impatient(ring)
         });
         let outcomes = [impatient(ring.clone()), other.join()];
-        assert!(outcomes.contains(&Ok(1)) && outcomes.contains(&Err(ErrorKind::TimedOut)), "{outcomes:?}");
+        assert!(
+            outcomes.contains(&Ok(1)) && outcomes.contains(&Err(ErrorKind::TimedOut)),
+            "{outcomes:?}"
+        );
         assert_eq!(ring.write_index(Relaxed), 2);
         gate.store(0, Release);
         drain(sim, &ring)
@@ -214,7 +245,8 @@ fn abandoned_work_either_completes_or_fails() {
 fn a_trap_reaches_the_queue_that_depends_on_it() {
     Model::new().sim(Sim::builder().inject(Fault::Nth(FaultPoint::Trap, 1))).check(|sim| {
         let gpu = Device::first(sim)?;
-        let (kernel, mut total, queues) = (adder(sim, &gpu)?, counter(&gpu)?, [gpu.queue(2)?, gpu.queue(2)?]);
+        let (kernel, mut total, queues) =
+            (adder(sim, &gpu)?, counter(&gpu)?, [gpu.queue(2)?, gpu.queue(2)?]);
         add!(queues[0], kernel, total, 1)?;
         let result = add!(queues[1], kernel, total, 2).and_then(|pending| pending.wait().map(drop));
         assert_eq!(result.unwrap_err().kind(), ErrorKind::KernelTrap);
@@ -239,9 +271,14 @@ fn compiled_kernels_run_under_loom_too() {
 fn an_unfinished_search_is_no_pass() {
     let model = Model::new().max_executions(5);
     let search = model.run(|sim| two_producers(sim, &[&[1]], &[&[2]]));
-    assert_eq!((search.executions, search.preemption_bound, search.finished, search.passed()), (5, Some(2), false, false));
+    assert_eq!(
+        (search.executions, search.preemption_bound, search.finished, search.passed()),
+        (5, Some(2), false, false)
+    );
     assert!(search.failure.is_none());
-    let checked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| model.check(|sim| two_producers(sim, &[&[1]], &[&[2]]))));
+    let checked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+        model.check(|sim| two_producers(sim, &[&[1]], &[&[2]]))
+    }));
     assert!(checked.unwrap_err().downcast::<String>().unwrap().contains("unfinished"));
 }
 
@@ -292,7 +329,8 @@ fn one_seed_gives_one_trace() {
     let trace = |seed| {
         let steps = Arc::new(Mutex::new(Vec::new()));
         let kept = steps.clone();
-        Seeds::new(seed..seed + 1).check(move |sim| many_queues(sim).map(|()| *kept.lock().unwrap() = sim.steps()));
+        Seeds::new(seed..seed + 1)
+            .check(move |sim| many_queues(sim).map(|()| *kept.lock().unwrap() = sim.steps()));
         steps.lock().unwrap().clone()
     };
     let first = trace(1);

@@ -9,7 +9,9 @@ use bytemuck::Zeroable;
 use common::*;
 use doorbell::aql::{AgentDispatchPacket, Header, Packet};
 use doorbell::launch::ToKernarg;
-use doorbell::{Address, Condition, Deadline, Executable, Grid, Memory, Result, Ring, Runtime, Signal};
+use doorbell::{
+    Address, Condition, Deadline, Executable, Grid, Memory, Result, Ring, Runtime, Signal,
+};
 use doorbell_sim::model::{Model, Replay, Search, Seeds, check};
 use doorbell_sim::{Hazard, Host, Loom, Sim};
 
@@ -30,17 +32,29 @@ enum Mistake {
 
 fn launch(ring: &impl Ring, packets: &[Packet], mistake: Mistake) {
     let made = |this| mistake == this;
-    let first = ring.add_write_index(packets.len() as u64 + u64::from(made(Mistake::SlotLeftUnpublished)), Relaxed);
+    let first = ring.add_write_index(
+        packets.len() as u64 + u64::from(made(Mistake::SlotLeftUnpublished)),
+        Relaxed,
+    );
     let last = first + packets.len() as u64 - 1;
     let order = if made(Mistake::RelaxedFullRingCheck) { Relaxed } else { Acquire };
-    while !made(Mistake::NoFullRingCheck) && last >= ring.read_index(order) + ring.size() + u64::from(made(Mistake::OffByOne)) {}
+    while !made(Mistake::NoFullRingCheck)
+        && last >= ring.read_index(order) + ring.size() + u64::from(made(Mistake::OffByOne))
+    {}
     if made(Mistake::DoorbellBeforeHeader) {
         ring.ring_doorbell(last, Release);
     }
     for (id, packet) in (first..).zip(packets) {
         // SAFETY: on the simulator, a mistake is a finding.
         unsafe {
-            let publish = || ring.store_header(id, packet.header, packet.setup, if made(Mistake::RelaxedHeader) { Relaxed } else { Release });
+            let publish = || {
+                ring.store_header(
+                    id,
+                    packet.header,
+                    packet.setup,
+                    if made(Mistake::RelaxedHeader) { Relaxed } else { Release },
+                )
+            };
             if made(Mistake::ZeroedSlot) {
                 ring.write_slot(id, &Packet::zeroed());
             } else if made(Mistake::HeaderBeforeBody) {
@@ -72,7 +86,11 @@ fn scenario<H: Host>(sim: &Sim<H>, mistake: Mistake) -> Result<()> {
 
 #[track_caller]
 fn caught(search: Search, hazard: Hazard) {
-    assert_eq!(search.failure.as_ref().and_then(|failure| failure.hazard()), Some(hazard), "{search}");
+    assert_eq!(
+        search.failure.as_ref().and_then(|failure| failure.hazard()),
+        Some(hazard),
+        "{search}"
+    );
 }
 
 macro_rules! mutants {
@@ -108,35 +126,66 @@ fn a_failure_tells_the_interleaving_with_our_lines_and_replays() {
     let mutant = |sim: &Sim<Loom>| scenario(sim, Mistake::RungWithFirstId);
     let failure = Model::new().run(mutant).failure.unwrap();
     let text = failure.to_string();
-    for words in ["error[doorbell-behind]", "claims packets 1..3 of queue 0  at tests/mutants.rs:", "rings queue 0 with 1", "reads packet 1", "DOORBELL_REPLAY=v1:loom:2:"] {
+    for words in [
+        "error[doorbell-behind]",
+        "claims packets 1..3 of queue 0  at tests/mutants.rs:",
+        "rings queue 0 with 1",
+        "reads packet 1",
+        "DOORBELL_REPLAY=v1:loom:2:",
+    ] {
         assert!(text.contains(words), "{words}:\n{text}");
     }
     let replay: Replay = failure.replay.to_string().parse().unwrap();
-    assert_eq!(Model::new().preemption_bound(0).replay(replay).run(mutant).failure.unwrap().steps, failure.steps);
+    assert_eq!(
+        Model::new().preemption_bound(0).replay(replay).run(mutant).failure.unwrap().steps,
+        failure.steps
+    );
 }
 
 #[test]
 fn a_failing_seed_replays() {
     let failure = Seeds::new(0..100).run(|sim| scenario(sim, Mistake::NoDoorbell)).failure.unwrap();
-    let again = Seeds::new(0..0).replay(failure.replay).run(|sim| scenario(sim, Mistake::NoDoorbell));
+    let again =
+        Seeds::new(0..0).replay(failure.replay).run(|sim| scenario(sim, Mistake::NoDoorbell));
     assert_eq!(again.failure.as_ref().unwrap().steps, failure.steps);
     caught(again, Hazard::DoorbellBehind);
 }
 
 #[test]
 fn replays_of_version_1_open() {
-    assert_eq!("v1:loom:3:17".parse::<Replay>().unwrap(), Replay::Execution { bound: Some(3), number: 17 });
-    assert_eq!("v1:loom:none:1".parse::<Replay>().unwrap(), Replay::Execution { bound: None, number: 1 });
+    assert_eq!(
+        "v1:loom:3:17".parse::<Replay>().unwrap(),
+        Replay::Execution { bound: Some(3), number: 17 }
+    );
+    assert_eq!(
+        "v1:loom:none:1".parse::<Replay>().unwrap(),
+        Replay::Execution { bound: None, number: 1 }
+    );
     assert_eq!("v1:seed:9".parse::<Replay>().unwrap(), Replay::Seed(9));
     assert!("v2:seed:9".parse::<Replay>().is_err());
 }
 
 /// Launches a kernel that writes 7, and has `finish` wait for it and look.
-fn with_a_kernel(finish: fn(&Sim<Loom>, &<Sim as Runtime>::Ring, &Launch<Sim<Loom>>, &Arc<<Sim as Runtime>::Memory>) -> Result<()>) -> Search {
+fn with_a_kernel(
+    finish: fn(
+        &Sim<Loom>,
+        &<Sim as Runtime>::Ring,
+        &Launch<Sim<Loom>>,
+        &Arc<<Sim as Runtime>::Memory>,
+    ) -> Result<()>,
+) -> Search {
     Model::new().run(move |sim| {
-        sim.stand_in("seven", |call| call.argument().and_then(|out: Address| call.store(out, 0, 7_u32)));
-        let (executable, ring, out) = (sim.load(GPU, &[])?, sim.create_ring(GPU, 2)?, Arc::new(host_memory(sim, 4)?));
-        let seven = Launch::new(sim, &executable.kernel("seven")?, Grid::linear(1), &[out.address().to_kernarg()])?;
+        sim.stand_in("seven", |call| {
+            call.argument().and_then(|out: Address| call.store(out, 0, 7_u32))
+        });
+        let (executable, ring, out) =
+            (sim.load(GPU, &[])?, sim.create_ring(GPU, 2)?, Arc::new(host_memory(sim, 4)?));
+        let seven = Launch::new(
+            sim,
+            &executable.kernel("seven")?,
+            Grid::linear(1),
+            &[out.address().to_kernarg()],
+        )?;
         submit(&ring, seven.packet)?;
         finish(sim, &ring, &seven, &out)
     })
@@ -191,7 +240,11 @@ fn a_consumer_that_moves_the_read_index_before_it_is_done_with_the_slot() {
             let ring = Arc::new(sim.create_soft_ring(2, doorbell)?);
             let producer = sim.spawn({
                 let ring = ring.clone();
-                move |_| (0..3).try_for_each(|n| submit(&*ring, AgentDispatchPacket::new(n, [0; 4], NONE)).map(drop))
+                move |_| {
+                    (0..3).try_for_each(|n| {
+                        submit(&*ring, AgentDispatchPacket::new(n, [0; 4], NONE)).map(drop)
+                    })
+                }
             });
             for id in 0..3 {
                 while ring.load_header(id, Acquire).is_invalid() {}

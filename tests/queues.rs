@@ -7,19 +7,23 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use common::*;
-use doorbell::aql::{AgentDispatchPacket, BarrierPacket, BarrierValuePacket, Decoded, Header, Packet};
+use doorbell::aql::{
+    AgentDispatchPacket, BarrierPacket, BarrierValuePacket, Decoded, Header, Packet,
+};
 use doorbell::info::{PoolAccess, PoolKind};
 use doorbell::launch::{self, ToKernarg};
 use doorbell::{
-    AgentId, Condition, Deadline, ErrorKind, Executable, Grid, KernelObject, Memory, QueueConfig, Result, Ring, Runtime,
-    Signal, SignalOp, Status, discovery,
+    AgentId, Condition, Deadline, ErrorKind, Executable, Grid, KernelObject, Memory, QueueConfig,
+    Result, Ring, Runtime, Signal, SignalOp, Status, discovery,
 };
 use doorbell_sim::{Checks, Fault, FaultPoint, Hazard, Profile, Sim, Sweep};
 
 const BRIEFLY: Duration = Duration::from_millis(20);
 
 fn stays_unfinished(signal: &impl Signal) -> bool {
-    signal.wait(Condition::Less, 1, BRIEFLY.into(), Acquire).is_err_and(|it| it.kind() == ErrorKind::TimedOut)
+    signal
+        .wait(Condition::Less, 1, BRIEFLY.into(), Acquire)
+        .is_err_and(|it| it.kind() == ErrorKind::TimedOut)
 }
 
 #[test]
@@ -64,7 +68,8 @@ fn a_time_out_on_a_full_ring_leaves_no_hole() -> Result<()> {
     let (ring, gate) = (sim.create_ring(GPU, 64)?, sim.create_signal(1)?);
     (0..64).try_for_each(|_| submit(&ring, marker(gate.handle(), NONE)).map(drop))?;
     // SAFETY: the packet names nothing.
-    let late = |count| unsafe { launch::submit(&ring, &vec![marker(NONE, NONE); count], BRIEFLY.into()) };
+    let late =
+        |count| unsafe { launch::submit(&ring, &vec![marker(NONE, NONE); count], BRIEFLY.into()) };
     assert_eq!(late(1).unwrap_err().kind(), ErrorKind::TimedOut);
     assert_eq!(late(65).unwrap_err().kind(), ErrorKind::InvalidArgument);
     assert_eq!(ring.write_index(Relaxed), 64);
@@ -77,16 +82,25 @@ fn signals_do_every_operation() -> Result<()> {
     let sim = Sim::new();
     let signal = sim.create_signal(12)?;
     use SignalOp::*;
-    for (op, operand, after) in [(Add, 3, 15), (And, 6, 6), (Or, 9, 15), (Xor, 5, 10), (Subtract, 11, -1)] {
+    for (op, operand, after) in
+        [(Add, 3, 15), (And, 6, 6), (Or, 9, 15), (Xor, 5, 10), (Subtract, 11, -1)]
+    {
         signal.update(op, operand, AcqRel);
         assert_eq!(signal.load(Acquire), after, "{op:?}");
     }
     assert_eq!(signal.exchange(4, AcqRel), -1);
-    assert_eq!((signal.compare_exchange(5, 6, AcqRel), signal.compare_exchange(4, 7, AcqRel)), (Err(4), Ok(4)));
+    assert_eq!(
+        (signal.compare_exchange(5, 6, AcqRel), signal.compare_exchange(4, 7, AcqRel)),
+        (Err(4), Ok(4))
+    );
     use Condition::*;
-    for (condition, met, unmet) in [(Equal, 7, 8), (NotEqual, 8, 7), (Less, 8, 7), (AtLeast, 7, 8)] {
+    for (condition, met, unmet) in [(Equal, 7, 8), (NotEqual, 8, 7), (Less, 8, 7), (AtLeast, 7, 8)]
+    {
         assert_eq!(signal.wait(condition, met, Deadline::NEVER, Acquire)?, 7);
-        assert_eq!(signal.wait(condition, unmet, Duration::ZERO.into(), Acquire).unwrap_err().kind(), ErrorKind::TimedOut);
+        assert_eq!(
+            signal.wait(condition, unmet, Duration::ZERO.into(), Acquire).unwrap_err().kind(),
+            ErrorKind::TimedOut
+        );
     }
     Ok(())
 }
@@ -95,11 +109,15 @@ fn signals_do_every_operation() -> Result<()> {
 fn a_handler_fires_while_its_condition_holds_and_it_asks_to() -> Result<()> {
     let sim = Sim::new();
     let (signal, (sender, calls), mut left) = (sim.create_signal(1)?, mpsc::channel(), 3);
-    signal.watch(Condition::Less, 1, Box::new(move |value| {
-        sender.send(value).unwrap();
-        left -= 1;
-        left > 0
-    }))?;
+    signal.watch(
+        Condition::Less,
+        1,
+        Box::new(move |value| {
+            sender.send(value).unwrap();
+            left -= 1;
+            left > 0
+        }),
+    )?;
     assert!(calls.recv_timeout(BRIEFLY).is_err());
     signal.store(-4, Release);
     assert_eq!(calls.iter().collect::<Vec<_>>(), [-4; 3]);
@@ -112,7 +130,10 @@ fn barriers_wait_for_all_any_or_a_value() -> Result<()> {
     let ring = sim.create_ring(GPU, 64)?;
     let [a, b, any, all, value] = [(); 5].map(|()| sim.create_signal(1).unwrap());
     submit(&ring, BarrierPacket::or([NONE, a.handle(), b.handle()], any.handle()))?;
-    submit(&ring, without_barrier(BarrierPacket::and([a.handle(), NONE, b.handle()], all.handle()).into()))?;
+    submit(
+        &ring,
+        without_barrier(BarrierPacket::and([a.handle(), NONE, b.handle()], all.handle()).into()),
+    )?;
     let mut masked = BarrierValuePacket::new(a.handle(), Condition::AtLeast, 4, value.handle());
     masked.mask = 0xf;
     submit(&ring, masked)?;
@@ -132,8 +153,14 @@ fn barriers_wait_for_all_any_or_a_value() -> Result<()> {
 fn only_the_barrier_bit_makes_a_kernel_wait_for_the_one_before() -> Result<()> {
     for barrier in [false, true] {
         let sim = Sim::new();
-        let (executable, ring, flag) = (sim.load(GPU, BASIC)?, sim.create_ring(GPU, 64)?, host_memory(&sim, 4)?);
-        let slow = Launch::new(&sim, &executable.kernel("wait_flag")?, Grid::linear(1), &[flag.address().to_kernarg()])?;
+        let (executable, ring, flag) =
+            (sim.load(GPU, BASIC)?, sim.create_ring(GPU, 64)?, host_memory(&sim, 4)?);
+        let slow = Launch::new(
+            &sim,
+            &executable.kernel("wait_flag")?,
+            Grid::linear(1),
+            &[flag.address().to_kernarg()],
+        )?;
         let mut quick = Launch::new(&sim, &executable.kernel("empty")?, Grid::linear(1), &[])?;
         quick.packet.header = quick.packet.header.with_barrier(barrier);
         submit(&ring, slow.packet)?;
@@ -167,10 +194,16 @@ fn each_bad_packet_stops_its_queue_with_rocrs_status() -> Result<()> {
         (changed(|it| it.workgroup_size = [1024, 2, 1]), Status::INVALID_ARGUMENT),
         (changed(|it| it.private_segment_size = 1 << 20), Status::OUT_OF_RESOURCES),
         (changed(|it| it.header = Header(9)), Status::INVALID_PACKET_FORMAT),
-        (AgentDispatchPacket::new(1, [0; 4], good.done.handle()).into(), Status::INVALID_PACKET_FORMAT),
+        (
+            AgentDispatchPacket::new(1, [0; 4], good.done.handle()).into(),
+            Status::INVALID_PACKET_FORMAT,
+        ),
     ] {
         let (sender, errors) = mpsc::channel();
-        let ring = sim.create_ring(GPU, QueueConfig::new(64).on_error(move |error| sender.send(error).unwrap()))?;
+        let ring = sim.create_ring(
+            GPU,
+            QueueConfig::new(64).on_error(move |error| sender.send(error).unwrap()),
+        )?;
         submit(&ring, packet)?;
         assert_eq!(errors.recv().unwrap().status(), status);
         assert_eq!(submit(&ring, good.packet).unwrap_err().status(), status);
@@ -182,7 +215,8 @@ fn each_bad_packet_stops_its_queue_with_rocrs_status() -> Result<()> {
 #[test]
 fn an_inactivated_queue_drops_its_work() -> Result<()> {
     let sim = Sim::new();
-    let (ring, gate, done) = (sim.create_ring(GPU, 64)?, sim.create_signal(1)?, sim.create_signal(1)?);
+    let (ring, gate, done) =
+        (sim.create_ring(GPU, 64)?, sim.create_signal(1)?, sim.create_signal(1)?);
     submit(&ring, marker(gate.handle(), done.handle()))?;
     ring.inactivate();
     ring.inactivate();
@@ -194,7 +228,9 @@ fn an_inactivated_queue_drops_its_work() -> Result<()> {
 
 #[test]
 fn a_profile_can_round_small_queues_up() -> Result<()> {
-    let sim = Sim::builder().device(Profile::from_toml("version = 1\nround_up_small_queues = true")?).build()?;
+    let sim = Sim::builder()
+        .device(Profile::from_toml("version = 1\nround_up_small_queues = true")?)
+        .build()?;
     assert_eq!(sim.create_ring(GPU, 4)?.size(), 64);
     Ok(())
 }
@@ -206,12 +242,19 @@ fn a_soft_queue_is_served_by_the_program() -> Result<()> {
     let ring = Arc::new(sim.create_soft_ring(2, doorbell.clone())?);
     let producer = sim.spawn({
         let ring = ring.clone();
-        move |_| (0..9).try_for_each(|n| submit(&*ring, AgentDispatchPacket::new(7, [n; 4], NONE)).map(drop))
+        move |_| {
+            (0..9).try_for_each(|n| {
+                submit(&*ring, AgentDispatchPacket::new(7, [n; 4], NONE)).map(drop)
+            })
+        }
     });
     for id in 0..9 {
         doorbell.wait(Condition::AtLeast, id as i64, Deadline::NEVER, Acquire)?;
         assert!(!ring.load_header(id, Acquire).is_invalid());
-        assert_eq!(ring.read_slot(id).decode(), Decoded::AgentDispatch(AgentDispatchPacket::new(7, [id; 4], NONE)));
+        assert_eq!(
+            ring.read_slot(id).decode(),
+            Decoded::AgentDispatch(AgentDispatchPacket::new(7, [id; 4], NONE))
+        );
         // SAFETY: the slot is the consumer's until the read index passes it.
         unsafe { ring.store_header16(id, Header::INVALID, Relaxed) };
         ring.store_read_index(id + 1, Release);
@@ -226,9 +269,18 @@ fn discovery_finds_pools_and_peers() -> Result<()> {
     assert_eq!((gpu.name.as_str(), gpu.compute_units, gpu.wavefront_size), ("gfx942", 304, 64));
     assert_eq!(discovery::peers(&sim, AgentId(2))?, [AgentId(1), AgentId(3)]);
     assert_eq!(discovery::pool(&sim, GPU, PoolKind::Group)?.size, 65_536);
-    assert_eq!(discovery::pool(&sim, GPU, PoolKind::Kernarg).unwrap_err().kind(), ErrorKind::Unsupported);
-    let (kernarg, coarse) = (discovery::pool(&sim, CPU, PoolKind::Kernarg)?, discovery::pool(&sim, GPU, PoolKind::Coarse)?);
-    assert_eq!((sim.pool_access(GPU, kernarg.id)?, sim.pool_access(CPU, coarse.id)?), (PoolAccess::OnRequest, PoolAccess::Never));
+    assert_eq!(
+        discovery::pool(&sim, GPU, PoolKind::Kernarg).unwrap_err().kind(),
+        ErrorKind::Unsupported
+    );
+    let (kernarg, coarse) = (
+        discovery::pool(&sim, CPU, PoolKind::Kernarg)?,
+        discovery::pool(&sim, GPU, PoolKind::Coarse)?,
+    );
+    assert_eq!(
+        (sim.pool_access(GPU, kernarg.id)?, sim.pool_access(CPU, coarse.id)?),
+        (PoolAccess::OnRequest, PoolAccess::Never)
+    );
     // More than this machine has, so it can only be committed lazily.
     sim.allocate(coarse.id, 150 << 30).map(drop)
 }
@@ -236,7 +288,8 @@ fn discovery_finds_pools_and_peers() -> Result<()> {
 #[test]
 fn copies_wait_for_their_dependencies_and_reach_locked_memory() -> Result<()> {
     let sim = Sim::new();
-    let (locked, device, back) = (sim.lock([9; 8].into(), &[])?, device_memory(&sim, 8)?, host_memory(&sim, 8)?);
+    let (locked, device, back) =
+        (sim.lock([9; 8].into(), &[])?, device_memory(&sim, 8)?, host_memory(&sim, 8)?);
     let [gate, up, down] = [(); 3].map(|()| sim.create_signal(1).unwrap());
     copy(&sim, &device, &back, &[up.handle()], &down)?;
     copy(&sim, &locked, &device, &[gate.handle()], &up)?;
@@ -265,7 +318,11 @@ fn faults_strike_by_rule_and_by_seed() -> Result<()> {
 
 fn pipeline(sim: &Sim, timeout: Duration) -> Result<()> {
     let gpu = doorbell::Device::first(sim)?.with_timeout(timeout)?;
-    let (scale, queues, mut x) = (gpu.load(BASIC)?.kernel("scale")?, [gpu.queue(64)?, gpu.queue(64)?], gpu.upload(&[1.0_f32; 4])?);
+    let (scale, queues, mut x) = (
+        gpu.load(BASIC)?.kernel("scale")?,
+        [gpu.queue(64)?, gpu.queue(64)?],
+        gpu.upload(&[1.0_f32; 4])?,
+    );
     for queue in queues.iter().cycle().take(4) {
         // SAFETY: `scale` touches the first four elements.
         unsafe { queue.dispatch(&scale, Grid::linear(4), (&mut x, 2.0_f32, 4_u32))? };
@@ -281,7 +338,10 @@ fn the_owned_api_survives_every_fault() {
 
 #[test]
 fn the_owned_api_survives_every_hung_kernel_given_a_time_out() {
-    let scenario = |sim: &Sim| pipeline(sim, Duration::from_millis(300)).or_else(|it| if it.kind() == ErrorKind::TimedOut { Ok(()) } else { Err(it) });
+    let scenario = |sim: &Sim| {
+        pipeline(sim, Duration::from_millis(300))
+            .or_else(|it| if it.kind() == ErrorKind::TimedOut { Ok(()) } else { Err(it) })
+    };
     assert!(Sweep::new().points([FaultPoint::Hang]).check(scenario) > 1);
 }
 
@@ -294,5 +354,8 @@ fn a_sweep_finds_the_error_path_that_leaks() {
         Ok(())
     });
     let failure = failure.unwrap_err();
-    assert_eq!((failure.fault, failure.findings[0].hazard), (Some(Fault::Nth(FaultPoint::Allocation, 1)), Hazard::Leak));
+    assert_eq!(
+        (failure.fault, failure.findings[0].hazard),
+        (Some(Fault::Nth(FaultPoint::Allocation, 1)), Hazard::Leak)
+    );
 }

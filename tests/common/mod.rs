@@ -73,7 +73,13 @@ pub(crate) fn word(memory: &impl Memory, index: usize) -> Result<u32> {
 
 /// Has the GPU copy all of `from`.
 #[track_caller]
-pub(crate) fn copy<R: Runtime>(runtime: &R, from: &R::Memory, to: &R::Memory, after: &[SignalHandle], done: &R::Signal) -> Result<()> {
+pub(crate) fn copy<R: Runtime>(
+    runtime: &R,
+    from: &R::Memory,
+    to: &R::Memory,
+    after: &[SignalHandle],
+    done: &R::Signal,
+) -> Result<()> {
     let transfer = Transfer::new((from.address(), GPU), (to.address(), GPU), from.size());
     // SAFETY: as for `submit`.
     unsafe { runtime.copy(transfer, after, done.handle()) }
@@ -89,9 +95,15 @@ pub(crate) struct Launch<R: Runtime> {
 
 impl<R: Runtime> Launch<R> {
     #[track_caller]
-    pub(crate) fn new(runtime: &R, kernel: &KernelSymbol, grid: Grid, arguments: &[Kernarg<'_>]) -> Result<Self> {
+    pub(crate) fn new(
+        runtime: &R,
+        kernel: &KernelSymbol,
+        grid: Grid,
+        arguments: &[Kernarg<'_>],
+    ) -> Result<Self> {
         let (limits, mut bytes) = (Limits::of(runtime, GPU)?, Vec::new());
-        let mut packet = launch::prepare(kernel, grid, arguments, &limits, &QueueInfo::default(), &mut bytes)?;
+        let mut packet =
+            launch::prepare(kernel, grid, arguments, &limits, &QueueInfo::default(), &mut bytes)?;
         let (kernargs, done) = (host_memory(runtime, 512)?, runtime.create_signal(1)?);
         kernargs.write(0, &bytes)?;
         (packet.kernarg_address, packet.completion_signal) = (kernargs.address(), done.handle());

@@ -40,7 +40,12 @@ fn escape_time(cr: f32, ci: f32) -> u32 {
 }
 
 impl<R: Runtime> Workload<R> {
-    pub(crate) fn new(gpu: &Device<R>, code: &[u8], name: &'static str, side: usize) -> Result<Self> {
+    pub(crate) fn new(
+        gpu: &Device<R>,
+        code: &[u8],
+        name: &'static str,
+        side: usize,
+    ) -> Result<Self> {
         let (cells, items) = (side * side, side * side * 16);
         let words = || (0..items).map(word).collect::<Vec<_>>();
         let (inputs, initial, expected) = match name {
@@ -51,7 +56,9 @@ impl<R: Runtime> Workload<R> {
             }
             "sgemm" => {
                 let (a, b) = (floats(0, cells), floats(items, cells));
-                let cell = |at: usize| (0..side).map(|k| a[at / side * side + k] * b[k * side + at % side]).sum();
+                let cell = |at: usize| {
+                    (0..side).map(|k| a[at / side * side + k] * b[k * side + at % side]).sum()
+                };
                 let expected = bits((0..cells).map(cell));
                 (vec![bits(a), bits(b)], None, expected)
             }
@@ -61,7 +68,9 @@ impl<R: Runtime> Workload<R> {
             }
             "mandel" => {
                 let step = 3.0 / side as f32;
-                let cell = |at: usize| escape_time((at % side) as f32 * step - 2.0, (at / side) as f32 * step - 1.5);
+                let cell = |at: usize| {
+                    escape_time((at % side) as f32 * step - 2.0, (at / side) as f32 * step - 1.5)
+                };
                 (Vec::new(), None, (0..cells).map(cell).collect())
             }
             _ => {
@@ -79,13 +88,26 @@ impl<R: Runtime> Workload<R> {
     /// Runs the kernel and waits for it.
     pub(crate) fn run(&mut self, queue: &Queue<R>) -> Result<()> {
         let Self { kernel, inputs, output, side, .. } = self;
-        let (line, square, n) = (Grid::linear(*side * *side * 16), Grid::new([*side, *side]), *side as u32);
+        let (line, square, n) =
+            (Grid::linear(*side * *side * 16), Grid::new([*side, *side]), *side as u32);
         // SAFETY: each buffer has the size that its kernel's grid covers.
         let done = unsafe {
             match self.name {
-                "saxpy" => queue.dispatch(kernel, line, (output, &inputs[0], 3.0_f32))?.into_parts().0,
-                "sgemm" => queue.dispatch(kernel, square, (output, &inputs[0], &inputs[1], n))?.into_parts().0,
-                "mandel" => queue.dispatch(kernel, square, (output, n, 3.0 / n as f32, MANDEL_LIMIT))?.into_parts().0,
+                "saxpy" => {
+                    queue.dispatch(kernel, line, (output, &inputs[0], 3.0_f32))?.into_parts().0
+                }
+                "sgemm" => {
+                    queue
+                        .dispatch(kernel, square, (output, &inputs[0], &inputs[1], n))?
+                        .into_parts()
+                        .0
+                }
+                "mandel" => {
+                    queue
+                        .dispatch(kernel, square, (output, n, 3.0 / n as f32, MANDEL_LIMIT))?
+                        .into_parts()
+                        .0
+                }
                 _ => queue.dispatch(kernel, line, (output, &inputs[0]))?.into_parts().0,
             }
         };

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
 
@@ -99,6 +98,6 @@ impl Checker for Loom {
     // Loom refuses a read of a cell that is not ordered after its write.
     fn is_past(stamp: Stamp) -> bool {
         let read = || OBJECTS.with_borrow(|objects| objects.stamps[stamp.0 as usize].with(|_| ()));
-        crate::model::quietly(|| catch_unwind(AssertUnwindSafe(read)).is_ok())
+        crate::model::succeeds(read)
     }
 }

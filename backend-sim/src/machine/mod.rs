@@ -208,6 +208,11 @@ impl Machine {
         self.config.hooks.is_none()
     }
 
+    /// Whether a model checker is unwinding from a failure, so that what is dropped is no news.
+    pub(crate) fn is_wrecked(&self) -> bool {
+        self.host.is_model() && std::thread::panicking()
+    }
+
     pub(crate) fn is_observed(&self) -> bool {
         self.observers.is_some()
     }

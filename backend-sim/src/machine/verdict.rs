@@ -53,6 +53,9 @@ impl Summary {
 impl Machine {
     /// Records a finding, unless it is suppressed, and folds it into an earlier one like it.
     pub fn report(&self, finding: Finding) {
+        if self.is_wrecked() {
+            return;
+        }
         let mut verdict = lock(&self.verdict);
         if self.config.suppressions.matches(&finding) {
             verdict.suppressed += finding.count;

@@ -2,12 +2,12 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 use std::time::{Duration, Instant};
 
 use doorbell::Result;
 
-use super::{Replay, Search, Wreck, execute, explore, stop};
+use super::{Replay, Search, Wreck, execute, explore, install_panic_hook, stop};
 use crate::host::model::Checker;
 use crate::host::{Loom, lock};
 use crate::{Builder, Sim};
@@ -112,6 +112,8 @@ impl Model {
             Some(Replay::Execution { bound, number }) => (bound, number),
             _ => (self.bound, self.max_executions),
         };
+        static HOOK: Once = Once::new();
+        HOOK.call_once(install_panic_hook);
         // Every field that `LOOM_*` variables could set is set here, since loom's limits pass silently.
         let mut loom = loom::model::Builder::new();
         (loom.preemption_bound, loom.max_branches) = (bound, MAX_BRANCHES);
@@ -120,7 +122,7 @@ impl Model {
         let end = self.max_duration.and_then(|duration| Instant::now().checked_add(duration));
         let shared = Arc::new((
             self.builder.clone(),
-            Mutex::<Wreck>::default(),
+            Arc::<Mutex<Wreck>>::default(),
             scenario,
             AtomicU64::new(0),
         ));

@@ -12,7 +12,7 @@ mod seeded;
 
 use std::cell::{Cell, RefCell};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Mutex};
 
 use doorbell::Result;
 
@@ -28,24 +28,9 @@ use crate::sim::{fails, panic_text};
 use crate::{Builder, Finding, Hazard, Host, Severity, Sim};
 
 thread_local! {
-    static QUIET: Cell<bool> = const { Cell::new(false) };
-    static LAST_PANIC: RefCell<Option<String>> = const { RefCell::new(None) };
-}
-
-/// Keeps this thread's panics off stderr: a checker's own would only bury our explanation.
-pub(crate) fn quietly<T>(action: impl FnOnce() -> T) -> T {
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let previous = panic::take_hook();
-        panic::set_hook(Box::new(move |info| match QUIET.get() {
-            true => LAST_PANIC.set(Some(info.to_string())),
-            false => previous(info),
-        }));
-    });
-    let was = QUIET.replace(true);
-    let result = action();
-    QUIET.set(was);
-    result
+    /// Set while this thread runs a checker.
+    static WRECK: RefCell<Option<Arc<Mutex<Wreck>>>> = const { RefCell::new(None) };
+    static PROBING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// What the latest execution leaves for when the checker has unwound.
@@ -54,6 +39,46 @@ struct Wreck {
     machine: Option<Arc<Machine>>,
     findings: Vec<Finding>,
     error: Option<String>,
+}
+
+/// Runs a probe whose panic is an answer, not a failure.
+#[cfg(feature = "loom")]
+pub(crate) fn succeeds(probe: impl FnOnce()) -> bool {
+    PROBING.set(true);
+    let succeeded = panic::catch_unwind(AssertUnwindSafe(probe)).is_ok();
+    PROBING.set(false);
+    succeeded
+}
+
+/// Takes over the panics of threads that run a checker. They are explained here, before unwinding
+/// destroys the evidence, and kept off stderr, where they would only bury the explanation.
+fn install_panic_hook() {
+    let previous = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        let Some(wreck) = WRECK.try_with(|wreck| wreck.borrow().clone()).ok().flatten() else {
+            return previous(info);
+        };
+        if PROBING.get() {
+            return;
+        }
+        let mut wreck = lock(&wreck);
+        match wreck.machine.clone().filter(|_| panic_text(info.payload()).starts_with("deadlock")) {
+            Some(machine) if !machine.findings().iter().any(fails) => {
+                wreck.findings = machine.diagnose(true);
+                if !wreck.findings.iter().any(fails) {
+                    let message =
+                        "every thread is blocked, or spins on something that will not change";
+                    wreck.findings.push(Finding::new(
+                        Hazard::WaitNeverSatisfied,
+                        Severity::Error,
+                        message,
+                    ));
+                }
+            }
+            Some(_) => {}
+            None => wreck.error = Some(info.to_string()),
+        }
+    }));
 }
 
 /// Thrown to leave a checker.
@@ -91,41 +116,23 @@ fn execute<H: Host>(
     }
 }
 
-/// Runs a checker, and explains it if it ends by unwinding from an execution.
+/// Runs a checker, and explains it if it ends by unwinding from a failed execution.
 fn explore(
-    wreck: &Mutex<Wreck>,
+    wreck: &Arc<Mutex<Wreck>>,
     replay: impl FnOnce() -> Replay,
     checker: impl FnOnce(),
 ) -> Option<Failure> {
-    LAST_PANIC.set(None);
-    let panic = quietly(|| panic::catch_unwind(AssertUnwindSafe(checker))).err()?;
-    let Wreck { machine, mut findings, mut error } = std::mem::take(&mut *lock(wreck));
-    if !panic.is::<Stop>() {
-        let text = panic_text(&*panic);
-        match &machine {
-            Some(machine) if text.starts_with("deadlock") => {
-                findings = machine.take_findings();
-                if !findings.iter().any(fails) {
-                    findings.extend(machine.diagnose(true));
-                }
-                if !findings.iter().any(fails) {
-                    let message =
-                        "every thread is blocked, or spins on something that will not change";
-                    findings.push(Finding::new(
-                        Hazard::WaitNeverSatisfied,
-                        Severity::Error,
-                        message,
-                    ));
-                }
-            }
-            _ => {
-                findings =
-                    machine.as_ref().map(|machine| machine.take_findings()).unwrap_or_default();
-                error = Some(LAST_PANIC.take().unwrap_or(text));
-            }
-        }
-    } else if findings.is_empty() && error.is_none() {
-        return None;
+    WRECK.set(Some(wreck.clone()));
+    let outcome = panic::catch_unwind(AssertUnwindSafe(checker));
+    WRECK.set(None);
+    let Wreck { machine, findings: latest, mut error } = std::mem::take(&mut *lock(wreck));
+    let panic = outcome.err()?;
+    let mut findings = machine.as_ref().map(|machine| machine.take_findings()).unwrap_or_default();
+    findings.extend(latest);
+    if error.is_none() && !findings.iter().any(fails) {
+        // With nothing to tell, it is a limit of the search, or a panic that another hook took.
+        error = Some(panic_text(&*panic)).filter(|_| !panic.is::<Stop>());
+        error.as_ref()?;
     }
     let steps = machine.map(|machine| machine.steps()).unwrap_or_default();
     Some(Failure { findings, message: error, steps, replay: replay() })

@@ -1,12 +1,12 @@
 //! One random interleaving for each seed, with shuttle.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 
 use doorbell::Result;
 use shuttle::scheduler::RandomScheduler;
 
-use super::{Replay, Search, Wreck, execute, explore};
+use super::{Replay, Search, Wreck, execute, explore, install_panic_hook};
 use crate::host::model::{self, STACK_BYTES};
 use crate::host::{Shuttle, lock};
 use crate::{Builder, Fault, Sim};
@@ -88,7 +88,14 @@ impl Seeds {
         config.failure_persistence = shuttle::FailurePersistence::None;
         config.max_steps = shuttle::MaxSteps::FailAfter(MAX_STEPS);
 
-        let shared = Arc::new((Mutex::<Wreck>::default(), scenario));
+        // Shuttle installs a hook of its own on its first run, and ours must come before that.
+        static HOOK: Once = Once::new();
+        HOOK.call_once(|| {
+            shuttle::Runner::new(RandomScheduler::new_from_seed(0, 1), config.clone()).run(|| ());
+            install_panic_hook();
+        });
+
+        let shared = Arc::new((Arc::<Mutex<Wreck>>::default(), scenario));
         let mut search =
             Search { executions: 0, preemption_bound: None, finished: false, failure: None };
         for seed in seeds.skip(index as usize).step_by(count as usize) {

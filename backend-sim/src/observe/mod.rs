@@ -248,6 +248,9 @@ impl Observers {
     }
 
     pub(crate) fn notice(&mut self, machine: &Machine, site: Site, event: &Event<'_>) {
+        if machine.is_wrecked() {
+            return;
+        }
         let context = Context { machine, site, thread: machine.host.thread() };
         if let Some(journal) = &mut self.journal {
             journal.notice(context, event);
