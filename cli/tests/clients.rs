@@ -1,0 +1,129 @@
+//! The HIP and OpenMP programs in `tests/clients`, built by Debian's compilers and run unmodified.
+//!
+//! `tests/clients/hip6.sh` runs them on HIP 6, with Triton's kernels.
+
+#[path = "support/run.rs"]
+mod support;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use support::{Ran, finish, run};
+
+const LEVELS: [&str; 2] = ["-O2", "-O0"];
+const OPTIONS: [&str; 5] = ["--gpus", "2", "--timeout", "300", "--require-dispatch"];
+
+fn source(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/clients").join(name)
+}
+
+fn compile(compiler: &str, name: &str, variant: &str, flags: &[&str]) -> PathBuf {
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}{variant}.out"));
+    finish(Command::new(compiler).arg(source(name)).args(flags).arg("-o").arg(&program))
+        .expect(0, &[]);
+    program
+}
+
+fn hip(name: &str, level: &str) -> PathBuf {
+    compile("hipcc", name, level, &["--offload-arch=gfx90a", level, "-g"])
+}
+
+/// Runs a program that checks its own results, and requires that nothing is found, warnings too.
+#[track_caller]
+fn passes(program: &Path, arguments: &[&str]) -> Ran {
+    finish(run(&OPTIONS, program).args(arguments)).expect(0, &["no findings"])
+}
+
+/// `NAME:LINE:` for each line of a source that has `marker`.
+fn marked_lines(name: &str, marker: &str) -> Vec<String> {
+    let text = fs::read_to_string(source(name)).unwrap();
+    let marked = text.lines().zip(1..).filter(|(line, _)| line.contains(marker));
+    let places: Vec<_> = marked.map(|(_, number)| format!("{name}:{number}")).collect();
+    assert!(!places.is_empty(), "{name} has no `{marker}`");
+    places
+}
+
+#[test]
+#[ignore = "needs hipcc"]
+fn vector_add_runs_and_another_target_gets_advice() {
+    let program = hip("vadd.hip", "-O2");
+    passes(&program, &[]);
+
+    let other = finish(&mut run(&["--device", "gfx942", "--timeout", "300"], &program));
+    assert!(other.status != 0 && other.stderr.contains("--device gfx90a"), "{other:?}");
+}
+
+#[test]
+#[ignore = "needs hipcc"]
+fn every_kind_of_memory_and_copy_works() {
+    passes(&hip("memory.hip", "-O2"), &[]);
+}
+
+#[test]
+#[ignore = "needs hipcc"]
+fn streams_graphs_cooperative_launch_and_peers_are_quiet() {
+    passes(&hip("streams.hip", "-O2"), &[]);
+}
+
+#[test]
+#[ignore = "needs hipcc"]
+fn device_code_prints_allocates_and_asserts() {
+    let line = marked_lines("kernels.hip", "// the assertion").remove(0);
+    for level in LEVELS {
+        let program = hip("kernels.hip", level);
+        let Ran { stdout, .. } = passes(&program, &[]);
+        assert!(stdout.contains("hello 7 3.50 from 0\n"), "{stdout}");
+        assert!(stdout.contains("hello 7 3.50 from 1\n"), "{stdout}");
+
+        let aborted = 128 + libc::SIGABRT;
+        finish(run(&OPTIONS, &program).arg("fail"))
+            .expect(aborted, &["all_positive", "work-group (1,0,0)", "lane 5", &line]);
+    }
+}
+
+#[test]
+#[ignore = "needs hipcc"]
+fn everyday_mistakes_are_reported_with_their_lines() {
+    for level in LEVELS {
+        let program = hip("mistakes.hip", level);
+        for (case, hazard) in [
+            ("event", "error[missing-dependency]"),
+            ("barrier", "error[lds-race]"),
+            ("bounds", "error[kernel-out-of-bounds]"),
+        ] {
+            let lines = marked_lines("mistakes.hip", &format!("// {case}:"));
+            let parts: Vec<_> = lines.iter().map(String::as_str).chain([hazard]).collect();
+            finish(run(&OPTIONS, &program).arg(case)).expect(66, &parts);
+            passes(&program, &[case, "fixed"]);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs hipcc and librocprim-dev"]
+fn rocprim_reduces_scans_and_sorts() {
+    let flags = ["--offload-arch=gfx90a", "-O2", "-std=c++14"];
+    passes(&compile("hipcc", "rocprim.hip", "", &flags), &[]);
+}
+
+#[test]
+#[ignore = "needs hipcc and librocrand-dev"]
+fn rocrand_draws_what_its_engines_draw_on_the_host() {
+    let flags = ["--offload-arch=gfx90a", "-O2", "-lrocrand"];
+    passes(&compile("hipcc", "rocrand.hip", "", &flags), &[]);
+}
+
+#[test]
+#[ignore = "needs clang-19, libomp-19-dev and rocm-device-libs"]
+fn openmp_offloads() {
+    let flags = [
+        "-O2",
+        "-g",
+        "-fopenmp",
+        "--offload-arch=gfx90a",
+        "--rocm-device-lib-path=/usr/lib/x86_64-linux-gnu/amdgcn/bitcode",
+        "-Wl,-rpath,/usr/lib/llvm-19/lib",
+    ];
+    passes(&compile("clang-19", "openmp.c", "", &flags), &[]);
+}

@@ -1,0 +1,63 @@
+#!/bin/sh
+# Runs the client programs on HIP 6, and Triton's kernels, for gfx90a and gfx942.
+#
+# Usage: hip6.sh DOORBELL PREFIX PYTHON OUT
+#   DOORBELL  the command
+#   PREFIX    a conda environment with hip-runtime-amd=6.3.3, rocr-runtime=6.3.3, rocm-comgr and
+#             rocm-device-libs
+#   PYTHON    an interpreter with triton==3.9.0 and numpy
+#   OUT       a folder for what is built; a program there is rebuilt when its source is newer
+# It also needs clang-19 and lld-19.
+set -eu
+[ $# -eq 4 ] || { sed -n '4,10s/^# //p' "$0" >&2; exit 2; }
+doorbell=$1 prefix=$2 python=$3 out=$4
+here=$(dirname "$0")
+failures=0
+
+# conda ships no HIP headers, and Triton's wheel does.
+wheel=$("$python" -c 'import importlib.util as u; print(u.find_spec("triton").submodule_search_locations[0])')
+mkdir -p "$out/include"
+ln -sfn "$wheel/backends/amd/include/hip" "$out/include/hip"
+
+# build NAME TARGET FLAGS...
+build() {
+    source=$here/$1.hip program=$out/$1-$2$3 architecture=$2
+    shift 2
+    [ "$program" -nt "$source" ] && return
+    clang++-19 "$@" -x hip --offload-arch="$architecture" --rocm-path=/usr -I"$out/include" \
+        --rocm-device-lib-path="$prefix/lib/amdgcn/bitcode" -c "$source" -o "$program.o"
+    clang++-19 "$program.o" -o "$program" -L"$prefix/lib" -lamdhip64 -Wl,-rpath,"$prefix/lib"
+}
+
+# expect STATUS TEXT COMMAND...
+expect() {
+    wanted=$1 text=$2 status=0
+    shift 2
+    "$doorbell" run --device "$target" --gpus 2 --timeout 300 --require-dispatch -- "$@" \
+        >"$out/log" 2>&1 || status=$?
+    if [ "$status" -eq "$wanted" ] && grep -qF "$text" "$out/log"; then
+        echo "ok: $target $*"
+    else
+        echo "FAILED with status $status: $target $*"
+        cat "$out/log"
+        failures=$((failures + 1))
+    fi
+}
+
+for target in gfx90a gfx942; do
+    expect 0 'no findings' env TRITON_LIBHIP_PATH="$prefix/lib/libamdhip64.so" \
+        TRITON_CACHE_DIR="$out/triton" sh -c 'LD_PRELOAD="$LD_PRELOAD $0" exec "$@"' \
+        "$prefix/lib/libstdc++.so.6" "$python" "$here/triton_kernels.py"
+    for level in -O2 -O0; do
+        for name in vadd memory kernels streams; do
+            build $name $target $level -g
+            expect 0 'no findings' "$program"
+        done
+        build mistakes $target $level -g
+        for case in event:missing-dependency barrier:lds-race bounds:kernel-out-of-bounds; do
+            expect 66 "error[${case#*:}]" "$program" "${case%:*}"
+            expect 0 'no findings' "$program" "${case%:*}" fixed
+        done
+    done
+done
+[ "$failures" -eq 0 ]
