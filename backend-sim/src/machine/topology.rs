@@ -60,7 +60,10 @@ impl Topology {
         let kernarg: fn(&mut PoolFlags) =
             |flags| (flags.kernarg, flags.fine_grained) = (true, true);
         let coarse: fn(&mut PoolFlags) = |flags| flags.coarse_grained = true;
-        for set in [fine, extended, kernarg, coarse] {
+        // HIP 5 aborts on a system pool that is neither fine- nor coarse-grained.
+        let fine_extended: fn(&mut PoolFlags) =
+            |flags| (flags.extended_scope, flags.fine_grained) = (true, true);
+        for set in [fine, fine_extended, kernarg, coarse] {
             add(CPU, profile.host_memory, Some(set));
         }
         for gpu in (1..=config.gpus).map(AgentId) {
