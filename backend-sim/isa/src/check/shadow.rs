@@ -278,7 +278,7 @@ impl Line {
     fn push(&mut self, record: Record) {
         if self.records.len() == self.records.capacity() {
             // Doubling would waste up to half of the shadow of finely shared memory.
-            self.records.reserve_exact(2.max(self.records.len() / 4));
+            self.records.reserve_exact(self.records.len().min(4).max(self.records.len() / 4));
         }
         self.records.push(record);
     }

@@ -1,6 +1,7 @@
 //! Sends each lane of a vector memory instruction to global memory, LDS or scratch.
 
 use super::atomic::Atomic;
+use super::modifiers::Reshape;
 use super::scratch;
 use super::span::{Addresses, Span};
 use crate::context::Context;
@@ -75,19 +76,19 @@ impl Transfer {
         Self { bytes: self.bytes.min(4), dst: self.dst + index, data: self.data + index, ..*self }
     }
 
+    /// How a loaded byte or short goes into its register.
+    #[inline(always)]
+    pub(crate) fn widening(&self) -> Reshape {
+        let Action::Load { signed, part } = self.action else { return Reshape::IDENTITY };
+        let whole = Reshape::extract(0, 8 * self.bytes, signed);
+        if part == Part::Whole { whole } else { whole.into_half(part == Part::High) }
+    }
+
     /// Puts loaded bytes into one lane of the destination.
     #[inline(always)]
     pub(crate) fn deliver(&self, wave: &mut Wave, lane: usize, mut words: [u32; 4]) {
-        if let (Action::Load { signed, part }, 1..4) = (self.action, self.bytes) {
-            let spare = 32 - 8 * self.bytes;
-            let top = words[0] << spare;
-            let value = if signed { (top as i32 >> spare) as u32 } else { top >> spare };
-            let old = wave.vector(self.dst)[lane];
-            words[0] = match part {
-                Part::Whole => value,
-                Part::Low => old & !0xFFFF | value & 0xFFFF,
-                Part::High => old & 0xFFFF | value << 16,
-            };
+        if self.bytes < 4 {
+            words[0] = self.widening().apply(words[0], wave.vector(self.dst)[lane]);
         }
         for (index, word) in (0..self.words()).zip(words) {
             wave.vector_mut(self.dst + index)[lane] = word;

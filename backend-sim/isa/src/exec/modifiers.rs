@@ -52,6 +52,17 @@ impl Reshape {
         Self { keep: !placed.and, ..placed }
     }
 
+    /// Then puts the low half of what was extracted in one half of the destination.
+    pub(crate) fn into_half(self, high: bool) -> Self {
+        let up = 16 * u8::from(high);
+        Self {
+            shifts: [self.shifts[0], self.shifts[1], up],
+            and: (self.and & 0xFFFF) << up,
+            xor: 0,
+            keep: !(0xFFFF << up),
+        }
+    }
+
     /// Then clears some bits and flips some.
     pub(crate) fn with_signs(self, clear: u32, flip: u32) -> Self {
         Self { and: self.and & !clear, xor: flip, ..self }

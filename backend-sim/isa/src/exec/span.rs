@@ -242,9 +242,10 @@ impl<'a> Span<'a> {
     /// Carries out `transfer` for the span's lanes.
     #[inline(always)]
     pub(crate) fn perform(&self, wave: &mut Wave, transfer: &Transfer) {
-        let whole_words = self.bytes.is_multiple_of(4) && !transfer.synchronises;
+        let bulk = !transfer.synchronises && self.lanes.count_ones() > FEW_LANES;
         match transfer.action {
-            Action::Load { .. } if whole_words && self.lanes.count_ones() > FEW_LANES => {
+            Action::Load { .. } if bulk && self.bytes < 4 => self.load_short(wave, transfer),
+            Action::Load { .. } if bulk => {
                 for word in 0..self.bytes / 4 {
                     let value = self.gather(word);
                     wave.vector_mut(transfer.dst + word as u16).merge(&value, self.lanes);
@@ -252,7 +253,7 @@ impl<'a> Span<'a> {
             }
             Action::Store { .. }
                 if self.bytes == 4
-                    && whole_words
+                    && bulk
                     && self.pattern == Pattern::Dense
                     && self.lanes == !0 =>
             {
@@ -298,6 +299,30 @@ impl<'a> Span<'a> {
     }
 
     #[inline(never)]
+    fn load_short(&self, wave: &mut Wave, transfer: &Transfer) {
+        assert!(self.lanes != 0);
+        let raw = match self.bytes {
+            // SAFETY: all 64 offsets are valid for `bytes` bytes.
+            2 => Vector::from_fn(|lane| {
+                unsafe { self.pointer(lane).cast::<u16>().read_unaligned() }.into()
+            }),
+            // SAFETY: as above.
+            _ => Vector::from_fn(|lane| unsafe { self.pointer(lane).read() }.into()),
+        };
+        let (shape, old) = (transfer.widening(), wave.vector_mut(transfer.dst));
+        let new = Vector::from_fn(|lane| shape.apply(raw[lane], old[lane]));
+        old.merge(&new, self.lanes);
+    }
+
+    /// A loop of its own for each size, with no choices left inside.
+    #[inline(never)]
+    fn store<const BYTES: usize>(&self, words: impl Fn(usize) -> [u32; 4]) {
+        assert!(self.bytes == BYTES);
+        let sized = Self { bytes: BYTES, ..*self };
+        Lanes(self.lanes).for_each(|lane| sized.poke(lane, words(lane)));
+    }
+
+    #[inline(never)]
     fn by_lane(&self, wave: &mut Wave, transfer: &Transfer) {
         match transfer.action {
             Action::Load { .. } => {
@@ -310,14 +335,20 @@ impl<'a> Span<'a> {
                 }
                 fence(Acquire);
             }
-            Action::Store { part: Part::Whole } if self.bytes == 4 => {
+            Action::Store { part } => {
                 fence(Release);
-                let data = wave.vector(transfer.data);
-                Lanes(self.lanes).for_each(|lane| self.poke(lane, [data[lane], 0, 0, 0]));
-            }
-            Action::Store { .. } => {
-                fence(Release);
-                Lanes(self.lanes).for_each(|lane| self.poke(lane, transfer.outgoing(wave, lane)));
+                let (data, shift) =
+                    (&wave.v[transfer.data.into()..], if part == Part::High { 16 } else { 0 });
+                match self.bytes {
+                    1 => self.store::<1>(|lane| [data[0][lane] >> shift, 0, 0, 0]),
+                    2 => self.store::<2>(|lane| [data[0][lane] >> shift, 0, 0, 0]),
+                    4 => self.store::<4>(|lane| [data[0][lane], 0, 0, 0]),
+                    8 => self.store::<8>(|lane| [data[0][lane], data[1][lane], 0, 0]),
+                    12 => self.store::<12>(|lane| [data[0][lane], data[1][lane], data[2][lane], 0]),
+                    _ => self.store::<16>(|lane| {
+                        [data[0][lane], data[1][lane], data[2][lane], data[3][lane]]
+                    }),
+                }
             }
             Action::Atomic { atomic: Atomic::Add, returns: false } if self.bytes == 4 => {
                 let data = wave.vector(transfer.data);
