@@ -44,6 +44,8 @@ pub mod report;
 mod settings;
 mod sim;
 mod stand_in;
+#[cfg(feature = "proptest")]
+pub mod strategy;
 mod suppress;
 mod sweep;
 
