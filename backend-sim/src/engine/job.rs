@@ -301,12 +301,14 @@ fn conclude(
         // The thread that holds the rest kicks the device when it ends, but not when it only pauses.
         Progress::Busy => return Ok(Turn::Paused(Step::Spinning)),
     }
-    let outcome = job.dispatch.finish();
+    let mut outcome = job.dispatch.finish();
     let known = device.opcodes.clone();
     device.opcodes.union(&outcome.opcodes);
     if device.opcodes != known {
         machine.count_opcodes(&device.opcodes);
     }
+    // A divergent barrier is the cause of the races and uninitialised reads that come with it.
+    outcome.findings.sort_by_key(|it| it.kind != isa::FindingKind::DivergentBarrier);
     outcome.findings.iter().for_each(|finding| machine.report(attempt.finding(finding)));
     let mut touches = Vec::new();
     if !outcome.footprint.is_empty() {
