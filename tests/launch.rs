@@ -5,7 +5,7 @@ mod common;
 use std::time::Duration;
 
 use common::BASIC;
-use common::workloads::{NAMES, Workload};
+use common::workloads::{EXTRA, MAIN, Problem, Workload};
 use doorbell::launch::HiddenArguments;
 use doorbell::{Address, Device, ErrorKind, Grid, GroupMemory, Result, Status};
 use doorbell_sim::{Checks, Fault, FaultPoint, Hazard, Profile, Sim};
@@ -19,18 +19,16 @@ macro_rules! dispatch {
 }
 
 #[test]
-fn the_five_benchmark_kernels_match_the_host() -> Result<()> {
-    let gfx90a = &include_bytes!("kernels/bench.gfx90a.hsaco")[..];
-    for (device, code) in
-        [("gfx90a", gfx90a), ("gfx942", include_bytes!("kernels/bench.gfx942.hsaco"))]
-    {
+fn the_benchmark_kernels_match_the_host() -> Result<()> {
+    for device in ["gfx90a", "gfx942"] {
         for checks in [Checks::All, Checks::Off] {
             let sim =
                 Sim::builder().device(Profile::load(device)?).checks(checks).threads(2).build()?;
             let gpu = Device::first(&sim)?;
             let queue = gpu.queue(64)?;
-            for name in NAMES {
-                let mut workload = Workload::new(&gpu, code, name, 48)?;
+            for name in MAIN.into_iter().chain(EXTRA) {
+                let problem = Problem::new(name, 64);
+                let mut workload = Workload::new(&gpu, &problem)?;
                 workload.run(&queue)?;
                 workload.check()?;
             }

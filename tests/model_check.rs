@@ -139,10 +139,10 @@ fn barrier_or_goes_on_with_either_queue_or_the_host() {
             BarrierPacket::or([from_queue.handle(), from_host.handle()], done.handle()),
         )?;
         submit(&first, marker(NONE, from_queue.handle()))?;
-        wait(&done)?;
+        wait(&*done)?;
         assert_eq!(from_queue.load(Relaxed) * from_host.load(Relaxed), 0);
         host.join();
-        wait(&from_queue)
+        wait(&*from_queue)
     });
 }
 

@@ -116,3 +116,20 @@ impl<R: Runtime> Launch<R> {
         wait(&self.done)
     }
 }
+
+/// A named part of a benchmark.
+pub(crate) type Section = (&'static str, fn() -> Result<()>);
+
+/// Runs the sections named on the command line, or all. Under `cargo test` it runs none.
+pub(crate) fn run_sections(sections: &[Section]) -> Result<()> {
+    let (flags, names): (Vec<_>, Vec<_>) =
+        std::env::args().skip(1).partition(|it| it.starts_with('-'));
+    let wanted = |name: &str| {
+        flags.contains(&"--bench".to_owned())
+            && (names.is_empty() || names.iter().any(|it| it == name))
+    };
+    sections.iter().filter(|section| wanted(section.0)).try_for_each(|(name, run)| {
+        println!("\n== {name}");
+        run()
+    })
+}

@@ -1,20 +1,22 @@
 //! The benchmark kernels, with inputs and answers computed on the host.
 
-use doorbell::{Buffer, Device, Grid, Kernel, Queue, Result, Runtime};
+use doorbell::{Buffer, ByValue, Device, Grid, Kernel, Queue, Result, Runtime};
 
-pub(crate) const NAMES: [&str; 5] = ["saxpy", "sgemm", "reduce", "mandel", "histogram"];
+/// The kernels of `bench.cl`.
+pub(crate) const MAIN: [&str; 5] = ["saxpy", "sgemm", "reduce", "mandel", "histogram"];
+/// The kernels of `extra.cl`.
+pub(crate) const EXTRA: [&str; 3] = ["mfma", "roots", "gather"];
 const GROUP: usize = 256;
 const MANDEL_LIMIT: u32 = 256;
 
-/// One kernel on `side * side * 16` items, or for the two-dimensional ones `side * side`.
-pub(crate) struct Workload<R: Runtime> {
-    name: &'static str,
-    side: usize,
-    kernel: Kernel<R>,
-    inputs: Vec<Buffer<R, u32>>,
-    output: Buffer<R, u32>,
-    initial: Vec<u32>,
-    expected: Vec<u32>,
+/// A kernel's problem. Its arguments are the output, the inputs and the scalars, in that order.
+pub(crate) struct Problem {
+    pub(crate) name: &'static str,
+    pub(crate) grid: [usize; 2],
+    pub(crate) inputs: Vec<Vec<u32>>,
+    pub(crate) scalars: Vec<u32>,
+    pub(crate) initial: Vec<u32>,
+    pub(crate) expected: Vec<u32>,
 }
 
 fn word(index: usize) -> u32 {
@@ -39,85 +41,128 @@ fn escape_time(cr: f32, ci: f32) -> u32 {
     steps
 }
 
-impl<R: Runtime> Workload<R> {
-    pub(crate) fn new(
-        gpu: &Device<R>,
-        code: &[u8],
-        name: &'static str,
-        side: usize,
-    ) -> Result<Self> {
+fn roots(index: usize) -> u32 {
+    let (mut x, mut sum) = (index as f64 + 1.0, 0.0);
+    for _ in 0..32 {
+        sum += x.sqrt() / (x + 0.5);
+        x = x * 1.25 + 1.0;
+    }
+    f64::to_bits(sum) as u32
+}
+
+impl Problem {
+    /// Matrices and images are `side` wide, a multiple of 32, and arrays `16 * side * side` long.
+    pub(crate) fn new(name: &'static str, side: usize) -> Self {
         let (cells, items) = (side * side, side * side * 16);
         let words = || (0..items).map(word).collect::<Vec<_>>();
-        let (inputs, initial, expected) = match name {
+        let mut initial = None;
+        let (grid, inputs, scalars, expected) = match name {
             "saxpy" => {
                 let (x, y) = (floats(0, items), floats(items, items));
                 let expected = bits(x.iter().zip(&y).map(|(x, y)| 3.0 * x + y));
-                (vec![bits(x)], Some(bits(y)), expected)
+                initial = Some(bits(y));
+                ([items, 1], vec![bits(x)], bits([3.0]), expected)
             }
-            "sgemm" => {
+            "sgemm" | "mfma" => {
                 let (a, b) = (floats(0, cells), floats(items, cells));
                 let cell = |at: usize| {
                     (0..side).map(|k| a[at / side * side + k] * b[k * side + at % side]).sum()
                 };
-                let expected = bits((0..cells).map(cell));
-                (vec![bits(a), bits(b)], None, expected)
+                let (expected, grid) = (
+                    bits((0..cells).map(cell)),
+                    if name == "mfma" { [cells / 4, 1] } else { [side; 2] },
+                );
+                (grid, vec![bits(a), bits(b)], vec![side as u32], expected)
             }
             "reduce" => {
                 let sum = |group: &[u32]| group.iter().fold(0_u32, |sum, &it| sum.wrapping_add(it));
-                (vec![words()], None, words().chunks(GROUP).map(sum).collect())
+                ([items, 1], vec![words()], Vec::new(), words().chunks(GROUP).map(sum).collect())
             }
             "mandel" => {
                 let step = 3.0 / side as f32;
                 let cell = |at: usize| {
                     escape_time((at % side) as f32 * step - 2.0, (at / side) as f32 * step - 1.5)
                 };
-                (Vec::new(), None, (0..cells).map(cell).collect())
+                (
+                    [side; 2],
+                    Vec::new(),
+                    vec![side as u32, step.to_bits(), MANDEL_LIMIT],
+                    (0..cells).map(cell).collect(),
+                )
             }
-            _ => {
+            "histogram" => {
                 let mut bins = vec![0; GROUP];
                 words().iter().for_each(|&it| bins[it as usize >> 24] += 1);
-                (vec![words()], None, bins)
+                ([items, 1], vec![words()], Vec::new(), bins)
             }
+            "roots" => ([cells, 1], Vec::new(), Vec::new(), (0..cells).map(roots).collect()),
+            "gather" => {
+                let expected = (0..items).map(|index| word(word(index) as usize % items)).collect();
+                ([items, 1], vec![words()], vec![items as u32], expected)
+            }
+            _ => panic!("there is no benchmark kernel {name}"),
         };
-        let initial = initial.unwrap_or_else(|| vec![0; expected.len()]);
-        let inputs = inputs.iter().map(|input| gpu.upload(input)).collect::<Result<_>>()?;
-        let (kernel, output) = (gpu.load(code)?.kernel(name)?, gpu.upload(&initial)?);
-        Ok(Self { name, side, kernel, inputs, output, initial, expected })
+        Self {
+            name,
+            grid,
+            inputs,
+            scalars,
+            initial: initial.unwrap_or_else(|| vec![0; expected.len()]),
+            expected,
+        }
+    }
+
+    fn code(&self, processor: &str) -> &'static [u8] {
+        match (MAIN.contains(&self.name), processor) {
+            (true, "gfx90a") => include_bytes!("../kernels/bench.gfx90a.hsaco"),
+            (true, _) => include_bytes!("../kernels/bench.gfx942.hsaco"),
+            (false, "gfx90a") => include_bytes!("../kernels/extra.gfx90a.hsaco"),
+            (false, _) => include_bytes!("../kernels/extra.gfx942.hsaco"),
+        }
+    }
+}
+
+/// A problem on a GPU.
+pub(crate) struct Workload<'a, R: Runtime> {
+    problem: &'a Problem,
+    kernel: Kernel<R>,
+    inputs: Vec<Buffer<R, u32>>,
+    output: Buffer<R, u32>,
+}
+
+impl<'a, R: Runtime> Workload<'a, R> {
+    pub(crate) fn new(gpu: &Device<R>, problem: &'a Problem) -> Result<Self> {
+        let inputs = problem.inputs.iter().map(|input| gpu.upload(input)).collect::<Result<_>>()?;
+        let kernel = gpu.load(problem.code(&gpu.info().name))?.kernel(problem.name)?;
+        Ok(Self { problem, kernel, inputs, output: gpu.upload(&problem.initial)? })
     }
 
     /// Runs the kernel and waits for it.
     pub(crate) fn run(&mut self, queue: &Queue<R>) -> Result<()> {
-        let Self { kernel, inputs, output, side, .. } = self;
-        let (line, square, n) =
-            (Grid::linear(*side * *side * 16), Grid::new([*side, *side]), *side as u32);
-        // SAFETY: each buffer has the size that its kernel's grid covers.
-        let done = unsafe {
-            match self.name {
-                "saxpy" => {
-                    queue.dispatch(kernel, line, (output, &inputs[0], 3.0_f32))?.into_parts().0
-                }
-                "sgemm" => {
-                    queue
-                        .dispatch(kernel, square, (output, &inputs[0], &inputs[1], n))?
-                        .into_parts()
-                        .0
-                }
-                "mandel" => {
-                    queue
-                        .dispatch(kernel, square, (output, n, 3.0 / n as f32, MANDEL_LIMIT))?
-                        .into_parts()
-                        .0
-                }
-                _ => queue.dispatch(kernel, line, (output, &inputs[0]))?.into_parts().0,
-            }
-        };
-        done.wait()
+        macro_rules! run {
+            ($($argument:expr),*) => {
+                // SAFETY: each buffer has the size that its kernel's grid covers.
+                unsafe { queue.dispatch(&self.kernel, Grid::new(self.problem.grid), (&mut self.output, $($argument),*)) }?.wait().map(drop)
+            };
+        }
+        match (&self.inputs[..], &self.problem.scalars[..]) {
+            ([], []) => run!(),
+            ([], &[a, b, c]) => run!(ByValue(a), ByValue(b), ByValue(c)),
+            ([x], []) => run!(x),
+            ([x], &[a]) => run!(x, ByValue(a)),
+            ([x, y], &[a]) => run!(x, y, ByValue(a)),
+            _ => unreachable!("no problem has other arguments"),
+        }
     }
 
     /// Checks the answer of one run, and makes ready for another.
     pub(crate) fn check(&mut self) -> Result<()> {
-        assert!(self.output.to_vec()? == self.expected, "{} gave a wrong answer", self.name);
-        self.output.write(&self.initial)?;
+        assert!(
+            self.output.to_vec()? == self.problem.expected,
+            "{} gave a wrong answer",
+            self.problem.name
+        );
+        self.output.write(&self.problem.initial)?;
         self.output.to_vec().map(drop)
     }
 }

@@ -37,9 +37,18 @@ fn a_hang_is_an_error_that_comes_with_its_chain() -> doorbell::Result<()> {
     doorbell::Ring::add_write_index(&ring, 1, std::sync::atomic::Ordering::Relaxed);
     submit(&ring, marker(NONE, done.handle()))?;
     let error = wait(&done).unwrap_err();
-    assert!(error.kind() == ErrorKind::Hang && error.message().contains("slot-never-published"), "{error}");
+    assert!(
+        error.kind() == ErrorKind::Hang && error.message().contains("slot-never-published"),
+        "{error}"
+    );
     let notes = sim.finish().remove(0).notes;
     assert!(notes[0].ends_with("waits for signal 1 == 0"), "{notes:?}");
-    assert_eq!(notes[1..], ["signal 1 would be decremented by packet 1 of queue 0", "packet 1 of queue 0 has not been launched"]);
+    assert_eq!(
+        notes[1..],
+        [
+            "signal 1 would be decremented by packet 1 of queue 0",
+            "packet 1 of queue 0 has not been launched"
+        ]
+    );
     Ok(())
 }

@@ -12,7 +12,9 @@ fn run(sim: &Sim, kind: &str, bug: bool) -> Result<()> {
     let kernel = gpu.load(include_bytes!("../kernels/hazards.gfx90a.hsaco"))?.kernel(&name)?;
     let (queue, buffer) = (gpu.queue(64)?, gpu.upload(&[0_u32; 1024])?);
     // SAFETY: each of these kernels stays inside 1,024 words.
-    unsafe { queue.dispatch(&kernel, Grid::linear(256).workgroup([128]), (buffer,))? }.wait().map(drop)
+    unsafe { queue.dispatch(&kernel, Grid::linear(256).workgroup([128]), (buffer,))? }
+        .wait()
+        .map(drop)
 }
 
 twins! {

@@ -93,10 +93,14 @@ fn repeats_are_folded_and_a_suppression_silences_them() -> doorbell::Result<()> 
     let leak_three = |builder: doorbell_sim::Builder| {
         let sim = builder.build()?;
         (0..3).try_for_each(|_| sim.create_signal(0).map(std::mem::forget))?;
-        Ok::<_, doorbell::Error>(sim.finish().iter().map(|it| (it.hazard, it.count)).collect::<Vec<_>>())
+        Ok::<_, doorbell::Error>(
+            sim.finish().iter().map(|it| (it.hazard, it.count)).collect::<Vec<_>>(),
+        )
     };
     assert_eq!(leak_three(doorbell_sim::Sim::builder())?, [(Hazard::Leak, 3)]);
-    let rules = doorbell_sim::Suppressions::from_toml("version = 1\n[[suppress]]\nhazard = 'leak'\nreason = 'on purpose'")?;
+    let rules = doorbell_sim::Suppressions::from_toml(
+        "version = 1\n[[suppress]]\nhazard = 'leak'\nreason = 'on purpose'",
+    )?;
     assert!(leak_three(doorbell_sim::Sim::builder().suppress(rules))?.is_empty());
     Ok(())
 }

@@ -11,7 +11,11 @@ use doorbell_sim::{Builder, Finding, Hazard, Sim};
 type Ring = <Sim as Runtime>::Ring;
 type Launch = common::Launch<Sim>;
 
-fn findings(builder: &Builder, seed: u64, scenario: impl Fn(&Sim) -> Result<()>) -> (Result<()>, Vec<Finding>) {
+fn findings(
+    builder: &Builder,
+    seed: u64,
+    scenario: impl Fn(&Sim) -> Result<()>,
+) -> (Result<()>, Vec<Finding>) {
     let sim = builder.clone().seed(seed).hang_timeout(Duration::from_millis(150)).build().unwrap();
     (scenario(&sim), sim.finish())
 }
@@ -52,7 +56,15 @@ mod protocol;
 
 #[test]
 fn every_kind_has_a_twin() {
-    let covered = [hangs::KINDS, kernels::KINDS, lifetime::KINDS, order::KINDS, packets::KINDS, protocol::KINDS].concat();
+    let covered = [
+        hangs::KINDS,
+        kernels::KINDS,
+        lifetime::KINDS,
+        order::KINDS,
+        packets::KINDS,
+        protocol::KINDS,
+    ]
+    .concat();
     let missing: Vec<_> = Hazard::ALL.iter().filter(|hazard| !covered.contains(hazard)).collect();
     assert_eq!(missing, [&Hazard::Unsupported]);
 }
@@ -93,11 +105,20 @@ struct Bench<'a> {
 
 impl<'a> Bench<'a> {
     fn new(sim: &'a Sim) -> Result<Self> {
-        Ok(Self { sim, ring: sim.create_ring(common::GPU, 64)?, code: sim.load(common::GPU, common::BASIC)? })
+        Ok(Self {
+            sim,
+            ring: sim.create_ring(common::GPU, 64)?,
+            code: sim.load(common::GPU, common::BASIC)?,
+        })
     }
 
     #[track_caller]
-    fn launch(&self, kernel: &str, items: usize, arguments: &[&dyn doorbell::launch::ToKernarg]) -> Result<Launch> {
+    fn launch(
+        &self,
+        kernel: &str,
+        items: usize,
+        arguments: &[&dyn doorbell::launch::ToKernarg],
+    ) -> Result<Launch> {
         let arguments: Vec<_> = arguments.iter().map(|it| it.to_kernarg()).collect();
         let kernel = doorbell::Executable::kernel(&self.code, kernel)?;
         Launch::new(self.sim, &kernel, doorbell::Grid::linear(items), &arguments)

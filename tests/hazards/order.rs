@@ -1,12 +1,12 @@
 //! Work that nothing orders, or that no fence makes visible.
 
 use doorbell::aql::FenceScope::{Agent, None as NoFence, System};
-use doorbell::{AgentId, Executable, Grid, Memory, Runtime, Signal};
 use doorbell::launch::ToKernarg;
+use doorbell::{AgentId, Executable, Grid, Memory, Runtime, Signal};
 use doorbell_sim::Sim;
 
-use crate::common::*;
 use crate::Bench;
+use crate::common::*;
 
 twins! {
     missing_dependency: MissingDependency => |sim, bug| {

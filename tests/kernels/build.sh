@@ -20,6 +20,7 @@ basic() { compile "$1" basic.cl "$2" "$3" -cl-std=CL2.0 -fvisibility=protected; 
 
 for processor in gfx90a gfx942; do
     compile "bench.$processor.hsaco" bench.cl "$processor" 5
+    compile "extra.$processor.hsaco" extra.cl "$processor" 5
     basic "basic.$processor.hsaco" "$processor" 5
 done
 basic basic.gfx1100.hsaco gfx1100 5

@@ -1,0 +1,226 @@
+//! Doorbell beside PoCL, Oclgrind and crossbeam, as ratios from one run. `benches/run` starts it.
+
+#[path = "../../tests/common/mod.rs"]
+mod common;
+mod opencl;
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use common::workloads::{EXTRA, MAIN, Problem, Workload};
+use common::{BASIC, GPU, Launch, submit, wait};
+use doorbell::launch::ToKernarg;
+use doorbell::{Device, Executable, Grid, Memory, Result, Runtime, Signal};
+use doorbell_sim::{Checks, Sim};
+use opencl::Peer;
+
+const POCL: &str = "libOpenCL.so.1";
+const OCLGRIND: &str = "/usr/lib/oclgrind/liboclgrind-rt.so";
+const SIDE: usize = 256;
+
+/// The least seconds of `repeats` runs.
+fn best(repeats: usize, mut run: impl FnMut()) -> f64 {
+    let timed = |_| {
+        let start = Instant::now();
+        run();
+        start.elapsed().as_secs_f64()
+    };
+    (0..repeats).map(timed).fold(f64::INFINITY, f64::min)
+}
+
+fn geometric_mean(values: &[f64]) -> f64 {
+    (values.iter().map(|value| value.ln()).sum::<f64>() / values.len() as f64).exp()
+}
+
+fn simulated(problem: &Problem, checks: Checks, threads: u32) -> Result<f64> {
+    let gpu = Device::first(&Sim::builder().checks(checks).threads(threads).build()?)?;
+    let (queue, mut workload) = (gpu.queue(64)?, Workload::new(&gpu, problem)?);
+    (0..15).try_fold(f64::INFINITY, |least, _| {
+        let time = best(1, || workload.run(&queue).unwrap());
+        workload.check().map(|()| least.min(time))
+    })
+}
+
+fn kernels() -> Result<()> {
+    let pocl = Peer::open(POCL);
+    println!(
+        "{:<16}{:>9}{:>9}{:>8}{:>9}{:>8}{:>13}",
+        "kernel", "PoCL ms", "off ms", "ratio", "all ms", "ratio", "two threads"
+    );
+    let row = |name: &str, [peer, off, all, two]: [f64; 4]| {
+        let (off_ratio, all_ratio, speed_up) = (off / peer, all / peer, off / two);
+        println!(
+            "{name:<16}{:>9.2}{:>9.2}{off_ratio:>7.2}x{:>9.2}{all_ratio:>7.2}x{speed_up:>12.2}x",
+            peer * 1e3,
+            off * 1e3,
+            all * 1e3
+        );
+    };
+    for names in [&MAIN[..], &EXTRA] {
+        let mut rows = Vec::new();
+        for problem in names.iter().map(|name| Problem::new(name, SIDE)) {
+            let ours = |checks, threads| simulated(&problem, checks, threads);
+            rows.push([
+                pocl.time(&problem, 15),
+                ours(Checks::Off, 1)?,
+                ours(Checks::All, 1)?,
+                ours(Checks::Off, 2)?,
+            ]);
+            row(problem.name, rows[rows.len() - 1]);
+        }
+        row(
+            "geometric mean",
+            [0, 1, 2, 3].map(|column| {
+                geometric_mean(&rows.iter().map(|row| row[column]).collect::<Vec<_>>())
+            }),
+        );
+    }
+    Ok(())
+}
+
+fn oclgrind() -> Result<()> {
+    let (peer, problems) = (Peer::open(OCLGRIND), MAIN.map(|name| Problem::new(name, SIDE)));
+    let theirs = geometric_mean(&problems.each_ref().map(|problem| peer.time(problem, 1)));
+    let ours = geometric_mean(
+        &problems.iter().map(|it| simulated(it, Checks::All, 1)).collect::<Result<Vec<_>>>()?,
+    );
+    println!(
+        "Oclgrind with --data-races: {:.0} ms, {:.0}x doorbell's time with all checks",
+        theirs * 1e3,
+        theirs / ours
+    );
+    Ok(())
+}
+
+fn command() -> PathBuf {
+    std::env::current_exe().unwrap().parent().unwrap().with_file_name("doorbell")
+}
+
+fn crossbeam() -> f64 {
+    const COUNT: u64 = 1_000_000;
+    let run = || {
+        let (sender, receiver) = crossbeam_channel::bounded::<[u64; 8]>(4096);
+        let consumer =
+            std::thread::spawn(move || receiver.iter().map(|packet| packet[7]).sum::<u64>());
+        (0..COUNT).for_each(|_| sender.send([1; 8]).unwrap());
+        drop(sender);
+        assert_eq!(consumer.join().unwrap(), COUNT);
+    };
+    best(10, run) / COUNT as f64
+}
+
+fn dispatch() -> Result<()> {
+    let (root, program) = (env!("CARGO_MANIFEST_DIR"), command().with_file_name("bench-dispatch"));
+    let source = format!("{root}/benches/peers/dispatch.c");
+    assert!(
+        Command::new("cc")
+            .args(["-O2", &source, "-lhsa-runtime64", "-o"])
+            .arg(&program)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let ([trip, rate], channel) =
+        (Peer::open(POCL).dispatch().map(|it| it * 1e9), crossbeam() * 1e9);
+    println!(
+        "empty dispatch, PoCL: round trip {trip:.0} ns, back to back {rate:.0} ns; crossbeam channel {channel:.0} ns"
+    );
+    for checks in ["off", "all"] {
+        let mut run = Command::new(command());
+        run.args(["run", "--checks", checks, "--"])
+            .arg(&program)
+            .arg(format!("{root}/tests/kernels/basic.gfx90a.hsaco"));
+        let output = run.output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let times: Vec<f64> = String::from_utf8_lossy(&output.stdout)
+            .lines()
+            .map(|line| line.parse().unwrap())
+            .collect();
+        println!(
+            "C library, checks {checks}: round trip {:.0} ns ({:.2}x PoCL), back to back {:.0} ns ({:.2}x PoCL, {:.1}x crossbeam)",
+            times[0],
+            times[0] / trip,
+            times[1],
+            times[1] / rate,
+            times[1] / channel
+        );
+    }
+    Ok(())
+}
+
+/// The same kernel and arguments by the owned API, and by hand with a ring of kernarg blocks.
+fn owned() -> Result<()> {
+    const COUNT: usize = 2000;
+    let sim = Sim::builder().checks(Checks::Off).build()?;
+    let gpu = Device::first(&sim)?;
+    let (queue, count, mut total) =
+        (gpu.queue(4096)?, gpu.load(BASIC)?.kernel("count")?, gpu.upload(&[0_u32])?);
+    let (ring, code, raw_total) =
+        (sim.create_ring(GPU, 4096)?, sim.load(GPU, BASIC)?, common::host_memory(&sim, 4)?);
+    let template = Launch::new(
+        &sim,
+        &code.kernel("count")?,
+        Grid::linear(1),
+        &[raw_total.address().to_kernarg()],
+    )?;
+    let kernargs = common::host_memory(&sim, COUNT * 64)?;
+    for (label, batch) in [("round trip", 1), ("back to back", COUNT)] {
+        let owned = best(50, || {
+            for number in 1..=COUNT {
+                // SAFETY: the kernel adds to one word.
+                let pending =
+                    unsafe { queue.dispatch(&count, Grid::linear(1), (&mut total,)) }.unwrap();
+                if number % batch == 0 {
+                    pending.wait().unwrap();
+                }
+            }
+        });
+        let raw = best(50, || {
+            for number in 0..COUNT {
+                if number % batch == 0 {
+                    template.done.silent_store(batch as i64, Relaxed);
+                }
+                let mut packet = template.packet;
+                kernargs.write(number * 64, &template.bytes).unwrap();
+                packet.kernarg_address = kernargs.address().offset(number as u64 * 64);
+                submit(&ring, packet).unwrap();
+                if (number + 1) % batch == 0 {
+                    wait(&template.done).unwrap();
+                }
+            }
+        });
+        let [owned_ns, raw_ns] = [owned, raw].map(|time| time * 1e9 / COUNT as f64);
+        println!(
+            "owned API, {label}: {owned_ns:.0} ns, {:.2}x hand-written launches at {raw_ns:.0} ns",
+            owned / raw
+        );
+    }
+    assert_eq!((total.to_vec()?[0], common::word(&raw_total, 0)?), (200_000, 200_000));
+    Ok(())
+}
+
+fn start_up() -> Result<()> {
+    let sim = best(200, || drop(Device::first(&Sim::new()).unwrap().queue(64).unwrap()));
+    println!("making and dropping a Sim with one queue: {:.2} ms", sim * 1e3);
+    let time = |command: &mut Command| {
+        best(30, || assert!(command.stderr(Stdio::null()).status().unwrap().success()))
+    };
+    let (bare, wrapped) = (
+        time(&mut Command::new("true")),
+        time(Command::new(command()).args(["run", "--", "true"])),
+    );
+    println!("doorbell run -- true: {:.1} ms more than the bare command", (wrapped - bare) * 1e3);
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    common::run_sections(&[
+        ("kernels", kernels),
+        ("dispatch", dispatch),
+        ("owned", owned),
+        ("start-up", start_up),
+        ("oclgrind", oclgrind),
+    ])
+}

@@ -1,0 +1,237 @@
+//! Whether costs grow no faster than the work, with all checks on. `benches/run` starts it.
+
+#[path = "../tests/common/mod.rs"]
+mod common;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use common::BASIC;
+use common::workloads::{EXTRA, MAIN, Problem, Workload};
+use doorbell::{Buffer, Device, Grid, Kernel, Queue, Result};
+use doorbell_sim::{Checks, Sim};
+
+/// The heap's use. Simulated memory is mapped apart from it, so this is all bookkeeping.
+struct Counting;
+
+static CALLS: AtomicUsize = AtomicUsize::new(0);
+static LIVE: AtomicUsize = AtomicUsize::new(0);
+static PEAK: AtomicUsize = AtomicUsize::new(0);
+
+// SAFETY: it passes every call to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        CALLS.fetch_add(1, Relaxed);
+        PEAK.fetch_max(LIVE.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
+        // SAFETY: the caller's promise is the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        LIVE.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: the caller's promise is the same.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static HEAP: Counting = Counting;
+
+/// A queue that counts into a buffer of its own.
+struct Counter {
+    queue: Queue<Sim>,
+    kernel: Kernel<Sim>,
+    total: Buffer<Sim, u32>,
+}
+
+impl Counter {
+    fn new(gpu: &Device<Sim>) -> Result<Self> {
+        Ok(Self {
+            queue: gpu.queue(64)?,
+            kernel: gpu.load(BASIC)?.kernel("count")?,
+            total: gpu.upload(&[0])?,
+        })
+    }
+
+    fn add(&mut self, times: u32) -> Result<()> {
+        // SAFETY: the kernel adds to one word.
+        (0..times).try_for_each(|_| {
+            unsafe { self.queue.dispatch(&self.kernel, Grid::linear(1), (&mut self.total,)) }
+                .map(drop)
+        })
+    }
+
+    fn check(&self, expected: u32) -> Result<()> {
+        self.total.to_vec().map(|total| assert_eq!(total, [expected]))
+    }
+}
+
+fn seconds(run: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let start = Instant::now();
+    run().map(|()| start.elapsed().as_secs_f64())
+}
+
+fn proc_field(file: &str, index: usize) -> f64 {
+    std::fs::read_to_string(file).unwrap().split_whitespace().nth(index).unwrap().parse().unwrap()
+}
+
+fn memory() -> Result<()> {
+    let mut counter = Counter::new(&Device::first(&Sim::new())?)?;
+    let resident_mib = || proc_field("/proc/self/statm", 1) / 256.0;
+    counter.add(1_000_000)?;
+    let early = resident_mib();
+    counter.add(9_000_000)?;
+    println!(
+        "resident memory after 1 and 10 million dispatches: {early:.1} and {:.1} MiB",
+        resident_mib()
+    );
+    counter.check(10_000_000)
+}
+
+fn allocations() -> Result<()> {
+    let sim = Sim::builder().checks(Checks::Off).build()?;
+    let mut counter = Counter::new(&Device::first(&sim)?)?;
+    counter.add(100_000)?;
+    let (resources, calls) = (sim.live_resources().len(), CALLS.load(Relaxed));
+    counter.add(100_000)?;
+    let calls = CALLS.load(Relaxed) - calls;
+    let more = sim.live_resources().len() - resources;
+    println!(
+        "100,000 warm dispatches, checks off: {calls} heap allocations, {more} new signals or pool allocations"
+    );
+    counter.check(200_000)
+}
+
+fn growth() -> Result<()> {
+    let compare = |what: &str, small: usize, cost: &dyn Fn(usize) -> Result<f64>| {
+        let least = |size| {
+            (0..5).try_fold(f64::INFINITY, |least, _| cost(size).map(|time| least.min(time)))
+        };
+        Ok(println!(
+            "{what}, {small} to {}: {:.1}x the time",
+            small * 10,
+            least(small * 10)? / least(small)?
+        ))
+    };
+    compare("work-items", 1 << 20, &|items| {
+        let gpu = Device::first(&Sim::builder().threads(1).build()?)?;
+        let (queue, fill, mut out) =
+            (gpu.queue(64)?, gpu.load(BASIC)?.kernel("fill")?, gpu.buffer::<u32>(items)?);
+        // SAFETY: the grid is as long as the buffer.
+        let time = seconds(|| {
+            unsafe { queue.dispatch(&fill, Grid::linear(items), (&mut out, 7_u32)) }?
+                .wait()
+                .map(drop)
+        });
+        assert!(out.to_vec()?.iter().all(|&word| word == 7));
+        time
+    })?;
+    compare("queues, 2,000 dispatches each", 10, &|queues| {
+        let gpu = Device::first(&Sim::new())?;
+        let mut counters = (0..queues).map(|_| Counter::new(&gpu)).collect::<Result<Vec<_>>>()?;
+        seconds(|| {
+            (0..100)
+                .try_for_each(|_| counters.iter_mut().try_for_each(|counter| counter.add(20)))?;
+            counters.iter().try_for_each(|counter| counter.check(2000))
+        })
+    })?;
+    compare("live allocations, each made, used and freed", 5000, &|count| {
+        let gpu = Device::first(&Sim::new())?;
+        let (queue, fill) = (gpu.queue(64)?, gpu.load(BASIC)?.kernel("fill")?);
+        seconds(|| {
+            // SAFETY: the grid is as long as the buffer.
+            let filled = |_| {
+                Ok(unsafe {
+                    queue.dispatch(&fill, Grid::linear(1), (gpu.host_buffer::<u32>(1)?, 7_u32))
+                }?
+                .into_parts()
+                .1
+                .0)
+            };
+            let buffers = (0..count).map(filled).collect::<Result<Vec<_>>>()?;
+            buffers
+                .iter()
+                .try_for_each(|buffer| buffer.to_vec().map(|words| assert_eq!(words, [7])))
+        })
+    })
+}
+
+fn shadow() -> Result<()> {
+    for problem in MAIN
+        .into_iter()
+        .chain(EXTRA)
+        .map(|name| Problem::new(name, 1024))
+        .filter(|it| !["sgemm", "mfma"].contains(&it.name))
+    {
+        let gpu = Device::first(&Sim::new())?;
+        let (queue, mut workload) = (gpu.queue(64)?, Workload::new(&gpu, &problem)?);
+        let before = LIVE.load(Relaxed);
+        PEAK.store(before, Relaxed);
+        workload.run(&queue)?;
+        let touched =
+            4 * (problem.initial.len() + problem.inputs.iter().map(Vec::len).sum::<usize>());
+        println!(
+            "{}: {:.2} bytes of heap at the peak for each byte touched",
+            problem.name,
+            (PEAK.load(Relaxed) - before) as f64 / touched as f64
+        );
+        workload.check()?;
+    }
+    Ok(())
+}
+
+fn idle() -> Result<()> {
+    let mut counter = Counter::new(&Device::first(&Sim::new())?)?;
+    counter.add(1)?;
+    counter.check(1)?;
+    let tasks = || {
+        std::fs::read_dir("/proc/self/task")
+            .unwrap()
+            .map(|task| task.unwrap().path().join("schedstat"))
+    };
+    let nanoseconds = || tasks().map(|file| proc_field(file.to_str().unwrap(), 0)).sum::<f64>();
+    let before = nanoseconds();
+    std::thread::sleep(Duration::from_secs(3));
+    println!("an idle simulator: {:.2}% of a core", (nanoseconds() - before) / 3e7);
+    Ok(())
+}
+
+fn crowd() -> Result<()> {
+    const DISPATCHES: u32 = 320_000;
+    let time = |threads: u32| {
+        let gpu = Device::first(&Sim::new())?;
+        let (queue, count) = (gpu.queue(64)?, gpu.load(BASIC)?.kernel("count")?);
+        let produce = || -> Result<()> {
+            let mut total = gpu.upload(&[0_u32])?;
+            // SAFETY: the kernel adds to one word.
+            (0..DISPATCHES / threads).try_for_each(|_| {
+                unsafe { queue.dispatch(&count, Grid::linear(1), (&mut total,)) }.map(drop)
+            })?;
+            total.to_vec().map(|total| assert_eq!(total, [DISPATCHES / threads]))
+        };
+        seconds(|| {
+            Ok(std::thread::scope(|scope| {
+                (0..threads).for_each(|_| _ = scope.spawn(|| produce().unwrap()))
+            }))
+        })
+    };
+    let many = 8 * std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+    println!(
+        "{many} producers on one 64-slot queue: {:.1}x the time of one, for the same dispatches",
+        time(many)? / time(1)?
+    );
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    common::run_sections(&[
+        ("memory", memory),
+        ("allocations", allocations),
+        ("growth", growth),
+        ("shadow", shadow),
+        ("idle", idle),
+        ("crowd", crowd),
+    ])
+}
