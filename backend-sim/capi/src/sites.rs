@@ -100,24 +100,40 @@ pub(crate) fn frames(site: u64) -> Vec<Frame> {
     };
     let mut frames = Vec::new();
     for &address in addresses.iter().flat_map(|addresses| addresses.iter()) {
-        let module = module_of(address);
-        // Reading the C library's debug information is slow, and says only how the thread began.
-        if address == 0 || module.as_ref().is_some_and(|name| name.contains("/libc.so")) {
-            continue;
-        }
-        let known = frames.len();
-        backtrace::resolve(address as *mut c_void, |symbol| {
-            let function = symbol.name().map(|name| format!("{name:#}"));
-            let file = symbol.filename().map(|path| path.to_string_lossy().into_owned());
-            let (line, column) = (symbol.lineno().unwrap_or(0), symbol.colno().unwrap_or(0));
-            frames.push(Frame::new(function, file.or_else(|| module.clone()), line, column));
-        });
-        if frames.len() == known {
-            frames.push(Frame::new(None, module, 0, 0));
-        }
+        frames.extend_from_slice(&resolved(address));
         if frames.last().is_some_and(|frame| frame.function.as_deref() == Some("main")) {
             break;
         }
+    }
+    frames
+}
+
+/// The frames at one address. They are remembered, since a mistake in a loop asks again and again.
+fn resolved(address: u64) -> Arc<[Frame]> {
+    static KNOWN: LazyLock<Mutex<HashMap<u64, Arc<[Frame]>>>> = LazyLock::new(Mutex::default);
+    if let Some(frames) = lock(&KNOWN).get(&address) {
+        return frames.clone();
+    }
+    // Resolving takes the dynamic loader's lock, so ours is not held meanwhile.
+    let frames = Arc::<[Frame]>::from(resolve(address));
+    lock(&KNOWN).insert(address, frames.clone());
+    frames
+}
+
+fn resolve(address: u64) -> Vec<Frame> {
+    let (module, mut frames) = (module_of(address), Vec::new());
+    // Reading the C library's debug information is slow, and says only how the thread began.
+    if address == 0 || module.as_ref().is_some_and(|name| name.contains("/libc.so")) {
+        return frames;
+    }
+    backtrace::resolve(address as *mut c_void, |symbol| {
+        let function = symbol.name().map(|name| format!("{name:#}"));
+        let file = symbol.filename().map(|path| path.to_string_lossy().into_owned());
+        let (line, column) = (symbol.lineno().unwrap_or(0), symbol.colno().unwrap_or(0));
+        frames.push(Frame::new(function, file.or_else(|| module.clone()), line, column));
+    });
+    if frames.is_empty() {
+        frames.push(Frame::new(None, module, 0, 0));
     }
     frames
 }
