@@ -1,6 +1,6 @@
 //! `doorbell doctor`: which HSA library would be loaded, and why.
 
-mod program;
+pub(crate) mod program;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

@@ -47,7 +47,7 @@ pub(crate) fn run(options: &Options) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-fn read(path: &Path) -> Result<Vec<CodeObject>, Box<dyn std::error::Error>> {
+pub(crate) fn read(path: &Path) -> Result<Vec<CodeObject>, Box<dyn std::error::Error>> {
     let metadata = fs::metadata(path)?;
     if !metadata.is_file() {
         return Err("it is not a regular file".into());

@@ -9,6 +9,7 @@ mod options;
 mod processes;
 pub(crate) mod sandbox;
 mod sweep;
+mod target;
 mod timeline;
 mod verdict;
 

@@ -51,7 +51,10 @@ for target in gfx90a gfx942; do
     for level in -O2 -O0; do
         for name in vadd memory kernels streams; do
             build $name $target $level -g
-            expect 0 'no findings' "$program"
+            # The kernel with which HIP 6.3 clears the device heap has a race of its own.
+            [ $name = kernels ] && verdict='; 1 warning' || verdict='no findings'
+            expect 0 "$verdict" "$program"
+            [ $name != kernels ] || expect 134 'work-group (1,0,0), lane 5' "$program" fail
         done
         build mistakes $target $level -g
         for case in event:missing-dependency barrier:lds-race bounds:kernel-out-of-bounds; do

@@ -37,6 +37,20 @@ void pitched_copies() {
   for (int i = 0; i < 250; i++) CHECK(packed[i] == i / 25 * 32 + i % 25);
 }
 
+void pitched_memory() {
+  const auto values = ramp<int>(25 * 10);
+  std::vector<int> found(values.size());
+  void *rows;
+  size_t pitch;
+  OK(hipMallocPitch(&rows, &pitch, 100, 10));
+  CHECK(pitch == 256);
+  OK(hipMemcpy2D(rows, pitch, values.data(), 100, 100, 10, hipMemcpyHostToDevice));
+  OK(hipMemset2D(rows, pitch, 0, 8, 10));
+  OK(hipMemcpy2D(found.data(), 100, rows, pitch, 100, 10, hipMemcpyDeviceToHost));
+  for (int i = 0; i < 250; i++) CHECK(found[i] == (i % 25 < 2 ? 0 : i));
+  OK(hipFree(rows));
+}
+
 // `host` and `device` are two names for the same 64 integers.
 void scale_in_place(int *host, int *device) {
   for (int i = 0; i < 64; i++) host[i] = i;
@@ -79,6 +93,7 @@ int main() {
   RUN(copies_of_every_size);
   RUN(fills_and_device_copies);
   RUN(pitched_copies);
+  RUN(pitched_memory);
   RUN(host_memory_and_symbols);
   RUN(free_memory_is_counted);
 }

@@ -1,5 +1,7 @@
 // Ways to order work: streams, events, callbacks, graphs, a grid-wide barrier and a second GPU.
 // It needs two GPUs.
+#include <cassert>
+
 #include "check.h"
 
 #include <hip/hip_cooperative_groups.h>

@@ -4,7 +4,7 @@
 //! into source lines only when a finding needs them.
 
 use std::collections::HashMap;
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
@@ -48,6 +48,24 @@ impl Call {
     #[inline]
     pub(crate) fn is_from_library(self) -> bool {
         !Program::get().addresses.contains(&self.return_address)
+    }
+
+    /// Whether the caller is in a shared library that exports `symbol`.
+    pub(crate) fn caller_defines(self, symbol: &CStr) -> bool {
+        let Some(module) = module_of(self.return_address) else { return false };
+        let Ok(path) = CString::new(module.as_str()) else { return false };
+        // SAFETY: both are C strings, `NOLOAD` runs no code, and the handle is closed once.
+        let address = unsafe {
+            let handle = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+            if handle.is_null() {
+                return false;
+            }
+            let address = libc::dlsym(handle, symbol.as_ptr());
+            libc::dlclose(handle);
+            address
+        };
+        // The look-up also searches the library's dependencies.
+        module_of(address as u64) == Some(module)
     }
 
     /// The whole stack from the caller up, which costs microseconds.

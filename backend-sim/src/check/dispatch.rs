@@ -7,6 +7,9 @@ use super::Act;
 use crate::machine::{LoadedKernel, Machine};
 use crate::{Finding, Hazard, Severity};
 
+/// Before code object v5, LLVM itself adds this much to the fixed size for a dynamic stack.
+const ASSUMED_STACK: u32 = 16 << 10;
+
 pub(super) fn check(
     machine: &Machine,
     act: &Act,
@@ -47,6 +50,8 @@ pub(super) fn check(
         );
     } else if let Some(most) =
         symbol.max_workgroup_size.filter(|&most| group.iter().product::<u32>() > most)
+        // Hardware never sees this limit, and a runtime may know that its own kernel can pass it.
+        && !super::kernel::belongs_to_a_runtime(kernel)
     {
         error(
             Hazard::GridLimits,
@@ -67,7 +72,7 @@ pub(super) fn check(
             Hazard::PrivateSegmentTooSmall,
             format!("gets {given} bytes of scratch for each work-item, and needs {fixed}"),
         );
-    } else if given == fixed && symbol.dynamic_stack {
+    } else if given == fixed && fixed < ASSUMED_STACK && symbol.dynamic_stack {
         flag(
             Hazard::PrivateSegmentTooSmall,
             Severity::Warning,

@@ -10,6 +10,9 @@ use crate::host::lock;
 const LARGEST_SHARED: u64 = 2 << 20;
 const LARGEST_CHUNK: u64 = 256 << 20;
 
+/// Large blocks start on a huge page, as the driver's do. Device `malloc` relies on it.
+const HUGE_PAGE: u64 = 2 << 20;
+
 /// Hands out blocks whose sizes are powers of two.
 #[derive(Debug)]
 pub(super) struct Arena {
@@ -70,7 +73,10 @@ impl Arena {
         let padded = size.next_multiple_of(PAGE) + PAGE;
         if padded > LARGEST_SHARED {
             let size = padded + LARGEST_SHARED;
-            return Ok(Block { chunk: self.chunk(size, true)?, offset: 0, size, arena: None });
+            let chunk = self.chunk(size + HUGE_PAGE, true)?;
+            let start = chunk.addresses.as_ref().unwrap_or(&chunk.contents).address();
+            let offset = start.next_multiple_of(HUGE_PAGE) - start;
+            return Ok(Block { chunk, offset, size, arena: None });
         }
         let size = padded.next_power_of_two();
         let mut state = lock(&self.state);

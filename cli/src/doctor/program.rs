@@ -18,7 +18,7 @@ const OPENERS: [(&str, &str); 2] =
     [("libomptarget", "LLVM's OpenMP runtime"), ("libgomp", "GCC's OpenMP runtime")];
 
 /// The file that a shell would run.
-pub(super) fn find(name: &OsStr) -> Option<PathBuf> {
+pub(crate) fn find(name: &OsStr) -> Option<PathBuf> {
     if name.as_bytes().contains(&b'/') {
         return Some(PathBuf::from(name)).filter(|path| path.is_file());
     }

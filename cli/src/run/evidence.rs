@@ -1,6 +1,6 @@
 //! Follows the journals of a run's processes, and merges them into one report.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, IsTerminal};
 
 use doorbell_capi::session::{Journal, Record, Session};
@@ -29,6 +29,8 @@ pub(super) struct Facts {
     pub(super) printed: bool,
     /// How many processes started the simulator.
     pub(super) processes: u64,
+    /// The programs that those were.
+    pub(super) programs: BTreeSet<String>,
     /// What the processes were busy with at the time-out.
     pub(super) activities: Vec<String>,
     /// Whether the library ended a process that could never have gone on.
@@ -103,6 +105,7 @@ impl Evidence {
             Record::Started(command) => {
                 witness.name = command.join(" ").chars().take(200).collect();
                 witness.owes_diagnosis = true;
+                facts.programs.extend(command.into_iter().next());
             }
             Record::Found(mut finding) => {
                 if self.main_process != Some(pid) {

@@ -11,7 +11,7 @@ use doorbell_sim::{Finding, Hazard, Severity};
 
 use super::evidence::{Facts, print_finding};
 use super::processes::shell_status;
-use super::{Options, say};
+use super::{Options, say, target};
 use crate::failure::OWN_FAILURE;
 
 const ERROR_FINDING: u8 = 66;
@@ -33,6 +33,8 @@ pub(super) struct Verdict {
     ending: Ending,
     facts: Facts,
     lacks_dispatch: bool,
+    /// The simulated GPU's.
+    target: String,
     interruption: Option<i32>,
 }
 
@@ -48,7 +50,8 @@ impl Verdict {
         report.device = Some(settings.profile.name.clone());
         report.seed = Some(settings.seed);
         let lacks_dispatch = options.require_dispatch && report.dispatches.is_empty();
-        Self { ending, facts, lacks_dispatch, interruption: None }
+        let target = settings.profile.target.clone();
+        Self { ending, facts, lacks_dispatch, target, interruption: None }
     }
 
     /// Adds what an earlier seed of the same sweep did.
@@ -128,6 +131,10 @@ impl Verdict {
                 ));
             }
             Ending::Finished(_) => {}
+        }
+        if self.status() != 0 || report.dispatches.is_empty() {
+            let programs = self.facts.programs.iter().take(target::MAX_PROGRAMS);
+            programs.filter_map(|program| target::advice(program, &self.target)).for_each(say);
         }
         if self.lacks_dispatch {
             say("--require-dispatch was given, and no kernel ran");

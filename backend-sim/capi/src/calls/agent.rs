@@ -21,7 +21,7 @@ pub(crate) fn hsa_iterate_agents(_: Call, callback: Visit<hsa_agent_t>, data: Da
 }
 
 pub(crate) fn hsa_agent_get_info(
-    _: Call,
+    call: Call,
     agent: hsa_agent_t,
     attribute: hsa_agent_info_t,
     value: Answer,
@@ -36,7 +36,12 @@ pub(crate) fn hsa_agent_get_info(
     let info = runtime.machine.agent_info(id)?;
     match attribute {
         HSA_AMD_AGENT_INFO_CHIP_ID.. => amd_attribute(&runtime, &info, attribute, &value),
-        HSA_EXT_AGENT_INFO_IMAGE_1D_MAX_ELEMENTS.. => image_attribute(attribute, &value),
+        HSA_EXT_AGENT_INFO_IMAGE_1D_MAX_ELEMENTS.. => image_attribute(call, attribute, &value),
+        HSA_AGENT_INFO_EXTENSIONS if id != CPU && needs_image_extension(call) => {
+            let mut mask = extension_mask(&info.extensions);
+            mask[0] |= 1 << HSA_EXTENSION_IMAGES;
+            value.set(mask)
+        }
         _ => core_attribute(&runtime, &info, attribute, &value),
     }
 }
@@ -86,13 +91,25 @@ fn core_attribute(
     }
 }
 
+/// Pitched memory is ordinary memory, but HIP has a pitch only on a GPU with the image extension.
+fn needs_image_extension(call: Call) -> bool {
+    call.caller_defines(c"hipMallocPitch")
+}
+
+/// Before 6.2, which added this function, the GPU must have room for an image too.
+fn needs_image_limits(call: Call) -> bool {
+    needs_image_extension(call) && !call.caller_defines(c"hipGetProcAddress")
+}
+
 /// There are no images, so every limit is 0. ROCr writes them as 32-bit numbers.
-fn image_attribute(attribute: hsa_agent_info_t, value: &Answer) -> Result {
+fn image_attribute(call: Call, attribute: hsa_agent_info_t, value: &Answer) -> Result {
+    // Large enough that a program which does want an image goes on to be told that there are none.
+    let limit: u32 = if needs_image_limits(call) { 16384 } else { 0 };
     match attribute {
         HSA_EXT_AGENT_INFO_IMAGE_2D_MAX_ELEMENTS
-            ..=HSA_EXT_AGENT_INFO_IMAGE_2DADEPTH_MAX_ELEMENTS => value.set([0_u32; 2]),
-        HSA_EXT_AGENT_INFO_IMAGE_3D_MAX_ELEMENTS => value.set([0_u32; 3]),
-        ..=HSA_EXT_AGENT_INFO_IMAGE_LINEAR_ROW_PITCH_ALIGNMENT => value.set(0_u32),
+            ..=HSA_EXT_AGENT_INFO_IMAGE_2DADEPTH_MAX_ELEMENTS => value.set([limit; 2]),
+        HSA_EXT_AGENT_INFO_IMAGE_3D_MAX_ELEMENTS => value.set([limit; 3]),
+        ..=HSA_EXT_AGENT_INFO_IMAGE_LINEAR_ROW_PITCH_ALIGNMENT => value.set(limit),
         _ => Err(INVALID_ARGUMENT),
     }
 }

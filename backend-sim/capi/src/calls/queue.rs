@@ -4,11 +4,12 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use doorbell::info::QueueType;
-use doorbell::{Error, QueueConfig, SignalHandle, Status};
+use doorbell::{Error, ErrorKind, QueueConfig, SignalHandle, Status};
 use doorbell_sim::machine::{Queue, QueueRequest};
 
 use super::ordered;
 use super::prelude::*;
+use crate::outlet::say;
 use crate::process::with_queue;
 
 /// The most scratch that a work-item can have.
@@ -80,7 +81,13 @@ fn queue_failed(
     }
     runtime.flush();
     match callback {
-        Some(callback) => callback.call(error.status().0, queue.0 as *mut hsa_queue_t, data.raw()),
+        Some(callback) => {
+            // A callback gets only the status, and a trap is no finding.
+            if matches!(error.kind(), ErrorKind::KernelTrap | ErrorKind::MemoryFault) {
+                say(error.message());
+            }
+            callback.call(error.status().0, queue.0 as *mut hsa_queue_t, data.raw());
+        }
         None if std::env::var_os("HSA_ENABLE_QUEUE_FAULT_MESSAGE").is_some_and(|it| it == "0") => {}
         None => runtime.abort(&format!("a queue with no callback failed: {}", error.message())),
     }

@@ -336,8 +336,10 @@ pub(crate) const ACQUIRE: Handlers = Handlers::plain(|wave, _, context| {
     Flow::Next
 });
 
-/// The wave has passed a global barrier or semaphore.
+/// The wave has passed a global barrier or semaphore. A grid sync may invalidate the cache before
+/// it and not after: no line that it hands over can be loaded in between without a race.
 pub(crate) fn synchronise(wave: &mut Wave, scene: &mut Scene<'_>) {
     let now = scene.global_time();
     (wave.checks.horizons.seen, scene.group.furthest.seen) = (now, now);
+    (wave.checks.horizons.acquired, scene.group.furthest.acquired) = (now, now);
 }

@@ -1,0 +1,35 @@
+//! Explains a program that was built for another GPU.
+//!
+//! HIP and OpenMP choose among a program's code objects themselves, so the simulator never sees
+//! the ones that do not fit: the program just crashes, gets an error or computes on the host.
+
+use std::collections::BTreeSet;
+
+use doorbell::code_object::Target;
+use doorbell_sim::Profile;
+
+use crate::{doctor, inspect};
+
+/// Reading more programs than this would hold up the end of a large test suite.
+pub(super) const MAX_PROGRAMS: usize = 64;
+
+/// What to do, if `program` has GPU code and none of it runs on `simulated`.
+pub(super) fn advice(program: &str, simulated: &str) -> Option<String> {
+    let objects = inspect::read(&doctor::program::find(program.as_ref())?).ok()?;
+    let fits = |agent: &Target| objects.iter().any(|object| object.target().runs_on(agent));
+    let simulated: Target = simulated.parse().ok()?;
+    if fits(&simulated) {
+        return None;
+    }
+    let device = Profile::BUILT_IN.iter().find(|name| {
+        Profile::built_in(name).is_some_and(|it| it.target.parse().is_ok_and(|it| fits(&it)))
+    });
+    let device = device.map(|name| format!("run it with `--device {name}`, or "));
+    let targets: BTreeSet<_> = objects.iter().map(|object| object.target().to_string()).collect();
+    Some(format!(
+        "`{program}` was built for {}, and the GPU is {simulated}: {}rebuild it with `--offload-arch={}`",
+        Vec::from_iter(targets).join(" and "),
+        device.unwrap_or_default(),
+        simulated.processor()
+    ))
+}
