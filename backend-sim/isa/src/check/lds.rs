@@ -3,10 +3,10 @@
 use super::log::Details;
 use super::shadow::{self, Kind, LINE, Line, Order, Record, Run, Stamp};
 use super::taint::{self, Space};
-use super::{barrier, waitcnt};
+use super::{barrier, unused, waitcnt};
 use crate::FindingKind;
 use crate::context::Scene;
-use crate::exec::access::{Action, Transfer};
+use crate::exec::access::{Action, FLAT, Transfer};
 use crate::exec::span::Span;
 use crate::op::Op;
 use crate::vector::{Lanes, first_lane};
@@ -92,6 +92,10 @@ pub(crate) fn access(
     let mut runs = std::mem::take(&mut scene.group.lds.runs);
     shadow::runs(span, transfer.bytes, &mut runs);
     if scene.place.waves() > 1 {
+        if is_flat(op) && Kind::of(transfer) == Kind::Read && scene.common.launch.private_size() > 0
+        {
+            unused::watch(wave, scene, op.pc, transfer, span.lanes());
+        }
         find_races(wave, op, scene, transfer, span, &runs);
     }
     if !scene.group.incoming.is_empty() && !transfer.writes_memory() {
@@ -119,6 +123,11 @@ pub(crate) fn access(
         }
     }
     scene.group.lds.runs = runs;
+}
+
+/// Only a flat instruction's op has this flag, and only a flat or DS one comes here.
+fn is_flat(op: &Op) -> bool {
+    op.scalar[1].constant & FLAT != 0
 }
 
 /// A value that is stored to LDS stays uninitialised there.
@@ -182,7 +191,7 @@ fn find_races(
     }
     for (old, line, byte, late) in conflicts {
         let (place, address) = (scene.place, line + u64::from(byte));
-        scene.log.report(FindingKind::LdsRace, true, [op.pc, old.pc(op.pc)], || {
+        let describe = || {
             let why = if late {
                 "which no s_waitcnt retired before the barrier"
             } else {
@@ -198,8 +207,13 @@ fn find_races(
                 other: Some(place.site(old.pc(op.pc), old.agent, old.lane(byte))),
                 address: Some(address),
             }
-        });
-        barrier::blame(scene, barrier::Harm::Race);
+        };
+        let pcs = [op.pc, old.pc(op.pc)];
+        let reader = if new.kind == Kind::Read { (pcs[0], new.agent) } else { (pcs[1], old.agent) };
+        if !scene.group.loads.hold(reader, pcs, describe) {
+            scene.log.report(FindingKind::LdsRace, true, pcs, describe);
+            barrier::blame(scene, barrier::Harm::Race);
+        }
     }
 }
 

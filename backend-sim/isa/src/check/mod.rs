@@ -18,6 +18,7 @@ mod shadow;
 pub(crate) mod stall;
 pub(crate) mod taint;
 mod taint_rules;
+mod unused;
 pub(crate) mod waitcnt;
 
 pub(crate) use global::DispatchChecks;
@@ -46,6 +47,7 @@ pub(crate) struct WaveChecks {
     /// The last vector or LDS memory instruction since a barrier, or 0.
     last_access: u64,
     scratch: scratch::Rows,
+    unused: unused::Holders,
 }
 
 impl WaveChecks {
@@ -55,6 +57,7 @@ impl WaveChecks {
         if checks {
             self.counters.reset();
             self.scratch.clear();
+            self.unused.reset();
             (self.horizons, self.unretired_store, self.last_access) =
                 (Horizons::default(), None, 0);
         }
@@ -67,6 +70,7 @@ pub(crate) struct GroupChecks {
     /// The furthest `seen` and `acquired` of any wave, which a barrier or hand-off spreads.
     furthest: Horizons,
     barriers: barrier::History,
+    loads: unused::Loads,
     /// Loads into LDS that no wait has retired.
     incoming: Vec<waitcnt::Incoming>,
 }
@@ -77,6 +81,7 @@ impl GroupChecks {
         self.furthest = Horizons::default();
         self.barriers = barrier::History::default();
         self.incoming.clear();
+        self.loads.reset();
     }
 }
 

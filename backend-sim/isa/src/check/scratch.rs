@@ -26,6 +26,9 @@ pub(crate) fn access(wave: &mut Wave, op: &Op, transfer: &Transfer, offset: u32,
     }
     let whole = offset.is_multiple_of(4) && transfer.bytes >= 4;
     for (word, row) in (0..).zip(&mut checks.scratch[first..end]) {
+        if checks.unused.is_active() {
+            checks.unused.through_scratch(transfer, word, first + usize::from(word), lanes);
+        }
         match transfer.action {
             Action::Store { .. } if whole => {
                 let mark = checks.taint.vector(transfer.data + word);

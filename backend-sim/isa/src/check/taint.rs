@@ -73,6 +73,11 @@ impl Taint {
         self.marks.clear();
     }
 
+    /// Makes the wave run the variant with steps, from its next instruction on.
+    pub(super) fn activate(&mut self) {
+        self.marks.resize(VECTOR_COUNT + 256, Mark::default());
+    }
+
     /// Takes everything to be initialised, while staying in the variant that the wave is running.
     pub(super) fn forget(&mut self) {
         self.marks.fill(Mark::default());
@@ -90,7 +95,7 @@ impl Taint {
     /// Replaces the marks of `lanes`.
     pub(super) fn set(&mut self, register: Register, lanes: u64, mark: Mark) {
         if mark.junk & lanes != 0 {
-            self.marks.resize(VECTOR_COUNT + 256, Mark::default());
+            self.activate();
         }
         if let Some(old) = self.marks.get_mut(usize::from(register)) {
             *old = mark.only(lanes).or(old.only(!lanes));

@@ -4,12 +4,13 @@
 //! result is taken to be good. Lane masks are followed by the bit.
 
 use super::taint::{self, Mark, Taint};
+use super::unused;
 use crate::context::Scene;
 use crate::decode::Instruction;
 use crate::exec::matrix::Shape;
 use crate::lower::{Effects, Place};
 use crate::op::{Flow, Handlers, detail};
-use crate::table::{Form, Meaning};
+use crate::table::{Control, Form, Meaning};
 use crate::vector::{first_lane, mask_where};
 use crate::wave::{EXEC, SCC, Wave};
 
@@ -121,6 +122,8 @@ impl Step {
         let name = instruction.opcode.name.as_str();
         let rule = match &instruction.opcode.meaning {
             _ if indexing => Rule::Forget,
+            // The end of the program settles the last store.
+            Meaning::Control(Control::End) => Rule::Clean,
             _ if effects.sources.is_empty()
                 && effects.steering.is_empty()
                 && effects.results.is_empty() =>
@@ -193,6 +196,9 @@ fn value(wave: &Wave, place: Place) -> u64 {
 
 pub(crate) const FOLLOW: Handlers = Handlers::plain(|wave, op, context| {
     let step = detail!(op, Taint);
+    if wave.checks.unused.is_active() {
+        unused::step(wave, &mut context.scene, &step.effects, matches!(step.rule, Rule::Copy(0)));
+    }
     let mut follower = Follower {
         exec: wave.exec(),
         wave,

@@ -74,6 +74,12 @@ fn lds_races() {
 }
 
 #[test]
+fn a_racing_read_counts_only_if_its_value_is_used() {
+    expect(ALL, &["argument_used_by_another_wave"], &[(LdsRace, ERROR)]);
+    expect(&["gfx90a.O0"], &["argument_unused_by_another_wave"], &[]);
+}
+
+#[test]
 fn a_race_names_both_sides_and_is_folded() {
     let [race] = &findings("gfx90a.O2", "lds_no_barrier", 0)[..] else { panic!("not one finding") };
     let other = race.other.as_ref().unwrap();

@@ -1,4 +1,7 @@
 //! Random C functions, compiled for the host and for the device, must agree on every bit.
+//!
+//! Other seeds can fail through no fault of the emulator: at `-O0`, LLVM 19 sometimes reloads
+//! spilled registers before it restores `EXEC`.
 
 use std::fmt::Write;
 

@@ -142,6 +142,31 @@ fn a_static_scan_finds_what_cannot_run() {
 }
 
 #[test]
+fn arguments_can_be_preloaded() {
+    let gpu = Gpu::default();
+    let module = gpu.load(&file("tests/kernels/preload.gfx942.O2.hsaco"));
+    let out = gpu.upload(&[0u32]);
+    let outcome = gpu.run_clean(&module, gpu.launch(&module, "difference", 1, 1, &[out, 50, 8]));
+    assert_eq!(gpu.read::<u32>(out, 1), [42]);
+    assert!(outcome.opcodes.iter().all(|opcode| opcode.family != "SMEM"));
+}
+
+#[test]
+fn a_small_stack_is_enough() {
+    on_each_build(|gpu, module| {
+        let out = gpu.upload(&[0u32; 100]);
+        let launch = gpu.launch(module, "private_bytes", 100, 100, &[out, 40]);
+        let dispatch = Dispatch::new(Arc::clone(&module.program), launch).unwrap();
+        let thread = std::thread::Builder::new().stack_size(64 << 10);
+        std::thread::scope(|scope| {
+            let progress =
+                thread.spawn_scoped(scope, || gpu.drive(&dispatch, &mut Worker::default()));
+            assert_eq!(progress.unwrap().join().unwrap(), Progress::Done);
+        });
+    });
+}
+
+#[test]
 fn an_endless_loop_keeps_to_its_budget() {
     on_each_build(|gpu, module| {
         let dispatch =

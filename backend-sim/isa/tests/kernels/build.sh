@@ -3,11 +3,13 @@
 set -eu
 cd "$(dirname "$0")"
 
-# compile SOURCE PROCESSOR OPTIMISATION
+# compile SOURCE PROCESSOR OPTIMISATION [FLAGS]
 compile() {
-    "${CLANG:-clang-19}" -x cl -cl-std=CL2.0 -target amdgcn-amd-amdhsa -mcpu="$2" -nogpulib "-$3" \
-        "$1.cl" -o "$1.$2.$3.hsaco"
-    chmod a-x "$1.$2.$3.hsaco"
+    source=$1 processor=$2 level=$3
+    shift 3
+    "${CLANG:-clang-19}" -x cl -cl-std=CL2.0 -target amdgcn-amd-amdhsa -mcpu="$processor" -nogpulib \
+        "-$level" "$@" "$source.cl" -o "$source.$processor.$level.hsaco"
+    chmod a-x "$source.$processor.$level.hsaco"
 }
 
 for processor in gfx90a gfx942; do
@@ -17,3 +19,4 @@ for processor in gfx90a gfx942; do
 done
 compile features gfx90a O0
 compile hazards gfx90a O0
+compile preload gfx942 O2 -mllvm -amdgpu-kernarg-preload-count=16

@@ -333,3 +333,25 @@ KERNEL(spin_on_host) {
     if (ITEM == 0)
         while (!LOAD(FLAG, ACQUIRE, __MEMORY_SCOPE_SYSTEM)) {}
 }
+
+// Reads that race only in unoptimised code, which loads arguments that it will not use
+
+static void pass_on(uint *cell, uint old, uint user, __global uint *out) {
+    if (ITEM == user)
+        out[ID] = old;
+    if (ITEM == 0)
+        *cell = old + 1;
+}
+
+#define PASS_ON(name, user)                                                                    \
+    KERNEL(name) {                                                                             \
+        __local uint shared;                                                                   \
+        uint *cell = &shared;                                                                  \
+        if (ITEM == 0)                                                                         \
+            *cell = 5;                                                                         \
+        BARRIER();                                                                             \
+        pass_on(cell, *cell, user, out);                                                       \
+    }
+
+PASS_ON(argument_used_by_another_wave, 64)
+PASS_ON(argument_unused_by_another_wave, 1)
