@@ -11,6 +11,19 @@ use smallvec::SmallVec;
 /// Past these, unordered work shares a chain. That can hide a race and never invents one.
 const MAX_CHAINS: usize = 256;
 const MAX_CHAINS_OF_ONE_OWNER: usize = 16;
+/// Acquires are told apart for this many GPUs. Further ones share, which can only hide a stale read.
+const ACQUIRERS: usize = 2;
+
+/// How far each GPU has acquired.
+type ByGpu = [u64; ACQUIRERS];
+
+fn acquirer(gpu: AgentId) -> usize {
+    gpu.0 as usize % ACQUIRERS
+}
+
+fn furthest(ours: ByGpu, theirs: ByGpu) -> ByGpu {
+    [ours[0].max(theirs[0]), ours[1].max(theirs[1])]
+}
 
 /// A piece of work's place in its chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +49,7 @@ struct Mark {
     /// Then acquired by the chain's own GPU.
     local: u64,
     /// Then acquired by another.
-    remote: u64,
+    remote: ByGpu,
 }
 
 /// Everything that happens before some point.
@@ -45,7 +58,7 @@ pub(super) struct Clock {
     marks: SmallVec<[Mark; 2]>,
     host: u64,
     /// The host's writes that a packet has acquired.
-    host_acquired: u64,
+    host_acquired: ByGpu,
 }
 
 /// Who reads memory.
@@ -75,11 +88,11 @@ impl Clock {
                 published: ours.published.max(theirs.published),
                 hosted: ours.hosted.max(theirs.hosted),
                 local: ours.local.max(theirs.local),
-                remote: ours.remote.max(theirs.remote),
+                remote: furthest(ours.remote, theirs.remote),
             };
         }
         self.host = self.host.max(other.host);
-        self.host_acquired = self.host_acquired.max(other.host_acquired);
+        self.host_acquired = furthest(self.host_acquired, other.host_acquired);
     }
 
     fn mark(&self, chain: usize) -> Mark {
@@ -172,13 +185,14 @@ impl Chains {
         if scope == FenceScope::None {
             return;
         }
-        clock.host_acquired = clock.host;
+        clock.host_acquired[acquirer(gpu)] = clock.host;
         for (mark, chain) in clock.marks.iter_mut().zip(&self.0) {
             if chain.gpu == Some(gpu) {
                 mark.local = mark.released;
             } else {
                 // After a copy that the host waited for, HIP launches with only an agent acquire.
-                mark.remote = mark.remote.max(if scope == FenceScope::System {
+                let remote = &mut mark.remote[acquirer(gpu)];
+                *remote = (*remote).max(if scope == FenceScope::System {
                     mark.published
                 } else {
                     mark.hosted
@@ -207,8 +221,8 @@ impl Chains {
     ) -> Option<Missing> {
         let (chain, place) = match (epoch, reader) {
             (Epoch::Host(_), Reader::System) => return None,
-            (Epoch::Host(place), _) => {
-                return (clock.host_acquired < place)
+            (Epoch::Host(place), Reader::Kernel(gpu)) => {
+                return (clock.host_acquired[acquirer(gpu)] < place)
                     .then_some(Missing::Acquire(FenceScope::System));
             }
             (Epoch::Device { chain, place }, _) => (chain, place),
@@ -218,7 +232,7 @@ impl Chains {
             Reader::Kernel(gpu) if self.0[chain].gpu == Some(gpu) => {
                 (FenceScope::Agent, mark.released, mark.local)
             }
-            Reader::Kernel(_) => (FenceScope::System, mark.published, mark.remote),
+            Reader::Kernel(gpu) => (FenceScope::System, mark.published, mark.remote[acquirer(gpu)]),
             Reader::System => (FenceScope::System, mark.published, mark.published),
         };
         if released < place {

@@ -7,6 +7,8 @@ use crate::{Finding, Hazard, Label, Severity};
 
 /// An access further than this from every allocation is not described by its distance.
 const NEAR: u64 = 1 << 20;
+/// This near below an allocation, a stray access is one of its own, whatever is mapped there.
+const UNDERRUN: u64 = 1024;
 
 pub(super) fn origin(machine: &Machine, allocation: &Allocation) -> Label {
     machine.label(format!("{allocation} was made here"), allocation.made_at)
@@ -83,7 +85,8 @@ pub(super) fn bad_access(
             format!("the host's address of {it}, not the agent address that locking returned"),
         );
     }
-    if machine.is_plain_host_memory(address) {
+    let just_before = above.as_ref().is_some_and(|it| it.address.0 - address <= UNDERRUN);
+    if !just_before && machine.is_plain_host_memory(address) {
         let message = format!(
             "{act} {address:#x}, which is ordinary host memory: no pool allocation or lock holds it"
         );

@@ -183,7 +183,7 @@ impl Checker {
             }
             Event::ShutDown => {
                 // Nobody need wait for a barrier packet that has done its job.
-                let complete = self.lanes.values().filter_map(|lane| lane.last.as_ref());
+                let complete = self.lanes.values().flat_map(|lane| &lane.last);
                 let running = self.pending.values().filter(|it| {
                     it.packet.is_none() || it.act.kernel.is_some() || !it.unmet.is_empty()
                 });

@@ -105,6 +105,10 @@ pub(crate) struct Checker {
     /// What only the handler thread has seen.
     handler: Clock,
     signals: FxHashMap<SignalHandle, Clock>,
+    /// Signals that a C program's call left above 0, with no completion since.
+    armed: FxHashSet<SignalHandle>,
+    /// A doorbell was rung with no call, so signals and indices are likely read with none too.
+    bypasses_calls: bool,
     lanes: FxHashMap<order::LaneId, order::Lane>,
     /// Published or submitted, and not yet complete.
     pending: FxHashMap<WorkId, order::Pending>,

@@ -34,8 +34,8 @@ pub(super) struct Lane {
     chains: Owned,
     /// The latest packets that lacked the barrier bit, by id.
     pub(super) unbarriered: VecDeque<(u64, Epoch)>,
-    /// The latest dispatch or copy to complete.
-    pub(super) last: Option<Act>,
+    /// The latest dispatches or copies to complete, but for those that a later one came after.
+    pub(super) last: Vec<Act>,
 }
 
 pub(super) struct Pending {
@@ -91,7 +91,13 @@ impl Checker {
             Event::DependencyMet { work, signal } => {
                 let Some(pending) = self.pending.get_mut(&work) else { return };
                 pending.unmet.retain(|it| *it != signal.handle());
-                self.signals.get(&signal.handle()).inspect(|clock| pending.clock.join(clock));
+                let released = self.signals.get(&signal.handle());
+                released.inspect(|clock| pending.clock.join(clock));
+                // Nothing that was seen brought it to 0, so the host stored to it directly.
+                let unexplained = released.is_none() || self.armed.contains(&signal.handle());
+                if unexplained && signal.peek() == 0 && !context.machine.sees_everything() {
+                    pending.clock.join(&self.seen);
+                }
             }
             // A kernel's fences cannot be seen from here, so its store releases all that it does.
             Event::KernelSignalled { work, signal } => {
@@ -99,17 +105,27 @@ impl Checker {
                 let clock = self.signals.entry(signal.handle()).or_default();
                 clock.join(&pending.clock);
                 clock.add(pending.act.epoch, true);
+                self.armed.remove(&signal.handle());
                 signal.has_news().store(true, SeqCst);
             }
             Event::Completed { work, touches, signal, stamp } => {
                 self.complete(context, work, touches, signal, stamp)
             }
             Event::SignalRead { signal, order, .. } => self.read_signal(context, signal, order),
-            Event::SignalChanged { signal, .. } => {
+            Event::SignalChanged { signal, new, .. } => {
+                if !context.machine.sees_everything() {
+                    match new {
+                        0 => self.armed.remove(&signal.handle()),
+                        _ => self.armed.insert(signal.handle()),
+                    };
+                }
                 let known = self.known(context);
                 self.signals.entry(signal.handle()).or_default().join(&known);
             }
-            Event::SignalDestroyed(signal) => _ = self.signals.remove(&signal.handle()),
+            Event::SignalDestroyed(signal) => {
+                self.signals.remove(&signal.handle());
+                self.armed.remove(&signal.handle());
+            }
             Event::Fenced(order) if acquires(order) => self.acquired.join(&self.seen),
             Event::HostAccess { allocation, ref offsets, write } => {
                 self.host_access(context, allocation, offsets.clone(), write)
@@ -270,11 +286,14 @@ impl Checker {
         if is_barrier {
             lane.floor.join(&clock);
         } else {
-            lane.last = Some(pending.act);
+            lane.last.retain(|old| !clock.knows(old.epoch) && !self.seen.knows(old.epoch));
+            lane.last.truncate(7);
+            lane.last.push(pending.act);
         }
         if let Some(signal) = signal {
             self.signals.entry(signal.handle()).or_default().join(&clock);
-            if signal.is_exposed() {
+            self.armed.remove(&signal.handle());
+            if signal.is_exposed() || self.bypasses_calls {
                 self.read_signal(context, signal, Ordering::Acquire);
             }
         }

@@ -166,6 +166,13 @@ impl Checker {
                 self.rings.insert(id, Box::new(watch));
                 return;
             }
+            Event::ShutDown if !context.machine.sees_everything() => {
+                let ran_by_luck = |it: &Watch| it.unrung.is_some_and(|(id, _)| id < it.fetched);
+                for watch in self.rings.values().filter(|it| !it.broken && ran_by_luck(it)) {
+                    context.machine.report(published_after_ring(context, watch));
+                }
+                return;
+            }
             Event::Fenced(order) if releases(order) => {
                 self.fenced.insert(context.thread);
                 return;
@@ -419,10 +426,20 @@ impl Checker {
 
     /// What a ring tells of the stores that a C program made before it.
     fn compare_at_ring(&mut self, context: Context<'_>, watch: &mut Watch, id: u64) {
-        let queue = watch.queue.clone();
+        let (queue, machine) = (watch.queue.clone(), context.machine);
+        let claim = watch.claim_of(id).map(|claim| (claim.thread, claim.site));
+        self.bypasses_calls |= machine.inbox.is_device_thread(machine.host);
+        // Whoever moves the write index with no call can be expected to read the other with none.
+        let loads_by_call = claim.is_some() && !self.bypasses_calls;
+        if let Some((_, site)) = claim.filter(|it| it.0 == context.thread)
+            && id >= watch.fetched
+            && queue.header(id).is_invalid()
+        {
+            watch.unrung = Some((id, site));
+        }
         if id >= watch.reset + queue.size() {
             self.check_room(context, watch, id);
-        } else if !self.knows_of_room(context, watch, id) {
+        } else if loads_by_call && !self.knows_of_room(context, watch, id) {
             let message = format!(
                 "packet {id} of {queue} was written to a slot that was never seen to be free of packet {}",
                 id - queue.size()
@@ -478,6 +495,9 @@ impl Checker {
     }
 
     fn take_in(&mut self, context: Context<'_>, watch: &mut Watch, id: u64, packet: Packet) {
+        if let Some(before) = watch.queue.glimpsed(id).filter(|before| *before != packet) {
+            watch.changed(context, id, &before, &packet);
+        }
         let written =
             watch.slot(id).written.filter(|written| written.0 == id).map(|written| written.1);
         let claim = watch.claim_of(id);

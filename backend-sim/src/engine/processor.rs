@@ -109,6 +109,9 @@ impl Processor {
 
     /// Whether something was stored with no call that lets it go on.
     pub(super) fn has_news(&self, machine: &Machine) -> bool {
+        if machine.starts_late() && self.can_fetch() {
+            self.queue.glimpse(self.next);
+        }
         let met = |active: &Active| {
             active
                 .unmet()

@@ -6,6 +6,7 @@
 mod allocation;
 mod arena;
 mod copy;
+mod glimpse;
 mod loader;
 mod memory;
 mod queue;

@@ -16,6 +16,7 @@ use doorbell::{
 };
 use doorbell_isa::{GROUP_APERTURE, PRIVATE_APERTURE};
 
+use super::glimpse::Glimpse;
 use super::raw::{Bytes, PAGE, Pages};
 use super::topology::CPU;
 use super::{Allocation, Machine, Site, invalid, out_of_resources, read, write};
@@ -87,6 +88,7 @@ pub struct Queue {
     pub(crate) rung: CachePadded<Rung>,
     /// One past the highest read index that the host has loaded, or 0 if it never has.
     pub(crate) known_read: CachePadded<AtomicU64>,
+    pub(super) glimpse: Glimpse,
     pub(crate) space_bell: CachePadded<Bell>,
     pub(crate) stop_requested: AtomicBool,
     /// The processor has let go of it.
@@ -343,6 +345,7 @@ impl Machine {
             mapped,
             rung: CachePadded::default(),
             known_read: CachePadded::default(),
+            glimpse: Glimpse::default(),
             space_bell: CachePadded::default(),
             stop_requested: AtomicBool::new(false),
             stopped: AtomicBool::new(false),

@@ -63,7 +63,9 @@ impl Machine {
 
     #[cold]
     fn bad_signal(&self, handle: SignalHandle, stale: Option<SignalCell<'_>>, site: Site) -> Error {
-        if let Some(signal) = stale {
+        if let Some(queue) = stale.and_then(SignalCell::doorbell_of) {
+            _ = self.check_queue(&queue, site);
+        } else if let Some(signal) = stale {
             self.report_if_checking(|| explain::stale_signal(self, signal, "a call", site));
         }
         invalid("use a signal", format!("{handle} is not a live signal"))

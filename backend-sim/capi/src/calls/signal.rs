@@ -296,7 +296,10 @@ pub(crate) fn hsa_amd_signal_value_pointer(
     pointer.check()?;
     let signal = runtime.signal(call, signal)?;
     require(signal.is_live() && !signal.interrupts())?;
-    pointer.set(signal.expose_value() as *mut i64)
+    let address = signal.expose_value();
+    // What has completed already will be seen through the pointer too.
+    runtime.machine.load_signal(signal, std::sync::atomic::Ordering::Acquire, runtime.site(call));
+    pointer.set(address as *mut i64)
 }
 
 pub(crate) fn hsa_amd_signal_async_handler(
