@@ -1,5 +1,6 @@
 //! The symbols of an executable.
 
+use doorbell_code_object::brig::{Control, Declaration, Declared};
 use doorbell_code_object::{Argument, Kernel};
 
 use crate::{Address, KernelObject};
@@ -45,6 +46,24 @@ impl KernelSymbol {
             max_workgroup_size: None,
             required_workgroup_size: None,
         }
+    }
+
+    /// What HSAIL says of a kernel, which leaves its segments' sizes to the finalizer.
+    #[doc(hidden)]
+    pub fn from_brig(declaration: &Declaration, object: KernelObject) -> Option<Self> {
+        let Declared::Kernel(kernargs) = &declaration.what else { return None };
+        let control = |directive| {
+            let found = declaration.controls.iter().find(|it| it.directive == directive);
+            found.map(|it| it.values.map(|value| value as u32))
+        };
+        Some(Self {
+            arguments: Some(kernargs.arguments.clone()),
+            kernarg_size: kernargs.size.next_multiple_of(16),
+            kernarg_alignment: kernargs.alignment,
+            max_workgroup_size: control(Control::MAX_FLAT_WORKGROUP_SIZE).map(|it| it[0]),
+            required_workgroup_size: control(Control::REQUIRED_WORKGROUP_SIZE),
+            ..Self::new(&declaration.name, object)
+        })
     }
 
     /// A code object's kernel that was loaded at `object`.

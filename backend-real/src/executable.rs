@@ -66,7 +66,7 @@ impl RocrExecutable {
     ) -> Result<Self> {
         let gpu = session.gpu(LOAD, agent)?;
         let finalized = Finalized::new(session, gpu, module)?;
-        let modes = (finalized.module.profile, finalized.module.rounding_mode);
+        let modes = (finalized.module.modes.profile, finalized.module.modes.rounding);
         Self::link(session, gpu, modes, Code::Hsail(finalized))
     }
 
@@ -112,8 +112,16 @@ impl RocrExecutable {
         Ok(executable)
     }
 
+    /// HSAIL's names begin with `&`, which the caller may leave out.
+    fn spelled(&self, name: &str) -> String {
+        match self.code {
+            Code::Compiled(_) => name.to_owned(),
+            Code::Hsail(_) => format!("&{}", name.trim_start_matches('&')),
+        }
+    }
+
     fn symbol(&self, name: &str, kind: hsa_symbol_kind_t) -> Option<hsa_executable_symbol_t> {
-        let (hsa, name) = (&self.session.hsa, CString::new(name).ok()?);
+        let (hsa, name) = (&self.session.hsa, CString::new(self.spelled(name)).ok()?);
         let mut symbol = hsa_executable_symbol_t::default();
         // SAFETY: the executable is alive, the names are C strings, and `symbol` is writable.
         let found = unsafe {
@@ -128,7 +136,8 @@ impl RocrExecutable {
                 }
                 // A symbol that is not declared `prog` is known only under its module's name.
                 Code::Hsail(finalized) => {
-                    [ptr::null(), finalized.module.name.as_ptr()].into_iter().any(|module| {
+                    let module = CString::new(&*finalized.module.name).ok()?;
+                    [ptr::null(), module.as_ptr()].into_iter().any(|module| {
                         (hsa.hsa_executable_get_symbol)(
                             self.raw,
                             module,
@@ -213,7 +222,13 @@ impl Executable for RocrExecutable {
         if let Some(kernel) = described {
             return Ok(KernelSymbol::from_metadata(kernel, object));
         }
-        let mut kernel = KernelSymbol::new(name, object);
+        let mut kernel = KernelSymbol::new(self.spelled(name), object);
+        if let Code::Hsail(finalized) = &self.code {
+            let mut declarations = finalized.module.declarations.iter();
+            if let Some(found) = declarations.find(|it| it.defined && it.name == kernel.name) {
+                kernel = KernelSymbol::from_brig(found, object).unwrap_or(kernel);
+            }
+        }
         kernel.kernarg_size =
             self.attribute(symbol, HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_KERNARG_SEGMENT_SIZE)?;
         let alignment =

@@ -2,10 +2,10 @@
 
 use std::ptr;
 
+use doorbell::code_object::brig::Module;
 use doorbell::{Error, ErrorKind, Hsail, Result};
 use hsa_sys::*;
 
-use crate::brig::Module;
 use crate::session::Session;
 
 const FINALIZE: &str = "finalize HSAIL";
@@ -65,12 +65,14 @@ impl Finalized {
             return Err(absent(session));
         };
         let brig = source.to_brig()?;
-        let Some(module) = Module::read(&brig) else {
-            return Err(Error::new(
-                ErrorKind::InvalidCodeObject,
-                FINALIZE,
-                "the bytes are not a whole BRIG module",
-            ));
+        // The finalizer is told no length, so the sizes that it goes by are checked here.
+        let module = match Module::parse(&brig) {
+            Ok(module) => module,
+            Err(why) => {
+                let message = format!("the module is not valid BRIG: {why}");
+                return Err(Error::new(ErrorKind::InvalidCodeObject, FINALIZE, message)
+                    .with_status(doorbell::Status(HSA_EXT_STATUS_ERROR_INVALID_MODULE)));
+            }
         };
         // BRIG must be aligned to 16 bytes.
         let mut aligned: Vec<u128> = bytemuck::pod_collect_to_vec(&brig);
@@ -80,9 +82,9 @@ impl Finalized {
         // SAFETY: options may be null, and `program` is writable.
         session.check(FINALIZE, unsafe {
             create(
-                module.machine_model,
-                module.profile,
-                module.rounding_mode,
+                module.modes.machine_model,
+                module.modes.profile,
+                module.modes.rounding,
                 ptr::null(),
                 &mut program,
             )

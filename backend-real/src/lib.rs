@@ -14,7 +14,6 @@
 //! Start at [`Rocr`]; [`Library`] tells which file was loaded and why.
 
 mod agents;
-mod brig;
 mod driver;
 mod executable;
 mod failure;

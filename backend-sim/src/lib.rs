@@ -35,6 +35,8 @@ mod finding;
 mod hazard;
 mod host;
 #[doc(hidden)]
+pub mod hsail;
+#[doc(hidden)]
 pub mod machine;
 #[cfg(any(feature = "loom", feature = "shuttle"))]
 pub mod model;

@@ -2,16 +2,18 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytemuck::Pod;
 use doorbell::aql::KernelDispatchPacket;
 use doorbell::{Address, Error, ErrorKind, Result};
 use doorbell_isa::Access;
 
+use crate::Label;
 use crate::check::kernel::Attempt;
 use crate::engine::{Ended, Failure};
 use crate::machine::{Allocation, Site};
-use crate::observe::Touch;
+use crate::observe::{Touch, WorkId};
 
 pub(crate) type StandIn = Arc<dyn Fn(&mut Invocation<'_>) -> Result<()> + Send + Sync>;
 
@@ -19,6 +21,8 @@ pub(crate) type StandIn = Arc<dyn Fn(&mut Invocation<'_>) -> Result<()> + Send +
 /// checked access to memory that a compiled kernel has.
 pub struct Invocation<'a> {
     pub(crate) attempt: &'a Attempt<'a>,
+    /// Its queue has stopped.
+    cancelled: &'a AtomicBool,
     /// Where the arguments taken so far end.
     taken: u64,
     touches: Vec<Touch>,
@@ -26,8 +30,9 @@ pub struct Invocation<'a> {
     failure: Option<Box<Failure>>,
 }
 
-pub(crate) fn invoke(run: &StandIn, attempt: &Attempt<'_>) -> Ended {
-    let mut invocation = Invocation { attempt, taken: 0, touches: Vec::new(), failure: None };
+pub(crate) fn invoke(run: &StandIn, attempt: &Attempt<'_>, cancelled: &AtomicBool) -> Ended {
+    let mut invocation =
+        Invocation { attempt, cancelled, taken: 0, touches: Vec::new(), failure: None };
     let outcome = catch_unwind(AssertUnwindSafe(|| run(&mut invocation)));
     let Invocation { mut touches, failure, .. } = invocation;
     let why = match (failure, outcome) {
@@ -130,11 +135,33 @@ impl Invocation<'_> {
             _ => {
                 let line =
                     machine.label(if write { "written here" } else { "read here" }, Site::caller());
-                let failure = self.failure.get_or_insert_with(|| {
-                    self.attempt.page_fault(address.0, size, write, None, Some(line))
-                });
-                Err(failure.error.clone().here())
+                Err(self.fault(address, size, access, Some(line)))
             }
+        }
+    }
+
+    /// Reports a bad access, which stops the queue.
+    #[track_caller]
+    pub(crate) fn fault(
+        &mut self,
+        address: Address,
+        size: u64,
+        access: Access,
+        line: Option<Label>,
+    ) -> Error {
+        let fault = || self.attempt.page_fault(address.0, size, access != Access::Read, None, line);
+        self.failure.get_or_insert_with(fault).error.clone().here()
+    }
+
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Ordering::Relaxed)
+            || self.attempt.machine.stopping.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn packet_id(&self) -> u64 {
+        match self.attempt.work {
+            WorkId::Packet { id, .. } => id,
+            _ => 0,
         }
     }
 }

@@ -18,6 +18,8 @@
 //! ```
 #![forbid(unsafe_code)]
 
+#[doc(hidden)]
+pub mod brig;
 mod bundle;
 mod code_object;
 mod compression;

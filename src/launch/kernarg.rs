@@ -90,12 +90,13 @@ impl Value<'_> {
 
     /// Says how this differs from `declared`, if it does.
     pub(super) fn check(&self, declared: &Argument) -> Result<(), String> {
-        // Only OpenCL records type names, so for other kernels the size is all there is.
+        // Only OpenCL and HSAIL record type names, so for other kernels the size is all there is.
         let class = match declared.type_name.as_deref() {
-            Some("float" | "double") => Class::Float,
+            Some("float" | "double" | "f32" | "f64") => Class::Float,
             Some("char" | "uchar" | "short" | "ushort" | "int" | "uint" | "long" | "ulong") => {
                 Class::Integer
             }
+            Some("u8" | "u16" | "u32" | "u64" | "s8" | "s16" | "s32" | "s64") => Class::Integer,
             _ => Class::Other,
         };
         let fits = match (self, &declared.kind) {
@@ -103,6 +104,8 @@ impl Value<'_> {
                 *given == class || *given == Class::Other || class == Class::Other
             }
             (Self::Pointer(_), ArgumentKind::Value) => class != Class::Float,
+            // In HSAIL, a pointer to group memory is a plain offset.
+            (Self::Group(_), ArgumentKind::Value) => declared.type_name.as_deref() == Some("u32"),
             (Self::Pointer(_), ArgumentKind::Buffer | ArgumentKind::Other(_))
             | (Self::Group(_), ArgumentKind::DynamicShared) => true,
             _ => false,

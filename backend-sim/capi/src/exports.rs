@@ -33,7 +33,7 @@ macro_rules! exports {
         // function with the same signature and one more argument.
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($argument: $type),*) $(-> $output)? {
+        pub(crate) unsafe extern "C" fn $name($($argument: $type),*) $(-> $output)? {
             unsafe extern "C" fn enter($($argument: $type,)* return_address: f64) $(-> $output)? {
                 let call = Call::new(stringify!($name), return_address.to_bits());
                 // SAFETY: these are the arguments of an HSA call.

@@ -26,6 +26,7 @@ pub(crate) enum Kind {
     Symbol,
     Image,
     Backing,
+    Program,
 }
 
 impl Kind {
@@ -44,6 +45,7 @@ impl Kind {
             Self::Executable => HSA_STATUS_ERROR_INVALID_EXECUTABLE,
             Self::Symbol => HSA_STATUS_ERROR_INVALID_EXECUTABLE_SYMBOL,
             Self::Image => HSA_STATUS_ERROR_INVALID_ARGUMENT,
+            Self::Program => HSA_EXT_STATUS_ERROR_INVALID_PROGRAM,
             Self::Backing => HSA_STATUS_ERROR_INVALID_ALLOCATION,
         })
     }

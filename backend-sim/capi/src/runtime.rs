@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use doorbell::code_object::{CodeObject, Target};
+use doorbell::code_object::Target;
 use doorbell::info::PoolInfo;
 use doorbell::{Address, AgentId, PoolId};
 use doorbell_sim::machine::{Hooks, Machine, PageFault, Site};
@@ -14,6 +14,7 @@ use doorbell_sim::{Checks, Finding, Frame, Hazard, Label, Severity};
 use hsa_sys::*;
 
 use crate::abi::{Data, Fn2, Function, Refusal, Result};
+use crate::calls::{Program, StoredCode};
 use crate::handles::{Kind, Mint, Table, agent_handle};
 use crate::monitor::Monitor;
 use crate::outlet::{Outlet, Told, say};
@@ -48,7 +49,8 @@ pub(crate) struct Tables {
     pub(crate) isas: Vec<Target>,
     pub(crate) signal_groups: Table<Arc<[hsa_signal_t]>>,
     pub(crate) readers: Table<Arc<[u8]>>,
-    pub(crate) code_objects: Table<CodeObject>,
+    pub(crate) code_objects: Table<StoredCode>,
+    pub(crate) programs: Table<Arc<Mutex<Program>>>,
     /// The profile and rounding mode that each executable was created with.
     pub(crate) executable_modes: HashMap<u64, (hsa_profile_t, hsa_default_float_rounding_mode_t)>,
     pub(crate) compute_unit_masks: HashMap<Address, Vec<u32>>,

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use doorbell::code_object::CodeObject;
-use doorbell::{AgentId, Error, ErrorKind, KernelObject, KernelSymbol, Result, Variable};
+use doorbell::{
+    AgentId, Capability, Error, ErrorKind, Hsail, KernelObject, KernelSymbol, Result, Variable,
+};
 
+use crate::hsail::Code;
 use crate::machine::{Executable, Machine, Site, Symbol, unreadable};
 
 /// Loaded code of a [`Sim`](crate::Sim).
@@ -32,7 +35,6 @@ impl SimExecutable {
                     agent,
                     KernelSymbol::new(name, KernelObject::NULL),
                     run,
-                    false,
                     site,
                 )?;
             }
@@ -44,8 +46,26 @@ impl SimExecutable {
         Ok(loaded)
     }
 
+    pub(super) fn finalize(
+        machine: &Arc<Machine>,
+        agent: AgentId,
+        module: Hsail<'_>,
+        site: Site,
+    ) -> Result<Self> {
+        machine.require(agent, Capability::Finalizer)?;
+        let code = Code::of_module(&module.to_brig()?)?;
+        let loaded =
+            Self { machine: machine.clone(), executable: machine.create_executable(site), agent };
+        code.load(machine, &loaded.executable, agent, site)?;
+        loaded.executable.freeze()?;
+        Ok(loaded)
+    }
+
     fn find(&self, name: &str) -> Option<Symbol> {
-        self.executable.symbol(name, Some(self.agent)).map(|(_, symbol)| symbol)
+        let (executable, agent) = (&self.executable, Some(self.agent));
+        let hsail =
+            || executable.hsail_symbol(&format!("&{}", name.trim_start_matches('&')), agent);
+        executable.symbol(name, agent).or_else(hsail).map(|(_, symbol)| symbol)
     }
 
     #[track_caller]

@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 use doorbell::info::{AgentInfo, PoolAccess, PoolInfo, QueueType, SystemInfo};
 use doorbell::{
-    Address, AgentId, Backend, Capability, Error, ErrorKind, Hsail, PoolId, QueueConfig, Result,
-    Runtime, Signal, SignalHandle, Transfer,
+    Address, AgentId, Backend, Capability, Hsail, PoolId, QueueConfig, Result, Runtime, Signal,
+    SignalHandle, Transfer,
 };
 
 pub use executable::SimExecutable;
@@ -129,9 +129,8 @@ impl<H: Host> Runtime for Sim<H> {
         here(|site| SimExecutable::load(self.machine(), agent, code_object, site))
     }
 
-    fn finalize(&self, agent: AgentId, _module: Hsail<'_>) -> Result<SimExecutable> {
-        self.require(agent, Capability::Finalizer)?;
-        Err(Error::new(ErrorKind::Unsupported, "finalize HSAIL", "the simulator has no finalizer"))
+    fn finalize(&self, agent: AgentId, module: Hsail<'_>) -> Result<SimExecutable> {
+        here(|site| SimExecutable::finalize(self.machine(), agent, module, site))
     }
 
     fn reserve(&self, size: usize) -> Result<SimReservation> {

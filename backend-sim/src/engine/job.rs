@@ -57,7 +57,14 @@ enum State {
     Trapping,
     Hung,
     Emulated(Arc<Job>),
-    OnThread(Arc<Mutex<Option<Ended>>>),
+    OnThread(Arc<Threaded>),
+}
+
+/// A stand-in on a thread of its own.
+#[derive(Default)]
+struct Threaded {
+    ended: Mutex<Option<Ended>>,
+    cancelled: AtomicBool,
 }
 
 /// A compiled kernel that threads can run together.
@@ -174,9 +181,9 @@ impl Run {
                 let message = format!("`{}` trapped (injected)", self.kernel.name());
                 Err(Failure::of(Error::new(ErrorKind::KernelTrap, "run a kernel", message)))
             }
-            State::OnThread(ended) => {
-                lock(ended).take().map_or(Ok(Turn::Paused(Step::Idle)), |it| it.map(Turn::Ended))
-            }
+            State::OnThread(thread) => lock(&thread.ended)
+                .take()
+                .map_or(Ok(Turn::Paused(Step::Idle)), |it| it.map(Turn::Ended)),
             State::Emulated(job) => conclude(device, &attempt, job, SLICE),
             // The conformance suite expects an empty grid to complete with no work.
             State::Ready
@@ -187,7 +194,7 @@ impl Run {
             }
             State::Ready => match &self.kernel.body {
                 Body::StandIn { run, own_thread: false } => {
-                    stand_in::invoke(run, &attempt).map(Turn::Ended)
+                    stand_in::invoke(run, &attempt, &AtomicBool::new(false)).map(Turn::Ended)
                 }
                 Body::StandIn { run, own_thread: true } => {
                     self.state = State::OnThread(self.spawn(machine, work, run.clone())?);
@@ -256,8 +263,8 @@ impl Run {
         machine: &Arc<Machine>,
         work: WorkId,
         run: StandIn,
-    ) -> Result<Arc<Mutex<Option<Ended>>>, Box<Failure>> {
-        let ended = Arc::new(Mutex::new(None));
+    ) -> Result<Arc<Threaded>, Box<Failure>> {
+        let ended = Arc::new(Threaded::default());
         let (result, owner, kernel, packet) =
             (ended.clone(), machine.clone(), self.kernel.clone(), self.packet);
         machine.inbox.busy_workers.fetch_add(1, SeqCst);
@@ -265,8 +272,8 @@ impl Run {
             "kernel",
             Box::new(move || {
                 let attempt = Attempt { machine: &owner, work, kernel: &kernel, packet: &packet };
-                let outcome = stand_in::invoke(&run, &attempt);
-                *lock(&result) = Some(outcome);
+                let outcome = stand_in::invoke(&run, &attempt, &result.cancelled);
+                *lock(&result.ended) = Some(outcome);
                 owner.kick();
                 owner.inbox.busy_workers.fetch_sub(1, SeqCst);
             }),
@@ -282,6 +289,8 @@ impl Run {
         if let State::Emulated(job) = self.state {
             job.cancelled.store(true, SeqCst);
             device.pool.quiesce();
+        } else if let State::OnThread(thread) = self.state {
+            thread.cancelled.store(true, SeqCst);
         }
     }
 }

@@ -34,7 +34,15 @@ pub(super) enum Storage {
     Block(Block),
     Pages(Arc<Pages>),
     Mapping(Arc<Backing>),
-    Locked { host: u64, addresses: Pages, _owner: Option<Vec<u8>> },
+    /// A variable of finalized HSAIL, whose address is good on the host too.
+    Native {
+        _library: Arc<crate::hsail::Library>,
+    },
+    Locked {
+        host: u64,
+        addresses: Pages,
+        _owner: Option<Vec<u8>>,
+    },
 }
 
 /// Memory with an address. Whoever holds one can touch its contents safely, even after it is freed.
@@ -101,6 +109,8 @@ impl Allocation {
             Storage::Block(block) => block.contents(),
             Storage::Pages(pages) => pages.bytes(),
             Storage::Mapping(backing) => backing.contents(),
+            // SAFETY: the variable is in the library, which stays open.
+            Storage::Native { .. } => unsafe { Bytes::new(self.address.0, self.size) },
             // SAFETY: we own the memory, or its locker promised that it stays valid while in use.
             Storage::Locked { host, .. } => unsafe { Bytes::new(*host, self.size) },
         };
@@ -124,7 +134,7 @@ impl Allocation {
             Storage::Locked { addresses, .. } => {
                 addresses.address() + addresses.size() - self.address.0
             }
-            Storage::Pages(_) | Storage::Mapping(_) => 0,
+            Storage::Pages(_) | Storage::Mapping(_) | Storage::Native { .. } => 0,
         };
         (self.size..room).contains(&address.wrapping_sub(self.address.0))
     }

@@ -10,9 +10,11 @@ use doorbell::{Address, AgentId, Error, ErrorKind, KernelObject, KernelSymbol, R
 use doorbell_isa::Program;
 use rustc_hash::FxHashMap;
 
+use super::allocation::Storage;
 use super::topology::CPU;
 use super::{Allocation, AllocationKind, Machine, Site, invalid, read, write};
 use crate::host::lock;
+use crate::hsail::Library;
 use crate::observe::Event;
 use crate::stand_in::StandIn;
 use crate::{Frame, Profile};
@@ -61,6 +63,8 @@ pub struct Symbol {
     pub size: u64,
     /// What a launch needs, if this is a kernel.
     pub kernel: Option<Arc<KernelSymbol>>,
+    /// What HSAIL says of a variable, and whether that is its definition.
+    pub declared: Option<(code_object::brig::Variable, bool)>,
 }
 
 pub(crate) enum Body {
@@ -124,6 +128,19 @@ impl Executable {
             .map(|&index| (index, contents.symbols[index].clone()))
     }
 
+    /// As [`Executable::symbol`], but an HSAIL symbol needs no `&module::` if only one module has
+    /// it, and no agent if it is a variable of the whole program.
+    pub fn hsail_symbol(&self, name: &str, agent: Option<AgentId>) -> Option<(usize, Symbol)> {
+        let contents = lock(&self.contents);
+        let mut found = contents.symbols.iter().enumerate().filter(|(_, it)| {
+            let shared = it.declared.is_some_and(|(variable, _)| !variable.for_each_agent);
+            (it.name == name || it.name.rsplit("::").next() == Some(name))
+                && (shared || it.agent == agent)
+        });
+        let (index, symbol) = found.next()?;
+        found.all(|(_, other)| other.name == symbol.name).then(|| (index, symbol.clone()))
+    }
+
     fn check_open(&self, operation: &'static str) -> Result<()> {
         match self.is_frozen() {
             true => Err(invalid(operation, "the executable is frozen")
@@ -160,7 +177,14 @@ impl Executable {
         self.check_open(OPERATION)?;
         self.define(
             OPERATION,
-            vec![Symbol { name: name.to_owned(), agent, address, size: 0, kernel: None }],
+            vec![Symbol {
+                name: name.to_owned(),
+                agent,
+                address,
+                size: 0,
+                kernel: None,
+                declared: None,
+            }],
         )
     }
 
@@ -298,6 +322,7 @@ impl Machine {
                 agent: Some(agent),
                 address,
                 size: symbol.size,
+                declared: None,
                 kernel,
             }
         });
@@ -325,36 +350,61 @@ impl Machine {
         Ok(image)
     }
 
-    /// Adds a kernel that runs on the host, and gives `symbol` its kernel object. One that may
-    /// block needs its `own_thread`.
+    /// Adds a kernel that is a closure, and gives `symbol` its kernel object.
     pub(crate) fn load_stand_in(
         &self,
         executable: &Arc<Executable>,
         agent: AgentId,
-        mut symbol: KernelSymbol,
+        symbol: KernelSymbol,
         run: StandIn,
-        own_thread: bool,
+        site: Site,
+    ) -> Result<()> {
+        let (name, kernel) = (symbol.name.clone(), Some(Arc::new(symbol)));
+        let symbol =
+            Symbol { name, agent: None, address: Address::NULL, size: 0, kernel, declared: None };
+        self.load_native(executable, agent, None, vec![(symbol, Some(run))], site)
+    }
+
+    /// Adds kernels that run on the host, and the variables of their `library`: all, or none.
+    /// Those of a library may run for long, so each dispatch has its own thread.
+    pub(crate) fn load_native(
+        &self,
+        executable: &Arc<Executable>,
+        agent: AgentId,
+        library: Option<&Arc<Library>>,
+        mut symbols: Vec<(Symbol, Option<StandIn>)>,
         site: Site,
     ) -> Result<()> {
         executable.check_open(LOAD)?;
         self.check_alive(agent, LOAD)?;
-        let descriptor = self.fresh(AllocationKind::Code, agent, 64, site)?;
-        symbol.object = KernelObject(descriptor.address.0);
-        let (name, symbol) = (symbol.name.clone(), Arc::new(symbol));
-        let kernel = Some(symbol.clone());
-        executable.define(
-            LOAD,
-            vec![Symbol {
-                name,
-                agent: Some(agent),
-                address: descriptor.address,
-                size: 64,
-                kernel,
-            }],
-        )?;
-        let descriptor = self.insert(descriptor);
-        lock(&executable.contents).memory.push(descriptor);
-        self.register(executable, agent, symbol, None, Body::StandIn { run, own_thread });
+        let mut memory = Vec::new();
+        for (symbol, _) in &mut symbols {
+            symbol.agent = Some(agent);
+            if let Some(kernel) = &mut symbol.kernel {
+                let descriptor = self.fresh(AllocationKind::Code, agent, 64, site)?;
+                (symbol.address, symbol.size) = (descriptor.address, 64);
+                Arc::make_mut(kernel).object = KernelObject(descriptor.address.0);
+                memory.push(descriptor);
+            } else if let Some(library) = library {
+                let (kind, storage) =
+                    (AllocationKind::Code, Storage::Native { _library: library.clone() });
+                memory.push(Allocation::new(
+                    kind,
+                    symbol.address.0,
+                    symbol.size,
+                    agent,
+                    storage,
+                    site,
+                ));
+            }
+        }
+        executable.define(LOAD, symbols.iter().map(|(symbol, _)| symbol.clone()).collect())?;
+        let memory: Vec<_> = memory.into_iter().map(|it| self.insert(it)).collect();
+        lock(&executable.contents).memory.extend(memory);
+        for (symbol, run) in symbols.into_iter().filter_map(|(it, run)| it.kernel.zip(run)) {
+            let body = Body::StandIn { run, own_thread: library.is_some() };
+            self.register(executable, agent, symbol, None, body);
+        }
         Ok(())
     }
 

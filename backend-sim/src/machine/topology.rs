@@ -133,8 +133,15 @@ impl Machine {
         finalizer.into_iter().chain([Extension::AMD_PROFILER, Extension::AMD_LOADER]).collect()
     }
 
-    fn has_finalizer(&self) -> Result<(), String> {
-        Err("the simulator has no HSAIL finalizer".to_owned())
+    /// Succeeds if HSAIL can be compiled and run, and otherwise says why not.
+    pub fn has_finalizer(&self) -> Result<(), &'static str> {
+        if !self.profile().finalizer {
+            Err("the profile has `finalizer = false`")
+        } else if self.host.is_model() {
+            Err("a model checker cannot follow native code")
+        } else {
+            crate::hsail::availability().map(drop)
+        }
     }
 
     /// Attributes of the whole system.
@@ -232,9 +239,7 @@ impl Machine {
             _ if agent == CPU => Err("it is a CPU".to_owned()),
             Capability::PeerAccess if self.config.gpus < 2 => Err("it is the only GPU".to_owned()),
             Capability::PeerAccess => switch(profile.peer_access, "peer_access"),
-            Capability::Finalizer => {
-                switch(profile.finalizer, "finalizer").and_then(|()| self.has_finalizer())
-            }
+            Capability::Finalizer => self.has_finalizer().map_err(str::to_owned),
             Capability::BarrierValue => switch(profile.barrier_value, "barrier_value"),
             Capability::CooperativeQueues => {
                 switch(profile.cooperative_queues, "cooperative_queues")

@@ -170,6 +170,25 @@ impl Timeline {
                 }
                 self.write(track, "E", "", json!({}));
             }
+            // A wait that need not block, or a poll, has no slice of its own.
+            Event::SignalRead { signal, .. }
+                if !self.waits.contains_key(&thread)
+                    && self.completions.contains_key(&signal.handle()) =>
+            {
+                let track = self.track(format!("thread {thread}"));
+                self.write(track, "B", &format!("read {signal}"), json!({}));
+                self.receive(track, signal.handle());
+                self.write(track, "E", "", json!({}));
+            }
+            Event::QueueFailed { queue, .. }
+            | Event::QueueStopped(queue)
+            | Event::QueueDestroyed { queue, .. } => {
+                let ours = |work: &WorkId| matches!(work, WorkId::Packet { queue: id, .. } if *id == queue.info.id);
+                let cut_short: Vec<_> = self.open.extract_if(|work, _| ours(work)).collect();
+                for (_, track) in cut_short {
+                    self.write(track, "E", "", json!({ "args": { "finished": false } }));
+                }
+            }
             Event::SignalDestroyed(signal) => _ = self.completions.remove(&signal.handle()),
             _ => {}
         }

@@ -13,7 +13,6 @@ macro_rules! refuse {
         }
     )*)*};
 }
-pub(crate) use refuse;
 
 refuse! {
     "images or samplers" {

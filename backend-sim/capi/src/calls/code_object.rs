@@ -6,18 +6,62 @@ use std::os::fd::FromRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use doorbell::code_object::{CodeObject, limits};
+use doorbell::code_object::{CodeObject, Target, limits};
 use doorbell::{KernelObject, KernelSymbol, Status};
+use doorbell_sim::hsail::Code;
 use doorbell_sim::machine::Symbol;
 
 use super::executable::symbol_attribute;
 use super::prelude::*;
+use crate::finalizer::explained;
 use crate::outlet::say;
 
 type Reader = hsa_code_object_reader_t;
 
+/// What a code object's handle leads to.
+#[derive(Clone)]
+pub(crate) enum StoredCode {
+    Compiled(CodeObject),
+    /// With the target that it was finalized for.
+    Hsail(Arc<Code>, Target),
+}
+
+impl StoredCode {
+    pub(super) fn read(runtime: &Runtime, bytes: &[u8]) -> Result<Self> {
+        let Some(code) = Code::deserialize(bytes) else { return parse(bytes).map(Self::Compiled) };
+        let target = runtime.machine.profile().target.parse().map_err(|_| Kind::Isa.invalid())?;
+        Ok(Self::Hsail(Arc::new(code.map_err(explained)?), target))
+    }
+
+    fn symbol_names(&self) -> Vec<&str> {
+        match self {
+            Self::Compiled(code) => code.symbols().iter().map(|it| &*it.name).collect(),
+            Self::Hsail(code, _) => code.symbols().iter().map(|it| &*it.name).collect(),
+        }
+    }
+
+    /// With no address.
+    fn symbol(&self, index: usize) -> Option<Symbol> {
+        let code_object = match self {
+            Self::Compiled(code_object) => code_object,
+            Self::Hsail(code, _) => return code.symbols().get(index).cloned(),
+        };
+        code_object.symbols().get(index).map(|symbol| {
+            let kernel = symbol.name.strip_suffix(".kd").and_then(|name| code_object.kernel(name));
+            Symbol {
+                name: symbol.name.clone(),
+                agent: Some(CPU),
+                address: Address::NULL,
+                size: symbol.size,
+                kernel: kernel.map(|it| KernelSymbol::from_metadata(it, KernelObject::NULL).into()),
+                declared: None,
+            }
+        })
+    }
+}
+
 /// A status cannot say what is wrong with a file, so the reason is printed.
-pub(super) fn parse(bytes: &[u8]) -> Result<CodeObject> {
+fn parse(bytes: &[u8]) -> Result<CodeObject> {
     CodeObject::parse(bytes).map_err(|error| {
         say(format_args!("cannot read a code object: {error}"));
         Kind::CodeObject.invalid()
@@ -45,8 +89,13 @@ impl Runtime {
         self.tables().readers.get(number).ok_or(Kind::Reader.invalid())
     }
 
+    pub(crate) fn add_code_object(&self, code: StoredCode) -> hsa_code_object_t {
+        let number = self.tables().code_objects.insert(code);
+        hsa_code_object_t { handle: self.mint.handle(Kind::CodeObject, number) }
+    }
+
     /// The code object, and its number.
-    pub(super) fn code_object(&self, code_object: hsa_code_object_t) -> Result<(CodeObject, u64)> {
+    pub(super) fn code_object(&self, code_object: hsa_code_object_t) -> Result<(StoredCode, u64)> {
         let number = self.mint.number(Kind::CodeObject, code_object.handle)?;
         Ok((self.tables().code_objects.get(number).ok_or(Kind::CodeObject.invalid())?, number))
     }
@@ -115,9 +164,8 @@ pub(crate) fn hsa_code_object_deserialize(
     let runtime = started()?;
     require(size > 0 && !bytes.address().is_null() && !code_object.is_null())?;
     check_size(size as u64)?;
-    let parsed = parse(bytes.as_bytes().slice(size)?)?;
-    let number = runtime.tables().code_objects.insert(parsed);
-    code_object.set(hsa_code_object_t { handle: runtime.mint.handle(Kind::CodeObject, number) })
+    code_object
+        .set(runtime.add_code_object(StoredCode::read(&runtime, bytes.as_bytes().slice(size)?)?))
 }
 
 pub(crate) fn hsa_code_object_serialize(
@@ -132,8 +180,12 @@ pub(crate) fn hsa_code_object_serialize(
     let (runtime, allocate) = (started()?, allocate.get()?);
     bytes.check().and(size.check())?;
     let (code_object, _) = runtime.code_object(code_object)?;
-    bytes.set_address(allocate.allocate_copy(code_object.bytes(), data)?)?;
-    size.set(code_object.bytes().len())
+    let stored = match &code_object {
+        StoredCode::Compiled(code) => code.bytes(),
+        StoredCode::Hsail(code, _) => &code.serialize(),
+    };
+    bytes.set_address(allocate.allocate_copy(stored, data)?)?;
+    size.set(stored.len())
 }
 
 pub(crate) fn hsa_code_object_destroy(_: Call, code_object: hsa_code_object_t) -> Result {
@@ -151,19 +203,39 @@ pub(crate) fn hsa_code_object_get_info(
     let runtime = started()?;
     value.check()?;
     let (code_object, _) = runtime.code_object(code_object)?;
+    let (version, target, profile, rounding) = match &code_object {
+        StoredCode::Compiled(code) => {
+            (code.version(), code.target(), HSA_PROFILE_BASE, HSA_DEFAULT_FLOAT_ROUNDING_MODE_NEAR)
+        }
+        StoredCode::Hsail(code, target) => (1, target, code.modes().profile, code.modes().rounding),
+    };
     match attribute {
-        HSA_CODE_OBJECT_INFO_VERSION => {
-            value.set_padded(&format!("{}.0", code_object.version()), 64)
-        }
+        HSA_CODE_OBJECT_INFO_VERSION => value.set_padded(&format!("{version}.0"), 64),
         HSA_CODE_OBJECT_INFO_TYPE => value.set(HSA_CODE_OBJECT_TYPE_PROGRAM),
-        HSA_CODE_OBJECT_INFO_ISA => value.set(runtime.isa_handle(code_object.target())),
+        HSA_CODE_OBJECT_INFO_ISA => value.set(runtime.isa_handle(target)),
         HSA_CODE_OBJECT_INFO_MACHINE_MODEL => value.set(HSA_MACHINE_MODEL_LARGE),
-        HSA_CODE_OBJECT_INFO_PROFILE => value.set(HSA_PROFILE_BASE),
-        HSA_CODE_OBJECT_INFO_DEFAULT_FLOAT_ROUNDING_MODE => {
-            value.set(HSA_DEFAULT_FLOAT_ROUNDING_MODE_NEAR)
-        }
+        HSA_CODE_OBJECT_INFO_PROFILE => value.set(profile),
+        HSA_CODE_OBJECT_INFO_DEFAULT_FLOAT_ROUNDING_MODE => value.set(rounding),
         _ => Err(INVALID_ARGUMENT),
     }
+}
+
+/// Compiled code has no modules, and an HSAIL symbol is found without its module too.
+fn find_symbol(
+    code_object: hsa_code_object_t,
+    module: Option<String>,
+    name: &In<c_char>,
+    symbol: &Out<hsa_code_symbol_t>,
+) -> Result {
+    let (runtime, name) = (started()?, name.text()?);
+    symbol.check()?;
+    let (code_object, number) = runtime.code_object(code_object)?;
+    let (names, full) =
+        (code_object.symbol_names(), module.map(|module| format!("{module}::{name}")));
+    let exact = |wanted: &String| names.iter().position(|known| known == wanted);
+    let in_any_module = || names.iter().position(|known| known.rsplit("::").next() == Some(&name));
+    let index = full.as_ref().and_then(exact).or_else(|| exact(&name)).or_else(in_any_module);
+    symbol.set(runtime.code_symbol(number, index.ok_or(Status::INVALID_SYMBOL_NAME)?))
 }
 
 pub(crate) fn hsa_code_object_get_symbol(
@@ -172,22 +244,17 @@ pub(crate) fn hsa_code_object_get_symbol(
     name: In<c_char>,
     symbol: Out<hsa_code_symbol_t>,
 ) -> Result {
-    let (runtime, name) = (started()?, name.text()?);
-    symbol.check()?;
-    let (code_object, number) = runtime.code_object(code_object)?;
-    let index = code_object.symbols().iter().position(|symbol| symbol.name == name);
-    symbol.set(runtime.code_symbol(number, index.ok_or(Status::INVALID_SYMBOL_NAME)?))
+    find_symbol(code_object, None, &name, &symbol)
 }
 
-/// Compiled code has no modules.
 pub(crate) fn hsa_code_object_get_symbol_from_name(
-    call: Call,
+    _: Call,
     code_object: hsa_code_object_t,
-    _module: Ignored,
+    module: In<c_char>,
     name: In<c_char>,
     symbol: Out<hsa_code_symbol_t>,
 ) -> Result {
-    hsa_code_object_get_symbol(call, code_object, name, symbol)
+    find_symbol(code_object, module.text().ok(), &name, &symbol)
 }
 
 pub(crate) fn hsa_code_object_iterate_symbols(
@@ -200,7 +267,7 @@ pub(crate) fn hsa_code_object_iterate_symbols(
     let (code_object, number) = runtime.code_object(handle)?;
     callback.each_of(
         handle,
-        (0..code_object.symbols().len()).map(|index| runtime.code_symbol(number, index)),
+        (0..code_object.symbol_names().len()).map(|index| runtime.code_symbol(number, index)),
         data,
     )
 }
@@ -216,19 +283,15 @@ pub(crate) fn hsa_code_symbol_get_info(
     let (number, index) = runtime.mint.owner_and_index(Kind::CodeSymbol, symbol.handle)?;
     let code_object =
         runtime.tables().code_objects.get(number).ok_or(Kind::CodeSymbol.invalid())?;
-    let symbol = code_object.symbols().get(index).ok_or(Kind::CodeSymbol.invalid())?;
-    let kernel = symbol.name.strip_suffix(".kd").and_then(|name| code_object.kernel(name));
+    let symbol = code_object.symbol(index).ok_or(Kind::CodeSymbol.invalid())?;
     if attribute == HSA_CODE_SYMBOL_INFO_KERNEL_WAVEFRONT_SIZE {
-        return value.set(kernel.ok_or(INVALID_ARGUMENT)?.wavefront_size);
+        let name = &symbol.kernel.as_ref().ok_or(INVALID_ARGUMENT)?.name;
+        return value.set(match &code_object {
+            StoredCode::Compiled(code) => code.kernel(name).ok_or(INVALID_ARGUMENT)?.wavefront_size,
+            StoredCode::Hsail(..) => 1,
+        });
     }
     // The attributes up to there are those of a loaded symbol, under the same numbers.
     require(attribute < HSA_CODE_SYMBOL_INFO_KERNEL_WAVEFRONT_SIZE)?;
-    let kernel =
-        kernel.map(|kernel| KernelSymbol::from_metadata(kernel, KernelObject::NULL).into());
-    let (name, size) = (symbol.name.clone(), symbol.size);
-    symbol_attribute(
-        &Symbol { name, agent: Some(CPU), address: Address::NULL, size, kernel },
-        attribute,
-        &value,
-    )
+    symbol_attribute(&symbol, attribute, &value)
 }

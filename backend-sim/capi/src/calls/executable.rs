@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use doorbell::Status;
-use doorbell::code_object::CodeObject;
+use doorbell::code_object::brig::segment;
 use doorbell_sim::machine::{Executable, Symbol};
 
-use super::code_object::parse;
+use super::code_object::StoredCode;
 use super::prelude::*;
-use crate::outlet::say;
+use crate::finalizer::explained;
 
 type VisitSymbol = VisitMember<hsa_executable_t, hsa_executable_symbol_t>;
 
@@ -41,13 +41,19 @@ impl Runtime {
         call: Call,
         executable: &Arc<Executable>,
         agent: AgentId,
-        code: CodeObject,
+        code: StoredCode,
     ) -> Result<hsa_loaded_code_object_t> {
-        let image = self.machine.load_code(executable, agent, code, self.stack(call));
-        // The status alone does not tell which target or which symbol.
-        let image = image.inspect_err(|error| {
-            say(format_args!("cannot {}: {}", error.operation(), error.message()))
-        })?;
+        let (machine, site) = (&self.machine, self.stack(call));
+        let image = match code {
+            StoredCode::Compiled(code) => {
+                machine.load_code(executable, agent, code, site).map_err(explained)?
+            }
+            // Native code has no image for the loader extension to describe.
+            StoredCode::Hsail(code, _) => {
+                code.load(machine, executable, agent, site).map_err(explained)?;
+                return Ok(hsa_loaded_code_object_t::default());
+            }
+        };
         let index = executable.images().iter().position(|known| Arc::ptr_eq(known, &image));
         Ok(self.image_handle(executable, index.ok_or(Kind::Executable.invalid())?))
     }
@@ -117,7 +123,12 @@ pub(crate) fn hsa_executable_load_agent_code_object(
     if executable.is_frozen() {
         return Err(Status::FROZEN_EXECUTABLE.into());
     }
-    loaded.offer(runtime.load(call, &executable, runtime.agent(agent)?, parse(&bytes)?)?);
+    loaded.offer(runtime.load(
+        call,
+        &executable,
+        runtime.agent(agent)?,
+        StoredCode::read(&runtime, &bytes)?,
+    )?);
     Ok(())
 }
 
@@ -134,7 +145,7 @@ pub(crate) fn hsa_executable_load_program_code_object(
     if executable.is_frozen() {
         return Err(Status::FROZEN_EXECUTABLE.into());
     }
-    parse(&bytes).and(Err(Status::INCOMPATIBLE_ARGUMENTS.into()))
+    StoredCode::read(&runtime, &bytes).and(Err(Status::INCOMPATIBLE_ARGUMENTS.into()))
 }
 
 pub(crate) fn hsa_executable_load_code_object(
@@ -242,6 +253,7 @@ fn find_symbol(
     let executable = runtime.executable(executable)?;
     let agent = agent.and_then(|agent| runtime.agent(agent).ok());
     let found = executable.symbol(name, agent).or_else(|| executable.symbol(name, None));
+    let found = found.or_else(|| executable.hsail_symbol(name, agent));
     symbol.set(runtime.symbol_handle(&executable, found.ok_or(Status::INVALID_SYMBOL_NAME)?.0))
 }
 
@@ -332,6 +344,7 @@ pub(super) fn symbol_attribute(
     value: &Answer,
 ) -> Result {
     let (module, name) = symbol.name.split_once("::").unwrap_or(("", &symbol.name));
+    let declared = symbol.declared.map(|(variable, _)| variable);
     let kernel = || symbol.kernel.as_deref().ok_or(INVALID_ARGUMENT);
     match attribute {
         HSA_EXECUTABLE_SYMBOL_INFO_TYPE => value.set(match symbol.kernel {
@@ -346,24 +359,36 @@ pub(super) fn symbol_attribute(
             "" => HSA_SYMBOL_LINKAGE_PROGRAM,
             _ => HSA_SYMBOL_LINKAGE_MODULE,
         }),
-        HSA_EXECUTABLE_SYMBOL_INFO_IS_DEFINITION => value.set(true),
+        HSA_EXECUTABLE_SYMBOL_INFO_IS_DEFINITION => {
+            value.set(symbol.declared.is_none_or(|(_, defined)| defined))
+        }
         HSA_EXECUTABLE_SYMBOL_INFO_AGENT => {
             value.set(symbol.agent.map(agent_handle).unwrap_or_default())
         }
         HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_ADDRESS | HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT => {
             value.set(symbol.address)
         }
-        HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_ALLOCATION => value.set(match symbol.agent {
-            Some(_) => HSA_VARIABLE_ALLOCATION_AGENT,
-            None => HSA_VARIABLE_ALLOCATION_PROGRAM,
-        }),
-        HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_SEGMENT => value.set(HSA_VARIABLE_SEGMENT_GLOBAL),
+        HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_ALLOCATION => {
+            value.set(match declared.map_or(symbol.agent.is_some(), |it| it.for_each_agent) {
+                true => HSA_VARIABLE_ALLOCATION_AGENT,
+                false => HSA_VARIABLE_ALLOCATION_PROGRAM,
+            })
+        }
+        HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_SEGMENT => {
+            value.set(match declared.map(|it| it.segment) {
+                Some(segment::READONLY) => HSA_VARIABLE_SEGMENT_READONLY,
+                _ => HSA_VARIABLE_SEGMENT_GLOBAL,
+            })
+        }
         // ELF keeps no alignment for a symbol, so this is the one that its size allows.
         HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_ALIGNMENT => {
-            value.set(1_u32 << (symbol.address.0 | symbol.size | 16).trailing_zeros())
+            let allowed = 1_u32 << (symbol.address.0 | symbol.size | 16).trailing_zeros();
+            value.set(declared.map_or(allowed, |it| it.alignment))
         }
         HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_SIZE => value.set(symbol.size as u32),
-        HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_IS_CONST => value.set(false),
+        HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_IS_CONST => {
+            value.set(declared.is_some_and(|it| it.constant))
+        }
         HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_KERNARG_SEGMENT_SIZE => value.set(kernel()?.kernarg_size),
         HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_KERNARG_SEGMENT_ALIGNMENT => {
             value.set(kernel()?.kernarg_alignment)

@@ -1,0 +1,193 @@
+//! The scenarios of `tests/toolbox` on the real backend, over the drop-in library, and what only C
+//! can ask of virtual memory and HSAIL.
+
+#[path = "../../tests/toolbox/capabilities.rs"]
+mod capabilities;
+#[path = "../../tests/toolbox/hsail.rs"]
+mod hsail;
+#[path = "../../tests/toolbox/setup.rs"]
+mod setup;
+#[path = "support/run.rs"]
+mod support;
+#[path = "../../tests/toolbox/timeline.rs"]
+mod timeline;
+#[path = "../../tests/toolbox/virtual_memory.rs"]
+mod virtual_memory;
+
+use std::path::Path;
+use std::process::Command;
+
+use support::{finish, run};
+
+/// Each test starts itself again under `doorbell run`, and does its work there.
+mod backend {
+    use std::process::Command;
+
+    use doorbell::{Result, Runtime};
+    use doorbell_real::Rocr;
+
+    pub(crate) use super::setup::Setup;
+    use super::support::{finish, run};
+
+    pub(crate) type Backend = Rocr;
+
+    const INSIDE: &str = "TOOLBOX_INSIDE";
+
+    fn inside(body: impl FnOnce(&Rocr) -> Result<()>) {
+        if std::env::var_os(INSIDE).is_some() {
+            let runtime = Rocr::open().unwrap();
+            assert_eq!(runtime.backend(), doorbell::Backend::DropIn);
+            body(&runtime).unwrap();
+            println!("{INSIDE} passed");
+            std::process::exit(0);
+        }
+    }
+
+    fn this_test(options: &[&str]) -> Command {
+        let mut command =
+            run(&[&["--timeout", "120"], options].concat(), std::env::current_exe().unwrap());
+        command.args(["--exact", "--include-ignored", "--nocapture"]).env(INSIDE, "");
+        command.arg(std::thread::current().name().unwrap());
+        command
+    }
+
+    pub(crate) fn scenario(setup: Setup, body: impl FnOnce(&Rocr) -> Result<()>) {
+        inside(body);
+        let (profile, gpus) = (setup.profile_file(), setup.gpus.to_string());
+        let mut options = vec!["--device", profile.path().to_str().unwrap(), "--gpus", &gpus];
+        options.extend(setup.inject.into_iter().flat_map(|fault| ["--inject", fault]));
+        let status = if setup.findings.is_empty() { 0 } else { 66 };
+        let ran = finish(&mut this_test(&options)).expect(status, &[]);
+        assert!(ran.stdout.contains(&format!("{INSIDE} passed")), "{}", ran.stderr);
+        setup.check_findings(&ran.stderr);
+    }
+
+    /// The timeline of `body`, which can read what there is so far.
+    pub(crate) fn traced(
+        crashes: bool,
+        body: impl FnOnce(&Rocr, &dyn Fn() -> String) -> Result<()>,
+    ) -> String {
+        let so_far = || std::fs::read_to_string(std::env::var_os(INSIDE).unwrap()).unwrap();
+        inside(|runtime| body(runtime, &so_far));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut command = this_test(&["--trace", file.path().to_str().unwrap()]);
+        finish(command.env(INSIDE, file.path())).expect(if crashes { 128 + 9 } else { 0 }, &[]);
+        std::fs::read_to_string(file).unwrap()
+    }
+}
+
+#[test]
+#[ignore = "needs a C compiler, libhsa-runtime-dev, hsail-tools, gccbrig-11 and libhsail-rt-11-dev"]
+fn a_c_program_finalizes_stores_links_and_runs_hsail() {
+    let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/hsail");
+    let folder = tempfile::tempdir().unwrap();
+    let program = folder.path().join("program");
+    let mut cc = Command::new("cc");
+    cc.args(["-g", "-Wall", "-o"]).arg(&program).arg(sources.join("program.c"));
+    finish(cc.arg("-lhsa-runtime64")).expect(0, &[]);
+    let modules = ["kernels", "caller", "callee"].map(|name| {
+        let text = std::fs::read_to_string(sources.join(name).with_extension("hsail")).unwrap();
+        let module = folder.path().join(name);
+        std::fs::write(&module, doorbell::Hsail::Text(&text).to_brig().unwrap()).unwrap();
+        module
+    });
+    let command = |options| {
+        let mut command = run(options, &program);
+        command.args(&modules).env("CASE_TIMEOUT", "120");
+        command
+    };
+    let said = ["`&scaled` is called, and no module defines it", "no findings"];
+    finish(&mut command(&[])).expect(0, &said);
+    finish(command(&[]).env("PATH", "")).expect(2, &["gccbrig-11", "libhsail-rt-11-dev"]);
+}
+
+/// The safe API cannot make most of these mistakes.
+#[test]
+fn virtual_memory_calls_fail_as_those_of_rocr_do() {
+    use hsa_sys::*;
+
+    /// Every argument of these functions travels as one 64-bit word.
+    macro_rules! calls {
+        ($library:ident: $($name:ident($($argument:expr),*) => $status:ident;)*) => {$(
+            let mut words = [$($argument as u64),*].into_iter();
+            let [a, b, c, d, e] = std::array::from_fn(|_| words.next().unwrap_or(0));
+            type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64) -> u32;
+            // SAFETY: spare arguments are ignored, and each pointer that may be followed is valid.
+            let status = unsafe { $library.get::<Function>(stringify!($name)).unwrap()(a, b, c, d, e) };
+            assert_eq!(status, $status, "{}", stringify!($name($($argument),*)));
+        )*};
+    }
+    extern "C" fn keep_last(item: u64, last: &mut u64) -> u32 {
+        *last = item;
+        HSA_STATUS_SUCCESS
+    }
+    extern "C" fn keep_first(item: u64, first: &mut u64) -> u32 {
+        *first = item;
+        HSA_STATUS_INFO_BREAK
+    }
+    const PAGE: u64 = 4096;
+    const OK: u32 = HSA_STATUS_SUCCESS;
+    const ARGUMENT: u32 = HSA_STATUS_ERROR_INVALID_ARGUMENT;
+    const ALLOCATION: u32 = HSA_STATUS_ERROR_INVALID_ALLOCATION;
+    const AGENT: u32 = HSA_STATUS_ERROR_INVALID_AGENT;
+
+    backend::scenario(setup::Setup::default(), |runtime| {
+        // SAFETY: the library is loaded already.
+        let hsa = unsafe { libloading::Library::new(runtime.library().path()) }.unwrap();
+        let [mut cpu, mut gpu, mut pool, mut base, mut handle, mut second, mut found] = [0_u64; 7];
+        let mut small = 9_u32;
+        calls! { hsa:
+            hsa_iterate_agents(keep_first as *const (), &raw mut cpu) => HSA_STATUS_INFO_BREAK;
+            hsa_iterate_agents(keep_last as *const (), &raw mut gpu) => OK;
+            hsa_amd_agent_iterate_memory_pools(gpu, keep_first as *const (), &raw mut pool) => HSA_STATUS_INFO_BREAK;
+            hsa_amd_vmem_address_reserve_align(&raw mut base, 4 * PAGE, 0, 1 << 24, 0) => OK;
+            hsa_amd_vmem_handle_create(pool, PAGE, 2, 0, &raw mut handle) => ARGUMENT;
+            hsa_amd_vmem_handle_create(1, PAGE, 0, 0, &raw mut handle) => ARGUMENT;
+            hsa_amd_vmem_handle_create(pool, PAGE, 1, 0, &raw mut handle) => OK;
+            hsa_amd_vmem_get_alloc_properties_from_handle(handle, &raw mut found, &raw mut small) => OK;
+        }
+        assert_eq!((base % (1 << 24), found, small), (0, pool, 1));
+        let (grant, to_nobody) = ([1, gpu], [1, 1_u64]);
+        calls! { hsa:
+            hsa_amd_vmem_get_alloc_properties_from_handle(1, &raw mut found, &raw mut small) => ALLOCATION;
+            hsa_amd_vmem_map(base, 2 * PAGE, 0, handle, 0) => ARGUMENT;
+            hsa_amd_vmem_map(base, 0, 0, handle, 0) => ARGUMENT;
+            hsa_amd_vmem_map(base + 4 * PAGE, PAGE, 0, handle, 0) => ARGUMENT;
+            hsa_amd_vmem_map(base, PAGE, 0, 1, 0) => ARGUMENT;
+            hsa_amd_vmem_map(base, PAGE, 0, handle, 0) => OK;
+            hsa_amd_vmem_map(base, PAGE, 0, handle, 0) => ARGUMENT;
+            hsa_amd_vmem_map(base + PAGE, PAGE, 77, handle, 77) => OK;
+            hsa_amd_vmem_get_access(base + 9, &raw mut small, gpu) => OK;
+        }
+        assert_eq!(small, HSA_ACCESS_PERMISSION_NONE);
+        calls! { hsa:
+            hsa_amd_vmem_set_access(base, PAGE, &raw const to_nobody, 1) => AGENT;
+            hsa_amd_vmem_set_access(PAGE, PAGE, &raw const grant, 1) => ARGUMENT;
+            hsa_amd_vmem_set_access(base, 0, &raw const grant, 1) => ARGUMENT;
+            hsa_amd_vmem_set_access(base, 3 * PAGE, &raw const grant, 1) => ALLOCATION;
+            hsa_amd_vmem_set_access(base, 2 * PAGE, &raw const grant, 1) => OK;
+            hsa_amd_vmem_get_access(base + PAGE + 9, &raw mut small, gpu) => OK;
+        }
+        assert_eq!(small, HSA_ACCESS_PERMISSION_RO);
+        calls! { hsa:
+            hsa_amd_vmem_get_access(base, &raw mut small, cpu) => AGENT;
+            hsa_amd_vmem_get_access(base + 2 * PAGE, &raw mut small, gpu) => ALLOCATION;
+            hsa_amd_vmem_retain_alloc_handle(&raw mut second, base + 8) => ALLOCATION;
+            hsa_amd_vmem_retain_alloc_handle(&raw mut second, base) => OK;
+            hsa_amd_vmem_handle_release(handle) => OK;
+            hsa_amd_vmem_handle_release(second) => OK;
+            hsa_amd_vmem_handle_release(handle) => ALLOCATION;
+            hsa_amd_vmem_address_free(base + PAGE, 4 * PAGE) => ALLOCATION;
+            hsa_amd_vmem_address_free(base, PAGE) => ARGUMENT;
+            hsa_amd_vmem_address_free(base, 4 * PAGE) => HSA_STATUS_ERROR_RESOURCE_FREE;
+            hsa_amd_vmem_unmap(base, 0) => ARGUMENT;
+            hsa_amd_vmem_unmap(base, PAGE / 2) => ALLOCATION;
+            hsa_amd_vmem_unmap(base, 3 * PAGE) => ALLOCATION;
+            hsa_amd_vmem_unmap(base, 2 * PAGE) => OK;
+            hsa_amd_vmem_get_access(base, &raw mut small, gpu) => ALLOCATION;
+            hsa_amd_vmem_address_free(base, 4 * PAGE) => OK;
+            hsa_amd_vmem_address_free(base, 4 * PAGE) => ALLOCATION;
+        }
+        Ok(())
+    });
+}

@@ -1,0 +1,66 @@
+//! Capabilities, the profile switches for them, and a GPU that fails to start.
+
+use doorbell::{Capability, Device, ErrorKind, Hsail, Runtime, discovery, skip_unless};
+
+use super::backend::{Backend, Setup, scenario};
+
+const ALL_ON: &str = "large_bar = true";
+const ALL_OFF: &str = "virtual_memory = false\npeer_access = false\nfinalizer = false\n\
+    cooperative_queues = false\nlarge_bar = false";
+
+/// The finalizer depends on what is installed, and ROCr has no query for barrier-value packets.
+const SWITCHED: [Capability; 4] = [
+    Capability::VirtualMemory,
+    Capability::PeerAccess,
+    Capability::CooperativeQueues,
+    Capability::LargeBar,
+];
+
+fn runs(gpu: &Device<Backend>, capability: Capability) -> bool {
+    skip_unless!(gpu, capability, false);
+    true
+}
+
+#[test]
+fn capabilities_that_are_on_skip_nothing() {
+    scenario(Setup { profile: ALL_ON, gpus: 2, ..Setup::default() }, |runtime| {
+        let (gpu, cpu) = (Device::first(runtime)?, discovery::first_cpu(runtime)?.id);
+        for capability in SWITCHED.into_iter().chain([Capability::BarrierValue]) {
+            assert!(runs(&gpu, capability), "{capability}");
+            let of_the_system = capability == Capability::VirtualMemory;
+            assert_eq!(runtime.supports(cpu, capability), of_the_system, "{capability}");
+        }
+        assert_eq!(discovery::peers(runtime, gpu.agent())?.len(), 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn capabilities_that_are_off_are_skipped_and_refused() {
+    scenario(Setup { profile: ALL_OFF, gpus: 2, ..Setup::default() }, |runtime| {
+        let gpu = Device::first(runtime)?;
+        for capability in SWITCHED.into_iter().chain([Capability::Finalizer]) {
+            assert!(!runs(&gpu, capability), "{capability}");
+            assert_eq!(gpu.require(capability).unwrap_err().kind(), ErrorKind::Unsupported);
+        }
+        assert_eq!(runtime.reserve(4096).unwrap_err().kind(), ErrorKind::Unsupported);
+        assert_eq!(gpu.load_hsail(Hsail::Text("")).unwrap_err().kind(), ErrorKind::Unsupported);
+        assert!(!gpu.info().extensions.contains(&doorbell::info::Extension::FINALIZER));
+        assert_eq!(discovery::peers(runtime, gpu.agent())?, []);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_gpu_that_fails_to_start_is_listed_and_the_next_one_works() {
+    scenario(Setup { gpus: 2, inject: Some("device-start:1"), ..Setup::default() }, |runtime| {
+        let [_, broken, working] = runtime.agents()[..] else { panic!("not three agents") };
+        assert_eq!(runtime.agent_info(broken).unwrap_err().kind(), ErrorKind::DeviceLost);
+        assert_eq!(Device::new(runtime, broken).unwrap_err().kind(), ErrorKind::DeviceLost);
+        let gpu = Device::first(runtime)?;
+        assert_eq!((gpu.agent(), Device::all(runtime)?.len()), (working, 1));
+        assert_eq!(gpu.upload(&[1_u8, 2])?.to_vec()?, [1, 2]);
+        assert!(!runs(&gpu, Capability::PeerAccess), "its only peer is broken");
+        Ok(())
+    });
+}
