@@ -21,6 +21,7 @@ mod rocminfo;
 mod runtime;
 pub mod session;
 mod sites;
+mod visible;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

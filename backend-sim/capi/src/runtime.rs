@@ -20,13 +20,15 @@ use crate::monitor::Monitor;
 use crate::outlet::{Outlet, Told, say};
 use crate::session::{Record, Session, Settings};
 use crate::sites::{self, Call};
-use crate::{faults, lock};
+use crate::{faults, lock, visible};
 
 /// Enough for a typical test, at a cost of a few milliseconds.
 const EARLY_CALLS: u32 = 1024;
 
 pub(crate) struct Runtime {
     pub(crate) machine: Arc<Machine>,
+    /// The agents that the program is shown, in order.
+    pub(crate) visible: Vec<AgentId>,
     pub(crate) mint: Mint,
     pub(crate) outlet: &'static Outlet,
     pub(crate) settings: Settings,
@@ -84,9 +86,19 @@ impl Runtime {
         });
         let machine = machine.map_err(|error| error.message().to_owned())?;
         let (mint, tables, monitor) = (Mint::new(epoch), Mutex::default(), Mutex::default());
+        let visible = visible::agents(&machine);
         let early_calls = AtomicU32::new(EARLY_CALLS);
-        let runtime =
-            Arc::new(Self { machine, mint, outlet, settings, early_calls, hooks, tables, monitor });
+        let runtime = Arc::new(Self {
+            machine,
+            visible,
+            mint,
+            outlet,
+            settings,
+            early_calls,
+            hooks,
+            tables,
+            monitor,
+        });
         *lock(&runtime.hooks.runtime) = Arc::downgrade(&runtime);
         let monitor = Monitor::start(runtime.clone()).inspect_err(|_| runtime.machine.stop());
         *lock(&runtime.monitor) = Some(monitor.map_err(|error| error.to_string())?);

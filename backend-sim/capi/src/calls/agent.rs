@@ -17,7 +17,7 @@ const NAME_SIZE: usize = 64;
 const UUID_SIZE: usize = 21;
 
 pub(crate) fn hsa_iterate_agents(_: Call, callback: Visit<hsa_agent_t>, data: Data) -> Result {
-    callback.each(started()?.machine.agents().map(agent_handle), data)
+    callback.each(started()?.visible.iter().copied().map(agent_handle), data)
 }
 
 pub(crate) fn hsa_agent_get_info(
