@@ -28,7 +28,7 @@ struct Shared<R: Runtime> {
     // First, so that the ring is gone before what its packets name.
     ring: R::Ring,
     in_flight: InFlight<R>,
-    /// Set once the ring has stopped.
+    /// Why the ring has stopped, or is about to.
     failure: OnceLock<Error>,
 }
 
@@ -213,7 +213,12 @@ impl<R: Runtime> Queue<R> {
         let deadline = self.device.0.timeout.into();
         // SAFETY: the event goes into `in_flight`, which keeps it until it is complete or the
         // ring has stopped. The rest is the caller's promise.
-        let id = unsafe { launch::submit(&self.shared.ring, &[packet], deadline)? };
+        let submitted = unsafe { launch::submit(&self.shared.ring, &[packet], deadline) };
+        // A ring that `stop` inactivated does not know why.
+        let id = match (submitted, self.shared.failure.get()) {
+            (Err(_), Some(cause)) => return Err(cause.clone().here()),
+            (submitted, _) => submitted?,
+        };
         event.submitted(self.info().id, id);
         self.shared.in_flight.push(event.clone());
         // A failure that came just before the push did not see this event.
@@ -227,9 +232,9 @@ impl<R: Runtime> Queue<R> {
 impl<R: Runtime> Shared<R> {
     #[track_caller]
     fn stop(&self, error: &Error) {
+        let error = self.failure.get_or_init(|| error.clone());
         // First, so that no packet completes, or starts on bad data, behind the cancellations.
         self.ring.inactivate();
-        let error = self.failure.get_or_init(|| error.clone());
         for event in self.in_flight.snapshot() {
             if matches!(event.is_complete(), Ok(false)) {
                 event.cancel(error);
