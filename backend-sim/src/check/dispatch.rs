@@ -9,6 +9,7 @@ use crate::{Finding, Hazard, Severity};
 
 /// Before code object v5, LLVM itself adds this much to the fixed size for a dynamic stack.
 const ASSUMED_STACK: u32 = 16 << 10;
+const WAVE: u32 = 64;
 
 pub(super) fn check(
     machine: &Machine,
@@ -50,11 +51,13 @@ pub(super) fn check(
         );
     } else if let Some(most) =
         symbol.max_workgroup_size.filter(|&most| group.iter().product::<u32>() > most)
-        // Hardware never sees this limit, and a runtime may know that its own kernel can pass it.
-        && !super::kernel::belongs_to_a_runtime(kernel)
     {
-        error(
+        // Hardware never sees this limit. The compiler sizes group memory by it, and drops barriers
+        // if it is one wave. Other code depends on it only by chance, and runs here as it would there.
+        let is_relied_on = symbol.group_segment_size > 0 || most <= WAVE;
+        flag(
             Hazard::GridLimits,
+            if is_relied_on { Severity::Error } else { Severity::Warning },
             format!("has the work-group {group:?}, and was compiled for at most {most} work-items"),
         );
     }

@@ -35,13 +35,6 @@ pub(super) fn label(kernel: &LoadedKernel, what: &str, site: &isa::Site) -> Labe
     Label::new(format!("{what} by {}", lane(site)), kernel.frames(site))
 }
 
-/// Whether its name is one that C reserves for the implementation, so that no user can mend it.
-/// OpenMP gives such names to the user's own regions too.
-pub(super) fn belongs_to_a_runtime(kernel: &LoadedKernel) -> bool {
-    let name = kernel.name();
-    name.starts_with("__") && !name.starts_with("__omp_offloading_")
-}
-
 pub(super) fn translate(kernel: &LoadedKernel, inner: &isa::Finding) -> Finding {
     let hazard = match inner.kind {
         FindingKind::LdsRace => Hazard::LdsRace,
@@ -54,17 +47,10 @@ pub(super) fn translate(kernel: &LoadedKernel, inner: &isa::Finding) -> Finding 
         #[allow(unreachable_patterns)]
         _ => Hazard::Unsupported,
     };
-    let is_runtimes_race = hazard == Hazard::GlobalRace && belongs_to_a_runtime(kernel);
-    let severity =
-        if inner.severe && !is_runtimes_race { Severity::Error } else { Severity::Warning };
+    let severity = if inner.severe { Severity::Error } else { Severity::Warning };
     let mut finding =
         Finding::new(hazard, severity, format!("in `{}`, {}", kernel.name(), inner.message));
     (finding.kernel, finding.count) = (Some(kernel.name()), inner.count);
-    if is_runtimes_race {
-        let note =
-            "the kernel's name is reserved for a runtime, so the race is probably the runtime's";
-        finding.notes.push(note.to_owned());
-    }
     finding.labels.push(label(kernel, "reached here", &inner.site));
     finding.labels.extend(
         inner.other.as_ref().map(|other| label(kernel, "the other side, reached here", other)),

@@ -113,6 +113,11 @@ impl Checker {
         }
     }
 
+    /// A C program's handler may pass on a completion by a flag or a lock, which cannot be seen.
+    fn may_have_been_told(&self, context: Context<'_>, act: &Act) -> bool {
+        !context.machine.sees_everything() && self.handler.knows(act.epoch)
+    }
+
     /// A user of `resource` that the caller does not know to be complete.
     fn unfinished(
         &self,
@@ -121,7 +126,9 @@ impl Checker {
         counts: impl Fn(&Act) -> bool,
     ) -> Option<&Act> {
         let users = self.users.get(&resource)?;
-        let unknown = |act: &&Act| counts(act) && !self.knows(context, act.epoch);
+        let unknown = |act: &&Act| {
+            counts(act) && !self.knows(context, act.epoch) && !self.may_have_been_told(context, act)
+        };
         users.complete.iter().find(unknown).or_else(|| {
             let pending =
                 self.pending.values().filter(|it| it.uses.contains(&resource)).map(|it| &it.act);
@@ -283,7 +290,16 @@ impl Checker {
                 context.finding(hazard, Severity::Error, message, &format!("{verb} here"));
             report(context, finding, act, Some(explain::origin(context.machine, allocation)));
         }
-        roles.iter().for_each(|(role, ..)| _ = self.users.remove(role));
+        for users in roles.map(|(role, ..)| self.users.remove(&role)).into_iter().flatten() {
+            // Only the handler can have told this thread that it may free, so it knows the rest too.
+            let told = |act: &Act| {
+                !self.knows(context, act.epoch) && self.may_have_been_told(context, act)
+            };
+            if users.complete.iter().any(told) {
+                self.seen.join(&self.handler);
+                self.acquired.join(&self.handler);
+            }
+        }
         // The contents outlive a mapping, and one of several locks.
         let lives_on = allocation.kind == AllocationKind::Mapping
             || allocation.kind == AllocationKind::Locked

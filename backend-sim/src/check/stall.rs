@@ -119,7 +119,7 @@ impl Checker {
                     .pending
                     .get(&work)
                     .map_or(Link::Nothing, |it| self.behind_work(context, work, it, severity)),
-                Node::Queue(queue) => self.behind_queue(context, queue),
+                Node::Queue(queue) => self.behind_queue(context, queue, severity),
             };
             match link {
                 Link::Nothing => return None,
@@ -250,7 +250,7 @@ impl Checker {
         }
     }
 
-    fn behind_queue(&self, context: Context<'_>, id: u64) -> Link {
+    fn behind_queue(&self, context: Context<'_>, id: u64, severity: Severity) -> Link {
         let Some(watch) = self
             .rings
             .get(&id)
@@ -275,6 +275,10 @@ impl Checker {
         Link::Cause(if queue.header(head).is_invalid() {
             ring::never_published(context, watch, head)
         } else if head < queue.rung.end.load(SeqCst) {
+            // A busy device may just not have come to it.
+            if severity != Severity::Error && watch.unrung.is_none() && !context.machine.is_idle() {
+                return Link::Nothing;
+            }
             ring::published_after_ring(context, watch)
         } else {
             let rung = watch.last_ring.map_or("was never rung".to_owned(), |_| {

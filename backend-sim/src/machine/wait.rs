@@ -12,6 +12,8 @@ use crate::observe::Event;
 
 /// A wait on OS threads is put on record, and the watchdog looks in, after each of these.
 const SLICE: Duration = Duration::from_millis(20);
+/// Longer than a busy host keeps a thread from running.
+const SECOND_LOOK: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Awaited {
@@ -119,12 +121,20 @@ impl Machine {
     /// Reports why the program is stuck, and returns the findings that say so.
     ///
     /// Unless it is `proven` that no thread can go on, a wait whose only fault is that nobody has
-    /// ended it yet is a warning.
+    /// ended it yet is a warning, and only what lasts is told: a program that is merely slow is
+    /// often between two steps of a submission.
     pub fn diagnose(&self, proven: bool) -> Vec<Finding> {
-        let mut waiters = lock(&self.waiters).clone();
-        waiters.sort_by_key(|waiter| (!waiter.unbounded, waiter.thread));
-        let stalls =
-            self.with_observers(|it| it.diagnose(self, &waiters, proven)).unwrap_or_default();
+        let look = || {
+            let mut waiters = lock(&self.waiters).clone();
+            waiters.sort_by_key(|waiter| (!waiter.unbounded, waiter.thread));
+            self.with_observers(|it| it.diagnose(self, &waiters, proven)).unwrap_or_default()
+        };
+        let mut stalls = look();
+        if !proven && !stalls.is_empty() {
+            std::thread::sleep(SECOND_LOOK);
+            let later = look();
+            stalls.retain(|it| later.iter().any(|again| again.message == it.message));
+        }
         stalls.iter().for_each(|finding| self.report(finding.clone()));
         stalls
     }
