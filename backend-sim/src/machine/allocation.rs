@@ -66,6 +66,8 @@ pub struct Allocation {
     /// One bit for each agent.
     pub(super) readers: AtomicU64,
     pub(super) writers: AtomicU64,
+    /// How many locks of a range have yet to be undone.
+    pub(super) locks: AtomicU64,
     /// Only for memory that the host cannot write unseen.
     pub(crate) written: Option<Arc<WrittenMap>>,
     /// The host wrote this device memory over the bus, and has not read it back.
@@ -96,6 +98,7 @@ impl Allocation {
             user_data: AtomicU64::new(0),
             readers: AtomicU64::new(bit(owner)),
             writers: AtomicU64::new(bit(owner)),
+            locks: AtomicU64::new(1),
             written: None,
             unflushed: AtomicBool::new(false),
             made_at: site,

@@ -302,6 +302,7 @@ impl Machine {
     }
 
     /// Pins host memory for `agents`, or for every GPU. The address that GPUs get is not `host`.
+    /// As on ROCr, a range that is already locked keeps its address, and needs one more unlock.
     ///
     /// # Safety
     /// The range must stay valid until it is unlocked and the work that uses it has ended.
@@ -352,6 +353,15 @@ impl Machine {
                 "no more can be pinned (injected)",
             ));
         }
+        let shares = |lock: &Allocation| {
+            let again = |count| (count > 0).then(|| count + 1);
+            lock.size == size && lock.locks.fetch_update(SeqCst, SeqCst, again).is_ok()
+        };
+        if let Some(lock) = self.first_lock_at(host, shares) {
+            lock.writers.fetch_or(set, SeqCst);
+            lock.readers.fetch_or(set, SeqCst);
+            return Ok(lock);
+        }
         let addresses = Pages::inaccessible(0, size + 2 * PAGE)
             .map_err(|error| out_of_resources(OPERATION, &error))?;
         let address = addresses.address() + host % PAGE;
@@ -366,14 +376,29 @@ impl Machine {
 
     /// Undoes the oldest lock of the host address `host`. Like ROCr, it ignores one that is not locked.
     pub fn unlock(&self, host: u64, site: Site) {
-        let oldest = read(&self.memory)
-            .locks
-            .range((host, 0)..=(host, u64::MAX))
-            .next()
-            .map(|it| it.1.clone());
-        if let Some(allocation) = oldest {
+        let mut is_last = false;
+        let undo = |lock: &Allocation| {
+            let before = lock.locks.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
+            is_last = before == Ok(1);
+            before.is_ok()
+        };
+        if let Some(allocation) = self.first_lock_at(host, undo).filter(|_| is_last) {
             self.remove(&allocation, site);
         }
+    }
+
+    fn first_lock_at(
+        &self,
+        host: u64,
+        mut accepts: impl FnMut(&Allocation) -> bool,
+    ) -> Option<Arc<Allocation>> {
+        let space = read(&self.memory);
+        space
+            .locks
+            .range((host, 0)..=(host, u64::MAX))
+            .map(|it| it.1)
+            .find(|it| accepts(it))
+            .cloned()
     }
 
     /// Whether another live lock shares host bytes with this one.
