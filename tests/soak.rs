@@ -98,7 +98,13 @@ struct Soak {
 
 impl Soak {
     /// Each work-item adds 1, so the total shows a packet that was lost or ran twice.
-    fn count(&self, gpu: &Device<Sim>, queue: &Queue<Sim>, kernel: &Kernel<Sim>, packets: u32) -> Result<()> {
+    fn count(
+        &self,
+        gpu: &Device<Sim>,
+        queue: &Queue<Sim>,
+        kernel: &Kernel<Sim>,
+        packets: u32,
+    ) -> Result<()> {
         let mut counter = gpu.upload(&[0_u32])?;
         let mut events = Vec::new();
         for items in 1..=packets as usize {

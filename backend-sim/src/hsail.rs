@@ -94,8 +94,11 @@ impl Program {
         Ok(())
     }
 
-    /// Fails if a control directive in a module disagrees with one that the caller `asked` for.
+    /// Fails if the control directives `asked` for disagree with each other, or with a module's.
     pub fn check_controls(&self, asked: &[Control]) -> Result<()> {
+        if !Control::can_all_hold(asked) {
+            return Err(refusal(DIRECTIVE_MISMATCH, "no dispatch fits the control directives"));
+        }
         for declaration in self.modules.iter().flat_map(|module| &module.declarations) {
             for stated in &declaration.controls {
                 if let Some(asked) = asked.iter().find(|it| !it.agrees_with(stated)) {

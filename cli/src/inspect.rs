@@ -4,10 +4,13 @@ mod text;
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use doorbell::code_object::{self, ArgumentKind, CodeObject, Function, Target, demangle};
+use doorbell::code_object::{
+    self, ArgumentKind, CodeObject, Error, Function, Target, demangle, limits,
+};
 use doorbell_sim::Profile;
 use serde::Serialize;
 
@@ -52,8 +55,15 @@ pub(crate) fn read(path: &Path) -> Result<Vec<CodeObject>, Box<dyn std::error::E
     if !metadata.is_file() {
         return Err("it is not a regular file".into());
     }
-    if metadata.len() > MAX_FILE_SIZE.0 {
-        return Err(format!("it is larger than the limit of {MAX_FILE_SIZE}").into());
+    // A bare code object has a lower limit, and its header is enough to tell one.
+    let mut header = Vec::new();
+    fs::File::open(path)?.take(64).read_to_end(&mut header)?;
+    let limit = match CodeObject::parse(&header) {
+        Err(Error::NotElf | Error::NotAmdgpu | Error::Bundled) => MAX_FILE_SIZE,
+        _ => Bytes(limits::MAX_FILE_SIZE),
+    };
+    if metadata.len() > limit.0 {
+        return Err(format!("it is larger than the limit of {limit}").into());
     }
     match code_object::extract(&fs::read(path)?)? {
         none if none.is_empty() => Err("it holds no compiled AMD GPU code; a program's kernels \

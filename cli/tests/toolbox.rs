@@ -107,11 +107,11 @@ fn virtual_memory_calls_fail_as_those_of_rocr_do() {
     use hsa_sys::*;
 
     /// Every argument of these functions travels as one 64-bit word.
+    type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64) -> u32;
     macro_rules! calls {
         ($library:ident: $($name:ident($($argument:expr),*) => $status:ident;)*) => {$(
             let mut words = [$($argument as u64),*].into_iter();
             let [a, b, c, d, e] = std::array::from_fn(|_| words.next().unwrap_or(0));
-            type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64) -> u32;
             // SAFETY: spare arguments are ignored, and each pointer that may be followed is valid.
             let status = unsafe { $library.get::<Function>(stringify!($name)).unwrap()(a, b, c, d, e) };
             assert_eq!(status, $status, "{}", stringify!($name($($argument),*)));

@@ -365,6 +365,22 @@ impl Module {
 }
 
 impl Control {
+    /// Whether some dispatch keeps all of these promises.
+    pub fn can_all_hold(controls: &[Self]) -> bool {
+        let find = |wanted| controls.iter().find(|it| it.directive == wanted).map(|it| it.values);
+        let dimensions = find(Self::REQUIRED_DIM).map_or(3, |[count, ..]| count);
+        let fits = |required, limit| {
+            find(required).is_none_or(|extents: [u64; 3]| {
+                let items = extents.into_iter().fold(1, u64::saturating_mul);
+                extents.iter().skip(dimensions as usize).all(|&extent| extent == 1)
+                    && (1..=find(limit).map_or(u64::MAX, |[most, ..]| most)).contains(&items)
+            })
+        };
+        (1..=3).contains(&dimensions)
+            && fits(Self::REQUIRED_GRID_SIZE, Self::MAX_FLAT_GRID_SIZE)
+            && fits(Self::REQUIRED_WORKGROUP_SIZE, Self::MAX_FLAT_WORKGROUP_SIZE)
+    }
+
     /// Whether a caller may ask for `self` of code that states `stated`.
     pub fn agrees_with(&self, stated: &Self) -> bool {
         let is_a_limit = self.directive <= Self::MAX_FLAT_WORKGROUP_SIZE;
@@ -396,5 +412,29 @@ impl Kernargs {
             pointee_alignment: None,
         });
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Control;
+
+    #[test]
+    fn control_directives_must_leave_some_dispatch_possible() {
+        let control = |directive| move |values| Control { directive, values };
+        let (dimensions, grid) =
+            (control(Control::REQUIRED_DIM), control(Control::REQUIRED_GRID_SIZE));
+        let group = control(Control::REQUIRED_WORKGROUP_SIZE);
+        let most = control(Control::MAX_FLAT_WORKGROUP_SIZE);
+        for (controls, possible) in [
+            (&[][..], true),
+            (&[dimensions([2, 0, 0]), grid([9, 9, 1]), group([8, 8, 1]), most([64, 0, 0])], true),
+            (&[dimensions([4, 0, 0])], false),
+            (&[dimensions([1, 0, 0]), grid([9, 9, 1])], false),
+            (&[grid([9, 0, 1])], false),
+            (&[group([8, 8, 1]), most([63, 0, 0])], false),
+        ] {
+            assert_eq!(Control::can_all_hold(controls), possible, "{controls:?}");
+        }
     }
 }

@@ -57,7 +57,9 @@ for_each_function!(functions);
 /// The low bytes of `word`, or zeros if `T` is longer, must be a valid `T`.
 unsafe fn cast<T>(word: u64) -> T {
     // SAFETY: the caller's promise.
-    unsafe { if size_of::<T>() <= 8 { std::mem::transmute_copy(&word) } else { std::mem::zeroed() } }
+    unsafe {
+        if size_of::<T>() <= 8 { std::mem::transmute_copy(&word) } else { std::mem::zeroed() }
+    }
 }
 
 /// Stands for every callback that only has to return success, or false.
@@ -138,7 +140,8 @@ impl Caller<'_> {
 
     fn argument(&mut self, function: &str, name: &str, type_name: &str) -> u64 {
         let handle = handle_in(type_name);
-        let is_absent = ["image", "ipc", "svm", "spm", "pcs"].iter().any(|it| function.contains(it));
+        let is_absent =
+            ["image", "ipc", "svm", "spm", "pcs"].iter().any(|it| function.contains(it));
         match (name, type_name) {
             (_, "bool") => self.byte() % 2,
             ("allocate", _) => 0,

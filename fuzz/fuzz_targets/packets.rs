@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::time::Duration;
 
-use doorbell::aql::{BarrierPacket, BarrierValuePacket, Header, KernelDispatchPacket, Packet};
 use doorbell::aql::PacketType::KernelDispatch;
+use doorbell::aql::{BarrierPacket, BarrierValuePacket, Header, KernelDispatchPacket, Packet};
 use doorbell::info::PoolKind;
 use doorbell::{Address, AgentId, Condition, Executable, KernelObject, Memory, Ring, Runtime};
 use doorbell::{Signal, SignalHandle, discovery};
@@ -87,7 +87,15 @@ impl World {
         addresses.extend([0, canary, handles[0], handles[1] + 8, kernels[0]]);
         addresses.extend([0, 56, 128, 2048].map(|offset| rings[0].info().address.0 + offset));
         handles.extend([0, 0, canary]);
-        Ok(Self { rings, signals, memory, executable: Some(executable), handles, addresses, kernels })
+        Ok(Self {
+            rings,
+            signals,
+            memory,
+            executable: Some(executable),
+            handles,
+            addresses,
+            kernels,
+        })
     }
 
     fn packet(&self, input: &mut Unstructured<'_>) -> Result<Packet> {

@@ -11,6 +11,7 @@ use doorbell_isa::Program;
 use rustc_hash::FxHashMap;
 
 use super::allocation::Storage;
+use super::raw::{Bytes, PAGE};
 use super::topology::CPU;
 use super::{Allocation, AllocationKind, Machine, Site, invalid, read, write};
 use crate::host::lock;
@@ -232,6 +233,18 @@ pub(crate) fn unreadable(error: &code_object::Error) -> Error {
     Error::new(ErrorKind::InvalidCodeObject, LOAD, error.to_string()).with_status(status)
 }
 
+/// Leaves alone the pages that are right already: a small file can claim gigabytes of zeros.
+fn write_sparsely(to: Bytes<'_>, image: &[u8]) {
+    let mut present = [0; PAGE as usize];
+    for (page, offset) in image.chunks(present.len()).zip((0..).step_by(present.len())) {
+        let present = &mut present[..page.len()];
+        to.read(offset, present);
+        if present != page {
+            to.write(offset, page);
+        }
+    }
+}
+
 impl Machine {
     /// Creates an empty executable.
     pub fn create_executable(&self, site: Site) -> Arc<Executable> {
@@ -300,8 +313,8 @@ impl Machine {
         let base = memory.address;
         let external =
             |name: &str| executable.symbol(name, Some(agent)).map(|(_, it)| it.address.0);
-        let mut linked = code_object.link(base.0, &external).map_err(|error| unreadable(&error))?;
-        memory.contents().write(0, &linked);
+        let linked = code_object.link(base.0, &external).map_err(|error| unreadable(&error))?;
+        write_sparsely(memory.contents(), &linked);
 
         let kernels: FxHashMap<_, _> =
             code_object.kernels().iter().map(|it| (it.symbol.as_str(), it)).collect();
@@ -330,10 +343,12 @@ impl Machine {
 
         let code = code_object.segments().iter().filter(|segment| segment.executable);
         let start = code.clone().map(|segment| segment.offset).min().unwrap_or(0);
-        linked.truncate(code.map(|segment| segment.offset + segment.size).max().unwrap_or(0) as usize);
-        linked.drain(..start as usize);
+        let end = code.map(|segment| segment.offset + segment.size).max().unwrap_or(0);
+        // Instructions come from the file, whatever size a segment claims.
+        let end = end.min(start + code_object.bytes().len() as u64);
+        let code = linked[start as usize..end as usize].to_vec();
         let target = doorbell_isa::Target::from_name(self.topology.target.processor());
-        let program = target.map(|target| Arc::new(Program::new(target, base.0 + start, linked)));
+        let program = target.map(|target| Arc::new(Program::new(target, base.0 + start, code)));
         let image =
             Arc::new(Image { memory: self.insert(memory), code_object: code_object.clone() });
         let mut contents = lock(&executable.contents);

@@ -63,3 +63,14 @@ fn the_real_backend_sees_the_same_machine_through_the_drop_in() {
         }
     }
 }
+
+#[test]
+fn a_gpu_that_fails_to_start_is_reported_and_the_listing_goes_on() {
+    let info = |format| {
+        let mut arguments = through_the_drop_in(&["info", "--format", format]);
+        arguments.insert(1, "--inject=device-start:1");
+        output(&arguments)
+    };
+    assert_has(&info("text"), &["Agent 1: failed to start", "Agent 2"]);
+    assert_has(&info("header"), &["count:2", "engine,0,error:", "engine,1,name:gfx90a,"]);
+}

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Ran, finish, run};
+use crate::support::{DOORBELL, Ran, finish, run};
 
 const LEGAL: &str = "work::a_kernel_runs_and_is_timed";
 
@@ -34,6 +34,51 @@ fn an_error_outranks_a_gap_and_a_gap_outranks_the_commands_status() {
     launch(&[], &[gap]).expect(69, &["error[unsupported]: `hsa_amd_ipc_memory_create`"]);
     launch(&[], &[gap, "work::a_bad_packet_goes_to_the_queues_callback"])
         .expect(66, &["error[malformed-packet]"]);
+}
+
+#[test]
+fn runs_at_the_same_time_do_not_meet() {
+    let folder = tempfile::tempdir().unwrap();
+    // Neither ends until both have done their work.
+    let script =
+        r#""$0" --exact "$1"; touch "$2"; until [ -e a ] && [ -e b ]; do sleep 0.01; done"#;
+    let start = |test: &str, mark: &str| {
+        let mut command = run(&["--timeout", "60"], "sh");
+        command.args(["-c", script]).arg(std::env::current_exe().unwrap()).args([test, mark]);
+        finish(command.current_dir(&folder).env("TMPDIR", folder.path()))
+    };
+    std::thread::scope(|scope| {
+        let faulty = scope.spawn(|| start("work::a_bad_packet_goes_to_the_queues_callback", "a"));
+        start(LEGAL, "b").expect(0, &["1 dispatch of 1 kernel", "no findings"]);
+        faulty.join().unwrap().expect(66, &["0 dispatches", "1 error"]);
+    });
+    assert_eq!(folder.path().read_dir().unwrap().count(), 2);
+}
+
+#[test]
+fn every_path_may_have_spaces_colons_and_accents() {
+    let parent = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let folder = parent.path().join("a b:é");
+    std::fs::create_dir(&folder).unwrap();
+    let [doorbell, library, program, profile, rules, report, trace] =
+        ["doorbell", "doorbell-hsa", "c d:è", "ü :.toml", "ö :.toml", "ñ :.sarif", "å :.json"]
+            .map(|name| folder.join(name));
+    std::fs::hard_link(DOORBELL, &doorbell).unwrap();
+    std::fs::hard_link(crate::support::LIBRARY, library).unwrap();
+    std::fs::hard_link(std::env::current_exe().unwrap(), &program).unwrap();
+    for settings in [&profile, &rules] {
+        std::fs::write(settings, "version = 1").unwrap();
+    }
+    let mut command = std::process::Command::new(doorbell);
+    command.arg("run").arg("--device").arg(profile).arg("--suppress").arg(rules);
+    command.arg("--report").arg(&report).arg("--trace").arg(&trace).arg("--").arg(program);
+    command.args(["--exact", LEGAL, "work::a_page_fault_goes_to_the_systems_handler"]);
+    finish(command.current_dir(&folder).env("TMPDIR", &folder))
+        .expect(66, &["2 dispatches", "a b:é/c d:è", "work.rs:"]);
+    for (file, part) in [(report, "kernel-out-of-bounds"), (trace, "scale")] {
+        let json: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
+        assert!(json.to_string().contains(part));
+    }
 }
 
 #[test]

@@ -133,7 +133,11 @@ impl Hsa {
     }
 
     fn load(&self) -> hsa_executable_t {
-        let reader = get!(hsa_code_object_reader_create_from_memory(CODE.as_ptr().cast(), CODE.len()) -> hsa_code_object_reader_t);
+        self.load_from(CODE)
+    }
+
+    fn load_from(&self, code: &[u8]) -> hsa_executable_t {
+        let reader = get!(hsa_code_object_reader_create_from_memory(code.as_ptr().cast(), code.len()) -> hsa_code_object_reader_t);
         let executable =
             get!(hsa_executable_create_alt(HSA_PROFILE_BASE, 0, null()) -> hsa_executable_t);
         ok!(hsa_executable_load_agent_code_object(
@@ -189,13 +193,18 @@ fn dispatch(
     kernarg_address: *mut c_void,
     completion_signal: hsa_signal_t,
 ) {
-    let mut packet = hsa_kernel_dispatch_packet_t {
-        header: 1,
+    let packet = hsa_kernel_dispatch_packet_t {
         kernel_object,
         kernarg_address,
         completion_signal,
         ..Default::default()
     };
+    submit(queue, packet);
+}
+
+/// The same, with the rest of the packet as given.
+fn submit(queue: *mut hsa_queue_t, mut packet: hsa_kernel_dispatch_packet_t) {
+    packet.header = 1;
     (packet.workgroup_size_x, packet.workgroup_size_y, packet.workgroup_size_z) = (64, 1, 1);
     (packet.grid_size_x, packet.grid_size_y, packet.grid_size_z) = (64, 1, 1);
     let id = call!(hsa_queue_add_write_index_relaxed(queue, 1));
@@ -226,6 +235,7 @@ fn post(mailbox: *mut c_void, value: u64) {
 
 mod handles;
 mod launched;
+mod limits;
 #[path = "../support/run.rs"]
 mod support;
 mod work;

@@ -62,12 +62,15 @@ fn a_page_fault_goes_to_the_systems_handler() {
 }
 
 #[test]
-fn the_host_can_touch_a_gpus_first_fine_grained_region() {
+fn the_host_can_touch_a_gpus_first_and_last_fine_grained_regions() {
     let hsa = Hsa::start();
     let flags = |region| get!(hsa_region_get_info(region, HSA_REGION_INFO_GLOBAL_FLAGS) -> u32);
-    let mut regions = list!(hsa_agent_iterate_regions(hsa.gpu)).into_iter();
-    let fine = regions.find(|&it| flags(it) & HSA_REGION_GLOBAL_FLAG_FINE_GRAINED != 0).unwrap();
-    assert!(get!(hsa_region_get_info(fine, HSA_AMD_REGION_INFO_HOST_ACCESSIBLE) -> bool));
+    let mut regions = list!(hsa_agent_iterate_regions(hsa.gpu));
+    assert_eq!(regions.last(), list!(hsa_agent_iterate_regions(hsa.cpu)).last());
+    regions.retain(|&it| flags(it) & HSA_REGION_GLOBAL_FLAG_FINE_GRAINED != 0);
+    for fine in [regions[0], regions[regions.len() - 1]] {
+        assert!(get!(hsa_region_get_info(fine, HSA_AMD_REGION_INFO_HOST_ACCESSIBLE) -> bool));
+    }
 }
 
 #[test]

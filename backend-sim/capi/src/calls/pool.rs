@@ -39,8 +39,9 @@ fn shared_attribute(pool: &PoolInfo, attribute: u32, value: &Answer) -> Result {
     }
 }
 
-/// A GPU has its own regions, and then the system's. Its own fine-grained one comes last: programs
-/// take the first such region for one that the host can touch, as the specification promises.
+/// A GPU has its own regions, and then the system's. Its own fine-grained one goes among those:
+/// programs take the first or last such region for one that the host can touch, as the
+/// specification promises.
 pub(crate) fn hsa_agent_iterate_regions(
     _: Call,
     agent: hsa_agent_t,
@@ -49,9 +50,10 @@ pub(crate) fn hsa_agent_iterate_regions(
 ) -> Result {
     let runtime = started()?;
     let agent = runtime.agent(agent)?;
-    let system = runtime.machine.pools(CPU)?.filter(|_| agent != CPU);
-    let mut pools: Vec<_> = runtime.machine.pools(agent)?.chain(system).collect();
-    pools.sort_by_key(|pool| pool.owner != CPU && pool.flags.fine_grained);
+    let mut system = runtime.machine.pools(CPU)?.filter(|_| agent != CPU);
+    let (fine, mut pools): (Vec<_>, Vec<_>) =
+        runtime.machine.pools(agent)?.partition(|pool| agent != CPU && pool.flags.fine_grained);
+    pools.extend(system.next().into_iter().chain(fine).chain(system));
     callback.each(pools.iter().map(|pool| hsa_region_t { handle: pool_handle(pool.id) }), data)
 }
 
