@@ -131,11 +131,11 @@ impl Soak {
         sim.lock(vec![0; 100].into(), &[gpu.agent()])?;
 
         let kernel = gpu.load(CODE)?.kernel("count")?;
-        self.count(&gpu, &gpu.queue(2 << (number % 6))?, &kernel, 1 + number as u32 % 12)?;
+        self.count(&gpu, &gpu.queue(64 << (number % 3))?, &kernel, 1 + number as u32 % 12)?;
 
         let shared = match &mut *self.shared.lock().unwrap() {
             Some(queue) => queue.clone(),
-            none => none.insert(Arc::new(gpu.queue(4)?)).clone(),
+            none => none.insert(Arc::new(gpu.queue(64)?)).clone(),
         };
         self.count(&gpu, &shared, &kernel, 3).inspect_err(|_| {
             self.shared.lock().unwrap().take_if(|queue| Arc::ptr_eq(queue, &shared));

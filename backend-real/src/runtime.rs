@@ -82,8 +82,8 @@ impl Runtime for Rocr {
         let session = self.0;
         let target = session.agent(REQUIRE, agent)?;
         let (present, reason) = match capability {
-            _ if target.is_cpu() => (false, "it is not a GPU"),
             Capability::VirtualMemory => return virtual_memory::Api::of(session).map(drop),
+            _ if target.is_cpu() => (false, "it is not a GPU"),
             Capability::Finalizer => return finalizer::table(session).map(drop),
             Capability::PeerAccess => {
                 (!discovery::peers(self, agent)?.is_empty(), "it can reach no other GPU's memory")

@@ -30,6 +30,7 @@ mod backend {
     use super::support::{finish, run};
 
     pub(crate) type Backend = Rocr;
+    pub(crate) const IS_SIMULATOR: bool = false;
 
     const INSIDE: &str = "TOOLBOX_INSIDE";
 

@@ -20,6 +20,7 @@ mod backend {
     pub(crate) use super::setup::Setup;
 
     pub(crate) type Backend = Sim;
+    pub(crate) const IS_SIMULATOR: bool = true;
 
     pub(crate) fn scenario(setup: Setup, body: impl FnOnce(&Sim) -> Result<()>) {
         let profile = Profile::load(setup.profile_file().path()).unwrap();

@@ -86,6 +86,8 @@ fn arrows_lead_from_doorbell_to_dispatch_to_whoever_waits() {
         let gpu = Device::first(runtime)?;
         let (queues, scale) = ([gpu.queue(64)?, gpu.queue(64)?], gpu.load(CODE)?.kernel("scale")?);
         let mut x = gpu.upload(&[1.0_f32; 64])?;
+        // Otherwise a queue might be the first to see the upload's signal, and get its arrow.
+        assert_eq!(x.to_vec()?, [1.0; 64]);
         for queue in queues.iter().cycle().take(4) {
             // SAFETY: `scale` touches only the 64 elements of `x`.
             (x, ..) = unsafe { queue.dispatch(&scale, Grid::linear(64), (x, 2.0_f32, 64_u32))? }
@@ -98,8 +100,8 @@ fn arrows_lead_from_doorbell_to_dispatch_to_whoever_waits() {
     assert!(timeline.open.is_empty(), "{timeline:#?}");
     timeline.expect_arrows(["thread", "doorbell"], ["queue", "scale"], 4);
     timeline.expect_arrows(["queue", "scale"], ["thread", ""], 4);
-    timeline.expect_arrows(["thread", "submit a copy"], ["copy engine", "copy"], 2);
-    timeline.expect_arrows(["copy engine", "copy"], ["thread", ""], 2);
+    timeline.expect_arrows(["thread", "submit a copy"], ["copy engine", "copy"], 3);
+    timeline.expect_arrows(["copy engine", "copy"], ["thread", ""], 3);
     let dispatches = timeline.closed.iter().filter(|it| it.name == "scale");
     let queues: std::collections::BTreeSet<_> = dispatches.map(|it| &it.track).collect();
     assert_eq!(queues.len(), 2, "{timeline:#?}");

@@ -6,7 +6,7 @@ use doorbell::{
     Status, discovery,
 };
 
-use super::backend::{Backend, Setup, scenario};
+use super::backend::{Backend, IS_SIMULATOR, Setup, scenario};
 
 const PAGE: usize = 4096;
 const CODE: &[u8] = include_bytes!("../kernels/basic.gfx90a.hsaco");
@@ -72,7 +72,10 @@ fn a_kernel_spans_adjoining_mappings_and_contents_survive_a_move() {
 
 #[test]
 fn the_host_has_the_access_that_it_is_given() {
-    scenario(Setup { profile: "large_bar = true", ..Setup::default() }, |runtime| {
+    // The real backend refuses such an access itself, so the simulator under it sees none.
+    let findings: &[_] =
+        if IS_SIMULATOR { &[("host-access-to-device-memory", "no such access"); 3] } else { &[] };
+    scenario(Setup { profile: "large_bar = true", findings, ..Setup::default() }, |runtime| {
         let ((gpu, pool), cpu) = (start(runtime)?, discovery::first_cpu(runtime)?.id);
         let mapping =
             runtime.map(&runtime.reserve(PAGE)?, 0, &runtime.create_backing(pool, PAGE)?)?;

@@ -234,10 +234,13 @@ impl Machine {
             true => Ok(()),
             false => Err(format!("the profile has `{key} = false`")),
         };
+        let is_peer = |other| other != CPU && other != agent && !self.topology.is_dead(other);
         let present = match capability {
             Capability::VirtualMemory => switch(profile.virtual_memory, "virtual_memory"),
             _ if agent == CPU => Err("it is a CPU".to_owned()),
-            Capability::PeerAccess if self.config.gpus < 2 => Err("it is the only GPU".to_owned()),
+            Capability::PeerAccess if !self.agents().any(is_peer) => {
+                Err("it is the only working GPU".to_owned())
+            }
             Capability::PeerAccess => switch(profile.peer_access, "peer_access"),
             Capability::Finalizer => self.has_finalizer().map_err(str::to_owned),
             Capability::BarrierValue => switch(profile.barrier_value, "barrier_value"),
