@@ -218,9 +218,10 @@ fn crowd() -> Result<()> {
         })
     };
     let many = 8 * std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+    let [one, all] = [time(1)?, time(many)?].map(|time| time * 1e6 / f64::from(DISPATCHES));
     println!(
-        "{many} producers on one 64-slot queue: {:.1}x the time of one, for the same dispatches",
-        time(many)? / time(1)?
+        "{many} producers on one 64-slot queue: {all:.1} µs a dispatch, {:.1}x that of one producer",
+        all / one
     );
     Ok(())
 }

@@ -40,6 +40,15 @@ pub struct Worker {
     spare: Vec<Box<Group>>,
 }
 
+impl Worker {
+    /// Every opcode that it has executed, if there are more than when this was last called.
+    #[inline]
+    pub fn new_opcodes(&mut self) -> Option<&OpcodeSet> {
+        let blocks = &mut self.tools.blocks;
+        std::mem::take(&mut blocks.has_new_opcodes).then_some(&blocks.opcodes)
+    }
+}
+
 impl fmt::Debug for Worker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Worker").finish_non_exhaustive()
@@ -69,7 +78,6 @@ struct State {
     idle_turns: u64,
     fault: Option<Box<Fault>>,
     instructions: u64,
-    opcodes: OpcodeSet,
     log: Option<Box<Log>>,
 }
 
@@ -168,9 +176,6 @@ impl Dispatch {
         self.eventful.store(!state.parked.is_empty() || state.fault.is_some(), Relaxed);
         state.inside -= 1;
         state.instructions += allowed.abs_diff(budget);
-        for &id in &worker.tools.blocks.opcodes {
-            state.opcodes.insert(id);
-        }
         if !worker.tools.log.is_empty() {
             state.log.get_or_insert_default().absorb(&mut worker.tools.log);
         }
@@ -302,7 +307,6 @@ impl Dispatch {
             findings: Vec::new(),
             footprint: Vec::new(),
             instructions: state.instructions,
-            opcodes: state.opcodes.clone(),
         };
         if let Some(log) = state.log.take() {
             (outcome.findings, outcome.footprint) =

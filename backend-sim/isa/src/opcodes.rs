@@ -63,10 +63,6 @@ impl OpcodeSet {
         new
     }
 
-    pub(crate) fn remove(&mut self, id: u16) {
-        self.0[usize::from(id) / 64] &= !(1 << (id % 64));
-    }
-
     /// Adds every opcode of `other`.
     pub fn union(&mut self, other: &Self) {
         for (mine, theirs) in self.0.iter_mut().zip(&other.0) {

@@ -87,15 +87,14 @@ impl fmt::Debug for Program {
 }
 
 /// One worker's direct-mapped cache of blocks. It also notes which opcodes run, at no cost to a
-/// block that has already run in this call.
+/// block that is in the cache.
 #[derive(Default)]
 pub(crate) struct BlockCache {
     slots: Vec<Slot>,
     /// Counts `work` calls.
     call: u64,
-    /// The opcodes that have run in this call.
-    pub(crate) opcodes: Vec<u16>,
-    noted: OpcodeSet,
+    pub(crate) opcodes: OpcodeSet,
+    pub(crate) has_new_opcodes: bool,
 }
 
 #[derive(Clone, Default)]
@@ -114,7 +113,6 @@ impl BlockCache {
     pub(crate) fn begin_call(&mut self) {
         self.slots.resize_with(Self::SLOTS, Slot::default);
         self.call += 1;
-        self.opcodes.drain(..).for_each(|id| self.noted.remove(id));
     }
 
     #[inline(always)]
@@ -140,12 +138,10 @@ impl BlockCache {
                 call: 0,
                 block: program.block(pc, variant),
             };
-        }
-        slot.call = self.call;
-        for &id in slot.block.iter().flat_map(|block| &block.opcodes) {
-            if self.noted.insert(id) {
-                self.opcodes.push(id);
+            for &id in slot.block.iter().flat_map(|block| &block.opcodes) {
+                self.has_new_opcodes |= self.opcodes.insert(id);
             }
         }
+        slot.call = self.call;
     }
 }

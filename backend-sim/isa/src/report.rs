@@ -3,8 +3,6 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::OpcodeSet;
-
 /// Everything that a dispatch did, apart from its effect on memory.
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {
@@ -16,8 +14,6 @@ pub struct Outcome {
     pub footprint: Vec<Touched>,
     /// Wave-instructions executed.
     pub instructions: u64,
-    /// The opcodes executed.
-    pub opcodes: OpcodeSet,
 }
 
 /// One lane at one instruction.

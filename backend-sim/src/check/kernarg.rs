@@ -126,7 +126,7 @@ impl Checker {
                 .as_ref()
                 .is_some_and(|snapshot| !self.verify(context.machine, &it.act, snapshot))
         };
-        if self.pending.get(&work).is_some_and(changed) {
+        if self.pending.get(&work).is_some_and(|it| changed(it)) {
             self.pending.entry(work).and_modify(|pending| pending.kernargs = None);
         }
     }

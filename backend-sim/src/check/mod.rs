@@ -111,7 +111,7 @@ pub(crate) struct Checker {
     bypasses_calls: bool,
     lanes: FxHashMap<order::LaneId, order::Lane>,
     /// Published or submitted, and not yet complete.
-    pending: FxHashMap<WorkId, order::Pending>,
+    pending: FxHashMap<WorkId, Box<order::Pending>>,
 
     users: FxHashMap<lifetime::Resource, lifetime::Users>,
     history: history::History,

@@ -215,10 +215,10 @@ impl Checker {
         lane: LaneId,
         agent: AgentId,
         site: Site,
-    ) -> Pending {
+    ) -> Box<Pending> {
         let act = Act { work: Some(work), site, kernel: None, agent, epoch: Act::UNSTARTED };
         let (completion, unmet, uses) = Default::default();
-        Pending {
+        Box::new(Pending {
             act,
             lane,
             packet: None,
@@ -228,7 +228,7 @@ impl Checker {
             kernargs: None,
             job: None,
             clock: self.known(context),
-        }
+        })
     }
 
     fn start(&mut self, work: WorkId, packet: Option<&Packet>) {

@@ -129,6 +129,9 @@ impl Job {
         budget: u64,
     ) -> Progress {
         let progress = self.dispatch.work(worker, &View(machine, self), budget);
+        if let Some(opcodes) = worker.new_opcodes() {
+            machine.count_opcodes(opcodes);
+        }
         if machine.host.is_model() {
             let watched = std::mem::take(&mut *lock(&self.watched));
             watched.into_iter().for_each(|address| self.announce(machine, address));
@@ -311,11 +314,6 @@ fn conclude(
         Progress::Busy => return Ok(Turn::Paused(Step::Spinning)),
     }
     let mut outcome = job.dispatch.finish();
-    let known = device.opcodes.clone();
-    device.opcodes.union(&outcome.opcodes);
-    if device.opcodes != known {
-        machine.count_opcodes(&device.opcodes);
-    }
     // A divergent barrier is the cause of the races and uninitialised reads that come with it.
     outcome.findings.sort_by_key(|it| it.kind != isa::FindingKind::DivergentBarrier);
     outcome.findings.iter().for_each(|finding| machine.report(attempt.finding(finding)));

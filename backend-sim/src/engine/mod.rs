@@ -31,6 +31,9 @@ use crate::observe::{Event, Touch, WorkId};
 
 /// How long the device rests when its kernels only spin, or its work is being held back.
 const NAP: Duration = Duration::from_millis(1);
+/// How long packets gather while nobody waits for them. A device that kept step with a producer
+/// would take every shared cache line from it once for each packet.
+const GATHER: Duration = Duration::from_micros(30);
 
 /// What a step came to. The greatest of all engines' decides whether the device rests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,7 +60,7 @@ pub(crate) struct Inbox {
     /// Set by the device before its last look for work, and cleared by whoever brings some.
     drowsy: CachePadded<AtomicBool>,
     bell: CachePadded<Bell>,
-    /// The host has looked for a result since the device last rested.
+    /// The host has waited for a result since the device last rested.
     expected: CachePadded<AtomicBool>,
     resting: CachePadded<AtomicBool>,
     /// Other threads that are running a kernel which makes progress.
@@ -91,11 +94,26 @@ impl Machine {
         !self.sees_everything() && self.config.checks != Checks::Off
     }
 
+    /// How long a ring may go unanswered while the host expects nothing.
+    fn hold(&self) -> Option<Duration> {
+        let holds = !self.host.is_model() && !self.inbox.expected.load(SeqCst);
+        holds.then(|| if self.starts_late() { 2 * NAP } else { GATHER })
+    }
+
+    /// The host is about to wait.
     #[inline]
     pub(crate) fn expect_results(&self) {
-        if self.starts_late() && !self.inbox.expected.load(Relaxed) {
+        if !self.host.is_model() && !self.inbox.expected.load(Relaxed) {
             self.inbox.expected.store(true, SeqCst);
-            self.kick();
+            self.host.wake(&self.inbox.bell);
+        }
+    }
+
+    /// The host looks for a result and may not come back, so only a long hold is worth ending.
+    #[inline]
+    pub(crate) fn glance_at_results(&self) {
+        if self.starts_late() {
+            self.expect_results();
         }
     }
 
@@ -178,8 +196,6 @@ struct Device {
     choices: ChaCha8Rng,
     worker: Box<doorbell_isa::Worker>,
     pool: workers::Pool,
-    /// Those that the machine has been told of.
-    opcodes: doorbell_isa::OpcodeSet,
 }
 
 impl Device {
@@ -197,7 +213,6 @@ pub(crate) fn run_device(machine: Arc<Machine>) {
         choices: ChaCha8Rng::seed_from_u64(machine.config.seed),
         worker: Box::default(),
         pool: workers::Pool::default(),
-        opcodes: doorbell_isa::OpcodeSet::default(),
     };
     let mut processors = Vec::<processor::Processor>::new();
     let mut copies = copy::CopyEngine::default();
@@ -214,9 +229,17 @@ pub(crate) fn run_device(machine: Arc<Machine>) {
         }
         let mut step = copies.step(&mut device, &machine);
         let first = device.choose(processors.len());
+        // Among many queues a busy one gets several steps, to pay for the look at all the others.
+        let turns = processors.len().div_ceil(8);
         let (later, sooner) = processors.split_at_mut(first);
         for processor in sooner.iter_mut().chain(later) {
-            step = step.max(processor.step(&mut device, &machine));
+            for _ in 0..turns {
+                let taken = processor.step(&mut device, &machine);
+                step = step.max(taken);
+                if taken != Step::Worked || processor.has_stopped() {
+                    break;
+                }
+            }
         }
         processors.retain(|processor| !processor.has_stopped());
         if host.is_model() && machine.handlers.step(&machine) {
@@ -228,16 +251,22 @@ pub(crate) fn run_device(machine: Arc<Machine>) {
             if std::mem::take(&mut last_look) {
                 inbox.drowsy.store(false, Relaxed);
             }
+        } else if step == Step::Holding {
+            // Not drowsy, so further rings cost their producers nothing.
+            inbox.drowsy.store(false, Relaxed);
+            last_look = false;
+            let deadline = Deadline::after(machine.hold().unwrap_or_default().min(NAP));
+            host.block(&inbox.bell, deadline, &mut || inbox.expected.load(SeqCst));
         } else if !std::mem::replace(&mut last_look, true) {
             // Work that comes after this is seen by the next look, or clears the flag.
             inbox.drowsy.store(true, SeqCst);
         } else {
             let naps = step != Step::Idle && !host.is_model();
             let deadline = if naps { Deadline::after(NAP) } else { Deadline::NEVER };
-            if step != Step::Holding && inbox.drowsy.load(SeqCst) && inbox.expected.load(Relaxed) {
+            if inbox.drowsy.load(SeqCst) && inbox.expected.load(Relaxed) {
                 inbox.expected.store(false, SeqCst);
             }
-            inbox.resting.store(step != Step::Holding, SeqCst);
+            inbox.resting.store(true, SeqCst);
             let mut looks = 0_u32;
             host.block(&inbox.bell, deadline, &mut || {
                 // Stores that come with no call are rare, and looking for them is slow.

@@ -9,7 +9,7 @@ use doorbell::aql::{Decoded, Header, Packet};
 use doorbell::{Condition, Error, ErrorKind, SignalHandle};
 
 use super::job::{Failure, Run, Turn};
-use super::{Device, NAP, Step, refusal};
+use super::{Device, Step, refusal};
 use crate::host::{lock, word};
 use crate::machine::{LoadedKernel, Machine, Queue, Site, WINDOW};
 use crate::observe::{Event, Touch, WorkId};
@@ -220,10 +220,12 @@ impl Processor {
             if queue.rung.count.load(SeqCst) == self.rung.1 {
                 return Step::Idle;
             }
-            if machine.starts_late()
-                && !machine.inbox.expected.load(SeqCst)
-                && self.holding.get_or_insert_with(Instant::now).elapsed() < 2 * NAP
+            if let Some(hold) = machine.hold()
+                && self.holding.get_or_insert_with(Instant::now).elapsed() < hold
             {
+                if machine.starts_late() {
+                    queue.glimpse(id);
+                }
                 return Step::Holding;
             }
             machine.host.touch(word(&queue.rung.end), Ordering::Acquire);
@@ -243,6 +245,9 @@ impl Processor {
             // A ring since the last look at the doorbell may have been for this slot.
             self.stalled = true;
             return Step::Worked;
+        }
+        if id + 2 < self.rung.0 {
+            queue.slot(id + 2).prefetch();
         }
         let packet = machine.atomically(Site::Unknown, |emit| {
             let packet = queue.packet(id);

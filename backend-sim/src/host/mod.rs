@@ -109,6 +109,20 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Locks what the host and the device both take several times for each packet.
+///
+/// Staying away for a while lets the holder take its next steps with the data still in its cache,
+/// and costs far less than sleeping.
+pub(crate) fn lock_busy<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    for _ in 0..24 {
+        if let Ok(guard) = mutex.try_lock() {
+            return guard;
+        }
+        (0..64).for_each(|_| std::hint::spin_loop());
+    }
+    lock(mutex)
+}
+
 /// A thread started by [`Sim::spawn`](crate::Sim::spawn).
 pub struct JoinHandle<T> {
     join: Task,

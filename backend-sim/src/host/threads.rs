@@ -47,6 +47,10 @@ pub(crate) struct Bell {
 }
 
 impl Bell {
+    pub(crate) fn has_sleepers(&self) -> bool {
+        self.asleep.load(SeqCst)
+    }
+
     fn spin(&self, deadline: Deadline, ready: &mut dyn FnMut() -> bool) -> bool {
         // Most waits for an idle device end within this, which touches nothing of the bell's.
         for _ in 0..48 {

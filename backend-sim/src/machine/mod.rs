@@ -45,7 +45,7 @@ pub(crate) use wait::{Awaited, Waiter};
 use crate::builder::Config;
 use crate::engine::{self, Handlers, Inbox};
 use crate::fault::Injector;
-use crate::host::{Bell, Dyn, Task, lock};
+use crate::host::{Bell, Dyn, Task, lock, lock_busy};
 use crate::observe::{Event, Observers};
 use crate::{Finding, Frame};
 
@@ -221,7 +221,7 @@ impl Machine {
     #[inline]
     pub(crate) fn emit(&self, site: Site, event: Event<'_>) {
         if let Some(observers) = &self.observers {
-            lock(observers).notice(self, site, &event);
+            lock_busy(observers).notice(self, site, &event);
         }
     }
 
@@ -232,7 +232,7 @@ impl Machine {
         site: Site,
         action: impl FnOnce(&mut dyn FnMut(Event<'_>)) -> T,
     ) -> T {
-        let mut observers = self.observers.as_deref().map(lock);
+        let mut observers = self.observers.as_deref().map(lock_busy);
         action(&mut |event| {
             if let Some(observers) = &mut observers {
                 observers.notice(self, site, &event);

@@ -88,6 +88,8 @@ pub struct Queue {
     pub(crate) rung: CachePadded<Rung>,
     /// One past the highest read index that the host has loaded, or 0 if it never has.
     pub(crate) known_read: CachePadded<AtomicU64>,
+    /// The write index when the host last loaded the read index.
+    pub(super) polled_at: CachePadded<AtomicU64>,
     pub(super) glimpse: Glimpse,
     pub(crate) space_bell: CachePadded<Bell>,
     pub(crate) stop_requested: AtomicBool,
@@ -345,6 +347,7 @@ impl Machine {
             mapped,
             rung: CachePadded::default(),
             known_read: CachePadded::default(),
+            polled_at: CachePadded::default(),
             glimpse: Glimpse::default(),
             space_bell: CachePadded::default(),
             stop_requested: AtomicBool::new(false),

@@ -178,6 +178,17 @@ impl<'a> Bytes<'a> {
         unsafe { std::ptr::copy(from.as_ptr(), to.pointer(), from.len()) }
     }
 
+    /// Asks for the first byte's cache line ahead of its use.
+    #[inline]
+    pub(crate) fn prefetch(self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch has no effect that a program can see, and x86-64 always has SSE.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T0>(self.pointer().cast());
+        }
+    }
+
     pub(crate) fn copy_from(self, from: Bytes<'_>) {
         assert_eq!(self.size, from.size);
         // SAFETY: both are valid for this size, and `copy` allows overlap.

@@ -24,8 +24,17 @@ impl Machine {
     #[inline]
     pub fn read_index(&self, queue: &Queue, order: Ordering, site: Site) -> u64 {
         self.host.poll(word(queue.read_index()), for_load(order));
-        self.expect_results();
-        self.observe_read_index(queue, order, site)
+        let (index, written) =
+            (self.observe_read_index(queue, order, site), queue.write_index().load(Relaxed));
+        // Producers load it for every packet. Only a filling ring, or a second look, is a wait.
+        if written.wrapping_sub(index) >= queue.size() / 2 {
+            self.expect_results();
+        } else if queue.polled_at.load(Relaxed) == written {
+            self.glance_at_results();
+        } else {
+            queue.polled_at.store(written, Relaxed);
+        }
+        index
     }
 
     #[inline]
@@ -81,7 +90,11 @@ impl Machine {
             self.emit(site, Event::ReadIndexMoved { queue, index });
         }
         queue.read_index().store(index, SeqCst);
-        self.host.wake(&queue.space_bell);
+        // One free slot is not worth waking a crowd for. Sleeping threads also look by themselves.
+        let is_roomy = || queue.rung.end.load(SeqCst).saturating_sub(index) <= queue.size() / 2;
+        if self.host.is_model() || queue.space_bell.has_sleepers() && is_roomy() {
+            self.host.wake(&queue.space_bell);
+        }
         self.host.changed();
     }
 

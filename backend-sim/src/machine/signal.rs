@@ -95,7 +95,7 @@ impl Machine {
     #[inline]
     pub fn load_signal(&self, signal: SignalCell<'_>, order: Ordering, site: Site) -> i64 {
         self.host.poll(word(signal.word()), for_load(order));
-        self.expect_results();
+        self.glance_at_results();
         if signal.is_live() { self.observe_load(signal, order, site) } else { 0 }
     }
 
@@ -211,7 +211,6 @@ impl Machine {
     ) -> Result<Option<(usize, i64)>> {
         let Some(&(first, condition, operand)) = waits.first() else { return Ok(None) };
         waits.iter().for_each(|wait| wait.0.watch());
-        self.expect_results();
         let met = || {
             waits.iter().position(|&(it, condition, operand)| {
                 condition.holds(it.peek(), operand) || !it.is_live()

@@ -39,6 +39,7 @@ impl Machine {
         site: Site,
         ready: &mut dyn FnMut() -> bool,
     ) -> Result<bool> {
+        self.expect_results();
         if deadline.span() == Some(Duration::ZERO) {
             return Ok(ready());
         }

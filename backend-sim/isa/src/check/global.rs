@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::log::Details;
 use super::shadow::{self, Kind, LINE, Line, Order, Record, Run, Stamp};
@@ -22,6 +23,8 @@ const PAGE_LINES: usize = 16;
 const PAGE: u64 = PAGE_LINES as u64 * LINE;
 /// Threads seldom want the same one of this many locks.
 const SHARDS: usize = 8;
+/// An access of this many runs may be all over its buffer.
+const SCATTERED: usize = 32;
 
 /// The ways of touching memory that the footprint tells apart.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -80,6 +83,9 @@ impl DispatchChecks {
     /// Visits each run's page, with the index of its line there.
     #[inline(always)]
     fn each_line(&self, region: u64, runs: &[Run], mut visit: impl FnMut(&mut Page, usize, Run)) {
+        if runs.len() >= SCATTERED {
+            self.warm(region, runs);
+        }
         for runs in runs.chunk_by(|a, b| a.line / PAGE == b.line / PAGE) {
             let number = runs[0].line / PAGE;
             let mut shard = lock(&self.shards[number as usize % SHARDS]);
@@ -88,6 +94,23 @@ impl DispatchChecks {
                 visit(page, (run.line / LINE) as usize % PAGE_LINES, run);
             }
         }
+    }
+
+    /// Brings the shadow of scattered runs into the cache. With no lock between them, misses overlap.
+    #[inline(never)]
+    fn warm(&self, region: u64, runs: &[Run]) {
+        if runs[0].line.abs_diff(runs[runs.len() / 2].line) < SCATTERED as u64 * PAGE {
+            return;
+        }
+        let shards = self.shards.each_ref().map(lock);
+        let place = |run: &Run| {
+            let (number, index) = (run.line / PAGE, (run.line / LINE) as usize % PAGE_LINES);
+            let page = shards[number as usize % SHARDS].get(&(region, number))?;
+            Some((&page.lines[index], &page.touched[Class::Read as usize][index]))
+        };
+        let places: SmallVec<[_; 64]> = runs.iter().filter_map(place).collect();
+        let sum = places.iter().fold(0, |sum, (line, touched)| sum ^ line.ends() ^ **touched);
+        std::hint::black_box(sum);
     }
 
     /// Empties the shadow, and returns the ranges touched by region and class.

@@ -204,6 +204,12 @@ impl Line {
         };
     }
 
+    /// A number whose only use is that it reads from all along the records.
+    pub(super) fn ends(&self) -> u64 {
+        let at = |index| self.records.get(index).map_or(0, |record: &Record| record.bytes);
+        at(0) ^ at(self.records.len() / 2) ^ at(self.records.len().wrapping_sub(1))
+    }
+
     pub(super) fn stamp_for(&self, reader: u32) -> Stamp {
         self.stamps[usize::from(self.stamps[0].agent == reader)]
     }

@@ -196,7 +196,7 @@ fn host_and_device_agree() {
                     group as u16,
                     &[input, output],
                 );
-                executed.union(&gpu.run_clean(&module, Launch { seed, ..launch }).opcodes);
+                executed.union(&gpu.opcodes_of(&module, Launch { seed, ..launch }));
                 let results = gpu.read::<u64>(output, items * OUTPUTS);
                 if let Some(at) = (0..results.len()).find(|&at| results[at] != answers[at]) {
                     let statement = functions[number].lines().nth(1 + 2 * (at % OUTPUTS)).unwrap();

@@ -146,9 +146,9 @@ fn arguments_can_be_preloaded() {
     let gpu = Gpu::default();
     let module = gpu.load(&file("tests/kernels/preload.gfx942.O2.hsaco"));
     let out = gpu.upload(&[0u32]);
-    let outcome = gpu.run_clean(&module, gpu.launch(&module, "difference", 1, 1, &[out, 50, 8]));
+    let opcodes = gpu.opcodes_of(&module, gpu.launch(&module, "difference", 1, 1, &[out, 50, 8]));
     assert_eq!(gpu.read::<u32>(out, 1), [42]);
-    assert!(outcome.opcodes.iter().all(|opcode| opcode.family != "SMEM"));
+    assert!(opcodes.iter().all(|opcode| opcode.family != "SMEM"));
 }
 
 #[test]

@@ -161,13 +161,12 @@ impl Gpu {
     }
 
     pub(crate) fn run(&self, module: &Module, launch: Launch) -> Outcome {
+        self.run_on(&mut Worker::default(), module, launch)
+    }
+
+    fn run_on(&self, worker: &mut Worker, module: &Module, launch: Launch) -> Outcome {
         let dispatch = Dispatch::new(Arc::clone(&module.program), launch).unwrap();
-        assert_eq!(
-            self.drive(&dispatch, &mut Worker::default()),
-            Progress::Done,
-            "{:x?}",
-            dispatch.waiting_at()
-        );
+        assert_eq!(self.drive(&dispatch, worker), Progress::Done, "{:x?}", dispatch.waiting_at());
         dispatch.finish()
     }
 
@@ -176,6 +175,14 @@ impl Gpu {
         let outcome = self.run(module, launch);
         assert_eq!((&outcome.fault, &outcome.findings[..]), (&None, &[][..]));
         outcome
+    }
+
+    /// Like `run_clean`, and returns what was executed.
+    pub(crate) fn opcodes_of(&self, module: &Module, launch: Launch) -> doorbell_isa::OpcodeSet {
+        let mut worker = Worker::default();
+        let outcome = self.run_on(&mut worker, module, launch);
+        assert_eq!((outcome.fault, outcome.findings), (None, vec![]));
+        worker.new_opcodes().unwrap().clone()
     }
 }
 

@@ -66,9 +66,9 @@ impl Watch {
     }
 
     pub(super) fn claim_of(&self, id: u64) -> Option<&Claim> {
-        self.claims
-            .get(self.claims.partition_point(|claim| claim.ids.end <= id))
-            .filter(|claim| claim.ids.contains(&id))
+        let holds = |claim: &&Claim| claim.ids.contains(&id);
+        let search = || self.claims.get(self.claims.partition_point(|claim| claim.ids.end <= id));
+        self.claims.back().filter(holds).or_else(|| search().filter(holds))
     }
 
     /// Whether the processor cannot reach `id` yet, because of something that this thread holds
