@@ -25,6 +25,7 @@ pub mod kind {
     pub const SIGNATURE: u16 = 0x100d;
     pub const VARIABLE: u16 = 0x100e;
     pub const ATOMIC: u16 = 0x2001;
+    pub const BASIC: u16 = 0x2002;
     pub const CVT: u16 = 0x2005;
     pub const MEM: u16 = 0x2008;
     pub const MOD: u16 = 0x200a;

@@ -34,7 +34,7 @@ pub extern "C" fn on_load() {
 /// What the library does when the process exits, after the libraries that use it have finished.
 pub extern "C" fn on_exit() {
     if let Some(runtime) = process::runtime() {
-        runtime.flush();
+        runtime.conclude();
     }
 }
 

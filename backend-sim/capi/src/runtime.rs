@@ -117,8 +117,16 @@ impl Runtime {
         }
         self.machine.check_teardown(self.stack(call));
         self.machine.stop();
-        self.flush();
+        self.conclude();
         self.outlet.record(&Record::Stopped);
+    }
+
+    /// The last report, at shut-down or at an exit without one.
+    pub(crate) fn conclude(&self) {
+        if self.settings.leaks {
+            self.machine.check_leaks();
+        }
+        self.flush();
     }
 
     /// Tells `doorbell run` whatever it has not heard yet.

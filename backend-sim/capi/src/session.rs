@@ -41,6 +41,8 @@ pub struct Settings {
     pub threads: Option<u32>,
     /// Whether each host store to a ring is watched.
     pub trap_stores: bool,
+    /// Whether what is alive at the end is reported.
+    pub leaks: bool,
     /// Findings to hide.
     pub suppressions: Suppressions,
     /// Whether a timeline is recorded.
@@ -58,6 +60,7 @@ impl Default for Settings {
             faults: Vec::new(),
             threads: None,
             trap_stores: false,
+            leaks: false,
             suppressions: Suppressions::default(),
             trace: false,
         }

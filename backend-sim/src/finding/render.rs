@@ -89,8 +89,11 @@ fn stack(label: &Label, lead: Option<&Frame>) -> Option<String> {
     // Of the library frames inside the user's call, the outermost say most.
     let skipped = position.unwrap_or(0).saturating_sub(2);
     let is_rusts = |frame: &Frame| frame.file.as_ref().is_some_and(|it| it.starts_with("/rustc/"));
-    let shown = label.frames.iter().skip(skipped).filter(|it| !is_rusts(it)).take(MAX_STACK_LINES);
-    let lines: Vec<_> = shown.map(Frame::to_string).collect();
+    let shown = label.frames.iter().skip(skipped).filter(|it| !is_rusts(it));
+    let mut lines: Vec<_> = shown.map(Frame::to_string).collect();
+    // A stripped library's frames all read the same.
+    lines.dedup();
+    lines.truncate(MAX_STACK_LINES);
     Some(format!("in {}", lines.join("\ncalled from ")))
 }
 

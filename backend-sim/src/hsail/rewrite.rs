@@ -6,7 +6,8 @@
 //! points at `memory`. A module's own queue instructions become atomics.
 //!
 //! Symbols also get their native names, and group variables their offsets: `gccbrig` overlaps those
-//! of a function with those of its caller.
+//! of a function with those of its caller. A conversion to an integer is rounded beforehand, since
+//! `gccbrig` always truncates.
 
 use doorbell::Result;
 use doorbell::code_object::brig::{self, Declared, Entry, Module, Section, kind, segment};
@@ -17,11 +18,15 @@ use super::memory::Request;
 use super::{FINALIZATION_FAILED, malformed, refusal, unsupported};
 
 const U64: u16 = 4;
-const DOUBLE_REGISTER: u16 = 2;
-/// The last `$d` register.
-const SPARE: u16 = 1023;
+const F64: u16 = 11;
+/// The last `$d` and `$s` registers, each as its kind and number.
+const SPARE: (u16, u16) = (2, 1023);
+const SPARE_SINGLE: (u16, u16) = (1, 2047);
 
 mod opcode {
+    pub(super) const CEIL: u16 = 5;
+    pub(super) const FLOOR: u16 = 8;
+    pub(super) const RINT: u16 = 18;
     pub(super) const LOAD: u16 = 71;
     pub(super) const ATOMIC: u16 = 73;
     pub(super) const ATOMIC_NO_RETURN: u16 = 74;
@@ -72,15 +77,15 @@ fn append(section: &mut Vec<u8>, kind: u16, fields: &[&[u8]]) -> u32 {
     offset
 }
 
+fn append_register(operands: &mut Vec<u8>, (kind, number): (u16, u16)) -> u32 {
+    append(operands, kind::REGISTER, &[&kind.to_le_bytes(), &number.to_le_bytes()])
+}
+
 /// The module at `index` in the program that `symbols` are of, ready to compile.
 pub(super) fn rewrite(module: &Module, index: usize, symbols: &Symbols) -> Result<Vec<u8>> {
     let header = module.header_size(Section::Code) as usize;
     let mut operands = module.section(Section::Operands).to_vec();
-    let spare = append(
-        &mut operands,
-        kind::REGISTER,
-        &[&DOUBLE_REGISTER.to_le_bytes(), &SPARE.to_le_bytes()],
-    );
+    let spare = append_register(&mut operands, SPARE);
     let mut rewriter = Rewriter {
         module,
         data: module.section(Section::Data).to_vec(),
@@ -109,8 +114,8 @@ fn check_supported(entry: Entry<'_>) -> Result<()> {
         kind::MOD => entry.u8(13),
         kind::CVT => entry.u8(15),
         kind::MODULE => entry.u8(18),
-        kind::REGISTER if (entry.u16(4), entry.u16(6)) == (DOUBLE_REGISTER, SPARE) => {
-            return Err(unsupported("code that uses `$d1023`"));
+        kind::REGISTER if [SPARE, SPARE_SINGLE].contains(&(entry.u16(4), entry.u16(6))) => {
+            return Err(unsupported("code that uses `$d1023` or `$s2047`"));
         }
         _ => 0,
     };
@@ -166,9 +171,33 @@ impl Rewriter<'_> {
         append(&mut self.code, kind::QUEUE, &[&opcode, &U64.to_le_bytes(), &operands, &relaxed]);
     }
 
+    /// Copies a conversion. One that rounds to an integer takes a source that is rounded already.
+    fn convert(&mut self, entry: Entry<'_>) -> brig::Result<()> {
+        // From here on the modes come in fours: nearest, toward zero, up and down.
+        const FIRST_INTEGER_ROUNDING: u8 = 6;
+        let rounders = [Some(opcode::RINT), None, Some(opcode::CEIL), Some(opcode::FLOOR)];
+        let mode = entry.u8(15).checked_sub(FIRST_INTEGER_ROUNDING);
+        let (mut bytes, source_type) = (entry.bytes.to_vec(), entry.u16(12));
+        if let Some(opcode) = mode.and_then(|mode| rounders[usize::from(mode % 4)])
+            && let [destination, source] = self.module.list(entry.u32(8))?[..]
+        {
+            let spare = if source_type == F64 { SPARE } else { SPARE_SINGLE };
+            let spare = append_register(&mut self.operands, spare);
+            let operands = self.add_list(&[spare, source]);
+            let fields: [&[u8]; 3] = [&opcode.to_le_bytes(), &source_type.to_le_bytes(), &operands];
+            append(&mut self.code, kind::BASIC, &fields);
+            put(&mut bytes, 8, &self.add_list(&[destination, spare]));
+        }
+        self.code.extend(bytes);
+        Ok(())
+    }
+
     /// Copies an entry, after whatever must come before it.
     fn copy(&mut self, entry: Entry<'_>) -> brig::Result<()> {
         self.moved.insert(entry.offset, self.code.len() as u32);
+        if entry.kind() == kind::CVT {
+            return self.convert(entry);
+        }
         let global = matches!(entry.u8(12), segment::FLAT | segment::GLOBAL | segment::READONLY);
         let reaches_out = match entry.kind() {
             kind::MEM | kind::ATOMIC | kind::QUEUE => global,

@@ -58,6 +58,10 @@ pub(crate) struct Options {
     #[arg(long)]
     trap_stores: bool,
 
+    /// Report queues, signals, memory and executables that a process never releases
+    #[arg(long)]
+    leaks: bool,
+
     /// Fail if no kernel ran, as when a program falls back to the host
     #[arg(long)]
     pub(super) require_dispatch: bool,
@@ -103,6 +107,7 @@ impl Options {
             faults: self.inject.clone(),
             threads: self.threads,
             trap_stores: self.trap_stores,
+            leaks: self.leaks,
             suppressions: suppressions.unwrap_or_default(),
             trace: self.trace.is_some(),
         };

@@ -82,6 +82,23 @@ fn every_path_may_have_spaces_colons_and_accents() {
 }
 
 #[test]
+fn leaks_are_reported_on_request() {
+    launch(&["--leaks"], &[LEGAL]).expect(66, &["error[leak]", "queue 0", "created here"]);
+    launch(&["--leaks"], &["launched::a_tidy_program"]).expect(0, &["no findings"]);
+}
+
+#[test]
+fn a_tidy_program() {
+    use super::*;
+
+    let hsa = Hsa::start();
+    ok!(hsa_amd_memory_pool_free(hsa.allocate(hsa.cpu, 64)));
+    ok!(hsa_queue_destroy(hsa.queue(None, null_mut())));
+    ok!(hsa_signal_destroy(signal(1)));
+    ok!(hsa_executable_destroy(hsa.load()));
+}
+
+#[test]
 fn options_reach_the_simulator() {
     launch(&["--inject", "allocation:1"], &[LEGAL]).expect(101, &["0 dispatches"]);
     launch(&["--device", "gfx942"], &[LEGAL]).expect(101, &["simulated gfx942"]);

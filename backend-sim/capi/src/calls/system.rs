@@ -242,7 +242,9 @@ pub(crate) fn hsa_system_get_major_extension_table(
         (HSA_EXTENSION_AMD_LOADER, Some(_)) => {
             table.as_out().set_prefix(&[super::loader::TABLE], length)
         }
-        (HSA_EXTENSION_FINALIZER, Some(_)) => super::finalizer_table(&runtime, length, &table),
+        (HSA_EXTENSION_FINALIZER, _) if major == 1 => {
+            super::finalizer_table(&runtime, length, &table)
+        }
         _ => Err(Refusal(HSA_STATUS_ERROR)),
     }
 }

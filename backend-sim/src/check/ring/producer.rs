@@ -41,6 +41,9 @@ pub(super) fn claim(context: Context<'_>, watch: &mut Watch, ids: Range<u64>) {
         ));
         context.machine.report(finding);
     }
+    if ids.start < queue.rung.end.load(SeqCst) && !context.machine.sees_everything() {
+        watch.unrung = Some((ids.start, context.site));
+    }
     // A program that only ever moves the index must not fill memory.
     if watch.claims.len() as u64 <= 2 * queue.size() + 1024 {
         watch.claims.push_back(Claim { ids, thread: context.thread, site: context.site });
