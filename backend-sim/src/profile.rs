@@ -26,7 +26,7 @@ pub struct Profile {
     pub name: String,
     /// The processor and its features, such as `gfx90a:sramecc+:xnack-`.
     pub target: String,
-    /// The generic target whose code it also runs.
+    /// A second ISA to list, as newer ROCr does. HIP 6.3 refuses a GPU that has two.
     pub generic_target: Option<String>,
     /// The name it is sold under.
     pub product_name: String,

@@ -75,10 +75,16 @@ fn the_way_a_file_was_saved_makes_no_difference() {
 }
 
 #[test]
-fn another_processor_does_not_inherit_the_generic_target() {
-    let read = |text| Profile::from_toml(text).unwrap().generic_target;
-    assert_eq!(read("version = 1\nbase = 'gfx942'\ntarget = 'gfx90a'"), None);
-    assert!(read("version = 1\ntarget = 'gfx942'").unwrap().starts_with("gfx9-4-generic"));
+fn a_gpu_lists_one_isa_as_hip_requires_unless_it_is_given_another() {
+    let isas = |text: &str| {
+        let profile = Profile::from_toml(&format!("version = 1\n{text}")).unwrap();
+        let sim = doorbell_sim::Sim::builder().device(profile).build().unwrap();
+        doorbell::discovery::first_gpu(&sim).unwrap().isas.len()
+    };
+    for name in ["gfx90a", "gfx942", "mi210", "mi250x", "mi300x", "mi300a"] {
+        assert_eq!(isas(&format!("base = '{name}'")), 1, "{name}");
+    }
+    assert_eq!(isas("base = 'gfx942'\ngeneric_target = 'gfx9-4-generic'"), 2);
 }
 
 #[test]

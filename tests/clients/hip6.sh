@@ -12,6 +12,7 @@ set -eu
 [ $# -eq 4 ] || { sed -n '4,10s/^# //p' "$0" >&2; exit 2; }
 doorbell=$1 prefix=$2 python=$3 out=$4
 here=$(dirname "$0")
+clean='; (no findings|[0-9]+ suppressed)$'
 failures=0
 
 # conda ships no HIP headers, and Triton's wheel does.
@@ -29,13 +30,13 @@ build() {
     clang++-19 "$program.o" -o "$program" -L"$prefix/lib" -lamdhip64 -Wl,-rpath,"$prefix/lib"
 }
 
-# expect STATUS TEXT COMMAND...
+# expect STATUS PATTERN COMMAND...
 expect() {
     wanted=$1 text=$2 status=0
     shift 2
-    "$doorbell" run --device "$target" --gpus 2 --timeout 300 --require-dispatch -- "$@" \
-        >"$out/log" 2>&1 || status=$?
-    if [ "$status" -eq "$wanted" ] && grep -qF "$text" "$out/log"; then
+    "$doorbell" run --device "$target" --gpus 2 --timeout 300 --require-dispatch \
+        --suppress "$here/hip6.toml" -- "$@" >"$out/log" 2>&1 || status=$?
+    if [ "$status" -eq "$wanted" ] && grep -qE "$text" "$out/log"; then
         echo "ok: $target $*"
     else
         echo "FAILED with status $status: $target $*"
@@ -45,21 +46,19 @@ expect() {
 }
 
 for target in gfx90a gfx942; do
-    expect 0 'no findings' env TRITON_LIBHIP_PATH="$prefix/lib/libamdhip64.so" \
+    expect 0 "$clean" env TRITON_LIBHIP_PATH="$prefix/lib/libamdhip64.so" \
         TRITON_CACHE_DIR="$out/triton" sh -c 'LD_PRELOAD="$LD_PRELOAD $0" exec "$@"' \
         "$prefix/lib/libstdc++.so.6" "$python" "$here/triton_kernels.py"
     for level in -O2 -O0; do
         for name in vadd memory kernels streams; do
             build $name $target $level -g
-            # The kernel with which HIP 6.3 clears the device heap has a race of its own.
-            [ $name = kernels ] && verdict='; 1 warning' || verdict='no findings'
-            expect 0 "$verdict" "$program"
-            [ $name != kernels ] || expect 134 'work-group (1,0,0), lane 5' "$program" fail
+            expect 0 "$clean" "$program"
+            [ $name != kernels ] || expect 134 'work-group .1,0,0., lane 5' "$program" fail
         done
         build mistakes $target $level -g
         for case in event:missing-dependency barrier:lds-race bounds:kernel-out-of-bounds; do
-            expect 66 "error[${case#*:}]" "$program" "${case%:*}"
-            expect 0 'no findings' "$program" "${case%:*}" fixed
+            expect 66 "^error.${case#*:}.:" "$program" "${case%:*}"
+            expect 0 "$clean" "$program" "${case%:*}" fixed
         done
     done
 done

@@ -101,6 +101,10 @@ void assert_all_positive(const std::vector<int> &host) {
 void device_assert() { assert_all_positive(ramp<int>(128, 1)); }
 
 int main(int argc, char **) {
+#if __clang_major__ >= 16
+  // Unoptimised, `malloc` alone needs more than the default of 1 KiB.
+  OK(hipDeviceSetLimit(hipLimitStackSize, 16 << 10));
+#endif
   if (argc > 1) {
     auto values = ramp<int>(128, 1);
     values[64 + 5] = 0;

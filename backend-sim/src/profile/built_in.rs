@@ -51,7 +51,6 @@ fn gfx942() -> Profile {
     Profile {
         name: "gfx942".into(),
         target: "gfx942:sramecc+:xnack-".into(),
-        generic_target: Some("gfx9-4-generic:sramecc+:xnack-".into()),
         product_name: "doorbell simulated gfx942".into(),
         chip_id: 0x74a1,
         clock_mhz: 2100,

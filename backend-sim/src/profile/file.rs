@@ -41,14 +41,9 @@ pub(super) fn parse(text: &str, name: &str) -> Parsed<Profile> {
     let entries = document.entries(KEYS)?;
     let find = |key: &str| entries.iter().find(|entry| entry.key == key);
     let base = find("base").map_or_else(|| Ok(Profile::default()), base)?;
-    let mut profile = Profile { name: name.into(), ..base.clone() };
+    let mut profile = Profile { name: name.into(), ..base };
     for entry in &entries {
         set(&mut profile, entry)?;
-    }
-    if profile.processor() != base.processor() && find("generic_target").is_none() {
-        // The base's generic target belongs to the base's processor.
-        let sibling = Profile::built_in(profile.processor());
-        profile.generic_target = sibling.and_then(|sibling| sibling.generic_target);
     }
     profile.check().map_err(|(key, problem)| match find(key) {
         Some(entry) => entry.problem(problem),
