@@ -56,8 +56,8 @@ impl Counter {
     }
 
     fn add(&mut self, times: u32) -> Result<()> {
-        // SAFETY: the kernel adds to one word.
         (0..times).try_for_each(|_| {
+            // SAFETY: the kernel adds to one word.
             unsafe { self.queue.dispatch(&self.kernel, Grid::linear(1), (&mut self.total,)) }
                 .map(drop)
         })
@@ -106,21 +106,20 @@ fn allocations() -> Result<()> {
 
 fn growth() -> Result<()> {
     let compare = |what: &str, small: usize, cost: &dyn Fn(usize) -> Result<f64>| {
-        let least = |size| {
-            (0..5).try_fold(f64::INFINITY, |least, _| cost(size).map(|time| least.min(time)))
-        };
-        Ok(println!(
-            "{what}, {small} to {}: {:.1}x the time",
-            small * 10,
-            least(small * 10)? / least(small)?
-        ))
+        // In turns, so that a busy spell of the machine slows both.
+        let (mut less, mut more) = (f64::INFINITY, f64::INFINITY);
+        for _ in 0..5 {
+            (less, more) = (less.min(cost(small)?), more.min(cost(small * 10)?));
+        }
+        println!("{what}, {small} to {}: {:.1}x the time", small * 10, more / less);
+        Result::Ok(())
     };
     compare("work-items", 1 << 20, &|items| {
         let gpu = Device::first(&Sim::builder().threads(1).build()?)?;
         let (queue, fill, mut out) =
             (gpu.queue(64)?, gpu.load(BASIC)?.kernel("fill")?, gpu.buffer::<u32>(items)?);
-        // SAFETY: the grid is as long as the buffer.
         let time = seconds(|| {
+            // SAFETY: the grid is as long as the buffer.
             unsafe { queue.dispatch(&fill, Grid::linear(items), (&mut out, 7_u32)) }?
                 .wait()
                 .map(drop)
@@ -128,21 +127,21 @@ fn growth() -> Result<()> {
         assert!(out.to_vec()?.iter().all(|&word| word == 7));
         time
     })?;
-    compare("queues, 2,000 dispatches each", 10, &|queues| {
+    compare("queues, 600 dispatches each", 10, &|queues| {
         let gpu = Device::first(&Sim::new())?;
         let mut counters = (0..queues).map(|_| Counter::new(&gpu)).collect::<Result<Vec<_>>>()?;
         seconds(|| {
-            (0..100)
+            (0..30)
                 .try_for_each(|_| counters.iter_mut().try_for_each(|counter| counter.add(20)))?;
-            counters.iter().try_for_each(|counter| counter.check(2000))
+            counters.iter().try_for_each(|counter| counter.check(600))
         })
     })?;
     compare("live allocations, each made, used and freed", 5000, &|count| {
         let gpu = Device::first(&Sim::new())?;
         let (queue, fill) = (gpu.queue(64)?, gpu.load(BASIC)?.kernel("fill")?);
         seconds(|| {
-            // SAFETY: the grid is as long as the buffer.
             let filled = |_| {
+                // SAFETY: the grid is as long as the buffer.
                 Ok(unsafe {
                     queue.dispatch(&fill, Grid::linear(1), (gpu.host_buffer::<u32>(1)?, 7_u32))
                 }?
@@ -205,16 +204,17 @@ fn crowd() -> Result<()> {
         let (queue, count) = (gpu.queue(64)?, gpu.load(BASIC)?.kernel("count")?);
         let produce = || -> Result<()> {
             let mut total = gpu.upload(&[0_u32])?;
-            // SAFETY: the kernel adds to one word.
             (0..DISPATCHES / threads).try_for_each(|_| {
+                // SAFETY: the kernel adds to one word.
                 unsafe { queue.dispatch(&count, Grid::linear(1), (&mut total,)) }.map(drop)
             })?;
             total.to_vec().map(|total| assert_eq!(total, [DISPATCHES / threads]))
         };
         seconds(|| {
-            Ok(std::thread::scope(|scope| {
+            std::thread::scope(|scope| {
                 (0..threads).for_each(|_| _ = scope.spawn(|| produce().unwrap()))
-            }))
+            });
+            Ok(())
         })
     };
     let many = 8 * std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);

@@ -165,15 +165,15 @@ fn replays_of_version_1_open() {
     assert!("v2:seed:9".parse::<Replay>().is_err());
 }
 
+type Finish = fn(
+    &Sim<Loom>,
+    &<Sim as Runtime>::Ring,
+    &Launch<Sim<Loom>>,
+    &Arc<<Sim as Runtime>::Memory>,
+) -> Result<()>;
+
 /// Launches a kernel that writes 7, and has `finish` wait for it and look.
-fn with_a_kernel(
-    finish: fn(
-        &Sim<Loom>,
-        &<Sim as Runtime>::Ring,
-        &Launch<Sim<Loom>>,
-        &Arc<<Sim as Runtime>::Memory>,
-    ) -> Result<()>,
-) -> Search {
+fn with_a_kernel(finish: Finish) -> Search {
     Model::new().run(move |sim| {
         sim.stand_in("seven", |call| {
             call.argument().and_then(|out: Address| call.store(out, 0, 7_u32))

@@ -63,6 +63,7 @@ impl Finding {
 
     /// Whether `other` repeats this finding: the same mistake at the same places, with a message
     /// that differs at most in its numbers.
+    #[doc(hidden)]
     pub fn same_as(&self, other: &Self) -> bool {
         (self.hazard, self.severity, &self.kernel) == (other.hazard, other.severity, &other.kernel)
             && self.stacks().eq(other.stacks())

@@ -53,7 +53,9 @@ mod sweep;
 
 pub use builder::{Builder, Checks};
 pub use fault::{Fault, FaultPoint};
-pub use finding::{Finding, Frame, Label, Severity, printable};
+#[doc(hidden)]
+pub use finding::printable;
+pub use finding::{Finding, Frame, Label, Severity};
 pub use hazard::Hazard;
 #[cfg(feature = "loom")]
 pub use host::Loom;

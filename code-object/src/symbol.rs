@@ -22,6 +22,7 @@ pub struct Symbol {
 
 /// What a [`Symbol`] names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum SymbolKind {
     /// A kernel's descriptor.
     Kernel,

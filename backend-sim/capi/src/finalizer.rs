@@ -139,6 +139,7 @@ fn controls(given: &hsa_ext_control_directives_t) -> Vec<Control> {
     enabled.map(|(directive, values)| Control { directive, values }).collect()
 }
 
+#[expect(clippy::too_many_arguments, reason = "the signature is HSA's")]
 pub(crate) fn hsa_ext_program_finalize(
     _: Call,
     program: hsa_ext_program_t,

@@ -4,6 +4,8 @@
 //! work-groups and the in-kernel checks. It knows nothing of HSA, queues or ELF. Its caller hands
 //! it a [`Program`], a [`Launch`] and a [`Memory`], and lends threads through [`Dispatch::work`].
 //!
+//! It serves `doorbell-sim`, which is released in step, so its items may change in any version.
+//!
 //! Guest code is untrusted. It cannot panic the host, outrun its budget or touch a byte that
 //! [`Memory::region`] did not grant.
 //!

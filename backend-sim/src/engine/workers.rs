@@ -9,10 +9,12 @@ use doorbell_isa::{Progress, Worker};
 use super::job::{Job, SLICE};
 use crate::machine::Machine;
 
+type Channel<T> = (Sender<T>, Receiver<T>);
+
 /// Starts its threads when they are first needed. Dropping it ends them.
 #[derive(Default)]
 pub(super) struct Pool {
-    channel: Option<(Sender<Weak<Job>>, Receiver<Weak<Job>>)>,
+    channel: Option<Channel<Weak<Job>>>,
     started: u64,
     /// Held shared for each slice that a helper runs.
     inside: Arc<RwLock<()>>,

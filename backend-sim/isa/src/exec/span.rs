@@ -302,8 +302,8 @@ impl<'a> Span<'a> {
     fn load_short(&self, wave: &mut Wave, transfer: &Transfer) {
         assert!(self.lanes != 0);
         let raw = match self.bytes {
-            // SAFETY: all 64 offsets are valid for `bytes` bytes.
             2 => Vector::from_fn(|lane| {
+                // SAFETY: all 64 offsets are valid for `bytes` bytes.
                 unsafe { self.pointer(lane).cast::<u16>().read_unaligned() }.into()
             }),
             // SAFETY: as above.
