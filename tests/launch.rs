@@ -167,6 +167,23 @@ fn bad_code_objects_are_named() -> Result<()> {
 }
 
 #[test]
+fn each_gpu_takes_its_own_code_from_a_bundle() -> Result<()> {
+    const BUNDLE: &[u8] = include_bytes!("kernels/basic.bundle");
+    let gpu = |target: &str| {
+        let profile = Profile::from_toml(&format!("version = 1\ntarget = '{target}'"))?;
+        Device::first(&Sim::builder().device(profile).build()?)
+    };
+    for gpu in [gpu("gfx90a")?, gpu("gfx942")?] {
+        let (fill, out) = (gpu.load(BUNDLE)?.kernel("fill")?, gpu.buffer::<u32>(2)?);
+        let (out, _) = dispatch!(gpu.queue(64)?, &fill, Grid::linear(2), (out, 7_u32))?.wait()?;
+        assert_eq!(out.to_vec()?, [7, 7]);
+        refused(gpu.load(&BUNDLE[..100]), ErrorKind::InvalidCodeObject, "bundle");
+    }
+    refused(gpu("gfx1100")?.load(BUNDLE), ErrorKind::WrongTarget, "gfx1100");
+    Ok(())
+}
+
+#[test]
 fn bad_queues_and_allocations_are_named() -> Result<()> {
     let mut profile = Profile::default();
     profile.device_memory = 1 << 20;

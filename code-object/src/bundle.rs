@@ -41,7 +41,8 @@ pub fn extract(bytes: &[u8]) -> Result<Vec<CodeObject>, Error> {
     Ok(search.found)
 }
 
-pub(crate) fn is_bundle(bytes: &[u8]) -> bool {
+/// Whether a file starts as an offload bundle does, compressed or not.
+pub fn is_bundle(bytes: &[u8]) -> bool {
     bytes.starts_with(BUNDLE) || bytes.starts_with(COMPRESSED)
 }
 

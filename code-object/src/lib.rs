@@ -35,7 +35,7 @@ mod source;
 mod symbol;
 mod target;
 
-pub use bundle::extract;
+pub use bundle::{extract, is_bundle};
 pub use code_object::CodeObject;
 pub use demangle::demangle;
 pub use descriptor::Descriptor;

@@ -9,6 +9,7 @@ use bytemuck::Pod;
 use super::event::Spares;
 use super::in_flight::InFlight;
 use super::{Buffer, Event, Module, Queue};
+use crate::code_object::{self, CodeObject, Target};
 use crate::info::{AgentInfo, AgentKind, PoolInfo, PoolKind};
 use crate::launch::Limits;
 use crate::{
@@ -111,10 +112,29 @@ impl<R: Runtime> Device<R> {
         Queue::new(self, size)
     }
 
-    /// Loads a code object.
+    /// Loads a code object, or this GPU's from an offload bundle such as `hipcc --genco` writes.
     #[track_caller]
-    pub fn load(&self, code_object: &[u8]) -> Result<Module<R>> {
-        Ok(Module::new(self, self.runtime().load(self.agent(), code_object)?))
+    pub fn load(&self, code: &[u8]) -> Result<Module<R>> {
+        let chosen = if code_object::is_bundle(code) { Some(self.choose(code)?) } else { None };
+        let code = chosen.as_ref().map_or(code, CodeObject::bytes);
+        Ok(Module::new(self, self.runtime().load(self.agent(), code)?))
+    }
+
+    /// If none suits, it is the first, for the backend to say what is wrong with it.
+    #[track_caller]
+    fn choose(&self, bundle: &[u8]) -> Result<CodeObject> {
+        let invalid = |why| Error::new(ErrorKind::InvalidCodeObject, "load a bundle", why);
+        let objects = match code_object::extract(bundle) {
+            Ok(objects) => objects,
+            Err(error) => return Err(invalid(error.to_string()).here()),
+        };
+        let ours = self.info().isas.first().and_then(|isa| isa.parse::<Target>().ok());
+        let suits = |it: &CodeObject| ours.as_ref().is_some_and(|ours| it.target().runs_on(ours));
+        let is_generic = |it: &CodeObject| it.target().processor().ends_with("-generic");
+        match objects.into_iter().min_by_key(|it| (!suits(it), is_generic(it))) {
+            Some(object) => Ok(object),
+            None => Err(invalid("it holds no compiled AMD GPU code".to_owned()).here()),
+        }
     }
 
     /// Compiles and loads an HSAIL module. Its kernels have names like `&square`.

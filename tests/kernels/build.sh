@@ -1,5 +1,5 @@
 #!/bin/sh
-# Rebuilds the committed code objects. Needs clang-19 and lld-19.
+# Rebuilds the committed code objects. Needs clang-19, clang-tools-19 and lld-19.
 set -eu
 cd "$(dirname "$0")"
 clang=${CLANG:-clang-19}
@@ -27,3 +27,6 @@ basic basic.gfx1100.hsaco gfx1100 5
 basic basic.gfx90a.v4.hsaco gfx90a 4
 basic basic.gfx90a.v6.hsaco gfx90a 6
 compile hazards.gfx90a.hsaco hazards.cl gfx90a 5 -cl-std=CL2.0
+clang-offload-bundler-19 --type=o --compress --output=basic.bundle \
+    --targets=host-x86_64-unknown-linux-gnu,hipv4-amdgcn-amd-amdhsa--gfx90a,hipv4-amdgcn-amd-amdhsa--gfx942 \
+    --input=/dev/null --input=basic.gfx90a.hsaco --input=basic.gfx942.hsaco
