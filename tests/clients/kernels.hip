@@ -40,6 +40,23 @@ void stack_and_recursion() {
   for (int i = 0; i < 64; i++) CHECK(result[i] == i * 5 % 64 * 5 + 5);
 }
 
+__global__ void read_clocks(long long *out) {
+  out[0] = __builtin_amdgcn_s_memrealtime();
+  out[1] = __builtin_amdgcn_s_memtime();
+  out[2] = __builtin_amdgcn_s_memrealtime();
+}
+
+// On the simulator both clocks start together, and the real-time one counts nanoseconds.
+void cycles_follow_the_clock_rate() {
+  int kilohertz = 0;
+  OK(hipDeviceGetAttribute(&kilohertz, hipDeviceAttributeClockRate, 0));
+  DeviceArray<long long> out(3);
+  read_clocks<<<1, 1>>>(out.data);
+  const auto clocks = out.read();
+  const long double nanoseconds = clocks[1] * 1e6L / kilohertz;
+  CHECK(clocks[0] - 1 <= nanoseconds && nanoseconds <= clocks[2] + 1);
+}
+
 __host__ __device__ double wide(double x) { return sin(x) + pow(x, 1.5) / sqrt(x); }
 __host__ __device__ float narrow(float x) { return expf(x) / logf(x) + tanhf(x); }
 
@@ -112,6 +129,7 @@ int main(int argc, char **) {
   }
   RUN(reduction);
   RUN(stack_and_recursion);
+  RUN(cycles_follow_the_clock_rate);
   RUN(maths);
   RUN(device_printf);
   RUN(device_malloc);

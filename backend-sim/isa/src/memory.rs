@@ -29,6 +29,10 @@ pub unsafe trait Memory: Sync {
     fn interrupt(&self);
     /// The time in nanoseconds.
     fn clock(&self) -> u64;
+    /// The time in cycles of the GPU's core.
+    fn cycles(&self) -> u64 {
+        self.clock()
+    }
     /// A store or atomic has just written `address`, in a region that is `watched`.
     fn wrote_watched(&self, address: u64);
 }

@@ -113,6 +113,10 @@ unsafe impl isa::Memory for View<'_> {
         Machine::timestamp()
     }
 
+    fn cycles(&self) -> u64 {
+        (u128::from(self.clock()) * u128::from(self.0.profile().clock_mhz) / 1000) as u64
+    }
+
     fn wrote_watched(&self, address: u64) {
         match self.0.host.is_model() {
             true => lock(&self.1.watched).push(address),

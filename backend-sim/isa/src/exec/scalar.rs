@@ -67,6 +67,11 @@ pub(crate) const INTERRUPT: Handlers = Handlers::plain(|_, _, context| {
 
 pub(crate) const FENCE: Handlers = plain!(|_, _| fence(Ordering::SeqCst));
 
+pub(crate) const CYCLES: Handlers = Handlers::plain(|wave, op, context| {
+    wave.set_pair(op.scalar_dst, context.memory.cycles());
+    Flow::Next
+});
+
 pub(crate) const TIME: Handlers = Handlers::plain(|wave, op, context| {
     wave.set_pair(op.scalar_dst, context.memory.clock());
     Flow::Next

@@ -115,9 +115,10 @@ impl Builder<'_> {
         let (handlers, base_words, mut action, bytes) = match op {
             MemoryOp::Move(action, bytes) => (scalar_memory::DIRECT, 2, action, bytes),
             MemoryOp::ScalarBuffer(action, bytes) => (scalar_memory::BUFFER, 4, action, bytes),
-            _ => {
+            clock => {
                 let dst = self.scalar_result(data, 2)?;
-                self.emit(scalar::TIME).scalar_dst = dst;
+                let is_cycles = matches!(clock, MemoryOp::Cycles);
+                self.emit(if is_cycles { scalar::CYCLES } else { scalar::TIME }).scalar_dst = dst;
                 return Ok(());
             }
         };

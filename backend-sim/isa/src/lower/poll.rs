@@ -57,7 +57,10 @@ fn blocks(instruction: &Instruction) -> bool {
     use Control::{Barrier, Call, SwapPc};
     match instruction.opcode.meaning {
         Meaning::Memory(
-            MemoryOp::Move(Action::Load { .. }, _) | MemoryOp::Cache { .. } | MemoryOp::Time,
+            MemoryOp::Move(Action::Load { .. }, _)
+            | MemoryOp::Cache { .. }
+            | MemoryOp::Time
+            | MemoryOp::Cycles,
         ) => false,
         Meaning::Memory(_) | Meaning::Control(Barrier | Call | SwapPc) => true,
         _ => false,

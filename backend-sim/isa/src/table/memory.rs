@@ -33,6 +33,7 @@ pub(crate) enum MemoryOp {
     Count(Atomic),
     GlobalSync(Operation),
     Time,
+    Cycles,
     /// Writes back or invalidates a cache.
     Cache {
         invalidates: bool,
@@ -144,7 +145,7 @@ fn scalar(rows: &mut Rows) {
         let op = MemoryOp::Cache { invalidates: name.starts_with("inv") };
         rows.memory(Smem, number, &format!("s_dcache_{name}"), op);
     }
-    rows.memory(Smem, 36, "s_memtime", MemoryOp::Time);
+    rows.memory(Smem, 36, "s_memtime", MemoryOp::Cycles);
     rows.memory(Smem, 37, "s_memrealtime", MemoryOp::Time);
     let hints = ["s_atc_probe", "s_atc_probe_buffer", "s_dcache_discard", "s_dcache_discard_x2"];
     for (number, name) in (38..).zip(hints) {
