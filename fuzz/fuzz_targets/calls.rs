@@ -139,6 +139,9 @@ impl Caller<'_> {
     }
 
     fn argument(&mut self, function: &str, name: &str, type_name: &str) -> u64 {
+        // `stringify!` spaces out the tokens of a type that has passed through a macro.
+        let words: Vec<_> = type_name.split_whitespace().collect();
+        let type_name = &*words.join(" ").replace("* ", "*").replace(" <", "<").replace(" >", ">");
         let handle = handle_in(type_name);
         let is_absent =
             ["image", "ipc", "svm", "spm", "pcs"].iter().any(|it| function.contains(it));

@@ -69,7 +69,7 @@ fn any<'a, T>(input: &mut Unstructured<'_>, items: &'a [T]) -> Option<&'a T> {
 impl World {
     fn new(sim: &Sim) -> doorbell::Result<Self> {
         let [cpu, gpu] = AGENTS;
-        let rings = vec![sim.create_ring(gpu, 4)?, sim.create_ring(gpu, 64)?];
+        let rings = vec![sim.create_ring(gpu, 128)?, sim.create_ring(gpu, 64)?];
         let signals = (0..5).map(|_| sim.create_signal(1)).collect::<doorbell::Result<Vec<_>>>()?;
         let (host, device) = ((cpu, PoolKind::Fine), (gpu, PoolKind::Coarse));
         let mut memory = Vec::new();
