@@ -54,6 +54,16 @@ fn each_hazard_is_named_and_its_legal_twin_is_quiet() {
 }
 
 #[test]
+#[ignore = "needs a C compiler, libhsa-runtime-dev and valgrind"]
+fn valgrind_finds_nothing_in_the_library() {
+    let program = compile("hazards/memory_freed_in_flight.c", "under_valgrind", &[ROCR]);
+    let mut command = run(&["--timeout", "300"], "valgrind");
+    command.args(["--error-exitcode=9", "--leak-check=full", "--errors-for-leak-kinds=definite"]);
+    finish(command.arg(program).arg("fixed").env("CASE_TIMEOUT", "0"))
+        .expect(0, &["ERROR SUMMARY: 0 errors", "no findings"]);
+}
+
+#[test]
 #[ignore = "needs a C compiler and libhsa-runtime-dev"]
 fn legal_ways_to_start_and_end_are_quiet() {
     for way in [
