@@ -19,6 +19,15 @@ use opencl::Peer;
 const POCL: &str = "libOpenCL.so.1";
 const OCLGRIND: &str = "/usr/lib/oclgrind/liboclgrind-rt.so";
 const SIDE: usize = 256;
+/// Both sides take turns, so that a busy spell of the machine cannot fall on one alone.
+const ROUNDS: usize = 8;
+
+/// The least of each figure over the rounds.
+fn in_turns<const N: usize>(mut round: impl FnMut() -> Result<[f64; N]>) -> Result<[f64; N]> {
+    (0..ROUNDS).try_fold([f64::INFINITY; N], |least, _| {
+        round().map(|times| std::array::from_fn(|index| least[index].min(times[index])))
+    })
+}
 
 /// The least seconds of `repeats` runs.
 fn best(repeats: usize, mut run: impl FnMut()) -> f64 {
@@ -37,7 +46,7 @@ fn geometric_mean(values: &[f64]) -> f64 {
 fn simulated(problem: &Problem, checks: Checks, threads: u32) -> Result<f64> {
     let gpu = Device::first(&Sim::builder().checks(checks).threads(threads).build()?)?;
     let (queue, mut workload) = (gpu.queue(64)?, Workload::new(&gpu, problem)?);
-    (0..15).try_fold(f64::INFINITY, |least, _| {
+    (0..4).try_fold(f64::INFINITY, |least, _| {
         let time = best(1, || workload.run(&queue).unwrap());
         workload.check().map(|()| least.min(time))
     })
@@ -62,12 +71,10 @@ fn kernels() -> Result<()> {
         let mut rows = Vec::new();
         for problem in names.iter().map(|name| Problem::new(name, SIDE)) {
             let ours = |checks, threads| simulated(&problem, checks, threads);
-            rows.push([
-                pocl.time(&problem, 15),
-                ours(Checks::Off, 1)?,
-                ours(Checks::All, 1)?,
-                ours(Checks::Off, 2)?,
-            ]);
+            rows.push(in_turns(|| {
+                let peer = pocl.time(&problem, 4);
+                Ok([peer, ours(Checks::Off, 1)?, ours(Checks::All, 1)?, ours(Checks::Off, 2)?])
+            })?);
             row(problem.name, rows[rows.len() - 1]);
         }
         row(
@@ -122,22 +129,24 @@ fn dispatch() -> Result<()> {
             .unwrap()
             .success()
     );
-    let ([trip, rate], channel) =
-        (Peer::open(POCL).dispatch().map(|it| it * 1e9), crossbeam() * 1e9);
+    let ours = |checks| {
+        let mut run = Command::new(command());
+        run.args(["run", "--checks", checks, "--"]).arg(&program);
+        let output = run.arg(format!("{root}/tests/kernels/basic.gfx90a.hsaco")).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let text = String::from_utf8_lossy(&output.stdout);
+        let mut times = text.lines().map(|line| line.parse::<f64>().unwrap());
+        [(); 2].map(|()| times.next().unwrap())
+    };
+    let (pocl, channel) = (Peer::open(POCL), crossbeam() * 1e9);
+    let [trip, rate, times @ ..] = in_turns::<6>(|| {
+        let times = [pocl.dispatch().map(|it| it * 1e9), ours("off"), ours("all")];
+        Ok(bytemuck::cast(times))
+    })?;
     println!(
         "empty dispatch, PoCL: round trip {trip:.0} ns, back to back {rate:.0} ns; crossbeam channel {channel:.0} ns"
     );
-    for checks in ["off", "all"] {
-        let mut run = Command::new(command());
-        run.args(["run", "--checks", checks, "--"])
-            .arg(&program)
-            .arg(format!("{root}/tests/kernels/basic.gfx90a.hsaco"));
-        let output = run.output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let times: Vec<f64> = String::from_utf8_lossy(&output.stdout)
-            .lines()
-            .map(|line| line.parse().unwrap())
-            .collect();
+    for (checks, times) in ["off", "all"].into_iter().zip(times.chunks(2)) {
         println!(
             "C library, checks {checks}: round trip {:.0} ns ({:.2}x PoCL), back to back {:.0} ns ({:.2}x PoCL, {:.1}x crossbeam)",
             times[0],
@@ -167,7 +176,7 @@ fn owned() -> Result<()> {
     )?;
     let kernargs = common::host_memory(&sim, COUNT * 64)?;
     for (label, batch) in [("round trip", 1), ("back to back", COUNT)] {
-        let owned = best(50, || {
+        let mut owned = || {
             for number in 1..=COUNT {
                 // SAFETY: the kernel adds to one word.
                 let pending =
@@ -176,8 +185,8 @@ fn owned() -> Result<()> {
                     pending.wait().unwrap();
                 }
             }
-        });
-        let raw = best(50, || {
+        };
+        let mut raw = || {
             for number in 0..COUNT {
                 if number % batch == 0 {
                     template.done.silent_store(batch as i64, Relaxed);
@@ -190,14 +199,16 @@ fn owned() -> Result<()> {
                     wait(&template.done).unwrap();
                 }
             }
-        });
+        };
+        let [owned, raw] = in_turns(|| Ok([best(20, &mut owned), best(20, &mut raw)]))?;
         let [owned_ns, raw_ns] = [owned, raw].map(|time| time * 1e9 / COUNT as f64);
         println!(
             "owned API, {label}: {owned_ns:.0} ns, {:.2}x hand-written launches at {raw_ns:.0} ns",
             owned / raw
         );
     }
-    assert_eq!((total.to_vec()?[0], common::word(&raw_total, 0)?), (200_000, 200_000));
+    let launched = (2 * ROUNDS * 20 * COUNT) as u32;
+    assert_eq!((total.to_vec()?[0], common::word(&raw_total, 0)?), (launched, launched));
     Ok(())
 }
 

@@ -53,12 +53,25 @@ struct Mark {
 }
 
 /// Everything that happens before some point.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub(super) struct Clock {
     marks: SmallVec<[Mark; 2]>,
     host: u64,
     /// The host's writes that a packet has acquired.
     host_acquired: ByGpu,
+}
+
+/// The derived one would copy the marks one at a time.
+impl Clone for Clock {
+    fn clone(&self) -> Self {
+        Self { marks: SmallVec::from_slice(&self.marks), ..*self }
+    }
+
+    fn clone_from(&mut self, source: &Self) {
+        self.marks.resize(source.marks.len(), Mark::default());
+        self.marks.copy_from_slice(&source.marks);
+        (self.host, self.host_acquired) = (source.host, source.host_acquired);
+    }
 }
 
 /// Who reads memory.

@@ -173,7 +173,9 @@ impl Checker {
             Event::QueueFailed { explained, .. } => watch.broken |= explained,
             // A stopped queue ignores what is written to it.
             _ if queue.stopped.load(SeqCst) => {}
-            Event::Claimed { ref ids, .. } => producer::claim(context, &mut watch, ids.clone()),
+            Event::Claimed { ref ids, .. } => {
+                producer::claim(context, queue, &mut watch, ids.clone())
+            }
             Event::SlotWriting { id, packet, whole, .. } => {
                 self.write(context, &mut watch, id, whole.then_some(packet))
             }
@@ -183,7 +185,7 @@ impl Checker {
             Event::StoreTrapped { offset, before, .. } => {
                 self.trapped(context, &mut watch, offset, before)
             }
-            Event::Rung { id, .. } => self.ring(context, &mut watch, id),
+            Event::Rung { id, .. } => self.ring(context, queue, &mut watch, id),
             Event::Fetched { id, packet, .. } => self.fetch(context, &mut watch, id, packet),
             Event::SlotRead { id, .. } => consumer::read_as_consumer(context, &mut watch, id),
             Event::SlotReset { id, .. } => self.reset(context, &mut watch, id),

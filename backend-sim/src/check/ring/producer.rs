@@ -9,10 +9,10 @@ use doorbell::info::QueueType;
 use super::{Claim, Watch, is_zeroed};
 use crate::check::{Checker, Context};
 use crate::host::releases;
+use crate::machine::Queue;
 use crate::{Hazard, Severity};
 
-pub(super) fn claim(context: Context<'_>, watch: &mut Watch, ids: Range<u64>) {
-    let queue = watch.queue.clone();
+pub(super) fn claim(context: Context<'_>, queue: &Queue, watch: &mut Watch, ids: Range<u64>) {
     if ids.is_empty() {
         return watch.claims.retain(|claim| claim.ids.end <= ids.end);
     }
@@ -171,8 +171,7 @@ impl Checker {
         );
     }
 
-    pub(super) fn ring(&mut self, context: Context<'_>, watch: &mut Watch, id: u64) {
-        let queue = watch.queue.clone();
+    pub(super) fn ring(&mut self, context: Context<'_>, queue: &Queue, watch: &mut Watch, id: u64) {
         let (written, previous) =
             (queue.write_index().load(SeqCst), watch.last_ring.replace((id, context.site)));
         watch.unrung = None;
@@ -198,7 +197,7 @@ impl Checker {
             );
         }
         if id < written && !context.machine.sees_everything() {
-            self.compare_at_ring(context, watch, id);
+            self.compare_at_ring(context, queue, watch, id);
         }
         let end = queue
             .rung

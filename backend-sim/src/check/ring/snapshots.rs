@@ -9,6 +9,7 @@ use doorbell::aql::Packet;
 
 use super::{Watch, is_zeroed};
 use crate::check::{Checker, Context};
+use crate::machine::Queue;
 use crate::observe::WorkId;
 use crate::{Hazard, Severity};
 
@@ -91,8 +92,14 @@ impl Checker {
     }
 
     /// What a ring tells of the stores that a C program made before it.
-    pub(super) fn compare_at_ring(&mut self, context: Context<'_>, watch: &mut Watch, id: u64) {
-        let (queue, machine) = (watch.queue.clone(), context.machine);
+    pub(super) fn compare_at_ring(
+        &mut self,
+        context: Context<'_>,
+        queue: &Queue,
+        watch: &mut Watch,
+        id: u64,
+    ) {
+        let machine = context.machine;
         let claim = watch.claim_of(id).map(|claim| (claim.thread, claim.site));
         self.bypasses_calls |= machine.inbox.is_device_thread(machine.host);
         // Whoever moves the write index with no call can be expected to read the other with none.
@@ -124,7 +131,7 @@ impl Checker {
 
     /// Compares the slot of a packet that was seen published with how it looked then.
     pub(in crate::check) fn compare(&mut self, context: Context<'_>, watch: &mut Watch, id: u64) {
-        let queue = watch.queue.clone();
+        let queue = &*watch.queue;
         let now = queue.packet(id);
         let before = if id >= watch.reset {
             self.pending
