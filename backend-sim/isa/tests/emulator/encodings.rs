@@ -148,6 +148,6 @@ fn the_documented_coverage_is_true() {
         let [old, new] = Target::ALL.map(|target| count(target, family));
         table += &format!("| {} | {old} | {new} |\n", family.unwrap_or("All"));
     }
-    let page = String::from_utf8(crate::gpu::file("../../docs/instructions.md")).unwrap();
-    assert!(page.contains(&table), "docs/instructions.md should hold:\n{table}");
+    let page = String::from_utf8(crate::gpu::file("../../docs/compatibility.md")).unwrap();
+    assert!(page.contains(&table), "docs/compatibility.md should hold:\n{table}");
 }
