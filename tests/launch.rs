@@ -184,6 +184,27 @@ fn each_gpu_takes_its_own_code_from_a_bundle() -> Result<()> {
 }
 
 #[test]
+fn host_threads_never_see_half_a_write() -> Result<()> {
+    use doorbell::Memory;
+
+    const SIZE: usize = 1 << 18;
+    let sim = Sim::new();
+    let memory = common::host_memory(&sim, SIZE)?;
+    let whole = |value: u8| {
+        let (ours, mut seen) = (vec![value; SIZE], vec![0; SIZE]);
+        (0..300).all(|_| {
+            memory.write(0, &ours).and_then(|()| memory.read(0, &mut seen)).unwrap();
+            seen[1..] == seen[..SIZE - 1]
+        })
+    };
+    std::thread::scope(|scope| {
+        let other = scope.spawn(|| whole(1));
+        assert!(whole(2) && other.join().unwrap());
+    });
+    Ok(())
+}
+
+#[test]
 fn bad_queues_and_allocations_are_named() -> Result<()> {
     let mut profile = Profile::default();
     profile.device_memory = 1 << 20;

@@ -12,7 +12,8 @@ use crate::{Deadline, Error, ErrorKind, Result, Ring};
 ///
 /// # Safety
 /// Everything that the packets name must stay alive, and free of conflicting use, until they
-/// complete, and each kernel must be sound for its grid and arguments.
+/// complete, and each kernel must be sound for its grid and arguments. Other producers of the ring
+/// must keep to the protocol: none may move its write index back.
 #[track_caller]
 pub unsafe fn submit(ring: &impl Ring, packets: &[Packet], deadline: Deadline) -> Result<u64> {
     let count = packets.len() as u64;

@@ -1,10 +1,11 @@
 //! Simulated memory. Each is live until its drop, so freeing it cannot fail.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use doorbell::{Address, AgentId, Error, ErrorKind, Memory, Permission, Reservation, Result};
 
 use super::here;
+use crate::host::lock;
 use crate::machine::{Allocation, AllocationKind, Machine, Site};
 
 /// Memory of a [`Sim`](crate::Sim).
@@ -12,6 +13,8 @@ use crate::machine::{Allocation, AllocationKind, Machine, Site};
 pub struct SimMemory {
     machine: Arc<Machine>,
     allocation: Arc<Allocation>,
+    /// Held for each read or write, so that safe code cannot race. Aliases share one.
+    host: Arc<Mutex<()>>,
     _reservation: Option<Arc<Reserved>>,
 }
 
@@ -32,11 +35,12 @@ pub struct SimBacking {
     machine: Arc<Machine>,
     handle: u64,
     size: usize,
+    host: Arc<Mutex<()>>,
 }
 
 impl SimMemory {
     pub(super) fn new(machine: &Arc<Machine>, allocation: Arc<Allocation>) -> Self {
-        Self { machine: machine.clone(), allocation, _reservation: None }
+        Self { machine: machine.clone(), allocation, host: Arc::default(), _reservation: None }
     }
 }
 
@@ -74,6 +78,7 @@ impl Memory for SimMemory {
                 site,
             )
         })?;
+        let _turn = lock(&self.host);
         self.allocation.contents().read(offset as u64, bytes);
         Ok(())
     }
@@ -88,7 +93,9 @@ impl Memory for SimMemory {
                 site,
             )
         })?;
+        let turn = lock(&self.host);
         self.allocation.contents().write(offset as u64, bytes);
+        drop(turn);
         // A kernel may be spinning on it, and under a model checker nothing else would wake that.
         if self.machine.host.is_model() {
             self.machine.kick();
@@ -137,7 +144,12 @@ impl SimReservation {
             backing.handle,
             site,
         )?;
-        Ok(SimMemory { machine: machine.clone(), allocation, _reservation: Some(self.0.clone()) })
+        Ok(SimMemory {
+            machine: machine.clone(),
+            allocation,
+            host: backing.host.clone(),
+            _reservation: Some(self.0.clone()),
+        })
     }
 }
 
@@ -159,7 +171,7 @@ impl Drop for Reserved {
 
 impl SimBacking {
     pub(super) fn new(machine: &Arc<Machine>, handle: u64, size: usize) -> Self {
-        Self { machine: machine.clone(), handle, size }
+        Self { machine: machine.clone(), handle, size, host: Arc::default() }
     }
 }
 
