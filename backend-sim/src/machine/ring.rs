@@ -16,6 +16,7 @@ pub struct RingStore {
     queue: Arc<Queue>,
     offset: u64,
     before: Packet,
+    read_index: u64,
     site: Site,
 }
 
@@ -213,12 +214,13 @@ impl Machine {
         let queue =
             self.live_queues().into_iter().find(|queue| offset_in(queue) < queue.size() * 64)?;
         let offset = offset_in(&queue);
-        Some(RingStore { before: queue.packet(offset / 64), queue, offset, site })
+        let read_index = queue.read_index().load(SeqCst);
+        Some(RingStore { before: queue.packet(offset / 64), read_index, queue, offset, site })
     }
 
     /// Judges a trapped store that has now happened.
     pub fn ring_stored(&self, store: RingStore) {
-        let RingStore { queue, offset, before, site } = &store;
-        self.emit(*site, Event::StoreTrapped { queue, offset: *offset, before });
+        let RingStore { ref queue, offset, ref before, read_index, site } = store;
+        self.emit(site, Event::StoreTrapped { queue, offset, before, read_index });
     }
 }

@@ -140,6 +140,8 @@ pub(crate) enum Event<'a> {
         queue: &'a Queue,
         offset: u64,
         before: &'a Packet,
+        /// As it was before the instruction.
+        read_index: u64,
     },
     Fenced(Ordering),
     Rung {

@@ -182,8 +182,12 @@ impl Checker {
             Event::HeaderStoring { id, header, setup, order, .. } => {
                 self.store_header(context, &mut watch, id, header, setup, order)
             }
-            Event::StoreTrapped { offset, before, .. } => {
-                self.trapped(context, &mut watch, offset, before)
+            Event::StoreTrapped { offset, before, read_index, .. } => {
+                // While the thread was being stepped, its packet may have run and the slot been reused.
+                let ahead = (offset / 64).wrapping_sub(read_index) & (queue.size() - 1);
+                if watch.reset <= read_index + ahead {
+                    self.trapped(context, &mut watch, offset, before)
+                }
             }
             Event::Rung { id, .. } => self.ring(context, queue, &mut watch, id),
             Event::Fetched { id, packet, .. } => self.fetch(context, &mut watch, id, packet),
