@@ -2,9 +2,9 @@
 
 #[path = "../tests/common/mod.rs"]
 mod common;
+#[path = "../tests/common/heap.rs"]
+mod heap;
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -12,32 +12,7 @@ use common::BASIC;
 use common::workloads::{EXTRA, MAIN, Problem, Workload};
 use doorbell::{Buffer, Device, Grid, Kernel, Queue, Result};
 use doorbell_sim::{Checks, Sim};
-
-/// The heap's use. Simulated memory is mapped apart from it, so this is all bookkeeping.
-struct Counting;
-
-static CALLS: AtomicUsize = AtomicUsize::new(0);
-static LIVE: AtomicUsize = AtomicUsize::new(0);
-static PEAK: AtomicUsize = AtomicUsize::new(0);
-
-// SAFETY: it passes every call to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        CALLS.fetch_add(1, Relaxed);
-        PEAK.fetch_max(LIVE.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
-        // SAFETY: the caller's promise is the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        LIVE.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the caller's promise is the same.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static HEAP: Counting = Counting;
+use heap::{CALLS, LIVE, PEAK};
 
 /// A queue that counts into a buffer of its own.
 struct Counter {

@@ -2,9 +2,11 @@
 //!
 //! `DOORBELL_SOAK_SECONDS` sets how long. It measures the process, so this file has one test.
 
-use std::alloc::{GlobalAlloc, Layout, System};
+#[path = "common/heap.rs"]
+mod heap;
+
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -22,28 +24,6 @@ const LIVES_IN_A_ROUND: usize = 16;
 const WARM_UP_ROUNDS: usize = 8;
 const HANG: Duration = Duration::from_secs(120);
 
-static HEAP: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-// SAFETY: every call is passed on unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        HEAP.fetch_add(layout.size(), Relaxed);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        HEAP.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
 #[derive(Debug)]
 struct Usage {
     heap_kib: usize,
@@ -55,7 +35,7 @@ struct Usage {
 
 impl Usage {
     fn now() -> Self {
-        let heap_kib = HEAP.load(Relaxed) >> 10;
+        let heap_kib = heap::LIVE.load(Relaxed) >> 10;
         let text = |name| fs::read_to_string(format!("/proc/self/{name}")).unwrap();
         let entries = |name| fs::read_dir(format!("/proc/self/{name}")).unwrap().count();
         let pages: usize = text("statm").split(' ').nth(1).unwrap().parse().unwrap();

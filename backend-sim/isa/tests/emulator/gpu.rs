@@ -172,7 +172,11 @@ impl Gpu {
 
     /// Runs a launch that must neither fault nor raise a finding.
     pub(crate) fn run_clean(&self, module: &Module, launch: Launch) -> Outcome {
-        let outcome = self.run(module, launch);
+        self.run_clean_on(&mut Worker::default(), module, launch)
+    }
+
+    fn run_clean_on(&self, worker: &mut Worker, module: &Module, launch: Launch) -> Outcome {
+        let outcome = self.run_on(worker, module, launch);
         assert_eq!((&outcome.fault, &outcome.findings[..]), (&None, &[][..]));
         outcome
     }
@@ -180,8 +184,7 @@ impl Gpu {
     /// Like `run_clean`, and returns what was executed.
     pub(crate) fn opcodes_of(&self, module: &Module, launch: Launch) -> doorbell_isa::OpcodeSet {
         let mut worker = Worker::default();
-        let outcome = self.run_on(&mut worker, module, launch);
-        assert_eq!((outcome.fault, outcome.findings), (None, vec![]));
+        self.run_clean_on(&mut worker, module, launch);
         worker.new_opcodes().unwrap().clone()
     }
 }
