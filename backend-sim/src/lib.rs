@@ -63,7 +63,7 @@ pub use host::Loom;
 pub use host::Shuttle;
 pub use host::{Host, JoinHandle, Threads};
 pub use observe::{Dispatched, Step};
-pub use profile::Profile;
+pub use profile::{Chip, Profile};
 pub use sim::{Resource, ResourceKind, Sim};
 pub use stand_in::Invocation;
 pub use suppress::Suppressions;

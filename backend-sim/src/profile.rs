@@ -1,6 +1,7 @@
 //! What a simulated GPU says about itself, and which features it has.
 
 mod built_in;
+mod chip;
 mod file;
 
 use std::path::Path;
@@ -8,6 +9,7 @@ use std::path::Path;
 use doorbell::Result;
 use serde::{Deserialize, Serialize};
 
+pub use self::chip::Chip;
 use crate::settings::{self, Parsed};
 
 /// A model of GPU. Sizes are in bytes.

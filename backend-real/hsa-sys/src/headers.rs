@@ -1,6 +1,6 @@
 //! Compares this crate with ROCr's own headers and library, by writing C++ assertions.
 //!
-//! Debian's are always used. `HSA_SYS_ROCM_PREFIX` names a second installation, up to 6.3.
+//! Debian's are always used. `HSA_SYS_ROCM_PREFIX` names a second installation, up to 7.2.
 
 use std::collections::BTreeSet;
 use std::io::Write;

@@ -1,4 +1,4 @@
-//! Raw types, constants and one table of functions for the HSA runtime, as of ROCr 6.3.
+//! Raw types, constants and one table of functions for the HSA runtime, as of ROCr 7.2.
 //!
 //! This crate owns the C ABI: the core API and AMD's, the loader and the finalizer extensions,
 //! under the names that the C headers use (a field called `type` is `type_`). It has no behaviour,

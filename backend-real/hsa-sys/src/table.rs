@@ -1,6 +1,6 @@
 //! The one list of ROCr's functions.
 
-/// Calls the given macro once, with every function that ROCr 6.3 exports.
+/// Calls the given macro once, with every function that ROCr 7.2 exports.
 ///
 /// Each entry reads `required fn name(argument: Type, ...) -> Return;`, with no arrow for a
 /// function that returns nothing. `optional` takes the place of `required` where a library may
@@ -301,6 +301,14 @@ macro_rules! for_each_function {
             optional fn hsa_ven_amd_pcs_start(sampling: hsa_ven_amd_pcs_t) -> hsa_status_t;
             optional fn hsa_ven_amd_pcs_stop(sampling: hsa_ven_amd_pcs_t) -> hsa_status_t;
             optional fn hsa_ven_amd_pcs_flush(sampling: hsa_ven_amd_pcs_t) -> hsa_status_t;
+
+            // Newer than ROCr 6.3
+            optional fn hsa_amd_signal_wait_all(count: u32, signals: *mut hsa_signal_t, conditions: *mut hsa_signal_condition_t, values: *mut hsa_signal_value_t, timeout: u64, state: hsa_wait_state_t, seen: *mut hsa_signal_value_t) -> u32;
+            optional fn hsa_amd_memory_get_preferred_copy_engine(to_agent: hsa_agent_t, from_agent: hsa_agent_t, engines: *mut u32) -> hsa_status_t;
+            optional fn hsa_amd_portable_export_dmabuf_v2(pointer: *const c_void, size: usize, dmabuf: *mut c_int, offset: *mut u64, flags: u64) -> hsa_status_t;
+            optional fn hsa_ext_sampler_create_v2(agent: hsa_agent_t, descriptor: *const hsa_ext_sampler_descriptor_v2_t, sampler: *mut hsa_ext_sampler_t) -> hsa_status_t;
+            optional fn hsa_amd_ais_file_read(file: hsa_amd_ais_file_handle_t, pointer: *mut c_void, size: u64, offset: i64, copied: *mut u64, status: *mut i32) -> hsa_status_t;
+            optional fn hsa_amd_ais_file_write(file: hsa_amd_ais_file_handle_t, pointer: *mut c_void, size: u64, offset: i64, copied: *mut u64, status: *mut i32) -> hsa_status_t;
         }
     };
 }

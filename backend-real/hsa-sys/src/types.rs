@@ -161,6 +161,8 @@ opaque! {
     hsa_ext_image_region_t,
     /// A sampler's modes.
     hsa_ext_sampler_descriptor_t,
+    /// A sampler's modes, with an addressing mode for each dimension.
+    hsa_ext_sampler_descriptor_v2_t,
     /// An image's vendor layout.
     hsa_amd_image_descriptor_t,
     /// A way to sample program counters.
@@ -185,6 +187,17 @@ structures! {
     hsa_amd_hdp_flush_t {
         HDP_MEM_FLUSH_CNTL: *mut u32,
         HDP_REG_FLUSH_CNTL: *mut u32,
+    }
+    /// An agent's clock and the system's, read at one moment.
+    hsa_amd_clock_counters_t {
+        gpu_clock_counter: u64,
+        cpu_clock_counter: u64,
+        system_clock_counter: u64,
+        system_clock_frequency: u64,
+    }
+    /// A file that a GPU reads or writes directly. On Linux the low 32 bits are its descriptor.
+    hsa_amd_ais_file_handle_t {
+        handle: *mut c_void,
     }
     /// When a dispatch ran, in system ticks.
     hsa_amd_profiling_dispatch_time_t {

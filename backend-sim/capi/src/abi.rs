@@ -91,6 +91,7 @@ macro_rules! ignorable {
 
 ignorable!(bool, i32, u32, u64, usize, hsa_agent_t, hsa_signal_t, hsa_isa_t, hsa_ven_amd_pcs_t);
 ignorable!(hsa_ext_image_t, hsa_ext_sampler_t, hsa_amd_vmem_alloc_handle_t);
+ignorable!(i64, hsa_amd_ais_file_handle_t);
 
 /// Where a result goes.
 pub(crate) struct Out<T>(*mut T);

@@ -56,6 +56,7 @@ pub(crate) struct Tables {
     /// The profile and rounding mode that each executable was created with.
     pub(crate) executable_modes: HashMap<u64, (hsa_profile_t, hsa_default_float_rounding_mode_t)>,
     pub(crate) compute_unit_masks: HashMap<Address, Vec<u32>>,
+    pub(crate) kept_scratch_limits: HashMap<AgentId, u64>,
     pub(crate) noncoherent: HashSet<AgentId>,
 }
 

@@ -236,6 +236,7 @@ fn post(mailbox: *mut c_void, value: u64) {
 mod handles;
 mod launched;
 mod limits;
+mod rocr7;
 #[path = "../support/run.rs"]
 mod support;
 mod work;

@@ -28,6 +28,7 @@ refuse! {
         hsa_ext_image_export(_, _, _, _, _, _);
         hsa_ext_image_clear(_, _, _, _);
         hsa_ext_sampler_create(_, _, _);
+        hsa_ext_sampler_create_v2(_, _, _);
         hsa_ext_sampler_destroy(_, _);
         hsa_amd_image_create(_, _, _, _, _, _);
         hsa_amd_image_get_info_max_dim(_, _, _);
@@ -45,9 +46,14 @@ refuse! {
     }
     "dma-buf sharing" {
         hsa_amd_portable_export_dmabuf(_, _, _, _);
+        hsa_amd_portable_export_dmabuf_v2(_, _, _, _, _);
         hsa_amd_portable_close_dmabuf(_);
         hsa_amd_vmem_export_shareable_handle(_, _, _);
         hsa_amd_vmem_import_shareable_handle(_, _);
+    }
+    "direct transfers between files and GPUs" {
+        hsa_amd_ais_file_read(_, _, _, _, _, _);
+        hsa_amd_ais_file_write(_, _, _, _, _, _);
     }
     "shared virtual memory" {
         hsa_amd_svm_attributes_set(_, _, _, _);

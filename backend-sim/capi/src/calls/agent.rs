@@ -2,17 +2,11 @@
 
 use doorbell::Capability;
 use doorbell::info::{AgentInfo, Profile};
+use doorbell_sim::machine::Machine;
 
 use super::prelude::*;
 use super::system::extension_mask;
 
-/// Copy engines on each GPU.
-pub(super) const COPY_ENGINES: u32 = 2;
-/// An HBM2e stack of an MI200. Clients use these only to print a bandwidth.
-pub(super) const MEMORY_BUS_BITS: u32 = 4096;
-pub(super) const MEMORY_CLOCK_MHZ: u32 = 1600;
-/// The driver's number for the GFX9 data-centre family.
-const ASIC_FAMILY: u32 = 141;
 const NAME_SIZE: usize = 64;
 const UUID_SIZE: usize = 21;
 
@@ -122,6 +116,7 @@ fn amd_attribute(
 ) -> Result {
     let (machine, is_gpu) = (&runtime.machine, info.id != CPU);
     let profile = machine.profile();
+    let chip = profile.chip();
     let of_gpu = |number: u32| value.set(if is_gpu { number } else { 0 });
     match attribute {
         HSA_AMD_AGENT_INFO_CHIP_ID => value.set(info.chip_id),
@@ -131,12 +126,14 @@ fn amd_attribute(
         HSA_AMD_AGENT_INFO_MAX_CLOCK_FREQUENCY => value.set(info.clock_mhz),
         HSA_AMD_AGENT_INFO_DRIVER_NODE_ID => value.set(info.node),
         HSA_AMD_AGENT_INFO_DRIVER_UID => of_gpu(info.node),
-        HSA_AMD_AGENT_INFO_MAX_ADDRESS_WATCH_POINTS => value.set(if is_gpu { 4_u32 } else { 1 }),
+        HSA_AMD_AGENT_INFO_MAX_ADDRESS_WATCH_POINTS => {
+            value.set(if is_gpu { chip.watch_points } else { 1 })
+        }
         // Each GPU is device 0 of a PCI bus of its own.
         HSA_AMD_AGENT_INFO_BDFID => of_gpu(info.node << 8),
         HSA_AMD_AGENT_INFO_DOMAIN => value.set(0_u32),
-        HSA_AMD_AGENT_INFO_MEMORY_WIDTH => of_gpu(MEMORY_BUS_BITS),
-        HSA_AMD_AGENT_INFO_MEMORY_MAX_FREQUENCY => of_gpu(MEMORY_CLOCK_MHZ),
+        HSA_AMD_AGENT_INFO_MEMORY_WIDTH => of_gpu(chip.memory_bus_bits),
+        HSA_AMD_AGENT_INFO_MEMORY_MAX_FREQUENCY => of_gpu(chip.memory_clock_mhz),
         HSA_AMD_AGENT_INFO_PRODUCT_NAME => value.set_padded(&info.product_name, NAME_SIZE),
         HSA_AMD_AGENT_INFO_UUID => value.set_padded(&info.uuid, UUID_SIZE),
         HSA_AMD_AGENT_INFO_MAX_WAVES_PER_CU => value.set(info.waves_per_compute_unit),
@@ -148,7 +145,7 @@ fn amd_attribute(
             value.set(machine.require(info.id, Capability::CooperativeQueues).is_ok())
         }
         HSA_AMD_AGENT_INFO_ASIC_REVISION => of_gpu(profile.asic_revision),
-        HSA_AMD_AGENT_INFO_ASIC_FAMILY_ID => of_gpu(ASIC_FAMILY),
+        HSA_AMD_AGENT_INFO_ASIC_FAMILY_ID => of_gpu(chip.family),
         HSA_AMD_AGENT_INFO_SVM_DIRECT_HOST_ACCESS => {
             value.set(!is_gpu || profile.coherent_host_access)
         }
@@ -158,10 +155,10 @@ fn amd_attribute(
         }
         HSA_AMD_AGENT_INFO_UCODE_VERSION => of_gpu(profile.firmware),
         HSA_AMD_AGENT_INFO_SDMA_UCODE_VERSION => of_gpu(profile.sdma_firmware),
-        HSA_AMD_AGENT_INFO_NUM_SDMA_ENG => of_gpu(COPY_ENGINES),
+        HSA_AMD_AGENT_INFO_NUM_SDMA_ENG => of_gpu(chip.copy_engines),
         HSA_AMD_AGENT_INFO_NUM_SDMA_XGMI_ENG => value.set(0_u32),
         HSA_AMD_AGENT_INFO_IOMMU_SUPPORT => value.set(HSA_IOMMU_SUPPORT_NONE),
-        HSA_AMD_AGENT_INFO_NUM_XCC => of_gpu(1),
+        HSA_AMD_AGENT_INFO_NUM_XCC => of_gpu(chip.xccs),
         HSA_AMD_AGENT_INFO_NEAREST_CPU => {
             value.set(if is_gpu { agent_handle(CPU) } else { hsa_agent_t::default() })
         }
@@ -170,6 +167,23 @@ fn amd_attribute(
             value.set(u64::from(is_gpu && profile.apu) << HSA_AMD_MEMORY_PROPERTY_AGENT_IS_APU)
         }
         HSA_AMD_AGENT_INFO_AQL_EXTENSIONS => value.set([0_u8; 8]),
+        HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_MAX => {
+            value.set(if is_gpu { chip.scratch_limit } else { 0 })
+        }
+        HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_CURRENT => {
+            let chosen = runtime.tables().kept_scratch_limits.get(&info.id).copied();
+            value.set(if is_gpu { chosen.unwrap_or(chip.kept_scratch_limit) } else { 0 })
+        }
+        // Every simulated agent runs on the system's clock.
+        HSA_AMD_AGENT_INFO_CLOCK_COUNTERS => {
+            let now = Machine::timestamp();
+            value.set(hsa_amd_clock_counters_t {
+                gpu_clock_counter: now,
+                cpu_clock_counter: now,
+                system_clock_counter: now,
+                system_clock_frequency: machine.system_info().timestamp_frequency,
+            })
+        }
         _ => Err(INVALID_ARGUMENT),
     }
 }
@@ -250,11 +264,15 @@ pub(crate) fn hsa_amd_coherency_set_type(
     Ok(())
 }
 
-/// The limit is on scratch that is kept between dispatches, and the simulator keeps none.
+/// The limit only reads back: it is on scratch that is kept between dispatches, and none is.
 pub(crate) fn hsa_amd_agent_set_async_scratch_limit(
     _: Call,
     agent: hsa_agent_t,
-    _threshold: usize,
+    limit: usize,
 ) -> Result {
-    started()?.gpu(agent).map(drop)
+    let runtime = started()?;
+    let gpu = runtime.gpu(agent)?;
+    require(limit as u64 <= runtime.machine.profile().chip().scratch_limit)?;
+    runtime.tables().kept_scratch_limits.insert(gpu, limit as u64);
+    Ok(())
 }

@@ -3,7 +3,6 @@
 use doorbell::{SignalHandle, Transfer};
 use doorbell_sim::machine::{CopyRequest, Rows};
 
-use super::agent::COPY_ENGINES;
 use super::prelude::*;
 
 pub(crate) fn hsa_memory_copy(call: Call, to: Address, from: Address, size: usize) -> Result {
@@ -48,6 +47,21 @@ impl Runtime {
         Ok(Transfer::new((from, self.agent(from_agent)?), (to, self.agent(to_agent)?), size))
     }
 
+    /// A bit for each engine that can copy from `agent`.
+    fn engines_from(&self, agent: AgentId) -> u32 {
+        let chip = self.machine.profile().chip();
+        let barred = u32::from(chip.first_engine_only_uploads && agent != CPU);
+        ((1 << chip.copy_engines) - 1) & !barred
+    }
+
+    /// The source of a copy that an engine could make.
+    fn engine_source(&self, to_agent: hsa_agent_t, from_agent: hsa_agent_t) -> Result<AgentId> {
+        match [self.agent(to_agent)?, self.agent(from_agent)?] {
+            [CPU, CPU] => Err(Kind::Agent.invalid()),
+            [_, from] => Ok(from),
+        }
+    }
+
     fn submit(&self, call: Call, request: CopyRequest) -> Result {
         // SAFETY: HSA's caller keeps both ranges valid until the copy completes.
         Ok(unsafe { self.machine.async_copy(request, self.stack(call)) }?)
@@ -85,7 +99,10 @@ pub(crate) fn hsa_amd_memory_async_copy_on_engine(
 ) -> Result {
     let runtime = started()?;
     let transfer = runtime.transfer(to, to_agent, from, from_agent, size)?;
-    require(engine.is_power_of_two() && engine.ilog2() < COPY_ENGINES)?;
+    let [to_agent, from_agent] = [runtime.agent(to_agent)?, runtime.agent(from_agent)?];
+    // Within one GPU ROCr takes any engine, though it does not list them all as free.
+    let from_agent = if to_agent == from_agent { CPU } else { from_agent };
+    require(engine.is_power_of_two() && engine & runtime.engines_from(from_agent) != 0)?;
     let request = request(transfer, count, &dependencies, completion)?;
     runtime.submit(call, CopyRequest { engine: Some(engine.ilog2()), ..request })
 }
@@ -98,10 +115,18 @@ pub(crate) fn hsa_amd_memory_copy_engine_status(
     free_engines: Out<u32>,
 ) -> Result {
     let runtime = started()?;
-    if runtime.agents(&[to_agent, from_agent])? == [CPU, CPU] {
-        return Err(Kind::Agent.invalid());
-    }
-    free_engines.set((1 << COPY_ENGINES) - 1)
+    free_engines.set(runtime.engines_from(runtime.engine_source(to_agent, from_agent)?))
+}
+
+/// No engine is better than another, which ROCr says with an empty mask.
+pub(crate) fn hsa_amd_memory_get_preferred_copy_engine(
+    _: Call,
+    to_agent: hsa_agent_t,
+    from_agent: hsa_agent_t,
+    engines: Out<u32>,
+) -> Result {
+    started()?.engine_source(to_agent, from_agent)?;
+    engines.set(0)
 }
 
 pub(crate) fn hsa_amd_memory_async_copy_rect(

@@ -2,7 +2,6 @@
 
 use doorbell::info::{PoolAccess, PoolInfo, Segment};
 
-use super::agent::{MEMORY_BUS_BITS, MEMORY_CLOCK_MHZ};
 use super::prelude::*;
 
 /// The size of the blocks that a GPU's memory is managed in.
@@ -65,14 +64,15 @@ pub(crate) fn hsa_region_get_info(
 ) -> Result {
     let runtime = started()?;
     let pool = runtime.region(region)?;
+    let chip = runtime.machine.profile().chip();
     let of_gpu = |number: u32| value.set(if pool.owner == CPU { 0 } else { number });
     match attribute {
         HSA_REGION_INFO_ALLOC_MAX_SIZE => value.set(largest_allocation(pool)),
         HSA_AMD_REGION_INFO_HOST_ACCESSIBLE => value.set(pool.owner == CPU),
         // A pool has no addresses of its own.
         HSA_AMD_REGION_INFO_BASE => value.set(0_u64),
-        HSA_AMD_REGION_INFO_BUS_WIDTH => of_gpu(MEMORY_BUS_BITS),
-        HSA_AMD_REGION_INFO_MAX_CLOCK_FREQUENCY => of_gpu(MEMORY_CLOCK_MHZ),
+        HSA_AMD_REGION_INFO_BUS_WIDTH => of_gpu(chip.memory_bus_bits),
+        HSA_AMD_REGION_INFO_MAX_CLOCK_FREQUENCY => of_gpu(chip.memory_clock_mhz),
         _ => shared_attribute(pool, attribute, &value),
     }
 }

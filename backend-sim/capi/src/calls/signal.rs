@@ -239,6 +239,38 @@ pub(crate) fn hsa_amd_signal_wait_any(
     index as u32
 }
 
+/// Gives 0 once each signal has met its condition, though not all at one moment. Null signals are
+/// skipped, and their values given as 0.
+pub(crate) fn hsa_amd_signal_wait_all(
+    call: Call,
+    count: u32,
+    signals: In<hsa_signal_t>,
+    conditions: In<hsa_signal_condition_t>,
+    operands: In<i64>,
+    timeout: u64,
+    _: hsa_wait_state_t,
+    values: Out<i64>,
+) -> u32 {
+    let (count, deadline) = (count as usize, deadline(timeout));
+    let wait_for_each = || -> Option<Vec<i64>> {
+        let (runtime, signals) = (started().ok()?, signals.slice(count).ok()?);
+        let (conditions, operands) = (conditions.slice(count).ok()?, operands.slice(count).ok()?);
+        let mut seen = vec![0; count];
+        for index in (0..count).filter(|&index| signals[index].handle != 0) {
+            let signal = runtime.signal(call, signals[index]).ok()?;
+            let wait = [(signal, condition(conditions[index]).ok()?, operands[index])];
+            let met =
+                runtime.machine.wait_any(&wait, deadline, Ordering::Acquire, runtime.site(call));
+            (_, seen[index]) = met.ok()??;
+        }
+        Some(seen)
+    };
+    let Some(seen) = wait_for_each() else { return u32::MAX };
+    // The caller need not ask for the values.
+    let _ = values.set_all(&seen);
+    0
+}
+
 pub(crate) fn hsa_signal_group_create(
     call: Call,
     count: u32,

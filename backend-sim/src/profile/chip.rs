@@ -1,0 +1,65 @@
+//! Facts that follow from a profile's processor, and so are not set in its file.
+
+use super::Profile;
+
+const GIB: u64 = 1 << 30;
+/// The compute units on one die of an MI300.
+const UNITS_PER_XCC: u32 = 38;
+
+/// What the processor of a [`Profile`] is built from, and the limits that ROCr 7 sets on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Chip {
+    /// Compute dies (XCCs).
+    pub xccs: u32,
+    /// The driver's number for the processor's family.
+    pub family: u32,
+    /// The width of the memory bus.
+    pub memory_bus_bits: u32,
+    /// The clock rate of the memory.
+    pub memory_clock_mhz: u32,
+    /// Addresses that a debugger can watch at once.
+    pub watch_points: u32,
+    /// Copy (SDMA) engines.
+    pub copy_engines: u32,
+    /// Whether engine 0 is kept from copying out of the GPU, to avoid a fault in the hardware.
+    pub first_engine_only_uploads: bool,
+    /// The `GRID_MAX_DIM` that is reported. The packet processor runs larger grids too.
+    pub grid_max_dimensions: [u32; 3],
+    /// The most bytes of scratch that one work-item can have.
+    pub scratch_per_item: u32,
+    /// The most bytes of scratch that all queues together can have.
+    pub scratch_limit: u64,
+    /// How much of that a queue may keep between dispatches, until the program sets another limit.
+    pub kept_scratch_limit: u64,
+}
+
+impl Profile {
+    /// The facts that follow from the processor and its number of compute units.
+    ///
+    /// ```
+    /// assert_eq!(doorbell_sim::Profile::load("mi300x")?.chip().xccs, 8);
+    /// # Ok::<(), doorbell::Error>(())
+    /// ```
+    pub fn chip(&self) -> Chip {
+        let is_mi300 = self.processor().starts_with("gfx94");
+        let xccs = if is_mi300 { self.compute_units.div_ceil(UNITS_PER_XCC) } else { 1 };
+        let (memory_bus_bits, memory_clock_mhz) =
+            if is_mi300 { (8192, 1300) } else { (4096, 1600) };
+        // A wave's scratch is counted in KiB, in 13 bits, and a work-item's in steps of 16 bytes.
+        let scratch_per_item = (8191 * 1024 / self.wavefront_size.max(1)) / 16 * 16;
+        Chip {
+            xccs,
+            family: 141,
+            memory_bus_bits,
+            memory_clock_mhz,
+            watch_points: 4,
+            copy_engines: 2,
+            first_engine_only_uploads: self.processor() == "gfx90a",
+            grid_max_dimensions: [i32::MAX as u32, 65_535, 65_535],
+            scratch_per_item,
+            scratch_limit: u64::from(xccs) * 4 * GIB,
+            kept_scratch_limit: u64::from(xccs) * 3 * GIB,
+        }
+    }
+}
