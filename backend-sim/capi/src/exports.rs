@@ -1,15 +1,13 @@
 //! Exports every function in the table of `hsa-sys`.
 //!
 //! Each export calls the function of the same name in [`crate::calls`], with a [`Call`] first and
-//! the arguments converted as [`crate::abi`] allows. One that is missing is a compile error.
+//! the arguments converted as [`crate::base::abi`] allows. One that is missing is a compile error.
 #![allow(clippy::too_many_arguments, reason = "the signatures are HSA's")]
-
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use hsa_sys::*;
 
-use crate::abi::{FromC, IntoC};
-use crate::sites::Call;
+use crate::base::abi::{FromC, catch_panic};
+use crate::base::sites::Call;
 
 /// Jumps to `$target` with the return address as a last, floating-point argument. No HSA function
 /// takes one, so that register is free however many others are in use.
@@ -37,7 +35,7 @@ macro_rules! exports {
             unsafe extern "C" fn enter($($argument: $type,)* return_address: f64) $(-> $output)? {
                 let call = Call::new(stringify!($name), return_address.to_bits());
                 // SAFETY: these are the arguments of an HSA call.
-                shielded(|| crate::calls::$name(call, $(unsafe { FromC::from_c($argument) }),*))
+                catch_panic(|| crate::calls::$name(call, $(unsafe { FromC::from_c($argument) }),*))
             }
             jump_with_return_address!(enter)
         }
@@ -45,11 +43,6 @@ macro_rules! exports {
 }
 
 for_each_function!(exports);
-
-#[inline(always)]
-pub(crate) fn shielded<Raw, T: IntoC<Raw>>(implementation: impl FnOnce() -> T) -> Raw {
-    catch_unwind(AssertUnwindSafe(implementation)).unwrap_or_else(|_| T::after_panic()).into_c()
-}
 
 /// The version of doorbell. Its presence tells this library from ROCr.
 #[unsafe(no_mangle)]

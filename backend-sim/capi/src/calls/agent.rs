@@ -6,6 +6,7 @@ use doorbell_sim::machine::Machine;
 
 use super::prelude::*;
 use super::system::extension_mask;
+use crate::clients;
 
 const NAME_SIZE: usize = 64;
 const UUID_SIZE: usize = 21;
@@ -31,7 +32,7 @@ pub(crate) fn hsa_agent_get_info(
     match attribute {
         HSA_AMD_AGENT_INFO_CHIP_ID.. => amd_attribute(&runtime, &info, attribute, &value),
         HSA_EXT_AGENT_INFO_IMAGE_1D_MAX_ELEMENTS.. => image_attribute(call, attribute, &value),
-        HSA_AGENT_INFO_EXTENSIONS if id != CPU && needs_image_extension(call) => {
+        HSA_AGENT_INFO_EXTENSIONS if id != CPU && clients::needs_image_extension(call) => {
             let mut mask = extension_mask(&info.extensions);
             mask[0] |= 1 << HSA_EXTENSION_IMAGES;
             value.set(mask)
@@ -85,20 +86,9 @@ fn core_attribute(
     }
 }
 
-/// Pitched memory is ordinary memory, but HIP has a pitch only on a GPU with the image extension.
-fn needs_image_extension(call: Call) -> bool {
-    call.caller_defines(c"hipMallocPitch")
-}
-
-/// Before 6.2, which added this function, the GPU must have room for an image too.
-fn needs_image_limits(call: Call) -> bool {
-    needs_image_extension(call) && !call.caller_defines(c"hipGetProcAddress")
-}
-
 /// There are no images, so every limit is 0. ROCr writes them as 32-bit numbers.
 fn image_attribute(call: Call, attribute: hsa_agent_info_t, value: &Answer) -> Result {
-    // Large enough that a program which does want an image goes on to be told that there are none.
-    let limit: u32 = if needs_image_limits(call) { 16384 } else { 0 };
+    let limit = clients::image_limit(call);
     match attribute {
         HSA_EXT_AGENT_INFO_IMAGE_2D_MAX_ELEMENTS
             ..=HSA_EXT_AGENT_INFO_IMAGE_2DADEPTH_MAX_ELEMENTS => value.set([limit; 2]),
@@ -209,7 +199,7 @@ pub(crate) fn hsa_agent_iterate_caches(
     let runtime = started()?;
     let info = runtime.machine.agent_info(runtime.agent(agent)?)?;
     let levels = (0..info.cache_sizes.len()).filter(|&level| info.cache_sizes[level] > 0);
-    let handles = levels.map(|level| Mint::LASTING.member(Kind::Cache, info.id.0.into(), level));
+    let handles = levels.map(|level| Handles::SHARED.member(Kind::Cache, info.id.0.into(), level));
     callback.each(handles.map(|handle| hsa_cache_t { handle }), data)
 }
 
@@ -220,7 +210,7 @@ pub(crate) fn hsa_cache_get_info(
     value: Answer,
 ) -> Result {
     let runtime = started()?;
-    let (agent, index) = Mint::LASTING.owner_and_index(Kind::Cache, cache.handle)?;
+    let (agent, index) = Handles::SHARED.owner_and_index(Kind::Cache, cache.handle)?;
     let info =
         runtime.machine.agent_info(AgentId(agent as u32)).map_err(|_| Kind::Cache.invalid())?;
     let size =

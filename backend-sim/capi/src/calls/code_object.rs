@@ -6,25 +6,17 @@ use std::os::fd::FromRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use doorbell::code_object::{CodeObject, Target, limits};
+use doorbell::code_object::{CodeObject, limits};
 use doorbell::{KernelObject, KernelSymbol, Status};
 use doorbell_sim::hsail::Code;
 use doorbell_sim::machine::Symbol;
 
 use super::executable::symbol_attribute;
 use super::prelude::*;
-use crate::finalizer::explained;
-use crate::outlet::say;
+use crate::base::say;
+use crate::runtime::tables::StoredCode;
 
 type Reader = hsa_code_object_reader_t;
-
-/// What a code object's handle leads to.
-#[derive(Clone)]
-pub(crate) enum StoredCode {
-    Compiled(CodeObject),
-    /// With the target that it was finalized for.
-    Hsail(Arc<Code>, Target),
-}
 
 impl StoredCode {
     pub(super) fn read(runtime: &Runtime, bytes: &[u8]) -> Result<Self> {
@@ -81,27 +73,27 @@ fn check_size(size: u64) -> Result {
 
 impl Runtime {
     fn add_reader(&self, bytes: Arc<[u8]>) -> Reader {
-        Reader { handle: self.mint.handle(Kind::Reader, self.tables().readers.insert(bytes)) }
+        Reader { handle: self.handles.handle(Kind::Reader, self.tables().readers.insert(bytes)) }
     }
 
     pub(super) fn reader(&self, reader: Reader) -> Result<Arc<[u8]>> {
-        let number = self.mint.number(Kind::Reader, reader.handle)?;
+        let number = self.handles.number(Kind::Reader, reader.handle)?;
         self.tables().readers.get(number).ok_or(Kind::Reader.invalid())
     }
 
     pub(crate) fn add_code_object(&self, code: StoredCode) -> hsa_code_object_t {
         let number = self.tables().code_objects.insert(code);
-        hsa_code_object_t { handle: self.mint.handle(Kind::CodeObject, number) }
+        hsa_code_object_t { handle: self.handles.handle(Kind::CodeObject, number) }
     }
 
     /// The code object, and its number.
     pub(super) fn code_object(&self, code_object: hsa_code_object_t) -> Result<(StoredCode, u64)> {
-        let number = self.mint.number(Kind::CodeObject, code_object.handle)?;
+        let number = self.handles.number(Kind::CodeObject, code_object.handle)?;
         Ok((self.tables().code_objects.get(number).ok_or(Kind::CodeObject.invalid())?, number))
     }
 
     fn code_symbol(&self, code_object: u64, index: usize) -> hsa_code_symbol_t {
-        hsa_code_symbol_t { handle: self.mint.member(Kind::CodeSymbol, code_object, index) }
+        hsa_code_symbol_t { handle: self.handles.member(Kind::CodeSymbol, code_object, index) }
     }
 }
 
@@ -150,7 +142,7 @@ pub(super) fn read_file(
 
 pub(crate) fn hsa_code_object_reader_destroy(_: Call, reader: Reader) -> Result {
     let runtime = started()?;
-    let number = runtime.mint.number(Kind::Reader, reader.handle)?;
+    let number = runtime.handles.number(Kind::Reader, reader.handle)?;
     runtime.tables().readers.remove(number).map(drop).ok_or(Kind::Reader.invalid())
 }
 
@@ -190,7 +182,7 @@ pub(crate) fn hsa_code_object_serialize(
 
 pub(crate) fn hsa_code_object_destroy(_: Call, code_object: hsa_code_object_t) -> Result {
     let runtime = started()?;
-    let number = runtime.mint.number(Kind::CodeObject, code_object.handle)?;
+    let number = runtime.handles.number(Kind::CodeObject, code_object.handle)?;
     runtime.tables().code_objects.remove(number).map(drop).ok_or(Kind::CodeObject.invalid())
 }
 
@@ -280,7 +272,7 @@ pub(crate) fn hsa_code_symbol_get_info(
 ) -> Result {
     let runtime = started()?;
     value.check()?;
-    let (number, index) = runtime.mint.owner_and_index(Kind::CodeSymbol, symbol.handle)?;
+    let (number, index) = runtime.handles.owner_and_index(Kind::CodeSymbol, symbol.handle)?;
     let code_object =
         runtime.tables().code_objects.get(number).ok_or(Kind::CodeSymbol.invalid())?;
     let symbol = code_object.symbol(index).ok_or(Kind::CodeSymbol.invalid())?;

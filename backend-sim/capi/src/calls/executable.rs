@@ -6,23 +6,24 @@ use doorbell::Status;
 use doorbell::code_object::brig::segment;
 use doorbell_sim::machine::{Executable, Symbol};
 
-use super::code_object::StoredCode;
 use super::prelude::*;
-use crate::finalizer::explained;
+use crate::runtime::tables::StoredCode;
 
 type VisitSymbol = VisitMember<hsa_executable_t, hsa_executable_symbol_t>;
 
 impl Runtime {
     pub(crate) fn executable(&self, executable: hsa_executable_t) -> Result<Arc<Executable>> {
-        Ok(self.machine.executable(self.mint.number(Kind::Executable, executable.handle)?)?)
+        Ok(self.machine.executable(self.handles.number(Kind::Executable, executable.handle)?)?)
     }
 
     pub(super) fn executable_handle(&self, executable: &Executable) -> hsa_executable_t {
-        hsa_executable_t { handle: self.mint.handle(Kind::Executable, executable.handle) }
+        hsa_executable_t { handle: self.handles.handle(Kind::Executable, executable.handle) }
     }
 
     fn symbol_handle(&self, executable: &Executable, index: usize) -> hsa_executable_symbol_t {
-        hsa_executable_symbol_t { handle: self.mint.member(Kind::Symbol, executable.handle, index) }
+        hsa_executable_symbol_t {
+            handle: self.handles.member(Kind::Symbol, executable.handle, index),
+        }
     }
 
     fn symbols(
@@ -328,7 +329,7 @@ pub(crate) fn hsa_executable_symbol_get_info(
 ) -> Result {
     let runtime = started()?;
     value.check()?;
-    let (number, index) = runtime.mint.owner_and_index(Kind::Symbol, symbol.handle)?;
+    let (number, index) = runtime.handles.owner_and_index(Kind::Symbol, symbol.handle)?;
     let executable = runtime.machine.executable(number).map_err(|_| Kind::Symbol.invalid())?;
     let mut symbol = executable.symbol_at(index).ok_or(Kind::Symbol.invalid())?;
     // Nothing has an address until the executable is frozen.

@@ -15,11 +15,11 @@ impl Runtime {
             isas.push(target.clone());
             isas.len() - 1
         });
-        hsa_isa_t { handle: self.mint.handle(Kind::Isa, index as u64) }
+        hsa_isa_t { handle: self.handles.handle(Kind::Isa, index as u64) }
     }
 
     pub(crate) fn isa(&self, isa: hsa_isa_t) -> Result<Target> {
-        let index = self.mint.number(Kind::Isa, isa.handle)?;
+        let index = self.handles.number(Kind::Isa, isa.handle)?;
         self.tables().isas.get(index as usize).cloned().ok_or(Kind::Isa.invalid())
     }
 
@@ -133,7 +133,7 @@ pub(crate) fn hsa_isa_iterate_wavefronts(
 ) -> Result {
     let size = wavefront_size(&started()?.isa(isa)?);
     callback.each(
-        [hsa_wavefront_t { handle: Mint::LASTING.handle(Kind::Wavefront, size.into()) }],
+        [hsa_wavefront_t { handle: Handles::SHARED.handle(Kind::Wavefront, size.into()) }],
         data,
     )
 }
@@ -145,7 +145,7 @@ pub(crate) fn hsa_wavefront_get_info(
     value: Answer,
 ) -> Result {
     started()?;
-    let size = Mint::LASTING.number(Kind::Wavefront, wavefront.handle)?;
+    let size = Handles::SHARED.number(Kind::Wavefront, wavefront.handle)?;
     require(attribute == HSA_WAVEFRONT_INFO_SIZE)?;
     value.set(size as u32)
 }

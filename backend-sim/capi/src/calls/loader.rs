@@ -5,23 +5,9 @@ use std::sync::Arc;
 use doorbell_sim::machine::{Executable, Image};
 
 use super::prelude::*;
-use crate::exports::shielded;
 
-macro_rules! table {
-    ($($field:ident: $function:ident($($argument:ident: $type:ty),*);)*) => {
-        pub(super) const TABLE: hsa_ven_amd_loader_1_03_pfn_t = hsa_ven_amd_loader_1_03_pfn_t {$(
-            $field: {
-                unsafe extern "C" fn enter($($argument: $type),*) -> hsa_status_t {
-                    // SAFETY: these are the arguments of an HSA call.
-                    shielded(|| $function($(unsafe { FromC::from_c($argument) }),*))
-                }
-                Some(enter)
-            },
-        )*};
-    };
-}
-
-table! {
+function_table! {
+    pub(super) TABLE: hsa_ven_amd_loader_1_03_pfn_t;
     hsa_ven_amd_loader_query_host_address:
         host_address(device: *const c_void, host: *mut *const c_void);
     hsa_ven_amd_loader_query_segment_descriptors:
@@ -49,7 +35,9 @@ impl Runtime {
         executable: &Executable,
         index: usize,
     ) -> hsa_loaded_code_object_t {
-        hsa_loaded_code_object_t { handle: self.mint.member(Kind::Image, executable.handle, index) }
+        hsa_loaded_code_object_t {
+            handle: self.handles.member(Kind::Image, executable.handle, index),
+        }
     }
 
     fn images(&self) -> impl Iterator<Item = (hsa_executable_t, Arc<Image>)> {
@@ -122,7 +110,7 @@ fn iterate_images(
 
 fn image_attribute(image: hsa_loaded_code_object_t, attribute: u32, value: Answer) -> Result {
     let runtime = started()?;
-    let (number, index) = runtime.mint.owner_and_index(Kind::Image, image.handle)?;
+    let (number, index) = runtime.handles.owner_and_index(Kind::Image, image.handle)?;
     let executable = runtime.machine.executable(number).map_err(|_| Kind::Image.invalid())?;
     let image = executable.images().get(index).cloned().ok_or(Kind::Image.invalid())?;
     let (file, memory) = (image.code_object.bytes(), &image.memory);

@@ -3,6 +3,7 @@
 use doorbell::info::{PoolAccess, PoolInfo, Segment};
 
 use super::prelude::*;
+use crate::clients;
 
 /// The size of the blocks that a GPU's memory is managed in.
 const DEVICE_BLOCK: u64 = 2 << 20;
@@ -140,9 +141,8 @@ fn link(from: AgentId, to: AgentId) -> hsa_amd_memory_pool_link_info_t {
         false => (HSA_AMD_LINK_INFO_TYPE_XGMI, 15),
     };
     hsa_amd_memory_pool_link_info_t {
-        // Without these, HIP silently drops every kernel that prints or asserts.
-        atomic_support_32bit: true,
-        atomic_support_64bit: true,
+        atomic_support_32bit: clients::LINKS_HAVE_ATOMICS,
+        atomic_support_64bit: clients::LINKS_HAVE_ATOMICS,
         coherent_support: true,
         link_type,
         numa_distance,

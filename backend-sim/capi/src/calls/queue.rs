@@ -7,10 +7,9 @@ use doorbell::info::QueueType;
 use doorbell::{Error, ErrorKind, QueueConfig, SignalHandle, Status};
 use doorbell_sim::machine::{Queue, QueueRequest};
 
-use super::ordered;
 use super::prelude::*;
-use crate::outlet::say;
-use crate::process::with_queue;
+use crate::base::say;
+use crate::process::current::with_queue;
 
 /// The most scratch that a work-item can have.
 const MAX_PRIVATE_SIZE: u32 = 262_128;

@@ -6,9 +6,8 @@ use std::time::Duration;
 use doorbell::{Condition, Deadline, SignalHandle, SignalOp};
 use doorbell_sim::machine::{SignalCell, SignalChange};
 
-use super::ordered;
 use super::prelude::*;
-use crate::process::with_runtime;
+use crate::process::current::with_runtime;
 
 /// A time-out of a century or more is how programs write "none".
 const FOR_EVER: u64 = 100 * 365 * 24 * 3600 * 1_000_000_000;
@@ -286,12 +285,12 @@ pub(crate) fn hsa_signal_group_create(
     signals.iter().try_for_each(|&signal| runtime.signal(call, signal).map(drop))?;
     runtime.agents(consumers.slice(consumer_count as usize)?)?;
     let number = runtime.tables().signal_groups.insert(signals.into());
-    group.set(hsa_signal_group_t { handle: runtime.mint.handle(Kind::SignalGroup, number) })
+    group.set(hsa_signal_group_t { handle: runtime.handles.handle(Kind::SignalGroup, number) })
 }
 
 pub(crate) fn hsa_signal_group_destroy(_: Call, group: hsa_signal_group_t) -> Result {
     let runtime = started()?;
-    let number = runtime.mint.number(Kind::SignalGroup, group.handle)?;
+    let number = runtime.handles.number(Kind::SignalGroup, group.handle)?;
     runtime.tables().signal_groups.remove(number).map(drop).ok_or(Kind::SignalGroup.invalid())
 }
 
@@ -306,7 +305,7 @@ fn wait_for_group(
     order: Ordering,
 ) -> Result {
     let runtime = started()?;
-    let number = runtime.mint.number(Kind::SignalGroup, group.handle)?;
+    let number = runtime.handles.number(Kind::SignalGroup, group.handle)?;
     let signals = runtime.tables().signal_groups.get(number).ok_or(Kind::SignalGroup.invalid())?;
     signal.check().and(value.check())?;
     let met = wait_any(call, &signals, &conditions, &operands, u64::MAX, order)?;

@@ -7,14 +7,14 @@ use doorbell::info::Extension;
 use doorbell_sim::machine::Machine;
 
 use super::prelude::*;
-use crate::process;
+use crate::process::lifecycle;
 
 pub(crate) fn hsa_init(_: Call) -> Result {
-    process::init()
+    lifecycle::init()
 }
 
 pub(crate) fn hsa_shut_down(call: Call) -> Result {
-    process::shut_down(call)
+    lifecycle::shut_down(call)
 }
 
 macro_rules! status_texts {
@@ -243,7 +243,7 @@ pub(crate) fn hsa_system_get_major_extension_table(
             table.as_out().set_prefix(&[super::loader::TABLE], length)
         }
         (HSA_EXTENSION_FINALIZER, _) if major == 1 => {
-            super::finalizer_table(&runtime, length, &table)
+            super::finalizer::finalizer_table(&runtime, length, &table)
         }
         _ => Err(Refusal(HSA_STATUS_ERROR)),
     }

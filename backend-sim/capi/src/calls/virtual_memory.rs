@@ -58,12 +58,12 @@ pub(crate) fn hsa_amd_vmem_handle_create(
         kind == MEMORY_TYPE_PINNED,
         runtime.stack(call),
     )?;
-    handle.set(Backing { handle: runtime.mint.handle(Kind::Backing, backing.handle) })
+    handle.set(Backing { handle: runtime.handles.handle(Kind::Backing, backing.handle) })
 }
 
 pub(crate) fn hsa_amd_vmem_handle_release(_: Call, backing: Backing) -> Result {
     let runtime = started()?;
-    Ok(runtime.machine.release_backing(runtime.mint.number(Kind::Backing, backing.handle)?)?)
+    Ok(runtime.machine.release_backing(runtime.handles.number(Kind::Backing, backing.handle)?)?)
 }
 
 pub(crate) fn hsa_amd_vmem_retain_alloc_handle(
@@ -74,7 +74,7 @@ pub(crate) fn hsa_amd_vmem_retain_alloc_handle(
     let runtime = started()?;
     require(!handle.is_null() && !pointer.is_null())?;
     handle.set(Backing {
-        handle: runtime.mint.handle(Kind::Backing, runtime.machine.retain_backing(pointer)?),
+        handle: runtime.handles.handle(Kind::Backing, runtime.machine.retain_backing(pointer)?),
     })
 }
 
@@ -85,7 +85,8 @@ pub(crate) fn hsa_amd_vmem_get_alloc_properties_from_handle(
     kind: Out<hsa_amd_memory_type_t>,
 ) -> Result {
     let runtime = started()?;
-    let backing = runtime.machine.backing(runtime.mint.number(Kind::Backing, backing.handle)?)?;
+    let backing =
+        runtime.machine.backing(runtime.handles.number(Kind::Backing, backing.handle)?)?;
     pool.set(hsa_amd_memory_pool_t { handle: pool_handle(backing.pool) })?;
     kind.set(if backing.pinned { MEMORY_TYPE_PINNED } else { MEMORY_TYPE_NONE })
 }
@@ -101,7 +102,7 @@ pub(crate) fn hsa_amd_vmem_map(
 ) -> Result {
     let runtime = started()?;
     let backing =
-        runtime.mint.number(Kind::Backing, backing.handle).map_err(|_| INVALID_ARGUMENT)?;
+        runtime.handles.number(Kind::Backing, backing.handle).map_err(|_| INVALID_ARGUMENT)?;
     runtime.machine.map(pointer, size as u64, backing, runtime.stack(call))?;
     Ok(())
 }

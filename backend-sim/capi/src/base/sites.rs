@@ -12,7 +12,7 @@ use doorbell_sim::Frame;
 use doorbell_sim::machine::Site;
 use smallvec::SmallVec;
 
-use crate::lock;
+use crate::base::lock;
 
 /// No address of a program has this bit.
 const STACK_BIT: u64 = 1 << 63;
@@ -29,7 +29,7 @@ pub(crate) struct Call {
 
 impl Call {
     #[inline(always)]
-    pub(crate) fn new(function: &'static str, return_address: u64) -> Self {
+    pub(crate) const fn new(function: &'static str, return_address: u64) -> Self {
         Self { function, return_address }
     }
 
@@ -47,7 +47,7 @@ impl Call {
     /// Whether the caller is a library such as HIP, so that the user's line is further up.
     #[inline]
     pub(crate) fn is_from_library(self) -> bool {
-        !Program::get().addresses.contains(&self.return_address)
+        !MainProgram::get().addresses.contains(&self.return_address)
     }
 
     /// Whether the caller is in a shared library that exports `symbol`.
@@ -158,7 +158,7 @@ fn resolve(address: u64) -> Vec<Frame> {
 
 /// The shared library that holds an address.
 fn module_of(address: u64) -> Option<String> {
-    if Program::get().addresses.contains(&address) {
+    if MainProgram::get().addresses.contains(&address) {
         return None;
     }
     // SAFETY: all zeroes is a valid `Dl_info`, which `dladdr` fills with a name that is null or a C
@@ -172,19 +172,19 @@ fn module_of(address: u64) -> Option<String> {
 
 /// Where the main program is loaded.
 #[derive(Default)]
-pub(crate) struct Program {
+pub(crate) struct MainProgram {
     /// What the loader added to the addresses in the file.
     pub(crate) bias: u64,
     addresses: Range<u64>,
 }
 
-impl Program {
+impl MainProgram {
     #[inline]
     pub(crate) fn get() -> &'static Self {
-        static PROGRAM: OnceLock<Program> = OnceLock::new();
+        static PROGRAM: OnceLock<MainProgram> = OnceLock::new();
         PROGRAM.get_or_init(|| {
             let mut program = Self::default();
-            // SAFETY: the callback takes its data for the `Program` that it is.
+            // SAFETY: the callback takes its data for the `MainProgram` that it is.
             unsafe { libc::dl_iterate_phdr(Some(Self::read_first), (&raw mut program).cast()) };
             program
         })

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use doorbell::{AgentId, PoolId};
 use hsa_sys::*;
 
-use crate::abi::{Refusal, Result};
+use crate::base::abi::{Refusal, Result};
 
 /// What a handle names. It is the top byte.
 #[derive(Clone, Copy)]
@@ -57,11 +57,11 @@ const INDEX_BITS: u32 = 22;
 
 /// Makes and reads handles that are good for one runtime.
 #[derive(Clone, Copy)]
-pub(crate) struct Mint(u8);
+pub(crate) struct Handles(u8);
 
-impl Mint {
+impl Handles {
     /// For what every runtime of a process has alike.
-    pub(crate) const LASTING: Self = Self(0);
+    pub(crate) const SHARED: Self = Self(0);
 
     /// Starting and stopping each advance the epoch.
     pub(crate) fn new(epoch: u64) -> Self {
@@ -87,13 +87,16 @@ impl Mint {
     }
 }
 
+/// The machine has one CPU, which comes first.
+pub(crate) const CPU: AgentId = AgentId(0);
+
 pub(crate) fn agent_handle(agent: AgentId) -> hsa_agent_t {
-    hsa_agent_t { handle: Mint::LASTING.handle(Kind::Agent, agent.0.into()) }
+    hsa_agent_t { handle: Handles::SHARED.handle(Kind::Agent, agent.0.into()) }
 }
 
 /// A pool and its region are one thing.
 pub(crate) fn pool_handle(pool: PoolId) -> u64 {
-    Mint::LASTING.handle(Kind::Pool, pool.0.into())
+    Handles::SHARED.handle(Kind::Pool, pool.0.into())
 }
 
 /// Things that C creates and destroys, by numbers that are never reused.
@@ -130,7 +133,7 @@ mod tests {
 
     #[test]
     fn a_handle_is_good_for_one_kind_and_one_runtime() {
-        let (first, second) = (Mint::new(1), Mint::new(3));
+        let (first, second) = (Handles::new(1), Handles::new(3));
         let handle = first.member(Kind::Symbol, 7, 9);
         assert_eq!(first.owner_and_index(Kind::Symbol, handle), Ok((7, 9)));
         assert_eq!(second.number(Kind::Symbol, handle), Err(Kind::Symbol.invalid()));

@@ -14,8 +14,8 @@ use doorbell::Address;
 use doorbell_sim::machine::{Machine, RingStore};
 use libc::{siginfo_t, ucontext_t};
 
+use crate::base::sites::Call;
 use crate::runtime::Runtime;
-use crate::sites::Call;
 
 const TRAP_FLAG: i64 = 1 << 8;
 const PAGE: u64 = 4096;

@@ -1,7 +1,4 @@
-//! Tells `rocminfo` that the GPU driver is there, which it checks before any HSA call.
-//!
-//! Exporting `open` and `popen` would replace them in every process of a run. This redirects the
-//! imports of that one program, and touches no other.
+//! Each allowance for one client's habits, with its reason.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -10,10 +7,29 @@ use std::{env, fs};
 use libc::FILE;
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
-use crate::sites::Program;
+use crate::base::sites::{Call, MainProgram};
 
-/// Does nothing unless this process is `rocminfo`.
-pub(crate) fn pretend_there_is_a_driver() -> Option<()> {
+/// HIP drops every kernel that prints or asserts, in silence, unless the link to the host has atomics.
+pub(crate) const LINKS_HAVE_ATOMICS: bool = true;
+
+/// HIP gives pitched memory a pitch only on a GPU with the image extension, though such memory is
+/// ordinary. So HIP alone is told that the extension is there.
+pub(crate) fn needs_image_extension(call: Call) -> bool {
+    call.caller_defines(c"hipMallocPitch")
+}
+
+/// Every limit on images. There are none, but HIP before 6.2 (which added `hipGetProcAddress`)
+/// checks pitched memory against these. A program that does want an image is refused later.
+pub(crate) fn image_limit(call: Call) -> u32 {
+    let is_old_hip = needs_image_extension(call) && !call.caller_defines(c"hipGetProcAddress");
+    if is_old_hip { 16384 } else { 0 }
+}
+
+/// `rocminfo` checks that the GPU driver is there before it makes any HSA call.
+///
+/// Exporting `open` and `popen` would replace them in every process of a run. This redirects the
+/// imports of that one program, and does nothing in any other.
+pub(crate) fn show_rocminfo_a_driver() -> Option<()> {
     let path = env::current_exe().ok()?;
     if !path.file_name()?.as_bytes().starts_with(b"rocminfo") {
         return None;
@@ -31,7 +47,7 @@ pub(crate) fn pretend_there_is_a_driver() -> Option<()> {
             "open" | "open64" => open as *const c_void,
             _ => continue,
         };
-        let slot = (Program::get().bias + offset) as usize;
+        let slot = (MainProgram::get().bias + offset) as usize;
         let page_size = rustix::param::page_size();
         // SAFETY: the loader put a function's address in this slot of the running program, and the
         // replacement has the same signature. `main` has not begun, so nothing is calling it.

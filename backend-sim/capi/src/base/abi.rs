@@ -5,6 +5,7 @@
 //! That promise is the safety argument of this whole file, and null is always an error.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use doorbell::{Address, Status};
 use hsa_sys::*;
@@ -335,4 +336,10 @@ impl<T: Default> IntoC<T> for T {
     fn after_panic() -> T {
         T::default()
     }
+}
+
+/// Runs the body of a C function, which must not unwind.
+#[inline(always)]
+pub(crate) fn catch_panic<Raw, T: IntoC<Raw>>(implementation: impl FnOnce() -> T) -> Raw {
+    catch_unwind(AssertUnwindSafe(implementation)).unwrap_or_else(|_| T::after_panic()).into_c()
 }

@@ -3,7 +3,7 @@
 use doorbell::AgentId;
 use doorbell_sim::machine::Machine;
 
-use crate::runtime::CPU;
+use crate::base::handles::CPU;
 
 pub(crate) fn agents(machine: &Machine) -> Vec<AgentId> {
     let Some(list) = std::env::var_os("ROCR_VISIBLE_DEVICES") else {

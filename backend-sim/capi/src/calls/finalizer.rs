@@ -3,33 +3,17 @@
 use std::sync::{Arc, Mutex};
 
 use doorbell::code_object::brig::{self, Control, Modes, Module};
-use doorbell_sim::hsail::{self, Code};
+use doorbell_sim::hsail;
 
-use crate::calls::StoredCode;
-use crate::calls::prelude::*;
-use crate::lock;
-use crate::outlet::say;
-
-/// A program, and what C has given to it and had from it.
-pub(crate) struct Program {
-    inner: hsail::Program,
-    /// The modules, as the caller knows them.
-    modules: Vec<Address>,
-    /// Compiling again would give the same.
-    finalized: Option<Arc<Code>>,
-}
+use super::prelude::*;
+use crate::base::{lock, say};
+use crate::runtime::tables::{Program, StoredCode};
 
 impl Runtime {
     fn program(&self, program: hsa_ext_program_t) -> Result<Arc<Mutex<Program>>> {
-        let number = self.mint.number(Kind::Program, program.handle)?;
+        let number = self.handles.number(Kind::Program, program.handle)?;
         self.tables().programs.get(number).ok_or(Kind::Program.invalid())
     }
-}
-
-/// A status cannot say which symbol or instruction is at fault, so the reason is printed.
-pub(crate) fn explained(error: doorbell::Error) -> Refusal {
-    say(format_args!("cannot {}: {}", error.operation(), error.message()));
-    error.into()
 }
 
 /// Fails with `status`, and says why, if there is no finalizer.
@@ -56,12 +40,12 @@ pub(crate) fn hsa_ext_program_create(
     let inner = hsail::Program::new(Modes { machine_model, profile, rounding });
     let created = Program { inner, modules: Vec::new(), finalized: None };
     let number = runtime.tables().programs.insert(Arc::new(Mutex::new(created)));
-    program.set(hsa_ext_program_t { handle: runtime.mint.handle(Kind::Program, number) })
+    program.set(hsa_ext_program_t { handle: runtime.handles.handle(Kind::Program, number) })
 }
 
 pub(crate) fn hsa_ext_program_destroy(_: Call, program: hsa_ext_program_t) -> Result {
     let runtime = started()?;
-    let number = runtime.mint.number(Kind::Program, program.handle)?;
+    let number = runtime.handles.number(Kind::Program, program.handle)?;
     runtime.tables().programs.remove(number).map(drop).ok_or(Kind::Program.invalid())
 }
 
@@ -139,7 +123,6 @@ fn controls(given: &hsa_ext_control_directives_t) -> Vec<Control> {
     enabled.map(|(directive, values)| Control { directive, values }).collect()
 }
 
-#[expect(clippy::too_many_arguments, reason = "the signature is HSA's")]
 pub(crate) fn hsa_ext_program_finalize(
     _: Call,
     program: hsa_ext_program_t,
@@ -165,16 +148,25 @@ pub(crate) fn hsa_ext_program_finalize(
 
 /// Writes at most `length` bytes of the extension's table.
 pub(crate) fn finalizer_table(runtime: &Runtime, length: usize, table: &Answer) -> Result {
-    use crate::exports as exported;
-
     check_present(runtime, HSA_STATUS_ERROR)?;
-    let functions = hsa_ext_finalizer_1_00_pfn_t {
-        hsa_ext_program_create: Some(exported::hsa_ext_program_create),
-        hsa_ext_program_destroy: Some(exported::hsa_ext_program_destroy),
-        hsa_ext_program_add_module: Some(exported::hsa_ext_program_add_module),
-        hsa_ext_program_iterate_modules: Some(exported::hsa_ext_program_iterate_modules),
-        hsa_ext_program_get_info: Some(exported::hsa_ext_program_get_info),
-        hsa_ext_program_finalize: Some(exported::hsa_ext_program_finalize),
-    };
-    table.as_out().set_prefix(&[functions], length)
+    table.as_out().set_prefix(&[TABLE], length)
+}
+
+/// No function of the finalizer reports where it was called from.
+const CALL: Call = Call::new("the finalizer", 0);
+
+function_table! {
+    TABLE: hsa_ext_finalizer_1_00_pfn_t;
+    hsa_ext_program_create:
+        hsa_ext_program_create[CALL](model: u32, profile: u32, rounding: u32, options: *const c_char, program: *mut hsa_ext_program_t);
+    hsa_ext_program_destroy:
+        hsa_ext_program_destroy[CALL](program: hsa_ext_program_t);
+    hsa_ext_program_add_module:
+        hsa_ext_program_add_module[CALL](program: hsa_ext_program_t, module: hsa_ext_module_t);
+    hsa_ext_program_iterate_modules:
+        hsa_ext_program_iterate_modules[CALL](program: hsa_ext_program_t, callback: MemberVisitor<hsa_ext_program_t, hsa_ext_module_t>, data: *mut c_void);
+    hsa_ext_program_get_info:
+        hsa_ext_program_get_info[CALL](program: hsa_ext_program_t, attribute: u32, value: *mut c_void);
+    hsa_ext_program_finalize:
+        hsa_ext_program_finalize[CALL](program: hsa_ext_program_t, isa: hsa_isa_t, convention: i32, directives: hsa_ext_control_directives_t, options: *const c_char, kind: u32, code_object: *mut hsa_code_object_t);
 }

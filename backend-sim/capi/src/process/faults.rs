@@ -10,12 +10,9 @@ use std::{mem, ptr, thread};
 use doorbell::Address;
 use libc::{siginfo_t, ucontext_t};
 
-use crate::process;
+use super::current;
+use crate::base::sites::Call;
 use crate::runtime::Runtime;
-use crate::sites::Call;
-
-/// Whether this host can step through a store.
-pub(crate) const CAN_TRAP_STORES: bool = cfg!(target_arch = "x86_64");
 
 static EARLIER_SEGV: OnceLock<libc::sigaction> = OnceLock::new();
 
@@ -47,7 +44,7 @@ extern "C" fn on_segv(signal: c_int, info: *mut siginfo_t, context: *mut c_void)
     let (is_fault, address, registers) = unsafe {
         ((*info).si_code > 0, Address((*info).si_addr() as u64), &mut *context.cast::<ucontext_t>())
     };
-    if let Some(runtime) = process::runtime().filter(|_| is_fault) {
+    if let Some(runtime) = current::runtime().filter(|_| is_fault) {
         if runtime.settings.trap_stores && stepping::begin(&runtime, address, registers) {
             return;
         }

@@ -1,24 +1,23 @@
 //! Where findings go: to `doorbell run` if there is one, and otherwise to stderr.
 
-use std::fmt::Display;
-use std::io::{self, Write};
 use std::sync::Mutex;
 
+use doorbell_sim::Finding;
 use doorbell_sim::machine::Summary;
 use doorbell_sim::report::Report;
-use doorbell_sim::{Finding, printable};
 
-use crate::lock;
-use crate::session::{Journal, Record, Session};
+use super::folder::Session;
+use super::journal::{Journal, Record};
+use crate::base::{lock, print, say};
 
-/// One process's way out.
-pub(crate) struct Outlet {
+/// Where one process sends its findings and its work.
+pub(crate) struct Reporter {
     pub(crate) session: Option<Session>,
     /// The lock keeps lines whole.
     journal: Option<Mutex<Journal>>,
 }
 
-impl Outlet {
+impl Reporter {
     pub(crate) fn new() -> Self {
         let session = Session::inherited();
         Self { journal: session.as_ref().map(|it| it.new_journal().into()), session }
@@ -36,25 +35,15 @@ impl Outlet {
     }
 }
 
-/// Prints a line of the library's own on the program's stderr.
-pub(crate) fn say(line: impl Display) {
-    print(format!("doorbell: {}\n", printable(&line.to_string())));
-}
-
-fn print(text: String) {
-    // There is nowhere left to complain of a closed stderr.
-    let _ = io::stderr().write_all(text.as_bytes());
-}
-
-/// What one simulator has told its outlet, so that only news is sent.
+/// What one simulator has given its reporter, so that only news is sent.
 #[derive(Default)]
-pub(crate) struct Told {
+pub(crate) struct Sent {
     findings: Vec<Finding>,
     work: Report,
 }
 
-impl Told {
-    pub(crate) fn finding(&mut self, outlet: &Outlet, finding: &Finding) {
+impl Sent {
+    pub(crate) fn finding(&mut self, reporter: &Reporter, finding: &Finding) {
         let known = self
             .findings
             .iter_mut()
@@ -64,11 +53,11 @@ impl Told {
             Some(known) if known.count >= finding.count => {}
             Some(known) => {
                 news.count -= std::mem::replace(&mut known.count, finding.count);
-                outlet.record(&Record::Found(news));
+                reporter.record(&Record::Found(news));
             }
             None => {
                 self.findings.push(finding.clone());
-                if !outlet.record(&Record::Found(news)) {
+                if !reporter.record(&Record::Found(news)) {
                     print(format!("{finding}\n\n"));
                 }
             }
@@ -76,30 +65,30 @@ impl Told {
     }
 
     /// Sends a kernel's first dispatch at once, so that it is known however the process ends.
-    pub(crate) fn first_dispatch(&mut self, outlet: &Outlet, kernel: &str) {
+    pub(crate) fn first_dispatch(&mut self, reporter: &Reporter, kernel: &str) {
         if !self.work.dispatches.contains_key(kernel) {
             let mut news = Report::new();
             news.dispatches.insert(kernel.into(), 1);
-            self.send(outlet, news);
+            self.send(reporter, news);
         }
     }
 
-    pub(crate) fn work(&mut self, outlet: &Outlet, summary: Summary) {
-        let (mut news, told) = (Report::new(), &self.work);
+    pub(crate) fn work(&mut self, reporter: &Reporter, summary: Summary) {
+        let (mut news, sent) = (Report::new(), &self.work);
         let all = summary.instructions();
         for (kernel, count) in summary.dispatches {
-            let more = count.saturating_sub(told.dispatches.get(&kernel).copied().unwrap_or(0));
+            let more = count.saturating_sub(sent.dispatches.get(&kernel).copied().unwrap_or(0));
             news.dispatches.extend((more > 0).then_some((kernel, more)));
         }
-        news.copies = summary.copies.saturating_sub(told.copies);
-        news.suppressed = summary.suppressed.saturating_sub(told.suppressed);
-        news.instructions.exact = &all.exact - &told.instructions.exact;
-        news.instructions.approximate = &all.approximate - &told.instructions.approximate;
-        self.send(outlet, news);
+        news.copies = summary.copies.saturating_sub(sent.copies);
+        news.suppressed = summary.suppressed.saturating_sub(sent.suppressed);
+        news.instructions.exact = &all.exact - &sent.instructions.exact;
+        news.instructions.approximate = &all.approximate - &sent.instructions.approximate;
+        self.send(reporter, news);
     }
 
-    fn send(&mut self, outlet: &Outlet, news: Report) {
-        if news != Report::new() && outlet.record(&Record::Worked(Box::new(news.clone()))) {
+    fn send(&mut self, reporter: &Reporter, news: Report) {
+        if news != Report::new() && reporter.record(&Record::Worked(Box::new(news.clone()))) {
             self.work.merge(news);
         }
     }

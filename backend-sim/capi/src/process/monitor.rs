@@ -11,8 +11,7 @@ use std::time::Duration;
 use doorbell_sim::Finding;
 
 use self::threads::Threads;
-use crate::outlet::say;
-use crate::process;
+use crate::base::{exit_now, say};
 use crate::runtime::Runtime;
 use crate::session::Record;
 
@@ -82,7 +81,7 @@ impl Watch {
         if self.stuck_ticks >= TICKS_FOR_PROOF && runtime.machine.progress() == progress {
             end_hung_process(runtime);
         }
-        let session = runtime.outlet.session.as_ref();
+        let session = runtime.reporter.session.as_ref();
         if !self.has_answered && session.is_some_and(|session| session.wants_diagnosis()) {
             self.has_answered = true;
             answer(runtime);
@@ -99,11 +98,11 @@ fn threads(runtime: &Runtime) -> Option<Threads> {
 fn end_hung_process(runtime: &Runtime) -> ! {
     runtime.machine.diagnose(true);
     runtime.flush();
-    if !runtime.outlet.record(&Record::Hung) {
+    if !runtime.reporter.record(&Record::Hung) {
         say("ending a process that would have waited for ever");
     }
     let is_explained = runtime.machine.findings().iter().any(Finding::is_error);
-    process::exit_now(if is_explained { ERROR_FINDING } else { TIMED_OUT })
+    exit_now(if is_explained { ERROR_FINDING } else { TIMED_OUT })
 }
 
 /// Says what the process is doing when `--timeout` passes.
@@ -115,5 +114,5 @@ fn answer(runtime: &Runtime) {
         true if stalls.is_empty() => Some("the GPU had nothing that it could do"),
         true => None,
     };
-    runtime.outlet.record(&Record::Diagnosed(activity.map(str::to_owned)));
+    runtime.reporter.record(&Record::Diagnosed(activity.map(str::to_owned)));
 }

@@ -1,0 +1,36 @@
+//! C's pointers, handles and call sites, and the few things that every layer needs.
+
+pub(crate) mod abi;
+pub(crate) mod handles;
+pub(crate) mod sites;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::ptr;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use doorbell_sim::printable;
+
+/// A panic has been reported by the time a lock is poisoned, and the data is still sound.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Prints a line of the library's own on the program's stderr.
+pub(crate) fn say(line: impl Display) {
+    print(format!("doorbell: {}\n", printable(&line.to_string())));
+}
+
+pub(crate) fn print(text: String) {
+    // There is nowhere left to complain of a closed stderr.
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+/// Ends the process without its exit handlers, which would call the runtime that is stuck.
+pub(crate) fn exit_now(status: i32) -> ! {
+    // SAFETY: a null stream means every stream, and `_exit` has no conditions.
+    unsafe {
+        libc::fflush(ptr::null_mut());
+        libc::_exit(status)
+    }
+}

@@ -1,0 +1,224 @@
+//! Starts and stops a simulator, and passes on what it finds.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use doorbell::info::PoolInfo;
+use doorbell::{AgentId, PoolId};
+use doorbell_sim::machine::{Hooks, Machine, PageFault, Site};
+use doorbell_sim::{Checks, Finding, Frame, Hazard, Label, Severity};
+use hsa_sys::*;
+
+use super::tables::Tables;
+use super::visible;
+use crate::base::abi::{Refusal, Result};
+use crate::base::handles::{CPU, Handles, Kind, agent_handle};
+use crate::base::sites::{self, Call};
+use crate::base::{lock, say};
+use crate::session::reporter::{Reporter, Sent};
+use crate::session::{Record, Session, Settings};
+
+/// Enough for a typical test, at a cost of a few milliseconds.
+const EARLY_CALLS: u32 = 1024;
+
+pub(crate) struct Runtime {
+    pub(crate) machine: Arc<Machine>,
+    /// The agents that the program is shown, in order.
+    pub(crate) visible: Vec<AgentId>,
+    pub(crate) handles: Handles,
+    pub(crate) reporter: &'static Reporter,
+    pub(crate) settings: Settings,
+    /// How many more frequent calls may have their whole stack taken.
+    early_calls: AtomicU32,
+    hooks: Arc<Listener>,
+    tables: Mutex<Tables>,
+}
+
+impl Runtime {
+    pub(crate) fn start(
+        reporter: &'static Reporter,
+        epoch: u64,
+    ) -> std::result::Result<Arc<Self>, String> {
+        let settings = match &reporter.session {
+            Some(session) => session.settings().map_err(|error| {
+                format!("the settings in {}: {error}", session.folder().display())
+            })?,
+            None => Settings::default(),
+        };
+        let trap_stores = settings.trap_stores;
+        let hooks = Arc::new(Listener {
+            reporter,
+            trap_stores,
+            sent: Mutex::default(),
+            runtime: Mutex::default(),
+        });
+        let trace = reporter.session.as_ref().filter(|_| settings.trace).map(Session::new_trace);
+        let machine = settings.builder().and_then(|mut builder| {
+            if let Some(path) = &trace {
+                builder = builder.trace(path);
+            }
+            builder.build_machine(hooks.clone())
+        });
+        let machine = machine.map_err(|error| error.message().to_owned())?;
+        let (handles, tables) = (Handles::new(epoch), Mutex::default());
+        let visible = visible::agents(&machine);
+        let early_calls = AtomicU32::new(EARLY_CALLS);
+        let runtime = Arc::new(Self {
+            machine,
+            visible,
+            handles,
+            reporter,
+            settings,
+            early_calls,
+            hooks,
+            tables,
+        });
+        *lock(&runtime.hooks.runtime) = Arc::downgrade(&runtime);
+        let command = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+        reporter.record(&Record::Started(command.collect()));
+        if let Some(path) = trace {
+            reporter.record(&Record::Tracing(path));
+        }
+        Ok(runtime)
+    }
+
+    pub(crate) fn stop(&self, call: Call) {
+        self.machine.check_teardown(self.stack(call));
+        self.machine.stop();
+        self.conclude();
+        self.reporter.record(&Record::Stopped);
+    }
+
+    /// The last report, at shut-down or at an exit without one.
+    pub(crate) fn conclude(&self) {
+        if self.settings.leaks {
+            self.machine.check_leaks();
+        }
+        self.flush();
+    }
+
+    /// Tells `doorbell run` whatever it has not heard yet.
+    pub(crate) fn flush(&self) {
+        if self.reporter.session.is_none() {
+            return;
+        }
+        let (findings, summary) = (self.machine.findings(), self.machine.summary());
+        let mut sent = lock(&self.hooks.sent);
+        findings.iter().for_each(|finding| sent.finding(self.reporter, finding));
+        sent.work(self.reporter, summary);
+    }
+
+    /// Ends the process as ROCr does after an error that nobody handles.
+    pub(crate) fn abort(&self, reason: &str) -> ! {
+        self.flush();
+        say(format_args!("aborting, as ROCr would: {reason}"));
+        std::process::abort()
+    }
+
+    pub(crate) fn tables(&self) -> MutexGuard<'_, Tables> {
+        lock(&self.tables)
+    }
+
+    /// The site of a frequent call. A busy program's own calls soon get no more than the caller.
+    #[inline]
+    pub(crate) fn site(&self, call: Call) -> Site {
+        let is_early =
+            || self.early_calls.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
+        if self.settings.checks != Checks::Off && (call.is_from_library() || is_early()) {
+            call.stack()
+        } else {
+            call.caller()
+        }
+    }
+
+    /// The site of any other call.
+    pub(crate) fn stack(&self, call: Call) -> Site {
+        if self.settings.checks == Checks::Off { call.caller() } else { call.stack() }
+    }
+
+    /// Reports a call that the simulator cannot serve, and gives the status for it.
+    pub(crate) fn unsupported(&self, call: Call, feature: &str) -> Refusal {
+        let message = format!("`{}` was called, and the simulator has no {feature}", call.function);
+        let mut finding = Finding::new(Hazard::Unsupported, Severity::Error, message);
+        if let Site::Native(site) = call.stack() {
+            finding.labels.push(Label::new("called here", sites::frames(site)));
+        }
+        self.machine.report(finding);
+        Refusal(HSA_STATUS_ERROR_NOT_SUPPORTED)
+    }
+
+    pub(crate) fn agent(&self, agent: hsa_agent_t) -> Result<AgentId> {
+        let number = Handles::SHARED.number(Kind::Agent, agent.handle)?;
+        self.machine.agents().find(|id| u64::from(id.0) == number).ok_or(Kind::Agent.invalid())
+    }
+
+    /// Refuses the CPU as well.
+    pub(crate) fn gpu(&self, agent: hsa_agent_t) -> Result<AgentId> {
+        Some(self.agent(agent)?).filter(|&agent| agent != CPU).ok_or(Kind::Agent.invalid())
+    }
+
+    pub(crate) fn agents(&self, agents: &[hsa_agent_t]) -> Result<Vec<AgentId>> {
+        agents.iter().map(|&agent| self.agent(agent)).collect()
+    }
+
+    pub(crate) fn pool(&self, pool: hsa_amd_memory_pool_t) -> Result<&PoolInfo> {
+        let number = Handles::SHARED.number(Kind::Pool, pool.handle)?;
+        Ok(self.machine.pool(PoolId(number.try_into().map_err(|_| Kind::Pool.invalid())?))?)
+    }
+
+    pub(crate) fn region(&self, hsa_region_t { handle }: hsa_region_t) -> Result<&PoolInfo> {
+        let pool = self.pool(hsa_amd_memory_pool_t { handle });
+        pool.map_err(|_| Refusal(HSA_STATUS_ERROR_INVALID_REGION))
+    }
+}
+
+/// What the machine calls back.
+struct Listener {
+    reporter: &'static Reporter,
+    trap_stores: bool,
+    sent: Mutex<Sent>,
+    runtime: Mutex<Weak<Runtime>>,
+}
+
+impl Hooks for Listener {
+    fn frames(&self, site: u64) -> Vec<Frame> {
+        sites::frames(site)
+    }
+
+    fn finding(&self, finding: &Finding) {
+        lock(&self.sent).finding(self.reporter, finding);
+    }
+
+    fn first_dispatch(&self, kernel: &str) {
+        lock(&self.sent).first_dispatch(self.reporter, kernel);
+    }
+
+    fn page_fault(&self, fault: &PageFault) {
+        let Some(runtime) = lock(&self.runtime).upgrade() else { return };
+        let memory_fault = hsa_amd_gpu_memory_fault_info_t {
+            agent: agent_handle(fault.agent),
+            virtual_address: fault.address.0,
+            fault_reason_mask: match fault.read_only {
+                true => HSA_AMD_MEMORY_FAULT_READ_ONLY,
+                false => HSA_AMD_MEMORY_FAULT_PAGE_NOT_PRESENT,
+            },
+        };
+        let details = EventDetails { memory_fault };
+        let event = hsa_amd_event_t { event_type: HSA_AMD_GPU_MEMORY_FAULT_EVENT, details };
+        // A handler may well end the process.
+        runtime.flush();
+        let handlers = runtime.tables().event_handlers.clone();
+        let mut handled = false;
+        for (handler, data) in handlers {
+            handled |= handler.call(&raw const event, data.raw()) == HSA_STATUS_SUCCESS;
+        }
+        if !handled {
+            runtime.abort(&format!("memory access fault: {}", fault.error.message()));
+        }
+    }
+
+    fn trap_stores(&self) -> bool {
+        self.trap_stores
+    }
+}

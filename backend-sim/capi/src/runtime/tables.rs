@@ -1,0 +1,50 @@
+//! The objects and settings that only the C API has.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+
+use doorbell::code_object::{CodeObject, Target};
+use doorbell::{Address, AgentId};
+use doorbell_sim::hsail::{self, Code};
+use hsa_sys::*;
+
+use crate::base::abi::{Data, Fn2, Function};
+use crate::base::handles::Table;
+
+pub(crate) type EventHandler = (Function<Fn2<*const hsa_amd_event_t, *mut c_void>>, Data);
+pub(crate) type FreeHandler = (Function<Fn2<*mut c_void, *mut c_void, ()>>, Data);
+
+/// What only the C API has. The lock is never held across a callback.
+#[derive(Default)]
+pub(crate) struct Tables {
+    pub(crate) event_handlers: Vec<EventHandler>,
+    /// By the start of the allocation, each with the address that it was registered for.
+    pub(crate) free_handlers: HashMap<Address, Vec<(Address, FreeHandler)>>,
+    pub(crate) isas: Vec<Target>,
+    pub(crate) signal_groups: Table<Arc<[hsa_signal_t]>>,
+    pub(crate) readers: Table<Arc<[u8]>>,
+    pub(crate) code_objects: Table<StoredCode>,
+    pub(crate) programs: Table<Arc<Mutex<Program>>>,
+    /// The profile and rounding mode that each executable was created with.
+    pub(crate) executable_modes: HashMap<u64, (hsa_profile_t, hsa_default_float_rounding_mode_t)>,
+    pub(crate) compute_unit_masks: HashMap<Address, Vec<u32>>,
+    pub(crate) kept_scratch_limits: HashMap<AgentId, u64>,
+    pub(crate) noncoherent: HashSet<AgentId>,
+}
+
+/// What a code object's handle leads to.
+#[derive(Clone)]
+pub(crate) enum StoredCode {
+    Compiled(CodeObject),
+    /// With the target that it was finalized for.
+    Hsail(Arc<Code>, Target),
+}
+
+/// A program, and what C has given to it and had from it.
+pub(crate) struct Program {
+    pub(crate) inner: hsail::Program,
+    /// The modules, as the caller knows them.
+    pub(crate) modules: Vec<Address>,
+    /// Compiling again would give the same.
+    pub(crate) finalized: Option<Arc<Code>>,
+}
