@@ -73,7 +73,7 @@ attributes! {
         pub workgroup_max_dimensions: [u16; 3],
         /// The most work-items in a work-group.
         pub workgroup_max_size: u32,
-        /// The most work-items in each dimension of a grid.
+        /// The most work-items in each dimension of a grid. ROCr 7 counts work-groups here.
         pub grid_max_dimensions: [u32; 3],
         /// The most work-items in a grid, as far as 32 bits can say.
         pub grid_max_size: u32,

@@ -29,6 +29,8 @@ pub struct KernelSymbol {
     pub max_workgroup_size: Option<u32>,
     /// The only work-group shape that it was compiled for, if there is one.
     pub required_workgroup_size: Option<[u32; 3]>,
+    /// Whether it was compiled on the promise that no work-group is partial, as HIP's kernels are.
+    pub uniform_workgroups: bool,
 }
 
 impl KernelSymbol {
@@ -45,6 +47,7 @@ impl KernelSymbol {
             dynamic_stack: false,
             max_workgroup_size: None,
             required_workgroup_size: None,
+            uniform_workgroups: false,
         }
     }
 
@@ -79,6 +82,7 @@ impl KernelSymbol {
             dynamic_stack: kernel.dynamic_stack,
             max_workgroup_size: Some(kernel.max_workgroup_size).filter(|&size| size != 0),
             required_workgroup_size: kernel.required_workgroup_size,
+            uniform_workgroups: kernel.uniform_workgroups,
         }
     }
 }

@@ -239,6 +239,8 @@ fn bad_launches_are_refused_before_a_slot_is_claimed() -> Result<()> {
         (Grid::new([64, 64]).workgroup([64, 64]), "1024 items"),
         (one.group_memory(65_537), "group memory"),
         (one.stack(1 << 20), "scratch"),
+        (one.stack(131_057), "the limit is 131056"),
+        (Grid::linear(u32::MAX as usize).whole_workgroups(), "32 bits"),
     ] {
         refused(dispatch!(queue, &scale, grid, (&mut x, 2.0_f32, 1_u32)), InvalidGrid, words);
     }

@@ -4,16 +4,19 @@ use crate::{KernelSymbol, launch::Limits};
 
 /// The work-items of a dispatch, how they are grouped, and their extra memory.
 ///
-/// Sizes count work-items. A grid need not be a multiple of its work-group: the last is partial.
+/// Sizes count work-items. If the grid is not a multiple of its work-group, the last work-group is
+/// partial. HIP's kernels do not expect that, so give them [`Grid::whole_workgroups`].
 ///
 /// ```
 /// let tiles = doorbell::Grid::new([640, 480]).workgroup([16, 16]);
+/// let for_hip = doorbell::Grid::linear(1000).whole_workgroups(); // 4 work-groups of 256
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grid {
     pub(super) dimensions: u16,
     size: [usize; 3],
     workgroup: Option<[usize; 3]>,
+    whole: bool,
     pub(super) group_memory: u32,
     pub(super) stack: Option<u32>,
 }
@@ -27,7 +30,14 @@ impl Grid {
     /// A grid of one to three dimensions.
     pub fn new<const N: usize>(items: [usize; N]) -> Self {
         let size = padded(items);
-        Self { dimensions: N as u16, size, workgroup: None, group_memory: 0, stack: None }
+        Self {
+            dimensions: N as u16,
+            size,
+            workgroup: None,
+            whole: false,
+            group_memory: 0,
+            stack: None,
+        }
     }
 
     /// Sets the work-group's shape. By default it is the one that the kernel requires, or else up
@@ -36,6 +46,13 @@ impl Grid {
     pub fn workgroup<const N: usize>(self, items: [usize; N]) -> Self {
         let dimensions = self.dimensions.max(N as u16);
         Self { dimensions, workgroup: Some(padded(items)), ..self }
+    }
+
+    /// Rounds the grid up to a whole number of work-groups, as a HIP launch always has. The kernel
+    /// must then compare its index with the number of elements, since some work-items are spare.
+    #[must_use]
+    pub fn whole_workgroups(self) -> Self {
+        Self { whole: true, ..self }
     }
 
     /// Adds dynamic group memory, as HIP's `extern __shared__` needs.
@@ -68,8 +85,17 @@ impl Grid {
         if group.contains(&0) {
             return Err(format!("the work-group {group:?} has an extent of zero"));
         }
-        if (0..3).any(|axis| size[axis] > limits.grid[axis] as usize) {
-            return Err(format!("the grid {size:?} exceeds the agent's {:?}", limits.grid));
+        let groups: [usize; 3] = std::array::from_fn(|axis| size[axis].div_ceil(group[axis]));
+        let size = match self.whole {
+            true => std::array::from_fn(|axis| groups[axis].saturating_mul(group[axis])),
+            false => size,
+        };
+        if size.iter().any(|&items| items > u32::MAX as usize) {
+            return Err(format!("the grid {size:?} exceeds the 32 bits that a packet has for it"));
+        }
+        if (0..3).any(|axis| groups[axis] > limits.groups[axis] as usize) {
+            let limit = limits.groups;
+            return Err(format!("the grid's {groups:?} work-groups exceed the agent's {limit:?}"));
         }
         if (0..3).any(|axis| group[axis] > limits.workgroup[axis].into()) {
             let limit = limits.workgroup;

@@ -85,6 +85,18 @@ impl HiddenArguments {
         hidden
     }
 
+    /// The same block with each partial work-group counted as a whole one.
+    ///
+    /// A kernel with [uniform work-groups](crate::KernelSymbol::uniform_workgroups) never looks at
+    /// the remainder, so without this it would take its grid to end before its last work-group.
+    #[must_use]
+    pub fn rounded_up(mut self) -> Self {
+        for (count, remainder) in self.block_count.iter_mut().zip(&mut self.remainder) {
+            *count = count.saturating_add((std::mem::take(remainder) != 0).into());
+        }
+        self
+    }
+
     /// The value of one field, wherever a kernel's metadata puts it. That also serves v4 objects,
     /// whose block has another layout.
     pub fn field(&self, field: Hidden) -> u64 {

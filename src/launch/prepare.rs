@@ -11,18 +11,20 @@ use crate::{AgentId, Error, ErrorKind, KernelSymbol, Result, Runtime, discovery}
 
 /// HIP's default stack, for a kernel whose own the compiler could not bound.
 const DEFAULT_STACK: u32 = 1024;
-/// The most scratch that ROCr gives one work-item.
-const MAX_PRIVATE_SEGMENT: u32 = 262_128;
+/// The most scratch that ROCr gives one wave. Asking for more stops the queue.
+const MAX_WAVE_SCRATCH: u32 = 131_056 * 64;
 /// Far above any compiler's, so that broken metadata cannot ask for gigabytes.
 const MAX_KERNARG_SEGMENT: usize = 1 << 20;
 
 /// What one GPU accepts in a dispatch.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    pub(super) grid: [u32; 3],
+    /// The most work-groups in each dimension.
+    pub(super) groups: [u32; 3],
     pub(super) workgroup: [u16; 3],
     pub(super) workgroup_size: u32,
     group_segment: u64,
+    private_segment: u64,
 }
 
 impl Limits {
@@ -30,8 +32,16 @@ impl Limits {
     #[track_caller]
     pub fn of(runtime: &impl Runtime, gpu: AgentId) -> Result<Self> {
         let agent = runtime.agent_info(gpu)?;
+        // ROCr 7 reports 65,535 for y and z on every GPU. That counts work-groups, and binds only
+        // from gfx12 on, where those two ids are 16 bits wide.
+        let generation = agent
+            .name
+            .strip_prefix("gfx")
+            .and_then(|number| number.get(..number.len().checked_sub(2)?)?.parse::<u32>().ok());
+        let has_wide_ids = generation.is_some_and(|generation| generation < 12);
         Ok(Self {
-            grid: agent.grid_max_dimensions,
+            groups: if has_wide_ids { [u32::MAX; 3] } else { agent.grid_max_dimensions },
+            private_segment: (MAX_WAVE_SCRATCH / agent.wavefront_size.max(32)).into(),
             workgroup: agent.workgroup_max_dimensions,
             workgroup_size: agent.workgroup_max_size,
             group_segment: discovery::pool(runtime, gpu, PoolKind::Group)?.size,
@@ -67,7 +77,7 @@ pub fn prepare(
         let private = u64::from(kernel.private_segment_size) + u64::from(stack);
         for (what, size, limit) in [
             ("group memory", group, limits.group_segment),
-            ("scratch for each work-item", private, MAX_PRIVATE_SEGMENT.into()),
+            ("scratch for each work-item", private, limits.private_segment),
         ] {
             if size > limit {
                 let name = &kernel.name;
@@ -155,7 +165,10 @@ fn fill_hidden(
     let mut block = None;
     for argument in kernel.arguments.iter().flatten() {
         if let ArgumentKind::Hidden(field) = argument.kind {
-            let block = block.get_or_insert_with(|| HiddenArguments::new(packet, dynamic, queue));
+            let block = block.get_or_insert_with(|| {
+                let block = HiddenArguments::new(packet, dynamic, queue);
+                if kernel.uniform_workgroups { block.rounded_up() } else { block }
+            });
             let size = (argument.size as usize).min(8);
             kernargs[argument.offset as usize..][..size]
                 .copy_from_slice(&block.field(field).to_le_bytes()[..size]);

@@ -52,6 +52,7 @@ mod kernels;
 mod lifetime;
 mod order;
 mod packets;
+mod partial_groups;
 mod protocol;
 
 #[test]
@@ -63,6 +64,8 @@ fn every_kind_has_a_twin() {
         order::KINDS,
         packets::KINDS,
         protocol::KINDS,
+        // Never an error, so its twins are in `partial_groups`.
+        &[Hazard::PartialWorkGroup],
     ]
     .concat();
     let missing: Vec<_> = Hazard::ALL.iter().filter(|hazard| !covered.contains(hazard)).collect();

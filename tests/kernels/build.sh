@@ -26,6 +26,7 @@ done
 basic basic.gfx1100.hsaco gfx1100 5
 basic basic.gfx90a.v4.hsaco gfx90a 4
 basic basic.gfx90a.v6.hsaco gfx90a 6
+compile uniform.gfx90a.hsaco uniform.cl gfx90a 5 -cl-uniform-work-group-size
 compile hazards.gfx90a.hsaco hazards.cl gfx90a 5 -cl-std=CL2.0
 clang-offload-bundler-19 --type=o --compress --output=basic.bundle \
     --targets=host-x86_64-unknown-linux-gnu,hipv4-amdgcn-amd-amdhsa--gfx90a,hipv4-amdgcn-amd-amdhsa--gfx942 \

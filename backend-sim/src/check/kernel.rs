@@ -1,7 +1,7 @@
 //! What one run of a kernel comes to: its faults and findings in HSA's terms, with source lines.
 
 use doorbell::aql::KernelDispatchPacket;
-use doorbell::code_object::{ArgumentKind, Hidden};
+use doorbell::code_object::{Argument, ArgumentKind, Hidden};
 use doorbell::info::QueueInfo;
 use doorbell::launch::HiddenArguments;
 use doorbell::{Address, Error, ErrorKind, Status};
@@ -21,6 +21,8 @@ pub(crate) struct Attempt<'a> {
     pub(crate) work: WorkId,
     pub(crate) kernel: &'a LoadedKernel,
     pub(crate) packet: &'a KernelDispatchPacket,
+    /// Where the kernel finds its packet.
+    pub(crate) packet_address: u64,
 }
 
 fn lane(site: &isa::Site) -> String {
@@ -271,6 +273,31 @@ impl Attempt<'_> {
         fault.map_or(Ok(touches), |fault| Err(self.fault(fault)))
     }
 
+    /// Warns if a kernel that expects whole work-groups has a partial one, and reads its grid's
+    /// size along that axis, from its hidden arguments or from its packet.
+    pub(crate) fn check_partial_group(&self, footprint: &[isa::Touched]) {
+        let (symbol, packet) = (&self.kernel.symbol, self.packet);
+        let is_read =
+            |start: u64| footprint.iter().flat_map(|it| &it.ranges).any(|it| it.contains(&start));
+        let reads_size = |axis: usize| {
+            let count = ArgumentKind::Hidden(Hidden::BlockCount(axis));
+            let mut counts = symbol.arguments.iter().flatten().filter(|it| it.kind == count);
+            let in_packet = std::mem::offset_of!(KernelDispatchPacket, grid_size) + 4 * axis;
+            counts.any(|it| is_read(packet.kernarg_address.0 + u64::from(it.offset)))
+                || is_read(self.packet_address + in_packet as u64)
+        };
+        for (axis, name) in ["x", "y", "z"].into_iter().enumerate() {
+            let (grid, group) = (packet.grid_size[axis], u32::from(packet.workgroup_size[axis]));
+            if symbol.uniform_workgroups && !grid.is_multiple_of(group) && reads_size(axis) {
+                let why = format!(
+                    "was compiled for whole work-groups and reads its grid's size, but {grid} work-items in {name} are no multiple of {group}"
+                );
+                let finding = self.named(Hazard::PartialWorkGroup, Severity::Warning, &why);
+                return self.machine.report(self.machine.blame(self.work, finding));
+            }
+        }
+    }
+
     fn check_hidden(&self, bytes: &[u8], touches: &[Touch], faulted: bool) {
         let (symbol, base) = (&self.kernel.symbol, self.packet.kernarg_address.0);
         let report = |hazard, severity, why: String| {
@@ -284,7 +311,23 @@ impl Attempt<'_> {
             );
             report(Hazard::ImplicitKernargsUnset, Severity::Warning, why);
         }
-        let expected = HiddenArguments::new(self.packet, 0, &QueueInfo::default());
+        let held_by = |argument: &Argument| {
+            let held =
+                bytes.get(argument.offset as usize..)?.get(..argument.size.min(8) as usize)?;
+            Some(held.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)))
+        };
+        // A kernel that expects whole work-groups may be told that a partial one is whole.
+        let mut expected = HiddenArguments::new(self.packet, 0, &QueueInfo::default());
+        let whole = expected.rounded_up();
+        let is_rounded_up = symbol.arguments.iter().flatten().all(|it| match it.kind {
+            ArgumentKind::Hidden(field @ Hidden::BlockCount(_)) => {
+                held_by(it) == Some(whole.field(field))
+            }
+            _ => true,
+        });
+        if symbol.uniform_workgroups && is_rounded_up {
+            expected = whole;
+        }
         for argument in symbol.arguments.iter().flatten() {
             let ArgumentKind::Hidden(field) = argument.kind else { continue };
             let (name, axis) = match field {
@@ -295,11 +338,8 @@ impl Attempt<'_> {
                 _ => continue,
             };
             let (offset, size) = (argument.offset as usize, argument.size as usize);
-            let Some(held) = bytes.get(offset..offset + size.min(8)) else { continue };
-            let (held, wanted) = (
-                held.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)),
-                expected.field(field),
-            );
+            let Some(held) = held_by(argument) else { continue };
+            let wanted = expected.field(field);
             if held == wanted {
                 continue;
             }

@@ -181,7 +181,13 @@ impl Run {
         id: u64,
     ) -> Result<Turn, Box<Failure>> {
         let work = WorkId::Packet { queue: queue.info.id, id };
-        let attempt = Attempt { machine, work, kernel: &self.kernel, packet: &self.packet };
+        let attempt = Attempt {
+            machine,
+            work,
+            kernel: &self.kernel,
+            packet: &self.packet,
+            packet_address: self.packet_address,
+        };
         match &self.state {
             State::Hung => Ok(Turn::Paused(Step::Idle)),
             State::Trapping => {
@@ -274,11 +280,18 @@ impl Run {
         let ended = Arc::new(Threaded::default());
         let (result, owner, kernel, packet) =
             (ended.clone(), machine.clone(), self.kernel.clone(), self.packet);
+        let packet_address = self.packet_address;
         machine.inbox.busy_workers.fetch_add(1, SeqCst);
         let spawned = machine.host.spawn(
             "kernel",
             Box::new(move || {
-                let attempt = Attempt { machine: &owner, work, kernel: &kernel, packet: &packet };
+                let attempt = Attempt {
+                    machine: &owner,
+                    work,
+                    kernel: &kernel,
+                    packet: &packet,
+                    packet_address,
+                };
                 let outcome = stand_in::invoke(&run, &attempt, &result.cancelled);
                 *lock(&result.ended) = Some(outcome);
                 owner.kick();
@@ -321,6 +334,7 @@ fn conclude(
     // A divergent barrier is the cause of the races and uninitialised reads that come with it.
     outcome.findings.sort_by_key(|it| it.kind != isa::FindingKind::DivergentBarrier);
     outcome.findings.iter().for_each(|finding| machine.report(attempt.finding(finding)));
+    attempt.check_partial_group(&outcome.footprint);
     let mut touches = Vec::new();
     if !outcome.footprint.is_empty() {
         let reached = lock(&job.reached);

@@ -263,6 +263,14 @@ hazards! {
         fix: "Use atomics, give each work-item its own element, or hand the data over with \
             release and acquire.",
     }
+    PartialWorkGroup = "partial-work-group" {
+        what: "A kernel that was compiled for whole work-groups, as HIP's are, reads its grid's \
+            size and gets a partial work-group. This is a warning.",
+        hardware: "The kernel miscounts its work-items, so a grid-stride loop skips or repeats \
+            elements.",
+        fix: "Round the grid up to a multiple of the work-group, as `Grid::whole_workgroups` \
+            does, and guard the kernel with the element count.",
+    }
     Leak = "leak" {
         what: "A queue, signal, allocation or executable was never released.",
         hardware: "A long-running process runs out of them.",

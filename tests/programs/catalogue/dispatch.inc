@@ -51,6 +51,15 @@ BUG(block_count_rounded_up, "implicit-kernargs-unset") {
   run(p);
 }
 
+WARNED(grid_stride_loop_in_a_partial_group, "partial-work-group") {
+  uint32_t items = fixed ? 128 : 100;
+  hsa_executable_t uniform = load_file("tests/kernels/uniform.gfx90a.hsaco");
+  dispatch_t p = dispatch_from(uniform, "stride", items, host_buffer(0), 64);
+  struct hidden hidden = {{items / 64, 1, 1}, {64, 1, 1}, {items % 64}};
+  memcpy((char *)p.kernarg_address + 16, &hidden, sizeof hidden);
+  run(p);
+}
+
 BUG(no_room_for_hidden_arguments, "implicit-kernargs-unset") {
   dispatch_t p = dispatch(fixed ? "count" : "geometry", 64, host_buffer(0), 0);
   p.kernarg_address = memcpy(kernarg_buffer() + BYTES - 16, p.kernarg_address, 8);
