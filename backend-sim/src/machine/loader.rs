@@ -347,7 +347,7 @@ impl Machine {
         // Instructions come from the file, whatever size a segment claims.
         let end = end.min(start + code_object.bytes().len() as u64);
         let code = linked[start as usize..end as usize].to_vec();
-        let target = doorbell_isa::Target::from_name(self.topology.target.processor());
+        let target = doorbell_isa::Target::from_name(&self.topology.target.to_string());
         let program = target.map(|target| Arc::new(Program::new(target, base.0 + start, code)));
         let image =
             Arc::new(Image { memory: self.insert(memory), code_object: code_object.clone() });
