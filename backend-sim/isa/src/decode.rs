@@ -78,7 +78,7 @@ pub(crate) fn decode(target: Target, code: &[u8]) -> Result<Instruction, Undecod
         }
         0x1C0..=0x1C7 => (Mubuf, field(18, 7)),
         0x1D0..=0x1D7 => (Mtbuf, field(15, 4)),
-        0x1E0..=0x1E7 if target == Target::Gfx90a => return Err(Undecoded::Image),
+        0x1E0..=0x1E7 if target.is(Target::Gfx90a) => return Err(Undecoded::Image),
         _ => return Err(illegal),
     };
     let (family, number) = match (encoding, number) {

@@ -157,7 +157,7 @@ impl Launch {
                 next += 1;
             }
         }
-        if target == Target::Gfx942 {
+        if target.is(Target::Gfx942) {
             wave.set_pair(wave::FLAT_SCRATCH, SCRATCH_BASE);
         }
 

@@ -325,7 +325,7 @@ fn report(
     let unchanged = visit.span.map_or(0, |span| shadow::unchanged(wave, transfer, span, run.line));
     for (old, byte) in line.resolve(new, run, unchanged, order) {
         let only_stale = old.time <= wave.checks.horizons.seen;
-        let may_be_atomic = scene.common.target == Target::Gfx90a
+        let may_be_atomic = scene.common.target.is(Target::Gfx90a)
             && matches!(
                 (old.kind, new.kind),
                 (Kind::Write, Kind::Update) | (Kind::Update, Kind::Write)

@@ -13,6 +13,10 @@ use crate::vector::{Lanes, first_lane};
 use crate::wave::Wave;
 use crate::written::low_bits;
 
+/// Hand-written kernels switch lanes off, or fetch zeros, by giving them all one address at least
+/// this far from any LDS. An index that has run off an array lands nearer, or differs by lane.
+const FAR_OUTSIDE: u32 = 1 << 20;
+
 /// The state of one line's bytes.
 #[derive(Clone, Copy, Default)]
 struct Contents {
@@ -217,7 +221,7 @@ fn find_races(
     }
 }
 
-/// Some lanes pass the end of the group segment, the first of them at `address`.
+/// Some lanes pass the end of the group segment. `offset` adds to the addresses in `src[0]`.
 #[cold]
 pub(crate) fn overrun(
     wave: &Wave,
@@ -225,9 +229,16 @@ pub(crate) fn overrun(
     scene: &mut Scene<'_>,
     transfer: &Transfer,
     lanes: u64,
-    address: u32,
+    offset: u32,
     size: usize,
 ) {
+    let addresses = wave.vector(op.src[0]);
+    let first = addresses[first_lane(lanes)];
+    let address = first.wrapping_add(offset);
+    let far = (address as i32).unsigned_abs() >= FAR_OUTSIDE;
+    if far && !is_flat(op) && Lanes(lanes).all(|lane| addresses[lane] == first) {
+        return;
+    }
     let place = scene.place;
     scene.log.report(FindingKind::GroupSegmentTooSmall, true, [op.pc; 2], || {
         let effect = if transfer.writes_memory() { "hardware drops it" } else { "hardware gives 0" };

@@ -1,7 +1,7 @@
 //! Follows which words of scratch hold initialised values.
 
 use super::taint::{Mark, Origin, Space};
-use crate::exec::access::{Action, Part, Transfer};
+use crate::exec::access::{Action, Transfer};
 use crate::op::Op;
 use crate::wave::Wave;
 
@@ -35,7 +35,9 @@ pub(crate) fn access(wave: &mut Wave, op: &Op, transfer: &Transfer, offset: u32,
                 row.defined = row.defined & !lanes | lanes & !mark.junk;
                 row.computed = row.computed & !lanes | lanes & mark.computed;
             }
-            Action::Load { part: Part::Whole, .. } if end - first == transfer.words().into() => {
+            Action::Load { part, .. }
+                if !part.merges() && end - first == transfer.words().into() =>
+            {
                 let junk = lanes & !row.defined;
                 if junk != 0 || checks.taint.is_active() {
                     let origin = Origin {

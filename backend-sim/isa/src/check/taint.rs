@@ -9,7 +9,7 @@ use super::log::Details;
 pub(crate) use super::taint_rules::{FOLLOW, Step};
 use crate::FindingKind;
 use crate::context::Scene;
-use crate::exec::access::{Action, Part, Transfer};
+use crate::exec::access::{Action, Transfer};
 use crate::exec::span::Span;
 use crate::op::Op;
 use crate::vector::{Lanes, first_lane};
@@ -148,7 +148,7 @@ pub(super) fn loaded(
         Action::Atomic { atomic, .. } if !atomic.exchanges() && marks[0].junk != 0 => {
             report(wave, op.pc, scene, marks[0], "is updated by this atomic");
         }
-        Action::Load { part: Part::Whole, .. } => {
+        Action::Load { part, .. } if !part.merges() => {
             (transfer.dst..)
                 .zip(marks)
                 .for_each(|(register, mark)| wave.checks.taint.set(register, span.lanes(), *mark));

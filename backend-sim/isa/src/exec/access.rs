@@ -17,6 +17,20 @@ pub(crate) enum Part {
     Whole,
     Low,
     High,
+    /// As `Low` and `High`, for a load that clears the other half.
+    LowAlone,
+    HighAlone,
+}
+
+impl Part {
+    pub(crate) fn is_high(self) -> bool {
+        matches!(self, Self::High | Self::HighAlone)
+    }
+
+    /// Whether a load leaves the other half as it was.
+    pub(crate) fn merges(self) -> bool {
+        matches!(self, Self::Low | Self::High)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,7 +95,7 @@ impl Transfer {
     pub(crate) fn widening(&self) -> Reshape {
         let Action::Load { signed, part } = self.action else { return Reshape::IDENTITY };
         let whole = Reshape::extract(0, 8 * self.bytes, signed);
-        if part == Part::Whole { whole } else { whole.into_half(part == Part::High) }
+        if part == Part::Whole { whole } else { whole.into_half(part.is_high(), part.merges()) }
     }
 
     /// Puts loaded bytes into one lane of the destination.
@@ -320,8 +334,7 @@ fn local(
     let strays = lanes & !span.lanes();
     if strays != 0 {
         if context.scene.checks {
-            let address = wave.vector(op.src[0])[first_lane(strays)].wrapping_add(offset);
-            check::lds::overrun(wave, op, &mut context.scene, transfer, strays, address, size);
+            check::lds::overrun(wave, op, &mut context.scene, transfer, strays, offset, size);
         }
         transfer.deliver_zeros(wave, strays);
         if span.lanes() == 0 {

@@ -1,7 +1,7 @@
 //! What each read-modify-write computes.
 
 use super::lanes::Lane;
-use super::maths::{max64, min64};
+use super::maths::{flush, max64, min64};
 use crate::float::{BF16, F16, F32, F64, Format};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +26,8 @@ pub(crate) enum Atomic {
     SwapMarked,
     FloatCompareSwap,
     FloatAdd,
+    /// In single precision, with denormals flushed to zero.
+    FlushingFloatAdd,
     FloatMin,
     FloatMax,
     HalfAdd,
@@ -82,6 +84,10 @@ impl Atomic {
                 (f32::of(old) + f32::of(data)).bits()
             }
             Self::FloatAdd => floats(|a, b| a + b),
+            Self::FlushingFloatAdd => {
+                let flushed = |bits| flush(f32::of(bits)).bits();
+                flushed(combine(F32, flushed(old), flushed(data), |a, b| a + b))
+            }
             Self::FloatMin => floats(min64),
             Self::FloatMax => floats(max64),
             Self::HalfAdd => halves(F16),

@@ -51,6 +51,15 @@ impl Element {
     }
 }
 
+/// The smallest normal half-precision value.
+const SMALLEST_HALF: f32 = 1.0 / (1 << 14) as f32;
+
+/// Turns single-precision values of less magnitude than `limit` into zeros.
+#[inline(always)]
+fn flush_below(values: &mut Vector, limit: f32) {
+    each_lane!(l => values[l] &= if values[l] << 1 < limit.to_bits() << 1 { 1 << 31 } else { !0 });
+}
+
 #[inline(never)]
 fn widen_bytes(format: Format, words: &Vector, shift: usize) -> Vector {
     Vector::from_fn(|lane| (format.decode((words[lane] >> shift).into()) as f32).to_bits())
@@ -115,6 +124,8 @@ pub(crate) struct Product {
     pub(crate) negate: [bool; 3],
     /// Every element of C is in the one register or pair.
     pub(crate) uniform_c: bool,
+    /// Denormal operands and results become zeros.
+    pub(crate) flushes: bool,
 }
 
 trait Accumulator: Lane + Default {
@@ -155,7 +166,13 @@ fn unpack<T: Accumulator, const SIZE: usize>(
         let (sign, sparse) =
             (u64::from(product.negate[operand]) << 63, shape.sparse && operand == 0);
         for item in 0..if sparse { run / 2 } else { run } {
-            let (low, high) = element.read(wave, op.src[operand], item);
+            let (mut low, high) = element.read(wave, op.src[operand], item);
+            if product.flushes {
+                flush_below(
+                    &mut low,
+                    if element == Element::F16 { SMALLEST_HALF } else { f32::MIN_POSITIVE },
+                );
+            }
             let value = |lane: usize| {
                 T::of((u64::from(low[lane % 64]) | u64::from(high[lane % 64]) << 32) ^ sign)
             };
@@ -248,6 +265,9 @@ fn multiply<T: Accumulator, const SIZE: usize>(wave: &mut Wave, op: &Op) {
         for word in 0..words {
             *wave.vector_mut(op.dst + item * words + word) =
                 Vector::from_fn(|lane| (sums[lane].settled().bits() >> (32 * word)) as u32);
+        }
+        if product.flushes {
+            flush_below(wave.vector_mut(op.dst + item), f32::MIN_POSITIVE);
         }
     }
 }

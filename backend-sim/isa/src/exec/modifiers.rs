@@ -53,13 +53,13 @@ impl Reshape {
     }
 
     /// Then puts the low half of what was extracted in one half of the destination.
-    pub(crate) fn into_half(self, high: bool) -> Self {
+    pub(crate) fn into_half(self, high: bool, keeps_other: bool) -> Self {
         let up = 16 * u8::from(high);
         Self {
             shifts: [self.shifts[0], self.shifts[1], up],
             and: (self.and & 0xFFFF) << up,
             xor: 0,
-            keep: !(0xFFFF << up),
+            keep: if keeps_other { !(0xFFFF << up) } else { 0 },
         }
     }
 
@@ -89,6 +89,16 @@ pub(crate) const FLUSH: Handlers = hot!(|wave, op| {
     let (top, word) = (&wave.vector(op.src[0]).0, &wave.vector(op.src[1]).0);
     let out =
         Vector::from_fn(|l| if top[l] & exponent == 0 { word[l] & !mantissa } else { word[l] });
+    wave.write(op.dst, &out)
+});
+
+/// Turns denormals into zeros in both halves of a register.
+pub(crate) const FLUSH_HALVES: Handlers = hot!(|wave, op| {
+    let kept = |word: u32, shift: u32| {
+        if word >> shift & 0x7C00 == 0 { 0x8000 << shift } else { 0xFFFF << shift }
+    };
+    let words = &wave.vector(op.src[0]).0;
+    let out = Vector::from_fn(|l| words[l] & (kept(words[l], 0) | kept(words[l], 16)));
     wave.write(op.dst, &out)
 });
 

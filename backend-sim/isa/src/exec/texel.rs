@@ -143,8 +143,8 @@ fn access(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
     // The register and bit at which each component lives.
     let home = |component: usize| match part {
         Part::Whole => (component as u16, 0),
-        Part::Low => (component as u16 / 2, 16 * (component % 2)),
-        Part::High => (0, 16),
+        Part::Low | Part::LowAlone => (component as u16 / 2, 16 * (component % 2)),
+        Part::High | Part::HighAlone => (0, 16),
     };
     let position = |component: usize| widths[..component].iter().sum::<u32>();
     let (bytes, raw) = ((position(widths.len()) / 8) as u8, op.src[2]);
@@ -195,6 +195,8 @@ fn access(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
             let slot = &mut wave.vector_mut(transfer.dst + register)[lane];
             *slot = if part == Part::Whole {
                 value
+            } else if !part.merges() && component % 2 == 0 {
+                number.to_half(value) << bit
             } else {
                 *slot & !(0xFFFF << bit) | number.to_half(value) << bit
             };

@@ -70,6 +70,20 @@ impl Builder<'_> {
         values: Values,
         synchronises: bool,
     ) -> Lowered<Transfer> {
+        let action = match action {
+            Action::Load { signed, part: Part::Low } if self.target.sram_ecc => {
+                Action::Load { signed, part: Part::LowAlone }
+            }
+            Action::Load { signed, part: Part::High } if self.target.sram_ecc => {
+                Action::Load { signed, part: Part::HighAlone }
+            }
+            Action::Atomic { atomic: Atomic::FloatAdd, returns }
+                if bytes == 4 && self.atomic_add_flushes() =>
+            {
+                Action::Atomic { atomic: Atomic::FlushingFloatAdd, returns }
+            }
+            other => other,
+        };
         let mut transfer = Transfer { action, bytes, synchronises, dst: 0, data: 0, second: 0 };
         let words = transfer.words();
         if transfer.writes_memory() {
@@ -93,16 +107,24 @@ impl Builder<'_> {
         action: Action,
         [glc, slc, scc]: [u32; 3],
     ) -> (Action, bool) {
-        let bypasses = match self.target {
+        let bypasses = match self.target.is(Target::Gfx90a) {
             // Together, `glc` and `slc` only mean that the data will not be needed again.
-            Target::Gfx90a => i.flag(glc) && !i.flag(slc) || i.flag(scc),
-            Target::Gfx942 => i.flag(glc) || i.flag(scc),
+            true => i.flag(glc) && !i.flag(slc) || i.flag(scc),
+            false => i.flag(glc) || i.flag(scc),
         };
         match action {
             Action::Atomic { atomic, .. } => {
                 (Action::Atomic { atomic, returns: i.flag(glc) }, false)
             }
             _ => (action, bypasses || self.polls(i)),
+        }
+    }
+
+    /// LDS follows the denormal mode, and global memory ignores it.
+    fn atomic_add_flushes(&self) -> bool {
+        match self.effects.issue {
+            Some(Issue::Lds) => self.mode_field(Type::F32, 4) == 0,
+            _ => self.target.arch.atomic_add_flushes,
         }
     }
 
@@ -300,7 +322,7 @@ impl Builder<'_> {
             second: None,
             accumulator: i.flag(55),
         };
-        let old = self.target == Target::Gfx90a;
+        let old = self.target.is(Target::Gfx90a);
         let transfer = match op {
             MemoryOp::Move(action, bytes) if !(old && i.flag(13)) => {
                 let (action, synchronises) = self.with_policy(i, action, [16, 17, 25]);
@@ -327,6 +349,11 @@ impl Builder<'_> {
                 (access::GLOBAL, self.address(vector, 1)?, self.scalar_address(base, 2)?, 0)
             }
             _ => {
+                if base != NO_SCALAR && offset < 0 {
+                    return Err(unsupported(
+                        "a negative scratch offset from a scalar register, which faults on this chip,",
+                    ));
+                }
                 let has_vector = if old { base == NO_SCALAR } else { i.flag(13) };
                 let address = if has_vector { self.address(vector, 1)? } else { 0 };
                 let base =

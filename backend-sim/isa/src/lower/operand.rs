@@ -44,7 +44,8 @@ impl Builder<'_> {
         words: u16,
         accumulator: bool,
     ) -> Lowered<Register> {
-        if number + u32::from(words) > 256 {
+        // A run of registers must start at an even one.
+        if number + u32::from(words) > 256 || words > 1 && number % 2 != 0 {
             return Err(self.illegal());
         }
         let first = number as u16 + if accumulator { A0 } else { V0 };

@@ -236,13 +236,15 @@ impl Builder<'_> {
         if shape.sparse {
             self.effects.sources.push(Place::Vector(dst, d_words));
         }
-        let negates = double && self.target == Target::Gfx942;
+        let negates = double && self.target.is(Target::Gfx942);
         let product = Product {
             shape,
             broadcast: if double { 0 } else { i.field(8, 3) },
             chosen: i.field(11, 4) as usize,
             pattern: if double || shape.sparse { 0 } else { i.field(61, 3) },
             negate: [61, 62, 63].map(|bit| negates && i.flag(bit)),
+            flushes: self.target.arch.half_products_flush
+                && matches!(shape.a, Element::F16 | Element::Bf16),
             uniform_c: source_code(i, 2) < VECTOR,
         };
         let op = self.emit(matrix::handlers(shape));

@@ -372,7 +372,7 @@ impl Builder<'_> {
     }
 
     /// The two `MODE` bits that apply to `kind`, from the pair of fields at `lowest`.
-    fn mode_field(&self, kind: Type, lowest: u32) -> u32 {
+    pub(super) fn mode_field(&self, kind: Type, lowest: u32) -> u32 {
         self.variant.0 >> (lowest + if kind == Type::F32 { 0 } else { 2 }) & 3
     }
 
@@ -405,8 +405,10 @@ impl Builder<'_> {
         const KEEPS_INPUTS: u32 = 1;
         const KEEPS_RESULTS: u32 = 2;
         let (function, name) = (&alu.function, instruction.opcode.name.as_str());
+        let always = alu.flushes
+            || function.sources[0] == Type::F16x2 && self.target.arch.half_products_flush;
         let flushes = |builder: &Self, kind: Type, bit: u32| {
-            kind.format().is_some() && (alu.flushes || builder.mode_field(kind, 4) & bit == 0)
+            kind.format().is_some() && (always || builder.mode_field(kind, 4) & bit == 0)
         };
         let mut src = [0; 3];
         for (n, kind) in function.sources.into_iter().enumerate() {
@@ -416,6 +418,11 @@ impl Builder<'_> {
                 && !name.starts_with("v_div_scale")
             {
                 self.flush(kind, src[n], STAGED[n]);
+                src[n] = STAGED[n];
+            }
+            if kind == Type::F16x2 && self.target.arch.half_products_flush {
+                let op = self.emit(FLUSH_HALVES);
+                (op.dst, op.src[0]) = (STAGED[n], src[n]);
                 src[n] = STAGED[n];
             }
             // Outside IEEE mode, min and max treat a signalling NaN as a quiet one.

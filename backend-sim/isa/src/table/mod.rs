@@ -74,7 +74,7 @@ pub(crate) enum Targets {
 
 impl Targets {
     pub(crate) fn has(self, target: Target) -> bool {
-        self == Self::Both || self == Self::Only(target)
+        !matches!(self, Self::Only(only) if !only.is(target))
     }
 }
 
@@ -280,7 +280,8 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
     let mut table = Table { rows: rows.0, index: Default::default() };
     for row in &table.rows {
         for target in Target::ALL.into_iter().filter(|&target| row.targets.has(target)) {
-            let ids = &mut table.index[target as usize][row.encoding as usize];
+            let ids =
+                &mut table.index[usize::from(target.is(Target::Gfx942))][row.encoding as usize];
             ids.resize(ids.len().max(usize::from(row.number) + 1), None);
             let earlier = ids[usize::from(row.number)].replace(row.id);
             debug_assert!(earlier.is_none(), "{} has a number that is taken", row.name);
@@ -294,6 +295,7 @@ pub(crate) fn all() -> &'static [Opcode] {
 }
 
 pub(crate) fn find(target: Target, encoding: Encoding, number: u32) -> Option<&'static Opcode> {
-    let id = (*TABLE.index[target as usize][encoding as usize].get(number as usize)?)?;
+    let id = (*TABLE.index[usize::from(target.is(Target::Gfx942))][encoding as usize]
+        .get(number as usize)?)?;
     Some(&TABLE.rows[usize::from(id)])
 }

@@ -177,11 +177,24 @@ fn stores_mark_exactly_the_bytes_they_write() {
 
 #[test]
 fn the_group_segment_is_bounded() {
-    expect(ALL, &["segment_overrun"], &[(GroupSegmentTooSmall, ERROR)]);
+    expect(
+        ALL,
+        &["segment_overrun", "segment_underrun", "segment_wild_index"],
+        &[(GroupSegmentTooSmall, ERROR)],
+    );
     expect(ALL, &["segment_unused_by_permutes"], &[]);
     let Case { gpu, module, launch, out, .. } = case("gfx90a.O2", "segment_overrun");
     gpu.run_clean(&module, Launch { checks: false, ..launch });
     assert_eq!(gpu.read::<u32>(out, 128)[126..], [1, 0]);
+}
+
+#[test]
+fn one_address_far_outside_lds_reads_zero_and_is_no_mistake() {
+    for build in ALL {
+        let Case { gpu, module, launch, out, .. } = case(build, "segment_left_on_purpose");
+        gpu.run_clean(&module, launch);
+        assert_eq!(gpu.read::<u32>(out, 512), [6, 1].repeat(256));
+    }
 }
 
 #[test]

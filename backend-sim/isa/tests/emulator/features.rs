@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use doorbell_isa::{Access, Dispatch, FaultKind, Launch, Progress, Worker, unsupported_opcodes};
+use doorbell_isa::{
+    Access, Dispatch, FaultKind, Launch, Program, Progress, Target, Worker, unsupported_opcodes,
+};
 
 use crate::gpu::{Gpu, Module, file};
 
@@ -57,6 +59,26 @@ fn registers_can_be_indexed() {
         values.chunks_mut(16).for_each(|lane| lane[2] = lane[13] + 1);
         assert_eq!(gpu.read::<u32>(out, values.len()), values);
     });
+}
+
+#[test]
+fn a_half_load_clears_the_other_half_only_with_sram_ecc() {
+    let without_ecc = |target, base, code| {
+        Program::new(Target::from_name(&format!("{target}:sramecc-:xnack-")).unwrap(), base, code)
+    };
+    for target in Target::ALL {
+        for (program, expected) in [
+            (Program::new as fn(_, _, _) -> _, [0x1234, 0x1234_0000]),
+            (without_ecc, [0xAAAA_1234, 0x1234_BBBB]),
+        ] {
+            let gpu = Gpu::default();
+            let module =
+                gpu.load_with(&file(&format!("tests/kernels/features.{target}.O2.hsaco")), program);
+            let out = gpu.upload(&[0u32; 11]);
+            gpu.run_clean(&module, gpu.launch(&module, "half_loads", 1, 1, &[out]));
+            assert_eq!(gpu.read::<u32>(out + 4, 10), expected.repeat(5), "{target}");
+        }
+    }
 }
 
 #[test]
@@ -137,18 +159,21 @@ fn a_static_scan_finds_what_cannot_run() {
         let mut found: Vec<_> =
             module.object.functions().iter().flat_map(scan).map(|u| u.to_string()).collect();
         found.sort();
-        assert_eq!(found, ["0xffffffff", "s_sethalt"]);
+        assert_eq!(found, ["0xffffffff", "flat_load_dwordx2", "s_sethalt", "scratch_load_dword"]);
     });
 }
 
 #[test]
 fn arguments_can_be_preloaded() {
-    let gpu = Gpu::default();
-    let module = gpu.load(&file("tests/kernels/preload.gfx942.O2.hsaco"));
-    let out = gpu.upload(&[0u32]);
-    let opcodes = gpu.opcodes_of(&module, gpu.launch(&module, "difference", 1, 1, &[out, 50, 8]));
-    assert_eq!(gpu.read::<u32>(out, 1), [42]);
-    assert!(opcodes.iter().all(|opcode| opcode.family != "SMEM"));
+    for target in Target::ALL {
+        let gpu = Gpu::default();
+        let module = gpu.load(&file(&format!("tests/kernels/preload.{target}.O2.hsaco")));
+        let out = gpu.upload(&[0u32]);
+        let opcodes =
+            gpu.opcodes_of(&module, gpu.launch(&module, "difference", 1, 1, &[out, 50, 8]));
+        assert_eq!(gpu.read::<u32>(out, 1), [42]);
+        assert!(opcodes.iter().all(|opcode| opcode.family != "SMEM"));
+    }
 }
 
 #[test]

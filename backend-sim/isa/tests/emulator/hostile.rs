@@ -101,6 +101,16 @@ fn instruction(random: &mut ChaCha8Rng, target: Target, family: &str, number: u3
         ("GLOBAL", 0..3) => words[1] = words[1] & !0xFF | 40,
         _ => {}
     }
+    // Runs of registers must start at even ones.
+    if random.random_ratio(3, 4) {
+        let odd = match family {
+            "VOP1" | "VOP2" | "VOPC" if words[0] & 1 << 8 != 0 => [1 << 17 | 1 << 9 | 1, 0],
+            "VOP3" | "VOP3P" => [1, 1 << 18 | 1 << 9 | 1],
+            "DS" | "FLAT" | "GLOBAL" | "SCRATCH" | "MUBUF" | "MTBUF" => [0, 0x0100_0101],
+            _ => [0, 0],
+        };
+        words = vec![words[0] & !(odd[0] & free), words[1] & !odd[1]];
+    }
     let size = list(target, bytemuck::cast_slice(&words)).next().unwrap().size;
     words.truncate(size as usize / 4);
     words
@@ -112,9 +122,8 @@ fn rounds() -> u64 {
 
 #[test]
 fn avx2_and_portable_code_agree_on_every_opcode() {
-    for (round, target) in (0..rounds()).flat_map(|round| Target::ALL.map(|target| (round, target)))
-    {
-        let mut random = ChaCha8Rng::seed_from_u64(2 * round + target as u64);
+    for (round, target) in (0..).zip(Target::ALL.repeat(rounds() as usize)) {
+        let mut random = ChaCha8Rng::seed_from_u64(round);
         let mut completed = 0;
         for opcode in opcodes(target) {
             let (body, data) =

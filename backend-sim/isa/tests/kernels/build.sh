@@ -16,7 +16,7 @@ for processor in gfx90a gfx942; do
     compile instructions "$processor" O2
     compile features "$processor" O2
     compile hazards "$processor" O2
+    compile preload "$processor" O2 -mllvm -amdgpu-kernarg-preload-count=16
 done
 compile features gfx90a O0
 compile hazards gfx90a O0
-compile preload gfx942 O2 -mllvm -amdgpu-kernarg-preload-count=16

@@ -310,6 +310,28 @@ KERNEL(segment_overrun) {
     out[ID] = tile[ITEM + 1];
 }
 
+KERNEL(segment_underrun) {
+    __local uint tile[128];
+    tile[ITEM] = 1;
+    BARRIER();
+    out[ID] = tile[OPAQUE((int)ITEM - 1)];
+}
+
+KERNEL(segment_wild_index) {
+    __local uint tile[128];
+    tile[ITEM] = 1;
+    BARRIER();
+    out[ID] = tile[OPAQUE(0x3C0000 + ITEM)];
+}
+
+// Odd lanes are switched off by one address far outside LDS, as in rocBLAS's assembly kernels.
+KERNEL(segment_left_on_purpose) {
+    __local volatile uint tile[128];
+    uint index = OPAQUE(ITEM % 2 ? 0x3C0000 : ITEM);
+    tile[index] = 5;
+    out[ID] = tile[index] + 1;
+}
+
 KERNEL(segment_unused_by_permutes) { out[ID] = __builtin_amdgcn_ds_bpermute(4 * (ITEM + 1), ID); }
 
 // Spinning

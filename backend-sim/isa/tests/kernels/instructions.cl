@@ -168,7 +168,7 @@ KERNEL(memory) {
     __global ulong *own = out + 30000 + L;
 #define SET "ds_write_b32 %1, %2\n"
 #define GET "\n ds_read_b32 %0, %1"
-    V(0xFF80CCDD, SET "ds_read_i8_d16_hi %0, %1", cell, 0x80, 0);
+    V(0xFF800000, SET "ds_read_i8_d16_hi %0, %1", cell, 0x80, 0);
     V(0x12340012, SET "ds_write_b8_d16_hi %1, %3" GET, cell, 0x12340000, 0x120000);
     V(9, SET "ds_cmpst_b32 %1, %2, %3" GET, cell, 5, 9);
     V(0, SET "ds_inc_u32 %1, %3" GET, cell, 5, 5);
@@ -202,6 +202,67 @@ KERNEL(memory) {
     CHECK((uint)*own, L <= 10 ? OLD : 0xFF7F0001);
     S(101, "s_buffer_load_dword %0, %1, 12", raw, 0);
     S(108, "s_mov_b32 %0, %2\n s_atomic_add %0, %1, 12\n s_load_dword %0, %1, 12", base, 7);
+}
+
+// What the chips' features promise, beyond what compilers make use of.
+#ifdef __gfx90a__
+#define FLUSHED_ON_GFX90A(x) 0
+#else
+#define FLUSHED_ON_GFX90A(x) (x)
+#endif
+
+KERNEL(subtarget_features) {
+    __local ulong cells[128];
+    __local ulong *cell = &cells[2 * L];
+    __global ulong *own = out + 30000 + 2 * L;
+    ulong base = (ulong)(out + 30000);
+    uint4 raw = (uint4)(base, base >> 32, 16 * 64, 0x20000);
+#define WAIT "\n s_waitcnt vmcnt(0) lgkmcnt(0)\n"
+
+    // Atomic adds of denormals. LDS follows the mode, and double precision never flushes.
+    V(FLUSHED_ON_GFX90A(3), SET "global_atomic_add_f32 %1, %3, off" GET, own, 1, 2);
+    V(3, "ds_write_b32 %1, %2\n ds_add_f32 %1, %3\n ds_read_b32 %0, %1", cell, 1, 2);
+    V(0, MODE(0x3C0, "ds_write_b32 %1, %2\n ds_add_f32 %1, %3\n ds_read_b32 %0, %1"), cell, 1, 2);
+    W(3, MODE(0x300, "ds_write_b64 %1, %2\n ds_add_f64 %1, %3\n ds_read_b64 %0, %1"), cell, 1ul, 2ul);
+    V(0x30003, SET "global_atomic_pk_add_f16 %1, %3, off" GET, own, 0x10001, 0x20002);
+
+    // Products of denormals.
+    V(FLUSHED_ON_GFX90A(F(0x1p-23)), "v_dot2_f32_f16 %0, %1, %2, 0", 0x10001, HH(1, 1), 0);
+    float4 halves = __builtin_amdgcn_mfma_f32_4x4x4f16((half4)0x1p-24f, (half4)1, (float4)0, 0, 0, 0);
+    CHECK(F(halves.x), FLUSHED_ON_GFX90A(F(0x1p-22)));
+    float4 brains = __builtin_amdgcn_mfma_f32_4x4x4bf16_1k((short4)1, (short4)0x4B80, (float4)0, 0, 0, 0);
+    CHECK(F(brains.x), FLUSHED_ON_GFX90A(F(0x1p-107)));
+    float4 singles = __builtin_amdgcn_mfma_f32_4x4x1f32(as_float(1), 2, (float4)0, 0, 0, 0);
+    CHECK(F(singles.x), 2);
+
+    // Unaligned accesses.
+    W(0x0100000000080706, "ds_write_b64 %1, %3 offset:8\n ds_write_b64 %1, %2\n ds_read_b64 %0, %1 offset:5", cell, 0x0807060504030201, 1ul << 32);
+    own[0] = 0x0807060504030201;
+    V(0x05040302, "global_load_dword %0, %1, off offset:1", own, 0, 0);
+    B(uint, 0x07060504, "buffer_load_dword %0, %2, %1, 0 offen offset:3", raw, 16 * L);
+
+    // A formatted store fills the components that it lacks with zeros.
+    B(ulong, 16 * L, "tbuffer_store_format_x %2, %2, %1, 0 format:[BUF_DATA_FORMAT_32_32,BUF_NUM_FORMAT_UINT] offen\n"
+      "buffer_load_dwordx2 %0, %2, %1, 0 offen", raw, 16 * L);
+
+    // A buffer load into LDS writes zeros for the lanes that are out of range.
+    own[0] = 7;
+    raw.z = 16 * 10;
+    __local uint *words = (__local uint *)cells;
+    words[L] = 9;
+    CHECK(RUN(uint, "v", "v_readfirstlane_b32 m0, %3\n s_nop 0\n buffer_load_dword %2, %1, 0 offen lds" WAIT "ds_read_b32 %0, %3",
+              "s"(raw), "v"(16 * L), "v"(words + L)), L < 10 ? 7 : 0);
+
+    // `v_cmpx` also writes its scalar destination.
+    MASK(7, "v_cmpx_lt_u32 %0, %1, %2\n s_mov_b64 exec, -1", L, 3);
+    // DPP works on pairs of registers.
+    W(D(L & 48 | 2), "v_floor_f64_dpp %0, %1 row_newbcast:2", D(L + 0.5), 0, 0);
+    // SDWA takes scalar sources and `omod`.
+    CHECK(RUN(uint, "v", MODE(0x100, "v_cvt_f32_u32_sdwa %0, %1 mul:2 src0_sel:BYTE_1"), "s"(0x300)), F(6));
+    V(0x3E22F983, "v_mov_b32 %0, 0.15915494", 0, 0, 0);
+    V(HH(7, 9), "v_mov_b32 %0, %3\n v_pk_fmac_f16 %0, %1, %2", HH(2, 2), HH(3, 4), HH(1, 1));
+    // Loads and stores reach accumulator registers.
+    V(L, "v_accvgpr_write_b32 a0, %2\n global_store_dword %1, a0, off\n global_load_dword a1, %1, off" WAIT "v_accvgpr_read_b32 %0, a1", own, L, 0);
 }
 
 // Every lane's share of A and B is a small function of its row, or column, and depth.
