@@ -50,6 +50,9 @@ pub struct Report {
     pub copies: u64,
     /// The instructions that kernels executed.
     pub instructions: Instructions,
+    /// What else limits the verdict, such as evidence that was lost or a query that was refused.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub notes: BTreeSet<String>,
 }
 
 /// The mnemonics of executed instructions, by how closely the simulator can follow hardware.
@@ -120,6 +123,7 @@ impl Report {
             dispatches: BTreeMap::new(),
             copies: 0,
             instructions: Instructions::default(),
+            notes: BTreeSet::new(),
         }
     }
 
@@ -166,6 +170,7 @@ impl Report {
         self.copies = self.copies.saturating_add(other.copies);
         self.instructions.exact.extend(other.instructions.exact);
         self.instructions.approximate.extend(other.instructions.approximate);
+        self.notes.extend(other.notes);
     }
 
     /// The text of a report file.

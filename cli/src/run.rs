@@ -5,8 +5,10 @@
 //! library, [`evidence`] merges what they wrote, and [`verdict`] judges it.
 
 mod evidence;
+mod imports;
 mod options;
 mod processes;
+mod report_file;
 pub(crate) mod sandbox;
 mod sweep;
 mod target;
@@ -22,16 +24,16 @@ use std::time::{Duration, Instant};
 
 use doorbell_capi::session::{self, Session, Settings};
 use doorbell_sim::printable;
-use doorbell_sim::report::Report;
 
 use self::evidence::Evidence;
 pub(crate) use self::options::Options;
 use self::processes::{Role, Supervisor};
+use self::report_file::ReportFile;
 use self::sandbox::Sandbox;
 use self::timeline::Timeline;
 pub(crate) use self::verdict::NOT_FOUND;
 use self::verdict::{Ending, Verdict};
-use crate::failure::{Failure, OWN_FAILURE, Outcome};
+use crate::failure::{Failure, Outcome};
 
 /// How often the journals are read while the command runs.
 const POLL: Duration = Duration::from_millis(25);
@@ -44,12 +46,9 @@ const STRAGGLER_GRACE: Duration = Duration::from_secs(2);
 pub(crate) fn run(options: &Options) -> Outcome {
     let settings = options.settings()?;
     let library = sandbox::library()?;
-    if let Some(path) = &options.report {
-        // A bad name must not cost a whole run, and an old report must not pass for this one's.
-        let mut unfinished = Report::new();
-        unfinished.exit_status = Some(OWN_FAILURE.into());
-        unfinished.write(path)?;
-    }
+    let report =
+        options.report.as_deref().map(|path| ReportFile::claim(path, options.keep_reports));
+    let report = report.transpose()?;
     let supervisor = match processes::split().map_err(cannot("start a process"))? {
         Role::Front { status } => return Ok(ExitCode::from(status)),
         Role::Supervisor(supervisor) => *supervisor,
@@ -65,8 +64,8 @@ pub(crate) fn run(options: &Options) -> Outcome {
         }
     };
     let status = verdict.status();
-    if let Some(path) = &options.report {
-        verdict.into_report().write(path)?;
+    if let Some(file) = report {
+        file.write(&verdict.into_report())?;
     }
     Ok(ExitCode::from(status))
 }
@@ -83,9 +82,9 @@ impl Runner<'_> {
     /// Runs the command once. With `capture`, its output goes there and findings are held back.
     fn attempt(&mut self, seed: u64, capture: Option<&File>) -> Result<Verdict, Failure> {
         self.settings.seed = seed;
-        let session = self.sandbox.session(&self.settings)?;
+        let (session, ledger) = self.sandbox.session(&self.settings)?;
         let timeline = self.options.trace.as_deref().map(Timeline::create).transpose()?;
-        let mut evidence = Evidence::new(&session, timeline, capture.is_none());
+        let mut evidence = Evidence::new(&session, ledger, timeline, capture.is_none());
 
         let mut command = self.sandbox.command(&self.options.command[0]);
         command.args(&self.options.command[1..]).env(session::VARIABLE, session.folder());
@@ -101,8 +100,12 @@ impl Runner<'_> {
             Err(error) => Ok(Ending::NotStarted(error)),
         };
         self.supervisor.kill_all();
-        let facts = evidence.finish()?;
-        // The folder as a whole goes later, so a failure here loses nothing.
+        let mut facts = evidence.finish()?;
+        if matches!(&ending, Ok(Ending::Finished(status)) if status.code() == Some(NOT_FOUND.into()))
+        {
+            imports::report_missing(&self.sandbox, &self.options.command[0], &mut facts);
+        }
+        // If this fails, the next seed cannot make the folder, and says so.
         let _ = fs::remove_dir_all(session.folder());
         Ok(Verdict::new(self.options, &self.settings, ending?, facts))
     }
@@ -124,13 +127,15 @@ impl Runner<'_> {
             }
             if let Some(limit) = self.options.timeout().filter(|&limit| started.elapsed() >= limit)
             {
-                session.request_diagnosis().map_err(cannot("write to the private folder"))?;
+                // Without the folder there is no diagnosis, but the findings so far still stand.
+                let _ = session.request_diagnosis();
                 self.wait_for(DIAGNOSIS_GRACE, evidence, |_, evidence| evidence.is_diagnosed())?;
                 return Ok(Ending::TimedOut(limit));
             }
         };
         if !self.wait_for(STRAGGLER_GRACE, evidence, |supervisor, _| !supervisor.has_children())? {
             say("ending the processes that the command left running");
+            evidence.abandon_running_processes();
         }
         Ok(Ending::Finished(status))
     }

@@ -101,6 +101,20 @@ fn everyday_mistakes_are_reported_with_their_lines() {
 }
 
 #[test]
+#[ignore = "needs hipcc"]
+fn a_process_in_an_awkward_state_gets_the_right_verdict() {
+    let program = hip("process.hip", "-O2");
+    for (state, hazard) in [
+        ("descriptors", "error[global-race]"),
+        ("full", "error[global-race]"),
+        ("fork", "error[use-after-fork]"),
+    ] {
+        finish(run(&OPTIONS, &program).arg(state)).expect(66, &[hazard]);
+        passes(&program, &[state, "fixed"]);
+    }
+}
+
+#[test]
 #[ignore = "needs hipcc and librocprim-dev"]
 fn rocprim_reduces_scans_and_sorts() {
     let flags = ["--offload-arch=gfx90a", "-O2", "-std=c++14"];

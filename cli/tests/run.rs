@@ -160,3 +160,39 @@ fn doctor_tells_the_simulator_from_rocr() {
     assert!(ran.stdout.contains("does not link libhsa-runtime64.so.1"), "{ran:?}");
     finish(Command::new(DOORBELL).args(["doctor", "no-such-program"])).expect(127, &["no program"]);
 }
+
+#[test]
+fn replacing_the_report_of_another_run_gets_a_warning() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("gpu.xml");
+    let report = ["--report", path.to_str().unwrap()];
+    let warns = |script| shell(&report, script).stderr.contains("the report of another run");
+    assert_eq!(["exit 3", "true", "true"].map(warns), [false, true, false]);
+
+    fs::remove_file(&path).unwrap();
+    let alongside = format!("'{DOORBELL}' run --report '{}' -- false 2>&-; true", report[1]);
+    assert!(warns(&alongside));
+}
+
+#[test]
+fn runs_that_keep_reports_get_a_file_each() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("v1.0/gpu.sarif.json");
+    let options = ["--report", path.to_str().unwrap(), "--keep-reports"];
+    std::thread::scope(|scope| {
+        for status in 11..14 {
+            scope.spawn(move || {
+                let ran = shell(&options, &format!("exit {status}")).expect(status, &[]);
+                assert!(!ran.stderr.contains("warning"), "{ran:?}");
+            });
+        }
+    });
+    let status = |name| {
+        let log: serde_json::Value =
+            serde_json::from_slice(&fs::read(path.with_file_name(name)).unwrap()).unwrap();
+        log["runs"][0]["invocations"][0]["exitCode"].as_i64().unwrap()
+    };
+    let mut statuses = ["gpu.sarif.json", "gpu.2.sarif.json", "gpu.3.sarif.json"].map(status);
+    statuses.sort_unstable();
+    assert_eq!(statuses, [11, 12, 13]);
+}

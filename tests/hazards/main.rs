@@ -55,6 +55,9 @@ mod packets;
 mod partial_groups;
 mod protocol;
 
+/// Kinds that only the C library reports. Their twins are in `tests/programs/catalogue`.
+const C_ONLY: &[Hazard] = &[Hazard::UseAfterFork];
+
 #[test]
 fn every_kind_has_a_twin() {
     let covered = [
@@ -66,6 +69,7 @@ fn every_kind_has_a_twin() {
         protocol::KINDS,
         // Never an error, so its twins are in `partial_groups`.
         &[Hazard::PartialWorkGroup],
+        C_ONLY,
     ]
     .concat();
     let missing: Vec<_> = Hazard::ALL.iter().filter(|hazard| !covered.contains(hazard)).collect();

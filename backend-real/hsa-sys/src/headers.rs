@@ -153,6 +153,10 @@ fn compile(prefix: &Path, action: &str, source: &str) -> Result<String, String> 
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
 }
 
+/// Fields that ROCr 7 keeps in `amd_queue_v2_t`, or points at one.
+const MOVED_TO_QUEUE_V2: [&str; 3] =
+    ["scratch_backing_memory_byte_size", "scratch_last_used_index", "queue_ptr"];
+
 /// One assertion for each fact that the headers under `prefix` also state.
 fn assertions(prefix: &Path) -> Vec<String> {
     let text = compile(prefix, "-E", PRELUDE).unwrap();
@@ -176,7 +180,9 @@ fn assertions(prefix: &Path) -> Vec<String> {
         facts.push(format!("sizeof({name}) == {size} && alignof({name}) == {alignment}"));
         for (field, offset, spelled) in fields {
             // Releases carve new fields out of reserved ones.
-            if declared.contains(field) && !field.starts_with("reserved") {
+            let has_moved =
+                declared.contains("amd_queue_v2_t") && MOVED_TO_QUEUE_V2.contains(&field);
+            if declared.contains(field) && !field.starts_with("reserved") && !has_moved {
                 facts.push(format!("offsetof({name}, {field}) == {offset}"));
                 facts.push(format!("std::is_same_v<Plain<decltype({name}::{field})>, {spelled}>"));
             }

@@ -2,5 +2,6 @@
 
 pub(crate) mod current;
 mod faults;
+pub(crate) mod fork;
 pub(crate) mod lifecycle;
 mod monitor;

@@ -271,6 +271,12 @@ hazards! {
         fix: "Round the grid up to a multiple of the work-group, as `Grid::whole_workgroups` \
             does, and guard the kernel with the element count.",
     }
+    UseAfterFork = "use-after-fork" {
+        what: "A forked child gave work to the runtime that its parent had started.",
+        hardware: "Queues and GPU memory are not inherited, so the child crashes or hangs.",
+        fix: "Fork before the first GPU call, or have the child call exec. In Python, use the \
+            spawn start method.",
+    }
     Leak = "leak" {
         what: "A queue, signal, allocation or executable was never released.",
         hardware: "A long-running process runs out of them.",

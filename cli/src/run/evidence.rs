@@ -3,19 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, IsTerminal};
 
-use doorbell_capi::session::{Journal, Record, Session};
+use doorbell_capi::session::{Journal, LedgerReader, Record, Session};
 use doorbell_sim::Finding;
 use doorbell_sim::report::Report;
+use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
+use super::print_block;
 use super::timeline::Timeline;
-use super::{cannot, print_block};
 use crate::failure::Failure;
 
 /// What the processes have said so far.
 pub(super) struct Evidence {
     session: Session,
-    witnesses: BTreeMap<Journal, Witness>,
+    ledger: LedgerReader,
+    /// How many of the records that the ledger counts have come.
+    received: u64,
+    processes: BTreeMap<Journal, Process>,
     main_process: Option<u32>,
     timeline: Option<Timeline>,
     facts: Facts,
@@ -37,22 +41,55 @@ pub(super) struct Facts {
     pub(super) hung: bool,
     /// Failures of the library itself.
     pub(super) failures: Vec<String>,
+    /// Why findings may be missing.
+    pub(super) losses: BTreeSet<String>,
+    /// Queries that the library did not know.
+    pub(super) refusals: BTreeSet<String>,
+}
+
+impl Facts {
+    pub(super) fn add(&mut self, finding: Finding) {
+        if self.report.add(finding.clone()) && self.printed {
+            print_finding(&finding);
+        }
+    }
 }
 
 /// One process.
 #[derive(Default)]
-struct Witness {
+struct Process {
+    has_journal: bool,
     offset: u64,
-    name: String,
-    owes_diagnosis: bool,
+    /// Its command line, once it has started a simulator.
+    name: Option<String>,
+    has_simulator: bool,
+    is_diagnosed: bool,
     has_ended: bool,
 }
 
+impl Process {
+    fn is_simulating(&self) -> bool {
+        self.has_simulator && !self.has_ended
+    }
+
+    fn describe(&self, journal: &Journal) -> String {
+        let name = self.name.as_ref().map(|name| format!(" (`{name}`)")).unwrap_or_default();
+        format!("process {}{name}", journal.pid().unwrap_or_default())
+    }
+}
+
 impl Evidence {
-    pub(super) fn new(session: &Session, timeline: Option<Timeline>, print: bool) -> Self {
+    pub(super) fn new(
+        session: &Session,
+        ledger: LedgerReader,
+        timeline: Option<Timeline>,
+        print: bool,
+    ) -> Self {
         Self {
             session: session.clone(),
-            witnesses: BTreeMap::new(),
+            ledger,
+            received: 0,
+            processes: BTreeMap::new(),
             main_process: None,
             timeline,
             facts: Facts { printed: print, ..Facts::default() },
@@ -71,71 +108,125 @@ impl Evidence {
 
     /// Whether every process that has a simulator has said what it is waiting for.
     pub(super) fn is_diagnosed(&self) -> bool {
-        self.witnesses.values().all(|witness| witness.has_ended || !witness.owes_diagnosis)
+        self.processes.values().all(|process| !process.is_simulating() || process.is_diagnosed)
+    }
+
+    /// Notes the processes that are about to be ended with their checks unfinished.
+    pub(super) fn abandon_running_processes(&mut self) {
+        for (journal, process) in self.processes.iter().filter(|(_, it)| it.is_simulating()) {
+            let process = process.describe(journal);
+            self.facts.losses.insert(format!(
+                "the command did not wait for {process}, which was still using the GPU"
+            ));
+        }
     }
 
     /// Takes in the rest, once every process has ended.
     pub(super) fn finish(mut self) -> Result<Facts, Failure> {
         // A process in a PID namespace of its own may have been taken for dead too soon.
         self.read_journals(true)?;
+        let losses = &mut self.facts.losses;
+        for (journal, process) in &self.processes {
+            // A process that only ever wrote to the ledger has no journal.
+            if process.has_journal && !journal.ends_at(process.offset) {
+                losses.insert(format!("the journal of {} is cut short", process.describe(journal)));
+            }
+        }
+        match self.ledger.announced() {
+            Ok(announced) if announced == self.received => {}
+            Ok(announced) => {
+                losses.insert(format!(
+                    "{} of the {announced} findings that were made arrived",
+                    self.received
+                ));
+            }
+            Err(error) => _ = losses.insert(unreadable(error)),
+        }
         self.timeline.map(Timeline::finish).transpose()?;
-        self.facts.processes = self.witnesses.len() as u64;
+        self.facts.processes =
+            self.processes.values().filter(|it| it.name.is_some()).count() as u64;
         Ok(self.facts)
     }
 
+    /// What cannot be read is a loss, and must not cost the findings that can.
+    fn or_lost<T: Default>(&mut self, result: io::Result<T>) -> T {
+        result.map_err(|error| self.facts.losses.insert(unreadable(error))).unwrap_or_default()
+    }
+
     fn read_journals(&mut self, even_of_ended: bool) -> Result<(), Failure> {
-        let unreadable = cannot("read the findings in the private folder");
-        for journal in self.session.journals().map_err(&unreadable)? {
-            let mut witness = self.witnesses.remove(&journal).unwrap_or_default();
-            if even_of_ended || !witness.has_ended {
-                let pid = journal.pid().unwrap_or_default();
-                witness.has_ended = !is_running(pid);
-                for record in journal.read(&mut witness.offset).map_err(&unreadable)? {
-                    self.take(record, pid, &mut witness)?;
+        for journal in self.or_lost(self.session.journals()) {
+            let process = self.processes.entry(journal.clone()).or_default();
+            if process.has_ended && !even_of_ended {
+                continue;
+            }
+            process.has_journal = true;
+            process.has_ended = !journal.pid().is_some_and(is_running);
+            let records = journal.read(&mut process.offset);
+            for record in self.or_lost(records) {
+                match record {
+                    Ok(record) => self.take(&journal, record)?,
+                    Err(_) => {
+                        let process = self.processes[&journal].describe(&journal);
+                        self.facts
+                            .losses
+                            .insert(format!("the journal of {process} has a damaged record"));
+                    }
                 }
             }
-            self.witnesses.insert(journal, witness);
+        }
+        let kept = self.ledger.read();
+        for (journal, record) in self.or_lost(kept) {
+            self.take(&journal, record)?;
         }
         self.timeline.as_mut().map_or(Ok(()), Timeline::catch_up)
     }
 
-    fn take(&mut self, record: Record, pid: u32, witness: &mut Witness) -> Result<(), Failure> {
-        let facts = &mut self.facts;
+    fn take(&mut self, journal: &Journal, record: Record) -> Result<(), Failure> {
+        let process = self.processes.entry(journal.clone()).or_default();
+        let (facts, pid) = (&mut self.facts, journal.pid().unwrap_or_default());
+        let name = process.name.as_deref().unwrap_or_default();
+        self.received += u64::from(record.bears_on_verdict());
         match record {
             Record::Started(command) => {
-                witness.name = command.join(" ").chars().take(200).collect();
-                witness.owes_diagnosis = true;
+                process.name = Some(command.join(" ").chars().take(200).collect());
+                (process.has_simulator, process.is_diagnosed) = (true, false);
                 facts.programs.extend(command.into_iter().next());
             }
-            Record::Found(mut finding) => {
+            Record::Found(mut finding) | Record::Repeated(mut finding) => {
                 if self.main_process != Some(pid) {
-                    finding.notes.push(format!("in process {pid}, `{}`", witness.name));
+                    finding.notes.push(match name {
+                        "" => format!("in process {pid}"),
+                        _ => format!("in process {pid}, `{name}`"),
+                    });
                 }
-                if facts.report.add(finding.clone()) && facts.printed {
-                    print_finding(&finding);
-                }
+                facts.add(finding);
             }
+            Record::Refused(query) => _ = facts.refusals.insert(query),
             Record::Worked(work) => facts.report.merge(*work),
             Record::Tracing(path) => {
                 if let Some(timeline) = &mut self.timeline {
-                    timeline.follow(path, pid, &witness.name)?;
+                    timeline.follow(path, pid, name)?;
                 }
             }
             Record::Diagnosed(activity) => {
-                witness.owes_diagnosis = false;
-                let named = |activity| format!("`{}`: {activity}", witness.name);
+                process.is_diagnosed = true;
+                let named = |activity| format!("`{name}`: {activity}");
                 facts.activities.extend(activity.map(named));
             }
             Record::Hung => facts.hung = true,
             Record::Failed(reason) => facts.failures.push(reason),
-            Record::Stopped => witness.owes_diagnosis = false,
+            Record::Stopped => process.has_simulator = false,
         }
         Ok(())
     }
 }
 
+fn unreadable(error: io::Error) -> String {
+    format!("the private folder cannot be read: {error}")
+}
+
 fn is_running(pid: u32) -> bool {
-    Pid::from_raw(pid as i32).is_some_and(|pid| test_kill_process(pid).is_ok())
+    Pid::from_raw(pid as i32).is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH))
 }
 
 pub(super) fn print_finding(finding: &Finding) {

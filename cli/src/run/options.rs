@@ -18,7 +18,7 @@ Exit status:
   66   a process had an error finding, whatever became of it
   69   a process needed something that the simulator lacks
   124  --timeout passed
-  125  a bad option or file, or --require-dispatch was not met
+  125  a bad option or file, findings may have been lost, or --require-dispatch was not met
   Otherwise the command's own, with 126, 127 and 128+N as in the shell.
 
 Examples:
@@ -73,6 +73,10 @@ pub(crate) struct Options {
     /// Write the findings to a .json, .xml (JUnit) or .sarif file
     #[arg(long, value_name = "FILE")]
     pub(super) report: Option<PathBuf>,
+
+    /// Overwrite no report: if FILE exists, write to FILE with the next free number, as in gpu.2.xml
+    #[arg(long, requires = "report")]
+    pub(super) keep_reports: bool,
 
     /// Write a timeline that Perfetto opens
     #[arg(long, value_name = "FILE")]

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
-use doorbell_capi::session::{Session, Settings};
+use doorbell_capi::session::{self, LedgerReader, Session, Settings};
 use tempfile::TempDir;
 
 use super::cannot;
@@ -59,8 +59,8 @@ impl Sandbox {
     }
 
     /// A fresh place for the settings and journals of one attempt.
-    pub(super) fn session(&self, settings: &Settings) -> Result<Session, Failure> {
-        let folder = self.path().join(format!("seed-{}", settings.seed));
+    pub(super) fn session(&self, settings: &Settings) -> Result<(Session, LedgerReader), Failure> {
+        let folder = self.path().join(session::FOLDER);
         Session::create(folder, settings).map_err(cannot("write to the private folder"))
     }
 

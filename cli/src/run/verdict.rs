@@ -49,6 +49,9 @@ impl Verdict {
         report.command = options.command.iter().map(|word| word.to_string_lossy().into()).collect();
         report.device = Some(settings.profile.name.clone());
         report.seed = Some(settings.seed);
+        let losses = facts.losses.iter().map(|loss| format!("findings may be lost: {loss}"));
+        let failures = facts.failures.iter().map(|why| format!("the simulator failed: {why}"));
+        report.notes.extend(losses.chain(failures).chain(facts.refusals.iter().cloned()));
         let lacks_dispatch = options.require_dispatch && report.dispatches.is_empty();
         let target = settings.profile.target.clone();
         Self { ending, facts, lacks_dispatch, target, interruption: None }
@@ -84,7 +87,7 @@ impl Verdict {
             Ending::Finished(status) if !status.success() => shell_status(*status),
             Ending::Finished(_) => match self.interruption {
                 Some(signal) => shell_status(ExitStatus::from_raw(signal)),
-                None if self.lacks_dispatch => OWN_FAILURE,
+                None if self.lacks_dispatch || !self.facts.losses.is_empty() => OWN_FAILURE,
                 None => 0,
             },
         }
@@ -109,9 +112,7 @@ impl Verdict {
                 say(format_args!("the {hazard} finding{place} happened {count} times"));
             }
         }
-        for failure in &self.facts.failures {
-            say(format_args!("the simulator failed: {failure}"));
-        }
+        report.notes.iter().for_each(say);
         match &self.ending {
             Ending::NotStarted(error) => {
                 return say(format_args!("cannot run `{}`: {error}", report.command[0]));
@@ -163,14 +164,20 @@ impl Verdict {
         let report = &self.facts.report;
         let number = |is: fn(&Finding) -> bool| report.findings.iter().filter(|f| is(f)).count();
         let is_warning = |it: &Finding| it.severity == Severity::Warning && !is_unsupported(it);
+        // A program that went on to run kernels was only probing.
+        let refusals = if report.dispatches.is_empty() { self.facts.refusals.len() } else { 0 };
         let parts = [
             (number(Finding::is_error) as u64, "error", "errors"),
             (number(is_warning) as u64, "warning", "warnings"),
             (number(is_unsupported) as u64, "unsupported feature", "unsupported features"),
             (report.suppressed, "suppressed", "suppressed"),
+            (refusals as u64, "refused query", "refused queries"),
         ];
         let parts = parts.into_iter().filter(|&(number, ..)| number > 0);
-        let parts: Vec<_> = parts.map(|(number, one, many)| count(number, one, many)).collect();
+        let mut parts: Vec<_> = parts.map(|(number, one, many)| count(number, one, many)).collect();
+        if !self.facts.losses.is_empty() || !self.facts.failures.is_empty() {
+            parts.push("the checks are incomplete".into());
+        }
         if parts.is_empty() { "no findings".into() } else { parts.join(", ") }
     }
 }

@@ -233,6 +233,36 @@ fn post(mailbox: *mut c_void, value: u64) {
     unsafe { &*mailbox.cast::<mpsc::Sender<u64>>() }.send(value).unwrap();
 }
 
+/// Runs `client` in a process of its own under `doorbell run`, by starting the calling test again
+/// there. The client is given `case`. In that process this does not return.
+fn launch_client(options: &[&str], case: &str, client: fn(&str)) -> support::Ran {
+    if let Ok(case) = std::env::var("CLIENT_CASE") {
+        client(&case);
+        std::process::exit(0);
+    }
+    let test = std::thread::current().name().unwrap().to_owned();
+    let options = [&["--timeout", "120"], options].concat();
+    let mut command = support::run(&options, std::env::current_exe().unwrap());
+    support::finish(command.args(["--exact", "--nocapture", &test]).env("CLIENT_CASE", case))
+}
+
+impl Hsa {
+    /// Runs a kernel on `queue`, and checks its result.
+    fn compute(&self, queue: *mut hsa_queue_t) {
+        let (done, x, executable) = (signal(1), self.allocate(self.gpu, 4), self.load());
+        write(x, &[21.0_f32]);
+        dispatch(
+            queue,
+            work::scale_object(self, executable),
+            work::scale_arguments(self, x, 1),
+            done,
+        );
+        wait(done);
+        assert_eq!(read::<f32, 1>(x), [42.0_f32]);
+    }
+}
+
+mod evidence;
 mod handles;
 mod launched;
 mod limits;

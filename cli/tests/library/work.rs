@@ -2,13 +2,13 @@
 
 use super::*;
 
-fn scale_object(hsa: &Hsa, executable: hsa_executable_t) -> u64 {
+pub(super) fn scale_object(hsa: &Hsa, executable: hsa_executable_t) -> u64 {
     let symbol = hsa.symbol(executable, c"scale.kd");
     get!(hsa_executable_symbol_get_info(symbol, HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT) -> u64)
 }
 
 /// The arguments of `scale(x, 2.0, count)`.
-fn scale_arguments(hsa: &Hsa, x: *mut c_void, count: u64) -> *mut c_void {
+pub(super) fn scale_arguments(hsa: &Hsa, x: *mut c_void, count: u64) -> *mut c_void {
     let arguments = hsa.allocate(hsa.cpu, 512);
     write(arguments, &[x as u64, count << 32 | u64::from(2.0_f32.to_bits())]);
     arguments

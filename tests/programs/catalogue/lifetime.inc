@@ -281,3 +281,12 @@ CASE(large_bar_with_a_grant, "", "--device backend-sim/profiles/large-bar.toml")
   memset(dev, 3, BYTES);
   CHECK(device_holds(dev, 3));
 }
+
+BUG(child_uses_the_parents_queue, "use-after-fork") {
+  hsa_queue_t *q = new_queue();
+  pid_t child = fork();
+  if (!child && !fixed) submit(q, NO_SIGNAL, NO_SIGNAL);
+  if (!child) exit(0);
+  CHECK(waitpid(child, NULL, 0) == child);
+  drain(q);
+}

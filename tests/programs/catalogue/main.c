@@ -10,6 +10,7 @@
 #include <hsa/amd_hsa_queue.h>
 #include <hsa/amd_hsa_signal.h>
 #include <pthread.h>
+#include <sys/wait.h>
 
 struct test_case {
   const char *name, *finding, *options;

@@ -8,8 +8,8 @@ use std::ffi::{CStr, CString, c_int, c_void};
 use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
-use doorbell_sim::Frame;
 use doorbell_sim::machine::Site;
+use doorbell_sim::{Finding, Frame, Hazard, Label, Severity};
 use smallvec::SmallVec;
 
 use crate::base::lock;
@@ -66,6 +66,15 @@ impl Call {
         };
         // The look-up also searches the library's dependencies.
         module_of(address as u64) == Some(module)
+    }
+
+    /// An error that points at this call.
+    pub(crate) fn finding(self, hazard: Hazard, message: String) -> Finding {
+        let mut finding = Finding::new(hazard, Severity::Error, message);
+        if let Site::Native(site) = self.stack() {
+            finding.labels.push(Label::new("called here", frames(site)));
+        }
+        finding
     }
 
     /// The whole stack from the caller up, which costs microseconds.
@@ -157,7 +166,7 @@ fn resolve(address: u64) -> Vec<Frame> {
 }
 
 /// The shared library that holds an address.
-fn module_of(address: u64) -> Option<String> {
+pub(crate) fn module_of(address: u64) -> Option<String> {
     if MainProgram::get().addresses.contains(&address) {
         return None;
     }

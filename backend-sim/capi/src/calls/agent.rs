@@ -82,7 +82,7 @@ fn core_attribute(
         HSA_AGENT_INFO_EXTENSIONS => value.set(extension_mask(&info.extensions)),
         HSA_AGENT_INFO_VERSION_MAJOR => value.set(info.version.0),
         HSA_AGENT_INFO_VERSION_MINOR => value.set(info.version.1),
-        _ => Err(INVALID_ARGUMENT),
+        _ => Err(unknown_attribute("an agent", attribute)),
     }
 }
 
@@ -94,7 +94,7 @@ fn image_attribute(call: Call, attribute: hsa_agent_info_t, value: &Answer) -> R
             ..=HSA_EXT_AGENT_INFO_IMAGE_2DADEPTH_MAX_ELEMENTS => value.set([limit; 2]),
         HSA_EXT_AGENT_INFO_IMAGE_3D_MAX_ELEMENTS => value.set([limit; 3]),
         ..=HSA_EXT_AGENT_INFO_IMAGE_LINEAR_ROW_PITCH_ALIGNMENT => value.set(limit),
-        _ => Err(INVALID_ARGUMENT),
+        _ => Err(unknown_attribute("an agent", attribute)),
     }
 }
 
@@ -174,7 +174,7 @@ fn amd_attribute(
                 system_clock_frequency: machine.system_info().timestamp_frequency,
             })
         }
-        _ => Err(INVALID_ARGUMENT),
+        _ => Err(unknown_attribute("an agent", attribute)),
     }
 }
 
@@ -221,7 +221,7 @@ pub(crate) fn hsa_cache_get_info(
         HSA_CACHE_INFO_NAME => value.set_text(&name),
         HSA_CACHE_INFO_LEVEL => value.set(index as u8 + 1),
         HSA_CACHE_INFO_SIZE => value.set(*size),
-        _ => Err(INVALID_ARGUMENT),
+        _ => Err(unknown_attribute("a cache", attribute)),
     }
 }
 

@@ -208,7 +208,7 @@ pub(crate) fn hsa_code_object_get_info(
         HSA_CODE_OBJECT_INFO_MACHINE_MODEL => value.set(HSA_MACHINE_MODEL_LARGE),
         HSA_CODE_OBJECT_INFO_PROFILE => value.set(profile),
         HSA_CODE_OBJECT_INFO_DEFAULT_FLOAT_ROUNDING_MODE => value.set(rounding),
-        _ => Err(INVALID_ARGUMENT),
+        _ => Err(unknown_attribute("a code object", attribute)),
     }
 }
 

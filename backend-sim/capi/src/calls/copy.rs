@@ -4,9 +4,10 @@ use doorbell::{SignalHandle, Transfer};
 use doorbell_sim::machine::{CopyRequest, Rows};
 
 use super::prelude::*;
+use crate::process::fork::started_for_work;
 
 pub(crate) fn hsa_memory_copy(call: Call, to: Address, from: Address, size: usize) -> Result {
-    let runtime = started()?;
+    let runtime = started_for_work(call)?;
     // SAFETY: HSA's caller vouches for both ranges.
     Ok(unsafe { runtime.machine.blocking_copy(to, from, size as u64, runtime.stack(call)) }?)
 }
@@ -17,7 +18,7 @@ pub(crate) fn hsa_amd_memory_fill(
     value: u32,
     count: usize,
 ) -> Result {
-    let runtime = started()?;
+    let runtime = started_for_work(call)?;
     Ok(runtime.machine.fill(pointer, value, count as u64, runtime.stack(call))?)
 }
 
@@ -79,7 +80,7 @@ pub(crate) fn hsa_amd_memory_async_copy(
     dependencies: In<hsa_signal_t>,
     completion: hsa_signal_t,
 ) -> Result {
-    let runtime = started()?;
+    let runtime = started_for_work(call)?;
     let transfer = runtime.transfer(to, to_agent, from, from_agent, size)?;
     runtime.submit(call, request(transfer, count, &dependencies, completion)?)
 }
@@ -97,7 +98,7 @@ pub(crate) fn hsa_amd_memory_async_copy_on_engine(
     engine: hsa_amd_sdma_engine_id_t,
     _force_sdma: bool,
 ) -> Result {
-    let runtime = started()?;
+    let runtime = started_for_work(call)?;
     let transfer = runtime.transfer(to, to_agent, from, from_agent, size)?;
     let [to_agent, from_agent] = [runtime.agent(to_agent)?, runtime.agent(from_agent)?];
     // Within one GPU ROCr takes any engine, though it does not list them all as free.
@@ -142,7 +143,7 @@ pub(crate) fn hsa_amd_memory_async_copy_rect(
     dependencies: In<hsa_signal_t>,
     completion: hsa_signal_t,
 ) -> Result {
-    let runtime = started()?;
+    let runtime = started_for_work(call)?;
     let range = range.get()?;
     let (to, destination_pitch) = corner(to.get()?, to_offset.get()?, range)?;
     let (from, source_pitch) = corner(from.get()?, from_offset.get()?, range)?;

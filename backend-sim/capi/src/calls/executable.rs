@@ -184,7 +184,7 @@ pub(crate) fn hsa_executable_get_info(
         HSA_EXECUTABLE_INFO_STATE if executable.is_frozen() => HSA_EXECUTABLE_STATE_FROZEN,
         HSA_EXECUTABLE_INFO_STATE => HSA_EXECUTABLE_STATE_UNFROZEN,
         HSA_EXECUTABLE_INFO_DEFAULT_FLOAT_ROUNDING_MODE => rounding,
-        _ => return Err(INVALID_ARGUMENT),
+        _ => return Err(unknown_attribute("an executable", attribute)),
     })
 }
 
@@ -402,6 +402,6 @@ pub(super) fn symbol_attribute(
         }
         HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_DYNAMIC_CALLSTACK => value.set(kernel()?.dynamic_stack),
         HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_CALL_CONVENTION => kernel().and(value.set(0_u32)),
-        _ => Err(INVALID_ARGUMENT),
+        _ => Err(unknown_attribute("a symbol", attribute)),
     }
 }

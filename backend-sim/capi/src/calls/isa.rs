@@ -97,7 +97,7 @@ pub(crate) fn hsa_isa_get_info_alt(
         HSA_ISA_INFO_GRID_MAX_DIM => value.set([u32::MAX; 3]),
         HSA_ISA_INFO_GRID_MAX_SIZE => value.set(u64::MAX),
         HSA_ISA_INFO_FBARRIER_MAX_SIZE => value.set(32_u32),
-        _ => Err(INVALID_ARGUMENT),
+        _ => Err(unknown_attribute("an ISA", attribute)),
     }
 }
 

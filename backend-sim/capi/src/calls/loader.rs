@@ -139,7 +139,7 @@ fn image_attribute(image: hsa_loaded_code_object_t, attribute: u32, value: Answe
         HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_SIZE => value.set(memory.size),
         HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_URI_LENGTH => value.set(uri.len() as u32),
         HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_URI => value.set_text(&uri),
-        _ => Err(INVALID_ARGUMENT),
+        _ => Err(unknown_attribute("a loaded code object", attribute)),
     }
 }
 

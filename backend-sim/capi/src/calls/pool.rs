@@ -35,7 +35,7 @@ fn shared_attribute(pool: &PoolInfo, attribute: u32, value: &Answer) -> Result {
         HSA_AMD_MEMORY_POOL_INFO_RUNTIME_ALLOC_ALLOWED => value.set(pool.allocatable),
         HSA_AMD_MEMORY_POOL_INFO_RUNTIME_ALLOC_GRANULE => value.set(pool.granule),
         HSA_AMD_MEMORY_POOL_INFO_RUNTIME_ALLOC_ALIGNMENT => value.set(pool.alignment),
-        _ => Err(INVALID_ARGUMENT),
+        _ => Err(unknown_attribute("a pool or region", attribute)),
     }
 }
 
@@ -104,6 +104,7 @@ pub(crate) fn hsa_amd_memory_pool_get_info(
             CPU => HSA_AMD_MEMORY_POOL_LOCATION_CPU,
             _ => HSA_AMD_MEMORY_POOL_LOCATION_GPU,
         }),
+        HSA_AMD_MEMORY_POOL_INFO_LOCATION => Err(INVALID_ARGUMENT),
         HSA_AMD_MEMORY_POOL_INFO_RUNTIME_ALLOC_REC_GRANULE => value
             .set(if pool.allocatable && pool.owner != CPU { DEVICE_BLOCK } else { pool.granule }),
         _ => shared_attribute(pool, attribute, &value),
@@ -131,7 +132,7 @@ pub(crate) fn hsa_amd_agent_memory_pool_get_info(
         HSA_AMD_AGENT_MEMORY_POOL_INFO_LINK_INFO if is_linked => value.set(link(agent, pool.owner)),
         // The answer has an entry for each hop.
         HSA_AMD_AGENT_MEMORY_POOL_INFO_LINK_INFO => value.check(),
-        _ => Err(INVALID_ARGUMENT),
+        _ => Err(unknown_attribute("an agent's view of a pool", attribute)),
     }
 }
 

@@ -7,6 +7,7 @@ pub(super) use crate::base::abi::*;
 pub(super) use crate::base::handles::{CPU, Handles, Kind, agent_handle, pool_handle};
 use crate::base::say;
 pub(super) use crate::base::sites::Call;
+use crate::process::current::reporter;
 pub(super) use crate::process::current::started;
 pub(super) use crate::runtime::Runtime;
 
@@ -14,6 +15,15 @@ pub(super) use crate::runtime::Runtime;
 pub(super) fn explained(error: doorbell::Error) -> Refusal {
     say(format_args!("cannot {}: {}", error.operation(), error.message()));
     error.into()
+}
+
+/// Refuses an attribute of `owner` that is not known, and says so if a newer ROCr could have it.
+pub(super) fn unknown_attribute(owner: &str, attribute: u32) -> Refusal {
+    // Every attribute so far has 16 bits. Tests of error handling pass numbers such as -1.
+    if attribute <= u16::MAX.into() {
+        reporter().refused(&format!("attribute {attribute:#x} of {owner}"));
+    }
+    INVALID_ARGUMENT
 }
 
 /// Defines one function for each memory ordering of an operation, from `$generic`, which takes the

@@ -10,6 +10,7 @@ use doorbell_sim::machine::{Queue, QueueRequest};
 use super::prelude::*;
 use crate::base::say;
 use crate::process::current::with_queue;
+use crate::process::fork;
 
 /// The most scratch that a work-item can have.
 const MAX_PRIVATE_SIZE: u32 = 262_128;
@@ -45,7 +46,7 @@ pub(crate) fn hsa_queue_create(
     _group_size: u32,
     queue: Out<*mut hsa_queue_t>,
 ) -> Result {
-    let runtime = started()?;
+    let runtime = fork::started_for_work(call)?;
     require(!queue.is_null() && size.is_power_of_two())?;
     let config = QueueConfig::new(size).queue_type(queue_type(kind)?);
     let agent = runtime.agent(agent)?;
@@ -154,7 +155,12 @@ fn change_write(
     with_queue(call, queue, |runtime, queue| {
         runtime.machine.change_write_index(queue, order, call.caller(), &change)
     })
-    .unwrap_or(0)
+    .unwrap_or_else(|| {
+        if started().ok().and_then(|runtime| runtime.machine.find_queue(queue)).is_none() {
+            fork::report_if_inherited(call);
+        }
+        0
+    })
 }
 
 fn store_write(call: Call, queue: Address, index: u64, order: Ordering) {
@@ -271,7 +277,7 @@ pub(crate) fn hsa_amd_queue_get_info(
     match attribute {
         HSA_AMD_QUEUE_INFO_AGENT => value.set(agent_handle(agent)),
         HSA_AMD_QUEUE_INFO_DOORBELL_ID => value.set(queue.info().id),
-        _ => Err(INVALID_ARGUMENT),
+        _ => Err(unknown_attribute("a queue", attribute)),
     }
 }
 

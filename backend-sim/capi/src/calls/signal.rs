@@ -8,6 +8,7 @@ use doorbell_sim::machine::{SignalCell, SignalChange};
 
 use super::prelude::*;
 use crate::process::current::with_runtime;
+use crate::process::fork;
 
 /// A time-out of a century or more is how programs write "none".
 const FOR_EVER: u64 = 100 * 365 * 24 * 3600 * 1_000_000_000;
@@ -56,6 +57,16 @@ pub(crate) fn hsa_signal_destroy(call: Call, signal: hsa_signal_t) -> Result {
     Ok(runtime.machine.destroy_signal(SignalHandle(signal.handle), runtime.site(call))?)
 }
 
+/// The result of a change or a wait that could not be made. Libraries make these calls as a forked
+/// child exits, so only the program's own are reported.
+#[cold]
+fn failed(call: Call) -> i64 {
+    if started().is_err() && !call.is_from_library() {
+        fork::report_if_inherited(call);
+    }
+    0
+}
+
 #[inline]
 fn load(call: Call, signal: hsa_signal_t, order: Ordering) -> i64 {
     with_runtime(|runtime| {
@@ -72,7 +83,7 @@ fn change(call: Call, signal: hsa_signal_t, change: SignalChange, order: Orderin
         let site = if signal.is_live() { call.caller() } else { runtime.site(call) };
         Some(runtime.machine.change_signal(signal, change, order, site))
     });
-    old.unwrap_or(0)
+    old.unwrap_or_else(|| failed(call))
 }
 
 fn store(call: Call, signal: hsa_signal_t, value: i64, order: Ordering) {
@@ -192,7 +203,7 @@ fn wait(
                 .unwrap_or(value),
         )
     });
-    seen.unwrap_or(0)
+    seen.unwrap_or_else(|| failed(call))
 }
 
 ordered!(wait(signal: hsa_signal_t, condition: hsa_signal_condition_t, operand: i64, timeout: u64, state: hsa_wait_state_t) -> i64 {

@@ -115,7 +115,7 @@ pub(crate) fn hsa_system_get_info(_: Call, attribute: hsa_system_info_t, value: 
         HSA_AMD_SYSTEM_INFO_XNACK_ENABLED => value.set(machine.profile().target.contains("xnack+")),
         HSA_AMD_SYSTEM_INFO_EXT_VERSION_MAJOR => value.set(extension_version()?.0),
         HSA_AMD_SYSTEM_INFO_EXT_VERSION_MINOR => value.set(extension_version()?.1),
-        _ => Err(INVALID_ARGUMENT),
+        _ => Err(unknown_attribute("the system", attribute)),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::sync::{Arc, Mutex, Once, PoisonError, RwLock};
 
 use doorbell::Address;
@@ -22,6 +22,10 @@ pub(crate) const NOT_INITIALIZED: Refusal = Refusal(HSA_STATUS_ERROR_NOT_INITIAL
 static PROCESS: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
 /// Changes whenever the runtime does.
 static EPOCH: AtomicU64 = AtomicU64::new(1);
+/// Whether `PROCESS` has a runtime. Unlike its lock, this can be read in a forked child.
+static IS_RUNNING: AtomicBool = AtomicBool::new(false);
+/// Whether this process was forked, directly or not, from one that had a runtime.
+static HAS_INHERITED: AtomicBool = AtomicBool::new(false);
 
 pub(super) struct Process {
     pub(super) users: Mutex<Users>,
@@ -45,6 +49,7 @@ impl Process {
 
     pub(super) fn get_or_create() -> &'static Self {
         extern "C" fn forget() {
+            HAS_INHERITED.fetch_or(IS_RUNNING.swap(false, AcqRel), AcqRel);
             PROCESS.store(ptr::null_mut(), Release);
             EPOCH.fetch_add(1, Release);
         }
@@ -66,8 +71,17 @@ impl Process {
     pub(super) fn replace(&self, runtime: Option<Arc<Runtime>>) -> Option<Arc<Runtime>> {
         let mut current = self.runtime.write().unwrap_or_else(PoisonError::into_inner);
         EPOCH.fetch_add(1, Release);
+        IS_RUNNING.store(runtime.is_some(), Release);
         std::mem::replace(&mut current, runtime)
     }
+}
+
+pub(super) fn has_inherited_a_runtime() -> bool {
+    HAS_INHERITED.load(Acquire)
+}
+
+pub(crate) fn reporter() -> &'static Reporter {
+    &Process::get_or_create().reporter
 }
 
 /// A number that no earlier runtime of this process began with.

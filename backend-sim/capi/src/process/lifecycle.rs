@@ -13,6 +13,7 @@ use crate::base::sites::Call;
 use crate::base::{exit_now, lock};
 use crate::clients;
 use crate::runtime::Runtime;
+use crate::session::reporter;
 
 /// The status of `doorbell run` for a failure of its own.
 const OWN_FAILURE: i32 = 125;
@@ -20,6 +21,7 @@ const OWN_FAILURE: i32 = 125;
 /// What the library does when it is loaded. Every process of a run pays for it, so it is little.
 pub extern "C" fn on_load() {
     std::panic::set_hook(Box::new(report_panic));
+    reporter::join_run();
     clients::show_rocminfo_a_driver();
 }
 
@@ -77,7 +79,7 @@ fn report_panic(panic: &PanicHookInfo<'_>) {
     let place = panic.location().map(|place| format!(" at {place}")).unwrap_or_default();
     let text = panic.payload().downcast_ref::<String>().map(String::as_str);
     let message = text.or(panic.payload().downcast_ref().copied()).unwrap_or("no message");
-    Process::get_or_create().reporter.failed(&format!("a bug in doorbell{place}: {message}"));
+    current::reporter().failed(&format!("a bug in doorbell{place}: {message}"));
     if std::thread::current().name().is_some_and(|name| name.starts_with("doorbell-")) {
         exit_now(OWN_FAILURE);
     }

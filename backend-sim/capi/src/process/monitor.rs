@@ -81,7 +81,7 @@ impl Watch {
         if self.stuck_ticks >= TICKS_FOR_PROOF && runtime.machine.progress() == progress {
             end_hung_process(runtime);
         }
-        let session = runtime.reporter.session.as_ref();
+        let session = runtime.reporter.session();
         if !self.has_answered && session.is_some_and(|session| session.wants_diagnosis()) {
             self.has_answered = true;
             answer(runtime);

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use doorbell::info::PoolInfo;
 use doorbell::{AgentId, PoolId};
 use doorbell_sim::machine::{Hooks, Machine, PageFault, Site};
-use doorbell_sim::{Checks, Finding, Frame, Hazard, Label, Severity};
+use doorbell_sim::{Checks, Finding, Frame, Hazard};
 use hsa_sys::*;
 
 use super::tables::Tables;
@@ -40,12 +40,7 @@ impl Runtime {
         reporter: &'static Reporter,
         epoch: u64,
     ) -> std::result::Result<Arc<Self>, String> {
-        let settings = match &reporter.session {
-            Some(session) => session.settings().map_err(|error| {
-                format!("the settings in {}: {error}", session.folder().display())
-            })?,
-            None => Settings::default(),
-        };
+        let settings = reporter.settings()?;
         let trap_stores = settings.trap_stores;
         let hooks = Arc::new(Listener {
             reporter,
@@ -53,7 +48,7 @@ impl Runtime {
             sent: Mutex::default(),
             runtime: Mutex::default(),
         });
-        let trace = reporter.session.as_ref().filter(|_| settings.trace).map(Session::new_trace);
+        let trace = reporter.session().filter(|_| settings.trace).map(Session::new_trace);
         let machine = settings.builder().and_then(|mut builder| {
             if let Some(path) = &trace {
                 builder = builder.trace(path);
@@ -87,7 +82,6 @@ impl Runtime {
         self.machine.check_teardown(self.stack(call));
         self.machine.stop();
         self.conclude();
-        self.reporter.record(&Record::Stopped);
     }
 
     /// The last report, at shut-down or at an exit without one.
@@ -96,11 +90,12 @@ impl Runtime {
             self.machine.check_leaks();
         }
         self.flush();
+        self.reporter.record(&Record::Stopped);
     }
 
     /// Tells `doorbell run` whatever it has not heard yet.
     pub(crate) fn flush(&self) {
-        if self.reporter.session.is_none() {
+        if self.reporter.session().is_none() {
             return;
         }
         let (findings, summary) = (self.machine.findings(), self.machine.summary());
@@ -140,11 +135,7 @@ impl Runtime {
     /// Reports a call that the simulator cannot serve, and gives the status for it.
     pub(crate) fn unsupported(&self, call: Call, feature: &str) -> Refusal {
         let message = format!("`{}` was called, and the simulator has no {feature}", call.function);
-        let mut finding = Finding::new(Hazard::Unsupported, Severity::Error, message);
-        if let Site::Native(site) = call.stack() {
-            finding.labels.push(Label::new("called here", sites::frames(site)));
-        }
-        self.machine.report(finding);
+        self.machine.report(call.finding(Hazard::Unsupported, message));
         Refusal(HSA_STATUS_ERROR_NOT_SUPPORTED)
     }
 

@@ -5,15 +5,21 @@ use std::time::SystemTime;
 use std::{fs, io};
 
 use super::journal::Journal;
+use super::ledger::{Ledger, LedgerReader};
 use super::settings::Settings;
+use crate::base::sites;
 
 /// The environment variable that names the folder.
 pub const VARIABLE: &str = "DOORBELL_SESSION";
+
+/// The name of the folder, which lies beside the link through which processes load the library.
+pub const FOLDER: &str = "doorbell-session";
 
 /// Both ends are installed together, so they must match exactly.
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const SETTINGS: &str = "settings.json";
 const DIAGNOSE: &str = "diagnose";
+const LEDGER: &str = "ledger";
 const JOURNAL: &str = "journal";
 
 /// The folder of one run of a command.
@@ -23,17 +29,27 @@ pub struct Session {
 }
 
 impl Session {
-    /// Makes the folder, and stores the settings in it.
-    pub fn create(folder: PathBuf, settings: &Settings) -> io::Result<Self> {
+    /// Makes the folder, with the settings and an empty ledger in it.
+    pub fn create(folder: PathBuf, settings: &Settings) -> io::Result<(Self, LedgerReader)> {
         fs::create_dir(&folder)?;
         fs::write(folder.join(SETTINGS), serde_json::to_vec(&(VERSION, settings))?)?;
-        Ok(Self { folder })
+        let ledger = LedgerReader::create(&folder.join(LEDGER))?;
+        Ok((Self { folder }, ledger))
     }
 
-    /// The session that this process is part of.
-    pub(crate) fn inherited() -> Option<Self> {
-        let folder = std::env::var_os(VARIABLE).filter(|folder| !folder.is_empty())?;
-        Some(Self { folder: folder.into() })
+    /// The session that this process is part of. A tool that filters the environment may have
+    /// dropped the variable, and kept those that name the library.
+    pub(super) fn inherited() -> Option<Self> {
+        let named = std::env::var_os(VARIABLE).filter(|folder| !folder.is_empty());
+        let beside_library = || {
+            let library = sites::module_of(Self::inherited as *const () as u64)?;
+            Some(Path::new(&library).with_file_name(FOLDER)).filter(|folder| folder.is_dir())
+        };
+        named.map(PathBuf::from).or_else(beside_library).map(|folder| Self { folder })
+    }
+
+    pub(super) fn map_ledger(&self) -> io::Result<&'static Ledger> {
+        Ledger::map(&self.folder.join(LEDGER))
     }
 
     /// The value for [`VARIABLE`].
@@ -101,16 +117,16 @@ mod tests {
     #[test]
     fn a_record_is_read_once_and_only_when_whole() {
         let parent = tempfile::tempdir().unwrap();
-        let session = Session::create(parent.path().join("s"), &Settings::default()).unwrap();
+        let (session, _) = Session::create(parent.path().join("s"), &Settings::default()).unwrap();
         let journal = session.new_journal();
         journal.append(&Record::Hung).unwrap();
         let mut file = OpenOptions::new().append(true).open(&journal.0).unwrap();
         file.write_all(b"\"Stop").unwrap();
 
         let mut offset = 0;
-        assert!(matches!(journal.read(&mut offset).unwrap()[..], [Record::Hung]));
+        assert!(matches!(journal.read(&mut offset).unwrap()[..], [Ok(Record::Hung)]));
         file.write_all(b"ped\"\n").unwrap();
-        assert!(matches!(journal.read(&mut offset).unwrap()[..], [Record::Stopped]));
+        assert!(matches!(journal.read(&mut offset).unwrap()[..], [Ok(Record::Stopped)]));
         assert_eq!(journal.pid(), Some(std::process::id()));
         assert_eq!(session.journals().unwrap(), [journal]);
     }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use doorbell_sim::Finding;
 use doorbell_sim::report::Report;
+use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
 /// One line of a journal.
@@ -13,8 +14,12 @@ use serde::{Deserialize, Serialize};
 pub enum Record {
     /// `hsa_init` started a simulator in a process with this command line.
     Started(Vec<String>),
-    /// A finding, whose count is the number of times since it was last written.
+    /// A finding that is new to this simulator.
     Found(Finding),
+    /// An earlier finding, whose count is the number of times since it was last written.
+    Repeated(Finding),
+    /// The library refused this query, which a newer ROCr may answer.
+    Refused(String),
     /// The work done since the last such record.
     Worked(Box<Report>),
     /// A simulator streams its timeline to this file.
@@ -25,8 +30,15 @@ pub enum Record {
     Hung,
     /// The library itself failed, for this reason.
     Failed(String),
-    /// The simulator was shut down.
+    /// The simulator was shut down, or its process is exiting.
     Stopped,
+}
+
+impl Record {
+    /// Whether a run could pass wrongly without this record.
+    pub fn bears_on_verdict(&self) -> bool {
+        matches!(self, Self::Found(_) | Self::Hung | Self::Failed(_))
+    }
 }
 
 /// The whole lines of a growing file from `offset` on, which is moved past them.
@@ -40,7 +52,7 @@ pub fn new_lines(path: &Path, offset: &mut u64) -> io::Result<Vec<String>> {
 }
 
 /// The file that one process appends to.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Journal(pub(super) PathBuf);
 
 impl Journal {
@@ -53,11 +65,23 @@ impl Journal {
     pub(crate) fn append(&self, record: &Record) -> io::Result<()> {
         let mut line = serde_json::to_vec(record)?;
         line.push(b'\n');
-        OpenOptions::new().append(true).create(true).open(&self.0)?.write_all(&line)
+        let mut file = OpenOptions::new().append(true).create(true).open(&self.0)?;
+        let length = file.metadata()?.len();
+        // A write past the limit would end the program with SIGXFSZ.
+        if getrlimit(Resource::Fsize).current.is_some_and(|it| length + line.len() as u64 > it) {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        // Half a record would spoil the next. If it cannot be taken back, the reader says so.
+        file.write_all(&line).inspect_err(|_| _ = file.set_len(length))
     }
 
-    /// The whole records from `offset` on, which is moved past them.
-    pub fn read(&self, offset: &mut u64) -> io::Result<Vec<Record>> {
-        new_lines(&self.0, offset)?.iter().map(|line| Ok(serde_json::from_str(line)?)).collect()
+    /// The whole records from `offset` on, which is moved past them. A damaged one is an error.
+    pub fn read(&self, offset: &mut u64) -> io::Result<Vec<serde_json::Result<Record>>> {
+        Ok(new_lines(&self.0, offset)?.iter().map(|line| serde_json::from_str(line)).collect())
+    }
+
+    /// Whether the file ends at `offset`, with nothing cut off and no part of a record after it.
+    pub fn ends_at(&self, offset: u64) -> bool {
+        self.0.metadata().is_ok_and(|file| file.len() == offset)
     }
 }

@@ -1,6 +1,8 @@
 //! Where findings go: to `doorbell run` if there is one, and otherwise to stderr.
 
-use std::sync::Mutex;
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::{Mutex, OnceLock};
 
 use doorbell_sim::Finding;
 use doorbell_sim::machine::Summary;
@@ -8,24 +10,78 @@ use doorbell_sim::report::Report;
 
 use super::folder::Session;
 use super::journal::{Journal, Record};
+use super::ledger::Ledger;
+use super::settings::Settings;
 use crate::base::{lock, print, say};
+
+/// A process's link to its run, which forked children inherit.
+struct Link {
+    session: Session,
+    ledger: io::Result<&'static Ledger>,
+}
+
+fn link() -> Option<&'static Link> {
+    static LINK: OnceLock<Option<Link>> = OnceLock::new();
+    let open = |session: Session| Link { ledger: session.map_ledger(), session };
+    LINK.get_or_init(|| Session::inherited().map(open)).as_ref()
+}
+
+/// Finds the run now, before the program can change its environment, root, user or limits.
+pub(crate) fn join_run() {
+    link();
+}
 
 /// Where one process sends its findings and its work.
 pub(crate) struct Reporter {
-    pub(crate) session: Option<Session>,
     /// The lock keeps lines whole.
-    journal: Option<Mutex<Journal>>,
+    journal: Option<(&'static Link, Mutex<Journal>)>,
+    refused: Mutex<BTreeSet<String>>,
 }
 
 impl Reporter {
     pub(crate) fn new() -> Self {
-        let session = Session::inherited();
-        Self { journal: session.as_ref().map(|it| it.new_journal().into()), session }
+        let journal = link().map(|link| (link, link.session.new_journal().into()));
+        Self { journal, refused: Mutex::default() }
+    }
+
+    pub(crate) fn session(&self) -> Option<&'static Session> {
+        self.journal.as_ref().map(|(link, _)| &link.session)
+    }
+
+    /// The settings of the run. Without its ledger, findings could be lost unnoticed, so it fails.
+    pub(crate) fn settings(&self) -> Result<Settings, String> {
+        let Some((Link { session, ledger }, _)) = self.journal else {
+            return Ok(Settings::default());
+        };
+        let folder = session.folder().display();
+        ledger.as_ref().map_err(|error| format!("the ledger in {folder}: {error}"))?;
+        session.settings().map_err(|error| format!("the settings in {folder}: {error}"))
     }
 
     /// Says whether `doorbell run` will see the record.
     pub(crate) fn record(&self, record: &Record) -> bool {
-        self.journal.as_ref().is_some_and(|journal| lock(journal).append(record).is_ok())
+        let Some((link, journal)) = &self.journal else { return false };
+        let ledger = link.ledger.as_ref().ok();
+        if let Some(ledger) = ledger.filter(|_| record.bears_on_verdict()) {
+            ledger.announce();
+        }
+        let journal = lock(journal);
+        journal.append(record).is_ok() || ledger.is_some_and(|it| it.keep(&journal, record))
+    }
+
+    pub(crate) fn found(&self, finding: &Finding) {
+        if !self.record(&Record::Found(finding.clone())) {
+            print(format!("{finding}\n\n"));
+        }
+    }
+
+    /// Says, once, that a query was refused. That is no finding, since programs probe.
+    pub(crate) fn refused(&self, query: &str) {
+        let note = format!("the simulator does not know {query}, which a newer ROCr may answer");
+        if lock(&self.refused).insert(note.clone()) && !self.record(&Record::Refused(note.clone()))
+        {
+            say(note);
+        }
     }
 
     pub(crate) fn failed(&self, reason: &str) {
@@ -48,18 +104,16 @@ impl Sent {
             .findings
             .iter_mut()
             .rfind(|known| known.message == finding.message && known.same_as(finding));
-        let mut news = finding.clone();
         match known {
             Some(known) if known.count >= finding.count => {}
             Some(known) => {
+                let mut news = finding.clone();
                 news.count -= std::mem::replace(&mut known.count, finding.count);
-                reporter.record(&Record::Found(news));
+                reporter.record(&Record::Repeated(news));
             }
             None => {
                 self.findings.push(finding.clone());
-                if !reporter.record(&Record::Found(news)) {
-                    print(format!("{finding}\n\n"));
-                }
+                reporter.found(finding);
             }
         }
     }
