@@ -6,7 +6,14 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 /// Clients that were linked against ROCr ask for each symbol under this version.
-const VERSION_SCRIPT: &str = "ROCR_1 { global: hsa_*; _amdgpu_r_debug; local: *; };\n";
+///
+/// `sigaction`, `signal` and `__sysv_signal` must have no version, so that they can stand in for
+/// libc's. A script cannot say that, so `local` covers every other name without matching them.
+const VERSION_SCRIPT: &str = "ROCR_1 {
+    global: hsa_*; _amdgpu_r_debug;
+    local: [a-gi-rt-zA-Z]*; _[a-zA-Z]*; __[a-rt-z]*; s[a-hj-z]*;
+};
+";
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");

@@ -4,6 +4,8 @@
 //! work in a library.
 #![no_main]
 
+use libc::{c_int, sighandler_t};
+
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = doorbell_capi::on_load;
@@ -11,6 +13,23 @@ static ON_LOAD: extern "C" fn() = doorbell_capi::on_load;
 #[used]
 #[unsafe(link_section = ".fini_array")]
 static ON_EXIT: extern "C" fn() = doorbell_capi::on_exit;
+
+/// Exports a function in place of libc's, so that `--trap-stores` keeps its signal handlers.
+macro_rules! replace {
+    ($($name:ident($($argument:ident: $type:ty),*) -> $output:ty = $function:ident;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: $type),*) -> $output {
+            // SAFETY: the caller makes the promises that libc's function asks for.
+            unsafe { doorbell_capi::$function($($argument),*) }
+        }
+    )*};
+}
+
+replace! {
+    sigaction(number: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int = sigaction;
+    signal(number: c_int, handler: sighandler_t) -> sighandler_t = signal;
+    __sysv_signal(number: c_int, handler: sighandler_t) -> sighandler_t = signal_once;
+}
 
 /// `pthread_atfork` needs this, and the start files that would define it are left out.
 #[unsafe(no_mangle)]

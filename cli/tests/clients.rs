@@ -112,6 +112,8 @@ fn a_process_in_an_awkward_state_gets_the_right_verdict() {
         finish(run(&OPTIONS, &program).arg(state)).expect(66, &[hazard]);
         passes(&program, &[state, "fixed"]);
     }
+    finish(run(&["--trap-stores", "--timeout", "300"], &program).arg("handler"))
+        .expect(0, &["2 dispatches", "no findings"]);
 }
 
 #[test]

@@ -25,4 +25,5 @@ mod process;
 mod runtime;
 pub mod session;
 
+pub use process::faults::actions::{sigaction, signal, signal_once};
 pub use process::lifecycle::{on_exit, on_load};

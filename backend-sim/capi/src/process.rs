@@ -1,7 +1,7 @@
 //! What a process has once: the current runtime, the monitor, and fault handlers.
 
 pub(crate) mod current;
-mod faults;
+pub(crate) mod faults;
 pub(crate) mod fork;
 pub(crate) mod lifecycle;
 mod monitor;

@@ -75,7 +75,7 @@ impl Sandbox {
         command.env("LD_LIBRARY_PATH", path);
         // GCC's libgomp opens whatever this names.
         command.env("HSA_RUNTIME_LIB", library);
-        // AddressSanitizer objects to any library ahead of it, though this one replaces nothing.
+        // AddressSanitizer objects to any library ahead of it, though this one hides nothing from it.
         let asan = joined(env::var_os("ASAN_OPTIONS"), Some("verify_asan_link_order=0".into()));
         command.env("ASAN_OPTIONS", asan);
         // Without this, hipcc looks in sysfs, finds nothing, and builds for gfx803.

@@ -267,6 +267,8 @@ mod handles;
 mod launched;
 mod limits;
 mod rocr7;
+#[cfg(target_arch = "x86_64")]
+mod signal_handlers;
 #[path = "../support/run.rs"]
 mod support;
 mod work;

@@ -10,7 +10,7 @@ use doorbell_sim::machine::{Queue, QueueRequest};
 use super::prelude::*;
 use crate::base::say;
 use crate::process::current::with_queue;
-use crate::process::fork;
+use crate::process::{faults, fork};
 
 /// The most scratch that a work-item can have.
 const MAX_PRIVATE_SIZE: u32 = 262_128;
@@ -141,8 +141,20 @@ fn store_read(call: Call, queue: Address, index: u64, order: Ordering) {
     });
 }
 
+/// A thread uses the write index before it stores to a ring.
+#[inline(always)]
+fn prepare_for_stores(runtime: &Runtime) {
+    if runtime.settings.trap_stores {
+        faults::unblock();
+    }
+}
+
 fn load_write(call: Call, queue: Address, order: Ordering) -> u64 {
-    with_queue(call, queue, |runtime, queue| runtime.machine.write_index(queue, order)).unwrap_or(0)
+    let load = |runtime: &Runtime, queue: &Queue| {
+        prepare_for_stores(runtime);
+        runtime.machine.write_index(queue, order)
+    };
+    with_queue(call, queue, load).unwrap_or(0)
 }
 
 #[inline(always)]
@@ -153,6 +165,7 @@ fn change_write(
     change: impl Fn(u64) -> Option<u64>,
 ) -> u64 {
     with_queue(call, queue, |runtime, queue| {
+        prepare_for_stores(runtime);
         runtime.machine.change_write_index(queue, order, call.caller(), &change)
     })
     .unwrap_or_else(|| {

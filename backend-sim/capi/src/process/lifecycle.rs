@@ -21,6 +21,7 @@ const OWN_FAILURE: i32 = 125;
 /// What the library does when it is loaded. Every process of a run pays for it, so it is little.
 pub extern "C" fn on_load() {
     std::panic::set_hook(Box::new(report_panic));
+    faults::actions::find_libc();
     reporter::join_run();
     clients::show_rocminfo_a_driver();
 }

@@ -6,21 +6,23 @@
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::mem::ManuallyDrop;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, OnceLock};
 
 use doorbell::Address;
 use doorbell_sim::machine::{Machine, RingStore};
 use libc::{siginfo_t, ucontext_t};
 
+use super::actions;
 use crate::base::sites::Call;
 use crate::runtime::Runtime;
 
 const TRAP_FLAG: i64 = 1 << 8;
 const PAGE: u64 = 4096;
+/// An alternate signal stack below this size may have no room to take a backtrace.
+const STACK_TO_UNWIND: usize = 32 << 10;
 
-static EARLIER_TRAP: OnceLock<libc::sigaction> = OnceLock::new();
 /// Held from one handler to the other, which no guard could be.
 static TURN: AtomicBool = AtomicBool::new(false);
 
@@ -40,7 +42,7 @@ fn take_opened() -> Vec<Opened> {
 }
 
 pub(super) fn install() {
-    EARLIER_TRAP.get_or_init(|| super::replace(libc::SIGTRAP, on_trap, 0));
+    actions::install(libc::SIGTRAP, on_trap, 0);
 }
 
 /// Says whether the fault was a store to a ring, which will now succeed.
@@ -51,7 +53,9 @@ pub(super) fn begin(runtime: &Runtime, address: Address, registers: &mut ucontex
             std::thread::yield_now();
         }
     }
-    let site = runtime.site(Call::at_fault(super::program_counter(registers)));
+    let call = Call::at_fault(registers.uc_mcontext.gregs[libc::REG_RIP as usize] as u64);
+    let is_stack_small = (1..STACK_TO_UNWIND).contains(&registers.uc_stack.ss_size);
+    let site = if is_stack_small { call.caller() } else { runtime.site(call) };
     let page = address.0 - address.0 % PAGE;
     let store =
         runtime.machine.ring_store(address, site).filter(|_| protect(page, libc::PROT_WRITE));
@@ -69,7 +73,7 @@ pub(super) fn begin(runtime: &Runtime, address: Address, registers: &mut ucontex
 extern "C" fn on_trap(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
     let opened = take_opened();
     if opened.is_empty() {
-        return super::pass_on(EARLIER_TRAP.get(), signal, info, context);
+        return actions::pass_on(signal, info, context);
     }
     // SAFETY: the kernel gives a handler the interrupted context.
     let registers = unsafe { &mut *context.cast::<ucontext_t>() };

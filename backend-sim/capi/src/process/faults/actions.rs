@@ -1,0 +1,194 @@
+//! What the program wants done about SIGSEGV and SIGTRAP, while our handlers stand in front.
+//!
+//! `--trap-stores` cannot work if the program replaces those handlers. So the library exports
+//! `sigaction` and `signal` in place of libc's. Under that option, and for those two signals, they
+//! change only the action that is kept here. Every other call goes straight to libc.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::mem::{transmute, zeroed};
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
+use std::sync::{Mutex, Once};
+
+use libc::{sighandler_t, siginfo_t};
+
+use crate::base::lock;
+
+pub(super) type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
+type Action = libc::sigaction;
+type SetAction = unsafe extern "C" fn(c_int, *const Action, *mut Action) -> c_int;
+type SetHandler = unsafe extern "C" fn(c_int, sighandler_t) -> sighandler_t;
+
+// libc's second names for the functions that this library replaces.
+unsafe extern "C" {
+    fn __sigaction(signal: c_int, action: *const Action, old: *mut Action) -> c_int;
+    fn ssignal(signal: c_int, handler: sighandler_t) -> sighandler_t;
+    fn sysv_signal(signal: c_int, handler: sighandler_t) -> sighandler_t;
+}
+
+/// A function that this library hides: libc's, or that of a sanitizer which was loaded later.
+struct Hidden {
+    name: &'static CStr,
+    address: AtomicPtr<c_void>,
+}
+
+static SIGACTION: Hidden = Hidden { name: c"sigaction", address: AtomicPtr::new(ptr::null_mut()) };
+static SIGNAL: Hidden = Hidden { name: c"signal", address: AtomicPtr::new(ptr::null_mut()) };
+
+impl Hidden {
+    /// Nothing is found if libc was loaded ahead of this library, and then `in_libc` serves.
+    fn find(&self, in_libc: *mut c_void) -> *mut c_void {
+        if self.address.load(Relaxed).is_null() {
+            // SAFETY: the name is a C string.
+            let next = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) };
+            self.address.store(if next.is_null() { in_libc } else { next }, Relaxed);
+        }
+        self.address.load(Relaxed)
+    }
+}
+
+fn real_sigaction() -> SetAction {
+    // SAFETY: both functions are a `sigaction`.
+    unsafe { transmute(SIGACTION.find(__sigaction as *mut c_void)) }
+}
+
+fn real_signal() -> SetHandler {
+    // SAFETY: both functions are a `signal`.
+    unsafe { transmute(SIGNAL.find(ssignal as *mut c_void)) }
+}
+
+/// Looks the functions up now, since a signal handler may call them and must not run `dlsym`.
+pub(crate) fn find_libc() {
+    let _ = (real_sigaction(), real_signal());
+}
+
+/// The process whose actions are kept here, or 0. A child of `vfork` shares this memory, and its
+/// changes must not become its parent's.
+static KEPT_FOR: AtomicU32 = AtomicU32::new(0);
+/// The program's actions for SIGSEGV and SIGTRAP, from when our handler took each one's place.
+static ACTIONS: Mutex<[Option<Action>; 2]> = Mutex::new([None; 2]);
+
+/// Signals are blocked meanwhile, so that no handler can find the lock held by its own thread.
+fn with_action<T>(signal: c_int, act: impl FnOnce(&mut Option<Action>) -> T) -> T {
+    // SAFETY: the sets are valid, and the thread's mask is put back.
+    unsafe {
+        let (mut all, mut before) = zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let result = act(&mut lock(&ACTIONS)[usize::from(signal == libc::SIGTRAP)]);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+        result
+    }
+}
+
+fn action(handler: sighandler_t, flags: c_int) -> Action {
+    // SAFETY: all zeroes is a valid action, with an empty mask.
+    Action { sa_sigaction: handler, sa_flags: flags, ..unsafe { zeroed() } }
+}
+
+/// Puts `handler` in front of the program's action, once for the life of the process.
+pub(super) fn install(signal: c_int, handler: Handler, flags: c_int) {
+    // The program's handler may leave by `longjmp`, and must not leave the signal blocked.
+    let ours = action(handler as sighandler_t, libc::SA_SIGINFO | libc::SA_NODEFER | flags);
+    with_action(signal, |kept| {
+        if kept.is_none() {
+            // SAFETY: both actions are valid, and the handler has the signature for `SA_SIGINFO`.
+            unsafe { real_sigaction()(signal, &ours, kept.insert(action(libc::SIG_DFL, 0))) };
+        }
+    });
+}
+
+/// From now on the program cannot replace our handlers.
+pub(super) fn stay_in_front() {
+    extern "C" fn adopt() {
+        KEPT_FOR.store(std::process::id(), Release);
+    }
+    static ONCE: Once = Once::new();
+    // SAFETY: `adopt` only stores to an atomic, and the library is never unmapped.
+    ONCE.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(adopt)) });
+    adopt();
+}
+
+fn is_kept(signal: c_int) -> bool {
+    [libc::SIGSEGV, libc::SIGTRAP].contains(&signal) && KEPT_FOR.load(Acquire) == std::process::id()
+}
+
+/// Gives the program's action, and replaces it if there is a `new` one.
+fn exchange(signal: c_int, new: Option<Action>) -> Action {
+    let old = with_action(signal, |kept| new.map_or(*kept, |new| kept.replace(new)));
+    old.unwrap_or(action(libc::SIG_DFL, 0))
+}
+
+/// Does with a signal that is not ours what the kernel would have done without our handler.
+pub(super) fn pass_on(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+    let wanted = exchange(signal, None);
+    // SAFETY: the kernel gave our handler `info`. The program installed its handler for this
+    // signal, with the signature that its flags say. The default action is always valid.
+    unsafe {
+        let is_fault = (*info).si_code > 0;
+        if wanted.sa_sigaction == libc::SIG_IGN && !is_fault {
+            return;
+        }
+        if [libc::SIG_DFL, libc::SIG_IGN].contains(&wanted.sa_sigaction) {
+            real_signal()(signal, libc::SIG_DFL);
+            // A bad access comes again by itself, and so leaves a true core dump.
+            if signal != libc::SIGSEGV || !is_fault {
+                libc::raise(signal);
+            }
+            return;
+        }
+        if wanted.sa_flags & libc::SA_RESETHAND != 0 {
+            self::signal(signal, libc::SIG_DFL);
+        }
+        libc::pthread_sigmask(libc::SIG_BLOCK, &wanted.sa_mask, ptr::null_mut());
+        if wanted.sa_flags & libc::SA_SIGINFO != 0 {
+            transmute::<usize, Handler>(wanted.sa_sigaction)(signal, info, context);
+        } else {
+            transmute::<usize, extern "C" fn(c_int)>(wanted.sa_sigaction)(signal);
+        }
+    }
+}
+
+/// Stands in for libc's `sigaction`.
+///
+/// # Safety
+/// As for libc's.
+pub unsafe fn sigaction(signal: c_int, new: *const Action, old: *mut Action) -> c_int {
+    // SAFETY: the caller's promise is that each pointer is null or valid.
+    unsafe {
+        if !is_kept(signal) {
+            return real_sigaction()(signal, new, old);
+        }
+        let before = exchange(signal, new.as_ref().copied());
+        if !old.is_null() {
+            old.write(before);
+        }
+    }
+    0
+}
+
+/// Stands in for libc's `signal`.
+///
+/// # Safety
+/// As for libc's.
+pub unsafe fn signal(signal: c_int, handler: sighandler_t) -> sighandler_t {
+    if is_kept(signal) && handler != libc::SIG_ERR {
+        return exchange(signal, Some(action(handler, libc::SA_RESTART))).sa_sigaction;
+    }
+    // SAFETY: the caller's promise.
+    unsafe { real_signal()(signal, handler) }
+}
+
+/// Stands in for `__sysv_signal`, which is what `signal` means in strict ISO C.
+///
+/// # Safety
+/// As for libc's.
+pub unsafe fn signal_once(signal: c_int, handler: sighandler_t) -> sighandler_t {
+    if is_kept(signal) && handler != libc::SIG_ERR {
+        let flags = libc::SA_RESETHAND | libc::SA_NODEFER;
+        return exchange(signal, Some(action(handler, flags))).sa_sigaction;
+    }
+    // SAFETY: the caller's promise.
+    unsafe { sysv_signal(signal, handler) }
+}

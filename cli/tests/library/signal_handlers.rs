@@ -1,0 +1,139 @@
+//! `--trap-stores` beside a program that has signal handlers of its own.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
+
+use libc::{SIGSEGV, SIGTRAP, sighandler_t, siginfo_t};
+use object::{Object, ObjectSymbol};
+
+use super::*;
+
+const TRAP: &[&str] = &["--trap-stores"];
+
+/// A page that faults until a handler opens it.
+static GUARD: AtomicUsize = AtomicUsize::new(0);
+static CALLS: AtomicU32 = AtomicU32::new(0);
+static CHAINED_TO: AtomicUsize = AtomicUsize::new(0);
+
+unsafe extern "C" {
+    fn __sysv_signal(number: c_int, handler: sighandler_t) -> sighandler_t;
+}
+
+extern "C" fn recover(_: c_int) {
+    CALLS.fetch_add(1, SeqCst);
+    // SAFETY: the page is the test's own, or null, which fails.
+    unsafe { libc::mprotect(GUARD.load(SeqCst) as *mut c_void, 1, libc::PROT_READ) };
+}
+
+extern "C" fn chain(number: c_int, _: *mut siginfo_t, _: *mut c_void) {
+    // SAFETY: the earlier handler is `recover`.
+    unsafe { std::mem::transmute::<usize, extern "C" fn(c_int)>(CHAINED_TO.load(SeqCst))(number) }
+}
+
+fn install(how: &str, number: c_int) {
+    let recover = recover as *const () as sighandler_t;
+    // SAFETY: each handler has the signature that its flags say, and the stack is never freed.
+    unsafe {
+        if how == "ISO C" {
+            __sysv_signal(number, recover);
+            return;
+        }
+        libc::signal(number, recover);
+        if how == "chain" {
+            let size = 16 << 10;
+            let ss_sp = vec![0_u8; size].leak().as_mut_ptr().cast();
+            libc::sigaltstack(&libc::stack_t { ss_sp, ss_flags: 0, ss_size: size }, null_mut());
+            let (mut new, mut old): (libc::sigaction, libc::sigaction) = zeroed();
+            new.sa_sigaction = chain as *const () as sighandler_t;
+            new.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
+            assert_eq!((libc::sigaction(number, &new, &mut old), old.sa_sigaction), (0, recover));
+            CHAINED_TO.store(old.sa_sigaction, SeqCst);
+        }
+    }
+}
+
+fn fault() {
+    // SAFETY: the page is new, and either a handler opens it or the process is meant to die.
+    unsafe {
+        let page = libc::mmap(null_mut(), 1, 0, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0);
+        GUARD.store(page as usize, SeqCst);
+        page.cast::<u8>().read_volatile();
+    }
+}
+
+#[test]
+fn the_programs_handlers_get_its_own_faults_and_none_of_ours() {
+    for case in ["signal", "ISO C", "chain", "chain early"] {
+        let ran = launch_client(TRAP, case, |case| {
+            let install_both = || {
+                let how = case.trim_end_matches(" early");
+                [SIGSEGV, SIGTRAP].into_iter().for_each(|number| install(how, number));
+            };
+            let is_early = case.ends_with("early");
+            is_early.then(install_both);
+            let hsa = Hsa::start();
+            let queue = hsa.queue(None, null_mut());
+            hsa.compute(queue);
+            (!is_early).then(install_both);
+            hsa.compute(queue);
+            assert_eq!(CALLS.load(SeqCst), 0);
+            fault();
+            // SAFETY: the instruction only raises SIGTRAP.
+            unsafe { std::arch::asm!("int3") };
+            hsa.compute(queue);
+            assert_eq!(CALLS.load(SeqCst), 2);
+        });
+        ran.expect(0, &["3 dispatches", "no findings"]);
+    }
+}
+
+#[test]
+fn a_fault_with_no_handler_left_still_kills() {
+    for case in ["default", "ignored", "spent"] {
+        let ran = launch_client(TRAP, case, |case| {
+            let hsa = Hsa::start();
+            if case == "spent" {
+                install("ISO C", SIGSEGV);
+                fault();
+            } else {
+                let action = if case == "default" { libc::SIG_DFL } else { libc::SIG_IGN };
+                // SAFETY: both actions are always valid.
+                unsafe { libc::signal(SIGSEGV, action) };
+            }
+            hsa.compute(hsa.queue(None, null_mut()));
+            fault();
+        });
+        ran.expect(128 + SIGSEGV, &["1 dispatch"]);
+    }
+}
+
+#[test]
+fn stores_are_still_seen_beside_a_handler_and_with_signals_blocked() {
+    let ran = launch_client(TRAP, "", |_| {
+        let hsa = Hsa::start();
+        let (queue, done) = (hsa.queue(None, null_mut()), signal(1));
+        install("signal", SIGSEGV);
+        // SAFETY: the set is valid, and the queue is alive and has room.
+        unsafe {
+            let mut all = zeroed();
+            libc::sigfillset(&mut all);
+            libc::pthread_sigmask(libc::SIG_BLOCK, &all, null_mut());
+            call!(hsa_queue_add_write_index_relaxed(queue, 1));
+            let slot = (*queue).base_address.cast::<u64>();
+            slot.cast::<u32>().write_volatile(HSA_PACKET_TYPE_BARRIER_AND);
+            slot.add(7).write_volatile(done.handle);
+        }
+    });
+    ran.expect(66, &["error[header-before-body]"]);
+}
+
+#[test]
+fn the_library_exports_nothing_else_that_could_hide_a_programs_symbol() {
+    let bytes = std::fs::read(support::LIBRARY).unwrap();
+    let file = object::read::elf::ElfFile64::<object::Endianness>::parse(&*bytes).unwrap();
+    let defined = file.dynamic_symbols().filter(|symbol| symbol.section_index().is_some());
+    let names = defined.map(|symbol| symbol.name().unwrap());
+    let mut others: Vec<_> = names.filter(|name| !name.starts_with("hsa_")).collect();
+    others.sort_unstable();
+    assert_eq!(others, ["__sysv_signal", "_amdgpu_r_debug", "sigaction", "signal"]);
+}
