@@ -1,11 +1,12 @@
 //! The raw steps of a queue. The protocol that puts them in order is in [`crate::launch`].
 
+use std::any::Any;
 use std::fmt;
 use std::sync::atomic::Ordering;
 
 use crate::aql::{Header, Packet};
 use crate::info::{QueueInfo, QueueType};
-use crate::{Deadline, Error, Result};
+use crate::{Deadline, Error, Result, SignalHandle};
 
 /// Told once, on a thread of the runtime's, why a queue stopped. It may call the runtime, and may
 /// drop any ring.
@@ -67,8 +68,12 @@ impl fmt::Debug for QueueConfig {
 /// # Safety of the writing steps
 /// A packet can make the GPU write anywhere that it may reach. Whoever writes a slot must have
 /// claimed its id and seen it free, and everything that the packet names must stay alive, and free
-/// of conflicting use, until the packet completes. On the simulator, breaking these rules gives a
-/// finding, never undefined behaviour.
+/// of conflicting use, until the packet completes. The safe steps can spoil a claim, by moving
+/// the write index back, so whoever writes must also trust every other user of the ring.
+///
+/// The simulator reports most breaches of these rules, and keeps a packet away from memory that it
+/// did not allocate or lock. It does not make a breach sound: work that races with the host is a
+/// data race in this process.
 pub trait Ring: Send + Sync + 'static {
     /// What is fixed at creation.
     fn info(&self) -> &QueueInfo;
@@ -85,6 +90,17 @@ pub trait Ring: Send + Sync + 'static {
     /// Stops the queue for good and drops its pending work. No packet completes after this returns.
     #[track_caller]
     fn inactivate(&self);
+
+    /// Checks that packets of this ring may name `handle`, which `signal` gave as its own.
+    ///
+    /// The owned API submits barriers from safe code, so it asks this first: any type can implement
+    /// [`Signal`](crate::Signal) and give any handle. A ring that a wrong handle could make
+    /// unsound refuses it, or keeps the signal behind it alive. By default all are accepted.
+    #[track_caller]
+    fn admit(&self, signal: &dyn Any, handle: SignalHandle) -> Result<()> {
+        let _ = (signal, handle);
+        Ok(())
+    }
 
     /// The id of the oldest slot not yet given back. It does not mean that a packet is complete.
     #[track_caller]
@@ -110,6 +126,10 @@ pub trait Ring: Send + Sync + 'static {
     fn add_write_index(&self, count: u64, order: Ordering) -> u64;
 
     /// Sets the write index, as a lone producer may.
+    ///
+    /// # Panics
+    /// ROCr shares one cooperative queue among all its users. There, this and the two steps above
+    /// panic if they would move the index back, or on by more than the ring's size.
     #[track_caller]
     fn store_write_index(&self, index: u64, order: Ordering);
 
@@ -137,7 +157,8 @@ pub trait Ring: Send + Sync + 'static {
     /// Stores the 16-bit header alone, and leaves setup as it is.
     ///
     /// # Safety
-    /// See [the trait](Ring#safety-of-the-writing-steps).
+    /// See [the trait](Ring#safety-of-the-writing-steps). No other thread may read the slot
+    /// meanwhile, since Rust does not define atomics of two sizes that race.
     #[track_caller]
     unsafe fn store_header16(&self, id: u64, header: Header, order: Ordering);
 

@@ -33,6 +33,12 @@ impl fmt::Display for Backend {
 }
 
 /// An HSA runtime. Clones are cheap and share it, and what it creates is freed on drop.
+///
+/// # Implementing it
+/// This crate reaches a device only through `unsafe` methods, and what it promises them rests on
+/// the runtime's own answers: memory is where [`Memory::address`] says, and work is complete when
+/// its [`Signal`] says so. An implementation that passes such a call on to another runtime must
+/// therefore pass those answers on unchanged. Nothing else is trusted.
 pub trait Runtime: Clone + Send + Sync + 'static {
     /// A queue.
     type Ring: Ring;
@@ -49,6 +55,14 @@ pub trait Runtime: Clone + Send + Sync + 'static {
 
     /// Whether this is hardware.
     fn backend(&self) -> Backend;
+
+    /// A number that clones share and that no other live runtime of this type has.
+    ///
+    /// With it, the owned API refuses buffers, kernels and events of another runtime. By default
+    /// there is none, and it cannot.
+    fn identity(&self) -> Option<usize> {
+        None
+    }
 
     /// Attributes of the whole system.
     #[track_caller]
@@ -101,13 +115,13 @@ pub trait Runtime: Clone + Send + Sync + 'static {
     #[track_caller]
     fn lock(&self, bytes: Box<[u8]>, agents: &[AgentId]) -> Result<Self::Memory>;
 
-    /// Starts a copy that waits for each dependency to be 0, and decrements `completion` when
-    /// done. A copy that fails makes `completion` negative. As on ROCr, a copy of zero bytes
+    /// Starts a copy that waits for each of any number of dependencies to be 0, and decrements
+    /// `completion` when done. A copy that fails makes `completion` negative. As on ROCr, a copy of zero bytes
     /// succeeds and never touches the signal.
     ///
     /// # Safety
-    /// Both ranges and all the signals must stay alive until completion, and nothing else may
-    /// write the source or touch the destination while the copy can run.
+    /// Both ranges and all the signals must be this runtime's and stay alive until completion, and
+    /// nothing else may write the source or touch the destination while the copy can run.
     #[track_caller]
     unsafe fn copy(
         &self,

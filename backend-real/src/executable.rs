@@ -196,6 +196,10 @@ fn checked(session: &Session, gpu: hsa_agent_t, bytes: &[u8]) -> Result<CodeObje
         let message = format!("it was built for {}, and the GPU is {own}", object.target());
         return Err(Error::new(ErrorKind::WrongTarget, LOAD, message));
     }
+    // ROCr applies relocations to a copy on the host, with no regard for its bounds.
+    if let Err(cause) = object.link(0, &|_| Some(0)) {
+        return Err(unreadable(&cause));
+    }
     Ok(object)
 }
 

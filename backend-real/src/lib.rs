@@ -13,13 +13,17 @@
 //!
 //! Start at [`Rocr`]; [`Library`] tells which file was loaded and why.
 
-mod agents;
+mod callback;
+mod copy;
 mod driver;
 mod executable;
-mod failure;
 mod finalizer;
+mod handles;
 mod library;
+mod lock;
+mod logic;
 mod memory;
+mod ordering;
 mod ring;
 mod runtime;
 mod session;
@@ -35,10 +39,3 @@ pub use ring::RocrRing;
 pub use runtime::Rocr;
 pub use signal::RocrSignal;
 pub use virtual_memory::{RocrBacking, RocrReservation};
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// No lock here is held across a user's code, so a poisoned one still guards sound data.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

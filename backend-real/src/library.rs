@@ -110,9 +110,21 @@ impl Library {
         Search::run(candidates(std::env::var_os("ROCM_PATH")))
     }
 
-    /// Loads this file and no other. That runs its code, so it must be one that you trust.
+    /// Loads this file and no other.
+    #[deprecated = "loading a library runs its code, which is not safe: use `Library::open`"]
     #[track_caller]
     pub fn at(path: impl AsRef<Path>) -> Result<Self> {
+        // SAFETY: nothing vouches for the file, which is why this function is deprecated.
+        unsafe { Self::open(path) }
+    }
+
+    /// Loads this file and no other.
+    ///
+    /// # Safety
+    /// Loading the file runs its initialisers, which must be sound. If it exports HSA's functions,
+    /// they must have HSA's signatures and behaviour.
+    #[track_caller]
+    pub unsafe fn open(path: impl AsRef<Path>) -> Result<Self> {
         // The dynamic loader would take a bare name as something to search for.
         let path = Path::new(".").join(path);
         match Self::load(Origin::Explicit, &path) {

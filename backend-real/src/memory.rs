@@ -1,6 +1,5 @@
 //! Allocations, locked host memory and mappings, and the host's checked access to them.
 
-use std::sync::Mutex;
 use std::sync::atomic::{Ordering, fence};
 use std::{fmt, ptr};
 
@@ -8,8 +7,8 @@ use doorbell::info::PoolAccess;
 use doorbell::{Address, AgentId, Error, ErrorKind, Memory, Permission, PoolId, Result, Status};
 use hsa_sys::*;
 
-use crate::lock;
-use crate::session::{Session, invalid};
+use crate::lock::{Mutex, lock};
+use crate::session::{Session, check_allocation, invalid};
 use crate::virtual_memory::Mapping;
 
 const ALLOCATE: &str = "allocate memory";
@@ -144,33 +143,6 @@ impl RocrMemory {
         transfer(base.offset(offset as u64).0 as *mut u8);
         Ok(())
     }
-}
-
-/// Tells a request that is wrong from one that is too large, which ROCr's status does not.
-#[track_caller]
-pub(crate) fn check_allocation(
-    session: &Session,
-    operation: &'static str,
-    status: hsa_status_t,
-    pool: PoolId,
-    size: usize,
-) -> Result<()> {
-    if status == HSA_STATUS_SUCCESS {
-        return Ok(());
-    }
-    let info = session.pool_info(pool)?;
-    let (kind, message) = match status {
-        _ if size == 0 => (ErrorKind::InvalidArgument, "the size is zero".to_owned()),
-        _ if !info.allocatable => {
-            (ErrorKind::InvalidArgument, format!("{pool} cannot be allocated from"))
-        }
-        HSA_STATUS_ERROR_OUT_OF_RESOURCES | HSA_STATUS_ERROR_INVALID_ALLOCATION => (
-            ErrorKind::OutOfMemory,
-            format!("{pool}, of {} bytes, has no room for {size}", info.size),
-        ),
-        _ => return session.check(operation, status),
-    };
-    Err(Error::new(kind, operation, message).with_status(Status(status)))
 }
 
 impl Memory for RocrMemory {

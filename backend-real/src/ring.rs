@@ -1,37 +1,43 @@
 //! Queues: the indices and the doorbell go through ROCr, and slots are written in place.
 
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
-use std::{fmt, ptr, thread};
+use std::{fmt, ptr};
 
 use doorbell::aql::{Header, Packet};
 use doorbell::info::{QueueInfo, QueueType};
 use doorbell::{
-    Address, AgentId, Deadline, Error, ErrorKind, QueueConfig, QueueErrorHandler, Result, Ring,
-    Status,
+    Address, AgentId, Deadline, Error, ErrorKind, QueueConfig, Result, Ring, SignalHandle, Status,
 };
 use hsa_sys::*;
 
-use crate::session::Session;
-use crate::signal::{by_order, for_load, for_store};
-use crate::{RocrSignal, failure, lock};
+use crate::handles::{OwnedQueue, OwnedSignal};
+use crate::lock::{Mutex, lock};
+use crate::logic::failure::Queue;
+use crate::logic::wait;
+use crate::ordering;
+use crate::session::{Session, events, invalid};
+use crate::signal::RocrSignal;
 
 const CREATE: &str = "create a queue";
 /// Tells ROCr that the kernels' segment sizes are not known yet.
 const NO_HINT: u32 = u32::MAX;
+const STORES: [Ordering; 2] = [Ordering::Relaxed, Ordering::Release];
 
 /// A [`Ring`] of ROCr's.
-pub struct RocrRing(Arc<Queue>);
-
-/// The part of a ring that ROCr's callbacks share. The queue is destroyed with it.
-pub(crate) struct Queue {
+pub struct RocrRing {
+    /// Shared with ROCr's callbacks. It is first, so that it stops before the signals below go.
+    queue: Arc<Queue<OwnedQueue>>,
     session: &'static Session,
-    pub(crate) info: QueueInfo,
+    info: QueueInfo,
     slots: Address,
     doorbell: hsa_signal_t,
-    stopped: OnceLock<Error>,
-    on_error: Mutex<Option<QueueErrorHandler>>,
+    /// ROCr gives everyone in the process the same cooperative queue.
+    is_shared: bool,
+    /// Signals that were [admitted](Ring::admit) behind a type which is not ours.
+    admitted: Mutex<HashMap<SignalHandle, Arc<OwnedSignal>>>,
     _soft_doorbell: Option<Arc<RocrSignal>>,
 }
 
@@ -44,7 +50,7 @@ impl RocrRing {
     ) -> Result<Self> {
         let (gpu, size) = (session.gpu(CREATE, agent)?, config.size);
         check_size(size)?;
-        session.failures.check(CREATE, agent)?;
+        session.queues.check(CREATE)?;
         let kind = match config.queue_type {
             QueueType::Single => HSA_QUEUE_TYPE_SINGLE,
             QueueType::Cooperative => HSA_QUEUE_TYPE_COOPERATIVE,
@@ -57,7 +63,7 @@ impl RocrRing {
                 gpu,
                 size,
                 kind,
-                Some(failure::on_queue_error),
+                Some(events::on_queue_error),
                 session.as_data(),
                 NO_HINT,
                 NO_HINT,
@@ -75,7 +81,7 @@ impl RocrRing {
         }
         session.check(CREATE, status)?;
         // SAFETY: ROCr has just made this queue for us.
-        Ok(unsafe { Self::adopt(session, raw, Some(agent), config.on_error, None) })
+        unsafe { Self::adopt(session, raw, Some(agent), config, None) }
     }
 
     #[track_caller]
@@ -102,18 +108,19 @@ impl RocrRing {
         };
         session.check(CREATE, status)?;
         // SAFETY: ROCr has just made this queue for us.
-        Ok(unsafe { Self::adopt(session, raw, None, None, Some(doorbell)) })
+        unsafe { Self::adopt(session, raw, None, size.into(), Some(doorbell)) }
     }
 
     /// # Safety
     /// `raw` must be a live queue of the session's that is ours to destroy.
+    #[track_caller]
     unsafe fn adopt(
         session: &'static Session,
         raw: *mut hsa_queue_t,
         agent: Option<AgentId>,
-        on_error: Option<QueueErrorHandler>,
+        config: QueueConfig,
         soft_doorbell: Option<Arc<RocrSignal>>,
-    ) -> Self {
+    ) -> Result<Self> {
         // SAFETY: the public part never changes.
         let public = unsafe { *raw };
         let mut info = QueueInfo::default();
@@ -127,26 +134,41 @@ impl RocrRing {
                 info.private_aperture = (*full).private_segment_aperture_base_hi;
             }
         }
-        let queue = Arc::new(Queue {
+        let owned =
+            OwnedQueue { hsa: session.hsa.clone(), address: info.address, on_gpu: agent.is_some() };
+        Ok(Self {
+            queue: session.queues.open(owned, config.on_error)?,
             session,
             info,
             slots: Address(public.base_address as u64),
             doorbell: public.doorbell_signal,
-            stopped: OnceLock::new(),
-            on_error: Mutex::new(on_error),
+            is_shared: config.queue_type == QueueType::Cooperative,
+            admitted: Mutex::default(),
             _soft_doorbell: soft_doorbell,
-        });
-        session.failures.add_queue(&queue);
-        Self(queue)
+        })
     }
 
     fn hsa(&self) -> &Functions {
-        &self.0.session.hsa
+        &self.session.hsa
+    }
+
+    fn raw(&self) -> *mut hsa_queue_t {
+        self.queue.raw.pointer()
+    }
+
+    /// Moving a shared write index back, or so far on that it wraps, would have other producers
+    /// overwrite each other's packets.
+    #[track_caller]
+    fn check_step(&self, count: u64) {
+        assert!(
+            !self.is_shared || count <= self.size(),
+            "a cooperative queue is shared, so its write index may only advance, by its size at most"
+        );
     }
 
     /// Relaxed accesses to these words are plain loads and stores that cannot race.
     fn slot(&self, id: u64) -> &[AtomicU32; 16] {
-        let address = self.0.slots.offset(id % self.size() * size_of::<Packet>() as u64);
+        let address = self.slots.offset(id % self.size() * size_of::<Packet>() as u64);
         // SAFETY: the ring holds `size` aligned slots for as long as the queue lives.
         unsafe { &*(address.0 as *const [AtomicU32; 16]) }
     }
@@ -192,135 +214,60 @@ fn host_region(session: &Session) -> Result<hsa_region_t> {
     Err(Error::new(ErrorKind::Unsupported, CREATE, "no CPU has fine-grained memory"))
 }
 
-impl Queue {
-    pub(crate) fn raw(&self) -> *mut hsa_queue_t {
-        self.info.address.0 as *mut hsa_queue_t
-    }
-
-    /// Records the first error, then stops the queue and tells its owner from another thread.
-    pub(crate) fn fail(self: &Arc<Self>, error: &Error) {
-        if self.stopped.set(error.clone()).is_err() {
-            return;
-        }
-        let (queue, error) = (self.clone(), error.clone());
-        let finish = move || {
-            queue.inactivate();
-            let handler = lock(&queue.on_error).take();
-            drop(queue);
-            if let Some(handler) = handler {
-                handler(error);
-            }
-        };
-        if thread::Builder::new().name("doorbell-error".into()).spawn(finish.clone()).is_err() {
-            finish();
-        }
-    }
-
-    fn inactivate(&self) {
-        // SAFETY: the queue lives until drop, and may be inactivated more than once.
-        unsafe { (self.session.hsa.hsa_queue_inactivate)(self.raw()) };
-    }
-}
-
-impl Drop for Queue {
-    fn drop(&mut self) {
-        let (session, address) = (self.session, self.info.address);
-        // SAFETY: the queue is ours, and this is the last use of it.
-        let destroy = move || unsafe { (session.hsa.hsa_queue_destroy)(address.0 as *mut _) };
-        if failure::in_callback() && self.info.agent.is_some() {
-            // Destroying waits for the thread that we are on. With no other to be had, leak.
-            self.inactivate();
-            drop(thread::Builder::new().name("doorbell-destroy".into()).spawn(destroy));
-        } else {
-            destroy();
-        }
-    }
-}
-
 impl Drop for RocrRing {
     fn drop(&mut self) {
-        self.0.session.failures.remove_queue(&self.0);
-        let handler = lock(&self.0.on_error).take();
-        // A callback may hold the queue a little longer, and its work must stop now.
-        if Arc::strong_count(&self.0) > 1 {
-            self.0.inactivate();
-        }
-        drop(handler);
+        self.session.queues.close(&self.queue);
     }
 }
 
 impl Ring for RocrRing {
     fn info(&self) -> &QueueInfo {
-        &self.0.info
+        &self.info
     }
 
     fn status(&self) -> Result<()> {
-        match self.0.stopped.get() {
-            Some(error) => Err(error.clone().here()),
-            None => Ok(()),
-        }
+        self.queue.status()
     }
 
     fn inactivate(&self) {
-        let error = Error::new(ErrorKind::QueueStopped, "use a queue", "it was inactivated");
-        // A GPU has one cooperative queue, which every ring of that type shares.
-        for queue in self.0.session.failures.queues(|queue| queue.raw() == self.0.raw()) {
-            queue.stopped.get_or_init(|| error.clone());
+        self.session.queues.inactivate(&self.queue);
+    }
+
+    fn admit(&self, signal: &dyn Any, handle: SignalHandle) -> Result<()> {
+        const ADMIT: &str = "use a signal";
+        if let Some(signal) = signal.downcast_ref::<RocrSignal>() {
+            return self.session.owns(ADMIT, signal.session);
         }
-        self.0.inactivate();
+        let Some(signal) = self.session.signal(handle) else {
+            return Err(invalid(ADMIT, format!("{handle} is not a live signal of this runtime")));
+        };
+        lock(&self.admitted).insert(handle, signal);
+        Ok(())
     }
 
     fn read_index(&self, order: Ordering) -> u64 {
         let hsa = self.hsa();
-        let load = for_load(
-            order,
-            hsa.hsa_queue_load_read_index_relaxed,
-            hsa.hsa_queue_load_read_index_scacquire,
-        );
+        let functions =
+            [hsa.hsa_queue_load_read_index_relaxed, hsa.hsa_queue_load_read_index_scacquire];
         // SAFETY: the queue lives as long as the ring.
-        unsafe { load(self.0.raw()) }
+        ordering::load(order, functions, |load| unsafe { load(self.raw()) })
     }
 
     fn write_index(&self, order: Ordering) -> u64 {
         let hsa = self.hsa();
-        let load = for_load(
-            order,
-            hsa.hsa_queue_load_write_index_relaxed,
-            hsa.hsa_queue_load_write_index_scacquire,
-        );
+        let functions =
+            [hsa.hsa_queue_load_write_index_relaxed, hsa.hsa_queue_load_write_index_scacquire];
         // SAFETY: the queue lives as long as the ring.
-        unsafe { load(self.0.raw()) }
+        ordering::load(order, functions, |load| unsafe { load(self.raw()) })
     }
 
     fn wait_for_space(&self, id: u64, deadline: Deadline, order: Ordering) -> Result<()> {
-        // The read index raises no interrupt, so this polls: eagerly at first, then less and less.
-        let mut polls = 0_u64;
-        loop {
-            self.status()?;
-            let read = self.read_index(order);
-            if id < read.saturating_add(self.size()) {
-                return Ok(());
-            }
-            let remaining = deadline.remaining().unwrap_or(Duration::MAX);
-            if remaining.is_zero() {
-                let span = deadline.span().unwrap_or_default();
-                let message = format!(
-                    "the queue is still full after {span:?}, with packet {read} the oldest"
-                );
-                return Err(Error::new(ErrorKind::TimedOut, "wait for space in a queue", message));
-            }
-            polls += 1;
-            match polls {
-                ..64 => std::hint::spin_loop(),
-                64..128 => thread::yield_now(),
-                _ => {
-                    thread::sleep(remaining.min(Duration::from_micros((polls - 127).min(100) * 10)))
-                }
-            }
-        }
+        let wanted = id.saturating_sub(self.size() - 1);
+        wait::for_read_index(wanted, deadline, || self.status().map(|()| self.read_index(order)))
     }
 
     fn claim(&self, first: u64, count: u64, order: Ordering) -> Result<(), u64> {
+        self.check_step(count);
         let hsa = self.hsa();
         let functions = [
             hsa.hsa_queue_cas_write_index_relaxed,
@@ -328,13 +275,15 @@ impl Ring for RocrRing {
             hsa.hsa_queue_cas_write_index_screlease,
             hsa.hsa_queue_cas_write_index_scacq_screl,
         ];
+        let next = first.wrapping_add(count);
         // SAFETY: the queue lives as long as the ring.
         let found =
-            unsafe { by_order(order, functions)(self.0.raw(), first, first.wrapping_add(count)) };
+            ordering::update(order, functions, |cas| unsafe { cas(self.raw(), first, next) });
         if found == first { Ok(()) } else { Err(found) }
     }
 
     fn add_write_index(&self, count: u64, order: Ordering) -> u64 {
+        self.check_step(count);
         let hsa = self.hsa();
         let functions = [
             hsa.hsa_queue_add_write_index_relaxed,
@@ -343,18 +292,22 @@ impl Ring for RocrRing {
             hsa.hsa_queue_add_write_index_scacq_screl,
         ];
         // SAFETY: the queue lives as long as the ring.
-        unsafe { by_order(order, functions)(self.0.raw(), count) }
+        ordering::update(order, functions, |add| unsafe { add(self.raw(), count) })
     }
 
     fn store_write_index(&self, index: u64, order: Ordering) {
+        if self.is_shared {
+            let mut current = self.write_index(Ordering::Relaxed);
+            while let Err(found) = self.claim(current, index.wrapping_sub(current), order) {
+                current = found;
+            }
+            return;
+        }
         let hsa = self.hsa();
-        let store = for_store(
-            order,
-            hsa.hsa_queue_store_write_index_relaxed,
-            hsa.hsa_queue_store_write_index_screlease,
-        );
+        let functions =
+            [hsa.hsa_queue_store_write_index_relaxed, hsa.hsa_queue_store_write_index_screlease];
         // SAFETY: the queue lives as long as the ring.
-        unsafe { store(self.0.raw(), index) }
+        ordering::store(order, functions, |store| unsafe { store(self.raw(), index) });
     }
 
     unsafe fn write_body(&self, id: u64, packet: &Packet) {
@@ -367,13 +320,13 @@ impl Ring for RocrRing {
 
     unsafe fn store_header(&self, id: u64, header: Header, setup: u16, order: Ordering) {
         let word = u32::from(header.0) | u32::from(setup) << 16;
-        self.slot(id)[0].store(word, store_ordering(order));
+        ordering::store(order, STORES, |order| self.slot(id)[0].store(word, order));
     }
 
     unsafe fn store_header16(&self, id: u64, header: Header, order: Ordering) {
-        // SAFETY: these are the slot's first two bytes, and the caller is its only writer.
+        // SAFETY: these are the slot's first two bytes, and the caller keeps other threads from them.
         let place = unsafe { AtomicU16::from_ptr(self.slot(id)[0].as_ptr().cast()) };
-        place.store(header.0, store_ordering(order));
+        ordering::store(order, STORES, |order| place.store(header.0, order));
     }
 
     fn fence(&self, order: Ordering) {
@@ -384,18 +337,14 @@ impl Ring for RocrRing {
 
     fn ring_doorbell(&self, id: u64, order: Ordering) {
         let hsa = self.hsa();
-        let store = for_store(order, hsa.hsa_signal_store_relaxed, hsa.hsa_signal_store_screlease);
+        let functions = [hsa.hsa_signal_store_relaxed, hsa.hsa_signal_store_screlease];
         // SAFETY: the doorbell lives as long as the queue.
-        unsafe { store(self.0.doorbell, id as i64) }
+        ordering::store(order, functions, |store| unsafe { store(self.doorbell, id as i64) });
     }
 
     fn load_header(&self, id: u64, order: Ordering) -> Header {
-        let order = if order == Ordering::SeqCst {
-            order
-        } else {
-            for_load(order, Ordering::Relaxed, Ordering::Acquire)
-        };
-        Header(self.slot(id)[0].load(order) as u16)
+        let orders = [Ordering::Relaxed, Ordering::Acquire];
+        Header(ordering::load(order, orders, |order| self.slot(id)[0].load(order)) as u16)
     }
 
     fn read_slot(&self, id: u64) -> Packet {
@@ -404,24 +353,13 @@ impl Ring for RocrRing {
 
     fn store_read_index(&self, index: u64, order: Ordering) {
         // ROCr asserts if this is done to a GPU's queue.
-        if self.0.info.agent.is_none() {
+        if self.info.agent.is_none() {
             let hsa = self.hsa();
-            let store = for_store(
-                order,
-                hsa.hsa_queue_store_read_index_relaxed,
-                hsa.hsa_queue_store_read_index_screlease,
-            );
+            let functions =
+                [hsa.hsa_queue_store_read_index_relaxed, hsa.hsa_queue_store_read_index_screlease];
             // SAFETY: the queue lives as long as the ring.
-            unsafe { store(self.0.raw(), index) }
+            ordering::store(order, functions, |store| unsafe { store(self.raw(), index) });
         }
-    }
-}
-
-fn store_ordering(order: Ordering) -> Ordering {
-    if order == Ordering::SeqCst {
-        order
-    } else {
-        for_store(order, Ordering::Relaxed, Ordering::Release)
     }
 }
 

@@ -10,11 +10,14 @@ use doorbell::{
 };
 use hsa_sys::HSA_AMD_AGENT_INFO_COOPERATIVE_QUEUES;
 
+use crate::executable::RocrExecutable;
+use crate::library::Library;
+use crate::memory::RocrMemory;
+use crate::ring::RocrRing;
 use crate::session::Session;
-use crate::{
-    Library, RocrBacking, RocrExecutable, RocrMemory, RocrReservation, RocrRing, RocrSignal,
-    finalizer, signal, virtual_memory,
-};
+use crate::signal::RocrSignal;
+use crate::virtual_memory::{self, RocrBacking, RocrReservation};
+use crate::{copy, finalizer};
 
 /// AMD's HSA runtime. All values for one library share it, and it runs until the process ends.
 #[derive(Clone)]
@@ -32,7 +35,7 @@ impl Rocr {
         Self::start(&Library::search().into_library()?)
     }
 
-    /// Starts a library of your choice, such as one from [`Library::at`], and fails as
+    /// Starts a library of your choice, such as one from [`Library::open`], and fails as
     /// [`Rocr::open`] does.
     #[track_caller]
     pub fn start(library: &Library) -> Result<Self> {
@@ -55,6 +58,10 @@ impl Runtime for Rocr {
 
     fn backend(&self) -> Backend {
         if self.library().is_drop_in() { Backend::DropIn } else { Backend::Rocr }
+    }
+
+    fn identity(&self) -> Option<usize> {
+        Some(self.0.as_data().addr())
     }
 
     fn system_info(&self) -> Result<SystemInfo> {
@@ -146,7 +153,7 @@ impl Runtime for Rocr {
         completion: SignalHandle,
     ) -> Result<()> {
         // SAFETY: the caller's promise is the same.
-        unsafe { signal::copy(self.0, transfer, dependencies, completion) }
+        unsafe { copy::start(self.0, transfer, dependencies, completion) }
     }
 
     fn load(&self, agent: AgentId, code_object: &[u8]) -> Result<RocrExecutable> {
@@ -171,7 +178,7 @@ impl Runtime for Rocr {
         offset: usize,
         backing: &RocrBacking,
     ) -> Result<RocrMemory> {
-        virtual_memory::map(self.0, reservation, offset, backing)
+        Ok(RocrMemory::mapped(self.0, virtual_memory::map(self.0, reservation, offset, backing)?))
     }
 }
 

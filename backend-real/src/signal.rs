@@ -1,69 +1,36 @@
-//! Signals, and the copies that complete them.
+//! Signals, and the handlers that watch them.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering, fence};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering, fence};
 use std::time::Duration;
 use std::{fmt, ptr};
 
-use doorbell::{
-    AgentId, Condition, Deadline, Error, ErrorKind, Result, Signal, SignalHandle, SignalHandler,
-    SignalOp, Transfer,
-};
+use doorbell::{Condition, Deadline, Result, Signal, SignalHandle, SignalHandler, SignalOp};
 use hsa_sys::*;
 
+use crate::callback::callback;
+use crate::handles::OwnedSignal;
+use crate::lock::lock;
+use crate::logic::wait;
+use crate::logic::watch::Watches;
+use crate::ordering;
 use crate::session::Session;
-use crate::{failure, lock};
 
-/// Picks the function for an ordering, from those for relaxed, acquire, release and both.
-pub(crate) fn by_order<F>(order: Ordering, [relaxed, acquire, release, both]: [F; 4]) -> F {
-    match order {
-        Ordering::Relaxed => relaxed,
-        Ordering::Acquire => acquire,
-        Ordering::Release => release,
-        _ => both,
-    }
-}
-
-pub(crate) fn for_load<F: Copy>(order: Ordering, relaxed: F, acquire: F) -> F {
-    by_order(order, [relaxed, acquire, relaxed, acquire])
-}
-
-pub(crate) fn for_store<F: Copy>(order: Ordering, relaxed: F, release: F) -> F {
-    by_order(order, [relaxed, relaxed, release, release])
-}
-
-/// How often a wait for a copy looks for a fault.
+/// How often a wait looks for a fault.
 const FAULT_POLL: Duration = Duration::from_millis(100);
-
-/// Links a signal to the copy that will complete it. A copy that faults reports nothing through its
-/// signal, and setting the value would tell callers that its memory is free to reuse.
-#[derive(Default)]
-pub(crate) struct CopyWatch {
-    /// One more than the id of the GPU that copies; 0 once the host has set the signal again.
-    agent: AtomicU32,
-    fault: Mutex<Option<Error>>,
-}
-
-impl CopyWatch {
-    pub(crate) fn agent_stopped(&self, agent: AgentId, error: &Error) {
-        if self.agent.load(Ordering::Relaxed) == agent.0 + 1 {
-            *lock(&self.fault) = Some(error.clone());
-        }
-    }
-}
-
-/// Handlers by the number that ROCr is given for them, with `None` while one runs. ROCr cannot
-/// cancel a registration, so giving it the handler itself would leak those that never fire.
-static HANDLERS: Mutex<BTreeMap<usize, Option<SignalHandler>>> = Mutex::new(BTreeMap::new());
-static NEXT_HANDLER: AtomicUsize = AtomicUsize::new(1);
 
 /// A [`Signal`] of ROCr's.
 pub struct RocrSignal {
     pub(crate) session: &'static Session,
     pub(crate) raw: hsa_signal_t,
-    copy: Arc<CopyWatch>,
-    handlers: Mutex<Vec<usize>>,
+    /// Shared with its watches, which must end before it is destroyed.
+    owned: Arc<OwnedSignal>,
+}
+
+/// What ROCr is given for a watch, until the watch ends.
+struct Registration {
+    signal: Arc<OwnedSignal>,
+    id: u64,
 }
 
 impl RocrSignal {
@@ -73,9 +40,10 @@ impl RocrSignal {
         // SAFETY: an empty list of consumers means any, and `raw` is writable.
         let status = unsafe { (session.hsa.hsa_signal_create)(value, 0, ptr::null(), &mut raw) };
         session.check("create a signal", status)?;
-        let copy = Arc::<CopyWatch>::default();
-        lock(&session.failures.signals).insert(raw.handle, copy.clone());
-        Ok(Self { session, raw, copy, handlers: Mutex::default() })
+        let (hsa, awaits_copy) = (session.hsa.clone(), AtomicBool::new(false));
+        let owned = Arc::new(OwnedSignal { hsa, raw, awaits_copy, watches: Watches::new() });
+        lock(&session.signals).insert(SignalHandle(raw.handle), owned.clone());
+        Ok(Self { session, raw, owned })
     }
 
     fn ticks(&self, span: Duration) -> u64 {
@@ -91,33 +59,26 @@ impl Signal for RocrSignal {
 
     fn load(&self, order: Ordering) -> i64 {
         let hsa = &self.session.hsa;
+        let functions = [hsa.hsa_signal_load_relaxed, hsa.hsa_signal_load_scacquire];
         // SAFETY: the signal lives until drop.
-        unsafe {
-            for_load(order, hsa.hsa_signal_load_relaxed, hsa.hsa_signal_load_scacquire)(self.raw)
-        }
+        ordering::load(order, functions, |load| unsafe { load(self.raw) })
     }
 
     fn store(&self, value: i64, order: Ordering) {
         let hsa = &self.session.hsa;
-        self.copy.agent.store(0, Ordering::Relaxed);
+        self.owned.awaits_copy.store(false, Ordering::Relaxed);
+        let functions = [hsa.hsa_signal_store_relaxed, hsa.hsa_signal_store_screlease];
         // SAFETY: the signal lives until drop.
-        unsafe {
-            for_store(order, hsa.hsa_signal_store_relaxed, hsa.hsa_signal_store_screlease)(
-                self.raw, value,
-            )
-        }
+        ordering::store(order, functions, |store| unsafe { store(self.raw, value) });
     }
 
     fn silent_store(&self, value: i64, order: Ordering) {
         let hsa = &self.session.hsa;
-        self.copy.agent.store(0, Ordering::Relaxed);
-        let store = for_store(
-            order,
-            hsa.hsa_signal_silent_store_relaxed,
-            hsa.hsa_signal_silent_store_screlease,
-        );
+        self.owned.awaits_copy.store(false, Ordering::Relaxed);
+        let functions =
+            [hsa.hsa_signal_silent_store_relaxed, hsa.hsa_signal_silent_store_screlease];
         // SAFETY: the signal lives until drop.
-        unsafe { store(self.raw, value) }
+        ordering::store(order, functions, |store| unsafe { store(self.raw, value) });
     }
 
     fn update(&self, op: SignalOp, operand: i64, order: Ordering) {
@@ -156,7 +117,7 @@ impl Signal for RocrSignal {
             _ => unreachable!("HSA has no signal operation {op:?}"),
         };
         // SAFETY: the signal lives until drop.
-        unsafe { by_order(order, functions)(self.raw, operand) }
+        ordering::update(order, functions, |update| unsafe { update(self.raw, operand) });
     }
 
     fn exchange(&self, value: i64, order: Ordering) -> i64 {
@@ -168,7 +129,7 @@ impl Signal for RocrSignal {
             hsa.hsa_signal_exchange_scacq_screl,
         ];
         // SAFETY: the signal lives until drop.
-        unsafe { by_order(order, functions)(self.raw, value) }
+        ordering::update(order, functions, |exchange| unsafe { exchange(self.raw, value) })
     }
 
     fn compare_exchange(&self, expected: i64, value: i64, order: Ordering) -> Result<i64, i64> {
@@ -180,7 +141,8 @@ impl Signal for RocrSignal {
             hsa.hsa_signal_cas_scacq_screl,
         ];
         // SAFETY: the signal lives until drop.
-        let old = unsafe { by_order(order, functions)(self.raw, expected, value) };
+        let old =
+            ordering::update(order, functions, |cas| unsafe { cas(self.raw, expected, value) });
         if old == expected { Ok(old) } else { Err(old) }
     }
 
@@ -191,88 +153,68 @@ impl Signal for RocrSignal {
         deadline: Deadline,
         order: Ordering,
     ) -> Result<i64> {
-        let hsa = &self.session.hsa;
-        let wait = for_load(order, hsa.hsa_signal_wait_relaxed, hsa.hsa_signal_wait_scacquire);
-        // HSA lets a wait return early, with a value that fails the condition.
-        loop {
-            let copying = self.copy.agent.load(Ordering::Relaxed) != 0;
-            let span = deadline.remaining().into_iter().chain(copying.then_some(FAULT_POLL)).min();
+        let session = self.session;
+        let functions =
+            [session.hsa.hsa_signal_wait_relaxed, session.hsa.hsa_signal_wait_scacquire];
+        let sleep = |span: Option<Duration>| {
             let ticks = span.map_or(u64::MAX, |span| self.ticks(span));
             // SAFETY: the signal lives until drop, and conditions have HSA's numbers.
-            let value =
-                unsafe { wait(self.raw, condition as u32, operand, ticks, HSA_WAIT_STATE_BLOCKED) };
-            if condition.holds(value, operand) {
-                return Ok(value);
-            }
-            if copying && let Some(fault) = lock(&self.copy.fault).clone() {
-                return Err(fault.here());
-            }
-            if deadline.remaining() == Some(Duration::ZERO) {
-                let span = deadline.span().unwrap_or_default();
-                let message = format!("its value is still {value} after {span:?}");
-                return Err(Error::new(ErrorKind::TimedOut, "wait for a signal", message));
-            }
-        }
+            ordering::load(order, functions, |wait| unsafe {
+                wait(self.raw, condition as u32, operand, ticks, HSA_WAIT_STATE_BLOCKED)
+            })
+        };
+        let awaits_copy = || self.owned.awaits_copy.load(Ordering::Relaxed);
+        let fault = || awaits_copy().then(|| session.queues.lost())?;
+        // The copy may start after this wait does. The simulator fails a copy through its signal,
+        // and can explain a hang only in a wait that has no time-out.
+        let period = (!session.library.is_drop_in()).then_some(FAULT_POLL);
+        wait::for_value(|value| condition.holds(value, operand), deadline, period, sleep, fault)
     }
 
     fn watch(&self, condition: Condition, operand: i64, handler: SignalHandler) -> Result<()> {
-        let number = NEXT_HANDLER.fetch_add(1, Ordering::Relaxed);
-        {
-            let (mut ours, mut all) = (lock(&self.handlers), lock(&HANDLERS));
-            ours.retain(|number| all.contains_key(number));
-            ours.push(number);
-            all.insert(number, Some(handler));
-        }
-        let data = ptr::without_provenance_mut(number);
-        // SAFETY: the signal is alive, and the callback never dereferences its data.
-        let status = unsafe {
-            (self.session.hsa.hsa_amd_signal_async_handler)(
-                self.raw,
-                condition as u32,
-                operand,
-                Some(on_signal),
-                data,
-            )
-        };
+        let Some(id) = self.owned.watches.add(condition, operand, handler) else { return Ok(()) };
+        let data = Box::into_raw(Box::new(Registration { signal: self.owned.clone(), id }));
+        let watch = self.session.hsa.hsa_amd_signal_async_handler;
+        // SAFETY: the registration keeps the signal alive, and is what the callback expects.
+        let status =
+            unsafe { watch(self.raw, condition as u32, operand, Some(on_signal), data.cast()) };
         if status != HSA_STATUS_SUCCESS {
-            forget_handler(number);
+            // SAFETY: this is the box from above, and ROCr has not kept it.
+            drop(unsafe { Box::from_raw(data) });
+            self.owned.watches.fire(id, |_| false, setter(&self.owned));
         }
         self.session.check("watch a signal", status)
     }
 }
 
-extern "C" fn on_signal(value: i64, data: *mut c_void) -> bool {
-    let number = data.addr();
-    let keep = failure::callback(|| {
-        let mut handler = lock(&HANDLERS).get_mut(&number)?.take()?;
-        // ROCr loads the value relaxed; this pairs with the release that stored it.
-        fence(Ordering::Acquire);
-        handler(value).then_some(())?;
-        // The entry is gone if the signal was dropped meanwhile.
-        let mut all = lock(&HANDLERS);
-        let place = all.get_mut(&number)?;
-        *place = Some(handler);
-        Some(())
-    });
-    let keep = keep.flatten().is_some();
-    if !keep {
-        forget_handler(number);
-    }
-    keep
+fn setter(signal: &OwnedSignal) -> impl Fn(i64) {
+    // SAFETY: the signal lives for as long as it is borrowed.
+    |value| unsafe { (signal.hsa.hsa_signal_store_relaxed)(signal.raw, value) }
 }
 
-fn forget_handler(number: usize) {
-    // Dropped after the lock, since a handler may own signals.
-    let handler = lock(&HANDLERS).remove(&number);
-    drop(handler);
+/// # Safety
+/// `data` must be a boxed [`Registration`] for which this has not yet returned `false`.
+unsafe extern "C" fn on_signal(value: i64, data: *mut c_void) -> bool {
+    let data = data.cast::<Registration>();
+    let keep = callback(|| {
+        // SAFETY: the caller's promise.
+        let Registration { signal, id } = unsafe { &*data };
+        // ROCr loads the value relaxed; this pairs with the release that stored it.
+        fence(Ordering::Acquire);
+        let run = |handler: &mut SignalHandler| callback(|| handler(value)).unwrap_or(false);
+        signal.watches.fire(*id, run, setter(signal))
+    });
+    if keep != Some(true) {
+        // SAFETY: the watch ends here, so ROCr does not use this again.
+        drop(unsafe { Box::from_raw(data) });
+    }
+    keep == Some(true)
 }
 
 impl Drop for RocrSignal {
     fn drop(&mut self) {
-        std::mem::take(&mut *lock(&self.handlers)).into_iter().for_each(forget_handler);
-        lock(&self.session.failures.signals).remove(&self.raw.handle);
-        // SAFETY: the signal is ours, and nothing borrows it any more.
-        unsafe { (self.session.hsa.hsa_signal_destroy)(self.raw) };
+        lock(&self.session.signals).remove(&self.handle());
+        self.owned.watches.close(setter(&self.owned));
     }
 }
 
@@ -280,40 +222,4 @@ impl fmt::Debug for RocrSignal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("RocrSignal").field(&self.handle()).finish()
     }
-}
-
-/// # Safety
-/// As for [`Runtime::copy`](doorbell::Runtime::copy).
-#[track_caller]
-pub(crate) unsafe fn copy(
-    session: &Session,
-    transfer: Transfer,
-    dependencies: &[SignalHandle],
-    completion: SignalHandle,
-) -> Result<()> {
-    const COPY: &str = "copy";
-    let from = session.agent(COPY, transfer.source_agent)?;
-    let to = session.agent(COPY, transfer.destination_agent)?;
-    let engine = if from.is_cpu() { transfer.destination_agent } else { transfer.source_agent };
-    session.failures.check(COPY, engine)?;
-    if let Some(watch) = lock(&session.failures.signals).get(&completion.0) {
-        *lock(&watch.fault) = None;
-        watch.agent.store(engine.0 + 1, Ordering::Relaxed);
-    }
-    // ROCr refuses a list that is empty and not null.
-    let list = if dependencies.is_empty() { ptr::null() } else { dependencies.as_ptr().cast() };
-    // SAFETY: a `SignalHandle` has the layout of an `hsa_signal_t`. The caller vouches for the rest.
-    let status = unsafe {
-        (session.hsa.hsa_amd_memory_async_copy)(
-            transfer.destination.0 as *mut c_void,
-            to.raw,
-            transfer.source.0 as *const c_void,
-            from.raw,
-            transfer.size,
-            dependencies.len() as u32,
-            list,
-            hsa_signal_t { handle: completion.0 },
-        )
-    };
-    session.check(COPY, status)
 }

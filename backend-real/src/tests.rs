@@ -1,9 +1,10 @@
 //! The paths that only ROCr's callbacks reach, driven by a mock of the few calls that they need.
 
+use std::cell::{Cell, RefCell};
 use std::ffi::CStr;
 use std::ptr;
 use std::sync::atomic::Ordering::Acquire;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
@@ -13,8 +14,9 @@ use doorbell::{
 };
 use hsa_sys::*;
 
-use crate::session::Session;
-use crate::{Library, Origin, Rocr, RocrRing, failure, lock};
+use crate::lock::{Mutex, lock};
+use crate::session::{Session, events};
+use crate::{Library, Origin, Rocr, RocrRing};
 
 const GPUS: [AgentId; 2] = [AgentId(0), AgentId(1)];
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -42,6 +44,7 @@ mod mock {
             "hsa_queue_load_read_index_scacquire" => read_index as _,
             "hsa_signal_create" => signal_create as _,
             "hsa_signal_destroy" => signal_destroy as _,
+            "hsa_signal_store_relaxed" => store as _,
             "hsa_signal_wait_scacquire" => wait as _,
             "hsa_amd_signal_async_handler" => watch as _,
             "hsa_amd_memory_async_copy" => copy as _,
@@ -50,6 +53,13 @@ mod mock {
     }
 
     type Data = *mut c_void;
+
+    thread_local! {
+        /// The watches that asked to go on.
+        pub(super) static WATCHES: RefCell<Vec<(hsa_amd_signal_handler, Data)>> = RefCell::default();
+        pub(super) static STORED: Cell<i64> = const { Cell::new(1) };
+        pub(super) static DESTROYED_SIGNALS: Cell<u32> = const { Cell::new(0) };
+    }
 
     extern "C" fn unexpected() {
         panic!("the mock lacks this function");
@@ -106,7 +116,11 @@ mod mock {
         OK
     }
     extern "C" fn signal_destroy(_: hsa_signal_t) -> u32 {
+        DESTROYED_SIGNALS.set(DESTROYED_SIGNALS.get() + 1);
         OK
+    }
+    extern "C" fn store(_: hsa_signal_t, value: i64) {
+        STORED.set(value);
     }
     extern "C" fn wait(_: hsa_signal_t, _: u32, _: i64, microseconds: u64, _: u32) -> i64 {
         // Early, as HSA allows.
@@ -120,7 +134,9 @@ mod mock {
         handler: hsa_amd_signal_handler,
         data: Data,
     ) -> u32 {
-        unsafe { handler.unwrap()(1, data) };
+        if unsafe { handler.unwrap()(1, data) } {
+            WATCHES.with_borrow_mut(|watches| watches.push((handler, data)));
+        }
         OK
     }
     extern "C" fn copy(
@@ -157,7 +173,7 @@ fn page_fault(session: *mut c_void) -> hsa_status_t {
         details: EventDetails { memory_fault },
     };
     // SAFETY: this is how ROCr calls it.
-    unsafe { failure::on_system_event(ptr::from_ref(&event), session) }
+    unsafe { events::on_system_event(ptr::from_ref(&event), session) }
 }
 
 fn destroyer_of(queue: Address) -> ThreadId {
@@ -186,7 +202,7 @@ fn a_queue_error_reaches_a_handler_that_may_drop_the_ring() {
     *lock(&home) = Some(ring);
 
     // SAFETY: this is how ROCr calls it.
-    unsafe { failure::on_queue_error(HSA_STATUS_ERROR_EXCEPTION, address.0 as _, session) };
+    unsafe { events::on_queue_error(HSA_STATUS_ERROR_EXCEPTION, address.0 as _, session) };
     let (error, status) = reports.recv_timeout(PATIENCE).unwrap();
     assert_eq!((error.kind(), error.status()), (ErrorKind::KernelTrap, Status::EXCEPTION));
     assert_eq!(status.unwrap_err().kind(), ErrorKind::KernelTrap);
@@ -195,7 +211,7 @@ fn a_queue_error_reaches_a_handler_that_may_drop_the_ring() {
 }
 
 #[test]
-fn a_page_fault_wakes_waiters_on_its_gpu_and_spares_the_other() {
+fn a_page_fault_wakes_waiters_on_every_gpu() {
     let (runtime, session) = start();
     let [ring, other] = GPUS.map(|gpu| runtime.create_ring(gpu, 64).unwrap());
     let copied = runtime.create_signal(1).unwrap();
@@ -214,8 +230,11 @@ fn a_page_fault_wakes_waiters_on_its_gpu_and_spares_the_other() {
             assert_eq!(error.message(), "agent 0 faulted at 0xbad000: the page is read-only");
         }
     });
-    other.status().unwrap();
-    assert_eq!(runtime.create_ring(GPUS[0], 64).unwrap_err().kind(), ErrorKind::DeviceLost);
+    // ROCr would not report a second fault, so nothing may go on that a fault could strand.
+    assert_eq!(other.status().unwrap_err().kind(), ErrorKind::MemoryFault);
+    for gpu in GPUS {
+        assert_eq!(runtime.create_ring(gpu, 64).unwrap_err().kind(), ErrorKind::DeviceLost);
+    }
 }
 
 #[test]
@@ -262,4 +281,47 @@ fn a_wait_outlasts_early_returns_and_blames_its_caller() {
         runtime.create_signal(1).unwrap().wait(Condition::Equal, 0, deadline, Acquire).unwrap_err();
     assert_eq!((error.kind(), error.location().file()), (ErrorKind::TimedOut, file!()));
     assert_eq!(deadline.remaining(), Some(Duration::ZERO));
+}
+
+#[test]
+fn a_dropped_signal_ends_each_watch_and_is_then_destroyed() {
+    let (runtime, _) = start();
+    let signal = runtime.create_signal(1).unwrap();
+    let conditions = [(Condition::Equal, 7), (Condition::Less, -3), (Condition::NotEqual, 1)];
+    for (condition, operand) in conditions {
+        signal.watch(condition, operand, Box::new(|_| true)).unwrap();
+    }
+    drop(signal);
+    for (condition, operand) in conditions {
+        assert_eq!(mock::DESTROYED_SIGNALS.get(), 0);
+        let (handler, data) = mock::WATCHES.with_borrow_mut(|watches| watches.remove(0));
+        let value = mock::STORED.get();
+        assert!(condition.holds(value, operand), "{value} does not end the watch");
+        // SAFETY: this is how ROCr calls it.
+        assert!(!unsafe { handler.unwrap()(value, data) });
+    }
+    assert_eq!(mock::DESTROYED_SIGNALS.get(), 1);
+}
+
+#[test]
+fn a_ring_admits_only_live_signals_and_keeps_those_behind_other_types() {
+    let (runtime, _) = start();
+    let ring = runtime.create_ring(GPUS[0], 64).unwrap();
+    let foreign = thread::spawn(|| start().0.create_signal(1).unwrap()).join().unwrap();
+    ring.admit(&foreign, foreign.handle()).unwrap_err();
+    ring.admit(&"an impostor", doorbell::SignalHandle(0xbad000)).unwrap_err();
+
+    let signal = runtime.create_signal(1).unwrap();
+    ring.admit(&"a wrapper", signal.handle()).unwrap();
+    drop(signal);
+    assert_eq!(mock::DESTROYED_SIGNALS.get(), 0);
+    drop(ring);
+    assert_eq!(mock::DESTROYED_SIGNALS.get(), 1);
+}
+
+#[test]
+#[should_panic(expected = "may only advance")]
+fn the_shared_cooperative_queue_cannot_be_wound_back() {
+    let config = QueueConfig::new(64).queue_type(doorbell::info::QueueType::Cooperative);
+    start().0.create_ring(GPUS[0], config).unwrap().add_write_index(u64::MAX, Acquire);
 }

@@ -1,14 +1,13 @@
 //! Reservations, backings and the mappings that join them.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::{fmt, ptr};
 
 use doorbell::{Address, Error, ErrorKind, Permission, PoolId, Reservation, Result};
 use hsa_sys::*;
 
-use crate::RocrMemory;
-use crate::memory::check_allocation;
-use crate::session::{Session, invalid};
+use crate::lock::Mutex;
+use crate::session::{Session, check_allocation, invalid};
 
 /// The functions, which a library has all of or none.
 #[derive(Clone, Copy)]
@@ -152,7 +151,7 @@ pub(crate) fn map(
     RocrReservation(range): &RocrReservation,
     offset: usize,
     RocrBacking(backing): &RocrBacking,
-) -> Result<RocrMemory> {
+) -> Result<Mapping> {
     const MAP: &str = "map memory";
     session.owns(MAP, range.session)?;
     session.owns(MAP, backing.session)?;
@@ -170,10 +169,7 @@ pub(crate) fn map(
     session.check(MAP, unsafe {
         (range.api.map)(address.0 as *mut c_void, size, 0, backing.handle, 0)
     })?;
-    Ok(RocrMemory::mapped(
-        session,
-        Mapping { address, backing: backing.clone(), _range: range.clone() },
-    ))
+    Ok(Mapping { address, backing: backing.clone(), _range: range.clone() })
 }
 
 impl Mapping {

@@ -9,7 +9,11 @@ fn a_path_that_holds_no_library_is_named() {
     let text = folder.path().join("notes é.txt");
     std::fs::write(&text, "not a library").unwrap();
     for path in [text, folder.path().join("absent.so"), folder.path().into()] {
-        let error = Library::at(&path).unwrap_err();
+        // SAFETY: none of these is a library, so no code runs.
+        let error = unsafe { Library::open(&path) }.unwrap_err();
+        #[expect(deprecated)]
+        let old = Library::at(&path).unwrap_err();
+        assert_eq!(old.message(), error.message());
         assert_eq!((error.kind(), error.location().file()), (ErrorKind::NoLibrary, file!()));
         assert!(error.message().starts_with(path.to_str().unwrap()), "{error}");
     }

@@ -5,6 +5,8 @@
 mod capabilities;
 #[path = "../../tests/toolbox/hsail.rs"]
 mod hsail;
+#[path = "../../tests/toolbox/rocr_limits.rs"]
+mod rocr_limits;
 #[path = "../../tests/toolbox/setup.rs"]
 mod setup;
 #[path = "support/run.rs"]

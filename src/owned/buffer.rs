@@ -29,6 +29,7 @@ pub struct Buffer<R: Runtime, T> {
 pub struct Storage<R: Runtime> {
     pub(super) memory: Arc<R::Memory>,
     pub(super) on_host: bool,
+    pub(super) runtime: Option<usize>,
     uses: Mutex<Uses<R>>,
 }
 
@@ -57,6 +58,7 @@ impl<R: Runtime, T: Pod> Buffer<R, T> {
         let storage = Storage {
             memory: Arc::new(device.runtime().allocate(pool.id, size.max(1))?),
             on_host,
+            runtime: device.runtime().identity(),
             uses: Mutex::new(Uses { writer: None, readers: SmallVec::new(), granted }),
         };
         storage.grant(device.agent())?;

@@ -13,8 +13,7 @@ use crate::code_object::{self, CodeObject, Target};
 use crate::info::{AgentInfo, AgentKind, PoolInfo, PoolKind};
 use crate::launch::Limits;
 use crate::{
-    AgentId, Capability, Error, ErrorKind, Hsail, Memory, PoolId, Result, Runtime, Transfer,
-    discovery,
+    AgentId, Capability, Error, ErrorKind, Hsail, PoolId, Result, Runtime, Transfer, discovery,
 };
 
 /// A GPU: where queues, buffers and kernels come from. Clones are cheap and share it.
@@ -177,6 +176,9 @@ impl<R: Runtime> Device<R> {
                 format!("the source has {} elements, the destination {}", from.len(), to.len());
             return Err(Error::new(ErrorKind::InvalidArgument, "copy", message));
         }
+        for end in [from.storage(), to.storage()] {
+            self.owns("copy", "a buffer", end.runtime)?;
+        }
         self.0.copies.retire();
         let event = self.arm()?;
         let (source, destination) = (from.storage(), to.storage());
@@ -194,7 +196,7 @@ impl<R: Runtime> Device<R> {
             (from.address(), agent(source.on_host)),
             (to.address(), agent(destination.on_host)),
             // ROCr never signals an empty copy, and an empty buffer owns one byte.
-            source.memory.size(),
+            (from.len() * size_of::<T>()).max(1),
         );
         source.grant(self.agent())?;
         destination.grant(self.agent())?;
@@ -209,6 +211,21 @@ impl<R: Runtime> Device<R> {
         source.record(false, &event);
         destination.record(true, &event);
         Ok(event)
+    }
+
+    /// Refuses what belongs to another runtime, whose addresses and handles mean nothing here.
+    #[track_caller]
+    pub(super) fn owns(
+        &self,
+        operation: &'static str,
+        what: &str,
+        owner: Option<usize>,
+    ) -> Result<()> {
+        if owner != self.runtime().identity() {
+            let message = format!("{what} belongs to another runtime");
+            return Err(Error::new(ErrorKind::InvalidArgument, operation, message));
+        }
+        Ok(())
     }
 
     #[track_caller]

@@ -8,7 +8,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::lock;
-use crate::{Condition, Deadline, Error, ErrorKind, Result, Runtime, Signal, SignalHandle};
+use crate::{Condition, Deadline, Error, ErrorKind, Result, Ring, Runtime, Signal, SignalHandle};
 
 /// The completion of a dispatch, barrier or copy. Clones name the same work.
 pub struct Event<R: Runtime>(Option<Arc<Work<R>>>);
@@ -20,6 +20,7 @@ pub(super) struct Spares<R: Runtime> {
 
 struct Work<R: Runtime> {
     signal: R::Signal,
+    runtime: Option<usize>,
     home: Weak<Spares<R>>,
     timeout: Option<Duration>,
     state: Mutex<State<R>>,
@@ -32,6 +33,8 @@ pub(super) struct State<R: Runtime> {
     pub(super) held: Held<R>,
     /// Whether someone gave up waiting.
     pub(super) overdue: bool,
+    /// Whether the host has seen it end.
+    pub(super) settled: bool,
     error: Option<Error>,
 }
 
@@ -83,9 +86,22 @@ impl<R: Runtime> Spares<R> {
             return Ok(Event(Some(work)));
         }
         let held = Held::default();
-        let state = State { position: None, kernargs: None, held, overdue: false, error: None };
+        let state = State {
+            position: None,
+            kernargs: None,
+            held,
+            overdue: false,
+            settled: false,
+            error: None,
+        };
         let (signal, home) = (runtime.create_signal(1)?, Arc::downgrade(self));
-        Ok(Event(Some(Arc::new(Work { signal, home, timeout, state: Mutex::new(state) }))))
+        Ok(Event(Some(Arc::new(Work {
+            signal,
+            runtime: runtime.identity(),
+            home,
+            timeout,
+            state: Mutex::new(state),
+        }))))
     }
 }
 
@@ -134,6 +150,7 @@ impl<R: Runtime> Event<R> {
             self.cancel(&Error::new(ErrorKind::DeviceLost, "copy", "the copy engine failed"));
         }
         let mut state = self.state();
+        state.settled = true;
         let (held, error) = (std::mem::take(&mut state.held), state.error.clone());
         drop(state);
         drop(held);
@@ -159,6 +176,17 @@ impl<R: Runtime> Event<R> {
         state.held.dependents.retain(|old| old.strong_count() > 0 && !old.ptr_eq(&dependent));
         state.held.dependents.push(dependent);
         Ok(())
+    }
+
+    pub(super) fn runtime(&self) -> Option<usize> {
+        self.work().runtime
+    }
+
+    /// The signal, for a packet of `ring`.
+    #[track_caller]
+    pub(super) fn admit(&self, ring: &impl Ring) -> Result<SignalHandle> {
+        let handle = self.signal();
+        ring.admit(&self.work().signal, handle).map(|()| handle)
     }
 
     pub(super) fn submitted(&self, queue: u64, id: u64) {
@@ -228,6 +256,7 @@ impl<R: Runtime> Drop for Event<R> {
             (state.get_mut(), home.upgrade())
         {
             (state.position, state.held, state.overdue) = (None, Held::default(), false);
+            state.settled = false;
             lock(&home.list).push(work);
         }
     }

@@ -1,6 +1,7 @@
 //! A queue that runs its packets in order and keeps alive what they use.
 
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use smallvec::SmallVec;
@@ -11,6 +12,8 @@ use super::{Arguments, Device, Event, Kernel, Pending};
 use crate::aql::{BarrierPacket, Packet};
 use crate::info::QueueInfo;
 use crate::{Address, Error, ErrorKind, Grid, Memory, QueueConfig, Result, Ring, Runtime, launch};
+
+static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
 
 /// A queue whose work runs in order. Any number of threads may share it.
 ///
@@ -27,6 +30,8 @@ pub struct Queue<R: Runtime> {
 struct Shared<R: Runtime> {
     // First, so that the ring is gone before what its packets name.
     ring: R::Ring,
+    /// Unique in the process, where the ring's id is unique only in its runtime.
+    number: u64,
     in_flight: InFlight<R>,
     /// Why the ring has stopped, or is about to.
     failure: OnceLock<Error>,
@@ -45,8 +50,12 @@ impl<R: Runtime> Queue<R> {
             }
         });
         let ring = device.runtime().create_ring(device.agent(), config)?;
-        let shared =
-            Arc::new(Shared { ring, in_flight: InFlight::new(), failure: OnceLock::new() });
+        let shared = Arc::new(Shared {
+            ring,
+            number: NEXT_NUMBER.fetch_add(1, Ordering::Relaxed),
+            in_flight: InFlight::new(),
+            failure: OnceLock::new(),
+        });
         target.get_or_init(|| Arc::downgrade(&shared));
         Ok(Self { shared, device: device.clone() })
     }
@@ -75,6 +84,10 @@ impl<R: Runtime> Queue<R> {
         arguments: A,
     ) -> Result<Pending<R, A>> {
         let (gpu, symbol) = (self.device.agent(), kernel.symbol());
+        self.device.owns("launch a kernel", "it", kernel.module.device.runtime().identity())?;
+        for (buffer, _) in arguments.buffers() {
+            self.device.owns("launch a kernel", "a buffer", buffer.runtime)?;
+        }
         if kernel.module.device.agent() != gpu {
             let owner = kernel.module.device.agent();
             let message =
@@ -105,7 +118,7 @@ impl<R: Runtime> Queue<R> {
             &mut kernargs.bytes,
         )?;
         packet.kernarg_address = self.place(&mut kernargs, symbol.kernarg_alignment)?;
-        packet.completion_signal = event.signal();
+        packet.completion_signal = event.admit(&self.shared.ring)?;
         event.state().kernargs = Some(kernargs);
 
         let mut conflicts = SmallVec::new();
@@ -130,7 +143,10 @@ impl<R: Runtime> Queue<R> {
         let mut foreign = SmallVec::<[&Event<R>; 5]>::new();
         for event in events {
             // Every packet has the barrier bit, which orders it after this queue's earlier ones.
-            let ours = event.position().is_some_and(|(queue, _)| queue == self.info().id);
+            let ours = event.position().is_some_and(|(queue, _)| queue == self.shared.number);
+            if !event.state().settled {
+                self.device.owns("wait for an event", "it", event.runtime())?;
+            }
             if !ours && !event.is_complete()? {
                 event.add_dependent(Arc::<Shared<R>>::downgrade(&self.shared))?;
                 foreign.push(event);
@@ -166,9 +182,9 @@ impl<R: Runtime> Queue<R> {
     #[track_caller]
     fn barrier(&self, dependencies: &[&Event<R>]) -> Result<Event<R>> {
         let event = self.arm()?;
-        let mut packet = BarrierPacket::and([], event.signal());
+        let mut packet = BarrierPacket::and([], event.admit(&self.shared.ring)?);
         for (slot, dependency) in packet.dependencies.iter_mut().zip(dependencies) {
-            *slot = dependency.signal();
+            *slot = dependency.admit(&self.shared.ring)?;
         }
         event.state().held.dependencies.extend(dependencies.iter().copied().cloned());
         // SAFETY: the packet names only signals, all of which the event holds.
@@ -219,7 +235,7 @@ impl<R: Runtime> Queue<R> {
             (Err(_), Some(cause)) => return Err(cause.clone().here()),
             (submitted, _) => submitted?,
         };
-        event.submitted(self.info().id, id);
+        event.submitted(self.shared.number, id);
         self.shared.in_flight.push(event.clone());
         // A failure that came just before the push did not see this event.
         if let Some(error) = self.shared.failure.get() {

@@ -4,6 +4,7 @@
 
 mod capabilities;
 mod hsail;
+mod rocr_limits;
 mod setup;
 mod timeline;
 mod virtual_memory;

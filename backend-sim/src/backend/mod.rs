@@ -44,6 +44,10 @@ impl<H: Host> Runtime for Sim<H> {
         Backend::Simulator
     }
 
+    fn identity(&self) -> Option<usize> {
+        Some(Arc::as_ptr(self.machine()).addr())
+    }
+
     fn system_info(&self) -> Result<SystemInfo> {
         Ok(self.machine().system_info())
     }

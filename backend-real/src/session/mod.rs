@@ -1,16 +1,23 @@
 //! One started HSA library, and the conventions of calling it.
 
+mod agents;
+pub(crate) mod events;
+
+use std::collections::HashMap;
 use std::ffi::CStr;
 use std::path::Path;
 use std::ptr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bytemuck::Pod;
-use doorbell::{AgentId, Error, ErrorKind, PoolId, Result, Status};
+use doorbell::{AgentId, Error, ErrorKind, PoolId, Result, SignalHandle, Status};
 use hsa_sys::*;
 
-use crate::failure::{self, Failures};
-use crate::{Library, driver, lock};
+use crate::driver;
+use crate::handles::{OwnedQueue, OwnedSignal};
+use crate::library::Library;
+use crate::lock::{Mutex, lock};
+use crate::logic::failure::Queues;
 
 /// A library is started once and stays so until the process ends. ROCr cannot take an event
 /// handler back, and shutting it down from one of its own callbacks would hang.
@@ -24,7 +31,9 @@ pub(crate) struct Session {
     /// Indexed by [`PoolId`].
     pub(crate) pools: Vec<Pool>,
     pub(crate) ticks_per_second: u64,
-    pub(crate) failures: Failures,
+    pub(crate) queues: Queues<OwnedQueue>,
+    /// Every signal that its owner has not dropped.
+    pub(crate) signals: Mutex<HashMap<SignalHandle, Arc<OwnedSignal>>>,
 }
 
 #[derive(Clone, Copy)]
@@ -83,7 +92,8 @@ impl Session {
             agents: Vec::new(),
             pools: Vec::new(),
             ticks_per_second: 0,
-            failures: Failures::default(),
+            queues: Queues::new(),
+            signals: Mutex::default(),
         };
         let hsa = &*library.functions;
         session.ticks_per_second = session.system_attribute(HSA_SYSTEM_INFO_TIMESTAMP_FREQUENCY)?;
@@ -105,7 +115,7 @@ impl Session {
         // SAFETY: the handler expects a session, and this one is never freed.
         let status = unsafe {
             (hsa.hsa_amd_register_system_event_handler)(
-                Some(failure::on_system_event),
+                Some(events::on_system_event),
                 session.as_data(),
             )
         };
@@ -144,6 +154,10 @@ impl Session {
             None => Err(invalid(operation, format!("there is no {id}"))
                 .with_status(Status::INVALID_MEMORY_POOL)),
         }
+    }
+
+    pub(crate) fn signal(&self, handle: SignalHandle) -> Option<Arc<OwnedSignal>> {
+        lock(&self.signals).get(&handle).cloned()
     }
 
     /// Refuses to mix objects of two libraries, whose handles mean nothing to each other.
@@ -229,6 +243,33 @@ impl Session {
         self.check(operation, iterate(Some(push::<T>), (&raw mut items).cast()))?;
         Ok(items)
     }
+}
+
+/// Tells a request that is wrong from one that is too large, which ROCr's status does not.
+#[track_caller]
+pub(crate) fn check_allocation(
+    session: &Session,
+    operation: &'static str,
+    status: hsa_status_t,
+    pool: PoolId,
+    size: usize,
+) -> Result<()> {
+    if status == HSA_STATUS_SUCCESS {
+        return Ok(());
+    }
+    let info = session.pool_info(pool)?;
+    let (kind, message) = match status {
+        _ if size == 0 => (ErrorKind::InvalidArgument, "the size is zero".to_owned()),
+        _ if !info.allocatable => {
+            (ErrorKind::InvalidArgument, format!("{pool} cannot be allocated from"))
+        }
+        HSA_STATUS_ERROR_OUT_OF_RESOURCES | HSA_STATUS_ERROR_INVALID_ALLOCATION => (
+            ErrorKind::OutOfMemory,
+            format!("{pool}, of {} bytes, has no room for {size}", info.size),
+        ),
+        _ => return session.check(operation, status),
+    };
+    Err(Error::new(kind, operation, message).with_status(Status(status)))
 }
 
 #[track_caller]
