@@ -1,0 +1,132 @@
+//! What one thread, queue or copy knows of the past.
+
+use super::clock::{Clock, Tick, next_number};
+
+/// What passes from a release to an acquire.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Knowledge {
+    /// What happens before.
+    pub(super) clock: Clock,
+    /// What would happen before, if every flag on the way had been released and acquired.
+    pub(super) flagged: Clock,
+    /// How many of the `SeqCst` fences so far count as past.
+    pub(super) fences: usize,
+    /// See [`Stamp::family`].
+    pub(super) family: u64,
+}
+
+impl Knowledge {
+    pub(crate) fn nothing_but_family(&self) -> Self {
+        Self { family: self.family, ..Self::default() }
+    }
+
+    pub(crate) fn join(&mut self, other: &Self) {
+        self.clock.join(&other.clock);
+        self.flagged.join(&other.flagged);
+        self.fences = self.fences.max(other.fences);
+        if self.family == 0 {
+            self.family = other.family;
+        }
+    }
+}
+
+/// Whose timeline it is, which decides how sure we can be that nothing orders it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    /// The simulator's: all that orders it is seen.
+    Device,
+    /// A thread that may synchronise through std's types, unseen.
+    AnyThread,
+    /// A thread from `doorbell::thread`, which promises to synchronise through `doorbell::sync`.
+    CheckedThread,
+}
+
+#[derive(Debug)]
+pub(crate) struct TimelineState {
+    id: u64,
+    owner: Owner,
+    pub(crate) known: Knowledge,
+    /// What an acquire fence would add, from earlier relaxed loads.
+    pub(super) unacquired: Knowledge,
+    /// What a relaxed store releases, from the last release fence.
+    pub(super) fenced: Option<Knowledge>,
+}
+
+impl TimelineState {
+    /// A timeline that starts after `known`.
+    pub(crate) fn new(owner: Owner, known: Knowledge) -> Self {
+        Self { id: next_number(), owner, known, unacquired: Knowledge::default(), fenced: None }
+    }
+
+    /// The timeline of a thread that no tracked thread started.
+    pub(crate) fn first() -> Self {
+        Self::new(Owner::AnyThread, Knowledge { family: next_number(), ..Knowledge::default() })
+    }
+
+    pub(crate) fn family(&self) -> u64 {
+        self.known.family
+    }
+
+    pub(crate) fn is_device(&self) -> bool {
+        self.owner == Owner::Device
+    }
+
+    pub(crate) fn tick(&mut self) -> Tick {
+        let tick = Tick { timeline: self.id, time: next_number() };
+        self.known.clock.add(tick);
+        tick
+    }
+
+    pub(crate) fn moment(&mut self) -> Moment {
+        let stamp = Stamp { tick: self.tick(), family: self.family(), owner: self.owner };
+        Moment { stamp, known: self.known.clone() }
+    }
+}
+
+/// When and by whom something was done, for a later [`Moment`] to ask about.
+#[derive(Clone, Copy, Debug)]
+pub struct Stamp {
+    tick: Tick,
+    /// Threads that descend from one thread are a family. What orders two families is not seen.
+    family: u64,
+    owner: Owner,
+}
+
+/// A point on a timeline, with all that happens before it.
+#[derive(Clone, Debug)]
+pub struct Moment {
+    stamp: Stamp,
+    pub(crate) known: Knowledge,
+}
+
+/// Why one thing does not happen before another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unordered {
+    /// A flag passes the news from one to the other, with orderings that are too weak.
+    pub by_weak_flag: bool,
+    /// One side is a thread from `doorbell::thread`, so no unseen lock can excuse it.
+    pub is_certain: bool,
+}
+
+impl Moment {
+    /// What later moments need to know of this one.
+    pub fn stamp(&self) -> Stamp {
+        self.stamp
+    }
+
+    /// Its place in the order in which things ran.
+    pub fn time(&self) -> u64 {
+        self.stamp.tick.time
+    }
+
+    /// `None` if `earlier` happens before this moment, or if that cannot be told.
+    pub fn unordered_with(&self, earlier: Stamp) -> Option<Unordered> {
+        if earlier.family != self.stamp.family || self.known.clock.knows(earlier.tick) {
+            return None;
+        }
+        Some(Unordered {
+            by_weak_flag: self.known.flagged.knows(earlier.tick),
+            is_certain: [earlier.owner, self.stamp.owner].contains(&Owner::CheckedThread),
+        })
+    }
+}

@@ -1,0 +1,76 @@
+//! The little that a model checker has to do.
+
+use std::sync::atomic::Ordering;
+
+pub(crate) type Task = Box<dyn FnOnce() + Send>;
+
+/// How an operation conflicts with others on its object. Only orders of conflicting operations
+/// need to be searched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// It commutes with other reads.
+    Read,
+    Write,
+    /// A write to an object that is never only read, such as a mutex. It is cheaper to track.
+    Exclusive,
+}
+
+/// Something that could go more than one way, other than which thread runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Choice {
+    /// A load returns an older value, or a weak compare-and-swap fails.
+    WeakMemory,
+    /// A wait times out, or a sleep ends, although other threads could still run.
+    TimeOut,
+    /// The device takes things in another order.
+    Device,
+    /// An operation fails.
+    Fault,
+}
+
+/// Why [`Engine::park`] returned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Parked {
+    Woken,
+    NothingElseCanRun,
+}
+
+/// A checker that runs threads as coroutines, one at a time. Threads are numbered from 0.
+pub(crate) trait Engine {
+    fn current(&self) -> usize;
+
+    /// Starts a thread, unless there is no room for it. An `optional` one can be done without.
+    fn spawn(&self, task: Task, optional: bool) -> Option<usize>;
+
+    /// Lets other threads run before an operation on `object`. Objects are numbered from 0.
+    fn switch_point(&self, object: usize, access: Access, order: Ordering);
+
+    /// Stops running the caller, which `has_time_out` or not, until it is unparked.
+    fn park(&self, has_time_out: bool) -> Parked;
+
+    /// It must not switch threads.
+    fn unpark(&self, thread: usize);
+
+    /// A number below `count`, of which 0 is the usual outcome. It must not switch threads.
+    fn choose(&self, kind: Choice, count: usize) -> usize;
+
+    /// The execution is about to end or to stall, so this is the last chance to use the checker.
+    fn review(&self) {}
+
+    // The rest lets a scenario synchronise through the checker's own types, whose ordering only
+    // the checker knows.
+
+    fn fence(&self, _order: Ordering) {}
+
+    /// Tells the checker that the caller acquires or releases `object`. It must not switch threads.
+    fn order_through(&self, _object: usize, _order: Ordering) {}
+
+    /// Names the caller's present, if such types may be in use. It may repeat the last name.
+    fn mark(&self) -> Option<u64>;
+
+    /// Whether the checker orders the caller after that mark of that thread.
+    fn is_after(&self, thread: usize, mark: u64) -> bool;
+
+    /// Whether the checker's ordering includes ours, so that it need not be asked at every step.
+    fn knows_our_order(&self) -> bool;
+}

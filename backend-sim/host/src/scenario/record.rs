@@ -1,0 +1,153 @@
+//! What an execution leaves for the thread that asked for the search.
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Mutex, mpsc};
+
+use crate::lock;
+
+/// A line of the program.
+pub(crate) type Line = &'static Location<'static>;
+
+/// A thread of the program. In a scenario they count from 0, in order of starting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ThreadNumber(pub u32);
+
+impl fmt::Display for ThreadNumber {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "thread {}", self.0)
+    }
+}
+
+/// What a step acts on, such as `mutex 2`. Each kind is numbered in order of first use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Subject {
+    /// A noun.
+    pub kind: &'static str,
+    /// Its number among that kind.
+    pub number: u32,
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.number)
+    }
+}
+
+/// One thing that a thread did with a lock, channel, atomic or other thread.
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    /// Its place in the order in which things ran.
+    pub time: u64,
+    /// `None` for the simulator's own threads, which run users' handlers.
+    pub thread: Option<ThreadNumber>,
+    /// Such as `locks`.
+    pub verb: &'static str,
+    /// What it acted on.
+    pub subject: Option<Subject>,
+    /// The value that it loaded or stored.
+    pub value: Option<i128>,
+    /// A word or two more, such as the ordering.
+    pub remark: &'static str,
+    /// Where.
+    pub line: Line,
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.verb)?;
+        self.subject.iter().try_for_each(|subject| write!(f, " {subject}"))?;
+        self.value.iter().try_for_each(|value| write!(f, ": {value}"))?;
+        if self.remark.is_empty() { Ok(()) } else { write!(f, " ({})", self.remark) }
+    }
+}
+
+/// What a blocked thread is doing, such as "waits to lock" and `mutex 2`.
+#[derive(Clone, Copy, Debug)]
+pub struct Wait {
+    /// Such as `waits to lock`.
+    pub verb: &'static str,
+    /// What it waits on.
+    pub subject: Option<Subject>,
+    /// Where.
+    pub line: Line,
+}
+
+/// A thread that has a lock, or is running a `Once`.
+#[derive(Clone, Copy, Debug)]
+pub struct Hold {
+    /// `None` for the thread that runs handlers.
+    pub thread: Option<ThreadNumber>,
+    /// The lock.
+    pub subject: Subject,
+    /// Where it was taken.
+    pub line: Line,
+}
+
+/// A thread that has not ended.
+#[derive(Clone, Debug)]
+pub struct LiveThread {
+    /// `None` for the simulator's own threads.
+    pub number: Option<ThreadNumber>,
+    /// What `doorbell::thread::Builder` called it.
+    pub name: Option<String>,
+    /// Whether it is blocked in a wait that doorbell can see.
+    pub is_blocked: bool,
+    /// `None` if it is not blocked, or is in one of the simulator's waits.
+    pub wait: Option<Wait>,
+}
+
+/// Why an execution failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The scenario called [`fail`](crate::search::fail).
+    Reported,
+    /// A thread panicked, with this message and place.
+    Panic(String),
+    /// No thread can go on.
+    Deadlock,
+    /// The checker cannot follow the scenario. The text says why, and what to change.
+    Misuse(String),
+}
+
+/// An execution that failed.
+#[derive(Clone, Debug)]
+pub struct Failed {
+    /// Why.
+    pub cause: Cause,
+    /// The thread that was running.
+    pub thread: Option<ThreadNumber>,
+    /// What threads did with locks, channels, atomics and each other.
+    pub steps: Vec<Step>,
+    /// The threads that had not ended.
+    pub threads: Vec<LiveThread>,
+    /// The locks that were held.
+    pub holds: Vec<Hold>,
+}
+
+/// What the executions of one search share with other threads of the process.
+#[derive(Debug)]
+pub(crate) struct Record {
+    /// The steps of the running execution.
+    pub(crate) steps: Mutex<Vec<Step>>,
+    /// Changes with every operation, so that a thread that is really blocked can be told.
+    pub(crate) progress: AtomicU64,
+    /// What a thread that the checker does not run has done wrong.
+    pub(crate) outsider: Mutex<Option<String>>,
+    /// Gets the failure, or `None` when a run of the checker has ended without one.
+    pub(crate) outcome: mpsc::Sender<Option<Failed>>,
+}
+
+impl Record {
+    /// Fails the search at its next look. The first complaint is kept.
+    pub(crate) fn blame_outsider(&self, what: &str) -> String {
+        let complaint = || {
+            format!(
+                "a thread from `std::thread` {what}. The checker cannot schedule such a thread: \
+                 start it with `doorbell::thread::spawn`"
+            )
+        };
+        lock(&self.outsider).get_or_insert_with(complaint).clone()
+    }
+}

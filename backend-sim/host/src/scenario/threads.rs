@@ -1,0 +1,188 @@
+//! A scenario's threads, and the ordering that passes between them outside doorbell's types.
+
+use std::cell::RefMut;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::blocking::{Blocked, Polls};
+use super::{Cause, Execution, LiveThread, Task, ThreadNumber, Wait};
+use crate::order::{Clock, Knowledge, Moment, Owner, TimelineState};
+use crate::panic_text;
+
+/// Who a new thread is for.
+#[derive(Clone, Debug)]
+pub(crate) enum Role {
+    /// The program's, with its name if it has one.
+    Program(Owner, Option<String>),
+    Simulator,
+    /// The simulator's, which can do without it.
+    Optional,
+}
+
+pub(super) struct Thread {
+    pub(super) number: Option<ThreadNumber>,
+    name: Option<String>,
+    pub(super) timeline: TimelineState,
+    /// What it depends on through any conflict, ordering or not. No other schedule with the same
+    /// values lets it run before these.
+    pub(super) depends_on: Clock,
+    pub(super) blocked: Option<Blocked>,
+    pub(super) polls: Polls,
+    pub(super) has_ended: bool,
+    /// What it knew at each of the checker's marks, oldest first.
+    marks: Vec<(u64, Knowledge)>,
+    /// How many marks of each thread it is known to come after.
+    marks_passed: Vec<usize>,
+}
+
+impl Thread {
+    pub(super) fn new(number: Option<ThreadNumber>, timeline: TimelineState) -> Self {
+        let (name, depends_on, blocked, polls, has_ended, marks, marks_passed) = Default::default();
+        Self { number, name, timeline, depends_on, blocked, polls, has_ended, marks, marks_passed }
+    }
+
+    /// A slot for a thread that the checker has numbered and that is not running yet.
+    fn vacant() -> Self {
+        Self { has_ended: true, ..Self::new(None, TimelineState::first()) }
+    }
+
+    pub(super) fn if_live(&self) -> Option<LiveThread> {
+        (!self.has_ended).then(|| LiveThread {
+            number: self.number,
+            name: self.name.clone(),
+            is_blocked: self.blocked.is_some(),
+            wait: self.blocked.as_ref().and_then(|blocked| blocked.wait),
+        })
+    }
+}
+
+impl Execution {
+    /// The caller's index. A thread that the scenario started through the checker is added here.
+    pub(crate) fn me(&self) -> usize {
+        if std::thread::panicking() {
+            return self.latest.get();
+        }
+        let me = self.engine.current();
+        if self.threads.borrow().get(me).is_none_or(|it| it.has_ended && it.number.is_none()) {
+            // It learns what came before its start from the checker, as it does any such ordering.
+            let known = self.threads.borrow()[0].timeline.known.nothing_but_family();
+            self.add_thread(me, &Role::Program(Owner::AnyThread, None), known);
+        }
+        self.latest.set(me);
+        me
+    }
+
+    pub(super) fn thread(&self) -> RefMut<'_, Thread> {
+        let me = self.me();
+        RefMut::map(self.threads.borrow_mut(), |threads| &mut threads[me])
+    }
+
+    pub(crate) fn thread_number(&self) -> Option<ThreadNumber> {
+        self.thread().number
+    }
+
+    pub(crate) fn number_of(&self, thread: usize) -> Option<ThreadNumber> {
+        self.threads.borrow()[thread].number
+    }
+
+    fn add_thread(&self, index: usize, role: &Role, known: Knowledge) {
+        let mut threads = self.threads.borrow_mut();
+        let next = ThreadNumber(threads.iter().filter(|it| it.number.is_some()).count() as u32);
+        let (number, owner, name) = match role {
+            Role::Program(owner, name) => (Some(next), *owner, name.clone()),
+            Role::Simulator | Role::Optional => (None, Owner::Device, None),
+        };
+        let count = threads.len().max(index + 1);
+        threads.resize_with(count, Thread::vacant);
+        threads[index] = Thread { name, ..Thread::new(number, TimelineState::new(owner, known)) };
+    }
+
+    /// Starts a thread and returns its index, or `None` if an optional one finds no room.
+    pub(crate) fn spawn(&self, role: &Role, task: Task) -> Option<usize> {
+        if std::thread::panicking() {
+            self.fail_by_panic(String::new());
+        }
+        self.learn_from_checker(true);
+        let parent = self.thread();
+        let (known, depends_on) = (parent.timeline.known.clone(), parent.depends_on.clone());
+        drop(parent);
+        let run = move || Self::current().expect("its thread is in the scenario").run_thread(task);
+        let Some(index) = self.engine.spawn(Box::new(run), matches!(role, Role::Optional)) else {
+            let advice = "the scenario starts more threads than loom can run: four, its own \
+                included, counting those that have ended. `model::Seeds` has no such limit";
+            return match role {
+                Role::Optional => None,
+                _ => self.fail(Cause::Misuse(advice.to_owned())),
+            };
+        };
+        self.add_thread(index, role, known);
+        self.threads.borrow_mut()[index].depends_on = depends_on;
+        Some(index)
+    }
+
+    /// Runs the caller's whole life.
+    pub(crate) fn run_thread(&self, task: impl FnOnce()) {
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(task)) {
+            self.fail_by_panic(panic_text(&*panic));
+        }
+        self.learn_from_checker(true);
+        self.thread().has_ended = true;
+        self.go_on_without_caller();
+    }
+
+    pub(crate) fn has_ended(&self, thread: usize) -> bool {
+        self.threads.borrow()[thread].has_ended
+    }
+
+    /// Blocks until `thread` has ended, and comes after all that it did.
+    pub(crate) fn join(&self, thread: usize, wait: Option<Wait>) {
+        self.block(wait, None, &|| self.has_ended(thread));
+        let (me, mut threads) = (self.me(), self.threads.borrow_mut());
+        if let Ok([ours, theirs]) = threads.get_disjoint_mut([me, thread]) {
+            ours.timeline.known.join(&theirs.timeline.known);
+            ours.depends_on.join(&theirs.depends_on);
+        }
+        drop(threads);
+        self.mark_for_checker();
+    }
+
+    pub(crate) fn moment(&self) -> Moment {
+        self.learn_from_checker(true);
+        let moment = self.thread().timeline.moment();
+        self.mark_for_checker();
+        moment
+    }
+
+    /// Lets the caller act for a queue or copy, or for itself again.
+    pub(crate) fn swap_timeline(&self, timeline: &mut TimelineState) {
+        std::mem::swap(&mut self.thread().timeline, timeline);
+    }
+
+    /// Takes in what the scenario has ordered through the checker's own types.
+    pub(super) fn learn_from_checker(&self, is_needed_now: bool) {
+        if std::thread::panicking() || !is_needed_now && self.engine.knows_our_order() {
+            return;
+        }
+        let (me, mut threads) = (self.me(), self.threads.borrow_mut());
+        let count = threads.len();
+        threads[me].marks_passed.resize(count, 0);
+        for other in 0..count {
+            let Ok([ours, theirs]) = threads.get_disjoint_mut([me, other]) else { continue };
+            let ahead = &theirs.marks[ours.marks_passed[other]..];
+            let passed = ahead.iter().take_while(|it| self.engine.is_after(other, it.0)).count();
+            ahead[..passed].iter().for_each(|(_, known)| ours.timeline.known.join(known));
+            ours.marks_passed[other] += passed;
+        }
+    }
+
+    /// Records what the caller would pass on, if it now released through the checker's own types.
+    pub(super) fn mark_for_checker(&self) {
+        let Some(mark) = (!std::thread::panicking()).then(|| self.engine.mark()).flatten() else {
+            return;
+        };
+        let Thread { marks, timeline, .. } = &mut *self.thread();
+        match marks.last_mut() {
+            Some((last, known)) if *last == mark => known.join(&timeline.known),
+            _ => marks.push((mark, timeline.known.clone())),
+        }
+    }
+}

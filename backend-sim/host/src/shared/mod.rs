@@ -1,0 +1,14 @@
+//! What threads share. Each operation here tells the checker, if there is one, and keeps the
+//! ordering, so nothing above this layer has to remember to.
+
+mod host;
+mod object;
+mod os;
+mod wait_list;
+mod word;
+
+pub use host::{Host, Join, Timeline};
+pub(crate) use object::{Object, fence};
+pub(crate) use os::{Inheritance, adopt, bequeath};
+pub use wait_list::WaitList;
+pub use word::Word;
