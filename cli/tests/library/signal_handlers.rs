@@ -112,7 +112,7 @@ fn stores_are_still_seen_beside_a_handler_and_with_signals_blocked() {
     let ran = launch_client(TRAP, "", |_| {
         let hsa = Hsa::start();
         let (queue, done) = (hsa.queue(None, null_mut()), signal(1));
-        install("signal", SIGSEGV);
+        install("chain", SIGSEGV);
         // SAFETY: the set is valid, and the queue is alive and has room.
         unsafe {
             let mut all = zeroed();
@@ -124,7 +124,8 @@ fn stores_are_still_seen_beside_a_handler_and_with_signals_blocked() {
             slot.add(7).write_volatile(done.handle);
         }
     });
-    ran.expect(66, &["error[header-before-body]"]);
+    // The whole stack is taken, though the handler began on a small alternate one.
+    ran.expect(66, &["error[header-before-body]", "launch_client at"]);
 }
 
 #[test]

@@ -69,17 +69,21 @@ static KEPT_FOR: AtomicU32 = AtomicU32::new(0);
 /// The program's actions for SIGSEGV and SIGTRAP, from when our handler took each one's place.
 static ACTIONS: Mutex<[Option<Action>; 2]> = Mutex::new([None; 2]);
 
-/// Signals are blocked meanwhile, so that no handler can find the lock held by its own thread.
-fn with_action<T>(signal: c_int, act: impl FnOnce(&mut Option<Action>) -> T) -> T {
+pub(super) fn with_signals_blocked<T>(act: impl FnOnce() -> T) -> T {
     // SAFETY: the sets are valid, and the thread's mask is put back.
     unsafe {
         let (mut all, mut before) = zeroed();
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let result = act(&mut lock(&ACTIONS)[usize::from(signal == libc::SIGTRAP)]);
+        let result = act();
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
         result
     }
+}
+
+/// Signals are blocked meanwhile, so that no handler can find the lock held by its own thread.
+fn with_action<T>(signal: c_int, act: impl FnOnce(&mut Option<Action>) -> T) -> T {
+    with_signals_blocked(|| act(&mut lock(&ACTIONS)[usize::from(signal == libc::SIGTRAP)]))
 }
 
 fn action(handler: sighandler_t, flags: c_int) -> Action {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use corosensei::stack::DefaultStack;
 use doorbell::Address;
 use doorbell_sim::machine::{Machine, RingStore};
 use libc::{siginfo_t, ucontext_t};
@@ -20,8 +21,8 @@ use crate::runtime::Runtime;
 
 const TRAP_FLAG: i64 = 1 << 8;
 const PAGE: u64 = 4096;
-/// An alternate signal stack below this size may have no room to take a backtrace.
-const STACK_TO_UNWIND: usize = 32 << 10;
+/// Enough stack to take a backtrace and judge a store.
+const STACK_SIZE: usize = 256 << 10;
 
 /// Held from one handler to the other, which no guard could be.
 static TURN: AtomicBool = AtomicBool::new(false);
@@ -54,11 +55,9 @@ pub(super) fn begin(runtime: &Runtime, address: Address, registers: &mut ucontex
         }
     }
     let call = Call::at_fault(registers.uc_mcontext.gregs[libc::REG_RIP as usize] as u64);
-    let is_stack_small = (1..STACK_TO_UNWIND).contains(&registers.uc_stack.ss_size);
-    let site = if is_stack_small { call.caller() } else { runtime.site(call) };
     let page = address.0 - address.0 % PAGE;
-    let store =
-        runtime.machine.ring_store(address, site).filter(|_| protect(page, libc::PROT_WRITE));
+    let store = with_room(registers, || runtime.machine.ring_store(address, runtime.site(call)))
+        .filter(|_| protect(page, libc::PROT_WRITE));
     let is_ring = store.is_some();
     opened.extend(store.map(|store| Opened { machine: runtime.machine.clone(), page, store }));
     if opened.is_empty() {
@@ -68,6 +67,16 @@ pub(super) fn begin(runtime: &Runtime, address: Address, registers: &mut ucontex
     }
     OPENED.set(ManuallyDrop::new(opened));
     is_ring
+}
+
+/// Runs `work` on a new stack if the handler is on a small alternate one, as crash reporters make.
+fn with_room<T>(registers: &ucontext_t, work: impl FnOnce() -> T) -> T {
+    let is_small = (1..STACK_SIZE).contains(&registers.uc_stack.ss_size);
+    match is_small.then(|| DefaultStack::new(STACK_SIZE).ok()).flatten() {
+        // The kernel would take the alternate stack for free, and deliver a signal on top of us.
+        Some(stack) => actions::with_signals_blocked(|| corosensei::on_stack(stack, work)),
+        None => work(),
+    }
 }
 
 extern "C" fn on_trap(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
