@@ -176,7 +176,8 @@ impl Machine {
         agent.uuid = format!("GPU-{:016x}", 0xd00b_e110_0000_0000 + u64::from(id.0));
         (agent.wavefront_size, agent.fbarrier_max_size) = (profile.wavefront_size, 32);
         (agent.workgroup_max_dimensions, agent.workgroup_max_size) = ([1024; 3], 1024);
-        (agent.grid_max_dimensions, agent.grid_max_size) = ([u32::MAX; 3], u32::MAX);
+        (agent.grid_max_dimensions, agent.grid_max_size) =
+            (profile.chip().grid_max_dimensions, u32::MAX);
         (agent.queues_max, agent.queue_max_size) = (profile.queues_max, profile.queue_max_size);
         agent.queue_min_size = self.queue_min_size();
         (agent.cache_sizes, agent.cache_line_size) = (profile.cache_sizes, profile.cache_line_size);
