@@ -56,7 +56,7 @@ mod partial_groups;
 mod protocol;
 
 /// Kinds that only the C library reports. Their twins are in `tests/programs/catalogue`.
-const C_ONLY: &[Hazard] = &[Hazard::UseAfterFork];
+const C_ONLY: &[Hazard] = &[Hazard::TooManyDependencies, Hazard::UseAfterFork];
 
 #[test]
 fn every_kind_has_a_twin() {

@@ -271,6 +271,13 @@ hazards! {
         fix: "Round the grid up to a multiple of the work-group, as `Grid::whole_workgroups` \
             does, and guard the kernel with the element count.",
     }
+    TooManyDependencies = "too-many-dependencies" {
+        what: "An asynchronous copy was given more than five dependencies.",
+        hardware: "ROCr writes them past the end of an array on its stack, so the process crashes \
+            or the copy starts early.",
+        fix: "Leave out signals that have completed, or gather the rest with barrier packets and \
+            depend on their completion.",
+    }
     UseAfterFork = "use-after-fork" {
         what: "A forked child gave work to the runtime that its parent had started.",
         hardware: "Queues and GPU memory are not inherited, so the child crashes or hangs.",

@@ -24,6 +24,12 @@ pub struct Chip {
     pub copy_engines: u32,
     /// Whether engine 0 is kept from copying out of the GPU, to avoid a fault in the hardware.
     pub first_engine_only_uploads: bool,
+    /// The size of the blocks that its memory is managed in.
+    pub memory_block: u64,
+    /// The most work-items in a work-group.
+    pub workgroup_max_size: u16,
+    /// The most fine-grained barriers in a work-group.
+    pub fbarriers: u32,
     /// The `GRID_MAX_DIM` that is reported. The packet processor runs larger grids too.
     pub grid_max_dimensions: [u32; 3],
     /// The most bytes of scratch that one work-item can have.
@@ -56,6 +62,9 @@ impl Profile {
             watch_points: 4,
             copy_engines: 2,
             first_engine_only_uploads: self.processor() == "gfx90a",
+            memory_block: 2 << 20,
+            workgroup_max_size: 1024,
+            fbarriers: 32,
             grid_max_dimensions: [i32::MAX as u32, 65_535, 65_535],
             scratch_per_item,
             scratch_limit: u64::from(xccs) * 4 * GIB,

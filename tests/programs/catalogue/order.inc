@@ -217,3 +217,12 @@ BUG(agent_acquire_after_a_copy, "fence-scope-too-weak") {
   wait_zero(launch(q, p));
   CHECK(all_bytes(out, 6));
 }
+
+BUG(copy_after_six_signals, "too-many-dependencies") {
+  uint8_t *dev = device_buffer();
+  hsa_signal_t deps[6], done = new_signal(1);
+  for (int i = 0; i < 6; i++) deps[i] = new_signal(0);
+  OK(hsa_amd_memory_async_copy(dev, gpu, host_buffer(7), cpu, BYTES, fixed ? 5 : 6, deps, done));
+  wait_zero(done);
+  CHECK(device_holds(dev, 7));
+}

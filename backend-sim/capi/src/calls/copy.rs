@@ -2,9 +2,13 @@
 
 use doorbell::{SignalHandle, Transfer};
 use doorbell_sim::machine::{CopyRequest, Rows};
+use doorbell_sim::{Checks, Hazard};
 
 use super::prelude::*;
 use crate::process::fork::started_for_work;
+
+/// ROCr keeps the dependencies of a copy in an array of this size, and does not check their number.
+const MAX_DEPENDENCIES: usize = 5;
 
 pub(crate) fn hsa_memory_copy(call: Call, to: Address, from: Address, size: usize) -> Result {
     let runtime = started_for_work(call)?;
@@ -64,6 +68,19 @@ impl Runtime {
     }
 
     fn submit(&self, call: Call, request: CopyRequest) -> Result {
+        let (count, transfer) = (request.dependencies.len(), &request.transfer);
+        // A copy between two CPU agents is made by a thread, and not by an engine.
+        if count > MAX_DEPENDENCIES
+            && [transfer.source_agent, transfer.destination_agent] != [CPU; 2]
+        {
+            let message = format!(
+                "a copy has {count} dependencies, and ROCr has room for {MAX_DEPENDENCIES}"
+            );
+            if self.settings.checks != Checks::Off {
+                self.machine.report(call.finding(Hazard::TooManyDependencies, message));
+            }
+            return Err(INVALID_ARGUMENT);
+        }
         // SAFETY: HSA's caller keeps both ranges valid until the copy completes.
         Ok(unsafe { self.machine.async_copy(request, self.stack(call)) }?)
     }

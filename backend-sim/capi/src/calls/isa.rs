@@ -78,6 +78,7 @@ pub(crate) fn hsa_isa_get_info_alt(
     let target = runtime.isa(isa)?;
     // Unlike a symbol's, this name has a NUL, and its length counts it.
     let name = format!("{}{target}\0", Target::ISA_PREFIX);
+    let chip = runtime.machine.profile().chip();
     match attribute {
         HSA_ISA_INFO_NAME_LENGTH => value.set(name.len() as u32),
         HSA_ISA_INFO_NAME => value.set_text(&name),
@@ -92,11 +93,11 @@ pub(crate) fn hsa_isa_get_info_alt(
         HSA_ISA_INFO_DEFAULT_FLOAT_ROUNDING_MODES
         | HSA_ISA_INFO_BASE_PROFILE_DEFAULT_FLOAT_ROUNDING_MODES => value.set([false, false, true]),
         HSA_ISA_INFO_FAST_F16_OPERATION => value.set(true),
-        HSA_ISA_INFO_WORKGROUP_MAX_DIM => value.set([1024_u16; 3]),
-        HSA_ISA_INFO_WORKGROUP_MAX_SIZE => value.set(1024_u32),
-        HSA_ISA_INFO_GRID_MAX_DIM => value.set([u32::MAX; 3]),
+        HSA_ISA_INFO_WORKGROUP_MAX_DIM => value.set([chip.workgroup_max_size; 3]),
+        HSA_ISA_INFO_WORKGROUP_MAX_SIZE => value.set(u32::from(chip.workgroup_max_size)),
+        HSA_ISA_INFO_GRID_MAX_DIM => value.set(chip.grid_max_dimensions),
         HSA_ISA_INFO_GRID_MAX_SIZE => value.set(u64::MAX),
-        HSA_ISA_INFO_FBARRIER_MAX_SIZE => value.set(32_u32),
+        HSA_ISA_INFO_FBARRIER_MAX_SIZE => value.set(chip.fbarriers),
         _ => Err(unknown_attribute("an ISA", attribute)),
     }
 }

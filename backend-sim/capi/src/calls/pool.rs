@@ -5,9 +5,6 @@ use doorbell::info::{PoolAccess, PoolInfo, Segment};
 use super::prelude::*;
 use crate::clients;
 
-/// The size of the blocks that a GPU's memory is managed in.
-const DEVICE_BLOCK: u64 = 2 << 20;
-
 /// Regions use the same bits.
 pub(super) fn global_flags(pool: &PoolInfo) -> u32 {
     let flags = [
@@ -105,8 +102,10 @@ pub(crate) fn hsa_amd_memory_pool_get_info(
             _ => HSA_AMD_MEMORY_POOL_LOCATION_GPU,
         }),
         HSA_AMD_MEMORY_POOL_INFO_LOCATION => Err(INVALID_ARGUMENT),
-        HSA_AMD_MEMORY_POOL_INFO_RUNTIME_ALLOC_REC_GRANULE => value
-            .set(if pool.allocatable && pool.owner != CPU { DEVICE_BLOCK } else { pool.granule }),
+        HSA_AMD_MEMORY_POOL_INFO_RUNTIME_ALLOC_REC_GRANULE => {
+            let block = runtime.machine.profile().chip().memory_block;
+            value.set(if pool.allocatable && pool.owner != CPU { block } else { pool.granule })
+        }
         _ => shared_attribute(pool, attribute, &value),
     }
 }

@@ -12,9 +12,6 @@ use crate::base::say;
 use crate::process::current::with_queue;
 use crate::process::{faults, fork};
 
-/// The most scratch that a work-item can have.
-const MAX_PRIVATE_SIZE: u32 = 262_128;
-
 type ErrorCallback = Fn3<hsa_status_t, *mut hsa_queue_t, *mut c_void, ()>;
 
 impl Runtime {
@@ -50,7 +47,9 @@ pub(crate) fn hsa_queue_create(
     require(!queue.is_null() && size.is_power_of_two())?;
     let config = QueueConfig::new(size).queue_type(queue_type(kind)?);
     let agent = runtime.agent(agent)?;
-    if (MAX_PRIVATE_SIZE + 1..u32::MAX).contains(&private_size) {
+    // `u32::MAX` is no hint, and ROCr does not look at a cooperative queue's.
+    let too_large = runtime.machine.profile().chip().scratch_per_item + 1..u32::MAX;
+    if too_large.contains(&private_size) && kind != HSA_QUEUE_TYPE_COOPERATIVE {
         return Err(Status::OUT_OF_RESOURCES.into());
     }
     let address = Arc::new(OnceLock::<Address>::new());

@@ -1,7 +1,7 @@
 //! Starts and stops a simulator, and passes on what it finds.
 
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use doorbell::info::PoolInfo;
@@ -45,6 +45,7 @@ impl Runtime {
         let hooks = Arc::new(Listener {
             reporter,
             trap_stores,
+            has_faulted: AtomicBool::new(false),
             sent: Mutex::default(),
             runtime: Mutex::default(),
         });
@@ -168,6 +169,7 @@ impl Runtime {
 struct Listener {
     reporter: &'static Reporter,
     trap_stores: bool,
+    has_faulted: AtomicBool,
     sent: Mutex<Sent>,
     runtime: Mutex<Weak<Runtime>>,
 }
@@ -187,6 +189,12 @@ impl Hooks for Listener {
 
     fn page_fault(&self, fault: &PageFault) {
         let Some(runtime) = lock(&self.runtime).upgrade() else { return };
+        if self.has_faulted.swap(true, Relaxed) {
+            return say(format_args!(
+                "no handler is told of this page fault, since ROCr reports only the first: {}",
+                fault.error.message()
+            ));
+        }
         let memory_fault = hsa_amd_gpu_memory_fault_info_t {
             agent: agent_handle(fault.agent),
             virtual_address: fault.address.0,
