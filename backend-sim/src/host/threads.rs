@@ -109,6 +109,8 @@ impl Scheduler for Threads {
     }
 
     fn spawn(&self, name: &str, task: Task) -> std::io::Result<Task> {
+        // If the new thread worked this out, a child forked meanwhile would wait for it for ever.
+        LazyLock::force(&SPIN);
         let thread = std::thread::Builder::new().name(format!("doorbell-{name}")).spawn(task)?;
         Ok(Box::new(move || {
             // A handler may drop the last handle, and a thread cannot join itself. A panic has
