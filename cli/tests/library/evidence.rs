@@ -39,51 +39,50 @@ fn get_into(state: &str) {
         "space for half a record" => {
             limit(Resource::Fsize, journal().metadata().unwrap().len() + 9)
         }
-        // SAFETY: the client has no file open that it will use again.
         "closed descriptors" => {
-            (0..1024).for_each(|descriptor| _ = unsafe { libc::close(descriptor) })
+            for descriptor in 0..1024 {
+                // SAFETY: the client has no file open that it will use again.
+                unsafe { libc::close(descriptor) };
+            }
         }
         "another folder" => std::env::set_current_dir("/proc").unwrap(),
-        // The private folder is then out of reach. Only root can do either.
-        "another root" => _ = std::os::unix::fs::chroot("/proc"),
+        "another root" => std::os::unix::fs::chroot("/proc").unwrap(),
         // SAFETY: the call takes only a number.
-        "another user" => _ = unsafe { libc::setuid(65534) },
+        "another user" => assert_eq!(unsafe { libc::setuid(65534) }, 0),
         _ => panic!("{state}"),
     }
 }
 
-const STATES: [&str; 7] = [
-    "no descriptors",
-    "no space",
-    "space for half a record",
-    "closed descriptors",
-    "another folder",
-    "another root",
-    "another user",
-];
-
-#[test]
-fn a_finding_arrives_from_a_process_in_any_state() {
-    for state in STATES {
-        let ran = launch_client(&[], state, |state| {
-            let _hsa = Hsa::start();
-            get_into(state);
-            make_a_mistake();
-        });
+/// In each state a finding arrives, and a correct process passes.
+fn verdicts_hold_in(states: &[&str]) {
+    let client = |case: &str| {
+        let (hsa, (state, act)) = (Hsa::start(), case.split_once(':').unwrap());
+        get_into(state);
+        if act == "mistake" { make_a_mistake() } else { hsa.compute(hsa.queue(None, null_mut())) }
+    };
+    for state in states {
+        let ran = launch_client(&[], &format!("{state}:mistake"), client);
         assert_eq!(ran.expect(66, &["; 1 error\n"]).stderr.matches(MISTAKE).count(), 1, "{state}");
+        launch_client(&[], &format!("{state}:work"), client)
+            .expect(0, &["1 dispatch", "no findings"]);
     }
 }
 
 #[test]
-fn a_correct_process_passes_in_any_state() {
-    for state in STATES {
-        let ran = launch_client(&["--require-dispatch"], state, |state| {
-            let hsa = Hsa::start();
-            get_into(state);
-            hsa.compute(hsa.queue(None, null_mut()));
-        });
-        ran.expect(0, &["1 dispatch", "no findings"]);
-    }
+fn verdicts_hold_in_a_process_that_cannot_write_files() {
+    verdicts_hold_in(&[
+        "no descriptors",
+        "no space",
+        "space for half a record",
+        "closed descriptors",
+        "another folder",
+    ]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn verdicts_hold_in_a_process_that_gave_up_its_rights() {
+    verdicts_hold_in(&["another root", "another user"]);
 }
 
 #[test]

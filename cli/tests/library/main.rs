@@ -243,7 +243,11 @@ fn launch_client(options: &[&str], case: &str, client: fn(&str)) -> support::Ran
     let test = std::thread::current().name().unwrap().to_owned();
     let options = [&["--timeout", "120"], options].concat();
     let mut command = support::run(&options, std::env::current_exe().unwrap());
-    support::finish(command.args(["--exact", "--nocapture", &test]).env("CLIENT_CASE", case))
+    support::finish(
+        command
+            .args(["--exact", "--include-ignored", "--nocapture", &test])
+            .env("CLIENT_CASE", case),
+    )
 }
 
 impl Hsa {
