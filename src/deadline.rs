@@ -1,6 +1,6 @@
 //! How long a wait may last.
 
-use std::time::{Duration, Instant};
+use crate::time::{Duration, Instant};
 
 /// The moment at which a wait gives up. A [`Duration`] converts into one that starts now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

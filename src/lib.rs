@@ -48,6 +48,9 @@ mod ring;
 mod runtime;
 mod signal;
 mod status;
+pub mod sync;
+pub mod thread;
+pub mod time;
 
 pub use capability::Capability;
 #[doc(hidden)]

@@ -1,7 +1,8 @@
 //! Threads, shared memory and time for doorbell's simulator: on the operating system, under loom,
 //! or under shuttle. This crate knows nothing of HSA.
 //!
-//! Its Rust interface is internal to doorbell, and may change in any version.
+//! Its Rust interface is internal to doorbell, and may change in any version. Programs reach
+//! [`sync`], [`thread`] and [`time`] through the `doorbell` crate.
 //!
 //! | Layer, lowest first | Owns |
 //! |---|---|
@@ -9,17 +10,24 @@
 //! | `scenario` | One execution under a checker: its threads, blocking, time and choices |
 //! | `search` | Many executions, as loom or shuttle picks them |
 //! | `shared` | Objects, words and waits that act rightly both inside and outside a scenario |
+//! | `time`, `sync`, `thread` | Stand-ins for std's modules, which `doorbell` re-exports in tests |
 //!
 //! A checker only decides which thread runs next. Ordering, values, blocking and time are kept
 //! here, so they mean the same under both.
 
-#![cfg_attr(not(any(feature = "loom", feature = "shuttle")), allow(dead_code))]
+#![cfg_attr(
+    not(any(feature = "loom", feature = "shuttle")),
+    allow(dead_code, unreachable_pub, unused_imports)
+)]
 
 mod order;
 mod scenario;
 #[cfg(any(feature = "loom", feature = "shuttle"))]
 pub mod search;
 mod shared;
+pub mod sync;
+pub mod thread;
+pub mod time;
 
 use std::any::Any;
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -58,6 +58,10 @@ impl Clock {
             || self.find(tick.timeline).is_ok_and(|index| tick.time <= self.latest[index].time)
     }
 
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        other.latest.iter().all(|&tick| self.knows(tick))
+    }
+
     pub(crate) fn add(&mut self, tick: Tick) {
         match self.find(tick.timeline) {
             Ok(index) => self.latest[index].time = self.latest[index].time.max(tick.time),

@@ -75,6 +75,11 @@ impl History {
         }
     }
 
+    /// Leaves only the newest store to be read.
+    pub(crate) fn forget_older(&mut self) {
+        self.0.drain(..self.0.len().saturating_sub(1));
+    }
+
     pub(crate) fn newest(&self) -> usize {
         self.0.len() - 1
     }

@@ -20,6 +20,10 @@ impl Knowledge {
         Self { family: self.family, ..Self::default() }
     }
 
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        self.clock.includes(&other.clock)
+    }
+
     pub(crate) fn join(&mut self, other: &Self) {
         self.clock.join(&other.clock);
         self.flagged.join(&other.flagged);
@@ -69,6 +73,13 @@ impl TimelineState {
 
     pub(crate) fn is_device(&self) -> bool {
         self.owner == Owner::Device
+    }
+
+    /// The thread uses `doorbell::thread`, and so makes the promise of the threads that it starts.
+    pub(crate) fn become_checked(&mut self) {
+        if self.owner == Owner::AnyThread {
+            self.owner = Owner::CheckedThread;
+        }
     }
 
     pub(crate) fn tick(&mut self) -> Tick {

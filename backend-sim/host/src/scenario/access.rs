@@ -28,6 +28,18 @@ pub(crate) struct ObjectState {
     /// For a lock: all that was released into it.
     released: RefCell<Knowledge>,
     pub(crate) subject: Cell<Option<Subject>>,
+    /// For a lock: how many threads have it, and whether that is to write.
+    pub(crate) holders: Cell<(usize, bool)>,
+    /// The threads that wait for a notification, or to write.
+    pub(crate) waiting: RefCell<Vec<usize>>,
+    /// The thread of each operation that has failed or woken for no reason.
+    spurious: RefCell<Vec<usize>>,
+}
+
+impl ObjectState {
+    pub(crate) fn forget_older_stores(&self) {
+        self.history.borrow_mut().forget_older();
+    }
 }
 
 /// What a load is looking for.
@@ -35,6 +47,8 @@ pub(crate) struct ObjectState {
 pub(crate) enum Goal<'a> {
     /// Any value. The program may be repeating the load in a loop, at this wait.
     Any(Option<Wait>),
+    /// The same, of a word that goes from 0 to one other value and stays there.
+    AnyOfLatch(Option<Wait>),
     /// The newest value, as a read-modify-write gets.
     Newest,
     /// A value that passes the test. The caller will block if there is none.
@@ -46,24 +60,19 @@ pub(crate) enum Goal<'a> {
 impl Goal<'_> {
     pub(crate) fn is_met_by(self, value: u64) -> bool {
         match self {
-            Self::Any(_) | Self::Newest => true,
+            Self::Any(_) | Self::AnyOfLatch(_) | Self::Newest => true,
             Self::Passing(test) | Self::Reaching(test) => test(value),
         }
     }
 }
 
 impl Execution {
-    /// The state at `index`, or a new one and its index.
-    pub(crate) fn object(&self, index: Option<usize>) -> (usize, Rc<ObjectState>) {
-        let mut states = self.states.borrow_mut();
-        let index = index.unwrap_or_else(|| {
-            states.push(Rc::default());
-            states.len() - 1
-        });
-        (index, states[index].clone())
+    /// The state of the object with this key.
+    pub(crate) fn object(&self, key: u64) -> Rc<ObjectState> {
+        self.states.borrow_mut().entry(key).or_default().clone()
     }
 
-    pub(super) fn count_operation(&self) {
+    pub(crate) fn count_operation(&self) {
         self.clock.note_operation();
         self.record.progress.store(self.record.progress.load(Relaxed) + 1, Relaxed);
         let (count, most) = (self.operations.get() + 1, self.rules.max_operations);
@@ -142,7 +151,10 @@ impl Execution {
             Some(Loaded { value, is_stale })
         };
         match goal {
-            Goal::Any(wait) => self.pace_load(&word.changes, wait),
+            Goal::AnyOfLatch(_) if stores[0].0 != 0 => {
+                return self.load(word, (order, is_flag), Goal::Reaching(&|it| it != 0), peek);
+            }
+            Goal::Any(wait) | Goal::AnyOfLatch(wait) => self.pace_load(&word.changes, wait),
             // A look that cannot succeed has no effect, so its place in the schedule is no matter.
             Goal::Passing(test) | Goal::Reaching(test) if !stores.iter().any(|it| test(it.0)) => {
                 return None;
@@ -171,7 +183,7 @@ impl Execution {
         stores.retain(|&mut (value, index)| match goal {
             _ if index == newest => true,
             _ if index >= depended_on || is_repeat => false,
-            Goal::Any(_) => true,
+            Goal::Any(_) | Goal::AnyOfLatch(_) => true,
             Goal::Newest => false,
             Goal::Passing(test) | Goal::Reaching(test) => test(value),
         });
@@ -202,14 +214,40 @@ impl Execution {
         drop((history, thread));
         self.mark_for_checker();
         if new.is_some_and(|new| new != old) {
-            word.changes.set(word.changes.get() + 1);
             self.note_change();
-            self.wake_ready();
+            self.announce(word);
         } else if failure.is_some() {
             // A spin lock polls by a read-modify-write that changes nothing.
             self.pace_load(&word.changes, None);
         }
         (old, new)
+    }
+
+    /// Wakes whoever polls `object`, or can now go on.
+    pub(crate) fn announce(&self, object: &ObjectState) {
+        object.changes.set(object.changes.get() + 1);
+        self.wake_ready();
+    }
+
+    /// The caller has looked at `object` in vain, and may be doing so in a loop.
+    pub(crate) fn pace_poll(&self, object: &ObjectState, wait: Wait) {
+        self.pace_load(&object.changes, Some(wait));
+    }
+
+    /// Whether an operation fails or wakes for no reason. That happens to a thread at `most` so
+    /// many times for each object, so that its loop ends.
+    pub(crate) fn is_spurious(&self, object: &ObjectState, most: usize) -> bool {
+        let me = self.me();
+        let count = object.spurious.borrow().iter().filter(|&&it| it == me).count();
+        let is_spurious = count < most && self.choose(Choice::WeakMemory, 2) == 1;
+        object.spurious.borrow_mut().extend(is_spurious.then_some(me));
+        is_spurious
+    }
+
+    /// Whether every release into `lock` happens before the caller's present.
+    pub(crate) fn is_after_releases(&self, lock: &ObjectState) -> bool {
+        self.learn_from_checker(true);
+        self.thread().timeline.known.includes(&lock.released.borrow())
     }
 
     pub(crate) fn fence(&self, order: Ordering) {
@@ -236,15 +274,15 @@ impl Execution {
         self.mark_for_checker();
     }
 
-    /// Releases the caller's past into `lock`, and wakes whoever can now go on.
+    /// Releases the caller's past into `lock`.
     pub(crate) fn release(&self, lock: &ObjectState) {
-        self.order_through_checker(lock, Ordering::Release);
         self.learn_from_checker(false);
+        self.thread().timeline.tick();
+        self.mark_for_checker();
+        self.order_through_checker(lock, Ordering::Release);
         let thread = self.thread();
         lock.released.borrow_mut().join(&thread.timeline.known);
         lock.conflicts.borrow_mut().writes.join(&thread.depends_on);
-        drop(thread);
-        self.wake_ready();
     }
 
     fn order_through_checker(&self, lock: &ObjectState, order: Ordering) {

@@ -15,8 +15,10 @@ use crate::panic_text;
 const FREE_POLLS: u32 = 2;
 /// Up to here a loop may have a limit of its own, so it costs no time to speak of.
 const BRIEF_POLLS: u32 = 100;
-/// From here a loop that only loads is taken to go on for ever.
-const ENDLESS_POLLS: u32 = 2000;
+/// A loop that also takes a lock may be doing work under it, unseen.
+const FREE_POLLS_WITH_LOCK: u32 = 4;
+/// How many waits of a thread in a row may time out while others could still run.
+const RACED_TIME_OUTS: u32 = 3;
 
 pub(super) struct Blocked {
     pub(super) wait: Option<Wait>,
@@ -32,6 +34,8 @@ pub(super) struct Polls {
     /// Each object's count of changes, its value at the last look, and the number of looks.
     loads: Vec<(Rc<Cell<u64>>, u64, u32)>,
     yields: u32,
+    time_outs: u32,
+    has_locked: bool,
 }
 
 pub(super) struct VirtualClock {
@@ -79,7 +83,14 @@ impl Execution {
         deadline: Option<Instant>,
         ready: &dyn Fn() -> bool,
     ) -> bool {
-        self.block_or_race(wait, deadline, self.rules.racing_time_outs, ready)
+        if deadline.is_none() || !self.rules.racing_time_outs {
+            return self.block_or_race(wait, deadline, false, ready);
+        }
+        // A loop that tries again after each time-out must end, even in a search with no bound.
+        let in_a_row = self.thread().polls.time_outs;
+        let is_ready = self.block_or_race(wait, deadline, in_a_row < RACED_TIME_OUTS, ready);
+        self.thread().polls.time_outs = if is_ready { 0 } else { in_a_row + 1 };
+        is_ready
     }
 
     /// A sleep promises nothing of other threads, so it may always end before they run.
@@ -136,6 +147,7 @@ impl Execution {
                 self.fail(Cause::Deadlock);
             }
         }
+        self.latest.set(me);
     }
 
     /// The caller has blocked or ended. If it was the last that could run, time passes.
@@ -194,10 +206,12 @@ impl Execution {
             loads.len() - 1
         });
         loads[index].2 += 1;
-        let repeats = loads[index].2;
+        let (repeats, has_locked) = (loads[index].2, std::mem::take(&mut thread.polls.has_locked));
         drop(thread);
-        if repeats > FREE_POLLS {
-            self.pause(wait, (repeats < ENDLESS_POLLS).then(|| poll_interval(repeats)));
+        if repeats > if has_locked { FREE_POLLS_WITH_LOCK } else { FREE_POLLS } {
+            // A loop that does nothing but load is at last taken to go on for ever.
+            let is_endless = !has_locked && u64::from(repeats) > self.rules.max_operations / 10;
+            self.pause(wait, (!is_endless).then(|| poll_interval(repeats)));
         }
     }
 
@@ -227,8 +241,14 @@ impl Execution {
     }
 
     /// The caller has changed a value, so it is not only polling.
-    pub(super) fn note_change(&self) {
-        self.thread().polls = Polls::default();
+    pub(crate) fn note_change(&self) {
+        let polls = &mut self.thread().polls;
+        *polls = Polls { time_outs: polls.time_outs, ..Polls::default() };
+    }
+
+    /// The caller has taken a lock, and may change what that guards.
+    pub(crate) fn note_lock(&self) {
+        self.thread().polls.has_locked = true;
     }
 }
 

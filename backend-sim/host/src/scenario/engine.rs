@@ -18,7 +18,8 @@ pub(crate) enum Access {
 /// Something that could go more than one way, other than which thread runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Choice {
-    /// A load returns an older value, or a weak compare-and-swap fails.
+    /// A load returns an older value, an operation fails or wakes spuriously, or a notification
+    /// goes to another waiter than the first.
     WeakMemory,
     /// A wait times out, or a sleep ends, although other threads could still run.
     TimeOut,

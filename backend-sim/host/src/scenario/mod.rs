@@ -14,9 +14,11 @@ mod threads;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::FxHashMap;
 
 pub(crate) use access::{Conflicts, Goal, Loaded, ObjectState};
 pub use engine::Choice;
@@ -49,7 +51,7 @@ pub(crate) struct Execution {
     latest: Cell<usize>,
     clock: blocking::VirtualClock,
     fences: RefCell<(Fences, Conflicts)>,
-    states: RefCell<Vec<Rc<ObjectState>>>,
+    states: RefCell<FxHashMap<u64, Rc<ObjectState>>>,
     /// How many objects the checker has been told of.
     objects: Cell<usize>,
     operations: Cell<u64>,
@@ -59,6 +61,9 @@ pub(crate) struct Execution {
     /// The latest panic, and how many steps came before it.
     panic: RefCell<Option<(String, usize)>>,
 }
+
+/// The executions of the process that have neither ended nor failed.
+static RUNNING: Mutex<Vec<u64>> = Mutex::new(Vec::new());
 
 thread_local! {
     static EXECUTION: RefCell<Option<Rc<Execution>>> = const { RefCell::new(None) };
@@ -70,6 +75,7 @@ impl Execution {
     /// Starts an execution, whose first thread is the caller.
     pub(crate) fn begin(engine: Rc<dyn Engine>, rules: Rules, record: Arc<Record>) -> Rc<Self> {
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
+        Self::leave();
         restart_numbers();
         lock(&record.steps).clear();
         let first = threads::Thread::new(Some(ThreadNumber(0)), TimelineState::first());
@@ -89,6 +95,7 @@ impl Execution {
             holds: RefCell::default(),
             panic: RefCell::default(),
         });
+        lock(&RUNNING).push(execution.id);
         EXECUTION.set(Some(execution.clone()));
         IS_INSIDE.set(true);
         execution
@@ -97,7 +104,14 @@ impl Execution {
     /// Takes the calling OS thread out of its last execution.
     pub(crate) fn leave() {
         IS_INSIDE.set(false);
-        EXECUTION.take();
+        if let Some(last) = EXECUTION.take() {
+            lock(&RUNNING).retain(|&id| id != last.id);
+        }
+    }
+
+    /// Whether the threads of the execution with this id may still run.
+    pub(crate) fn is_running(id: u64) -> bool {
+        lock(&RUNNING).contains(&id)
     }
 
     /// The execution that the caller is part of.
@@ -169,6 +183,7 @@ impl Execution {
             threads: threads.iter().filter_map(threads::Thread::if_live).collect(),
             holds: self.holds.take(),
         };
+        lock(&RUNNING).retain(|&id| id != self.id);
         // Nobody listens if the search has already given this thread up.
         let _ = self.record.outcome.send(Some(failed));
         loop {

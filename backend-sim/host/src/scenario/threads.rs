@@ -1,5 +1,6 @@
 //! A scenario's threads, and the ordering that passes between them outside doorbell's types.
 
+use std::any::Any;
 use std::cell::RefMut;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -28,6 +29,8 @@ pub(super) struct Thread {
     pub(super) blocked: Option<Blocked>,
     pub(super) polls: Polls,
     pub(super) has_ended: bool,
+    /// What `doorbell::thread::current` returns.
+    handle: Option<Box<dyn Any>>,
     /// What it knew at each of the checker's marks, oldest first.
     marks: Vec<(u64, Knowledge)>,
     /// How many marks of each thread it is known to come after.
@@ -36,8 +39,20 @@ pub(super) struct Thread {
 
 impl Thread {
     pub(super) fn new(number: Option<ThreadNumber>, timeline: TimelineState) -> Self {
-        let (name, depends_on, blocked, polls, has_ended, marks, marks_passed) = Default::default();
-        Self { number, name, timeline, depends_on, blocked, polls, has_ended, marks, marks_passed }
+        let (name, depends_on, blocked, polls, has_ended) = Default::default();
+        let (handle, marks, marks_passed) = Default::default();
+        Self {
+            number,
+            name,
+            timeline,
+            depends_on,
+            blocked,
+            polls,
+            has_ended,
+            handle,
+            marks,
+            marks_passed,
+        }
     }
 
     /// A slot for a thread that the checker has numbered and that is not running yet.
@@ -84,6 +99,13 @@ impl Execution {
         self.threads.borrow()[thread].number
     }
 
+    /// The handle of `thread`, which `make` supplies the first time.
+    pub(crate) fn handle<T: Any + Clone>(&self, thread: usize, make: impl FnOnce() -> T) -> T {
+        let mut threads = self.threads.borrow_mut();
+        let handle = threads[thread].handle.get_or_insert_with(|| Box::new(make()));
+        handle.downcast_ref::<T>().expect("handles have one type").clone()
+    }
+
     fn add_thread(&self, index: usize, role: &Role, known: Knowledge) {
         let mut threads = self.threads.borrow_mut();
         let next = ThreadNumber(threads.iter().filter(|it| it.number.is_some()).count() as u32);
@@ -102,7 +124,10 @@ impl Execution {
             self.fail_by_panic(String::new());
         }
         self.learn_from_checker(true);
-        let parent = self.thread();
+        let mut parent = self.thread();
+        if matches!(role, Role::Program(Owner::CheckedThread, _)) {
+            parent.timeline.become_checked();
+        }
         let (known, depends_on) = (parent.timeline.known.clone(), parent.depends_on.clone());
         drop(parent);
         let run = move || Self::current().expect("its thread is in the scenario").run_thread(task);
@@ -121,6 +146,7 @@ impl Execution {
 
     /// Runs the caller's whole life.
     pub(crate) fn run_thread(&self, task: impl FnOnce()) {
+        self.me();
         if let Err(panic) = catch_unwind(AssertUnwindSafe(task)) {
             self.fail_by_panic(panic_text(&*panic));
         }

@@ -9,6 +9,6 @@ mod word;
 
 pub use host::{Host, Join, Timeline};
 pub(crate) use object::{Object, fence};
-pub(crate) use os::{Inheritance, adopt, bequeath};
+pub(crate) use os::bequeath;
 pub use wait_list::WaitList;
 pub use word::Word;

@@ -2,48 +2,33 @@
 
 use std::rc::Rc;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{self, Relaxed};
 
 use super::os;
 use crate::lock;
 use crate::order::{History, Knowledge};
-use crate::scenario::{Access, Execution, Goal, Loaded, ObjectState, Subject};
+use crate::scenario::{Execution, Goal, Loaded, ObjectState};
 
 /// It sits beside the real atomic or lock, and moves with it.
 #[derive(Debug, Default)]
-pub(crate) struct Object(Mutex<State>);
-
-#[derive(Debug, Default)]
-struct State {
-    /// An execution's id, and the index of this object's state there. A static meets many.
-    in_scenario: Option<(u64, usize)>,
-    on_threads: Option<Box<(History, Knowledge)>>,
+pub(crate) struct Object {
+    /// What executions keep its state under, or 0 until one does. A static meets many, even at once.
+    key: AtomicU64,
+    on_threads: Mutex<Option<Box<(History, Knowledge)>>>,
 }
 
 impl Object {
     pub(crate) const fn new() -> Self {
-        Self(Mutex::new(State { in_scenario: None, on_threads: None }))
+        Self { key: AtomicU64::new(0), on_threads: Mutex::new(None) }
     }
 
-    fn state_in(&self, execution: &Execution) -> Rc<ObjectState> {
-        let known = &mut lock(&self.0).in_scenario;
-        let index = known.filter(|it| it.0 == execution.id).map(|it| it.1);
-        let (index, state) = execution.object(index);
-        *known = Some((execution.id, index));
-        state
-    }
-
-    /// Its name in the story of `execution`.
-    pub(crate) fn subject(&self, execution: &Execution, kind: &'static str) -> Subject {
-        let state = self.state_in(execution);
-        let subject = state.subject.get().unwrap_or_else(|| execution.new_subject(kind));
-        state.subject.set(Some(subject));
-        subject
-    }
-
-    /// Lets other threads run, before the caller looks at or changes what this object stands for.
-    pub(crate) fn switch_point(&self, execution: &Execution, access: Access) {
-        execution.switch_point(&self.state_in(execution), access, Relaxed);
+    pub(crate) fn state_in(&self, execution: &Execution) -> Rc<ObjectState> {
+        static LAST_KEY: AtomicU64 = AtomicU64::new(0);
+        if self.key.load(Relaxed) == 0 {
+            _ = self.key.compare_exchange(0, LAST_KEY.fetch_add(1, Relaxed) + 1, Relaxed, Relaxed);
+        }
+        execution.object(self.key.load(Relaxed))
     }
 
     /// Loads an atomic whose real value `peek` gives. `None` if no value meets the goal.
@@ -58,10 +43,10 @@ impl Object {
             return execution.load(&self.state_in(&execution), (order, is_flag), goal, peek);
         }
         os::with_timeline(|timeline| {
-            let mut state = timeline.is_some().then(|| lock(&self.0));
+            let mut state = timeline.is_some().then(|| lock(&self.on_threads));
             let value = Some(peek()).filter(|&value| goal.is_met_by(value))?;
             if let Some((timeline, state)) = timeline.zip(state.as_mut()) {
-                let history = &mut state.on_threads.get_or_insert_default().0;
+                let history = &mut state.get_or_insert_default().0;
                 history.observe(value);
                 history.load(history.newest(), timeline, order, is_flag);
             }
@@ -83,12 +68,17 @@ impl Object {
         }
         os::with_timeline(|timeline| {
             let Some(timeline) = timeline else { return change() };
-            let mut state = lock(&self.0);
-            let (history, (old, new)) = (&mut state.on_threads.get_or_insert_default().0, change());
+            let mut state = lock(&self.on_threads);
+            let (history, (old, new)) = (&mut state.get_or_insert_default().0, change());
             history.observe(old);
             history.modify(new, timeline, (order, is_flag), failure);
             (old, new)
         })
+    }
+
+    /// The caller has the atomic to itself, so every later load comes after all its stores.
+    pub(crate) fn forget_older_stores(&mut self) {
+        Execution::current().inspect(|it| self.state_in(it).forget_older_stores());
     }
 
     /// Orders the caller after all that was released into this object. Threads do not switch.
@@ -99,19 +89,18 @@ impl Object {
         }
         os::with_timeline(|timeline| {
             let known = &mut timeline?.known;
-            lock(&self.0).on_threads.as_ref().map(|it| known.join(&it.1))
+            lock(&self.on_threads).as_ref().map(|it| known.join(&it.1))
         });
     }
 
-    /// Releases the caller's past into this object. In a scenario it also wakes whoever can now go
-    /// on, so change their condition first. Threads do not switch.
+    /// Releases the caller's past into this object. Threads do not switch.
     #[inline]
     pub(crate) fn release(&self) {
         if let Some(execution) = Execution::current() {
             return execution.release(&self.state_in(&execution));
         }
         os::with_timeline(|timeline| {
-            timeline.map(|it| lock(&self.0).on_threads.get_or_insert_default().1.join(&it.known))
+            timeline.map(|it| lock(&self.on_threads).get_or_insert_default().1.join(&it.known))
         });
     }
 }

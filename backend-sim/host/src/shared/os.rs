@@ -35,7 +35,7 @@ pub(super) fn swap_timeline(new: Option<Box<TimelineState>>) -> Option<Box<Timel
     TIMELINE.try_with(|timeline| timeline.replace(new)).ok().flatten()
 }
 
-/// All that one thread has done, for a thread that it starts or that joins it.
+/// All that one thread has done, for a thread that it starts.
 #[derive(Debug)]
 pub(crate) struct Inheritance(Knowledge);
 
@@ -49,13 +49,9 @@ impl Inheritance {
 /// The caller's past. From now on it is tracked.
 pub(crate) fn bequeath() -> Inheritance {
     IS_ANY_TRACKED.store(true, Relaxed);
-    let timeline = swap_timeline(None).unwrap_or_else(|| Box::new(TimelineState::first()));
+    let mut timeline = swap_timeline(None).unwrap_or_else(|| Box::new(TimelineState::first()));
+    timeline.become_checked();
     let known = timeline.known.clone();
     swap_timeline(Some(timeline));
     Inheritance(known)
-}
-
-/// Orders the caller after a thread that has ended.
-pub(crate) fn adopt(ended: &Inheritance) {
-    with_timeline(|timeline| timeline.map(|it| it.known.join(&ended.0)));
 }

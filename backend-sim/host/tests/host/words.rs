@@ -1,5 +1,4 @@
 //! The simulator's own words under both checkers.
-#![cfg(all(feature = "loom", feature = "shuttle"))]
 
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;

@@ -1,0 +1,132 @@
+//! What the locks have in common: poisoning, and how a scenario holds one.
+//!
+//! A thread on the OS holds a lock of std's. A scenario cannot, since a failed execution never
+//! drops its guards, and a static lock would stay taken for the rest of the process. So a scenario
+//! takes std's lock only to leave its id there, and an id counts only while that execution runs.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{LockResult, PoisonError, TryLockError, TryLockResult};
+use std::thread::panicking;
+use std::time::Duration;
+
+use super::Operation;
+use crate::scenario::Execution;
+use crate::shared::Object;
+
+#[derive(Debug, Default)]
+pub(super) struct LockState {
+    pub(super) object: Object,
+    /// The execution whose threads hold the lock, or 0. It is set under std's lock.
+    execution: AtomicU64,
+    is_poisoned: AtomicBool,
+}
+
+impl LockState {
+    pub(super) const fn new() -> Self {
+        Self {
+            object: Object::new(),
+            execution: AtomicU64::new(0),
+            is_poisoned: AtomicBool::new(false),
+        }
+    }
+
+    /// Ask only while holding std's lock.
+    #[inline]
+    pub(super) fn is_held_by_scenario(&self) -> bool {
+        let execution = self.execution.load(Acquire);
+        execution != 0 && Execution::is_running(execution)
+    }
+
+    /// Takes std's lock, at a time when no scenario holds this one.
+    #[inline]
+    pub(super) fn take<G>(&self, lock: impl Fn() -> LockResult<G>) -> G {
+        loop {
+            let guard = lock().unwrap_or_else(PoisonError::into_inner);
+            if !self.is_held_by_scenario() {
+                return guard;
+            }
+            drop(guard);
+            std::thread::sleep(Duration::from_micros(50));
+        }
+    }
+
+    /// As [`LockState::take`], with the result of a `try_lock`.
+    #[inline]
+    pub(super) fn try_take<G>(&self, tried: TryLockResult<G>) -> Option<G> {
+        let guard = match tried {
+            Ok(guard) => guard,
+            Err(TryLockError::Poisoned(error)) => error.into_inner(),
+            Err(TryLockError::WouldBlock) => return None,
+        };
+        (!self.is_held_by_scenario()).then_some(guard)
+    }
+
+    /// Adds the caller to the scenario's holders. `lock` must take std's lock exclusively.
+    pub(super) fn enter<G>(
+        &self,
+        operation: &Operation,
+        writes: bool,
+        lock: impl Fn() -> LockResult<G>,
+    ) {
+        let Operation { execution, state, subject, line } = operation;
+        let (holders, _) = state.holders.get();
+        if holders == 0 {
+            let _guard = self.take(lock);
+            self.execution.store(execution.id, Relaxed);
+        }
+        state.holders.set((holders + 1, writes));
+        execution.hold(*subject, line);
+        execution.note_lock();
+    }
+
+    /// Undoes [`LockState::enter`].
+    pub(super) fn leave(&self, verb: &'static str) {
+        let Some(execution) = Execution::current() else { return };
+        let state = self.object.state_in(&execution);
+        // A guard that was kept from an earlier execution holds nothing in this one.
+        let Some(holders) = state.holders.get().0.checked_sub(1) else { return };
+        state.holders.set((holders, false));
+        if holders == 0 {
+            self.execution.store(0, Release);
+        }
+        // A destructor has no line of its own, so this tells the one that locked.
+        let subject = state.subject.get();
+        if let Some(line) = subject.and_then(|subject| execution.let_go(subject)) {
+            execution.tell(verb, subject, (None, ""), line);
+        }
+        execution.announce(&state);
+    }
+
+    #[inline]
+    pub(super) fn is_poisoned(&self) -> bool {
+        self.is_poisoned.load(Relaxed)
+    }
+
+    pub(super) fn clear_poison(&self) {
+        self.is_poisoned.store(false, Relaxed);
+    }
+
+    /// For a guard that is being dropped, and that was made when the thread `was_panicking` or not.
+    #[inline]
+    pub(super) fn poison_on_panic(&self, was_panicking: bool) {
+        if !was_panicking && panicking() {
+            self.is_poisoned.store(true, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn result<T>(&self, value: T) -> LockResult<T> {
+        if self.is_poisoned() { Err(PoisonError::new(value)) } else { Ok(value) }
+    }
+}
+
+/// Whether a `try_lock` fails although the lock is free by now.
+///
+/// Threads do not switch before an unlock, so no schedule puts the attempt there. But it may come
+/// before any unlock that is not ordered before it, and these were released into `unlocks`.
+pub(super) fn misses_unlock(operation: &Operation, unlocks: &[&Object]) -> bool {
+    let execution = &operation.execution;
+    unlocks.iter().any(|it| !execution.is_after_releases(&it.state_in(execution)))
+        && execution.is_spurious(&operation.state, 2)
+}

@@ -1,0 +1,230 @@
+//! What the searches explore of locks, channels and threads, and what they say of a deadlock.
+
+use std::sync::mpsc::{RecvTimeoutError, TryRecvError};
+use std::time::Duration;
+
+use doorbell_host::search::Cause;
+use doorbell_host::sync::atomic::Ordering::{Relaxed, SeqCst};
+use doorbell_host::sync::atomic::{AtomicBool, AtomicU32};
+use doorbell_host::sync::{Condvar, LazyLock, Mutex, OnceLock, RwLock, mpsc};
+use doorbell_host::thread;
+use doorbell_host::time::Instant;
+
+use crate::searching::{ALL, BOTH, assert_outcomes, beside};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+#[test]
+fn a_try_lock_fails_unless_the_unlock_is_ordered_before_it() {
+    assert_outcomes([false, true], || {
+        let mutex = Mutex::new(());
+        beside(|| drop(mutex.lock()), || mutex.try_lock().is_ok()).1
+    });
+    assert_outcomes([true], || {
+        let (mutex, done) = (Mutex::new(()), AtomicBool::new(false));
+        let first = || (drop(mutex.lock()), done.store(true, SeqCst));
+        beside(first, || !done.load(SeqCst) || mutex.try_lock().is_ok()).1
+    });
+    assert_outcomes([(true, false), (true, true)], || {
+        let lock = RwLock::new(());
+        let tries = || ({ lock.try_read().is_ok() }, { lock.try_write().is_ok() });
+        beside(|| drop(lock.read()), tries).1
+    });
+}
+
+#[test]
+fn polling_loops_end() {
+    for search in BOTH {
+        search.passes(|| {
+            let (mutex, (sender, receiver)) = (Mutex::new(()), mpsc::channel());
+            thread::scope(|scope| {
+                let other = scope.spawn(|| mutex.lock().map(|_held| sender.send(())).is_ok());
+                while receiver.try_recv().is_err() {}
+                while mutex.try_lock().is_err() {}
+                while !other.is_finished() {}
+            });
+        });
+        search.passes(|| {
+            let is_done = Mutex::new(false);
+            let poll = || {
+                while !*is_done.lock().unwrap() {
+                    thread::yield_now();
+                }
+            };
+            beside(|| (thread::sleep(SECOND), *is_done.lock().unwrap() = true), poll);
+        });
+        search.racing().passes(|| {
+            let (sender, receiver) = mpsc::channel();
+            beside(|| sender.send(()).unwrap(), || while receiver.recv_timeout(SECOND).is_err() {});
+        });
+    }
+}
+
+#[test]
+fn a_long_loop_that_reads_a_flag_and_works_under_a_lock_is_no_deadlock() {
+    ALL.passes(|| {
+        let (stop, count, lazy) = (AtomicBool::new(false), Mutex::new(0), LazyLock::new(|| 1));
+        while !stop.load(Relaxed) && *count.lock().unwrap() < 2500 {
+            *count.lock().unwrap() += *lazy;
+        }
+    });
+}
+
+#[test]
+fn each_state_of_a_channel_can_be_seen() {
+    assert_outcomes(["empty", "message"], || {
+        let (sender, receiver) = mpsc::channel();
+        beside(move || sender.send("message"), || receiver.try_recv().unwrap_or("empty")).1
+    });
+    assert_outcomes([false, true], || {
+        let (sender, receiver) = mpsc::channel::<()>();
+        beside(move || drop(sender), || receiver.try_recv() == Err(TryRecvError::Empty)).1
+    });
+    assert_outcomes([false, true], || {
+        let (sender, receiver) = mpsc::channel();
+        beside(move || drop(receiver), || sender.send(()).is_ok()).1
+    });
+    assert_outcomes([false, true], || {
+        let (sender, receiver) = mpsc::sync_channel(0);
+        beside(move || receiver.recv(), move || sender.try_send(()).is_ok()).1
+    });
+}
+
+#[test]
+fn a_thread_may_be_unfinished_after_its_last_operation() {
+    assert_outcomes([false, true], || {
+        let (sender, receiver) = mpsc::channel();
+        let other = thread::spawn(move || sender.send(()));
+        receiver.iter().count();
+        other.is_finished()
+    });
+}
+
+#[test]
+fn either_thread_may_initialise_and_a_third_may_look_too_soon() {
+    assert_outcomes([(1, None), (1, Some(1)), (2, None), (2, Some(2))], || {
+        let cell = OnceLock::new();
+        let race = || beside(|| *cell.get_or_init(|| 1), || *cell.get_or_init(|| 2));
+        let (seen, (first, second)) = beside(|| cell.get().copied(), race);
+        assert_eq!(first, second);
+        (first, seen)
+    });
+}
+
+#[test]
+fn waits_and_weak_exchanges_may_be_spurious() {
+    assert_outcomes([false, true], || {
+        AtomicU32::new(0).compare_exchange_weak(0, 1, SeqCst, SeqCst).is_ok()
+    });
+    assert_outcomes([false, true], || {
+        let mutex = Mutex::new(());
+        Condvar::new().wait_timeout(mutex.lock().unwrap(), SECOND).unwrap().1.timed_out()
+    });
+    assert_outcomes([false, true], || {
+        let start = Instant::now();
+        thread::park_timeout(SECOND);
+        start.elapsed() >= SECOND
+    });
+}
+
+#[test]
+fn a_notification_may_go_to_the_later_waiter() {
+    for search in BOTH {
+        let failed = search.fails(|| {
+            let (state, changed, arrived) = (Mutex::new((0, 0)), Condvar::new(), Condvar::new());
+            // Each waiter passes the turn on, which works only if they wake in order of arrival.
+            let wait = || {
+                let mut state = state.lock().unwrap();
+                state.0 += 1;
+                let place = state.0;
+                arrived.notify_one();
+                changed.wait_while(state, |it| it.1 != place).unwrap().1 += 1;
+                changed.notify_one();
+            };
+            let start = || {
+                arrived.wait_while(state.lock().unwrap(), |it| it.0 < 2).unwrap().1 = 1;
+                changed.notify_one();
+            };
+            beside(wait, || beside(wait, start));
+        });
+        assert_eq!(failed.cause, Cause::Deadlock);
+    }
+}
+
+#[test]
+fn a_time_out_races_with_progress_only_when_asked_to() {
+    let receive = || {
+        let (sender, receiver) = mpsc::channel();
+        let other = thread::spawn(move || sender.send(()));
+        let timed_out = receiver.recv_timeout(SECOND) == Err(RecvTimeoutError::Timeout);
+        other.join().unwrap().unwrap();
+        timed_out
+    };
+    let wait = || {
+        let (is_done, changed) = (Mutex::new(false), Condvar::new());
+        let wait =
+            || changed.wait_timeout_while(is_done.lock().unwrap(), SECOND, |it| !*it).unwrap().1;
+        beside(wait, || (*is_done.lock().unwrap() = true, changed.notify_all())).0.timed_out()
+    };
+    for (search, body) in
+        BOTH.into_iter().flat_map(|it| [receive, wait].map(|body: fn() -> bool| (it, body)))
+    {
+        assert_eq!(search.outcomes(body), [false].into());
+        assert_eq!(search.racing().outcomes(body), [false, true].into());
+    }
+}
+
+#[test]
+fn a_deadlock_names_the_waits_and_the_holders() {
+    static FIRST: Mutex<()> = Mutex::new(());
+    static SECOND: Mutex<()> = Mutex::new(());
+    const LINE: u32 = line!() + 4;
+    // The second search finds the statics as the first one's failure left them.
+    for search in BOTH {
+        let failed = search.fails(|| {
+            let both = |outer: &Mutex<()>, inner: &Mutex<()>| drop((outer.lock(), inner.lock()));
+            beside(|| both(&FIRST, &SECOND), || both(&SECOND, &FIRST));
+        });
+        assert_eq!((&failed.cause, failed.threads.len()), (&Cause::Deadlock, 2));
+        for thread in &failed.threads {
+            let wait = thread.wait.unwrap();
+            assert_eq!(
+                (wait.verb, wait.line.file(), wait.line.line()),
+                ("waits to lock", file!(), LINE)
+            );
+            let hold = failed.holds.iter().find(|it| Some(it.subject) == wait.subject).unwrap();
+            assert_ne!(hold.thread, thread.number);
+        }
+    }
+    drop((FIRST.try_lock().unwrap(), SECOND.lock().unwrap()));
+}
+
+#[test]
+fn a_second_read_lock_deadlocks_behind_a_writer() {
+    for search in BOTH {
+        let failed = search.fails(|| {
+            let lock = RwLock::new(());
+            beside(|| drop(lock.write()), || drop((lock.read(), lock.read())));
+        });
+        assert_eq!(failed.cause, Cause::Deadlock);
+    }
+}
+
+#[test]
+fn searches_that_run_at_once_can_share_a_static_lock() {
+    static IS_INSIDE: Mutex<bool> = Mutex::new(false);
+    let scenario = || {
+        let count = AtomicU32::new(0);
+        let visit = || {
+            let mut is_inside = IS_INSIDE.lock().unwrap();
+            assert!(!std::mem::replace(&mut *is_inside, true));
+            count.fetch_add(1, Relaxed);
+            *is_inside = false;
+        };
+        beside(visit, visit);
+    };
+    std::thread::scope(|scope| {
+        BOTH.into_iter().for_each(|search| drop(scope.spawn(move || search.passes(scenario))));
+        (0..100).for_each(|_| scenario());
+    });
+}

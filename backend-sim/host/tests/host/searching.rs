@@ -1,0 +1,102 @@
+//! Runs a scenario under both searches.
+
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+use std::sync::{Arc, Mutex};
+
+use doorbell_host::search::{Exhaustive, Failed, Outcome, Scenario, Seeded, Strategy};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Search {
+    Exhaustive(Exhaustive),
+    Seeds(Seeded, u64),
+}
+
+pub(crate) const fn within(bound: Option<usize>) -> Search {
+    Search::Exhaustive(Exhaustive {
+        bound,
+        racing_time_outs: false,
+        max_executions: 200_000,
+        end: None,
+    })
+}
+
+pub(crate) const fn seeds(count: u64) -> Search {
+    Search::Seeds(Seeded { strategy: Strategy::Mixed, racing_time_outs: false }, count)
+}
+
+pub(crate) const ALL: Search = within(None);
+pub(crate) const BOTH: [Search; 2] = [ALL, seeds(300)];
+
+impl Search {
+    pub(crate) fn racing(mut self) -> Self {
+        match &mut self {
+            Self::Exhaustive(search) => search.racing_time_outs = true,
+            Self::Seeds(search, _) => search.racing_time_outs = true,
+        }
+        self
+    }
+
+    pub(crate) fn run(self, body: impl Fn() + Send + Sync + 'static) -> Outcome {
+        let scenario: Scenario = Arc::new(move |_| body());
+        match self {
+            Self::Exhaustive(search) => search.run(&scenario),
+            Self::Seeds(search, count) => search.run(0..count, &scenario),
+        }
+    }
+
+    /// Returns the number of executions.
+    #[track_caller]
+    pub(crate) fn passes(self, body: impl Fn() + Send + Sync + 'static) -> u64 {
+        let outcome = self.run(body);
+        let failed = outcome.failed.as_ref();
+        let steps = failed.iter().flat_map(|it| &it.steps).rev().take(40);
+        let story: Vec<_> =
+            steps.map(|it| format!("{:?} {it} at {}", it.thread, it.line)).collect();
+        assert!(outcome.finished, "{self:?}: {:?} after {story:#?}", failed.map(|it| &it.cause));
+        outcome.executions
+    }
+
+    #[track_caller]
+    pub(crate) fn fails(self, body: impl Fn() + Send + Sync + 'static) -> Failed {
+        self.run(body).failed.unwrap_or_else(|| panic!("{self:?} found no failure"))
+    }
+
+    /// Every value that `body` returns.
+    #[track_caller]
+    pub(crate) fn outcomes<T: Ord + Send + 'static>(
+        self,
+        body: impl Fn() -> T + Send + Sync + 'static,
+    ) -> BTreeSet<T> {
+        let seen = Arc::new(Mutex::new(BTreeSet::new()));
+        let theirs = seen.clone();
+        self.passes(move || {
+            let outcome = body();
+            theirs.lock().unwrap().insert(outcome);
+        });
+        std::mem::take(&mut seen.lock().unwrap())
+    }
+}
+
+/// Asserts that both searches see just these outcomes.
+#[track_caller]
+pub(crate) fn assert_outcomes<T: Ord + Debug + Send + 'static>(
+    expected: impl IntoIterator<Item = T>,
+    body: impl Fn() -> T + Copy + Send + Sync + 'static,
+) {
+    let expected = BTreeSet::from_iter(expected);
+    for search in BOTH {
+        assert_eq!(search.outcomes(body), expected, "{search:?}");
+    }
+}
+
+/// Runs `theirs` on a new thread and `ours` on this one.
+pub(crate) fn beside<A: Send, B>(
+    theirs: impl FnOnce() -> A + Send,
+    ours: impl FnOnce() -> B,
+) -> (A, B) {
+    doorbell_host::thread::scope(|scope| {
+        let (other, ours) = (scope.spawn(theirs), ours());
+        (other.join().unwrap(), ours)
+    })
+}
