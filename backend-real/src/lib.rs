@@ -23,6 +23,8 @@ mod library;
 mod lock;
 mod logic;
 mod memory;
+#[cfg(test)]
+mod model_tests;
 mod ordering;
 mod ring;
 mod runtime;

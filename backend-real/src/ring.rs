@@ -249,16 +249,18 @@ impl Ring for RocrRing {
         let hsa = self.hsa();
         let functions =
             [hsa.hsa_queue_load_read_index_relaxed, hsa.hsa_queue_load_read_index_scacquire];
+        let (load, _fences) = ordering::load(order, functions);
         // SAFETY: the queue lives as long as the ring.
-        ordering::load(order, functions, |load| unsafe { load(self.raw()) })
+        unsafe { load(self.raw()) }
     }
 
     fn write_index(&self, order: Ordering) -> u64 {
         let hsa = self.hsa();
         let functions =
             [hsa.hsa_queue_load_write_index_relaxed, hsa.hsa_queue_load_write_index_scacquire];
+        let (load, _fences) = ordering::load(order, functions);
         // SAFETY: the queue lives as long as the ring.
-        ordering::load(order, functions, |load| unsafe { load(self.raw()) })
+        unsafe { load(self.raw()) }
     }
 
     fn wait_for_space(&self, id: u64, deadline: Deadline, order: Ordering) -> Result<()> {
@@ -276,9 +278,9 @@ impl Ring for RocrRing {
             hsa.hsa_queue_cas_write_index_scacq_screl,
         ];
         let next = first.wrapping_add(count);
+        let (cas, _fences) = ordering::update(order, functions);
         // SAFETY: the queue lives as long as the ring.
-        let found =
-            ordering::update(order, functions, |cas| unsafe { cas(self.raw(), first, next) });
+        let found = unsafe { cas(self.raw(), first, next) };
         if found == first { Ok(()) } else { Err(found) }
     }
 
@@ -291,8 +293,9 @@ impl Ring for RocrRing {
             hsa.hsa_queue_add_write_index_screlease,
             hsa.hsa_queue_add_write_index_scacq_screl,
         ];
+        let (add, _fences) = ordering::update(order, functions);
         // SAFETY: the queue lives as long as the ring.
-        ordering::update(order, functions, |add| unsafe { add(self.raw(), count) })
+        unsafe { add(self.raw(), count) }
     }
 
     fn store_write_index(&self, index: u64, order: Ordering) {
@@ -306,8 +309,9 @@ impl Ring for RocrRing {
         let hsa = self.hsa();
         let functions =
             [hsa.hsa_queue_store_write_index_relaxed, hsa.hsa_queue_store_write_index_screlease];
+        let (store, _fences) = ordering::store(order, functions);
         // SAFETY: the queue lives as long as the ring.
-        ordering::store(order, functions, |store| unsafe { store(self.raw(), index) });
+        unsafe { store(self.raw(), index) };
     }
 
     unsafe fn write_body(&self, id: u64, packet: &Packet) {
@@ -320,13 +324,15 @@ impl Ring for RocrRing {
 
     unsafe fn store_header(&self, id: u64, header: Header, setup: u16, order: Ordering) {
         let word = u32::from(header.0) | u32::from(setup) << 16;
-        ordering::store(order, STORES, |order| self.slot(id)[0].store(word, order));
+        let (order, _fences) = ordering::store(order, STORES);
+        self.slot(id)[0].store(word, order);
     }
 
     unsafe fn store_header16(&self, id: u64, header: Header, order: Ordering) {
         // SAFETY: these are the slot's first two bytes, and the caller keeps other threads from them.
         let place = unsafe { AtomicU16::from_ptr(self.slot(id)[0].as_ptr().cast()) };
-        ordering::store(order, STORES, |order| place.store(header.0, order));
+        let (order, _fences) = ordering::store(order, STORES);
+        place.store(header.0, order);
     }
 
     fn fence(&self, order: Ordering) {
@@ -338,13 +344,15 @@ impl Ring for RocrRing {
     fn ring_doorbell(&self, id: u64, order: Ordering) {
         let hsa = self.hsa();
         let functions = [hsa.hsa_signal_store_relaxed, hsa.hsa_signal_store_screlease];
+        let (store, _fences) = ordering::store(order, functions);
         // SAFETY: the doorbell lives as long as the queue.
-        ordering::store(order, functions, |store| unsafe { store(self.doorbell, id as i64) });
+        unsafe { store(self.doorbell, id as i64) };
     }
 
     fn load_header(&self, id: u64, order: Ordering) -> Header {
         let orders = [Ordering::Relaxed, Ordering::Acquire];
-        Header(ordering::load(order, orders, |order| self.slot(id)[0].load(order)) as u16)
+        let (order, _fences) = ordering::load(order, orders);
+        Header(self.slot(id)[0].load(order) as u16)
     }
 
     fn read_slot(&self, id: u64) -> Packet {
@@ -357,8 +365,9 @@ impl Ring for RocrRing {
             let hsa = self.hsa();
             let functions =
                 [hsa.hsa_queue_store_read_index_relaxed, hsa.hsa_queue_store_read_index_screlease];
+            let (store, _fences) = ordering::store(order, functions);
             // SAFETY: the queue lives as long as the ring.
-            ordering::store(order, functions, |store| unsafe { store(self.raw(), index) });
+            unsafe { store(self.raw(), index) };
         }
     }
 }

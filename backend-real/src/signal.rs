@@ -60,16 +60,18 @@ impl Signal for RocrSignal {
     fn load(&self, order: Ordering) -> i64 {
         let hsa = &self.session.hsa;
         let functions = [hsa.hsa_signal_load_relaxed, hsa.hsa_signal_load_scacquire];
+        let (load, _fences) = ordering::load(order, functions);
         // SAFETY: the signal lives until drop.
-        ordering::load(order, functions, |load| unsafe { load(self.raw) })
+        unsafe { load(self.raw) }
     }
 
     fn store(&self, value: i64, order: Ordering) {
         let hsa = &self.session.hsa;
         self.owned.awaits_copy.store(false, Ordering::Relaxed);
         let functions = [hsa.hsa_signal_store_relaxed, hsa.hsa_signal_store_screlease];
+        let (store, _fences) = ordering::store(order, functions);
         // SAFETY: the signal lives until drop.
-        ordering::store(order, functions, |store| unsafe { store(self.raw, value) });
+        unsafe { store(self.raw, value) };
     }
 
     fn silent_store(&self, value: i64, order: Ordering) {
@@ -77,8 +79,9 @@ impl Signal for RocrSignal {
         self.owned.awaits_copy.store(false, Ordering::Relaxed);
         let functions =
             [hsa.hsa_signal_silent_store_relaxed, hsa.hsa_signal_silent_store_screlease];
+        let (store, _fences) = ordering::store(order, functions);
         // SAFETY: the signal lives until drop.
-        ordering::store(order, functions, |store| unsafe { store(self.raw, value) });
+        unsafe { store(self.raw, value) };
     }
 
     fn update(&self, op: SignalOp, operand: i64, order: Ordering) {
@@ -116,8 +119,9 @@ impl Signal for RocrSignal {
             ],
             _ => unreachable!("HSA has no signal operation {op:?}"),
         };
+        let (update, _fences) = ordering::update(order, functions);
         // SAFETY: the signal lives until drop.
-        ordering::update(order, functions, |update| unsafe { update(self.raw, operand) });
+        unsafe { update(self.raw, operand) };
     }
 
     fn exchange(&self, value: i64, order: Ordering) -> i64 {
@@ -128,8 +132,9 @@ impl Signal for RocrSignal {
             hsa.hsa_signal_exchange_screlease,
             hsa.hsa_signal_exchange_scacq_screl,
         ];
+        let (exchange, _fences) = ordering::update(order, functions);
         // SAFETY: the signal lives until drop.
-        ordering::update(order, functions, |exchange| unsafe { exchange(self.raw, value) })
+        unsafe { exchange(self.raw, value) }
     }
 
     fn compare_exchange(&self, expected: i64, value: i64, order: Ordering) -> Result<i64, i64> {
@@ -140,9 +145,9 @@ impl Signal for RocrSignal {
             hsa.hsa_signal_cas_screlease,
             hsa.hsa_signal_cas_scacq_screl,
         ];
+        let (cas, _fences) = ordering::update(order, functions);
         // SAFETY: the signal lives until drop.
-        let old =
-            ordering::update(order, functions, |cas| unsafe { cas(self.raw, expected, value) });
+        let old = unsafe { cas(self.raw, expected, value) };
         if old == expected { Ok(old) } else { Err(old) }
     }
 
@@ -158,10 +163,9 @@ impl Signal for RocrSignal {
             [session.hsa.hsa_signal_wait_relaxed, session.hsa.hsa_signal_wait_scacquire];
         let sleep = |span: Option<Duration>| {
             let ticks = span.map_or(u64::MAX, |span| self.ticks(span));
+            let (wait, _fences) = ordering::load(order, functions);
             // SAFETY: the signal lives until drop, and conditions have HSA's numbers.
-            ordering::load(order, functions, |wait| unsafe {
-                wait(self.raw, condition as u32, operand, ticks, HSA_WAIT_STATE_BLOCKED)
-            })
+            unsafe { wait(self.raw, condition as u32, operand, ticks, HSA_WAIT_STATE_BLOCKED) }
         };
         let awaits_copy = || self.owned.awaits_copy.load(Ordering::Relaxed);
         let fault = || awaits_copy().then(|| session.queues.lost())?;

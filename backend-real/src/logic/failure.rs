@@ -4,9 +4,8 @@
 //! records the error, and users' handlers run on a thread of their own.
 
 use std::sync::Arc;
-use std::thread;
 
-use doorbell::{Address, Error, ErrorKind, QueueErrorHandler, Result};
+use doorbell::{Address, Error, ErrorKind, QueueErrorHandler, Result, thread};
 
 use crate::lock::{Mutex, lock};
 

@@ -1,9 +1,8 @@
 //! Waits that end on a failure, which raises no interrupt for the waiter.
 
-use std::thread;
 use std::time::Duration;
 
-use doorbell::{Deadline, Error, ErrorKind, Result};
+use doorbell::{Deadline, Error, ErrorKind, Result, thread};
 
 /// Polls until `read_index`, which fails once the queue has stopped, reaches `wanted`.
 #[track_caller]

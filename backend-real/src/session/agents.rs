@@ -8,7 +8,7 @@ use doorbell::info::{
 use doorbell::{AgentId, PoolId, Result};
 use hsa_sys::*;
 
-use super::{Pool, Session};
+use super::calls::{Pool, Session};
 
 const QUERY_AGENT: &str = "query an agent";
 const QUERY_POOL: &str = "query a pool";

@@ -3,7 +3,7 @@
 use doorbell::{Address, AgentId, Error, ErrorKind, Status};
 use hsa_sys::*;
 
-use super::Session;
+use super::calls::Session;
 use crate::callback::callback;
 
 const RUN: &str = "finish the work";
