@@ -4,7 +4,7 @@
 //! each global access ask where its address is on the host, and `compiler` runs `gccbrig`. The
 //! [`Code`] that results is opened by `library`, and `launch` runs its work-items.
 //!
-//! This is public only for `doorbell-capi`, as [`machine`](crate::machine) is.
+//! It is an internal, which only the C library reaches.
 
 mod code;
 mod compiler;
@@ -20,7 +20,7 @@ pub use code::Code;
 pub(crate) use compiler::availability;
 use doorbell::code_object::brig::{Control, Modes, Module};
 use doorbell::{Error, ErrorKind, Result, Status};
-pub(crate) use library::Library;
+use library::Library;
 
 const INVALID_MODULE: Status = Status(0x2001);
 const INCOMPATIBLE_MODULE: Status = Status(0x2002);

@@ -22,49 +22,55 @@
 //! # Ok::<(), doorbell::Error>(())
 //! ```
 //!
-//! This crate owns all simulated behaviour, and knows nothing of the C ABI. A packet's way reads
-//! in one direction: `backend` takes the call, `machine` holds the state, `engine` is the device,
-//! and both emit events to `observe`, which feeds `check`. `host` is what they all block on.
+//! This crate owns all simulated behaviour, and knows nothing of the C ABI. Its folders are layers,
+//! each of which uses only those before it: `base`, `event`, `state`, `check` and `trace`, `sink`,
+//! `device`, `runtime`, `hsail`, `api`. Threads, time and the memory model are in `doorbell-host`.
 
-pub mod backend;
-mod builder;
+mod api;
+mod base;
 mod check;
-mod engine;
-mod fault;
-mod finding;
-mod hazard;
-mod host;
-#[doc(hidden)]
-pub mod hsail;
-#[doc(hidden)]
-pub mod machine;
-#[cfg(any(feature = "loom", feature = "shuttle"))]
-pub mod model;
-mod observe;
-mod profile;
-pub mod report;
-mod settings;
-mod sim;
-mod stand_in;
-#[cfg(feature = "proptest")]
-pub mod strategy;
-mod suppress;
-mod sweep;
+mod device;
+mod event;
+mod hsail;
+mod runtime;
+mod sink;
+mod state;
+mod trace;
 
-pub use builder::{Builder, Checks};
-pub use fault::{Fault, FaultPoint};
-#[doc(hidden)]
-pub use finding::printable;
-pub use finding::{Finding, Frame, Label, Severity};
-pub use hazard::Hazard;
 #[cfg(feature = "loom")]
-pub use host::Loom;
+pub use api::Loom;
 #[cfg(feature = "shuttle")]
-pub use host::Shuttle;
-pub use host::{Host, JoinHandle, Threads};
-pub use observe::{Dispatched, Step};
-pub use profile::{Chip, Profile};
-pub use sim::{Resource, ResourceKind, Sim};
-pub use stand_in::Invocation;
-pub use suppress::Suppressions;
-pub use sweep::{Sweep, SweepFailure};
+pub use api::Shuttle;
+#[cfg(any(feature = "loom", feature = "shuttle"))]
+pub use api::model;
+#[cfg(feature = "proptest")]
+pub use api::strategy;
+pub use api::{Builder, Host, JoinHandle, Sim, Sweep, SweepFailure, Threads, backend};
+pub use base::{
+    Checks, Chip, Fault, FaultPoint, Finding, Frame, Hazard, Label, Profile, Severity,
+    Suppressions, report,
+};
+pub use device::Invocation;
+pub use runtime::{Resource, ResourceKind};
+pub use trace::{Dispatched, Step};
+
+/// What doorbell's own C library and command need. It is internal: any version may change it.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::api::start_machine;
+    pub use crate::base::{Client, Findings, PageFault, Site, is_repeat, printable, timestamp};
+    pub use crate::device::{CopyRequest, Rows};
+    pub use crate::event::{AllocationKind, Region};
+    pub use crate::runtime::{
+        Allocations, Copies, HostAccess, Loader, Machine, Mappings, QueueRequest, Queues, Results,
+        RingStore, Rings, SignalChange, Signals, Summary, Waits,
+    };
+    pub use crate::state::{
+        Allocation, Backing, Executable, Image, Queue, SignalCell, State, Symbol,
+    };
+
+    /// HSAIL programs, and their finalized form.
+    pub mod hsail {
+        pub use crate::hsail::{Code, Program, malformed};
+    }
+}

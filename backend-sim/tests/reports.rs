@@ -1,5 +1,6 @@
 //! How findings print and fold, and the report files that hold them.
 
+use doorbell_sim::internal::is_repeat;
 use doorbell_sim::report::{Format, Report};
 use doorbell_sim::{Finding, Frame, Hazard, Label, Severity};
 use serde_json::Value;
@@ -62,16 +63,16 @@ fn any_line_and_column_can_be_printed() {
 #[test]
 fn repeats_differ_only_in_numbers() {
     let said = |message| Finding::new(Hazard::Unsupported, Severity::Error, message);
-    assert!(said("4 bytes at 0x7f00 (-8)").same_as(&said("16 bytes at 0xabc (3)")));
-    assert!(!said("v_dot2_f32").same_as(&said("v_dot4_f32")));
-    assert!(!said("a read").same_as(&said("a write")));
+    assert!(is_repeat(&said("4 bytes at 0x7f00 (-8)"), &said("16 bytes at 0xabc (3)")));
+    assert!(!is_repeat(&said("v_dot2_f32"), &said("v_dot4_f32")));
+    assert!(!is_repeat(&said("a read"), &said("a write")));
     let mut placed = said("a read");
     placed.labels.push(Label::new("by lane 1", vec![frame("a.c", 1, 1)]));
     let mut again = placed.clone();
     again.labels[0].text = "by lane 2".into();
-    assert!(placed.same_as(&again));
+    assert!(is_repeat(&placed, &again));
     again.labels[0].frames[0].line = 2;
-    assert!(!placed.same_as(&again));
+    assert!(!is_repeat(&placed, &again));
 }
 
 #[test]
@@ -145,7 +146,7 @@ fn hostile_names_stay_text_in_every_format() {
     let junit = report.render(Format::Junit);
     let document = roxmltree::Document::parse(&junit).unwrap();
     let failure = document.descendants().find(|node| node.has_tag_name("failure")).unwrap();
-    assert_eq!(failure.attribute("message"), Some(&*doorbell_sim::printable(HOSTILE)));
+    assert_eq!(failure.attribute("message"), Some(&*doorbell_sim::internal::printable(HOSTILE)));
 
     let log: Value = serde_json::from_str(&report.render(Format::Sarif)).unwrap();
     let message = log["runs"][0]["results"][0]["message"]["text"].as_str().unwrap();

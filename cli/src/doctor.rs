@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use doorbell::discovery;
 use doorbell::info::AgentKind;
 use doorbell_real::{Library, Rocr};
-use doorbell_sim::printable;
+use doorbell_sim::internal::printable;
 
 use crate::failure::{Failure, Outcome, print};
 use crate::run::{NOT_FOUND, sandbox};

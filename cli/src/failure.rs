@@ -20,7 +20,7 @@ impl Failure {
 
     /// Prints the failure, and gives the status to exit with.
     pub(crate) fn report(self) -> ExitCode {
-        let lines: Vec<_> = self.0.lines().map(doorbell_sim::printable).collect();
+        let lines: Vec<_> = self.0.lines().map(doorbell_sim::internal::printable).collect();
         // There is nowhere left to complain of a closed stderr.
         let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
         ExitCode::from(OWN_FAILURE)

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use doorbell_sim::printable;
+use doorbell_sim::internal::printable;
 use serde::Serialize;
 
 use crate::failure::{Failure, print};

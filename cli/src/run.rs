@@ -23,7 +23,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use doorbell_capi::session::{self, Session, Settings};
-use doorbell_sim::printable;
+use doorbell_sim::internal::printable;
 
 use self::evidence::Evidence;
 pub(crate) use self::options::Options;

@@ -2,7 +2,7 @@
 #![no_main]
 
 use doorbell::code_object::{self, CodeObject, brig};
-use doorbell_sim::hsail::{Code, Program};
+use doorbell_sim::internal::hsail::{Code, Program};
 
 /// A larger image is only more zeros, and slow to allocate under a sanitizer.
 const LARGEST_LINKED: u64 = 16 << 20;

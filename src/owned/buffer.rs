@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
 use super::{Device, Event, lock};
 use crate::info::{AgentKind, PoolInfo};
+use crate::sync::Mutex;
 use crate::{Address, AgentId, Error, ErrorKind, Memory, Result, Runtime};
 
 /// An array of `T` that kernels and copies can use.

@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
 use super::lock;
+use crate::sync::{Mutex, MutexGuard};
 use crate::{Condition, Deadline, Error, ErrorKind, Result, Ring, Runtime, Signal, SignalHandle};
 
 /// The completion of a dispatch, barrier or copy. Clones name the same work.

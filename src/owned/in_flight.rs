@@ -1,10 +1,10 @@
 //! The list that keeps submitted work alive until it is seen to be complete.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
 
 use super::{Event, lock};
 use crate::Runtime;
+use crate::sync::Mutex;
 
 /// Submitted work, roughly oldest first.
 pub(super) struct InFlight<R: Runtime>(Mutex<VecDeque<Event<R>>>);

@@ -15,7 +15,7 @@ mod in_flight;
 mod module;
 mod queue;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use crate::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use argument::{Argument, Arguments};
 pub use buffer::Buffer;
@@ -25,6 +25,7 @@ pub use module::{Kernel, Module};
 pub use queue::Queue;
 
 /// No state here is left half-changed by a panic, so poisoning means nothing.
+#[track_caller]
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -54,6 +54,7 @@ mod order;
 mod packets;
 mod partial_groups;
 mod protocol;
+mod threads;
 
 /// Kinds that only the C library reports. Their twins are in `tests/programs/catalogue`.
 const C_ONLY: &[Hazard] = &[Hazard::TooManyDependencies, Hazard::UseAfterFork];
@@ -67,6 +68,9 @@ fn every_kind_has_a_twin() {
         order::KINDS,
         packets::KINDS,
         protocol::KINDS,
+        threads::KINDS,
+        // Only a model checker can prove it, so its twins are in `tests/host_ordering.rs`.
+        &[Hazard::ThreadDeadlock],
         // Never an error, so its twins are in `partial_groups`.
         &[Hazard::PartialWorkGroup],
         C_ONLY,

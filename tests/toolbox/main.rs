@@ -97,7 +97,7 @@ fn no_damage_to_a_module_makes_its_reader_panic() {
             refused += 1;
             continue;
         };
-        let mut program = doorbell_sim::hsail::Program::new(module.modes);
+        let mut program = doorbell_sim::internal::hsail::Program::new(module.modes);
         refused += usize::from(program.add(module).and_then(|()| program.finalize()).is_err());
     }
     assert!(refused > brig.len() * 2);

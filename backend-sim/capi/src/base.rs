@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::ptr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use doorbell_sim::printable;
+use doorbell_sim::internal::printable;
 
 /// A panic has been reported by the time a lock is poisoned, and the data is still sound.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

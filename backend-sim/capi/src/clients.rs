@@ -12,6 +12,9 @@ use crate::base::sites::{Call, MainProgram};
 /// HIP drops every kernel that prints or asserts, in silence, unless the link to the host has atomics.
 pub(crate) const LINKS_HAVE_ATOMICS: bool = true;
 
+/// ROCr passes over a CPU that can never reach the memory being granted, so clients name one freely.
+pub(crate) const PASSES_OVER_CPU: bool = true;
+
 /// HIP gives pitched memory a pitch only on a GPU with the image extension, though such memory is
 /// ordinary. So HIP alone is told that the extension is there.
 pub(crate) fn needs_image_extension(call: Call) -> bool {

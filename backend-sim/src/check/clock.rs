@@ -1,23 +1,22 @@
-//! Vector clocks that know about fence scopes.
+//! Vector clocks that know about fence scopes, and that do not grow with the number of queues.
 //!
 //! Packets of one queue may overlap, so a queue is no timeline. Instead each piece of work joins a
-//! *chain* whose last member it is ordered after, or starts a new one. A clock then needs one entry
-//! for each chain, and there are only as many chains as the program has parallelism.
+//! *chain* whose last member it is ordered after, and a clock has a mark for a chain.
+//!
+//! Most of what a packet knows, it knows because the host knew it at submission. A clock does not
+//! copy that. It holds the *version* of the host's knowledge, which `chains` can look up, and marks
+//! only for the chains that it has met by itself.
 
 use doorbell::AgentId;
-use doorbell::aql::FenceScope;
 use smallvec::SmallVec;
 
-/// Past these, unordered work shares a chain. That can hide a race and never invents one.
-const MAX_CHAINS: usize = 256;
-const MAX_CHAINS_OF_ONE_OWNER: usize = 16;
 /// Acquires are told apart for this many GPUs. Further ones share, which can only hide a stale read.
 const ACQUIRERS: usize = 2;
 
 /// How far each GPU has acquired.
-type ByGpu = [u64; ACQUIRERS];
+pub(super) type ByGpu = [u64; ACQUIRERS];
 
-fn acquirer(gpu: AgentId) -> usize {
+pub(super) fn acquirer(gpu: AgentId) -> usize {
     gpu.0 as usize % ACQUIRERS
 }
 
@@ -28,37 +27,76 @@ fn furthest(ours: ByGpu, theirs: ByGpu) -> ByGpu {
 /// A piece of work's place in its chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Epoch {
-    /// The host's tracked accesses are one timeline, since its locks and joins cannot be seen.
+    /// Here the host is one timeline. Where its threads can be told apart, their stamps do that.
     Host(u64),
     Device {
-        chain: usize,
+        chain: u32,
         place: u64,
     },
 }
 
-/// How far along one chain each stage of making a write visible has come.
-#[derive(Clone, Copy, Debug, Default)]
-struct Mark {
-    done: u64,
+/// What a mark is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Track {
+    /// A chain. The mark counts its places.
+    Chain(u32),
+    /// All the work on this GPU that the host knew to be done. The mark counts versions.
+    KnownToHost(AgentId),
+}
+
+/// How far along one track each stage of making a write visible has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Mark {
+    pub(super) done: u64,
     /// Released at agent scope or wider.
-    released: u64,
+    pub(super) released: u64,
     /// Released at system scope.
-    published: u64,
+    pub(super) published: u64,
     /// Published, and then seen by the host.
-    hosted: u64,
-    /// Then acquired by the chain's own GPU.
-    local: u64,
+    pub(super) hosted: u64,
+    /// Then acquired by the track's own GPU.
+    pub(super) local: u64,
     /// Then acquired by another.
-    remote: ByGpu,
+    pub(super) remote: ByGpu,
+}
+
+impl Mark {
+    #[must_use]
+    pub(super) fn max(self, other: &Self) -> Self {
+        Self {
+            done: self.done.max(other.done),
+            released: self.released.max(other.released),
+            published: self.published.max(other.published),
+            hosted: self.hosted.max(other.hosted),
+            local: self.local.max(other.local),
+            remote: furthest(self.remote, other.remote),
+        }
+    }
+}
+
+/// A count of the host's, and how far each GPU has acquired it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct FromHost {
+    pub(super) known: u64,
+    pub(super) acquired: ByGpu,
+}
+
+impl FromHost {
+    fn join(&mut self, other: Self) {
+        self.known = self.known.max(other.known);
+        self.acquired = furthest(self.acquired, other.acquired);
+    }
 }
 
 /// Everything that happens before some point.
 #[derive(Debug, Default)]
 pub(super) struct Clock {
-    marks: SmallVec<[Mark; 2]>,
-    host: u64,
-    /// The host's writes that a packet has acquired.
-    host_acquired: ByGpu,
+    /// Sorted by track.
+    pub(super) marks: SmallVec<[(Track, Mark); 2]>,
+    /// The host's own accesses.
+    pub(super) accesses: FromHost,
+    /// The version of what the host knows of the device.
+    pub(super) version: FromHost,
 }
 
 /// The derived one would copy the marks one at a time.
@@ -66,192 +104,46 @@ impl Clone for Clock {
     fn clone(&self) -> Self {
         Self { marks: SmallVec::from_slice(&self.marks), ..*self }
     }
-
-    fn clone_from(&mut self, source: &Self) {
-        self.marks.resize(source.marks.len(), Mark::default());
-        self.marks.copy_from_slice(&source.marks);
-        (self.host, self.host_acquired) = (source.host, source.host_acquired);
-    }
-}
-
-/// Who reads memory.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Reader {
-    Kernel(AgentId),
-    /// The host or a copy engine, which always acquire at system scope.
-    System,
-}
-
-/// The fence that is missing between a write and a read that is ordered after it.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Missing {
-    Release(FenceScope),
-    Acquire(FenceScope),
 }
 
 impl Clock {
     pub(super) fn join(&mut self, other: &Self) {
-        if self.marks.len() < other.marks.len() {
-            self.marks.resize(other.marks.len(), Mark::default());
-        }
-        for (ours, theirs) in self.marks.iter_mut().zip(&other.marks) {
-            *ours = Mark {
-                done: ours.done.max(theirs.done),
-                released: ours.released.max(theirs.released),
-                published: ours.published.max(theirs.published),
-                hosted: ours.hosted.max(theirs.hosted),
-                local: ours.local.max(theirs.local),
-                remote: furthest(ours.remote, theirs.remote),
-            };
-        }
-        self.host = self.host.max(other.host);
-        self.host_acquired = furthest(self.host_acquired, other.host_acquired);
+        other.marks.iter().for_each(|(track, mark)| self.raise(*track, mark));
+        self.join_host_counts(other);
     }
 
-    fn mark(&self, chain: usize) -> Mark {
-        self.marks.get(chain).copied().unwrap_or_default()
+    pub(super) fn join_host_counts(&mut self, other: &Self) {
+        self.accesses.join(other.accesses);
+        self.version.join(other.version);
     }
 
-    pub(super) fn knows(&self, epoch: Epoch) -> bool {
-        match epoch {
-            Epoch::Host(place) => self.host >= place,
-            Epoch::Device { chain, place } => self.mark(chain).done >= place,
+    pub(super) fn raise(&mut self, track: Track, mark: &Mark) {
+        match self.marks.binary_search_by_key(&track, |it| it.0) {
+            Ok(index) => self.marks[index].1 = self.marks[index].1.max(mark),
+            Err(index) => self.marks.insert(index, (track, *mark)),
         }
+    }
+
+    /// Its own mark, without what it knows through the host.
+    pub(super) fn own_mark(&self, track: Track) -> Mark {
+        let index = self.marks.binary_search_by_key(&track, |it| it.0);
+        index.map(|index| self.marks[index].1).unwrap_or_default()
     }
 
     /// Takes in the end of a piece of work. A copy's writes are `published` at once.
     pub(super) fn add(&mut self, epoch: Epoch, published: bool) {
-        let (chain, place) = match epoch {
-            Epoch::Host(place) => return self.host = self.host.max(place),
-            Epoch::Device { chain, place } => (chain, place),
-        };
-        if self.marks.len() <= chain {
-            self.marks.resize(chain + 1, Mark::default());
+        match epoch {
+            Epoch::Host(place) => self.accesses.known = self.accesses.known.max(place),
+            Epoch::Device { chain, place } => {
+                let out = if published { place } else { 0 };
+                let mark = Mark { done: place, released: out, published: out, ..Mark::default() };
+                self.raise(Track::Chain(chain), &mark);
+            }
         }
-        let mark = &mut self.marks[chain];
-        mark.done = mark.done.max(place);
-        if published {
-            (mark.released, mark.published) = (mark.released.max(place), mark.published.max(place));
-        }
-    }
-
-    pub(super) fn next_host_epoch(&mut self) -> Epoch {
-        self.host += 1;
-        Epoch::Host(self.host)
     }
 
     /// Notes that this is the host's own clock.
     pub(super) fn seen_by_host(&mut self) {
-        self.marks.iter_mut().for_each(|mark| mark.hosted = mark.published);
-    }
-
-    /// Takes everything known as released and acquired, as when a queue is torn down.
-    pub(super) fn flush(&mut self) {
-        self.marks
-            .iter_mut()
-            .for_each(|mark| (mark.released, mark.published) = (mark.done, mark.done));
-    }
-}
-
-struct Chain {
-    /// `None` for copies.
-    gpu: Option<AgentId>,
-    last: u64,
-}
-
-#[derive(Default)]
-pub(super) struct Chains(Vec<Chain>);
-
-/// The chains that one queue or copy engine has used, the latest last.
-pub(super) type Owned = SmallVec<[usize; 2]>;
-
-impl Chains {
-    /// A place for work that starts at `start`.
-    pub(super) fn place(
-        &mut self,
-        start: &Clock,
-        gpu: Option<AgentId>,
-        owned: &mut Owned,
-    ) -> Epoch {
-        let chains = &mut self.0;
-        let follows = |&chain: &usize| {
-            chains[chain].gpu == gpu && start.mark(chain).done >= chains[chain].last
-        };
-        let free = owned.iter().copied().rfind(follows).or_else(|| (0..chains.len()).find(follows));
-        let crowded = owned.len() >= MAX_CHAINS_OF_ONE_OWNER || chains.len() >= MAX_CHAINS;
-        let shared =
-            || owned.first().copied().or_else(|| chains.iter().position(|it| it.gpu == gpu));
-        let chain = free.or_else(|| shared().filter(|_| crowded)).unwrap_or_else(|| {
-            chains.push(Chain { gpu, last: 0 });
-            chains.len() - 1
-        });
-        if owned.last() != Some(&chain) {
-            owned.retain(|&mut it| it != chain);
-            owned.push(chain);
-        }
-        chains[chain].last += 1;
-        Epoch::Device { chain, place: chains[chain].last }
-    }
-
-    /// A packet's acquire fence on `gpu`.
-    pub(super) fn acquire(&self, clock: &mut Clock, gpu: AgentId, scope: FenceScope) {
-        if scope == FenceScope::None {
-            return;
-        }
-        clock.host_acquired[acquirer(gpu)] = clock.host;
-        for (mark, chain) in clock.marks.iter_mut().zip(&self.0) {
-            if chain.gpu == Some(gpu) {
-                mark.local = mark.released;
-            } else {
-                // After a copy that the host waited for, HIP launches with only an agent acquire.
-                let remote = &mut mark.remote[acquirer(gpu)];
-                *remote = (*remote).max(if scope == FenceScope::System {
-                    mark.published
-                } else {
-                    mark.hosted
-                });
-            }
-        }
-    }
-
-    /// A packet's release fence on `gpu`.
-    pub(super) fn release(&self, clock: &mut Clock, gpu: AgentId, scope: FenceScope) {
-        let ours = clock.marks.iter_mut().zip(&self.0).filter(|(_, chain)| chain.gpu == Some(gpu));
-        for (mark, _) in ours.filter(|_| scope != FenceScope::None) {
-            mark.released = mark.done;
-            if scope == FenceScope::System {
-                mark.published = mark.done;
-            }
-        }
-    }
-
-    /// What keeps a write at `epoch`, which `clock` knows of, from being visible to `reader`.
-    pub(super) fn missing_fence(
-        &self,
-        clock: &Clock,
-        epoch: Epoch,
-        reader: Reader,
-    ) -> Option<Missing> {
-        let (chain, place) = match (epoch, reader) {
-            (Epoch::Host(_), Reader::System) => return None,
-            (Epoch::Host(place), Reader::Kernel(gpu)) => {
-                return (clock.host_acquired[acquirer(gpu)] < place)
-                    .then_some(Missing::Acquire(FenceScope::System));
-            }
-            (Epoch::Device { chain, place }, _) => (chain, place),
-        };
-        let mark = clock.mark(chain);
-        let (scope, released, acquired) = match reader {
-            Reader::Kernel(gpu) if self.0[chain].gpu == Some(gpu) => {
-                (FenceScope::Agent, mark.released, mark.local)
-            }
-            Reader::Kernel(gpu) => (FenceScope::System, mark.published, mark.remote[acquirer(gpu)]),
-            Reader::System => (FenceScope::System, mark.published, mark.published),
-        };
-        if released < place {
-            Some(Missing::Release(scope))
-        } else {
-            (acquired < place).then_some(Missing::Acquire(scope))
-        }
+        self.marks.iter_mut().for_each(|(_, mark)| mark.hosted = mark.published);
     }
 }

@@ -3,26 +3,23 @@
 use doorbell::aql::KernelDispatchPacket;
 use doorbell::code_object::ArgumentKind;
 
-use super::Act;
-use crate::machine::{LoadedKernel, Machine};
-use crate::{Finding, Hazard, Severity};
+use super::act::Act;
+use crate::base::{Finding, Findings, Hazard, Severity};
+use crate::event::KernelFacts;
 
 /// Before code object v5, LLVM itself adds this much to the fixed size for a dynamic stack.
 const ASSUMED_STACK: u32 = 16 << 10;
 const WAVE: u32 = 64;
 
 pub(super) fn check(
-    machine: &Machine,
+    findings: &Findings,
     act: &Act,
-    kernel: &LoadedKernel,
+    kernel: &KernelFacts,
     packet: &KernelDispatchPacket,
 ) {
     let symbol = &*kernel.symbol;
     let flag = |hazard, severity, why: String| {
-        let mut finding = Finding::new(hazard, severity, format!("{act} {why}"));
-        finding.kernel = Some(kernel.name());
-        finding.labels.push(act.submitted(machine));
-        machine.report(finding);
+        act.blame(findings, Finding::new(hazard, severity, format!("{act} {why}")), None);
     };
     let error = |hazard, why| flag(hazard, Severity::Error, why);
 

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use doorbell_host::Stamp;
 use doorbell_isa::Access;
 use smallvec::SmallVec;
 
-use super::Act;
+use super::act::Act;
 use super::clock::Clock;
-use crate::host::Stamp;
 
 /// An access of more ranges than this is kept once, over its hull, with a mask.
 const FEW_RANGES: usize = 16;
@@ -28,7 +28,8 @@ pub(super) struct Accessed {
     pub(super) kernargs: Range<u64>,
     /// For what may be an atomic access, what came before it: it may pass a flag.
     pub(super) before: Option<Box<Clock>>,
-    pub(super) stamp: Stamp,
+    /// `None` if threads are not told apart.
+    pub(super) stamp: Option<Stamp>,
 }
 
 impl Accessed {
@@ -93,15 +94,15 @@ impl History {
         }
     }
 
-    /// Adds an access whose act knows `clock`, and drops those that it makes redundant.
-    pub(super) fn insert(&mut self, new: Accessed, clock: &Clock) {
+    /// Adds an access, and drops those that it makes redundant by coming after them.
+    pub(super) fn insert(&mut self, new: Accessed, comes_after: impl Fn(&Accessed) -> bool) {
         let (spans, masked) = (new.spans(), new.ranges.len() > FEW_RANGES);
         let new = Arc::new(new);
         let redundant = |old: &Accessed| {
             let covered = !masked || old.ranges == new.ranges;
             let stronger = new.access == Access::Write
                 || (old.access, old.modifies) == (new.access, new.modifies);
-            covered && stronger && (old.act.epoch == new.act.epoch || clock.knows(old.act.epoch))
+            covered && stronger && (old.act.epoch == new.act.epoch || comes_after(old))
         };
         for span in spans {
             // Most accesses repeat an earlier one's range.

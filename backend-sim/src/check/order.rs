@@ -1,21 +1,24 @@
 //! The happens-before graph: submission, signals, barrier bits and fences.
+//!
+//! It finds no mistake itself. The other checks ask it what is ordered, and what is unfinished.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{self, SeqCst};
 
-use doorbell::aql::{Decoded, FenceScope, Packet};
+use doorbell::aql::{FenceScope, Packet};
 use doorbell::{AgentId, SignalHandle};
+use doorbell_host::acquires;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::clock::{Clock, Epoch, Owned};
-use super::kernarg::Snapshot;
-use super::lifetime::Resource;
-use super::{Act, Checker, Context, dispatch};
-use crate::engine::Job;
-use crate::host::{Stamp, acquires};
-use crate::machine::{Copy, Queue, SignalCell, Site};
-use crate::observe::{Event, Touch, WorkId};
+use super::act::{Act, Doer};
+use super::chains::{Chains, Owned};
+use super::clock::{Clock, Epoch};
+use crate::base::{Actor, Allowances, Site, WorkId};
+use crate::event::{Completion, Event, RingEvent, RingStep, SignalName, Submission};
+
+/// How many packets of a lane are remembered, to give a finding its best name.
+const RECENT: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum LaneId {
@@ -38,285 +41,238 @@ pub(super) struct Lane {
     pub(super) last: Vec<Act>,
 }
 
+/// Work that is submitted and not yet complete.
 pub(super) struct Pending {
     pub(super) act: Act,
-    lane: LaneId,
-    /// As it was published. A copy has none.
-    pub(super) packet: Option<Packet>,
-    pub(super) completion: SignalHandle,
+    pub(super) submission: Arc<Submission>,
     /// The signals that it has yet to see met.
-    pub(super) unmet: SmallVec<[SignalHandle; 2]>,
-    pub(super) uses: SmallVec<[Resource; 4]>,
-    pub(super) kernargs: Option<Snapshot>,
-    pub(super) job: Option<Arc<Job>>,
-    clock: Clock,
+    pub(super) unmet: SmallVec<[SignalName; 2]>,
+    pub(super) clock: Clock,
+    /// It has changed a signal from inside, so others may act on its results before it completes.
+    pub(super) has_signalled: bool,
 }
 
 impl Pending {
     pub(super) fn has_started(&self) -> bool {
         self.act.epoch != Act::UNSTARTED
     }
+
+    pub(super) fn lane(&self) -> LaneId {
+        match self.submission.work {
+            WorkId::Packet { queue, .. } => LaneId::Queue(queue),
+            WorkId::Copy(_) => LaneId::Copies(self.act.agent, self.submission.engine),
+        }
+    }
 }
 
-impl Checker {
-    /// What the caller has seen complete.
-    pub(super) fn known(&self, context: Context<'_>) -> Clock {
-        let mut known = self.seen.clone();
-        if context.on_handler() {
-            known.join(&self.handler);
+#[derive(Default)]
+pub(super) struct Order {
+    allowances: Allowances,
+    pub(super) chains: Chains,
+    /// What the host has acquired, and so may read.
+    pub(super) acquired: Clock,
+    /// What only the handler thread has seen.
+    pub(super) handler: Clock,
+    signals: FxHashMap<SignalHandle, Clock>,
+    /// Signals that a call left above 0, with no completion since.
+    armed: FxHashSet<SignalHandle>,
+    /// A doorbell was rung with no call, so signals and indices are likely read with none too.
+    pub(super) bypasses_calls: bool,
+    pub(super) lanes: FxHashMap<LaneId, Lane>,
+    pub(super) pending: FxHashMap<WorkId, Box<Pending>>,
+}
+
+impl Order {
+    pub(super) fn new(allowances: Allowances) -> Self {
+        Self { allowances, ..Self::default() }
+    }
+
+    /// Whether any thread but the handlers' has seen `epoch` complete.
+    pub(super) fn host_knows(&self, epoch: Epoch) -> bool {
+        self.chains.knows(self.chains.host(), epoch)
+    }
+
+    pub(super) fn handler_knows(&self, epoch: Epoch) -> bool {
+        self.chains.knows(&self.handler, epoch)
+    }
+
+    pub(super) fn knows(&self, actor: Actor, epoch: Epoch) -> bool {
+        self.host_knows(epoch) || actor == Actor::Handler && self.handler_knows(epoch)
+    }
+
+    /// The host has seen and acquired all that `clock` knows.
+    pub(super) fn teach_host(&mut self, clock: &Clock) {
+        self.chains.learn(clock);
+        self.acquired.join(clock);
+    }
+
+    pub(super) fn submit(
+        &mut self,
+        submission: &Arc<Submission>,
+        actor: Actor,
+        site: Site,
+    ) -> &Pending {
+        let Submission { work, agent, .. } = **submission;
+        let mut clock = self.chains.host().clone();
+        if actor == Actor::Handler {
+            clock.join(&self.handler);
         }
-        known
+        let (doer, kernel) = (Doer::Work(work), submission.kernel.clone());
+        self.pending.entry(work).or_insert(Box::new(Pending {
+            act: Act { doer, site, kernel, agent, epoch: Act::UNSTARTED },
+            unmet: submission.dependencies.clone(),
+            submission: submission.clone(),
+            clock,
+            has_signalled: false,
+        }))
     }
 
-    pub(super) fn knows(&self, context: Context<'_>, epoch: Epoch) -> bool {
-        self.seen.knows(epoch) || context.on_handler() && self.handler.knows(epoch)
-    }
-
-    pub(super) fn watch_order(&mut self, context: Context<'_>, event: &Event<'_>) {
+    pub(super) fn notice(&mut self, actor: Actor, event: &Event) {
         match *event {
-            Event::CopySubmitted(copy) => self.submit_copy(context, copy),
-            Event::CopyStarted(copy) => self.start(WorkId::Copy(copy.number), None),
-            Event::Launched { work, packet, kernel } => {
-                self.start(work, Some(packet));
-                if let (Some(kernel), Decoded::KernelDispatch(packet)) = (kernel, packet.decode()) {
-                    self.verify_kernargs_at_launch(context, work);
-                    if let Some(pending) = self.pending.get(&work) {
-                        dispatch::check(context.machine, &pending.act, kernel, &packet);
-                    }
-                }
-            }
-            Event::Lingering { work, job } => {
-                _ = self.pending.get_mut(&work).map(|it| it.job = Some(job.clone()))
-            }
-            Event::DependencyMet { work, signal } => {
+            Event::CopyStarted { work, .. } => self.start(work, None),
+            Event::Launched { work, ref packet, .. } => self.start(work, Some(packet)),
+            Event::DependencyMet { work, signal, value } => {
                 let Some(pending) = self.pending.get_mut(&work) else { return };
-                pending.unmet.retain(|it| *it != signal.handle());
-                let released = self.signals.get(&signal.handle());
+                pending.unmet.retain(|it| *it != signal);
+                let released = self.signals.get(&signal.handle);
                 released.inspect(|clock| pending.clock.join(clock));
                 // Nothing that was seen brought it to 0, so the host stored to it directly.
-                let unexplained = released.is_none() || self.armed.contains(&signal.handle());
-                if unexplained && signal.peek() == 0 && !context.machine.sees_everything() {
-                    pending.clock.join(&self.seen);
+                let is_unexplained = released.is_none() || self.armed.contains(&signal.handle);
+                if is_unexplained && value == 0 && self.allowances.direct_stores {
+                    pending.clock.join(self.chains.host());
                 }
             }
             // A kernel's fences cannot be seen from here, so its store releases all that it does.
             Event::KernelSignalled { work, signal } => {
-                let Some(pending) = self.pending.get(&work) else { return };
-                let clock = self.signals.entry(signal.handle()).or_default();
+                let Some(pending) = self.pending.get_mut(&work) else { return };
+                pending.has_signalled = true;
+                let clock = self.signals.entry(signal.handle).or_default();
                 clock.join(&pending.clock);
                 clock.add(pending.act.epoch, true);
-                self.armed.remove(&signal.handle());
-                signal.has_news().store(true, SeqCst);
+                self.armed.remove(&signal.handle);
             }
-            Event::Completed { work, touches, signal, stamp } => {
-                self.complete(context, work, touches, signal, stamp)
+            Event::SignalRead { signal, order, .. } => {
+                self.read_signal(actor, signal, acquires(order) || self.allowances.own_fences)
             }
-            Event::SignalRead { signal, order, .. } => self.read_signal(context, signal, order),
             Event::SignalChanged { signal, new, .. } => {
-                if !context.machine.sees_everything() {
-                    match new {
-                        0 => self.armed.remove(&signal.handle()),
-                        _ => self.armed.insert(signal.handle()),
-                    };
+                if new != 0 && self.allowances.direct_stores {
+                    self.armed.insert(signal.handle);
+                } else {
+                    self.armed.remove(&signal.handle);
                 }
-                let known = self.known(context);
-                self.signals.entry(signal.handle()).or_default().join(&known);
+                let clock = self.signals.entry(signal.handle).or_default();
+                if actor == Actor::Handler {
+                    clock.join(&self.handler);
+                }
+                self.chains.join_host(clock);
             }
-            Event::SignalDestroyed(signal) => {
-                self.signals.remove(&signal.handle());
-                self.armed.remove(&signal.handle());
+            Event::SignalDestroyed { signal, .. } => {
+                self.signals.remove(&signal.handle);
+                self.armed.remove(&signal.handle);
             }
-            Event::Fenced(order) if acquires(order) => self.acquired.join(&self.seen),
-            Event::HostAccess { allocation, ref offsets, write } => {
-                self.host_access(context, allocation, offsets.clone(), write)
+            Event::Fenced(order) if acquires(order) => self.chains.join_host(&mut self.acquired),
+            Event::Ring(RingEvent { step: RingStep::Rung { .. }, .. }) => {
+                self.bypasses_calls |= actor == Actor::Device && self.allowances.direct_stores;
             }
-            Event::QueueStopped(queue) | Event::QueueFailed { queue, .. } => self.abandon(queue),
+            Event::QueueStopped { queue, gpu } | Event::QueueFailed { queue, gpu, .. } => {
+                self.abandon(queue, gpu)
+            }
             _ => {}
         }
     }
 
-    fn read_signal(&mut self, context: Context<'_>, signal: SignalCell<'_>, order: Ordering) {
-        // A C program's fences cannot be seen, so its relaxed loads count as acquires.
-        let acquiring = acquires(order) || !context.machine.sees_everything();
-        if acquiring && !context.on_handler() {
-            signal.has_news().store(false, SeqCst);
+    fn read_signal(&mut self, actor: Actor, signal: SignalName, is_acquire: bool) {
+        let Some(clock) = self.signals.get(&signal.handle) else { return };
+        if actor == Actor::Handler {
+            self.handler.join(clock);
+            return self.handler.seen_by_host();
         }
-        let Some(clock) = self.signals.get(&signal.handle()) else { return };
-        let learner = if context.on_handler() { &mut self.handler } else { &mut self.seen };
-        learner.join(clock);
-        learner.seen_by_host();
-        if acquiring && !context.on_handler() {
+        self.chains.learn(clock);
+        if is_acquire {
             self.acquired.join(clock);
         }
-        self.verify_learned_kernargs(context);
-    }
-
-    /// Takes in a packet that has been found published.
-    pub(super) fn publish(
-        &mut self,
-        context: Context<'_>,
-        queue: &Queue,
-        id: u64,
-        packet: Packet,
-        site: Site,
-    ) {
-        let work = WorkId::Packet { queue: queue.info.id, id };
-        let mut pending = self.new_pending(
-            context,
-            work,
-            LaneId::Queue(queue.info.id),
-            queue.info.agent.unwrap_or_default(),
-            site,
-        );
-        (pending.packet, pending.completion) = (Some(packet), packet.completion_signal);
-        match packet.decode() {
-            Decoded::KernelDispatch(dispatch) => {
-                pending.act.kernel = context.machine.kernel(dispatch.kernel_object);
-                self.note_kernargs(context, &mut pending, &dispatch);
-            }
-            Decoded::BarrierAnd(barrier) | Decoded::BarrierOr(barrier) => {
-                pending.unmet.extend(barrier.dependencies.into_iter().filter(|it| !it.is_null()));
-                pending.uses.extend(pending.unmet.iter().map(|&it| Resource::Dependency(it)));
-            }
-            Decoded::BarrierValue(barrier) if !barrier.signal.is_null() => {
-                pending.unmet.push(barrier.signal);
-                pending.uses.push(Resource::Watched(barrier.signal));
-            }
-            _ => {}
-        }
-        self.begin_uses(context, &mut pending);
-        self.pending.insert(work, pending);
-    }
-
-    fn submit_copy(&mut self, context: Context<'_>, copy: &Copy) {
-        let (work, request) = (WorkId::Copy(copy.number), &copy.request);
-        let mut pending = self.new_pending(
-            context,
-            work,
-            LaneId::Copies(copy.agent, request.engine),
-            copy.agent,
-            copy.site,
-        );
-        pending.completion = request.completion;
-        pending.unmet.extend(request.dependencies.iter().copied());
-        pending.uses.extend(request.dependencies.iter().map(|&it| Resource::Dependency(it)));
-        for end in [request.transfer.source, request.transfer.destination] {
-            let allocation = context.machine.piece(end, 1).and_then(|piece| piece.allocation);
-            pending.uses.extend(allocation.map(|it| Resource::Memory(it.number)));
-        }
-        self.begin_uses(context, &mut pending);
-        self.pending.insert(work, pending);
-    }
-
-    fn new_pending(
-        &self,
-        context: Context<'_>,
-        work: WorkId,
-        lane: LaneId,
-        agent: AgentId,
-        site: Site,
-    ) -> Box<Pending> {
-        let act = Act { work: Some(work), site, kernel: None, agent, epoch: Act::UNSTARTED };
-        let (completion, unmet, uses) = Default::default();
-        Box::new(Pending {
-            act,
-            lane,
-            packet: None,
-            completion,
-            unmet,
-            uses,
-            kernargs: None,
-            job: None,
-            clock: self.known(context),
-        })
     }
 
     fn start(&mut self, work: WorkId, packet: Option<&Packet>) {
         let Some(pending) = self.pending.get_mut(&work) else { return };
-        let (lane, gpu) = (self.lanes.entry(pending.lane).or_default(), pending.act.agent);
-        let Some(packet) = packet else {
-            if matches!(pending.lane, LaneId::Copies(_, Some(_))) {
+        let (lane, gpu) = (self.lanes.entry(pending.lane()).or_default(), pending.act.agent);
+        let Some(Packet { header, .. }) = packet else {
+            if pending.submission.engine.is_some() {
                 pending.clock.join(&lane.all);
             }
             return pending.act.epoch = self.chains.place(&pending.clock, None, &mut lane.chains);
         };
         pending.clock.join(&lane.floor);
-        if packet.header.barrier() {
+        if header.barrier() {
             pending.clock.join(&lane.all);
         }
-        self.chains.acquire(
-            &mut pending.clock,
-            gpu,
-            packet.header.acquire().unwrap_or(FenceScope::None),
-        );
+        self.chains.acquire(&mut pending.clock, gpu, header.acquire().unwrap_or(FenceScope::None));
         lane.floor.clone_from(&pending.clock);
         pending.act.epoch = self.chains.place(&pending.clock, Some(gpu), &mut lane.chains);
-        if let (false, WorkId::Packet { id, .. }) = (packet.header.barrier(), work) {
-            lane.unbarriered.truncate(7);
+        if let (false, WorkId::Packet { id, .. }) = (header.barrier(), work) {
+            lane.unbarriered.truncate(RECENT - 1);
             lane.unbarriered.push_front((id, pending.act.epoch));
         }
     }
 
-    fn complete(
-        &mut self,
-        context: Context<'_>,
-        work: WorkId,
-        touches: &[Touch],
-        signal: Option<SignalCell<'_>>,
-        stamp: Stamp,
-    ) {
-        let Some(mut pending) = self.pending.remove(&work) else { return };
-        let mut clock = std::mem::take(&mut pending.clock);
-        self.device_access(context, &pending, &mut clock, touches, stamp);
-        self.end_uses(context, &pending, touches);
-        self.verify_kernargs_at_end(context, &mut pending, touches);
+    /// Whether the host learns of this completion with no call.
+    pub(super) fn is_seen_at_once(&self, completion: &Completion) -> bool {
+        completion.signal.is_some() && (completion.is_exposed || self.bypasses_calls)
+    }
 
-        let gpu = pending.act.agent;
-        let is_barrier = pending.packet.is_some() && pending.act.kernel.is_none();
-        clock.add(pending.act.epoch, pending.packet.is_none());
-        if let Some(Packet { header, .. }) = pending.packet {
+    /// Takes in the end of work that has been taken out of `pending`.
+    pub(super) fn complete(&mut self, pending: Pending, completion: &Completion) {
+        let (lane, packet) =
+            (self.lanes.entry(pending.lane()).or_default(), pending.submission.packet);
+        let Pending { act, mut clock, .. } = pending;
+        let is_barrier = packet.is_some() && act.kernel.is_none();
+        clock.add(act.epoch, packet.is_none());
+        if let Some(Packet { header, .. }) = packet {
             // A barrier packet acquires once its dependencies are met.
             if is_barrier {
-                self.chains.acquire(&mut clock, gpu, header.acquire().unwrap_or(FenceScope::None));
+                self.chains.acquire(
+                    &mut clock,
+                    act.agent,
+                    header.acquire().unwrap_or(FenceScope::None),
+                );
             }
-            self.chains.release(&mut clock, gpu, header.release().unwrap_or(FenceScope::None));
+            self.chains.release(
+                &mut clock,
+                act.agent,
+                header.release().unwrap_or(FenceScope::None),
+            );
         }
-        let lane = self.lanes.entry(pending.lane).or_default();
         lane.all.join(&clock);
         if is_barrier {
             lane.floor.join(&clock);
         } else {
-            lane.last.retain(|old| !clock.knows(old.epoch) && !self.seen.knows(old.epoch));
-            lane.last.truncate(7);
-            lane.last.push(pending.act);
+            let chains = &self.chains;
+            lane.last.retain(|old| {
+                !chains.knows(&clock, old.epoch) && !chains.knows(chains.host(), old.epoch)
+            });
+            lane.last.truncate(RECENT - 1);
+            lane.last.push(act);
         }
-        if let Some(signal) = signal {
-            self.signals.entry(signal.handle()).or_default().join(&clock);
-            self.armed.remove(&signal.handle());
-            if signal.is_exposed() || self.bypasses_calls {
-                self.read_signal(context, signal, Ordering::Acquire);
+        if let Some(signal) = completion.signal {
+            self.signals.entry(signal.handle).or_default().join(&clock);
+            self.armed.remove(&signal.handle);
+            if self.is_seen_at_once(completion) {
+                self.read_signal(Actor::Device, signal, true);
             }
         }
     }
 
     /// A stopped queue does nothing more, so all that it did is ordered before what follows.
-    fn abandon(&mut self, queue: &Queue) {
-        let id = LaneId::Queue(queue.info.id);
+    fn abandon(&mut self, queue: u64, gpu: AgentId) {
+        let id = LaneId::Queue(queue);
         let Lane { mut all, floor, .. } = self.lanes.remove(&id).unwrap_or_default();
         all.join(&floor);
-        let dropped: Vec<_> =
-            self.pending.extract_if(|_, pending| pending.lane == id).map(|it| it.1).collect();
-        for pending in &dropped {
+        for (_, pending) in self.pending.extract_if(|_, pending| pending.lane() == id) {
             if pending.has_started() {
                 all.add(pending.act.epoch, false);
             }
-            self.drop_uses(pending);
         }
-        all.flush();
-        self.unverified.retain(|(act, _)| !all.knows(act.epoch));
-        for clock in [&mut self.seen, &mut self.acquired] {
-            clock.join(&all);
-            clock.seen_by_host();
-        }
+        self.chains.release(&mut all, gpu, FenceScope::System);
+        self.teach_host(&all);
     }
 }

@@ -1,241 +1,288 @@
 //! Conflicting accesses that nothing orders, and ordered ones with no fence between them.
+//!
+//! Two things must agree that a pair is ordered. The graph knows packets and fences exactly, and
+//! takes the host as one thread. The host's memory model tells threads apart, where it can.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use doorbell::aql::{Decoded, FenceScope};
+use doorbell::aql::FenceScope;
+use doorbell_host::{Stamp, Unordered};
 use doorbell_isa::Access;
 use smallvec::SmallVec;
 
-use super::clock::{Clock, Missing, Reader};
-use super::history::Accessed;
-use super::order::{LaneId, Pending};
-use super::{Act, Checker, Context, explain, kernel};
-use crate::host::Stamp;
-use crate::machine::topology::CPU;
-use crate::machine::{Allocation, Machine};
-use crate::observe::{Touch, WorkId};
-use crate::{Finding, Hazard, Label, Severity};
+use super::act::{Act, Context, Doer};
+use super::chains::{Missing, Reader};
+use super::clock::Clock;
+use super::history::{Accessed, History};
+use super::order::{LaneId, Order, Pending};
+use crate::base::{Actor, Allowances, CPU, Finding, Findings, Hazard, Label, Severity, WorkId};
+use crate::event::{Event, Region, Touch};
 
 /// How far past its address the arguments of a kernel with no metadata are taken to reach.
 const UNSTATED_KERNARG_SIZE: u64 = 4096;
 
 /// What is wrong between two accesses.
+#[derive(Clone, Copy)]
 enum Flaw {
     Unordered,
-    /// Ordered on the host's one timeline, but loom shows that these two threads are not.
-    UnorderedThreads,
+    /// They would be ordered if the host were one thread.
+    UnorderedThreads(Unordered),
     Unfenced(Missing),
 }
 
-impl Checker {
-    pub(super) fn host_access(
+pub(super) struct Races {
+    allowances: Allowances,
+    history: History,
+}
+
+/// One new access, and what its act knows.
+struct Judged<'a> {
+    context: Context<'a>,
+    order: &'a Order,
+    region: &'a Region,
+    new: &'a Accessed,
+    clock: &'a Clock,
+}
+
+impl Races {
+    pub(super) fn new(allowances: Allowances) -> Self {
+        Self { allowances, history: History::default() }
+    }
+
+    /// Whether a kernel, a copy or a call is on record as writing this byte of the host's.
+    pub(super) fn has_writer(&self, address: u64) -> bool {
+        self.history.has_writer(address..address + 1)
+    }
+
+    pub(super) fn notice(&mut self, context: Context<'_>, event: &Event, order: &mut Order) {
+        match event {
+            Event::HostAccess { region, offsets, write } => {
+                self.host_access(context, order, region, offsets, *write)
+            }
+            Event::Freed { region, contents_live_on: false } => {
+                self.history.remove(region.host_address..region.host_address + region.size)
+            }
+            Event::BackingReleased(range) => self.history.remove(range.clone()),
+            _ => {}
+        }
+    }
+
+    fn host_access(
         &mut self,
         context: Context<'_>,
-        allocation: &Arc<Allocation>,
-        offsets: Range<u64>,
+        order: &mut Order,
+        region: &Region,
+        offsets: &Range<u64>,
         write: bool,
     ) {
-        let epoch = self.seen.next_host_epoch();
-        self.acquired.add(epoch, false);
-        let base = allocation.host_address();
+        let (epoch, base) = (order.chains.next_host_epoch(), region.host_address);
+        order.acquired.add(epoch, false);
         let new = Accessed {
-            act: Act { work: None, site: context.site, kernel: None, agent: CPU, epoch },
+            act: Act {
+                doer: Doer::Host(context.actor),
+                site: context.site,
+                kernel: None,
+                agent: CPU,
+                epoch,
+            },
             access: if write { Access::Write } else { Access::Read },
             modifies: write,
             ranges: smallvec::smallvec![base + offsets.start..base + offsets.end],
             sites: Vec::new(),
             kernargs: 0..0,
             before: None,
-            stamp: context.machine.host.stamp(),
+            stamp: context.stamp(),
         };
         // The host may be polling a flag that a kernel sets atomically.
-        if !allocation.coarse {
+        if !region.coarse {
             let mut learned = Clock::default();
-            self.history.meet(
-                &new,
-                |old| old.access == Access::Atomic,
-                |old, _| join_partner(&mut learned, old),
-            );
-            self.seen.join(&learned);
-            self.acquired.join(&learned);
+            let is_atomic = |old: &Accessed| old.access == Access::Atomic;
+            self.history.meet(&new, is_atomic, |old, _| join_partner(&mut learned, old));
+            order.teach_host(&learned);
         }
-        let mut clock = self.acquired.clone();
-        if context.on_handler() {
-            clock.join(&self.handler);
-        }
-        self.judge(context.machine, allocation, &new, &clock, &[]);
-        self.history.insert(new, &clock);
+        let handlers = (context.actor == Actor::Handler).then(|| {
+            let mut clock = order.acquired.clone();
+            clock.join(&order.handler);
+            clock
+        });
+        let clock = handlers.as_ref().unwrap_or(&order.acquired);
+        self.judge(&Judged { context, order, region, new: &new, clock }, &[]);
+        self.remember(context, order, new, clock);
     }
 
-    /// Checks and records what a kernel or copy touched. `clock` is its start.
+    /// Checks and records what a kernel or copy touched.
     pub(super) fn device_access(
         &mut self,
         context: Context<'_>,
-        pending: &Pending,
-        clock: &mut Clock,
+        order: &Order,
+        pending: &mut Pending,
         touches: &[Touch],
-        stamp: Stamp,
     ) {
-        let touches = touches.iter().filter(|touch| !touch.allocation.is_freed());
+        // Threads may have learned of such work from the work itself, which their clocks cannot show.
+        let passes_flags = pending.has_signalled
+            || touches.iter().any(|it| it.access == Access::Atomic && !it.region.coarse);
+        let context = Context { moment: context.moment.filter(|_| !passes_flags), ..context };
+        let touches = touches.iter().filter(|touch| touch.freed_at.is_none());
         let accesses: SmallVec<[_; 4]> = touches
-            .map(|touch| (&touch.allocation, accessed(pending, touch, clock, stamp)))
+            .map(|touch| (&touch.region, accessed(pending, touch, context.stamp())))
             .collect();
 
         // Work that meets other work in an atomic may be passing it a flag, which orders the two.
-        let mut partners = SmallVec::<[Option<WorkId>; 2]>::new();
-        for (allocation, new) in accesses.iter().filter(|(_, new)| new.access == Access::Atomic) {
+        let (mut partners, clock) = (SmallVec::<[Option<WorkId>; 2]>::new(), &mut pending.clock);
+        for (region, new) in accesses.iter().filter(|(_, new)| new.access == Access::Atomic) {
             let mut learned = Clock::default();
             let is_flag = |old: &Accessed| {
-                meet_atomically(old, new) || old.act.work.is_none() && !allocation.coarse
+                (meet_atomically(old, new) || old.act.work().is_none() && !region.coarse)
+                    && !order.chains.knows(clock, old.act.epoch)
             };
-            self.history.meet(
-                new,
-                |old| is_flag(old) && !clock.knows(old.act.epoch),
-                |old, _| {
-                    partners.push(old.act.work);
-                    join_partner(&mut learned, old);
-                },
-            );
+            self.history.meet(new, is_flag, |old, _| {
+                partners.push(old.act.work());
+                join_partner(&mut learned, old);
+            });
             clock.join(&learned);
         }
+        let context = Context { moment: context.moment.filter(|_| partners.is_empty()), ..context };
         if !partners.is_empty() {
-            self.chains.acquire(clock, pending.act.agent, FenceScope::System);
+            order.chains.acquire(clock, pending.act.agent, FenceScope::System);
         }
-        for (allocation, new) in &accesses {
-            self.judge(context.machine, allocation, new, clock, &partners);
+        for (region, new) in &accesses {
+            self.judge(&Judged { context, order, region, new, clock }, &partners);
         }
-        accesses.into_iter().for_each(|(_, new)| self.history.insert(new, clock));
+        accesses.into_iter().for_each(|(_, new)| self.remember(context, order, new, clock));
     }
 
-    fn judge(
-        &self,
-        machine: &Machine,
-        allocation: &Allocation,
-        new: &Accessed,
-        clock: &Clock,
-        partners: &[Option<WorkId>],
-    ) {
-        // A C program's accesses to fine-grained memory may be coherent in ways that cannot be seen.
+    fn remember(&mut self, context: Context<'_>, order: &Order, new: Accessed, clock: &Clock) {
+        self.history.insert(new, |old| {
+            order.chains.knows(clock, old.act.epoch) && context.unordered_with(old.stamp).is_none()
+        });
+    }
+
+    fn judge(&self, judged: &Judged<'_>, partners: &[Option<WorkId>]) {
+        let Judged { context, order, region, new, clock } = *judged;
         let needs_fences =
-            new.access == Access::Read && (allocation.coarse || machine.sees_everything());
+            new.access == Access::Read && (region.coarse || !self.allowances.own_fences);
         let reader =
             if new.act.kernel.is_some() { Reader::Kernel(new.act.agent) } else { Reader::System };
         let flaw = |old: &Accessed| {
+            let threads = || {
+                let unordered = context.unordered_with(old.stamp);
+                unordered.filter(|_| old.access != Access::Atomic).map(Flaw::UnorderedThreads)
+            };
             if !old.modifies && !new.modifies
                 || meet_atomically(old, new)
-                || old.act.work == new.act.work
-                || partners.contains(&old.act.work)
+                || old.act.doer == new.act.doer
+                || partners.contains(&old.act.work())
             {
                 None
-            } else if !clock.knows(old.act.epoch) {
+            } else if !order.chains.knows(clock, old.act.epoch) {
                 Some(Flaw::Unordered)
-            } else if old.access != Access::Atomic && !machine.host.is_past(old.stamp) {
-                Some(Flaw::UnorderedThreads)
             } else {
-                self.chains
-                    .missing_fence(clock, old.act.epoch, reader)
-                    .filter(|_| needs_fences)
-                    .map(Flaw::Unfenced)
+                let missing = || order.chains.missing_fence(clock, old.act.epoch, reader);
+                needs_fences.then(missing).flatten().map(Flaw::Unfenced).or_else(threads)
             }
         };
-        let mut told = SmallVec::<[Option<WorkId>; 2]>::new();
+        let mut told = SmallVec::<[Doer; 2]>::new();
         self.history.meet(
             new,
             |old| flaw(old).is_some(),
             |old, byte| {
-                if let Some(flaw) = flaw(old).filter(|_| !told.contains(&old.act.work)) {
-                    told.push(old.act.work);
-                    machine.report(self.explain(
-                        machine,
-                        allocation,
-                        [new, old],
-                        byte,
-                        clock,
-                        &flaw,
-                    ));
+                if let Some(flaw) = flaw(old).filter(|_| !told.contains(&old.act.doer)) {
+                    told.push(old.act.doer);
+                    context.findings.report(judged.explain(old, byte, flaw));
                 }
             },
         );
     }
+}
 
-    fn explain(
-        &self,
-        machine: &Machine,
-        allocation: &Allocation,
-        [new, old]: [&Accessed; 2],
-        byte: u64,
-        clock: &Clock,
-        flaw: &Flaw,
-    ) -> Finding {
-        let what = format!("byte {} of {allocation}", byte - allocation.host_address());
+impl Judged<'_> {
+    fn explain(&self, old: &Accessed, byte: u64, flaw: Flaw) -> Finding {
+        let Self { context, region, new, .. } = *self;
         // Telling the two in a fixed order makes the finding the same whichever ran first.
-        let rank = |it: &Accessed| (it.act.work.is_none(), it.act.work);
-        let swapped = !matches!(flaw, Flaw::Unfenced(_)) && rank(new) < rank(old);
+        let swapped = !matches!(flaw, Flaw::Unfenced(_)) && new.act.doer < old.act.doer;
         let [first, second] = if swapped { [old, new] } else { [new, old] };
-        let both =
-            format!("{} {} {what}, which {} {}", first.act, verb(first), second.act, verb(second));
+        let is_device = first.act.work().or(second.act.work()).is_some();
+        let name = |it: &Accessed| match it.act.doer {
+            Doer::Host(Actor::Handler) if !is_device => "a handler".to_owned(),
+            Doer::Host(thread) if !is_device => thread.to_string(),
+            _ => it.act.to_string(),
+        };
+        let what = format!("byte {} of {region}", byte - region.host_address);
+        let both = format!(
+            "{} {} {what}, which {} {}",
+            name(first),
+            verb(first),
+            name(second),
+            verb(second)
+        );
+        let unordered = |hazard, severity| {
+            Finding::new(hazard, severity, format!("{both}, and nothing orders the two"))
+        };
         let mut finding = match flaw {
             Flaw::Unfenced(missing) => {
-                let (fence, scope) = match *missing {
+                let (fence, scope) = match missing {
                     Missing::Release(scope) => ("release after the write", scope),
                     Missing::Acquire(scope) => ("acquire before the read", scope),
                 };
                 let scope = if scope == FenceScope::Agent { "agent" } else { "system" };
-                Finding::new(
-                    Hazard::FenceScopeTooWeak,
-                    Severity::Error,
-                    format!("{both}, with no {scope}-scope {fence}"),
-                )
+                let message = format!("{both}, with no {scope}-scope {fence}");
+                Finding::new(Hazard::FenceScopeTooWeak, Severity::Error, message)
             }
-            _ => {
-                let hazard = self.name_race([new, old], byte, clock);
-                Finding::new(hazard, Severity::Error, format!("{both}, and nothing orders the two"))
+            Flaw::Unordered => unordered(self.hazard(old, byte), Severity::Error),
+            Flaw::UnorderedThreads(how) => {
+                let hazard = if is_device { self.hazard(old, byte) } else { Hazard::HostRace };
+                unordered(hazard, context.severity_of(how, is_device))
             }
         };
-        if matches!(flaw, Flaw::UnorderedThreads) {
-            finding.notes.push("another thread waited for the work or submitted it, but nothing orders this thread with that one".to_owned());
-        } else if matches!(flaw, Flaw::Unordered)
-            && new.act.work.is_none()
-            && self.seen.knows(old.act.epoch)
-        {
-            finding.notes.push(
-                "the host saw the completion only by a relaxed load, which orders nothing"
-                    .to_owned(),
+        let mut note =
+            |applies: bool, text: &str| finding.notes.extend(applies.then(|| text.to_owned()));
+        if let Flaw::UnorderedThreads(how) = flaw {
+            note(
+                is_device,
+                "another thread waited for the work or submitted it, but nothing orders this thread with that one",
+            );
+            note(
+                how.by_weak_flag,
+                "a signal or atomic passes between them, but not as a Release that an Acquire loads",
+            );
+            note(
+                !how.by_weak_flag,
+                "std's locks, channels and atomics cannot be seen; if one orders these, use `doorbell::sync`'s",
             );
         }
-        finding.kernel = [first, second]
-            .iter()
-            .find_map(|it| it.act.kernel.as_ref())
-            .map(|kernel| kernel.name());
-        finding.labels.extend([first, second].into_iter().flat_map(|it| labels(machine, it, byte)));
-        finding.labels.push(explain::origin(machine, allocation));
+        let is_seen = new.act.work().is_none() && self.order.host_knows(old.act.epoch);
+        note(
+            matches!(flaw, Flaw::Unordered) && is_seen,
+            "the host saw the completion only by a relaxed load, which orders nothing",
+        );
+        finding.kernel = [first, second].iter().find_map(|it| Some(it.act.kernel.as_ref()?.name()));
+        for access in [first, second] {
+            finding.labels.extend(labels(context.findings, access, &name(access), byte));
+        }
+        finding.labels.push(region.origin(context.findings));
         finding
     }
 
-    fn name_race(&self, sides: [&Accessed; 2], byte: u64, clock: &Clock) -> Hazard {
-        let [new, old] = sides;
-        let packet = |it: &Accessed| match it.act.work {
+    fn hazard(&self, old: &Accessed, byte: u64) -> Hazard {
+        let Self { order, new, clock, .. } = *self;
+        let packet = |it: &Accessed| match it.act.work() {
             Some(WorkId::Packet { queue, id }) => Some((queue, id)),
             _ => None,
         };
         // The other side learned of a later packet that lacked the bit, and took it for a marker.
         let trusted_marker = |kernel: &Accessed, other: &Clock| {
             packet(kernel).is_some_and(|(queue, id)| {
-                let mut later = self
-                    .lanes
-                    .get(&LaneId::Queue(queue))
-                    .into_iter()
-                    .flat_map(|lane| &lane.unbarriered);
-                later.any(|&(marker, epoch)| marker > id && other.knows(epoch))
+                let lane = order.lanes.get(&LaneId::Queue(queue));
+                let mut later = lane.into_iter().flat_map(|lane| &lane.unbarriered);
+                later.any(|&(marker, epoch)| marker > id && order.chains.knows(other, epoch))
             })
         };
         if packet(new).zip(packet(old)).is_some_and(|(ours, theirs)| ours.0 == theirs.0) {
             Hazard::BarrierBitMissing
-        } else if sides.iter().any(|it| it.kernargs.contains(&byte) && !it.modifies) {
+        } else if [new, old].iter().any(|it| it.kernargs.contains(&byte) && !it.modifies) {
             Hazard::KernargReusedInFlight
         } else if trusted_marker(old, clock)
-            || old.act.work.is_none() && trusted_marker(new, &self.acquired)
+            || old.act.work().is_none() && trusted_marker(new, &order.acquired)
         {
             Hazard::BarrierBitMissing
         } else {
@@ -261,26 +308,20 @@ fn join_partner(clock: &mut Clock, partner: &Accessed) {
     }
 }
 
-fn accessed(pending: &Pending, touch: &Touch, start: &Clock, stamp: Stamp) -> Accessed {
-    let allocation = &touch.allocation;
-    let shift = allocation.host_address().wrapping_sub(allocation.address.0);
-    let on_host =
-        |range: &Range<u64>| range.start.wrapping_add(shift)..range.end.wrapping_add(shift);
-    let kernargs = match (pending.packet.map(|packet| packet.decode()), &pending.act.kernel) {
-        (Some(Decoded::KernelDispatch(packet)), Some(kernel))
-            if allocation.offset_of(packet.kernarg_address.0).is_some() =>
-        {
-            let size = Some(kernel.symbol.kernarg_size.into())
-                .filter(|&size| size > 0)
-                .unwrap_or(UNSTATED_KERNARG_SIZE);
-            on_host(&(packet.kernarg_address.0..packet.kernarg_address.0 + size))
+fn accessed(pending: &Pending, touch: &Touch, stamp: Option<Stamp>) -> Accessed {
+    let on_host = |range: &Range<u64>| touch.region.on_host(range);
+    let kernargs = match (&pending.submission.kernargs, &pending.act.kernel) {
+        (Some(kernargs), Some(kernel)) if kernargs.region.number == touch.region.number => {
+            let size = Some(kernel.symbol.kernarg_size.into()).filter(|&size| size > 0);
+            on_host(
+                &(kernargs.address.0..kernargs.address.0 + size.unwrap_or(UNSTATED_KERNARG_SIZE)),
+            )
         }
         _ => 0..0,
     };
     // On gfx90a an atomic store is encoded as a plain one.
-    let may_be_flag = touch.modifies
-        && !touch.sites.is_empty()
-        && touch.sites.iter().any(|(hull, _)| hull.end - hull.start <= 8);
+    let may_be_flag =
+        touch.modifies && touch.sites.iter().any(|(hull, _)| hull.end - hull.start <= 8);
     Accessed {
         act: pending.act.clone(),
         access: touch.access,
@@ -288,7 +329,8 @@ fn accessed(pending: &Pending, touch: &Touch, start: &Clock, stamp: Stamp) -> Ac
         ranges: touch.ranges.iter().map(on_host).collect(),
         sites: touch.sites.iter().map(|(hull, site)| (on_host(hull), site.clone())).collect(),
         kernargs,
-        before: (touch.access == Access::Atomic || may_be_flag).then(|| Box::new(start.clone())),
+        before: (touch.access == Access::Atomic || may_be_flag)
+            .then(|| Box::new(pending.clock.clone())),
         stamp,
     }
 }
@@ -301,10 +343,10 @@ fn verb(access: &Accessed) -> &'static str {
     }
 }
 
-fn labels(machine: &Machine, access: &Accessed, byte: u64) -> Vec<Label> {
+fn labels(findings: &Findings, access: &Accessed, name: &str, byte: u64) -> Vec<Label> {
     let done = if access.modifies { "written" } else { "read" };
-    if access.act.work.is_none() {
-        return vec![machine.label(format!("{done} here by the host"), access.act.site)];
+    if access.act.work().is_none() {
+        return vec![findings.label(format!("{done} here by {name}"), access.act.site)];
     }
     let narrowest = access
         .sites
@@ -313,6 +355,6 @@ fn labels(machine: &Machine, access: &Accessed, byte: u64) -> Vec<Label> {
         .min_by_key(|(hull, _)| hull.end - hull.start);
     let inside = narrowest
         .zip(access.act.kernel.as_ref())
-        .map(|((_, site), it)| kernel::label(it, &format!("{done} here, first"), site));
-    inside.into_iter().chain([access.act.submitted(machine)]).collect()
+        .map(|((_, site), it)| it.label(&format!("{done} here, first"), site));
+    inside.into_iter().chain([access.act.submitted(findings)]).collect()
 }

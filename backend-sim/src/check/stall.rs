@@ -1,14 +1,12 @@
 //! Why nothing can go on: the chain from a waiting thread to what is at fault.
 
-use std::sync::atomic::Ordering::SeqCst;
-
 use doorbell::SignalHandle;
 
-use super::order::Pending;
-use super::{Checker, Context, kernel, ring};
-use crate::machine::{Awaited, Machine, Site, Waiter};
-use crate::observe::{WorkId, awaited};
-use crate::{Finding, Hazard, Label, Severity};
+use super::act::Context;
+use super::order::{LaneId, Order, Pending};
+use super::ring::Rings;
+use crate::base::{Finding, Hazard, Label, Severity, WorkId};
+use crate::event::{Awaited, RingSnapshot, SignalSnapshot, Standstill};
 
 /// A chain longer than this is told by its two ends.
 const MAX_LINKS: usize = 12;
@@ -28,84 +26,59 @@ enum Link {
     Nothing,
 }
 
-impl Checker {
-    pub(crate) fn diagnose(
-        &mut self,
-        machine: &Machine,
-        waiters: &[Waiter],
-        proven: bool,
-    ) -> Vec<Finding> {
-        let context = Context { machine, site: Site::Unknown, thread: 0 };
-        let mut queues: Vec<_> = self.rings.keys().copied().collect();
-        queues.sort_unstable();
-        if !machine.sees_everything() {
-            queues.iter().for_each(|&queue| self.compare_all(context, queue));
-        }
-        let severity = if proven { Severity::Error } else { Severity::Warning };
+pub(super) struct Stall<'a> {
+    pub(super) context: Context<'a>,
+    pub(super) standstill: &'a Standstill,
+    pub(super) order: &'a Order,
+    pub(super) rings: &'a Rings,
+}
 
+impl Stall<'_> {
+    /// How grave a wait is whose only fault is that nobody has ended it yet.
+    fn severity(&self) -> Severity {
+        if self.standstill.is_proven { Severity::Error } else { Severity::Warning }
+    }
+
+    fn running_rings(&self) -> impl Iterator<Item = &RingSnapshot> {
+        self.standstill.rings.iter().filter(|ring| ring.failure.is_none())
+    }
+
+    pub(super) fn diagnose(&self) -> Vec<Finding> {
+        let Standstill { waiters, rings, .. } = self.standstill;
         let mut found = Vec::<Finding>::new();
         for waiter in waiters {
             let start = match waiter.awaited {
-                Awaited::Signal { signal, .. } => Node::Signal(signal),
+                Awaited::Signal { signal, .. } => Node::Signal(signal.handle),
                 Awaited::Space { queue, .. } => Node::Queue(queue),
             };
-            let what =
-                format!("thread {} waits for {}", waiter.thread, awaited(machine, waiter.awaited));
-            if let Some(mut finding) = self.follow(context, start, severity, Some(what.clone())) {
-                let place = if finding.hazard == Hazard::WaitNeverSatisfied {
-                    0
-                } else {
-                    finding.labels.len()
-                };
-                finding.labels.insert(place, machine.label(what, waiter.site));
+            let what = format!("{} waits for {}", waiter.actor, waiter.awaited);
+            if let Some(mut finding) = self.follow(start, Some(what.clone())) {
+                let is_first = finding.hazard == Hazard::WaitNeverSatisfied;
+                let place = if is_first { 0 } else { finding.labels.len() };
+                finding.labels.insert(place, self.context.findings.label(what, waiter.site));
                 found.push(finding);
             }
         }
         // A thread may be stuck in a loop of its own, or something else may be what it needs.
-        let mut copies: Vec<_> =
-            self.pending.keys().copied().filter(|work| matches!(work, WorkId::Copy(_))).collect();
-        copies.sort_unstable();
-        let others = queues
-            .iter()
-            .map(|&queue| Node::Queue(queue))
-            .chain(copies.first().copied().map(Node::Work));
-        let others: Vec<_> =
-            others.filter_map(|start| self.follow(context, start, severity, None)).collect();
+        let copy = self.order.pending.keys().filter(|work| matches!(work, WorkId::Copy(_))).min();
+        let others =
+            rings.iter().map(|ring| Node::Queue(ring.queue)).chain(copy.copied().map(Node::Work));
         let is_root = |finding: &Finding| finding.hazard != Hazard::WaitNeverSatisfied;
-        found.extend(others.into_iter().filter(|it| is_root(it) || waiters.is_empty()));
+        let others = others.filter_map(|start| self.follow(start, None));
+        found.extend(others.filter(|it| is_root(it) || waiters.is_empty()));
 
         // Service threads wait for life, and are no news beside a stall that has a cause.
-        if found.iter().any(is_root) || self.rings.values().any(|watch| watch.broken) {
+        let is_broken =
+            |ring: &RingSnapshot| self.rings.get(ring.queue).is_some_and(|it| it.is_broken);
+        if found.iter().any(is_root) || rings.iter().any(is_broken) {
             found.retain(is_root);
         }
-        let mut told = Vec::new();
-        found.retain(|it| {
-            let key = if it.hazard == Hazard::BarrierDeadlock {
-                String::new()
-            } else {
-                it.message.clone()
-            };
-            !told.contains(&key) && (told.push(key), true).1
-        });
+        let mut told = rustc_hash::FxHashSet::default();
+        found.retain(|it| told.insert(it.message.clone()));
         found
     }
 
-    fn compare_all(&mut self, context: Context<'_>, queue: u64) {
-        let Some(mut watch) = self.rings.remove(&queue) else { return };
-        let written =
-            watch.queue.write_index().load(SeqCst).min(watch.fetched + watch.queue.size());
-        (written.saturating_sub(watch.queue.size())..written)
-            .for_each(|id| self.compare(context, &mut watch, id));
-        self.rings.insert(queue, watch);
-    }
-
-    fn follow(
-        &self,
-        context: Context<'_>,
-        start: Node,
-        severity: Severity,
-        first: Option<String>,
-    ) -> Option<Finding> {
+    fn follow(&self, start: Node, first: Option<String>) -> Option<Finding> {
         let (mut node, mut visited) = (start, rustc_hash::FxHashSet::default());
         let (mut chain, mut labels) = (Vec::from_iter(first), Vec::new());
         let mut finding = loop {
@@ -114,12 +87,9 @@ impl Checker {
                 break Finding::new(Hazard::BarrierDeadlock, Severity::Error, message);
             }
             let link = match node {
-                Node::Signal(signal) => self.behind_signal(context, signal, severity),
-                Node::Work(work) => self
-                    .pending
-                    .get(&work)
-                    .map_or(Link::Nothing, |it| self.behind_work(context, work, it, severity)),
-                Node::Queue(queue) => self.behind_queue(context, queue, severity),
+                Node::Signal(signal) => self.behind_signal(signal),
+                Node::Work(work) => self.behind_work(work),
+                Node::Queue(queue) => self.behind_queue(queue),
             };
             match link {
                 Link::Nothing => return None,
@@ -143,15 +113,14 @@ impl Checker {
         Some(finding)
     }
 
-    fn behind_signal(
-        &self,
-        context: Context<'_>,
-        handle: SignalHandle,
-        severity: Severity,
-    ) -> Link {
-        let machine = context.machine;
-        let Some(signal) = machine.signals.get(handle) else { return Link::Nothing };
-        let producers = self.pending.iter().filter(|(_, pending)| pending.completion == handle);
+    fn behind_signal(&self, handle: SignalHandle) -> Link {
+        let Some(&SignalSnapshot { name: signal, value, made_at }) =
+            self.standstill.signals.get(&handle)
+        else {
+            return Link::Nothing;
+        };
+        let completes_it = |it: &Pending| it.submission.completion == Some(signal);
+        let producers = self.order.pending.iter().filter(|(_, pending)| completes_it(pending));
         if let Some((&work, pending)) = producers.min_by_key(|(work, _)| **work) {
             return Link::To(
                 Node::Work(work),
@@ -160,108 +129,81 @@ impl Checker {
             );
         }
         // A packet that no ring has covered is not on record.
-        let mut watches: Vec<_> =
-            self.rings.values().filter(|it| it.queue.status().is_ok()).collect();
-        watches.sort_by_key(|watch| watch.queue.info.id);
-        for ring::Watch { queue, fetched, .. } in watches.into_iter().map(|it| &**it) {
-            let mut claimed = *fetched
-                ..queue
-                    .write_index()
-                    .load(SeqCst)
-                    .min(queue.read_index().load(SeqCst) + queue.size());
-            if let Some(id) = claimed.find(|&id| queue.packet(id).completion_signal == handle) {
-                return Link::To(
-                    Node::Queue(queue.info.id),
-                    format!("{signal} would be decremented by packet {id} of {queue}"),
-                    None,
-                );
+        for ring in self.running_rings() {
+            let Some(watch) = self.rings.get(ring.queue) else { continue };
+            let mut claimed = watch.fetched..ring.write_index.min(ring.read_index + ring.size);
+            if let Some(id) =
+                claimed.find(|&id| ring.packet(id).is_some_and(|it| it.completion_signal == handle))
+            {
+                let why =
+                    format!("{signal} would be decremented by packet {id} of {}", watch.queue);
+                return Link::To(Node::Queue(ring.queue), why, None);
             }
         }
-        if signal.is_destroyed() {
-            return Link::Nothing;
-        }
         let message = format!(
-            "{signal} is waited for at the value {}, and no unfinished packet or copy will change it",
-            signal.peek()
+            "{signal} is waited for at the value {value}, and no unfinished packet or copy will change it"
         );
-        let mut finding = Finding::new(Hazard::WaitNeverSatisfied, severity, message);
-        finding.labels.push(machine.label(format!("{signal} was created here"), signal.made_at()));
-        let failed = machine
-            .live_queues()
-            .into_iter()
-            .filter_map(|it| Some(format!("{it} has stopped: {}", it.status().err()?.message())));
-        finding.notes.extend(failed);
+        let mut finding = Finding::new(Hazard::WaitNeverSatisfied, self.severity(), message);
+        finding
+            .labels
+            .push(self.context.findings.label(format!("{signal} was created here"), made_at));
+        let stopped = |ring: &RingSnapshot| {
+            Some(format!("queue {} has stopped: {}", ring.queue, ring.failure.as_ref()?))
+        };
+        finding.notes.extend(self.standstill.rings.iter().filter_map(stopped));
         Link::Cause(finding)
     }
 
-    fn behind_work(
-        &self,
-        context: Context<'_>,
-        work: WorkId,
-        pending: &Pending,
-        severity: Severity,
-    ) -> Link {
-        let (machine, act) = (context.machine, &pending.act);
-        match (work, &act.kernel) {
-            (WorkId::Packet { queue, .. }, _) if !pending.has_started() => {
+    fn behind_work(&self, work: WorkId) -> Link {
+        let Some(pending) = self.order.pending.get(&work) else { return Link::Nothing };
+        let (findings, act) = (self.context.findings, &pending.act);
+        match (work, &act.kernel, pending.unmet.first()) {
+            (WorkId::Packet { queue, .. }, ..) if !pending.has_started() => {
                 Link::To(Node::Queue(queue), format!("{act} has not been launched"), None)
             }
-            (_, Some(kernel)) => {
-                let job = pending.job.as_ref();
-                let stall = job.and_then(|job| job.dispatch.stalls().into_iter().next());
-                let mut finding =
-                    stall.map(|it| kernel::translate(kernel, &it)).unwrap_or_else(|| {
-                        let mut finding = Finding::new(
-                            Hazard::WaitNeverSatisfied,
-                            severity,
-                            format!("{act} has started and does not end"),
-                        );
-                        let waves = job.map(|job| job.dispatch.waiting_at()).unwrap_or_default();
-                        finding.labels.extend(
-                            waves
-                                .iter()
-                                .take(2)
-                                .map(|site| kernel::label(kernel, "reached here", site)),
-                        );
-                        finding
-                    });
+            (_, Some(kernel), _) => {
+                let stuck = self.standstill.kernels.get(&work);
+                let mut finding = stuck.and_then(|it| it.cause.clone()).unwrap_or_else(|| {
+                    let message = format!("{act} has started and does not end");
+                    let mut finding =
+                        Finding::new(Hazard::WaitNeverSatisfied, self.severity(), message);
+                    finding.labels.extend(stuck.iter().flat_map(|it| it.waves.clone()));
+                    finding
+                });
                 finding.kernel = Some(kernel.name());
-                finding.labels.push(act.submitted(machine));
+                finding.labels.push(act.submitted(findings));
                 Link::Cause(finding)
             }
-            _ => match pending.unmet.iter().find_map(|&handle| machine.signals.get(handle)) {
-                Some(signal) => Link::To(
-                    Node::Signal(signal.handle()),
-                    format!("{act} waits for {signal}"),
-                    Some(act.submitted(machine)),
-                ),
-                None if pending.packet.is_some() => {
-                    let message =
-                        format!("{act} is a barrier-OR with no dependency, which never ends");
-                    Link::Cause(Context { site: act.site, ..context }.finding(
-                        Hazard::WaitNeverSatisfied,
-                        Severity::Error,
-                        message,
-                        "submitted here",
-                    ))
-                }
-                None => Link::Nothing,
-            },
+            (.., Some(signal)) => Link::To(
+                Node::Signal(signal.handle),
+                format!("{act} waits for {signal}"),
+                Some(act.submitted(findings)),
+            ),
+            (WorkId::Packet { .. }, ..) => {
+                let message = format!("{act} is a barrier-OR with no dependency, which never ends");
+                let context = Context { site: act.site, ..self.context };
+                Link::Cause(context.finding(
+                    Hazard::WaitNeverSatisfied,
+                    Severity::Error,
+                    message,
+                    "submitted here",
+                ))
+            }
+            (WorkId::Copy(_), ..) => Link::Nothing,
         }
     }
 
-    fn behind_queue(&self, context: Context<'_>, id: u64, severity: Severity) -> Link {
-        let Some(watch) = self
-            .rings
-            .get(&id)
-            .filter(|it| !it.broken && it.queue.info.agent.is_some() && it.queue.status().is_ok())
-        else {
+    fn behind_queue(&self, id: u64) -> Link {
+        let watch = self.rings.get(id).filter(|it| !it.is_broken && it.queue.gpu.is_some());
+        let Some((watch, ring)) = watch.zip(self.running_rings().find(|it| it.queue == id)) else {
             return Link::Nothing;
         };
-        let (queue, head) = (&watch.queue, watch.fetched);
-        let ours = self.pending.iter().filter(|(work, it)| {
-            matches!(work, WorkId::Packet { queue, .. } if *queue == id) && it.has_started()
-        });
+        let (context, queue, head) = (self.context, watch.queue, watch.fetched);
+        let ours = self
+            .order
+            .pending
+            .iter()
+            .filter(|(_, it)| it.lane() == LaneId::Queue(id) && it.has_started());
         if let Some((&work, pending)) = ours.min_by_key(|(work, _)| **work) {
             return Link::To(
                 Node::Work(work),
@@ -269,36 +211,37 @@ impl Checker {
                 None,
             );
         }
-        if head >= queue.write_index().load(SeqCst) {
+        let Some(packet) = ring.packet(head).filter(|_| head < ring.write_index) else {
             return Link::Nothing;
-        }
-        Link::Cause(if queue.header(head).is_invalid() {
-            ring::never_published(context, watch, head)
-        } else if head < queue.rung.end.load(SeqCst) {
+        };
+        if packet.header.is_invalid() {
+            return Link::Cause(watch.never_published(context, head));
+        } else if head < watch.rung {
             // A busy device may just not have come to it.
-            if severity != Severity::Error && watch.unrung.is_none() && !context.machine.is_idle() {
-                return Link::Nothing;
-            }
-            ring::published_after_ring(context, watch)
-        } else {
-            let rung = watch.last_ring.map_or("was never rung".to_owned(), |_| {
-                format!(
-                    "was rung no higher than {}",
-                    queue.rung.end.load(SeqCst).wrapping_sub(1) as i64
-                )
-            });
-            let mut finding = Finding::new(
-                Hazard::DoorbellBehind,
-                Severity::Error,
-                format!("packet {head} of {queue} is published, but the doorbell {rung}"),
-            );
-            finding.labels.extend(watch.last_ring.map(|(value, site)| {
-                context.machine.label(format!("last rung here, with {value}"), site)
-            }));
-            finding.labels.extend(watch.claim_of(head).map(|claim| {
-                context.machine.label(format!("packet {head} was claimed here"), claim.site)
-            }));
-            finding
-        })
+            let is_stuck = self.standstill.is_proven
+                || watch.unrung.is_some()
+                || self.standstill.is_device_idle;
+            return if is_stuck {
+                Link::Cause(watch.published_after_ring(context))
+            } else {
+                Link::Nothing
+            };
+        }
+        let highest = |_| format!("was rung no higher than {}", watch.rung.wrapping_sub(1) as i64);
+        let rung = watch.last_ring.map_or("was never rung".to_owned(), highest);
+        let message = format!("packet {head} of {queue} is published, but the doorbell {rung}");
+        let mut finding = Finding::new(Hazard::DoorbellBehind, Severity::Error, message);
+        let label = |text, site| context.findings.label(text, site);
+        finding.labels.extend(
+            watch
+                .last_ring
+                .map(|(value, site)| label(format!("last rung here, with {value}"), site)),
+        );
+        finding.labels.extend(
+            watch
+                .claim_of(head)
+                .map(|it| label(format!("packet {head} was claimed here"), it.site)),
+        );
+        Link::Cause(finding)
     }
 }

@@ -7,8 +7,10 @@ use doorbell::{Address, AgentId, Capability, Error, ErrorKind, Result, Status};
 
 use super::link::{Global, Symbols};
 use super::{Library, Program, compiler, launch, malformed, rewrite, unsupported};
-use crate::machine::{Executable, Machine, Site, Symbol};
-use crate::stand_in::{Invocation, StandIn};
+use crate::base::Site;
+use crate::device::{Invocation, StandIn};
+use crate::runtime::Machine;
+use crate::state::{Executable, Symbol};
 
 const LOAD: &str = "load finalized HSAIL";
 const MAGIC: &[u8] = b"doorbell HSAIL\0\0";
@@ -122,6 +124,8 @@ impl Code {
         site: Site,
     ) -> Result<()> {
         machine
+            .state
+            .topology
             .require(agent, Capability::Finalizer)
             .map_err(|it| it.with_status(Status::INCOMPATIBLE_ARGUMENTS))?;
         let library = Library::open(&self.library).map_err(|why| {
@@ -153,6 +157,6 @@ impl Code {
                 symbols.push((symbol, None));
             }
         }
-        machine.load_native(executable, agent, Some(&library), symbols, site)
+        machine.loader.load_native(executable, agent, Some(&(library as _)), symbols, site)
     }
 }

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use doorbell::{Error, ErrorKind, Result};
 
 use super::{FINALIZATION_FAILED, FINALIZE, refusal};
-use crate::machine::out_of_resources;
+use crate::base::{out_of_resources, printable};
 
 /// GCC 12 dropped the front end, and older ones pass a work-item its state in another layout.
 const PROGRAM: &str = "gccbrig-11";
@@ -71,5 +71,5 @@ pub(super) fn compile(modules: &[Vec<u8>]) -> Result<Vec<u8>> {
     let said =
         said.lines().take_while(|line| !line.starts_with("0x") && !line.starts_with("Please"));
     let said = said.take(8).collect::<Vec<_>>().join(" ");
-    Err(refusal(FINALIZATION_FAILED, format!("`{PROGRAM}` failed: {}", crate::printable(&said))))
+    Err(refusal(FINALIZATION_FAILED, format!("`{PROGRAM}` failed: {}", printable(&said))))
 }

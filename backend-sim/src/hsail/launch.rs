@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::ptr;
+use std::sync::Arc;
 
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
@@ -9,11 +10,10 @@ use doorbell::aql::KernelDispatchPacket;
 use doorbell::{Error, ErrorKind, Result};
 use rustc_hash::FxHashMap;
 
-use super::library::Kernel;
 use super::memory::{Request, Translations};
-use crate::machine::out_of_resources;
-use crate::machine::raw::Pages;
-use crate::stand_in::Invocation;
+use crate::base::out_of_resources;
+use crate::base::pages::{Bytes, Pages};
+use crate::device::Invocation;
 
 const OPERATION: &str = "run a kernel";
 const STACK_SIZE: usize = 1 << 20;
@@ -24,6 +24,15 @@ const SLACK: u64 = 1 << 20;
 
 /// Takes the arguments, the work-item, group memory, an offset in it, and private memory.
 pub(super) type Body = unsafe extern "C" fn(*const u8, *mut Item, *mut u8, u32, *mut u8);
+
+/// A kernel of a library.
+pub(super) struct Kernel {
+    pub(super) body: Body,
+    /// Whether `body` loops over a work-group. With barriers, it is one work-item.
+    pub(super) whole_group: bool,
+    pub(super) group_offset: u32,
+    pub(super) _library: Arc<dyn Send + Sync>,
+}
 
 /// What compiled code and GCC's runtime read of a work-item, and then what only we do.
 #[repr(C)]
@@ -179,14 +188,15 @@ pub(super) fn run(kernel: &Kernel, private_room: u64, call: &mut Invocation<'_>)
 fn read_kernargs(call: &mut Invocation<'_>) -> Result<Vec<u8>> {
     let arguments = call.attempt.kernel.symbol.arguments.iter().flatten();
     let size = arguments.map(|it| it.offset + it.size).max().unwrap_or(0);
-    let (machine, address) = (call.attempt.machine, call.packet().kernarg_address);
+    let (state, address) = (&call.attempt.link.state, call.packet().kernarg_address);
     let plain = |address| {
-        machine.find(doorbell::Address(address)).is_none() && machine.is_plain_host_memory(address)
+        state.memory.find(doorbell::Address(address)).is_none()
+            && state.is_plain_host_memory(address)
     };
     if size > 0 && plain(address.0) && plain(address.0 + u64::from(size) - 1) {
         let mut bytes = vec![0; size as usize];
         // SAFETY: both ends are mapped, and whoever dispatches promises the arguments between them.
-        unsafe { crate::machine::raw::Bytes::new(address.0, size.into()) }.read(0, &mut bytes);
+        unsafe { Bytes::new(address.0, size.into()) }.read(0, &mut bytes);
         return Ok(bytes);
     }
     call.read(address, size as usize)

@@ -10,19 +10,10 @@ use libloading::os::unix::{self, RTLD_LOCAL, RTLD_NOW};
 use object::read::elf::ElfFile64;
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
-use super::launch::{self, Body};
+use super::launch::{self, Body, Kernel};
 
 /// Code and variables, which last as long as this does.
 pub(crate) struct Library(unix::Library);
-
-/// A kernel of a library.
-pub(super) struct Kernel {
-    pub(super) body: Body,
-    /// Whether `body` loops over a work-group. With barriers, it is one work-item.
-    pub(super) whole_group: bool,
-    pub(super) group_offset: u32,
-    _library: Arc<Library>,
-}
 
 type Described = Option<(Body, bool, u32)>;
 

@@ -6,10 +6,10 @@ use doorbell::{Address, Error, ErrorKind, Result};
 use doorbell_isa::Access;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::machine::raw::PAGE;
-use crate::machine::{Allocation, AllocationKind, Site};
-use crate::observe::Event;
-use crate::stand_in::Invocation;
+use crate::base::pages::PAGE;
+use crate::device::{Invocation, announce_store, release_store};
+use crate::event::AllocationKind;
+use crate::state::Allocation;
 
 /// An access that a kernel is about to make.
 #[derive(Clone, Copy)]
@@ -50,7 +50,7 @@ impl Translations {
         request: Request,
     ) -> Result<u64> {
         self.announce(call);
-        let (machine, agent) = (call.attempt.machine, call.attempt.kernel.agent);
+        let (state, agent) = (&call.attempt.link.state, call.attempt.kernel.agent);
         if call.is_cancelled() {
             return Err(Error::new(ErrorKind::QueueStopped, "run a kernel", "its queue stopped"));
         }
@@ -59,10 +59,10 @@ impl Translations {
         if !known.is_some_and(|it| it.offset_of(address).is_some() && !it.is_freed()) {
             if self.host_pages.contains(&page) {
                 return Ok(address);
-            } else if let Some(allocation) = machine.find(Address(address)) {
+            } else if let Some(allocation) = state.memory.find(Address(address)) {
                 let earlier = self.allocations.insert(page, allocation);
                 self.replaced.extend(earlier.map(|it| (it.number, it)));
-            } else if machine.is_plain_host_memory(address) {
+            } else if state.is_plain_host_memory(address) {
                 self.host_pages.insert(page);
                 return Ok(address);
             }
@@ -78,7 +78,7 @@ impl Translations {
                     it.mark_written(offset..offset + size);
                     self.unannounced = (it.kind == AllocationKind::Runtime).then_some(address);
                 }
-                Ok(it.host_address() + offset)
+                Ok(it.host_address + offset)
             }
             _ => {
                 let access = if request.write { Access::Write } else { Access::Read };
@@ -90,13 +90,7 @@ impl Translations {
     /// Wakes whoever waits for the signal or queue that the last access stored to.
     pub(super) fn announce(&mut self, call: &Invocation<'_>) {
         let Some(address) = self.unannounced.take() else { return };
-        let (machine, work) = (call.attempt.machine, call.attempt.work);
-        match machine.signals.with_value_at(address) {
-            Some(signal) => {
-                machine.emit(Site::Unknown, Event::KernelSignalled { work, signal });
-                machine.signal_changed(signal);
-            }
-            None => machine.kick(),
-        }
+        announce_store(call.attempt.link, call.attempt.work, address);
+        release_store(call.attempt.link, address);
     }
 }

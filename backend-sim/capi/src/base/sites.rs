@@ -8,7 +8,7 @@ use std::ffi::{CStr, CString, c_int, c_void};
 use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
-use doorbell_sim::machine::Site;
+use doorbell_sim::internal::Site;
 use doorbell_sim::{Finding, Frame, Hazard, Label, Severity};
 use smallvec::SmallVec;
 

@@ -2,7 +2,6 @@
 
 use doorbell::Capability;
 use doorbell::info::{AgentInfo, Profile};
-use doorbell_sim::machine::Machine;
 
 use super::prelude::*;
 use super::system::extension_mask;
@@ -28,7 +27,7 @@ pub(crate) fn hsa_agent_get_info(
     if attribute == HSA_AGENT_INFO_DEVICE {
         return value.set(if id == CPU { HSA_DEVICE_TYPE_CPU } else { HSA_DEVICE_TYPE_GPU });
     }
-    let info = runtime.machine.agent_info(id)?;
+    let info = runtime.machine.state.topology.agent_info(id)?;
     match attribute {
         HSA_AMD_AGENT_INFO_CHIP_ID.. => amd_attribute(&runtime, &info, attribute, &value),
         HSA_EXT_AGENT_INFO_IMAGE_1D_MAX_ELEMENTS.. => image_attribute(call, attribute, &value),
@@ -105,7 +104,7 @@ fn amd_attribute(
     value: &Answer,
 ) -> Result {
     let (machine, is_gpu) = (&runtime.machine, info.id != CPU);
-    let profile = machine.profile();
+    let profile = machine.state.topology.profile();
     let chip = profile.chip();
     let of_gpu = |number: u32| value.set(if is_gpu { number } else { 0 });
     match attribute {
@@ -131,17 +130,16 @@ fn amd_attribute(
         HSA_AMD_AGENT_INFO_NUM_SHADER_ENGINES => of_gpu(profile.shader_engines),
         HSA_AMD_AGENT_INFO_NUM_SHADER_ARRAYS_PER_SE => of_gpu(profile.shader_arrays),
         HSA_AMD_AGENT_INFO_HDP_FLUSH => value.set(hsa_amd_hdp_flush_t::default()),
-        HSA_AMD_AGENT_INFO_COOPERATIVE_QUEUES => {
-            value.set(machine.require(info.id, Capability::CooperativeQueues).is_ok())
-        }
+        HSA_AMD_AGENT_INFO_COOPERATIVE_QUEUES => value
+            .set(machine.state.topology.require(info.id, Capability::CooperativeQueues).is_ok()),
         HSA_AMD_AGENT_INFO_ASIC_REVISION => of_gpu(profile.asic_revision),
         HSA_AMD_AGENT_INFO_ASIC_FAMILY_ID => of_gpu(chip.family),
         HSA_AMD_AGENT_INFO_SVM_DIRECT_HOST_ACCESS => {
             value.set(!is_gpu || profile.coherent_host_access)
         }
-        HSA_AMD_AGENT_INFO_MEMORY_AVAIL => value.set(machine.available(info.id)),
+        HSA_AMD_AGENT_INFO_MEMORY_AVAIL => value.set(machine.allocations.available(info.id)),
         HSA_AMD_AGENT_INFO_TIMESTAMP_FREQUENCY => {
-            value.set(machine.system_info().timestamp_frequency)
+            value.set(machine.state.topology.system_info().timestamp_frequency)
         }
         HSA_AMD_AGENT_INFO_UCODE_VERSION => of_gpu(profile.firmware),
         HSA_AMD_AGENT_INFO_SDMA_UCODE_VERSION => of_gpu(profile.sdma_firmware),
@@ -166,12 +164,12 @@ fn amd_attribute(
         }
         // Every simulated agent runs on the system's clock.
         HSA_AMD_AGENT_INFO_CLOCK_COUNTERS => {
-            let now = Machine::timestamp();
+            let now = doorbell_sim::internal::timestamp();
             value.set(hsa_amd_clock_counters_t {
                 gpu_clock_counter: now,
                 cpu_clock_counter: now,
                 system_clock_counter: now,
-                system_clock_frequency: machine.system_info().timestamp_frequency,
+                system_clock_frequency: machine.state.topology.system_info().timestamp_frequency,
             })
         }
         _ => Err(unknown_attribute("an agent", attribute)),
@@ -197,7 +195,7 @@ pub(crate) fn hsa_agent_iterate_caches(
     data: Data,
 ) -> Result {
     let runtime = started()?;
-    let info = runtime.machine.agent_info(runtime.agent(agent)?)?;
+    let info = runtime.machine.state.topology.agent_info(runtime.agent(agent)?)?;
     let levels = (0..info.cache_sizes.len()).filter(|&level| info.cache_sizes[level] > 0);
     let handles = levels.map(|level| Handles::SHARED.member(Kind::Cache, info.id.0.into(), level));
     callback.each(handles.map(|handle| hsa_cache_t { handle }), data)
@@ -211,8 +209,12 @@ pub(crate) fn hsa_cache_get_info(
 ) -> Result {
     let runtime = started()?;
     let (agent, index) = Handles::SHARED.owner_and_index(Kind::Cache, cache.handle)?;
-    let info =
-        runtime.machine.agent_info(AgentId(agent as u32)).map_err(|_| Kind::Cache.invalid())?;
+    let info = runtime
+        .machine
+        .state
+        .topology
+        .agent_info(AgentId(agent as u32))
+        .map_err(|_| Kind::Cache.invalid())?;
     let size =
         info.cache_sizes.get(index).filter(|&&size| size > 0).ok_or(Kind::Cache.invalid())?;
     let name = format!("{} L{}", info.name, index + 1);
@@ -262,7 +264,7 @@ pub(crate) fn hsa_amd_agent_set_async_scratch_limit(
 ) -> Result {
     let runtime = started()?;
     let gpu = runtime.gpu(agent)?;
-    require(limit as u64 <= runtime.machine.profile().chip().scratch_limit)?;
+    require(limit as u64 <= runtime.machine.state.topology.profile().chip().scratch_limit)?;
     runtime.tables().kept_scratch_limits.insert(gpu, limit as u64);
     Ok(())
 }

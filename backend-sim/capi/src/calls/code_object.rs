@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use doorbell::code_object::{CodeObject, limits};
 use doorbell::{KernelObject, KernelSymbol, Status};
-use doorbell_sim::hsail::Code;
-use doorbell_sim::machine::Symbol;
+use doorbell_sim::internal::Symbol;
+use doorbell_sim::internal::hsail::Code;
 
 use super::executable::symbol_attribute;
 use super::prelude::*;
@@ -21,7 +21,14 @@ type Reader = hsa_code_object_reader_t;
 impl StoredCode {
     pub(super) fn read(runtime: &Runtime, bytes: &[u8]) -> Result<Self> {
         let Some(code) = Code::deserialize(bytes) else { return parse(bytes).map(Self::Compiled) };
-        let target = runtime.machine.profile().target.parse().map_err(|_| Kind::Isa.invalid())?;
+        let target = runtime
+            .machine
+            .state
+            .topology
+            .profile()
+            .target
+            .parse()
+            .map_err(|_| Kind::Isa.invalid())?;
         Ok(Self::Hsail(Arc::new(code.map_err(explained)?), target))
     }
 

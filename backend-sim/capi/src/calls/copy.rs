@@ -1,7 +1,7 @@
 //! Copies and fills.
 
 use doorbell::{SignalHandle, Transfer};
-use doorbell_sim::machine::{CopyRequest, Rows};
+use doorbell_sim::internal::{CopyRequest, Rows};
 use doorbell_sim::{Checks, Hazard};
 
 use super::prelude::*;
@@ -13,7 +13,7 @@ const MAX_DEPENDENCIES: usize = 5;
 pub(crate) fn hsa_memory_copy(call: Call, to: Address, from: Address, size: usize) -> Result {
     let runtime = started_for_work(call)?;
     // SAFETY: HSA's caller vouches for both ranges.
-    Ok(unsafe { runtime.machine.blocking_copy(to, from, size as u64, runtime.stack(call)) }?)
+    Ok(unsafe { runtime.machine.host_access.copy(to, from, size as u64, runtime.stack(call)) }?)
 }
 
 pub(crate) fn hsa_amd_memory_fill(
@@ -23,7 +23,10 @@ pub(crate) fn hsa_amd_memory_fill(
     count: usize,
 ) -> Result {
     let runtime = started_for_work(call)?;
-    Ok(runtime.machine.fill(pointer, value, count as u64, runtime.stack(call))?)
+    // SAFETY: HSA's caller does not race with its own fill.
+    Ok(unsafe {
+        runtime.machine.host_access.fill(pointer, value, count as u64, runtime.stack(call))
+    }?)
 }
 
 fn request(
@@ -54,7 +57,7 @@ impl Runtime {
 
     /// A bit for each engine that can copy from `agent`.
     fn engines_from(&self, agent: AgentId) -> u32 {
-        let chip = self.machine.profile().chip();
+        let chip = self.machine.state.topology.profile().chip();
         let barred = u32::from(chip.first_engine_only_uploads && agent != CPU);
         ((1 << chip.copy_engines) - 1) & !barred
     }
@@ -77,12 +80,15 @@ impl Runtime {
                 "a copy has {count} dependencies, and ROCr has room for {MAX_DEPENDENCIES}"
             );
             if self.settings.checks != Checks::Off {
-                self.machine.report(call.finding(Hazard::TooManyDependencies, message));
+                self.machine
+                    .state
+                    .findings
+                    .report(call.finding(Hazard::TooManyDependencies, message));
             }
             return Err(INVALID_ARGUMENT);
         }
         // SAFETY: HSA's caller keeps both ranges valid until the copy completes.
-        Ok(unsafe { self.machine.async_copy(request, self.stack(call)) }?)
+        Ok(unsafe { self.machine.copies.start(request, true, self.stack(call)) }?)
     }
 }
 

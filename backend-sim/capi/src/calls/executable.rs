@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use doorbell::Status;
 use doorbell::code_object::brig::segment;
-use doorbell_sim::machine::{Executable, Symbol};
+use doorbell_sim::internal::{Executable, Symbol};
 
 use super::prelude::*;
 use crate::runtime::tables::StoredCode;
@@ -13,7 +13,11 @@ type VisitSymbol = VisitMember<hsa_executable_t, hsa_executable_symbol_t>;
 
 impl Runtime {
     pub(crate) fn executable(&self, executable: hsa_executable_t) -> Result<Arc<Executable>> {
-        Ok(self.machine.executable(self.handles.number(Kind::Executable, executable.handle)?)?)
+        Ok(self
+            .machine
+            .state
+            .code
+            .executable(self.handles.number(Kind::Executable, executable.handle)?)?)
     }
 
     pub(super) fn executable_handle(&self, executable: &Executable) -> hsa_executable_t {
@@ -47,7 +51,7 @@ impl Runtime {
         let (machine, site) = (&self.machine, self.stack(call));
         let image = match code {
             StoredCode::Compiled(code) => {
-                machine.load_code(executable, agent, code, site).map_err(explained)?
+                machine.loader.load_code(executable, agent, code, site).map_err(explained)?
             }
             // Native code has no image for the loader extension to describe.
             StoredCode::Hsail(code, _) => {
@@ -96,7 +100,7 @@ fn create(
     let runtime = started()?;
     require(profile <= HSA_PROFILE_FULL && rounding <= HSA_DEFAULT_FLOAT_ROUNDING_MODE_NEAR)?;
     require(state <= HSA_EXECUTABLE_STATE_FROZEN && !out.is_null())?;
-    let executable = runtime.machine.create_executable(runtime.stack(call));
+    let executable = runtime.machine.state.code.create_executable(runtime.stack(call));
     runtime.tables().executable_modes.insert(executable.handle, (profile, rounding));
     if state == HSA_EXECUTABLE_STATE_FROZEN {
         executable.freeze()?;
@@ -108,7 +112,7 @@ pub(crate) fn hsa_executable_destroy(call: Call, executable: hsa_executable_t) -
     let runtime = started()?;
     let number = runtime.executable(executable)?.handle;
     runtime.tables().executable_modes.remove(&number);
-    Ok(runtime.machine.destroy_executable(number, runtime.stack(call))?)
+    Ok(runtime.machine.loader.destroy(number, runtime.stack(call))?)
 }
 
 pub(crate) fn hsa_executable_load_agent_code_object(
@@ -330,7 +334,8 @@ pub(crate) fn hsa_executable_symbol_get_info(
     let runtime = started()?;
     value.check()?;
     let (number, index) = runtime.handles.owner_and_index(Kind::Symbol, symbol.handle)?;
-    let executable = runtime.machine.executable(number).map_err(|_| Kind::Symbol.invalid())?;
+    let executable =
+        runtime.machine.state.code.executable(number).map_err(|_| Kind::Symbol.invalid())?;
     let mut symbol = executable.symbol_at(index).ok_or(Kind::Symbol.invalid())?;
     // Nothing has an address until the executable is frozen.
     if !executable.is_frozen() {

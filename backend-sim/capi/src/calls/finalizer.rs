@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use doorbell::code_object::brig::{self, Control, Modes, Module};
-use doorbell_sim::hsail;
+use doorbell_sim::internal::hsail;
 
 use super::prelude::*;
 use crate::base::{lock, say};
@@ -18,7 +18,7 @@ impl Runtime {
 
 /// Fails with `status`, and says why, if there is no finalizer.
 fn check_present(runtime: &Runtime, status: hsa_status_t) -> Result {
-    runtime.machine.has_finalizer().map_err(|why| {
+    runtime.machine.state.topology.has_finalizer().map_err(|why| {
         say(format_args!("there is no HSAIL finalizer: {why}"));
         Refusal(status)
     })

@@ -44,7 +44,10 @@ pub(crate) fn hsa_agent_iterate_isas(
     data: Data,
 ) -> Result {
     let runtime = started()?;
-    callback.each(runtime.isas_of(&runtime.machine.agent_info(runtime.agent(agent)?)?)?, data)
+    callback.each(
+        runtime.isas_of(&runtime.machine.state.topology.agent_info(runtime.agent(agent)?)?)?,
+        data,
+    )
 }
 
 pub(crate) fn hsa_isa_from_name(_: Call, name: In<c_char>, isa: Out<hsa_isa_t>) -> Result {
@@ -78,14 +81,14 @@ pub(crate) fn hsa_isa_get_info_alt(
     let target = runtime.isa(isa)?;
     // Unlike a symbol's, this name has a NUL, and its length counts it.
     let name = format!("{}{target}\0", Target::ISA_PREFIX);
-    let chip = runtime.machine.profile().chip();
+    let chip = runtime.machine.state.topology.profile().chip();
     match attribute {
         HSA_ISA_INFO_NAME_LENGTH => value.set(name.len() as u32),
         HSA_ISA_INFO_NAME => value.set_text(&name),
         HSA_ISA_INFO_CALL_CONVENTION_COUNT => value.set(1_u32),
         HSA_ISA_INFO_CALL_CONVENTION_INFO_WAVEFRONT_SIZE => value.set(wavefront_size(&target)),
         HSA_ISA_INFO_CALL_CONVENTION_INFO_WAVEFRONTS_PER_COMPUTE_UNIT => {
-            value.set(runtime.machine.profile().waves_per_cu)
+            value.set(runtime.machine.state.topology.profile().waves_per_cu)
         }
         // These are indexed by the enumerations: large model, base profile, nearest rounding.
         HSA_ISA_INFO_MACHINE_MODELS => value.set([false, true]),

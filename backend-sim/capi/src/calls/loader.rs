@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use doorbell_sim::machine::{Executable, Image};
+use doorbell_sim::internal::{Executable, Image};
 
 use super::prelude::*;
 
@@ -41,7 +41,7 @@ impl Runtime {
     }
 
     fn images(&self) -> impl Iterator<Item = (hsa_executable_t, Arc<Image>)> {
-        self.machine.executables().into_iter().flat_map(|executable| {
+        self.machine.state.code.executables().into_iter().flat_map(|executable| {
             let handle = self.executable_handle(&executable);
             executable.images().into_iter().map(move |image| (handle, image))
         })
@@ -56,7 +56,7 @@ impl Runtime {
 
 fn host_address(device: Address, host: Out<*const c_void>) -> Result {
     let (_, image) = started()?.image_at(device)?;
-    host.set((image.memory.host_address() + (device.0 - image.memory.address.0)) as *const c_void)
+    host.set((image.memory.host_address + (device.0 - image.memory.address.0)) as *const c_void)
 }
 
 fn executable_at(device: Address, executable: Out<hsa_executable_t>) -> Result {
@@ -111,7 +111,8 @@ fn iterate_images(
 fn image_attribute(image: hsa_loaded_code_object_t, attribute: u32, value: Answer) -> Result {
     let runtime = started()?;
     let (number, index) = runtime.handles.owner_and_index(Kind::Image, image.handle)?;
-    let executable = runtime.machine.executable(number).map_err(|_| Kind::Image.invalid())?;
+    let executable =
+        runtime.machine.state.code.executable(number).map_err(|_| Kind::Image.invalid())?;
     let image = executable.images().get(index).cloned().ok_or(Kind::Image.invalid())?;
     let (file, memory) = (image.code_object.bytes(), &image.memory);
     let uri =
@@ -154,6 +155,8 @@ fn read_part(
 
 fn iterate_executables(callback: Visit<hsa_executable_t>, data: Data) -> Result {
     let runtime = started()?;
-    callback
-        .each(runtime.machine.executables().iter().map(|it| runtime.executable_handle(it)), data)
+    callback.each(
+        runtime.machine.state.code.executables().iter().map(|it| runtime.executable_handle(it)),
+        data,
+    )
 }

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use doorbell::{Permission, PoolId, Status};
-use doorbell_sim::machine::{Allocation, AllocationKind};
+use doorbell_sim::internal::{Allocation, AllocationKind};
 
 use super::pool::global_flags;
 use super::prelude::*;
+use crate::clients::PASSES_OVER_CPU;
 
 type FreeCallback = Callback<Fn2<*mut c_void, *mut c_void, ()>>;
 
@@ -21,9 +22,10 @@ pub(crate) fn hsa_memory_allocate(
     let runtime = started()?;
     require(size > 0 && !pointer.is_null())?;
     let (machine, site) = (&runtime.machine, runtime.stack(call));
-    let allocation = machine.allocate(runtime.region(region)?.id, size as u64, site)?;
+    let allocation = machine.allocations.allocate(runtime.region(region)?.id, size as u64, site)?;
     if allocation.owner == CPU {
-        machine.allow_access(allocation.address, &machine.agents().collect::<Vec<_>>(), site)?;
+        let agents: Vec<_> = machine.state.topology.agents().collect();
+        machine.allocations.allow_access(allocation.address, &agents, PASSES_OVER_CPU, site)?;
     }
     pointer.set_address(allocation.address)
 }
@@ -37,8 +39,11 @@ pub(crate) fn hsa_amd_memory_pool_allocate(
 ) -> Result {
     let runtime = started()?;
     require(size > 0 && !pointer.is_null())?;
-    let allocation =
-        runtime.machine.allocate(runtime.pool(pool)?.id, size as u64, runtime.stack(call))?;
+    let allocation = runtime.machine.allocations.allocate(
+        runtime.pool(pool)?.id,
+        size as u64,
+        runtime.stack(call),
+    )?;
     pointer.set_address(allocation.address)
 }
 
@@ -47,7 +52,7 @@ pub(crate) fn hsa_memory_free(call: Call, pointer: Address) -> Result {
     if pointer.is_null() {
         return Ok(());
     }
-    runtime.machine.free(pointer, runtime.stack(call))?;
+    runtime.machine.allocations.free(pointer, runtime.stack(call))?;
     let handlers = runtime.tables().free_handlers.remove(&pointer);
     for (address, (handler, data)) in handlers.unwrap_or_default() {
         handler.call(address.0 as *mut c_void, data.raw());
@@ -59,7 +64,8 @@ pub(crate) use hsa_memory_free as hsa_amd_memory_pool_free;
 
 fn pool_allocation(runtime: &Runtime, pointer: Address) -> Result<Address> {
     require(!pointer.is_null())?;
-    let allocation = runtime.machine.find(pointer).filter(|it| it.kind == AllocationKind::Pool);
+    let allocation =
+        runtime.machine.state.memory.find(pointer).filter(|it| it.kind == AllocationKind::Pool);
     Ok(allocation.ok_or(Status::INVALID_ALLOCATION)?.address)
 }
 
@@ -99,7 +105,12 @@ pub(crate) fn hsa_amd_agents_allow_access(
     let runtime = started()?;
     require(flags.is_null() && !pointer.is_null())?;
     let agents = runtime.agents(agents.slice(count as usize)?)?;
-    Ok(runtime.machine.allow_access(pointer, &agents, runtime.stack(call))?)
+    Ok(runtime.machine.allocations.allow_access(
+        pointer,
+        &agents,
+        PASSES_OVER_CPU,
+        runtime.stack(call),
+    )?)
 }
 
 /// As in ROCr, this and the next two only check their arguments.
@@ -140,8 +151,9 @@ fn lock(
     require(agents.is_null() == (count == 0))?;
     let agents = runtime.agents(agents.slice(count.try_into().map_err(|_| INVALID_ARGUMENT)?)?)?;
     // SAFETY: HSA's caller keeps locked memory valid for as long as it is in use.
-    let locked =
-        unsafe { runtime.machine.lock(host.0, size as u64, &agents, pool, runtime.stack(call))? };
+    let locked = unsafe {
+        runtime.machine.allocations.lock(host.0, size as u64, &agents, pool, runtime.stack(call))?
+    };
     agent_pointer.set_address(locked.address)
 }
 
@@ -173,13 +185,18 @@ pub(crate) fn hsa_amd_memory_lock_to_pool(
 
 pub(crate) fn hsa_amd_memory_unlock(call: Call, host: Address) -> Result {
     let runtime = started()?;
-    runtime.machine.unlock(host.0, runtime.stack(call));
+    runtime.machine.allocations.unlock(host.0, runtime.stack(call));
     Ok(())
 }
 
 /// Locked memory is known by either of its addresses.
 fn find(runtime: &Runtime, pointer: Address) -> Option<Arc<Allocation>> {
-    runtime.machine.find(pointer).or_else(|| runtime.machine.find_lock(pointer.0))
+    runtime
+        .machine
+        .state
+        .memory
+        .find(pointer)
+        .or_else(|| runtime.machine.state.memory.find_lock(pointer.0))
 }
 
 pub(crate) fn hsa_amd_pointer_info(
@@ -194,16 +211,17 @@ pub(crate) fn hsa_amd_pointer_info(
     let room = info.leading::<u32>()?;
     require(room > 0 && !pointer.is_null())?;
     let allocation = find(&runtime, pointer);
-    let mut answer = match (&allocation, runtime.machine.find_reservation(pointer)) {
-        (Some(allocation), _) => describe(&runtime, allocation)?,
-        (None, Some((start, size))) => hsa_amd_pointer_info_t {
-            type_: HSA_EXT_POINTER_TYPE_RESERVED_ADDR,
-            agentBaseAddress: start.0 as *mut c_void,
-            sizeInBytes: size as usize,
-            ..Default::default()
-        },
-        (None, None) => hsa_amd_pointer_info_t::default(),
-    };
+    let mut answer =
+        match (&allocation, runtime.machine.state.virtual_memory.find_reservation(pointer)) {
+            (Some(allocation), _) => describe(&runtime, allocation)?,
+            (None, Some((start, size))) => hsa_amd_pointer_info_t {
+                type_: HSA_EXT_POINTER_TYPE_RESERVED_ADDR,
+                agentBaseAddress: start.0 as *mut c_void,
+                sizeInBytes: size as usize,
+                ..Default::default()
+            },
+            (None, None) => hsa_amd_pointer_info_t::default(),
+        };
     answer.size = room.min(size_of_val(&answer) as u32);
     info.set_prefix(&[answer], room as usize)?;
 
@@ -211,7 +229,8 @@ pub(crate) fn hsa_amd_pointer_info(
         let reaches = |gpu: &AgentId| {
             allocation.as_ref().is_some_and(|it| it.permission(*gpu) != Permission::None)
         };
-        let gpus: Vec<_> = runtime.machine.gpus().filter(reaches).map(agent_handle).collect();
+        let gpus: Vec<_> =
+            runtime.machine.state.topology.gpus().filter(reaches).map(agent_handle).collect();
         agents.set(allocate.allocate_copy(&gpus)?)?;
         count.set(gpus.len() as u32)?;
     }
@@ -220,7 +239,7 @@ pub(crate) fn hsa_amd_pointer_info(
 
 fn describe(runtime: &Runtime, allocation: &Allocation) -> Result<hsa_amd_pointer_info_t> {
     let (type_, host) = match allocation.kind {
-        AllocationKind::Locked => (HSA_EXT_POINTER_TYPE_LOCKED, allocation.host_address()),
+        AllocationKind::Locked => (HSA_EXT_POINTER_TYPE_LOCKED, allocation.host_address),
         _ if allocation.permission(CPU) == Permission::None => (HSA_EXT_POINTER_TYPE_HSA, 0),
         _ => (HSA_EXT_POINTER_TYPE_HSA, allocation.address.0),
     };
@@ -233,7 +252,7 @@ fn describe(runtime: &Runtime, allocation: &Allocation) -> Result<hsa_amd_pointe
         userData: allocation.user_data.load(SeqCst) as *mut c_void,
         agentOwner: agent_handle(allocation.owner),
         global_flags: match allocation.pool {
-            Some(pool) => global_flags(runtime.machine.pool(pool)?),
+            Some(pool) => global_flags(runtime.machine.state.topology.pool(pool)?),
             None if allocation.coarse => HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED,
             None => HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_FINE_GRAINED,
         },

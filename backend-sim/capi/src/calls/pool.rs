@@ -47,9 +47,13 @@ pub(crate) fn hsa_agent_iterate_regions(
 ) -> Result {
     let runtime = started()?;
     let agent = runtime.agent(agent)?;
-    let mut system = runtime.machine.pools(CPU)?.filter(|_| agent != CPU);
-    let (fine, mut pools): (Vec<_>, Vec<_>) =
-        runtime.machine.pools(agent)?.partition(|pool| agent != CPU && pool.flags.fine_grained);
+    let mut system = runtime.machine.state.topology.pools(CPU)?.filter(|_| agent != CPU);
+    let (fine, mut pools): (Vec<_>, Vec<_>) = runtime
+        .machine
+        .state
+        .topology
+        .pools(agent)?
+        .partition(|pool| agent != CPU && pool.flags.fine_grained);
     pools.extend(system.next().into_iter().chain(fine).chain(system));
     callback.each(pools.iter().map(|pool| hsa_region_t { handle: pool_handle(pool.id) }), data)
 }
@@ -62,7 +66,7 @@ pub(crate) fn hsa_region_get_info(
 ) -> Result {
     let runtime = started()?;
     let pool = runtime.region(region)?;
-    let chip = runtime.machine.profile().chip();
+    let chip = runtime.machine.state.topology.profile().chip();
     let of_gpu = |number: u32| value.set(if pool.owner == CPU { 0 } else { number });
     match attribute {
         HSA_REGION_INFO_ALLOC_MAX_SIZE => value.set(largest_allocation(pool)),
@@ -82,7 +86,7 @@ pub(crate) fn hsa_amd_agent_iterate_memory_pools(
     data: Data,
 ) -> Result {
     let runtime = started()?;
-    let pools = runtime.machine.pools(runtime.agent(agent)?)?;
+    let pools = runtime.machine.state.topology.pools(runtime.agent(agent)?)?;
     callback.each(pools.map(|pool| hsa_amd_memory_pool_t { handle: pool_handle(pool.id) }), data)
 }
 
@@ -103,7 +107,7 @@ pub(crate) fn hsa_amd_memory_pool_get_info(
         }),
         HSA_AMD_MEMORY_POOL_INFO_LOCATION => Err(INVALID_ARGUMENT),
         HSA_AMD_MEMORY_POOL_INFO_RUNTIME_ALLOC_REC_GRANULE => {
-            let block = runtime.machine.profile().chip().memory_block;
+            let block = runtime.machine.state.topology.profile().chip().memory_block;
             value.set(if pool.allocatable && pool.owner != CPU { block } else { pool.granule })
         }
         _ => shared_attribute(pool, attribute, &value),
@@ -119,7 +123,7 @@ pub(crate) fn hsa_amd_agent_memory_pool_get_info(
 ) -> Result {
     let runtime = started()?;
     let (agent, pool) = (runtime.agent(agent)?, runtime.pool(pool)?);
-    let access = runtime.machine.pool_access(agent, pool.id)?;
+    let access = runtime.machine.state.topology.pool_access(agent, pool.id)?;
     let is_linked = access == PoolAccess::OnRequest;
     match attribute {
         HSA_AMD_AGENT_MEMORY_POOL_INFO_ACCESS => value.set(match access {

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use doorbell::info::QueueType;
 use doorbell::{Error, ErrorKind, QueueConfig, SignalHandle, Status};
-use doorbell_sim::machine::{Queue, QueueRequest};
+use doorbell_sim::internal::{Queue, QueueRequest};
 
 use super::prelude::*;
 use crate::base::say;
@@ -17,8 +17,8 @@ type ErrorCallback = Fn3<hsa_status_t, *mut hsa_queue_t, *mut c_void, ()>;
 impl Runtime {
     fn queue(&self, call: Call, address: Address) -> Result<Arc<Queue>> {
         require(!address.is_null())?;
-        let queue = self.machine.find_queue(address).ok_or(Status::INVALID_QUEUE)?;
-        self.machine.check_queue(&queue, call.caller())?;
+        let queue = self.machine.state.rings.find(address).ok_or(Status::INVALID_QUEUE)?;
+        queue.check_live(&self.machine.state.findings, call.caller())?;
         Ok(queue)
     }
 }
@@ -48,7 +48,7 @@ pub(crate) fn hsa_queue_create(
     let config = QueueConfig::new(size).queue_type(queue_type(kind)?);
     let agent = runtime.agent(agent)?;
     // `u32::MAX` is no hint, and ROCr does not look at a cooperative queue's.
-    let too_large = runtime.machine.profile().chip().scratch_per_item + 1..u32::MAX;
+    let too_large = runtime.machine.state.topology.profile().chip().scratch_per_item + 1..u32::MAX;
     if too_large.contains(&private_size) && kind != HSA_QUEUE_TYPE_COOPERATIVE {
         return Err(Status::OUT_OF_RESOURCES.into());
     }
@@ -63,7 +63,7 @@ pub(crate) fn hsa_queue_create(
         }
     };
     let request = QueueRequest::Hardware(agent, config.on_error(on_error));
-    let created = runtime.machine.create_queue(request, runtime.stack(call))?;
+    let created = runtime.machine.queues.create(request, runtime.stack(call))?;
     queue.set(address.get_or_init(|| created.info().address).0 as *mut hsa_queue_t)
 }
 
@@ -109,34 +109,34 @@ pub(crate) fn hsa_soft_queue_create(
     let (queue_type, doorbell) = (queue_type(kind)?, SignalHandle(doorbell.handle));
     let request = QueueRequest::Soft { size, queue_type, features, doorbell };
     queue.set(
-        runtime.machine.create_queue(request, runtime.stack(call))?.info().address.0
+        runtime.machine.queues.create(request, runtime.stack(call))?.info().address.0
             as *mut hsa_queue_t,
     )
 }
 
 pub(crate) fn hsa_queue_destroy(call: Call, queue: Address) -> Result {
     let runtime = started()?;
-    runtime.machine.destroy_queue(&runtime.queue(call, queue)?, runtime.stack(call))?;
+    runtime.machine.queues.destroy(&runtime.queue(call, queue)?, runtime.stack(call))?;
     runtime.tables().compute_unit_masks.remove(&queue);
     Ok(())
 }
 
 pub(crate) fn hsa_queue_inactivate(call: Call, queue: Address) -> Result {
     let runtime = started()?;
-    runtime.machine.inactivate_queue(&*runtime.queue(call, queue)?, runtime.stack(call));
+    runtime.machine.queues.inactivate(&*runtime.queue(call, queue)?, runtime.stack(call));
     Ok(())
 }
 
 fn load_read(call: Call, queue: Address, order: Ordering) -> u64 {
     with_queue(call, queue, |runtime, queue| {
-        runtime.machine.read_index(queue, order, call.caller())
+        runtime.machine.rings.read_index(queue, order, call.caller())
     })
     .unwrap_or(0)
 }
 
 fn store_read(call: Call, queue: Address, index: u64, order: Ordering) {
     with_queue(call, queue, |runtime, queue| {
-        runtime.machine.store_read_index(queue, index, order, call.caller())
+        runtime.machine.rings.store_read_index(queue, index, order, call.caller())
     });
 }
 
@@ -151,7 +151,7 @@ fn prepare_for_stores(runtime: &Runtime) {
 fn load_write(call: Call, queue: Address, order: Ordering) -> u64 {
     let load = |runtime: &Runtime, queue: &Queue| {
         prepare_for_stores(runtime);
-        runtime.machine.write_index(queue, order)
+        runtime.machine.rings.write_index(queue, order)
     };
     with_queue(call, queue, load).unwrap_or(0)
 }
@@ -165,10 +165,10 @@ fn change_write(
 ) -> u64 {
     with_queue(call, queue, |runtime, queue| {
         prepare_for_stores(runtime);
-        runtime.machine.change_write_index(queue, order, call.caller(), &change)
+        runtime.machine.rings.change_write_index(queue, order, call.caller(), &change)
     })
     .unwrap_or_else(|| {
-        if started().ok().and_then(|runtime| runtime.machine.find_queue(queue)).is_none() {
+        if started().ok().and_then(|runtime| runtime.machine.state.rings.find(queue)).is_none() {
             fork::report_if_inherited(call);
         }
         0
@@ -229,7 +229,7 @@ ordered!(compare_exchange_write(queue: Address, expected: u64, index: u64) -> u6
 
 /// A mask with a bit for each compute unit that there is, in `words` words.
 fn all_compute_units(runtime: &Runtime, words: u32) -> impl Iterator<Item = u32> + use<> {
-    let units = runtime.machine.profile().compute_units;
+    let units = runtime.machine.state.topology.profile().compute_units;
     (0..words).map(move |word| !u32::MAX.unbounded_shl(units.saturating_sub(word * 32)))
 }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use doorbell::{Condition, Deadline, SignalHandle, SignalOp};
-use doorbell_sim::machine::{SignalCell, SignalChange};
+use doorbell_sim::internal::{SignalCell, SignalChange};
 
 use super::prelude::*;
 use crate::process::current::with_runtime;
@@ -16,7 +16,7 @@ const FOR_EVER: u64 = 100 * 365 * 24 * 3600 * 1_000_000_000;
 impl Runtime {
     #[inline(always)]
     pub(super) fn signal(&self, call: Call, signal: hsa_signal_t) -> Result<SignalCell<'_>> {
-        Ok(self.machine.signal(SignalHandle(signal.handle), call.caller())?)
+        Ok(self.machine.signals.get(SignalHandle(signal.handle), call.caller())?)
     }
 }
 
@@ -48,13 +48,13 @@ pub(crate) fn hsa_amd_signal_create(
     let interrupts =
         for_host && attributes & (HSA_AMD_SIGNAL_AMD_GPU_ONLY | HSA_AMD_SIGNAL_IPC) == 0;
     let SignalHandle(handle) =
-        runtime.machine.create_signal(initial, interrupts, runtime.site(call))?;
+        runtime.machine.signals.create(initial, interrupts, runtime.site(call))?;
     signal.set(hsa_signal_t { handle })
 }
 
 pub(crate) fn hsa_signal_destroy(call: Call, signal: hsa_signal_t) -> Result {
     let runtime = started()?;
-    Ok(runtime.machine.destroy_signal(SignalHandle(signal.handle), runtime.site(call))?)
+    Ok(runtime.machine.signals.destroy(SignalHandle(signal.handle), runtime.site(call))?)
 }
 
 /// The result of a change or a wait that could not be made. Libraries make these calls as a forked
@@ -70,7 +70,7 @@ fn failed(call: Call) -> i64 {
 #[inline]
 fn load(call: Call, signal: hsa_signal_t, order: Ordering) -> i64 {
     with_runtime(|runtime| {
-        Some(runtime.machine.load_signal(runtime.signal(call, signal).ok()?, order, call.caller()))
+        Some(runtime.machine.signals.load(runtime.signal(call, signal).ok()?, order, call.caller()))
     })
     .unwrap_or(0)
 }
@@ -81,7 +81,7 @@ fn change(call: Call, signal: hsa_signal_t, change: SignalChange, order: Orderin
         let signal = runtime.signal(call, signal).ok()?;
         // A ring is where a launch happens, so it is worth the user's own line.
         let site = if signal.is_live() { call.caller() } else { runtime.site(call) };
-        Some(runtime.machine.change_signal(signal, change, order, site))
+        Some(runtime.machine.signals.change(signal, change, order, site))
     });
     old.unwrap_or_else(|| failed(call))
 }
@@ -191,7 +191,7 @@ fn wait(
 ) -> i64 {
     let seen = with_runtime(|runtime| {
         let (signal, condition) = (runtime.signal(call, signal).ok()?, condition(raw).ok()?);
-        let value = runtime.machine.load_signal(signal, order, call.caller());
+        let value = runtime.machine.signals.load(signal, order, call.caller());
         if timeout == 0 || condition.holds(value, operand) {
             return Some(value);
         }
@@ -199,8 +199,9 @@ fn wait(
         Some(
             runtime
                 .machine
-                .wait_signal(signal, condition, operand, deadline(timeout), order, site)
-                .unwrap_or(value),
+                .signals
+                .wait(signal, condition, operand, deadline(timeout), order, site)
+                .map_or(value, |(value, _)| value),
         )
     });
     seen.unwrap_or_else(|| failed(call))
@@ -227,7 +228,8 @@ fn wait_any(
         Ok((runtime.signal(call, signals[index])?, condition(conditions[index])?, operands[index]))
     };
     let waits = indices.iter().map(wait).collect::<Result<Vec<_>>>()?;
-    let met = runtime.machine.wait_any(&waits, deadline(timeout), order, runtime.site(call))?;
+    let met =
+        runtime.machine.signals.wait_any(&waits, deadline(timeout), order, runtime.site(call))?;
     Ok(met.map(|(index, value)| (indices[index], value)))
 }
 
@@ -269,8 +271,12 @@ pub(crate) fn hsa_amd_signal_wait_all(
         for index in (0..count).filter(|&index| signals[index].handle != 0) {
             let signal = runtime.signal(call, signals[index]).ok()?;
             let wait = [(signal, condition(conditions[index]).ok()?, operands[index])];
-            let met =
-                runtime.machine.wait_any(&wait, deadline, Ordering::Acquire, runtime.site(call));
+            let met = runtime.machine.signals.wait_any(
+                &wait,
+                deadline,
+                Ordering::Acquire,
+                runtime.site(call),
+            );
             (_, seen[index]) = met.ok()??;
         }
         Some(seen)
@@ -340,7 +346,7 @@ pub(crate) fn hsa_amd_signal_value_pointer(
     require(signal.is_live() && !signal.interrupts())?;
     let address = signal.expose_value();
     // What has completed already will be seen through the pointer too.
-    runtime.machine.load_signal(signal, std::sync::atomic::Ordering::Acquire, runtime.site(call));
+    runtime.machine.signals.load(signal, std::sync::atomic::Ordering::Acquire, runtime.site(call));
     pointer.set(address as *mut i64)
 }
 
@@ -354,7 +360,7 @@ pub(crate) fn hsa_amd_signal_async_handler(
 ) -> Result {
     let (runtime, handler) = (started()?, handler.get()?);
     let handler = Box::new(move |value| handler.call(value, data.raw()));
-    Ok(runtime.machine.watch_signal(
+    Ok(runtime.machine.signals.watch(
         runtime.signal(call, signal)?,
         condition(raw)?,
         operand,

@@ -4,7 +4,6 @@ use std::ffi::CStr;
 
 use doorbell::Capability;
 use doorbell::info::Extension;
-use doorbell_sim::machine::Machine;
 
 use super::prelude::*;
 use crate::process::lifecycle;
@@ -91,12 +90,12 @@ pub(crate) fn hsa_status_string(_: Call, status: hsa_status_t, text: Out<*const 
 
 pub(crate) fn hsa_system_get_info(_: Call, attribute: hsa_system_info_t, value: Answer) -> Result {
     let machine = &started()?.machine;
-    let info = || machine.system_info();
+    let info = || machine.state.topology.system_info();
     let extension_version = || info().amd_extension_version.ok_or(INVALID_ARGUMENT);
     match attribute {
         HSA_SYSTEM_INFO_VERSION_MAJOR => value.set(info().version.0),
         HSA_SYSTEM_INFO_VERSION_MINOR => value.set(info().version.1),
-        HSA_SYSTEM_INFO_TIMESTAMP => value.set(Machine::timestamp()),
+        HSA_SYSTEM_INFO_TIMESTAMP => value.set(doorbell_sim::internal::timestamp()),
         HSA_SYSTEM_INFO_TIMESTAMP_FREQUENCY => value.set(info().timestamp_frequency),
         HSA_SYSTEM_INFO_SIGNAL_MAX_WAIT => value.set(u64::MAX),
         HSA_SYSTEM_INFO_ENDIANNESS => value.set(HSA_ENDIANNESS_LITTLE),
@@ -110,9 +109,11 @@ pub(crate) fn hsa_system_get_info(_: Call, attribute: hsa_system_info_t, value: 
         | HSA_AMD_SYSTEM_INFO_MWAITX_ENABLED
         | HSA_AMD_SYSTEM_INFO_DMABUF_SUPPORTED => value.set(false),
         HSA_AMD_SYSTEM_INFO_VIRTUAL_MEM_API_SUPPORTED => {
-            value.set(machine.require(CPU, Capability::VirtualMemory).is_ok())
+            value.set(machine.state.topology.require(CPU, Capability::VirtualMemory).is_ok())
         }
-        HSA_AMD_SYSTEM_INFO_XNACK_ENABLED => value.set(machine.profile().target.contains("xnack+")),
+        HSA_AMD_SYSTEM_INFO_XNACK_ENABLED => {
+            value.set(machine.state.topology.profile().target.contains("xnack+"))
+        }
         HSA_AMD_SYSTEM_INFO_EXT_VERSION_MAJOR => value.set(extension_version()?.0),
         HSA_AMD_SYSTEM_INFO_EXT_VERSION_MINOR => value.set(extension_version()?.1),
         _ => Err(unknown_attribute("the system", attribute)),
@@ -152,8 +153,8 @@ fn newest_minor(agent: Option<hsa_agent_t>, extension: u16, major: u16) -> Resul
     let runtime = started()?;
     extension_name(extension)?;
     let extensions = match agent {
-        Some(agent) => runtime.machine.agent_info(runtime.agent(agent)?)?.extensions,
-        None => runtime.machine.system_info().extensions,
+        Some(agent) => runtime.machine.state.topology.agent_info(runtime.agent(agent)?)?.extensions,
+        None => runtime.machine.state.topology.system_info().extensions,
     };
     let minor = if extension == HSA_EXTENSION_AMD_LOADER { 3 } else { 0 };
     Ok((major == 1 && extensions.contains(&Extension(extension))).then_some(minor))
@@ -264,7 +265,7 @@ pub(crate) fn hsa_amd_async_function(
     data: Data,
 ) -> Result {
     let (runtime, function) = (started()?, callback.get()?);
-    runtime.machine.run_on_handler_thread(Box::new(move || function.call(data.raw())));
+    runtime.machine.signals.run_on_handler_thread(Box::new(move || function.call(data.raw())));
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Virtual memory.
 
 use doorbell::{Permission, Status};
-use doorbell_sim::machine::AllocationKind;
+use doorbell_sim::internal::AllocationKind;
 
 use super::prelude::*;
 
@@ -27,7 +27,7 @@ pub(crate) fn hsa_amd_vmem_address_reserve_align(
 ) -> Result {
     let runtime = started()?;
     pointer.check()?;
-    pointer.set_address(runtime.machine.reserve(
+    pointer.set_address(runtime.machine.mappings.reserve(
         size as u64,
         Address(hint),
         alignment,
@@ -38,7 +38,7 @@ pub(crate) fn hsa_amd_vmem_address_reserve_align(
 pub(crate) fn hsa_amd_vmem_address_free(_: Call, pointer: Address, size: usize) -> Result {
     let runtime = started()?;
     require(!pointer.is_null())?;
-    Ok(runtime.machine.free_reservation(pointer, size as u64)?)
+    Ok(runtime.machine.mappings.free_reservation(pointer, size as u64)?)
 }
 
 pub(crate) fn hsa_amd_vmem_handle_create(
@@ -52,7 +52,7 @@ pub(crate) fn hsa_amd_vmem_handle_create(
     let runtime = started()?;
     require(kind <= MEMORY_TYPE_PINNED && !handle.is_null())?;
     let pool = runtime.pool(pool).map_err(|_| INVALID_ARGUMENT)?.id;
-    let backing = runtime.machine.create_backing(
+    let backing = runtime.machine.mappings.create_backing(
         pool,
         size as u64,
         kind == MEMORY_TYPE_PINNED,
@@ -63,7 +63,10 @@ pub(crate) fn hsa_amd_vmem_handle_create(
 
 pub(crate) fn hsa_amd_vmem_handle_release(_: Call, backing: Backing) -> Result {
     let runtime = started()?;
-    Ok(runtime.machine.release_backing(runtime.handles.number(Kind::Backing, backing.handle)?)?)
+    Ok(runtime
+        .machine
+        .mappings
+        .release_backing(runtime.handles.number(Kind::Backing, backing.handle)?)?)
 }
 
 pub(crate) fn hsa_amd_vmem_retain_alloc_handle(
@@ -74,7 +77,9 @@ pub(crate) fn hsa_amd_vmem_retain_alloc_handle(
     let runtime = started()?;
     require(!handle.is_null() && !pointer.is_null())?;
     handle.set(Backing {
-        handle: runtime.handles.handle(Kind::Backing, runtime.machine.retain_backing(pointer)?),
+        handle: runtime
+            .handles
+            .handle(Kind::Backing, runtime.machine.mappings.retain_backing(pointer)?),
     })
 }
 
@@ -86,7 +91,7 @@ pub(crate) fn hsa_amd_vmem_get_alloc_properties_from_handle(
 ) -> Result {
     let runtime = started()?;
     let backing =
-        runtime.machine.backing(runtime.handles.number(Kind::Backing, backing.handle)?)?;
+        runtime.machine.mappings.backing(runtime.handles.number(Kind::Backing, backing.handle)?)?;
     pool.set(hsa_amd_memory_pool_t { handle: pool_handle(backing.pool) })?;
     kind.set(if backing.pinned { MEMORY_TYPE_PINNED } else { MEMORY_TYPE_NONE })
 }
@@ -103,14 +108,14 @@ pub(crate) fn hsa_amd_vmem_map(
     let runtime = started()?;
     let backing =
         runtime.handles.number(Kind::Backing, backing.handle).map_err(|_| INVALID_ARGUMENT)?;
-    runtime.machine.map(pointer, size as u64, backing, runtime.stack(call))?;
+    runtime.machine.mappings.map(pointer, size as u64, backing, runtime.stack(call))?;
     Ok(())
 }
 
 pub(crate) fn hsa_amd_vmem_unmap(call: Call, pointer: Address, size: usize) -> Result {
     let runtime = started()?;
     require(!pointer.is_null())?;
-    Ok(runtime.machine.unmap(pointer, size as u64, runtime.stack(call))?)
+    Ok(runtime.machine.mappings.unmap(pointer, size as u64, runtime.stack(call))?)
 }
 
 pub(crate) fn hsa_amd_vmem_set_access(
@@ -133,7 +138,7 @@ pub(crate) fn hsa_amd_vmem_set_access(
         Ok((runtime.agent(grant.agent_handle)?, permission))
     };
     let grants = grants.slice(count)?.iter().map(grant).collect::<Result<Vec<_>>>()?;
-    Ok(runtime.machine.set_access(pointer, size as u64, &grants, runtime.stack(call))?)
+    Ok(runtime.machine.mappings.set_access(pointer, size as u64, &grants, runtime.stack(call))?)
 }
 
 pub(crate) fn hsa_amd_vmem_get_access(
@@ -144,6 +149,7 @@ pub(crate) fn hsa_amd_vmem_get_access(
 ) -> Result {
     let runtime = started()?;
     require(!pointer.is_null() && !access.is_null())?;
-    let mapping = runtime.machine.find(pointer).filter(|it| it.kind == AllocationKind::Mapping);
+    let mapping =
+        runtime.machine.state.memory.find(pointer).filter(|it| it.kind == AllocationKind::Mapping);
     access.set(mapping.ok_or(Status::INVALID_ALLOCATION)?.permission(runtime.gpu(agent)?) as u32)
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::sync::{Arc, Mutex, Once, PoisonError, RwLock};
 
 use doorbell::Address;
-use doorbell_sim::machine::Queue;
+use doorbell_sim::internal::Queue;
 use hsa_sys::*;
 
 use super::monitor::Monitor;
@@ -161,9 +161,9 @@ pub(crate) fn with_queue<T>(
         let index = address.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - queues.len().ilog2());
         let queue = match &mut queues[index as usize] {
             Some(queue) if queue.info().address == address => queue,
-            entry => entry.insert(runtime.machine.find_queue(address)?),
+            entry => entry.insert(runtime.machine.state.rings.find(address)?),
         };
-        runtime.machine.check_queue(queue, call.caller()).ok()?;
+        queue.check_live(&runtime.machine.state.findings, call.caller()).ok()?;
         Some(action(runtime, queue))
     })
 }

@@ -52,7 +52,7 @@ extern "C" fn on_segv(signal: c_int, info: *mut siginfo_t, context: *mut c_void)
 }
 
 fn explain(runtime: &Runtime, address: Address, registers: &ucontext_t) {
-    if runtime.machine.find(address).is_none() {
+    if runtime.machine.state.memory.find(address).is_none() {
         return;
     }
     let site = Call::at_fault(program_counter(registers)).stack();
@@ -60,7 +60,7 @@ fn explain(runtime: &Runtime, address: Address, registers: &ucontext_t) {
     thread::scope(|scope| {
         // With no thread to be had, the fault stays unexplained.
         let _ = thread::Builder::new().spawn_scoped(scope, || {
-            runtime.machine.explain_host_fault(address, site);
+            runtime.machine.host_access.explain_fault(address, site);
             runtime.flush();
         });
     });

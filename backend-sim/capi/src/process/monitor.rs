@@ -58,8 +58,9 @@ struct Watch {
 
 impl Watch {
     fn tick(&mut self, runtime: &Runtime) {
-        let progress = runtime.machine.progress();
-        if std::mem::replace(&mut self.progress, progress) == progress && runtime.machine.is_idle()
+        let progress = runtime.machine.waits.progress();
+        if std::mem::replace(&mut self.progress, progress) == progress
+            && runtime.machine.waits.is_device_idle()
         {
             self.quiet_ticks = self.quiet_ticks.saturating_add(1);
         } else {
@@ -78,7 +79,7 @@ impl Watch {
                 None => self.stuck_ticks = 0,
             }
         }
-        if self.stuck_ticks >= TICKS_FOR_PROOF && runtime.machine.progress() == progress {
+        if self.stuck_ticks >= TICKS_FOR_PROOF && runtime.machine.waits.progress() == progress {
             end_hung_process(runtime);
         }
         let session = runtime.reporter.session();
@@ -91,25 +92,25 @@ impl Watch {
 
 /// `None` if some thread of the program might still do something.
 fn threads(runtime: &Runtime) -> Option<Threads> {
-    let blocked = Some(runtime.machine.blocked_threads()).filter(|&blocked| blocked > 0)?;
+    let blocked = Some(runtime.machine.waits.blocked_threads()).filter(|&blocked| blocked > 0)?;
     threads::survey(blocked + runtime.machine.own_threads() + 1)
 }
 
 fn end_hung_process(runtime: &Runtime) -> ! {
-    runtime.machine.diagnose(true);
+    runtime.machine.waits.diagnose(true);
     runtime.flush();
     if !runtime.reporter.record(&Record::Hung) {
         say("ending a process that would have waited for ever");
     }
-    let is_explained = runtime.machine.findings().iter().any(Finding::is_error);
+    let is_explained = runtime.machine.results.findings().iter().any(Finding::is_error);
     exit_now(if is_explained { ERROR_FINDING } else { TIMED_OUT })
 }
 
 /// Says what the process is doing when `--timeout` passes.
 fn answer(runtime: &Runtime) {
-    let stalls = runtime.machine.diagnose(false);
+    let stalls = runtime.machine.waits.diagnose(false);
     runtime.flush();
-    let activity = match runtime.machine.is_idle() {
+    let activity = match runtime.machine.waits.is_device_idle() {
         false => Some("the GPU was still working"),
         true if stalls.is_empty() => Some("the GPU had nothing that it could do"),
         true => None,

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use doorbell::info::PoolInfo;
 use doorbell::{AgentId, PoolId};
-use doorbell_sim::machine::{Hooks, Machine, PageFault, Site};
+use doorbell_sim::internal::{Client, Machine, PageFault, Site};
 use doorbell_sim::{Checks, Finding, Frame, Hazard};
 use hsa_sys::*;
 
@@ -54,7 +54,7 @@ impl Runtime {
             if let Some(path) = &trace {
                 builder = builder.trace(path);
             }
-            builder.build_machine(hooks.clone())
+            doorbell_sim::internal::start_machine(builder, hooks.clone())
         });
         let machine = machine.map_err(|error| error.message().to_owned())?;
         let (handles, tables) = (Handles::new(epoch), Mutex::default());
@@ -80,7 +80,7 @@ impl Runtime {
     }
 
     pub(crate) fn stop(&self, call: Call) {
-        self.machine.check_teardown(self.stack(call));
+        self.machine.results.check_teardown(self.stack(call));
         self.machine.stop();
         self.conclude();
     }
@@ -88,7 +88,7 @@ impl Runtime {
     /// The last report, at shut-down or at an exit without one.
     pub(crate) fn conclude(&self) {
         if self.settings.leaks {
-            self.machine.check_leaks();
+            self.machine.results.check_leaks();
         }
         self.flush();
         self.reporter.record(&Record::Stopped);
@@ -99,7 +99,7 @@ impl Runtime {
         if self.reporter.session().is_none() {
             return;
         }
-        let (findings, summary) = (self.machine.findings(), self.machine.summary());
+        let (findings, summary) = (self.machine.results.findings(), self.machine.results.summary());
         let mut sent = lock(&self.hooks.sent);
         findings.iter().for_each(|finding| sent.finding(self.reporter, finding));
         sent.work(self.reporter, summary);
@@ -136,13 +136,18 @@ impl Runtime {
     /// Reports a call that the simulator cannot serve, and gives the status for it.
     pub(crate) fn unsupported(&self, call: Call, feature: &str) -> Refusal {
         let message = format!("`{}` was called, and the simulator has no {feature}", call.function);
-        self.machine.report(call.finding(Hazard::Unsupported, message));
+        self.machine.state.findings.report(call.finding(Hazard::Unsupported, message));
         Refusal(HSA_STATUS_ERROR_NOT_SUPPORTED)
     }
 
     pub(crate) fn agent(&self, agent: hsa_agent_t) -> Result<AgentId> {
         let number = Handles::SHARED.number(Kind::Agent, agent.handle)?;
-        self.machine.agents().find(|id| u64::from(id.0) == number).ok_or(Kind::Agent.invalid())
+        self.machine
+            .state
+            .topology
+            .agents()
+            .find(|id| u64::from(id.0) == number)
+            .ok_or(Kind::Agent.invalid())
     }
 
     /// Refuses the CPU as well.
@@ -156,7 +161,11 @@ impl Runtime {
 
     pub(crate) fn pool(&self, pool: hsa_amd_memory_pool_t) -> Result<&PoolInfo> {
         let number = Handles::SHARED.number(Kind::Pool, pool.handle)?;
-        Ok(self.machine.pool(PoolId(number.try_into().map_err(|_| Kind::Pool.invalid())?))?)
+        Ok(self
+            .machine
+            .state
+            .topology
+            .pool(PoolId(number.try_into().map_err(|_| Kind::Pool.invalid())?))?)
     }
 
     pub(crate) fn region(&self, hsa_region_t { handle }: hsa_region_t) -> Result<&PoolInfo> {
@@ -174,7 +183,7 @@ struct Listener {
     runtime: Mutex<Weak<Runtime>>,
 }
 
-impl Hooks for Listener {
+impl Client for Listener {
     fn frames(&self, site: u64) -> Vec<Frame> {
         sites::frames(site)
     }

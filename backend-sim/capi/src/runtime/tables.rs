@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use doorbell::code_object::{CodeObject, Target};
 use doorbell::{Address, AgentId};
-use doorbell_sim::hsail::{self, Code};
+use doorbell_sim::internal::hsail::{self, Code};
 use hsa_sys::*;
 
 use crate::base::abi::{Data, Fn2, Function};

@@ -1,16 +1,17 @@
 //! `ROCR_VISIBLE_DEVICES`, which hides GPUs from a program and reorders the rest.
 
 use doorbell::AgentId;
-use doorbell_sim::machine::Machine;
+use doorbell_sim::internal::Machine;
 
 use crate::base::handles::CPU;
 
 pub(crate) fn agents(machine: &Machine) -> Vec<AgentId> {
     let Some(list) = std::env::var_os("ROCR_VISIBLE_DEVICES") else {
-        return machine.agents().collect();
+        return machine.state.topology.agents().collect();
     };
-    let gpus: Vec<_> = machine.agents().filter(|&agent| agent != CPU).collect();
-    let uuid = |&gpu| machine.agent_info(gpu).map(|info| info.uuid).unwrap_or_default();
+    let gpus: Vec<_> = machine.state.topology.agents().filter(|&agent| agent != CPU).collect();
+    let uuid =
+        |&gpu| machine.state.topology.agent_info(gpu).map(|info| info.uuid).unwrap_or_default();
     let chosen = choose(&list.to_string_lossy(), &gpus.iter().map(uuid).collect::<Vec<_>>());
     [CPU].into_iter().chain(chosen.into_iter().map(|index| gpus[index])).collect()
 }

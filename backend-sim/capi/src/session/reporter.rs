@@ -5,7 +5,8 @@ use std::io;
 use std::sync::{Mutex, OnceLock};
 
 use doorbell_sim::Finding;
-use doorbell_sim::machine::Summary;
+use doorbell_sim::internal::Summary;
+use doorbell_sim::internal::is_repeat;
 use doorbell_sim::report::Report;
 
 use super::folder::Session;
@@ -103,7 +104,7 @@ impl Sent {
         let known = self
             .findings
             .iter_mut()
-            .rfind(|known| known.message == finding.message && known.same_as(finding));
+            .rfind(|known| known.message == finding.message && is_repeat(known, finding));
         match known {
             Some(known) if known.count >= finding.count => {}
             Some(known) => {

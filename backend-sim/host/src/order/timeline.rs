@@ -75,6 +75,10 @@ impl TimelineState {
         self.owner == Owner::Device
     }
 
+    pub(crate) fn may_hide_ordering(&self) -> bool {
+        self.owner == Owner::AnyThread
+    }
+
     /// The thread uses `doorbell::thread`, and so makes the promise of the threads that it starts.
     pub(crate) fn become_checked(&mut self) {
         if self.owner == Owner::AnyThread {

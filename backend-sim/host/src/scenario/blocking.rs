@@ -15,6 +15,8 @@ use crate::panic_text;
 const FREE_POLLS: u32 = 2;
 /// Up to here a loop may have a limit of its own, so it costs no time to speak of.
 const BRIEF_POLLS: u32 = 100;
+/// Past here, in any search, it is taken to have none.
+const ENDLESS_POLLS: u64 = 20_000;
 /// A loop that also takes a lock may be doing work under it, unseen.
 const FREE_POLLS_WITH_LOCK: u32 = 4;
 /// How many waits of a thread in a row may time out while others could still run.
@@ -210,7 +212,8 @@ impl Execution {
         drop(thread);
         if repeats > if has_locked { FREE_POLLS_WITH_LOCK } else { FREE_POLLS } {
             // A loop that does nothing but load is at last taken to go on for ever.
-            let is_endless = !has_locked && u64::from(repeats) > self.rules.max_operations / 10;
+            let is_endless = !has_locked
+                && u64::from(repeats) > ENDLESS_POLLS.min(self.rules.max_operations / 10);
             self.pause(wait, (!is_endless).then(|| poll_interval(repeats)));
         }
     }

@@ -86,6 +86,10 @@ impl Execution {
         me
     }
 
+    pub(crate) fn may_hide_ordering(&self) -> bool {
+        self.thread().timeline.may_hide_ordering()
+    }
+
     pub(super) fn thread(&self) -> RefMut<'_, Thread> {
         let me = self.me();
         RefMut::map(self.threads.borrow_mut(), |threads| &mut threads[me])

@@ -229,6 +229,7 @@ impl Host {
                 .map(Join::in_scenario)
                 .ok_or_else(|| io::Error::other("no thread is left"));
         }
+        super::wait_list::prepare_for_threads();
         let builder = std::thread::Builder::new().name(format!("doorbell-{name}"));
         let marked = move || {
             IS_SIMULATORS.set(true);

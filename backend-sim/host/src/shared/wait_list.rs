@@ -32,6 +32,11 @@ pub struct WaitList {
     condvar: Condvar,
 }
 
+/// If a new thread worked the spin time out, a child forked meanwhile would wait for it for ever.
+pub(super) fn prepare_for_threads() {
+    LazyLock::force(&SPIN);
+}
+
 impl WaitList {
     pub(super) fn block(&self, end: Option<Instant>, ready: &dyn Fn() -> bool) -> bool {
         self.spin(end, ready) || self.sleep(end, ready)

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{self, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::Host;
-use crate::scenario::Goal;
+use crate::scenario::{Execution, Goal};
 
 /// The widths of a [`Word`]. The real operations are all `SeqCst`, which waking relies on.
 pub trait Atomic {
@@ -107,6 +107,18 @@ impl<A: Atomic> Word<'_, A> {
         }
         let object = self.host.object_at(std::ptr::from_ref(self.atomic).addr());
         object.load((order, self.is_flag), goal, &|| self.peek()).map(|it| it.value)
+    }
+
+    /// If the caller may be using std's locks, which cannot be seen, takes it that they order every
+    /// later load after the newest store.
+    pub fn assume_handed_over(&self) {
+        let Some(execution) = Execution::current().filter(|_| self.host.is_scenario()) else {
+            return;
+        };
+        if execution.may_hide_ordering() {
+            let object = self.host.object_at(std::ptr::from_ref(self.atomic).addr());
+            object.state_in(&execution).forget_older_stores();
+        }
     }
 
     /// Stores, and returns the old value for the record: the program has not loaded it.

@@ -1,160 +1,144 @@
 //! A producer's steps: claim, wait for room, write, publish, ring.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::{self, SeqCst};
 
-use doorbell::aql::{Header, Packet};
+use doorbell::aql::Header;
 use doorbell::info::QueueType;
 
-use super::{Claim, Watch, is_zeroed};
-use crate::check::{Checker, Context};
-use crate::host::releases;
-use crate::machine::Queue;
-use crate::{Hazard, Severity};
+use super::watch::{Claim, Watch, is_zeroed};
+use crate::base::{Hazard, Severity};
+use crate::check::act::Context;
+use crate::check::order::Order;
+use crate::event::Indices;
 
-pub(super) fn claim(context: Context<'_>, queue: &Queue, watch: &mut Watch, ids: Range<u64>) {
+pub(super) fn claim(context: Context<'_>, watch: &mut Watch, ids: Range<u64>, follows_hole: bool) {
     if ids.is_empty() {
         return watch.claims.retain(|claim| claim.ids.end <= ids.end);
     }
-    let unrung = |claim: &&Claim| {
-        claim.thread != context.thread
-            && claim.ids.end > watch.fetched.max(queue.rung.end.load(SeqCst))
-            && queue.header(claim.ids.end - 1).is_invalid()
+    let is_unrung = |claim: &&Claim| {
+        claim.actor != context.actor && claim.ids.end > watch.fetched.max(watch.rung)
     };
-    if let Some(other) =
-        watch.claims.back().filter(|_| queue.queue_type == QueueType::Single).filter(unrung)
-    {
-        let message =
-            format!("{queue} was made for a single producer, and two threads submit to it at once");
+    if let Some(other) = watch.claims.back().filter(|_| follows_hole).filter(is_unrung) {
+        let message = format!(
+            "{} was made for a single producer, and two threads submit to it at once",
+            watch.queue
+        );
         let mut finding = context.finding(
             Hazard::SingleQueueManyProducers,
             Severity::Error,
             message,
             "claimed here",
         );
-        finding.labels.push(context.machine.label(
-            format!(
-                "another thread claimed packet {} here, and has not published it",
-                other.ids.start
-            ),
-            other.site,
-        ));
-        context.machine.report(finding);
+        let text = format!(
+            "another thread claimed packet {} here, and has not published it",
+            other.ids.start
+        );
+        finding.labels.push(context.findings.label(text, other.site));
+        context.findings.report(finding);
     }
-    if ids.start < queue.rung.end.load(SeqCst) && !context.machine.sees_everything() {
+    if ids.start < watch.rung {
         watch.unrung = Some((ids.start, context.site));
     }
     // A program that only ever moves the index must not fill memory.
-    if watch.claims.len() as u64 <= 2 * queue.size() + 1024 {
-        watch.claims.push_back(Claim { ids, thread: context.thread, site: context.site });
+    if watch.claims.len() as u64 <= 2 * watch.queue.size + 1024 {
+        watch.claims.push_back(Claim { ids, actor: context.actor, site: context.site });
     }
 }
 
-impl Checker {
-    /// Whether the host has grounds to think that the slot for `id` is free.
-    pub(super) fn knows_of_room(&self, context: Context<'_>, watch: &mut Watch, id: u64) -> bool {
-        let Some(previous) =
-            id.checked_sub(watch.queue.size()).filter(|&it| it >= watch.queue.first_id)
-        else {
+/// One step of a producer on packet `id`.
+pub(super) struct Producing<'a> {
+    pub(super) context: Context<'a>,
+    pub(super) order: &'a Order,
+    pub(super) watch: &'a mut Watch,
+    pub(super) id: u64,
+    pub(super) indices: Indices,
+}
+
+impl Producing<'_> {
+    /// Whether the host has grounds to think that the slot is free.
+    pub(super) fn knows_of_room(&mut self) -> bool {
+        let Self { context, order, id, .. } = *self;
+        let queue = self.watch.queue;
+        let Some(previous) = id.checked_sub(queue.size).filter(|&it| it >= queue.first_id) else {
             return true;
         };
-        let by_signal = watch
-            .slot(id)
-            .completed
-            .is_some_and(|(done, epoch)| done >= previous && self.knows(context, epoch));
-        watch.queue.known_read.load(SeqCst) > previous + 1 || by_signal && watch.reset > previous
+        let completed = self.watch.slot(id).completed;
+        let by_signal = completed
+            .is_some_and(|(done, epoch)| done >= previous && order.knows(context.actor, epoch));
+        self.indices.seen_read > Some(previous) || by_signal && self.watch.reset > previous
     }
 
-    /// Checks the first write to the slot for `id` that the Rust API or a trap shows.
-    pub(super) fn check_room(&self, context: Context<'_>, watch: &mut Watch, id: u64) {
-        let queue = watch.queue.clone();
-        let previous = id.wrapping_sub(queue.size());
-        let why = if id >= watch.reset + queue.size() {
-            "still holds"
-        } else if context.machine.sees_everything() && !self.knows_of_room(context, watch, id) {
-            "was never seen to be free of"
-        } else if watch
-            .slot(id)
-            .retired
-            .is_some_and(|(.., stamp)| !context.machine.host.is_past(stamp))
-        {
-            "this thread has seen, but never acquired, to be free of"
+    /// Checks a write to the slot.
+    pub(super) fn check_room(&mut self) {
+        let Self { context, id, .. } = *self;
+        let (queue, retired) = (self.watch.queue, self.watch.slot(id).retired);
+        let (why, severity) = if id >= self.watch.reset + queue.size {
+            ("still holds", Severity::Error)
+        } else if !self.knows_of_room() {
+            ("was never seen to be free of", Severity::Error)
+        } else if let Some(how) = context.unordered_with(retired.and_then(|it| it.2)) {
+            (
+                "this thread has seen, but never acquired, to be free of",
+                context.severity_of(how, true),
+            )
         } else {
             return;
         };
+        let previous = id.wrapping_sub(queue.size);
         let message =
             format!("packet {id} of {queue} is written to a slot that {why} packet {previous}");
-        watch.break_with(context, Hazard::RingOverrun, id, message, "written here");
+        self.watch.report(
+            context,
+            id,
+            context.finding(Hazard::RingOverrun, severity, message, "written here"),
+        );
     }
 
-    pub(super) fn write(
-        &mut self,
-        context: Context<'_>,
-        watch: &mut Watch,
-        id: u64,
-        whole: Option<&Packet>,
-    ) {
-        let queue = watch.queue.clone();
-        self.fenced.remove(&context.thread);
-        self.check_room(context, watch, id);
-        watch.slot(id).written = Some((id, context.site, context.machine.host.stamp()));
-        let exposed = id < watch.fetched
-            || !queue.header(id).is_invalid()
-            || whole.is_some_and(|it| !it.header.is_invalid());
-        if !exposed || id >= watch.fetched && watch.is_guarded(id, context.thread) {
-            return;
-        }
-        let (hazard, message) = match whole {
-            Some(packet) if is_zeroed(packet) => (
-                Hazard::SlotHeaderZeroed,
-                format!(
-                    "the slot of packet {id} of {queue} is given a header of type 0, which is a vendor packet and not an empty slot"
-                ),
-            ),
-            _ => (
-                Hazard::HeaderBeforeBody,
-                format!(
-                    "the body of packet {id} of {queue} is written after its header, when the processor may already have read it"
-                ),
-            ),
-        };
-        watch.break_with(context, hazard, id, message, "written here");
+    fn is_guarded(&self) -> bool {
+        self.id >= self.watch.fetched
+            && self.watch.is_guarded(self.id, self.context.actor, self.indices.write)
     }
 
-    pub(super) fn store_header(
-        &mut self,
-        context: Context<'_>,
-        watch: &mut Watch,
-        id: u64,
-        header: Header,
-        setup: Option<u16>,
-        order: Ordering,
-    ) {
-        let queue = watch.queue.clone();
-        let now = queue.packet(id);
-        if header.is_invalid() {
-            // Only the consumer of a soft queue turns a valid header back.
-            if queue.info.agent.is_none() && !now.header.is_invalid() {
-                watch.fetched = watch.fetched.max(id + 1);
-                self.reset(context, watch, id);
-            }
+    /// The body was written, and with `first_word` the header and setup too.
+    pub(super) fn write(&mut self, first_word: Option<(Header, u16)>) {
+        let Self { context, id, .. } = *self;
+        self.check_room();
+        let slot = self.watch.slot(id);
+        let was_published = slot.is_published;
+        slot.written = Some((id, context.site, context.stamp()));
+        slot.is_published = first_word.map_or(was_published, |it| !it.0.is_invalid());
+        if !(was_published || slot.is_published || id < self.watch.fetched) || self.is_guarded() {
             return;
+        } else if first_word.is_some_and(|(header, setup)| is_zeroed(header, setup)) {
+            return self.watch.report_zeroed(context, id);
         }
-        self.check_room(context, watch, id);
-        if id < queue.rung.end.load(SeqCst) {
-            watch.unrung = Some((id, context.site));
+        let message = format!(
+            "the body of packet {id} of {} is written after its header, when the processor may already have read it",
+            self.watch.queue
+        );
+        self.watch.break_with(context, Hazard::HeaderBeforeBody, id, message, "written here");
+    }
+
+    /// A valid header was stored, by a release or after a release fence if it `is_released`.
+    pub(super) fn publish(&mut self, header: Header, setup: u16, is_released: bool) {
+        let Self { context, id, .. } = *self;
+        self.check_room();
+        if id < self.watch.rung {
+            self.watch.unrung = Some((id, context.site));
         }
-        let has_body = watch.slot(id).written.is_some_and(|written| written.0 == id);
-        let (hazard, flaw) = if id >= watch.fetched && watch.is_guarded(id, context.thread) {
+        let slot = self.watch.slot(id);
+        let has_body = slot.written.is_some_and(|written| written.0 == id);
+        let was_published = std::mem::replace(&mut slot.is_published, true);
+        let (hazard, flaw) = if self.is_guarded() {
             return;
-        } else if is_zeroed(&Packet { header, setup: setup.unwrap_or(now.setup), ..now }) {
+        } else if is_zeroed(header, setup) {
             (
                 Hazard::SlotHeaderZeroed,
                 "with type 0, which is a vendor packet and not an empty slot",
             )
-        } else if id < watch.fetched || !now.header.is_invalid() {
+        } else if id < self.watch.fetched || was_published {
             (Hazard::HeaderStoreNotAtomic, "twice, so the processor may read the first")
-        } else if has_body && !releases(order) && !self.fenced.contains(&context.thread) {
+        } else if has_body && !is_released {
             (
                 Hazard::HeaderStoreNotAtomic,
                 "by a relaxed store with no fence before it, so it may be seen before its body",
@@ -162,55 +146,39 @@ impl Checker {
         } else {
             return;
         };
-        watch.break_with(
-            context,
-            hazard,
-            id,
-            format!("the header of packet {id} of {queue} is published {flaw}"),
-            "published here",
-        );
+        let message =
+            format!("the header of packet {id} of {} is published {flaw}", self.watch.queue);
+        self.watch.break_with(context, hazard, id, message, "published here");
     }
 
-    pub(super) fn ring(&mut self, context: Context<'_>, queue: &Queue, watch: &mut Watch, id: u64) {
-        let (written, previous) =
-            (queue.write_index().load(SeqCst), watch.last_ring.replace((id, context.site)));
-        watch.unrung = None;
+    pub(super) fn ring(&mut self) {
+        let Self { context, id, indices: Indices { write, .. }, .. } = *self;
+        let (queue, previous) =
+            (self.watch.queue, self.watch.last_ring.replace((id, context.site)));
         let flag = |hazard, severity, message| {
-            context.machine.report(context.finding(hazard, severity, message, "rung here"))
+            context.findings.report(context.finding(hazard, severity, message, "rung here"))
         };
-        if id as i64 >= 0 && id >= written {
-            let severity = if id == written { Severity::Warning } else { Severity::Error };
+        self.watch.unrung = None;
+        // A negative value names no packet.
+        let is_id = id as i64 >= 0;
+        if is_id {
+            self.watch.rung = self.watch.rung.max(id + 1);
+        }
+        let went_back =
+            |it: &(u64, _)| queue.queue_type == QueueType::Single && it.0 > id && it.0 < write;
+        if is_id && id >= write {
+            let message = format!(
+                "{queue} is rung with {id}, but its write index is {write}, so no such packet is claimed"
+            );
             flag(
                 Hazard::DoorbellAhead,
-                severity,
-                format!(
-                    "{queue} is rung with {id}, but its write index is {written}, so no such packet is claimed"
-                ),
+                if id == write { Severity::Warning } else { Severity::Error },
+                message,
             );
-        } else if let Some((higher, _)) = previous
-            .filter(|it| queue.queue_type == QueueType::Single && it.0 > id && it.0 < written)
-        {
-            flag(
-                Hazard::SingleQueueManyProducers,
-                Severity::Error,
-                format!("{queue}, made for a single producer, is rung with {id} after {higher}"),
-            );
-        }
-        if id < written && !context.machine.sees_everything() {
-            self.compare_at_ring(context, queue, watch, id);
-        }
-        let end = queue
-            .rung
-            .end
-            .load(SeqCst)
-            .max(id.saturating_add(1))
-            .min(written)
-            .min(watch.reset + queue.size());
-        while watch.scanned < end && self.find_published(context, watch, watch.scanned) {
-            watch.scanned += 1;
-        }
-        if (watch.scanned..end).contains(&id) {
-            self.find_published(context, watch, id);
+        } else if let Some((higher, _)) = previous.filter(went_back) {
+            let message =
+                format!("{queue}, made for a single producer, is rung with {id} after {higher}");
+            flag(Hazard::SingleQueueManyProducers, Severity::Error, message);
         }
     }
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use corosensei::stack::DefaultStack;
 use doorbell::Address;
-use doorbell_sim::machine::{Machine, RingStore};
+use doorbell_sim::internal::{Machine, RingStore};
 use libc::{siginfo_t, ucontext_t};
 
 use super::actions;
@@ -56,8 +56,9 @@ pub(super) fn begin(runtime: &Runtime, address: Address, registers: &mut ucontex
     }
     let call = Call::at_fault(registers.uc_mcontext.gregs[libc::REG_RIP as usize] as u64);
     let page = address.0 - address.0 % PAGE;
-    let store = with_room(registers, || runtime.machine.ring_store(address, runtime.site(call)))
-        .filter(|_| protect(page, libc::PROT_WRITE));
+    let store =
+        with_room(registers, || runtime.machine.rings.begin_store(address, runtime.site(call)))
+            .filter(|_| protect(page, libc::PROT_WRITE));
     let is_ring = store.is_some();
     opened.extend(store.map(|store| Opened { machine: runtime.machine.clone(), page, store }));
     if opened.is_empty() {
@@ -89,7 +90,7 @@ extern "C" fn on_trap(signal: c_int, info: *mut siginfo_t, context: *mut c_void)
     registers.uc_mcontext.gregs[libc::REG_EFL as usize] &= !TRAP_FLAG;
     for Opened { machine, page, store } in opened {
         protect(page, 0);
-        machine.ring_stored(store);
+        machine.rings.end_store(store);
     }
     TURN.store(false, Release);
 }

@@ -1,0 +1,137 @@
+//! Why no thread of a scenario can go on: who waits where, for what, and who has that.
+
+use doorbell_host::ThreadNumber;
+use doorbell_host::search::{Failed, Hold, Wait};
+
+use crate::base::{Actor, Finding, Hazard, Label, Severity};
+use crate::runtime::Machine;
+
+/// The findings, the likeliest cause first.
+pub(super) fn explain(failed: &Failed, machine: Option<&Machine>) -> Vec<Finding> {
+    let blocked = Blocked { failed, machine };
+    if let Some(cycle) = blocked.lock_cycle() {
+        return vec![blocked.finding(Hazard::ThreadDeadlock, cycle)];
+    }
+
+    let mut findings = machine.map(|it| it.waits.stalls(true)).unwrap_or_default();
+    let is_in_hsa =
+        failed.threads.iter().any(|it| it.number.is_some() && it.is_blocked && it.wait.is_none());
+    // A join only passes on another thread's hang.
+    let first = blocked.waits().find(|(_, wait)| !is_join(wait));
+    let all_join = || failed.threads.iter().all(|it| it.is_blocked) && !is_in_hsa;
+    if let Some((thread, wait)) = first.or_else(|| blocked.waits().next().filter(|_| all_join())) {
+        let message =
+            format!("{} {}, and no thread can go on", blocked.name(thread), describe(&wait));
+        // Work that nobody waits for is no cause.
+        let place = if is_in_hsa { findings.len() } else { 0 };
+        findings.insert(place, blocked.finding(Hazard::ThreadDeadlock, message));
+    } else if !findings.iter().any(Finding::fails) {
+        let message = "every thread is blocked, or spins on something that will not change";
+        findings.push(blocked.finding(Hazard::WaitNeverSatisfied, message.to_owned()));
+    }
+    findings
+}
+
+fn is_join(wait: &Wait) -> bool {
+    wait.verb == "waits to join"
+}
+
+fn describe(wait: &Wait) -> String {
+    wait.subject.map_or(wait.verb.to_owned(), |subject| format!("{} {subject}", wait.verb))
+}
+
+struct Blocked<'a> {
+    failed: &'a Failed,
+    machine: Option<&'a Machine>,
+}
+
+type Thread = Option<ThreadNumber>;
+
+impl Blocked<'_> {
+    fn waits(&self) -> impl Iterator<Item = (Thread, Wait)> {
+        self.failed.threads.iter().filter_map(|thread| Some((thread.number, thread.wait?)))
+    }
+
+    fn holders(&self, wait: &Wait) -> impl Iterator<Item = &Hold> {
+        self.failed.holds.iter().filter(move |hold| Some(hold.subject) == wait.subject)
+    }
+
+    fn name(&self, thread: Thread) -> String {
+        let live = self.failed.threads.iter().find(|it| it.number == thread);
+        match (thread, live.and_then(|it| it.name.as_ref())) {
+            (None, _) => "a handler".to_owned(),
+            (Some(number), Some(name)) => format!("{number} (`{name}`)"),
+            (Some(number), None) => number.to_string(),
+        }
+    }
+
+    /// The story of threads that wait for each other's locks, or to join a thread that does.
+    fn lock_cycle(&self) -> Option<String> {
+        self.waits()
+            .filter(|it| !is_join(&it.1))
+            .find_map(|(start, _)| self.path(start, start, self.failed.threads.len()))
+            .map(|links| links.join(", and "))
+    }
+
+    fn path(&self, from: Thread, to: Thread, most: usize) -> Option<Vec<String>> {
+        let (_, wait) = self.waits().find(|it| it.0 == from && most > 0)?;
+        let joined =
+            wait.subject.filter(|_| is_join(&wait)).map(|it| Some(ThreadNumber(it.number)));
+        self.holders(&wait).map(|hold| hold.thread).chain(joined).find_map(|next| {
+            let mut links = if next == to { Vec::new() } else { self.path(next, to, most - 1)? };
+            let holder = match next {
+                _ if is_join(&wait) => String::new(),
+                _ if next == from => ", which it holds itself".to_owned(),
+                _ => format!(", which {} holds", self.name(next)),
+            };
+            links.insert(0, format!("{} {}{holder}", self.name(from), describe(&wait)));
+            Some(links)
+        })
+    }
+
+    fn finding(&self, hazard: Hazard, message: String) -> Finding {
+        let mut finding = Finding::new(hazard, Severity::Error, message);
+        let mut waits: Vec<_> = self.waits().collect();
+        waits.sort_by_key(|it| is_join(&it.1));
+        for (thread, wait) in waits {
+            let mut label = |text, line: &std::panic::Location<'_>| {
+                finding.labels.push(Label::new(text, vec![line.into()]))
+            };
+            label(format!("{} {} here", self.name(thread), describe(&wait)), wait.line);
+            for hold in self.holders(&wait) {
+                label(
+                    format!(
+                        "{} took {} here, and still holds it",
+                        self.name(hold.thread),
+                        hold.subject
+                    ),
+                    hold.line,
+                );
+            }
+            let mut steps = self.failed.steps.iter().filter(|step| step.subject == wait.subject);
+            if let Some(lost) = steps.rfind(|step| step.remark == "nobody is waiting") {
+                label(
+                    format!("{} notified it here, when nobody was waiting", self.name(lost.thread)),
+                    lost.line,
+                );
+            }
+        }
+        for (machine, waiter) in self
+            .machine
+            .iter()
+            .flat_map(|&it| it.waits.waiters().into_iter().map(move |waiter| (it, waiter)))
+        {
+            let thread = if let Actor::Thread(number) = waiter.actor { Some(number) } else { None };
+            let text = format!("{} waits for {} here", self.name(thread), waiter.awaited);
+            finding.labels.push(machine.state.findings.label(text, waiter.site));
+        }
+        for thread in self.failed.threads.iter().filter(|it| !it.is_blocked && it.number.is_some())
+        {
+            finding.notes.push(format!(
+                "{} is blocked in one of the checker's own types; with `doorbell::sync`, its line would be known",
+                self.name(thread.number)
+            ));
+        }
+        finding
+    }
+}

@@ -1,0 +1,76 @@
+//! The program that uses the simulator, and how much of it can be seen.
+
+use std::panic::Location;
+
+use doorbell::{Address, AgentId, Error};
+
+use super::finding::{Finding, Frame};
+
+/// Where the program made a call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Site {
+    /// The device acted, or the caller is not known.
+    #[default]
+    Unknown,
+    /// A line of Rust.
+    Rust(&'static Location<'static>),
+    /// A number that [`Client::frames`] understands.
+    Native(u64),
+}
+
+impl Site {
+    /// The Rust caller.
+    #[track_caller]
+    pub fn caller() -> Self {
+        Self::Rust(Location::caller())
+    }
+}
+
+/// A GPU's access to memory that it may not touch.
+#[derive(Clone, Debug)]
+pub struct PageFault {
+    /// The GPU.
+    pub agent: AgentId,
+    /// The first bad byte.
+    pub address: Address,
+    /// It was mapped, but not for writing.
+    pub read_only: bool,
+    /// The whole story.
+    pub error: Error,
+}
+
+/// What the simulator needs of a program in another language. No method may call the simulator,
+/// but for [`Client::page_fault`].
+pub trait Client: Send + Sync {
+    /// The call stack behind a [`Site::Native`], innermost first.
+    fn frames(&self, site: u64) -> Vec<Frame>;
+
+    /// A finding is new, or its count has doubled.
+    fn finding(&self, finding: &Finding);
+
+    /// A loaded kernel is launched for the first time.
+    fn first_dispatch(&self, kernel: &str);
+
+    /// A kernel or copy faulted. This runs on the handler thread, before the queue's own handler.
+    fn page_fault(&self, fault: &PageFault);
+
+    /// Whether the program gets a read-only view of each ring, so that its stores can be trapped.
+    fn trap_stores(&self) -> bool;
+}
+
+/// What a program may do with no call that shows it. The Rust API needs none of these.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Allowances {
+    /// It stores to rings, kernel arguments and signals directly, so those are compared with
+    /// snapshots.
+    pub(crate) direct_stores: bool,
+    /// It has fences of its own, so a relaxed load counts as an acquire, and fine-grained memory
+    /// as coherent.
+    pub(crate) own_fences: bool,
+    /// A handler may pass a completion on to another thread by a flag or a lock.
+    pub(crate) hand_offs: bool,
+}
+
+impl Allowances {
+    pub(crate) const FOR_C: Self = Self { direct_stores: true, own_fences: true, hand_offs: true };
+}

@@ -1,0 +1,103 @@
+//! The findings of one simulator.
+
+use std::sync::{Arc, Mutex};
+
+use doorbell_host::{Host, lock};
+
+use super::client::{Client, Site};
+use super::config::{Checks, Config};
+use super::finding::{Finding, Frame, Label, is_repeat};
+use super::suppress::Suppressions;
+
+/// Distinct findings past this many are counted on the last of their kind.
+const MAX_FINDINGS: usize = 1000;
+
+/// Where every finding goes. It hides the suppressed ones, and folds repeats.
+pub struct Findings {
+    host: Host,
+    client: Option<Arc<dyn Client>>,
+    suppressions: Suppressions,
+    is_checking: bool,
+    list: Mutex<List>,
+}
+
+#[derive(Default)]
+struct List {
+    findings: Vec<Finding>,
+    suppressed: u64,
+}
+
+impl Findings {
+    pub(crate) fn new(config: &Config, host: &Host) -> Self {
+        Self {
+            host: host.clone(),
+            client: config.client.clone(),
+            suppressions: config.suppressions.clone(),
+            is_checking: config.checks != Checks::Off,
+            list: Mutex::default(),
+        }
+    }
+
+    /// Records a finding, unless it is suppressed, and folds it into an earlier one like it.
+    pub fn report(&self, finding: Finding) {
+        if self.host.is_unwinding() {
+            return;
+        }
+        let mut list = lock(&self.list);
+        if self.suppressions.matches(&finding) {
+            list.suppressed += finding.count;
+            return;
+        }
+        let full = list.findings.len() >= MAX_FINDINGS;
+        let kind = |it: &Finding| (it.hazard, it.severity);
+        let like = |old: &Finding| is_repeat(old, &finding) || full && kind(old) == kind(&finding);
+        let news = match list.findings.iter().rposition(like) {
+            Some(index) => {
+                let old = &mut list.findings[index];
+                let before = old.count;
+                old.count = before.saturating_add(finding.count);
+                Some(&*old).filter(|new| new.count.checked_ilog2() > before.checked_ilog2())
+            }
+            None => {
+                tracing::warn!(hazard = %finding.hazard, "{}", finding.message);
+                list.findings.push(finding);
+                list.findings.last()
+            }
+        };
+        if let (Some(finding), Some(client)) = (news, &self.client) {
+            client.finding(finding);
+        }
+    }
+
+    pub(crate) fn report_if_checking(&self, finding: impl FnOnce() -> Finding) {
+        if self.is_checking {
+            self.report(finding());
+        }
+    }
+
+    /// The findings so far, oldest first, with their exact counts.
+    pub(crate) fn all(&self) -> Vec<Finding> {
+        lock(&self.list).findings.clone()
+    }
+
+    pub(crate) fn take(&self) -> Vec<Finding> {
+        std::mem::take(&mut lock(&self.list).findings)
+    }
+
+    pub(crate) fn suppressed(&self) -> u64 {
+        lock(&self.list).suppressed
+    }
+
+    pub(crate) fn label(&self, text: impl Into<String>, site: Site) -> Label {
+        Label::new(text.into(), self.frames(site))
+    }
+
+    /// The call stack behind a site, innermost first.
+    pub(crate) fn frames(&self, site: Site) -> Vec<Frame> {
+        match (site, &self.client) {
+            (Site::Rust(location), _) => vec![location.into()],
+            (Site::Native(number), Some(client)) => client.frames(number),
+            _ => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! The vocabulary: ids, findings, profiles, stored formats and raw memory. Nothing here acts.
+
+mod client;
+mod config;
+mod errors;
+mod fault;
+mod finding;
+mod findings;
+mod hazard;
+mod ids;
+pub(crate) mod pages;
+mod profile;
+pub mod report;
+mod settings;
+mod suppress;
+mod text;
+
+pub(crate) use client::Allowances;
+pub use client::{Client, PageFault, Site};
+pub use config::Checks;
+pub(crate) use config::{Config, Pacing, ReadIndexTiming, ThreadRaces};
+pub(crate) use errors::{invalid, out_of_resources};
+pub use fault::{Fault, FaultPoint};
+pub use finding::{Finding, Frame, Label, Severity, is_repeat};
+pub use findings::Findings;
+pub use hazard::Hazard;
+pub use ids::timestamp;
+pub(crate) use ids::{Actor, CPU, WorkId, bit};
+pub use profile::{Chip, Profile};
+pub use suppress::Suppressions;
+pub use text::printable;

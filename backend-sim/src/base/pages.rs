@@ -1,0 +1,228 @@
+//! Raw memory: the one module that maps pages and follows pointers into them.
+
+use std::ffi::c_void;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+pub(crate) const PAGE: u64 = 4096;
+const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+const LAZY: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
+
+/// A mapping, committed as it is touched and unmapped on drop.
+#[derive(Debug)]
+pub(crate) struct Pages {
+    address: u64,
+    size: u64,
+}
+
+fn pointer(address: u64) -> *mut c_void {
+    std::ptr::with_exposed_provenance_mut(address as usize)
+}
+
+/// Whether the process has anything mapped at `address`.
+pub(crate) fn is_mapped(address: u64) -> bool {
+    // SAFETY: an asynchronous sync changes nothing, and fails on a page that is not mapped.
+    unsafe { mm::msync(pointer(address & !(PAGE - 1)), 1, mm::MsyncFlags::ASYNC).is_ok() }
+}
+
+impl Pages {
+    /// Zeroed memory.
+    pub(crate) fn zeroed(size: u64) -> io::Result<Self> {
+        Self::anonymous(0, size, READ_WRITE)
+    }
+
+    /// Addresses that fault when touched, at `hint` if that is free.
+    pub(crate) fn inaccessible(hint: u64, size: u64) -> io::Result<Self> {
+        Self::anonymous(hint, size, ProtFlags::empty())
+    }
+
+    fn anonymous(hint: u64, size: u64, protection: ProtFlags) -> io::Result<Self> {
+        // SAFETY: without `FIXED`, the kernel picks addresses that nothing else uses.
+        let start = unsafe { mm::mmap_anonymous(pointer(hint), size as usize, protection, LAZY)? };
+        Ok(Self { address: start.expose_provenance() as u64, size })
+    }
+
+    /// A file of zeros that can be mapped more than once.
+    pub(crate) fn file(size: u64) -> io::Result<OwnedFd> {
+        let file = rustix::fs::memfd_create("doorbell", rustix::fs::MemfdFlags::CLOEXEC)?;
+        rustix::fs::ftruncate(&file, size)?;
+        Ok(file)
+    }
+
+    /// A view of such a file.
+    pub(crate) fn of_file(file: impl AsFd, size: u64, writable: bool) -> io::Result<Self> {
+        let protection = if writable { READ_WRITE } else { ProtFlags::READ };
+        // SAFETY: without `FIXED`, the kernel picks addresses that nothing else uses.
+        let start =
+            unsafe { mm::mmap(pointer(0), size as usize, protection, MapFlags::SHARED, file, 0)? };
+        Ok(Self { address: start.expose_provenance() as u64, size })
+    }
+
+    /// Replaces part of an inaccessible mapping with a view of `file`, or with nothing again.
+    pub(crate) fn overlay(
+        &self,
+        address: u64,
+        size: u64,
+        file: Option<(&OwnedFd, bool)>,
+    ) -> io::Result<()> {
+        assert!(address >= self.address && address - self.address + size <= self.size);
+        let (at, size) = (pointer(address), size as usize);
+        // SAFETY: the range is inside our own mapping, which only clients ever dereference.
+        unsafe {
+            match file {
+                Some((file, writable)) => {
+                    let protection = if writable { READ_WRITE } else { ProtFlags::READ };
+                    mm::mmap(at, size, protection, MapFlags::SHARED | MapFlags::FIXED, file, 0)?
+                }
+                None => mm::mmap_anonymous(at, size, ProtFlags::empty(), LAZY | MapFlags::FIXED)?,
+            };
+        }
+        Ok(())
+    }
+
+    /// Asks for huge pages, or for none. It is only advice, so a refusal is ignored.
+    pub(crate) fn huge(self, wanted: bool) -> Self {
+        let advice = if wanted { Advice::LinuxHugepage } else { Advice::LinuxNoHugepage };
+        // SAFETY: the range is our own mapping, and this advice leaves its contents alone.
+        let _ = unsafe { mm::madvise(pointer(self.address), self.size as usize, advice) };
+        self
+    }
+
+    pub(crate) fn address(&self) -> u64 {
+        self.address
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// The contents, which must not be [`Pages::inaccessible`].
+    pub(crate) fn bytes(&self) -> Bytes<'_> {
+        Bytes { address: self.address, size: self.size, owner: std::marker::PhantomData }
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and every `Bytes` of it has ended with the borrow.
+        let _ = unsafe { mm::munmap(pointer(self.address), self.size as usize) };
+    }
+}
+
+/// Readable and writable memory that clients and kernels may change at any moment.
+///
+/// No reference other than to an atomic is ever made to it. As with any memory shared with a
+/// device, a copy that races with a write gets a mixture of old and new bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bytes<'a> {
+    address: u64,
+    size: u64,
+    owner: std::marker::PhantomData<&'a ()>,
+}
+
+macro_rules! atomics {
+    ($($name:ident: $atomic:ty),*) => {$(
+        #[inline]
+        pub(crate) fn $name(self, offset: u64) -> &'a $atomic {
+            let size = size_of::<$atomic>() as u64;
+            let word = self.slice(offset, size);
+            assert!(word.address.is_multiple_of(size));
+            // SAFETY: the word is in bounds and aligned, and the memory lasts for `'a`.
+            unsafe { <$atomic>::from_ptr(pointer(word.address).cast()) }
+        }
+    )*};
+}
+
+impl<'a> Bytes<'a> {
+    /// # Safety
+    /// The range must stay valid for `'a`, for whichever of reads and writes are made of it.
+    pub(crate) unsafe fn new(address: u64, size: u64) -> Self {
+        Self { address, size, owner: std::marker::PhantomData }
+    }
+
+    pub(crate) fn address(self) -> u64 {
+        self.address
+    }
+
+    pub(crate) fn size(self) -> u64 {
+        self.size
+    }
+
+    pub(crate) fn pointer(self) -> *mut u8 {
+        pointer(self.address).cast()
+    }
+
+    /// Panics if the part is out of bounds: callers check what comes from clients first.
+    #[inline]
+    pub(crate) fn slice(self, offset: u64, size: u64) -> Self {
+        assert!(offset <= self.size && size <= self.size - offset);
+        Self { address: self.address + offset, size, ..self }
+    }
+
+    atomics!(u32_at: AtomicU32, u64_at: AtomicU64);
+
+    #[inline]
+    pub(crate) fn read(self, offset: u64, to: &mut [u8]) {
+        let from = self.slice(offset, to.len() as u64);
+        // SAFETY: the source is in bounds, and `to` is a slice of the same length.
+        unsafe { std::ptr::copy(from.pointer(), to.as_mut_ptr(), to.len()) }
+    }
+
+    #[inline]
+    pub(crate) fn write(self, offset: u64, from: &[u8]) {
+        let to = self.slice(offset, from.len() as u64);
+        // SAFETY: the destination is in bounds, and `from` is a slice of the same length.
+        unsafe { std::ptr::copy(from.as_ptr(), to.pointer(), from.len()) }
+    }
+
+    /// Reads whole aligned words, so that it may race with any other access of this kind.
+    #[inline]
+    pub(crate) fn load_words(self, offset: u64, to: &mut [u32]) {
+        let words = to.iter_mut().zip((offset..).step_by(4));
+        words.for_each(|(word, at)| *word = self.u32_at(at).load(Relaxed));
+    }
+
+    /// The counterpart of [`Bytes::load_words`].
+    #[inline]
+    pub(crate) fn store_words(self, offset: u64, from: &[u32]) {
+        let words = from.iter().zip((offset..).step_by(4));
+        words.for_each(|(&word, at)| self.u32_at(at).store(word, Relaxed));
+    }
+
+    /// Asks for the first byte's cache line ahead of its use.
+    #[inline]
+    pub(crate) fn prefetch(self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch has no effect that a program can see, and x86-64 always has SSE.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T0>(self.pointer().cast());
+        }
+    }
+
+    pub(crate) fn copy_from(self, from: Bytes<'_>) {
+        assert_eq!(self.size, from.size);
+        // SAFETY: both are valid for this size, and `copy` allows overlap.
+        unsafe { std::ptr::copy(from.pointer(), self.pointer(), self.size as usize) }
+    }
+
+    /// Repeats `pattern` from the first byte to the last.
+    pub(crate) fn fill(self, pattern: [u8; 4]) {
+        let block: [u8; 1024] = std::array::from_fn(|index| pattern[index % 4]);
+        for offset in (0..self.size).step_by(block.len()) {
+            self.write(offset, &block[..(self.size - offset).min(1024) as usize]);
+        }
+    }
+
+    /// Gives whole private pages back to the system. They stay mapped, and read as zeros.
+    pub(crate) fn discard(self) {
+        // SAFETY: the range stays valid, and nothing relies on its contents.
+        let _ = unsafe {
+            mm::madvise(pointer(self.address), self.size as usize, Advice::LinuxDontNeed)
+        };
+    }
+}

@@ -1,0 +1,105 @@
+//! Who did what, as findings name them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use doorbell::AgentId;
+use doorbell_host::{Moment, Stamp, Unordered};
+
+use super::clock::Epoch;
+use crate::base::{Actor, Finding, Findings, Hazard, Label, Severity, Site, ThreadRaces, WorkId};
+use crate::event::KernelFacts;
+
+/// Who caused an event, and where its findings go.
+#[derive(Clone, Copy)]
+pub(super) struct Context<'a> {
+    pub(super) findings: &'a Findings,
+    pub(super) thread_races: ThreadRaces,
+    pub(super) actor: Actor,
+    pub(super) site: Site,
+    pub(super) moment: Option<&'a Moment>,
+}
+
+impl Context<'_> {
+    /// A finding whose first label is this call.
+    pub(super) fn finding(
+        &self,
+        hazard: Hazard,
+        severity: Severity,
+        message: String,
+        here: &str,
+    ) -> Finding {
+        let mut finding = Finding::new(hazard, severity, message);
+        if self.site != Site::Unknown {
+            finding.labels.push(self.findings.label(here, self.site));
+        }
+        finding
+    }
+
+    pub(super) fn stamp(&self) -> Option<Stamp> {
+        self.moment.map(Moment::stamp)
+    }
+
+    /// `None` unless threads are told apart, and `earlier` does not happen before this event.
+    pub(super) fn unordered_with(&self, earlier: Option<Stamp>) -> Option<Unordered> {
+        self.moment?.unordered_with(earlier?)
+    }
+
+    /// How grave that is, if one side `is_device`'s or if both are threads.
+    pub(super) fn severity_of(&self, unordered: Unordered, is_device: bool) -> Severity {
+        match is_device {
+            _ if unordered.is_certain => Severity::Error,
+            true if unordered.by_weak_flag => Severity::Error,
+            true => self.thread_races.with_device,
+            false => self.thread_races.with_thread,
+        }
+    }
+}
+
+/// A packet, a copy or an access by the host.
+#[derive(Clone)]
+pub(super) struct Act {
+    pub(super) doer: Doer,
+    /// Where it was submitted, or done.
+    pub(super) site: Site,
+    pub(super) kernel: Option<Arc<KernelFacts>>,
+    pub(super) agent: AgentId,
+    /// [`Act::UNSTARTED`] until it starts.
+    pub(super) epoch: Epoch,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Doer {
+    Work(WorkId),
+    Host(Actor),
+}
+
+impl Act {
+    pub(super) const UNSTARTED: Epoch = Epoch::Host(u64::MAX);
+
+    /// `None` for the host.
+    pub(super) fn work(&self) -> Option<WorkId> {
+        if let Doer::Work(work) = self.doer { Some(work) } else { None }
+    }
+
+    pub(super) fn submitted(&self, findings: &Findings) -> Label {
+        findings.label(format!("{self} was submitted here"), self.site)
+    }
+
+    /// Reports a finding about this work, with its kernel, where it was submitted, and `more`.
+    pub(super) fn blame(&self, findings: &Findings, mut finding: Finding, more: Option<Label>) {
+        finding.kernel = finding.kernel.or_else(|| self.kernel.as_ref().map(|it| it.name()));
+        finding.labels.extend([self.submitted(findings)].into_iter().chain(more));
+        findings.report(finding);
+    }
+}
+
+impl fmt::Display for Act {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.work(), &self.kernel) {
+            (Some(work), Some(kernel)) => write!(f, "`{}` ({work})", kernel.name()),
+            (Some(work), None) => work.fmt(f),
+            (None, _) => f.write_str("the host"),
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! The chains of work, what the host has learned of each, and what fences do to a clock.
+
+use std::collections::VecDeque;
+
+use doorbell::AgentId;
+use doorbell::aql::FenceScope;
+use smallvec::SmallVec;
+
+use super::clock::{Clock, Epoch, Mark, Track, acquirer};
+
+/// Past these, unordered work shares a chain. That can hide a race and never invents one.
+const MAX_CHAINS: usize = 256;
+
+const MAX_CHAINS_OF_ONE_OWNER: usize = 16;
+
+/// A clock that is more versions of a chain behind than this gets the oldest that is kept. That
+/// too can only hide a race.
+const VERSIONS_KEPT: usize = 1024;
+
+/// Who reads memory.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Reader {
+    Kernel(AgentId),
+    /// The host or a copy engine, which always acquire at system scope.
+    System,
+}
+
+/// The fence that is missing between a write and a read that is ordered after it.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Missing {
+    Release(FenceScope),
+    Acquire(FenceScope),
+}
+
+struct Chain {
+    /// `None` for copies.
+    gpu: Option<AgentId>,
+    last: u64,
+    /// The host's mark, from each version at which that changed.
+    learned: VecDeque<(u64, Mark)>,
+}
+
+impl Chain {
+    fn learned_by(&self, version: u64) -> Mark {
+        let count = match self.learned.back() {
+            Some(newest) if newest.0 <= version => return newest.1,
+            _ if version == 0 => return Mark::default(),
+            _ => self.learned.partition_point(|it| it.0 <= version),
+        };
+        let has_forgotten = self.learned.len() == VERSIONS_KEPT;
+        let index = count.checked_sub(1).or(has_forgotten.then_some(0));
+        index.map(|index| self.learned[index].1).unwrap_or_default()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Chains {
+    chains: Vec<Chain>,
+    /// What any host thread has seen complete, by a load of any ordering. Its chains' marks are
+    /// in `chains`.
+    host: Clock,
+}
+
+/// The chains that one queue or copy engine has used, the latest last.
+pub(super) type Owned = SmallVec<[u32; 2]>;
+
+impl Chains {
+    pub(super) fn host(&self) -> &Clock {
+        &self.host
+    }
+
+    pub(super) fn next_host_epoch(&mut self) -> Epoch {
+        self.host.accesses.known += 1;
+        Epoch::Host(self.host.accesses.known)
+    }
+
+    /// The host has seen all that `clock` knows.
+    pub(super) fn learn(&mut self, clock: &Clock) {
+        self.host.join_host_counts(clock);
+        let version = self.host.version.known + 1;
+        for &(track, mark) in &clock.marks {
+            let mark = Mark { hosted: mark.published, ..mark };
+            let Track::Chain(chain) = track else {
+                self.host.raise(track, &mark);
+                continue;
+            };
+            let learned = &mut self.chains[chain as usize].learned;
+            let before = learned.back().map(|it| it.1).unwrap_or_default();
+            if before.max(&mark) != before {
+                if learned.len() == VERSIONS_KEPT {
+                    learned.pop_front();
+                }
+                learned.push_back((version, before.max(&mark)));
+                self.host.version.known = version;
+            }
+        }
+    }
+
+    /// Adds to `clock` all that the host knows, and drops the marks that this makes redundant.
+    pub(super) fn join_host(&self, clock: &mut Clock) {
+        clock.marks.retain(|(track, mark)| {
+            let Track::Chain(chain) = *track else { return true };
+            let hosts = self.chains[chain as usize].learned_by(u64::MAX);
+            hosts.max(mark) != hosts
+        });
+        clock.join(&self.host);
+    }
+
+    pub(super) fn knows(&self, clock: &Clock, epoch: Epoch) -> bool {
+        match epoch {
+            Epoch::Host(place) => clock.accesses.known >= place,
+            Epoch::Device { chain, place } => {
+                self.chains[chain as usize].learned_by(clock.version.known).done >= place
+                    || clock.own_mark(Track::Chain(chain)).done >= place
+            }
+        }
+    }
+
+    /// A place for work that starts at `start`.
+    pub(super) fn place(
+        &mut self,
+        start: &Clock,
+        gpu: Option<AgentId>,
+        owned: &mut Owned,
+    ) -> Epoch {
+        let all = || 0..self.chains.len() as u32;
+        let is_ours = |&chain: &u32| self.chains[chain as usize].gpu == gpu;
+        let follows = |&chain: &u32| {
+            let place = self.chains[chain as usize].last;
+            is_ours(&chain) && self.knows(start, Epoch::Device { chain, place })
+        };
+        let free = owned.iter().copied().rfind(follows).or_else(|| all().find(follows));
+        let crowded = owned.len() >= MAX_CHAINS_OF_ONE_OWNER || self.chains.len() >= MAX_CHAINS;
+        let shared = || owned.first().copied().or_else(|| all().find(is_ours));
+        let chain = free.or_else(|| shared().filter(|_| crowded)).unwrap_or_else(|| {
+            self.chains.push(Chain { gpu, last: 0, learned: VecDeque::new() });
+            self.chains.len() as u32 - 1
+        });
+        if owned.last() != Some(&chain) {
+            owned.retain(|&mut it| it != chain);
+            owned.push(chain);
+        }
+        let last = &mut self.chains[chain as usize].last;
+        *last += 1;
+        Epoch::Device { chain, place: *last }
+    }
+
+    fn gpu_of(&self, track: Track) -> Option<AgentId> {
+        match track {
+            Track::Chain(chain) => self.chains[chain as usize].gpu,
+            Track::KnownToHost(gpu) => Some(gpu),
+        }
+    }
+
+    /// A packet's acquire fence on `gpu`.
+    pub(super) fn acquire(&self, clock: &mut Clock, gpu: AgentId, scope: FenceScope) {
+        if scope == FenceScope::None {
+            return;
+        }
+        for count in [&mut clock.accesses, &mut clock.version] {
+            count.acquired[acquirer(gpu)] = count.known;
+        }
+        for (track, mark) in &mut clock.marks {
+            if self.gpu_of(*track) == Some(gpu) {
+                mark.local = mark.released;
+            } else {
+                // After a copy that the host waited for, HIP launches with only an agent acquire.
+                let seen = if scope == FenceScope::System { mark.published } else { mark.hosted };
+                mark.remote[acquirer(gpu)] = mark.remote[acquirer(gpu)].max(seen);
+            }
+        }
+    }
+
+    /// A packet's release fence on `gpu`.
+    pub(super) fn release(&self, clock: &mut Clock, gpu: AgentId, scope: FenceScope) {
+        if scope == FenceScope::None {
+            return;
+        }
+        clock
+            .raise(Track::KnownToHost(gpu), &Mark { done: clock.version.known, ..Mark::default() });
+        for (_, mark) in clock.marks.iter_mut().filter(|it| self.gpu_of(it.0) == Some(gpu)) {
+            mark.released = mark.done;
+            if scope == FenceScope::System {
+                mark.published = mark.done;
+            }
+        }
+    }
+
+    /// What keeps a write at `epoch`, which `clock` knows of, from being visible to `reader`.
+    pub(super) fn missing_fence(
+        &self,
+        clock: &Clock,
+        epoch: Epoch,
+        reader: Reader,
+    ) -> Option<Missing> {
+        let (index, place) = match (epoch, reader) {
+            (Epoch::Host(_), Reader::System) => return None,
+            (Epoch::Host(place), Reader::Kernel(gpu)) => {
+                let is_missing = clock.accesses.acquired[acquirer(gpu)] < place;
+                return is_missing.then_some(Missing::Acquire(FenceScope::System));
+            }
+            (Epoch::Device { chain, place }, _) => (chain, place),
+        };
+        let chain = &self.chains[index as usize];
+        let mark = clock.own_mark(Track::Chain(index)).max(&chain.learned_by(clock.version.known));
+        let versions =
+            chain.gpu.map(|gpu| clock.own_mark(Track::KnownToHost(gpu))).unwrap_or_default();
+        // The write reached a stage by itself, or as part of all that the host knew to be done.
+        let has_reached = |stage: &dyn Fn(&Mark) -> u64| {
+            stage(&mark) >= place || chain.learned_by(stage(&versions)).done >= place
+        };
+        let when_acquired = |gpu| chain.learned_by(clock.version.acquired[acquirer(gpu)]);
+        let (scope, is_released, is_acquired) = match reader {
+            Reader::Kernel(gpu) if chain.gpu == Some(gpu) => (
+                FenceScope::Agent,
+                has_reached(&|it| it.released),
+                has_reached(&|it| it.local) || when_acquired(gpu).released >= place,
+            ),
+            Reader::Kernel(gpu) => (
+                FenceScope::System,
+                has_reached(&|it| it.published),
+                has_reached(&|it| it.remote[acquirer(gpu)])
+                    || when_acquired(gpu).published >= place,
+            ),
+            Reader::System => (FenceScope::System, has_reached(&|it| it.published), true),
+        };
+        match (is_released, is_acquired) {
+            (false, _) => Some(Missing::Release(scope)),
+            (true, false) => Some(Missing::Acquire(scope)),
+            (true, true) => None,
+        }
+    }
+}

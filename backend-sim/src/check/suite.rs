@@ -1,0 +1,124 @@
+//! The checks side by side, and the order in which they see an event.
+
+use std::sync::Arc;
+
+use doorbell::Address;
+use doorbell::aql::Decoded;
+
+use super::act::Context;
+use super::kernargs::{self, KernargSnapshots};
+use super::lifetime::Lifetimes;
+use super::order::Order;
+use super::race::Races;
+use super::ring::Rings;
+use super::stall::Stall;
+use super::{dispatch, hidden};
+use crate::base::{Actor, Config, Finding, Findings, Site, ThreadRaces, WorkId};
+use crate::event::{Completion, Event, Record, Standstill, Submission};
+
+pub(crate) struct Suite {
+    thread_races: ThreadRaces,
+    order: Order,
+    rings: Rings,
+    lifetimes: Lifetimes,
+    races: Races,
+    kernargs: KernargSnapshots,
+}
+
+impl Suite {
+    pub(crate) fn new(&Config { allowances, thread_races, .. }: &Config) -> Self {
+        Self {
+            thread_races,
+            order: Order::new(allowances),
+            rings: Rings::new(allowances),
+            lifetimes: Lifetimes::new(allowances),
+            races: Races::new(allowances),
+            kernargs: KernargSnapshots::default(),
+        }
+    }
+
+    pub(crate) fn notice(&mut self, findings: &Findings, record: &Record) {
+        let &Record { actor, site, ref moment, ref event, .. } = record;
+        let context = Context {
+            findings,
+            thread_races: self.thread_races,
+            actor,
+            site,
+            moment: moment.as_deref(),
+        };
+        let pending = |work| self.order.pending.get(work);
+        match event {
+            Event::Ring(_) => self.rings.notice(context, event, &self.order),
+            Event::Submitted(submission) => return self.submitted(context, submission),
+            Event::Completed(completion) => return self.completed(context, completion),
+            Event::Launched { work, packet, kernel: Some(kernel), .. } => {
+                if let (Some(pending), Decoded::KernelDispatch(packet)) =
+                    (pending(work), packet.decode())
+                {
+                    dispatch::check(findings, &pending.act, kernel, &packet);
+                }
+            }
+            Event::KernelFaulted { work, end } => {
+                pending(work).into_iter().for_each(|it| hidden::check(findings, it, end, true))
+            }
+            // A ring that was already found broken is the cause, and its garbage is no news.
+            Event::Found { work, is_refused: true, .. } if self.rings.is_broken(*work) => {}
+            Event::Found { work, finding, .. } => match pending(work) {
+                Some(pending) => pending.act.blame(findings, Finding::clone(finding), None),
+                None => findings.report(Finding::clone(finding)),
+            },
+            // These judge an event by the graph as it was before.
+            _ => {
+                self.rings.notice(context, event, &self.order);
+                self.lifetimes.notice(context, event, &mut self.order);
+                self.races.notice(context, event, &mut self.order);
+            }
+        }
+        self.order.notice(actor, event);
+        self.kernargs.notice(findings, actor, event, &self.order, &self.races);
+    }
+
+    fn submitted(&mut self, context: Context<'_>, submission: &Arc<Submission>) {
+        if !self.order.pending.contains_key(&submission.work)
+            && let Some(site) = self.rings.site_of(context, submission.work)
+        {
+            let pending = self.order.submit(submission, context.actor, site);
+            kernargs::check_flushed(context.findings, pending);
+            self.lifetimes.submitted(context, pending);
+        }
+    }
+
+    fn completed(&mut self, context: Context<'_>, completion: &Completion) {
+        let Some(mut pending) = self.order.pending.remove(&completion.work) else { return };
+        completion
+            .kernel
+            .iter()
+            .for_each(|end| hidden::check(context.findings, &pending, end, false));
+        self.rings.completed(&pending);
+        self.races.device_access(context, &self.order, &mut pending, &completion.touches);
+        self.lifetimes.completed(context, &self.order, &pending, &completion.touches);
+        self.kernargs.completed(context.findings, &self.races, &pending, completion);
+        self.order.complete(*pending, completion);
+        if self.order.is_seen_at_once(completion) {
+            self.kernargs.forget_known(&self.order);
+        }
+    }
+
+    /// Arguments that should be read now and given as [`Event::KernargsSampled`]: whose, where, and
+    /// how many bytes.
+    pub(crate) fn wanted_sample(&self) -> Option<(WorkId, Address, u64)> {
+        self.kernargs.wanted()
+    }
+
+    /// The findings that say why nothing moves. They are not reported.
+    pub(crate) fn diagnose(
+        &mut self,
+        findings: &Findings,
+        standstill: &Standstill,
+    ) -> Vec<Finding> {
+        let (thread_races, actor) = (self.thread_races, Actor::Device);
+        let context = Context { findings, thread_races, actor, site: Site::Unknown, moment: None };
+        standstill.rings.iter().for_each(|ring| self.rings.compare_all(context, &self.order, ring));
+        Stall { context, standstill, order: &self.order, rings: &self.rings }.diagnose()
+    }
+}

@@ -1,0 +1,248 @@
+//! One run of a kernel: what it leaves for the checks, and its faults in HSA's terms.
+
+use std::ops::Range;
+
+use doorbell::aql::KernelDispatchPacket;
+use doorbell::code_object::ArgumentKind;
+use doorbell::{Address, Error, ErrorKind, Status};
+use doorbell_isa::{self as isa, Access, FaultKind, FindingKind};
+
+use super::footprint::Footprint;
+use super::link::Link;
+use super::step::Failure;
+use crate::base::{Checks, Hazard, Label, PageFault, Severity, WorkId};
+use crate::event::{KernelEnd, KernelFacts};
+use crate::state::explain;
+
+const OPERATION: &str = "run a kernel";
+
+/// One dispatch of a kernel.
+#[derive(Clone, Copy)]
+pub(crate) struct Attempt<'a> {
+    pub(crate) link: &'a Link,
+    pub(crate) work: WorkId,
+    pub(crate) kernel: &'a KernelFacts,
+    pub(crate) packet: &'a KernelDispatchPacket,
+    /// Where the kernel finds its packet.
+    pub(super) packet_address: u64,
+}
+
+impl Attempt<'_> {
+    /// Reports what the emulator found inside the kernel.
+    pub(super) fn report(&self, inner: &isa::Finding) {
+        let (state, mut finding) = (&self.link.state, self.kernel.translate(inner));
+        let global = inner.address.filter(|_| inner.kind == FindingKind::GlobalRace);
+        let allocation = global.and_then(|address| state.memory.find(Address(address)));
+        finding.labels.extend(allocation.map(|it| it.origin(&state.findings)));
+        self.link.sink.blame(self.work, finding, false);
+    }
+
+    /// What the kernel did with its arguments, given what it `touched` if that is known.
+    pub(super) fn end(
+        &self,
+        touched: Option<&[isa::Touched]>,
+        footprint: &mut Footprint,
+    ) -> Option<Box<KernelEnd>> {
+        let (state, base) = (&self.link.state, self.packet.kernarg_address);
+        if state.config.checks == Checks::Off
+            || touched.is_none() && !state.config.allowances.direct_stores
+        {
+            return None;
+        }
+        let (size, mut bytes) = (self.kernel.symbol.kernarg_size.into(), Vec::new());
+        let holder = state.memory.read_into(base, size, &mut bytes);
+        // With no footprint, at least the arguments are known to be read.
+        if let (Some(holder), Some(_), Checks::Launch) = (&holder, touched, state.config.checks) {
+            footprint.add(holder, Access::Read, base.0..base.0 + bytes.len() as u64);
+        }
+        let ranges = || touched.into_iter().flatten().flat_map(|it| &it.ranges);
+        let within = |range: &Range<u64>| {
+            let offsets =
+                range.start.saturating_sub(base.0)..range.end.saturating_sub(base.0).min(size);
+            Some(offsets).filter(|it| !it.is_empty())
+        };
+        let grid =
+            self.packet_address + std::mem::offset_of!(KernelDispatchPacket, grid_size) as u64;
+        Some(Box::new(KernelEnd {
+            kernargs: holder.map(|_| bytes),
+            read: touched.map(|_| ranges().filter_map(within).collect()),
+            read_grid: [0, 4, 8].map(|offset| ranges().any(|it| it.contains(&(grid + offset)))),
+        }))
+    }
+
+    /// Where a fault happened, for an error's one line.
+    fn whereabouts(&self, site: &isa::Site) -> String {
+        let label = self.kernel.label("", site);
+        let line =
+            label.location().and_then(|it| Some(format!(", at {}:{}", it.file.as_ref()?, it.line)));
+        format!("in {}{}", KernelFacts::lane(site), line.unwrap_or_default())
+    }
+
+    pub(super) fn unsupported(&self, what: String) -> Box<Failure> {
+        self.fault(&isa::Fault {
+            kind: FaultKind::Unsupported { what },
+            site: isa::Site::default(),
+        })
+    }
+
+    /// Reports a fault that is a hazard, and gives ROCr's error for it.
+    #[cold]
+    pub(super) fn fault(&self, fault: &isa::Fault) -> Box<Failure> {
+        use ErrorKind::{InvalidPacket, KernelTrap, MemoryFault};
+        let (hazard, kind, status) = match fault.kind {
+            FaultKind::Memory { address, size, access, .. } => {
+                return self.page_fault(
+                    address,
+                    size.into(),
+                    access != Access::Read,
+                    Some(&fault.site),
+                    None,
+                );
+            }
+            FaultKind::Aperture { address } => {
+                let mut failure = self.page_fault(address, 1, false, Some(&fault.site), None);
+                (failure.page_fault, failure.error) =
+                    (None, failure.error.clone().with_status(Status::MEMORY_APERTURE_VIOLATION));
+                return failure;
+            }
+            FaultKind::MisalignedAtomic { .. } => {
+                (None, MemoryFault, Status::MEMORY_APERTURE_VIOLATION)
+            }
+            FaultKind::PrivateOverflow { .. } => (
+                Some(Hazard::PrivateSegmentTooSmall),
+                MemoryFault,
+                Status::MEMORY_APERTURE_VIOLATION,
+            ),
+            FaultKind::Unsupported { .. } => {
+                (Some(Hazard::Unsupported), ErrorKind::Unsupported, Status::ILLEGAL_INSTRUCTION)
+            }
+            FaultKind::IllegalInstruction { .. } | FaultKind::BadProgramCounter => {
+                (None, KernelTrap, Status::ILLEGAL_INSTRUCTION)
+            }
+            FaultKind::TooManyRegisters => {
+                (Some(Hazard::GridLimits), InvalidPacket, Status::INVALID_ISA)
+            }
+            FaultKind::BadLaunch { .. } => {
+                (Some(Hazard::GridLimits), InvalidPacket, Status::INVALID_ARGUMENT)
+            }
+            FaultKind::ScratchTooLarge => {
+                (None, ErrorKind::OutOfResources, Status::OUT_OF_RESOURCES)
+            }
+            FaultKind::BadDescriptor => {
+                (Some(Hazard::MalformedPacket), InvalidPacket, Status::INVALID_CODE_OBJECT)
+            }
+            _ => (None, KernelTrap, Status::EXCEPTION),
+        };
+        let why = format!("stopped: {}", fault.kind);
+        if let Some(hazard) = hazard {
+            let mut finding = self.kernel.finding(hazard, Severity::Error, &why);
+            finding.labels.push(self.kernel.label("reached here", &fault.site));
+            self.link.sink.blame(self.work, finding, false);
+        }
+        let message = format!("`{}` {why}, {}", self.kernel.name(), self.whereabouts(&fault.site));
+        Box::new(Failure {
+            error: Error::new(kind, OPERATION, message).with_status(status),
+            page_fault: None,
+            is_explained: hazard.is_some(),
+        })
+    }
+
+    /// Reports a bad access by an instruction at `site`, or by a stand-in at `line`.
+    #[cold]
+    pub(super) fn page_fault(
+        &self,
+        address: u64,
+        size: u64,
+        write: bool,
+        site: Option<&isa::Site>,
+        line: Option<Label>,
+    ) -> Box<Failure> {
+        let (state, agent) = (&*self.link.state, self.kernel.agent);
+        let mut finding = explain::bad_access(
+            state,
+            &format!("`{}`", self.kernel.name()),
+            agent,
+            address,
+            size,
+            write,
+        );
+        if let Some((hazard, note)) = self.kernarg_mistake(address, finding.hazard) {
+            finding.hazard = hazard;
+            finding.notes.push(note);
+        }
+        finding.kernel = Some(self.kernel.name());
+        let here = site
+            .map(|site| self.kernel.label(if write { "written here" } else { "read here" }, site));
+        finding.labels.splice(0..0, here.or(line));
+        let place = site.map(|site| format!(", {}", self.whereabouts(site))).unwrap_or_default();
+        let error =
+            Error::new(ErrorKind::MemoryFault, OPERATION, format!("{}{place}", finding.message));
+        self.link.sink.blame(self.work, finding, false);
+        let read_only = write
+            && state
+                .memory
+                .find(Address(address))
+                .is_some_and(|it| it.allows(agent, false) && !it.allows(agent, true));
+        let page_fault =
+            Some(PageFault { agent, address: Address(address), read_only, error: error.clone() });
+        Box::new(Failure { error, page_fault, is_explained: true })
+    }
+
+    /// The mistake with the arguments that a fault at `address` comes from, if it does.
+    fn kernarg_mistake(&self, address: u64, plain: Hazard) -> Option<(Hazard, String)> {
+        let (state, symbol, base) =
+            (&self.link.state, &self.kernel.symbol, self.packet.kernarg_address);
+        let mut bytes = Vec::new();
+        let size = if symbol.arguments.is_some() { symbol.kernarg_size.into() } else { 256 };
+        let holder = state
+            .memory
+            .read_into(base, size, &mut bytes)
+            .filter(|it| it.allows(self.kernel.agent, false));
+        let offset = address.wrapping_sub(base.0);
+        if offset < size {
+            let explicit = symbol
+                .arguments
+                .iter()
+                .flatten()
+                .filter(|it| !matches!(it.kind, ArgumentKind::Hidden(_)));
+            let explicit = explicit.map(|it| u64::from(it.offset) + u64::from(it.size)).max();
+            let hazard = match holder {
+                _ if base.is_null() && symbol.arguments.is_some() && explicit.is_none() => {
+                    Hazard::ImplicitKernargsUnset
+                }
+                _ if base.is_null() => Hazard::KernargLayout,
+                None if plain == Hazard::MemoryFreedInFlight => Hazard::KernargReusedInFlight,
+                None => Hazard::KernargWrongPool,
+                Some(_) if bytes.len() as u64 >= explicit.unwrap_or(0) => {
+                    Hazard::ImplicitKernargsUnset
+                }
+                Some(_) => Hazard::KernargLayout,
+            };
+            return Some((
+                hazard,
+                format!("this is byte {offset} of the kernel's own arguments, at {base}"),
+            ));
+        }
+        // A pointer that leads nowhere, beside bytes that would make a good one, was packed wrongly.
+        let pointer = |offset: usize| {
+            Some(Address(bytemuck::pod_read_unaligned(bytes.get(offset..offset + 8)?)))
+        };
+        let valid = |offset| pointer(offset).is_some_and(|it| state.memory.find(it).is_some());
+        let pointers = || {
+            symbol
+                .arguments
+                .iter()
+                .flatten()
+                .filter(|it| it.kind == ArgumentKind::Buffer)
+                .map(|it| it.offset as usize)
+        };
+        let stray = (0..bytes.len()).find(|&offset| valid(offset) && !offset.is_multiple_of(8))?;
+        let wanted = pointers().find(|&offset| !valid(offset) && offset.abs_diff(stray) < 16)?;
+        Some((
+            Hazard::KernargLayout,
+            format!(
+                "the arguments hold a valid pointer at byte {stray}, and the kernel takes one at byte {wanted}"
+            ),
+        ))
+    }
+}

@@ -1,0 +1,201 @@
+//! The copy engines. Copies are ordered only by their signals, or by naming one engine.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use doorbell::{Address, AgentId, Error, ErrorKind, SignalHandle, Transfer};
+use doorbell_host::Timeline;
+use doorbell_isa::Access;
+use rustc_hash::FxHashSet;
+
+use super::choices::Choices;
+use super::completion::{complete, dependency_met};
+use super::footprint::Footprint;
+use super::handlers::Handlers;
+use super::link::Link;
+use super::step::{Ended, Failure, Step};
+use crate::base::{PageFault, Site, WorkId, timestamp};
+use crate::event::Event;
+use crate::sink::Origin;
+use crate::state::{Piece, State, explain};
+
+/// Of the copies that are ready, the seed picks among this many of the oldest.
+const CHOICE: usize = 4;
+
+/// The rows and planes of a rectangular copy. Each row is the transfer's `size` long.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rows {
+    /// How many rows, and how many planes of them.
+    pub count: [u32; 2],
+    /// The source's bytes from row to row, and from plane to plane.
+    pub source_pitch: [u64; 2],
+    /// The same for the destination.
+    pub destination_pitch: [u64; 2],
+}
+
+/// An asynchronous copy.
+#[derive(Clone, Debug)]
+pub struct CopyRequest {
+    /// Its ends.
+    pub transfer: Transfer,
+    /// `None` for a linear copy.
+    pub rows: Option<Rows>,
+    /// Copies that name one engine of one GPU run in order.
+    pub engine: Option<u32>,
+    /// Signals that must be seen at 0 first.
+    pub dependencies: Vec<SignalHandle>,
+    /// Decremented at the end.
+    pub completion: SignalHandle,
+}
+
+pub(crate) struct AcceptedCopy {
+    pub(crate) work: WorkId,
+    /// The GPU that does it, or the CPU.
+    pub(crate) agent: AgentId,
+    /// Its dependencies are taken out as they are met.
+    pub(crate) request: CopyRequest,
+    /// Whoever asked vouches for ends that the runtime does not know.
+    pub(crate) allows_plain_memory: bool,
+    pub(crate) site: Site,
+}
+
+impl AcceptedCopy {
+    /// The source and destination of each row.
+    fn rows(&self) -> impl Iterator<Item = (Address, Address)> {
+        let Transfer { source, destination, .. } = self.request.transfer;
+        let rows = self.request.rows.unwrap_or(Rows {
+            count: [1, 1],
+            source_pitch: [0; 2],
+            destination_pitch: [0; 2],
+        });
+        let cells = (0..rows.count[1].into())
+            .flat_map(move |z: u64| (0..rows.count[0].into()).map(move |y: u64| (y, z)));
+        cells.map(move |(y, z)| {
+            let step =
+                |pitch: [u64; 2]| y.wrapping_mul(pitch[0]).wrapping_add(z.wrapping_mul(pitch[1]));
+            (
+                source.offset(step(rows.source_pitch)),
+                destination.offset(step(rows.destination_pitch)),
+            )
+        })
+    }
+}
+
+struct Waiting {
+    copy: AcceptedCopy,
+    timeline: Timeline,
+    is_slow: bool,
+}
+
+#[derive(Default)]
+pub(super) struct CopyEngines {
+    /// Oldest first.
+    waiting: VecDeque<Waiting>,
+}
+
+impl CopyEngines {
+    pub(super) fn accept(&mut self, copy: AcceptedCopy, timeline: Timeline, choices: &Choices) {
+        self.waiting.push_back(Waiting { copy, timeline, is_slow: choices.is_slow() });
+    }
+
+    /// Whether a dependency was met by a store with no call.
+    pub(super) fn has_news(&self, state: &State) -> bool {
+        let unmet = self.waiting.iter().flat_map(|it| it.copy.request.dependencies.first());
+        unmet.filter_map(|&signal| state.signals.get(signal)).any(|signal| signal.peek() == 0)
+    }
+
+    pub(super) fn step(
+        &mut self,
+        link: &Link,
+        handlers: &Arc<Handlers>,
+        choices: &mut Choices,
+    ) -> Step {
+        let (host, mut step) = (&link.state.host, Step::Idle);
+        let (mut ready, mut taken_engines) = (Vec::new(), FxHashSet::default());
+        for (index, Waiting { copy, timeline, is_slow }) in self.waiting.iter_mut().enumerate() {
+            // Stopping soon after the first that is ready keeps a long chain linear.
+            if ready.first().is_some_and(|first| index >= first + CHOICE) {
+                break;
+            }
+            let (work, unmet) = (copy.work, &mut copy.request.dependencies);
+            let its_turn =
+                copy.request.engine.is_none_or(|engine| taken_engines.insert((copy.agent, engine)));
+            *is_slow &= !choices.is_catching_up;
+            if *is_slow {
+                step = Step::Slow;
+                continue;
+            }
+            host.acting_for(timeline, || {
+                unmet.retain(|&signal| !dependency_met(link, work, signal, |value| value == 0))
+            });
+            if unmet.is_empty() && its_turn || link.state.topology.is_dead(copy.agent) {
+                ready.push(index);
+            }
+        }
+        let chosen =
+            ready.get(choices.below(ready.len())).and_then(|&index| self.waiting.remove(index));
+        let Some(Waiting { copy, mut timeline, .. }) = chosen else { return step };
+        host.acting_for(&mut timeline, || {
+            let (work, agent, bytes) = (copy.work, copy.agent, copy.request.transfer.size);
+            link.sink.emit(Origin::Device, || Event::CopyStarted { work, agent, bytes });
+            let (started, mut ended) = (timestamp(), Ended::default());
+            let failure = run(link, &copy, &mut ended.footprint).err();
+            let has_failed = failure.is_some();
+            handlers.announce_page_fault(failure.and_then(|failure| failure.page_fault));
+            complete(link, work, ended, copy.request.completion, Some(started), has_failed);
+        });
+        Step::Worked
+    }
+}
+
+fn run(link: &Link, copy: &AcceptedCopy, footprint: &mut Footprint) -> Result<(), Box<Failure>> {
+    if link.state.topology.is_dead(copy.agent) {
+        return Err(Failure::of(Error::new(ErrorKind::DeviceLost, "copy", "the GPU was lost")));
+    }
+    let size = copy.request.transfer.size as u64;
+    for (source, destination) in copy.rows() {
+        let mut done = 0;
+        while done < size {
+            let from = reach(link, copy, source.offset(done), size - done, false)?;
+            let to = reach(link, copy, destination.offset(done), from.size, true)?;
+            to.copy_from(&from, to.size);
+            done += to.size;
+            for (piece, access) in [(&from, Access::Read), (&to, Access::Write)] {
+                if let Some(allocation) =
+                    piece.allocation.as_ref().filter(|_| link.sink.is_watched())
+                {
+                    let start = allocation.address.0 + piece.offset;
+                    footprint.add(allocation, access, start..start + to.size);
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn reach(
+    link: &Link,
+    copy: &AcceptedCopy,
+    address: Address,
+    size: u64,
+    write: bool,
+) -> Result<Piece, Box<Failure>> {
+    let (state, agent) = (&*link.state, copy.agent);
+    let piece = if copy.allows_plain_memory {
+        state.host_piece(address, size)
+    } else {
+        state.memory.piece(address, size)
+    };
+    let allowed =
+        |piece: &Piece| piece.allocation.as_ref().is_none_or(|it| it.allows(agent, write));
+    piece.filter(allowed).ok_or_else(|| {
+        let finding =
+            explain::bad_copy(state, &copy.work.to_string(), agent, address.0, write, copy.site);
+        let error = Error::new(ErrorKind::MemoryFault, "copy", finding.message.clone());
+        link.sink.flush();
+        state.findings.report(finding);
+        let read_only = state.memory.find(address).is_some_and(|it| it.allows(agent, false));
+        let page_fault = Some(PageFault { agent, address, read_only, error: error.clone() });
+        Box::new(Failure { error, page_fault, is_explained: true })
+    })
+}

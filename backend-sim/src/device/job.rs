@@ -1,0 +1,173 @@
+//! A compiled kernel on the emulator, and its view of memory.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, Weak};
+
+use doorbell::{Address, AgentId};
+use doorbell_host::lock;
+use doorbell_isa::{self as isa, Dispatch, OpcodeSet, Progress};
+use rustc_hash::FxHashMap;
+
+use super::attempt::Attempt;
+use super::completion::{announce_store, release_store};
+use super::footprint::Footprint;
+use super::link::Link;
+use super::step::{Ended, Failure};
+use crate::base::{Checks, WorkId, timestamp};
+use crate::event::{AllocationKind, Event, KernelFacts, StuckKernel};
+use crate::sink::Origin;
+use crate::state::Allocation;
+
+/// Wave-instructions between looks at other engines.
+pub(super) const SLICE: u64 = 100_000;
+
+/// A compiled kernel that threads can run together.
+pub(super) struct Job {
+    pub(super) dispatch: Dispatch,
+    work: WorkId,
+    gpu: AgentId,
+    pub(super) is_cancelled: AtomicBool,
+    /// Everything that it was given access to, which may since have been freed.
+    reached: Mutex<Vec<Arc<Allocation>>>,
+    /// Its stores to signals and queues in this slice. The emulator holds locks while it runs, so
+    /// they are released afterwards.
+    unreleased: Mutex<Vec<u64>>,
+}
+
+/// What is known of the jobs of one simulator.
+#[derive(Default)]
+pub(crate) struct Jobs {
+    /// Those that outlasted their first slice.
+    long: Mutex<Vec<(Weak<Job>, Arc<KernelFacts>)>>,
+    opcodes: Mutex<OpcodeSet>,
+}
+
+impl Jobs {
+    pub(super) fn note_long(&self, job: &Arc<Job>, kernel: &Arc<KernelFacts>) {
+        let mut long = lock(&self.long);
+        long.retain(|it| it.0.strong_count() > 0);
+        long.push((Arc::downgrade(job), kernel.clone()));
+    }
+
+    /// Where each unfinished kernel is.
+    pub(crate) fn stuck(&self) -> FxHashMap<WorkId, StuckKernel> {
+        let describe = |(job, kernel): &(Weak<Job>, Arc<KernelFacts>)| {
+            let job = job.upgrade()?;
+            let cause = job.dispatch.stalls().first().map(|it| kernel.translate(it));
+            let sites = job.dispatch.waiting_at();
+            let waves =
+                sites.iter().take(2).map(|site| kernel.label("reached here", site)).collect();
+            Some((job.work, StuckKernel { cause, waves }))
+        };
+        lock(&self.long).iter().filter_map(describe).collect()
+    }
+
+    /// The instructions that have been executed.
+    pub(crate) fn opcodes(&self) -> OpcodeSet {
+        lock(&self.opcodes).clone()
+    }
+}
+
+struct View<'a>(&'a Link, &'a Job);
+
+// SAFETY: a region's `host` is its allocation's contents, which `keep_alive` keeps mapped, and to
+// which no reference other than to an atomic is ever made.
+unsafe impl isa::Memory for View<'_> {
+    fn region(&self, address: u64) -> Option<isa::Region> {
+        let Self(Link { state, .. }, job) = self;
+        let allocation =
+            state.memory.find(Address(address)).filter(|it| it.allows(job.gpu, false))?;
+        let watched = allocation.kind == AllocationKind::Runtime;
+        if !watched && state.config.checks == Checks::All {
+            let mut reached = lock(&job.reached);
+            if let Err(index) = reached.binary_search_by_key(&allocation.number, |it| it.number) {
+                reached.insert(index, allocation.clone());
+            }
+        }
+        Some(isa::Region {
+            start: allocation.address.0,
+            len: allocation.size,
+            host: allocation.contents().pointer(),
+            writable: allocation.allows(job.gpu, true),
+            watched,
+            id: allocation.number,
+            written: allocation.written.clone(),
+            keep_alive: Some(allocation),
+        })
+    }
+
+    // Every store to a signal wakes its waiters.
+    fn interrupt(&self) {}
+
+    fn clock(&self) -> u64 {
+        timestamp()
+    }
+
+    fn cycles(&self) -> u64 {
+        (u128::from(self.clock()) * u128::from(self.0.state.config.profile.clock_mhz) / 1000) as u64
+    }
+
+    fn wrote_watched(&self, address: u64) {
+        announce_store(self.0, self.1.work, address);
+        let mut unreleased = lock(&self.1.unreleased);
+        if !unreleased.contains(&address) {
+            unreleased.push(address);
+        }
+    }
+}
+
+impl Job {
+    pub(super) fn new(dispatch: Dispatch, attempt: &Attempt<'_>) -> Self {
+        let (is_cancelled, reached, unreleased) = Default::default();
+        Self {
+            dispatch,
+            work: attempt.work,
+            gpu: attempt.kernel.agent,
+            is_cancelled,
+            reached,
+            unreleased,
+        }
+    }
+
+    pub(super) fn work(
+        &self,
+        link: &Link,
+        jobs: &Jobs,
+        worker: &mut isa::Worker,
+        budget: u64,
+    ) -> Progress {
+        let progress = self.dispatch.work(worker, &View(link, self), budget);
+        if let Some(opcodes) = worker.new_opcodes() {
+            lock(&jobs.opcodes).union(opcodes);
+        }
+        link.state.host.note_work();
+        let stores = std::mem::take(&mut *lock(&self.unreleased));
+        stores.into_iter().for_each(|address| release_store(link, address));
+        progress
+    }
+
+    /// Reports what the emulator found in a kernel that is done, and gathers what it touched.
+    pub(super) fn finish(&self, attempt: &Attempt<'_>) -> Result<Ended, Box<Failure>> {
+        let (mut outcome, mut footprint) = (self.dispatch.finish(), Footprint::default());
+        // A divergent barrier is the cause of the races and uninitialised reads that come with it.
+        outcome.findings.sort_by_key(|it| it.kind != isa::FindingKind::DivergentBarrier);
+        outcome.findings.iter().for_each(|finding| attempt.report(finding));
+        let kernel = attempt.end(Some(&outcome.footprint), &mut footprint);
+        if let Some(fault) = &outcome.fault {
+            if let Some(end) = kernel {
+                attempt
+                    .link
+                    .sink
+                    .emit(Origin::Device, || Event::KernelFaulted { work: self.work, end });
+            }
+            return Err(attempt.fault(fault));
+        }
+        for touched in outcome.footprint {
+            let reached = lock(&self.reached);
+            if let Ok(index) = reached.binary_search_by_key(&touched.region, |it| it.number) {
+                footprint.adopt(&reached[index], touched);
+            }
+        }
+        Ok(Ended { footprint, kernel })
+    }
+}

@@ -1,0 +1,35 @@
+//! What the device does: packet processors, copy engines, kernels and handlers.
+//!
+//! Each engine is a state machine with a `step`. One thread drives them all, since loom allows few
+//! threads, and each acts on a timeline of its own. Handlers get a second thread, and a pool helps
+//! with large kernels. Engines judge nothing but what hardware itself refuses.
+
+mod active;
+mod alarm;
+mod attempt;
+mod choices;
+mod completion;
+mod copy;
+mod engines;
+mod fetch;
+mod footprint;
+mod handlers;
+mod job;
+mod link;
+mod own_threads;
+mod processor;
+mod refusal;
+mod run;
+mod stand_in;
+mod step;
+mod workers;
+
+pub(crate) use completion::{announce_store, release_store};
+pub(crate) use copy::AcceptedCopy;
+pub use copy::{CopyRequest, Rows};
+pub(crate) use engines::{Mail, Mailbox, run_engines};
+pub(crate) use handlers::Handlers;
+pub(crate) use job::Jobs;
+pub(crate) use link::Link;
+pub use stand_in::Invocation;
+pub(crate) use stand_in::{HostKernel, StandIn};

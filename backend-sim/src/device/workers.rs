@@ -1,0 +1,68 @@
+//! The threads that help the device thread with kernels of many work-groups.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, RwLock, Weak};
+
+use crossbeam_channel::{Receiver, Sender};
+use doorbell_isa::{Progress, Worker};
+
+use super::job::{Job, Jobs, SLICE};
+use super::link::Link;
+
+type Channel<T> = (Sender<T>, Receiver<T>);
+
+/// Starts its threads when they are first needed. Dropping it ends them.
+#[derive(Default)]
+pub(super) struct Pool {
+    channel: Option<Channel<Weak<Job>>>,
+    started: u64,
+    /// Held shared for each slice that a helper runs.
+    inside: Arc<RwLock<()>>,
+}
+
+impl Pool {
+    pub(super) fn share(&mut self, link: &Arc<Link>, jobs: &Arc<Jobs>, job: &Arc<Job>) {
+        let threads = link.state.config.threads.into();
+        let helpers = job.dispatch.group_count().min(threads).saturating_sub(1);
+        if helpers == 0 {
+            return;
+        }
+        let (sender, receiver) = self.channel.get_or_insert_with(crossbeam_channel::unbounded);
+        while self.started < helpers {
+            let shared = (link.clone(), jobs.clone(), receiver.clone(), self.inside.clone());
+            let task = move || help(&shared.0, &shared.1, &shared.2, &shared.3);
+            // The device thread can do all the work itself.
+            if link.threads.spawn("worker", true, task).is_err() {
+                break;
+            }
+            self.started += 1;
+        }
+        (0..helpers.min(self.started)).for_each(|_| _ = sender.send(Arc::downgrade(job)));
+    }
+
+    /// Waits for the slices that are running now.
+    pub(super) fn quiesce(&self) {
+        drop(self.inside.write());
+    }
+}
+
+fn help(link: &Link, jobs: &Jobs, offers: &Receiver<Weak<Job>>, inside: &RwLock<()>) {
+    let mut worker = Worker::default();
+    for job in offers.iter().filter_map(|job| job.upgrade()) {
+        link.alarm.worker_began();
+        // A kernel that only spins is left to the device thread, which naps between looks.
+        let mut patience = 64;
+        while patience > 0 {
+            let _inside = inside.read();
+            if job.is_cancelled.load(SeqCst) {
+                break;
+            }
+            match job.work(link, jobs, &mut worker, SLICE) {
+                Progress::Running => patience = 64,
+                Progress::Waiting => patience -= 1,
+                Progress::Done | Progress::Busy => break,
+            }
+        }
+        link.alarm.worker_ended();
+    }
+}

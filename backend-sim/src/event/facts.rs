@@ -1,0 +1,296 @@
+//! What never changes about a signal, a queue, an allocation, a kernel or a piece of work.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use doorbell::aql::{Decoded, KernelDispatchPacket, Packet};
+use doorbell::code_object::{self, CodeObject};
+use doorbell::info::QueueType;
+use doorbell::{Address, AgentId, Condition, KernelSymbol, SignalHandle};
+use doorbell_isa::{self as isa, FindingKind};
+use smallvec::SmallVec;
+
+use crate::base::{Actor, CPU, Finding, Findings, Frame, Hazard, Label, Severity, Site, WorkId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SignalName {
+    pub(crate) handle: SignalHandle,
+    /// Counts up from 1 in order of creation, so that reports do not depend on addresses.
+    pub(crate) number: u64,
+}
+
+impl SignalName {
+    /// The finding for a use, by `who` at `site`, that comes after its destruction.
+    pub(crate) fn used_late(
+        self,
+        findings: &Findings,
+        who: &str,
+        [site, destroyed_at]: [Site; 2],
+    ) -> Finding {
+        let message = format!("{who} names {self}, which was destroyed");
+        let mut finding = Finding::new(Hazard::SignalDestroyedInFlight, Severity::Error, message);
+        finding.labels =
+            vec![findings.label("used here", site), findings.label("destroyed here", destroyed_at)];
+        finding
+    }
+}
+
+impl fmt::Display for SignalName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "signal {}", self.number)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct QueueFacts {
+    pub(crate) id: u64,
+    pub(crate) size: u64,
+    /// Where both indices start.
+    pub(crate) first_id: u64,
+    pub(crate) queue_type: QueueType,
+    /// `None` for a queue that the program serves itself.
+    pub(crate) gpu: Option<AgentId>,
+}
+
+impl fmt::Display for QueueFacts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "queue {}", self.id)
+    }
+}
+
+/// How an allocation came to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AllocationKind {
+    /// From a pool.
+    Pool,
+    /// Host memory that was pinned.
+    Locked,
+    /// Virtual memory.
+    Mapping,
+    /// A loaded code object.
+    Code,
+    /// Signals and queues.
+    Runtime,
+}
+
+/// Where an allocation is, and what sort it is.
+#[derive(Clone, Copy, Debug)]
+pub struct Region {
+    /// Counts up from 1 in order of creation, so that reports do not depend on addresses.
+    pub(crate) number: u64,
+    /// How it came to be.
+    pub kind: AllocationKind,
+    /// The first byte, as GPUs see it.
+    pub address: Address,
+    /// Where the contents are in this process. For locked memory, the pointer that was locked.
+    pub host_address: u64,
+    /// The size that was asked for.
+    pub size: u64,
+    /// Whose memory it is.
+    pub owner: AgentId,
+    /// Whether it is coherent only at fences.
+    pub coarse: bool,
+    pub(crate) made_at: Site,
+}
+
+impl Region {
+    /// The offset of `address`, if it is inside.
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        Some(address.wrapping_sub(self.address.0)).filter(|&offset| offset < self.size)
+    }
+
+    /// The host's addresses for a range of a GPU's.
+    pub(crate) fn on_host(&self, range: &Range<u64>) -> Range<u64> {
+        let shift = self.host_address.wrapping_sub(self.address.0);
+        range.start.wrapping_add(shift)..range.end.wrapping_add(shift)
+    }
+
+    pub(crate) fn origin(&self, findings: &Findings) -> Label {
+        findings.label(format!("{self} was made here"), self.made_at)
+    }
+
+    /// What giving it up is called.
+    pub(crate) fn fate(&self) -> &'static str {
+        match self.kind {
+            AllocationKind::Code => "unloaded",
+            AllocationKind::Locked => "unlocked",
+            AllocationKind::Mapping => "unmapped",
+            AllocationKind::Pool | AllocationKind::Runtime => "freed",
+        }
+    }
+}
+
+impl fmt::Display for Region {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match self.kind {
+            AllocationKind::Pool if self.owner == CPU => "host allocation",
+            AllocationKind::Pool => "device allocation",
+            AllocationKind::Locked => "locked range",
+            AllocationKind::Mapping => "mapping",
+            AllocationKind::Code => "code object",
+            AllocationKind::Runtime => return f.write_str("the runtime's own memory"),
+        };
+        write!(f, "{what} {} ({} bytes)", self.number, self.size)
+    }
+}
+
+/// A loaded kernel.
+#[derive(Debug)]
+pub(crate) struct KernelFacts {
+    pub(crate) symbol: Arc<KernelSymbol>,
+    pub(crate) agent: AgentId,
+    /// Its executable's handle.
+    pub(crate) executable: u64,
+    /// The code object that it is in, and where that was placed.
+    pub(crate) code: Option<(CodeObject, Region)>,
+}
+
+impl KernelFacts {
+    pub(crate) fn name(&self) -> String {
+        code_object::demangle(&self.symbol.name)
+    }
+
+    /// The source of an instruction and of the calls that led to it, innermost first.
+    pub(crate) fn frames(&self, site: &isa::Site) -> Vec<Frame> {
+        let Some((code_object, region)) = &self.code else { return Vec::new() };
+        // A return address is the instruction after the call.
+        let addresses =
+            [site.pc].into_iter().chain(site.callers.iter().map(|pc| pc.wrapping_sub(4)));
+        let offsets = addresses.filter_map(|pc| region.offset_of(pc));
+        let located = offsets.flat_map(|offset| code_object.locate(offset));
+        located
+            .map(|it| {
+                Frame::new(it.function, it.file, it.line.unwrap_or(0), it.column.unwrap_or(0))
+            })
+            .collect()
+    }
+
+    pub(crate) fn label(&self, what: &str, site: &isa::Site) -> Label {
+        Label::new(format!("{what} by {}", Self::lane(site)), self.frames(site))
+    }
+
+    pub(crate) fn lane(site: &isa::Site) -> String {
+        let ([x, y, z], [gx, gy, gz]) = (site.item, site.group);
+        format!(
+            "work-item ({x},{y},{z}) of work-group ({gx},{gy},{gz}), lane {} of wave {}",
+            site.lane, site.wave
+        )
+    }
+
+    /// A finding about this kernel, whose name starts the message.
+    pub(crate) fn finding(&self, hazard: Hazard, severity: Severity, why: &str) -> Finding {
+        let mut finding = Finding::new(hazard, severity, format!("`{}` {why}", self.name()));
+        finding.kernel = Some(self.name());
+        finding
+    }
+
+    /// What the emulator found inside this kernel, with its source lines.
+    pub(crate) fn translate(&self, inner: &isa::Finding) -> Finding {
+        let hazard = match inner.kind {
+            FindingKind::LdsRace => Hazard::LdsRace,
+            FindingKind::GlobalRace => Hazard::GlobalRace,
+            FindingKind::MissingWaitcnt => Hazard::MissingWaitcnt,
+            FindingKind::DivergentBarrier => Hazard::DivergentBarrier,
+            FindingKind::UninitialisedRead => Hazard::UninitialisedRead,
+            FindingKind::GroupSegmentTooSmall => Hazard::GroupSegmentTooSmall,
+            FindingKind::IntraWaveSpin => Hazard::IntraWaveSpin,
+            #[allow(unreachable_patterns)]
+            _ => Hazard::Unsupported,
+        };
+        let severity = if inner.severe { Severity::Error } else { Severity::Warning };
+        let mut finding =
+            Finding::new(hazard, severity, format!("in `{}`, {}", self.name(), inner.message));
+        (finding.kernel, finding.count) = (Some(self.name()), inner.count);
+        finding.labels.push(self.label("reached here", &inner.site));
+        finding.labels.extend(
+            inner.other.as_ref().map(|other| self.label("the other side, reached here", other)),
+        );
+        finding
+    }
+}
+
+/// A packet that has been found published, or a copy that was accepted.
+#[derive(Debug)]
+pub(crate) struct Submission {
+    pub(crate) work: WorkId,
+    pub(crate) agent: AgentId,
+    /// As it was published. A copy has none.
+    pub(crate) packet: Option<Packet>,
+    /// The engine that a copy names.
+    pub(crate) engine: Option<u32>,
+    /// How many bytes a copy moves in each row.
+    pub(crate) bytes: usize,
+    pub(crate) kernel: Option<Arc<KernelFacts>>,
+    pub(crate) kernargs: Option<Kernargs>,
+    pub(crate) completion: Option<SignalName>,
+    pub(crate) dependencies: SmallVec<[SignalName; 2]>,
+    /// The signals among those that were destroyed already, and where.
+    pub(crate) destroyed: Vec<(SignalName, Site)>,
+    /// The numbers of the allocations that a copy names.
+    pub(crate) memory: SmallVec<[u64; 2]>,
+}
+
+impl Submission {
+    pub(crate) fn new(work: WorkId, agent: AgentId) -> Self {
+        let (packet, engine, bytes, kernel, kernargs) = Default::default();
+        let (completion, dependencies, destroyed, memory) = Default::default();
+        Self {
+            work,
+            agent,
+            packet,
+            engine,
+            bytes,
+            kernel,
+            kernargs,
+            completion,
+            dependencies,
+            destroyed,
+            memory,
+        }
+    }
+
+    pub(crate) fn dispatch(&self) -> Option<KernelDispatchPacket> {
+        match self.packet?.decode() {
+            Decoded::KernelDispatch(dispatch) => Some(dispatch),
+            _ => None,
+        }
+    }
+}
+
+/// A dispatch's arguments, as it was published.
+#[derive(Debug)]
+pub(crate) struct Kernargs {
+    pub(crate) region: Region,
+    pub(crate) address: Address,
+    /// They are in device memory that the host wrote and has not read back.
+    pub(crate) are_unflushed: bool,
+    /// Kept only for a program that stores to them directly.
+    pub(crate) bytes: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Awaited {
+    Signal { signal: SignalName, condition: Condition, operand: i64 },
+    Space { queue: u64, id: u64 },
+}
+
+impl fmt::Display for Awaited {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Space { queue, id } => write!(f, "room for packet {id} in queue {queue}"),
+            Self::Signal { signal, condition, operand } => {
+                write!(f, "{signal} {} {operand}", ["==", "!=", "<", ">="][condition as usize])
+            }
+        }
+    }
+}
+
+/// A thread in one of HSA's waits.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Waiter {
+    pub(crate) actor: Actor,
+    pub(crate) awaited: Awaited,
+    pub(crate) site: Site,
+    pub(crate) has_time_out: bool,
+}

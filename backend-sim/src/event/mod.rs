@@ -1,0 +1,16 @@
+//! What happened, told so that it can be understood later and on any thread.
+//!
+//! An event holds copies and unchanging facts, and never points at live state.
+
+mod facts;
+mod record;
+mod standstill;
+mod touch;
+
+pub use facts::{AllocationKind, Region};
+pub(crate) use facts::{
+    Awaited, Kernargs, KernelFacts, QueueFacts, SignalName, Submission, Waiter,
+};
+pub(crate) use record::{Completion, Event, Indices, KernelEnd, Record, RingEvent, RingStep};
+pub(crate) use standstill::{RingSnapshot, SignalSnapshot, Standstill, StuckKernel};
+pub(crate) use touch::Touch;

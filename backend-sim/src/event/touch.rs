@@ -1,0 +1,22 @@
+//! What a kernel or copy did to memory.
+
+use std::ops::Range;
+
+use doorbell_isa::Access;
+
+use super::facts::Region;
+use crate::base::Site;
+
+/// The bytes of one allocation that a kernel or copy touched in one way.
+#[derive(Debug)]
+pub(crate) struct Touch {
+    pub(crate) region: Region,
+    /// Where the allocation was freed, if it was by the time that the work completed.
+    pub(crate) freed_at: Option<Site>,
+    pub(crate) access: Access,
+    pub(crate) modifies: bool,
+    /// Device addresses, sorted and merged.
+    pub(crate) ranges: Vec<Range<u64>>,
+    /// For each instruction, the hull of what it touched and the first lane to run it.
+    pub(crate) sites: Vec<(Range<u64>, doorbell_isa::Site)>,
+}

@@ -1,0 +1,80 @@
+//! Asynchronous copies, as the host asks for them.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use doorbell::{Error, ErrorKind, Result, Transfer};
+
+use super::signals::Signals;
+use crate::base::{CPU, FaultPoint, Site, WorkId, invalid};
+use crate::device::{AcceptedCopy, CopyRequest, Link, Mail, Mailbox};
+use crate::event::{Event, Submission};
+use crate::sink::{Origin, describe_copy};
+
+/// Hands copies to the copy engines.
+pub struct Copies {
+    pub(super) link: Arc<Link>,
+    pub(super) signals: Arc<Signals>,
+    pub(super) mailbox: Arc<Mailbox>,
+    pub(super) count: Arc<AtomicU64>,
+}
+
+impl Copies {
+    /// Starts a copy as `hsa_amd_memory_async_copy` does.
+    ///
+    /// # Safety
+    /// If both agents are the CPU and the caller `allows_plain_memory`, an end that the runtime does
+    /// not know must be valid host memory until the copy completes. No thread of the host may touch
+    /// either end in a way that races with the copy.
+    pub unsafe fn start(
+        &self,
+        request: CopyRequest,
+        allows_plain_memory: bool,
+        site: Site,
+    ) -> Result<()> {
+        const OPERATION: &str = "copy";
+        let Transfer { source, source_agent, destination, destination_agent, size, .. } =
+            request.transfer;
+        let state = &*self.link.state;
+        if source.is_null() || destination.is_null() || request.completion.is_null() {
+            return Err(invalid(OPERATION, "an address or the completion signal is null"));
+        }
+        state.topology.check_alive(source_agent, OPERATION)?;
+        state.topology.check_alive(destination_agent, OPERATION)?;
+        for &signal in request.dependencies.iter().chain([&request.completion]) {
+            self.signals.get(signal, site)?;
+        }
+        if size == 0 || request.rows.is_some_and(|rows| rows.count.contains(&0)) {
+            return Ok(());
+        } else if state.faults.strikes(FaultPoint::Copy) {
+            return Err(Error::new(
+                ErrorKind::OutOfResources,
+                OPERATION,
+                "the copy engine refused (injected)",
+            ));
+        }
+        state
+            .excuse_unseen_locks(|| Some(state.signals.get(request.completion)?.word(&state.host)));
+        let agent = if source_agent == CPU { destination_agent } else { source_agent };
+        let work = WorkId::Copy(self.count.fetch_add(1, SeqCst) + 1);
+        self.link.sink.emit(Origin::Call(site), || {
+            let mut copy =
+                Submission { engine: request.engine, bytes: size, ..Submission::new(work, agent) };
+            describe_copy(
+                state,
+                &mut copy,
+                [source, destination],
+                &request.dependencies,
+                request.completion,
+            );
+            Event::Submitted(Arc::new(copy))
+        });
+        let allows_plain_memory = allows_plain_memory && agent == CPU;
+        self.mailbox.send(
+            &self.link,
+            Mail::Copy(AcceptedCopy { work, agent, request, allows_plain_memory, site }),
+        );
+        Ok(())
+    }
+}

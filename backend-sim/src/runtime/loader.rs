@@ -1,0 +1,231 @@
+//! Loading code objects and stand-ins into executables, and unloading them.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use doorbell::code_object::{self, CodeObject, SymbolKind};
+use doorbell::{Address, AgentId, Error, ErrorKind, KernelObject, KernelSymbol, Result, Status};
+use doorbell_host::lock;
+use doorbell_isa::Program;
+use rustc_hash::FxHashMap;
+
+use super::lifetime::retire;
+use crate::base::pages::{Bytes, PAGE};
+use crate::base::{CPU, Profile, Site};
+use crate::device::{HostKernel, Link, StandIn};
+use crate::event::{AllocationKind, Event, KernelFacts};
+use crate::sink::Origin;
+use crate::state::{Allocation, Body, Executable, Image, Storage, Symbol};
+
+const LOAD: &str = "load a code object";
+
+/// Fills and empties executables.
+pub struct Loader {
+    pub(super) link: Arc<Link>,
+    /// By the name of the kernel that each replaces.
+    pub(super) stand_ins: Mutex<BTreeMap<String, StandIn>>,
+}
+
+/// The error that ROCr gives for a code object that cannot be read or linked.
+pub(crate) fn unreadable(error: &code_object::Error) -> Error {
+    let status = match error {
+        code_object::Error::UndefinedSymbol(_) => Status::VARIABLE_UNDEFINED,
+        _ => Status::INVALID_CODE_OBJECT,
+    };
+    Error::new(ErrorKind::InvalidCodeObject, LOAD, error.to_string()).with_status(status)
+}
+
+/// Leaves alone the pages that are right already: a small file can claim gigabytes of zeros.
+fn write_sparsely(to: Bytes<'_>, image: &[u8]) {
+    let mut present = [0; PAGE as usize];
+    for (page, offset) in image.chunks(present.len()).zip((0..).step_by(present.len())) {
+        let present = &mut present[..page.len()];
+        to.read(offset, present);
+        if present != page {
+            to.write(offset, page);
+        }
+    }
+}
+
+fn on_host(run: StandIn, needs_thread: bool) -> Body {
+    Body::OnHost(Box::new(HostKernel { run, needs_thread }))
+}
+
+impl Loader {
+    fn check_target(&self, agent: AgentId, built_for: &code_object::Target) -> Result<()> {
+        let ours = &self.link.state.topology.target;
+        if agent != CPU && built_for.runs_on(ours) {
+            return Ok(());
+        }
+        let fits = |name: &&&str| {
+            let target = Profile::built_in(name).and_then(|profile| profile.target.parse().ok());
+            target.is_some_and(|target| built_for.runs_on(&target))
+        };
+        let advice = match Profile::BUILT_IN.iter().find(fits) {
+            _ if agent == CPU => "load it on a GPU".to_owned(),
+            Some(device) => format!("simulate that with `--device {device}`"),
+            None => format!("rebuild it with `--offload-arch={}`", ours.processor()),
+        };
+        let is = if agent == CPU { "a CPU".to_owned() } else { ours.to_string() };
+        Err(Error::new(
+            ErrorKind::WrongTarget,
+            LOAD,
+            format!("it was built for {built_for}, and {agent} is {is}: {advice}"),
+        ))
+    }
+
+    /// Links a code object and places it in a GPU's memory.
+    pub fn load_code(
+        &self,
+        executable: &Arc<Executable>,
+        agent: AgentId,
+        code_object: CodeObject,
+        site: Site,
+    ) -> Result<Arc<Image>> {
+        executable.check_open(LOAD)?;
+        self.link.state.topology.check_alive(agent, LOAD)?;
+        self.check_target(agent, code_object.target())?;
+        let memory = self.link.state.memory.fresh(
+            AllocationKind::Code,
+            agent,
+            code_object.image_size().max(1),
+            site,
+        )?;
+        let base = memory.address;
+        let external =
+            |name: &str| executable.symbol(name, Some(agent)).map(|(_, it)| it.address.0);
+        let linked = code_object.link(base.0, &external).map_err(|error| unreadable(&error))?;
+        write_sparsely(memory.contents(), &linked);
+
+        let kernels: FxHashMap<_, _> =
+            code_object.kernels().iter().map(|it| (it.symbol.as_str(), it)).collect();
+        let mut loaded = Vec::new();
+        let symbols = code_object.symbols().iter().map(|symbol| {
+            let address = base.offset(symbol.offset);
+            let kernel = kernels
+                .get(symbol.name.as_str())
+                .filter(|_| symbol.kind == SymbolKind::Kernel)
+                .map(|kernel| {
+                    let launch =
+                        Arc::new(KernelSymbol::from_metadata(kernel, KernelObject(address.0)));
+                    loaded.push((launch.clone(), *kernel.descriptor.bytes()));
+                    launch
+                });
+            Symbol {
+                name: symbol.name.clone(),
+                agent: Some(agent),
+                address,
+                size: symbol.size,
+                declared: None,
+                kernel,
+            }
+        });
+        executable.define(LOAD, symbols.collect())?;
+
+        let code = code_object.segments().iter().filter(|segment| segment.executable);
+        let start = code.clone().map(|segment| segment.offset).min().unwrap_or(0);
+        let end = code.map(|segment| segment.offset + segment.size).max().unwrap_or(0);
+        // Instructions come from the file, whatever size a segment claims.
+        let end = end.min(start + code_object.bytes().len() as u64);
+        let code = linked[start as usize..end as usize].to_vec();
+        let target = doorbell_isa::Target::from_name(&self.link.state.topology.target.to_string());
+        let program = target.map(|target| Arc::new(Program::new(target, base.0 + start, code)));
+        let image = Arc::new(Image {
+            memory: self.link.state.memory.insert(memory),
+            code_object: code_object.clone(),
+        });
+        executable.adopt(Some(image.clone()), vec![image.memory.clone()]);
+        for (symbol, descriptor) in loaded {
+            let body = match lock(&self.stand_ins).get(&symbol.name) {
+                Some(run) => on_host(run.clone(), false),
+                None => Body::Compiled { program: program.clone(), descriptor },
+            };
+            let code = Some((code_object.clone(), image.memory.region));
+            let facts = KernelFacts { symbol, agent, executable: executable.handle, code };
+            self.link.state.code.register(executable, facts, body);
+        }
+        Ok(image)
+    }
+
+    /// Adds a kernel that is a closure, and gives `symbol` its kernel object.
+    pub(crate) fn load_stand_in(
+        &self,
+        executable: &Arc<Executable>,
+        agent: AgentId,
+        symbol: KernelSymbol,
+        run: StandIn,
+        site: Site,
+    ) -> Result<()> {
+        let (name, kernel) = (symbol.name.clone(), Some(Arc::new(symbol)));
+        let symbol =
+            Symbol { name, agent: None, address: Address::NULL, size: 0, kernel, declared: None };
+        self.load_native(executable, agent, None, vec![(symbol, Some(run))], site)
+    }
+
+    /// Adds kernels that run on the host, and the variables of their `library`: all, or none.
+    /// Those of a library may run for long, so each dispatch has its own thread.
+    pub(crate) fn load_native(
+        &self,
+        executable: &Arc<Executable>,
+        agent: AgentId,
+        library: Option<&Arc<dyn Any + Send + Sync>>,
+        mut symbols: Vec<(Symbol, Option<StandIn>)>,
+        site: Site,
+    ) -> Result<()> {
+        executable.check_open(LOAD)?;
+        self.link.state.topology.check_alive(agent, LOAD)?;
+        let mut memory = Vec::new();
+        for (symbol, _) in &mut symbols {
+            symbol.agent = Some(agent);
+            if let Some(kernel) = &mut symbol.kernel {
+                let descriptor =
+                    self.link.state.memory.fresh(AllocationKind::Code, agent, 64, site)?;
+                (symbol.address, symbol.size) = (descriptor.address, 64);
+                Arc::make_mut(kernel).object = KernelObject(descriptor.address.0);
+                memory.push(descriptor);
+            } else if let Some(library) = library {
+                let (kind, storage) =
+                    (AllocationKind::Code, Storage::Native { _library: library.clone() });
+                memory.push(Allocation::new(
+                    kind,
+                    symbol.address.0,
+                    symbol.size,
+                    agent,
+                    storage,
+                    site,
+                ));
+            }
+        }
+        executable.define(LOAD, symbols.iter().map(|(symbol, _)| symbol.clone()).collect())?;
+        let memory: Vec<_> =
+            memory.into_iter().map(|it| self.link.state.memory.insert(it)).collect();
+        executable.adopt(None, memory);
+        for (symbol, run) in symbols.into_iter().filter_map(|(it, run)| it.kernel.zip(run)) {
+            let facts = KernelFacts { symbol, agent, executable: executable.handle, code: None };
+            self.link.state.code.register(executable, facts, on_host(run, library.is_some()));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn add_stand_in(&self, name: &str, run: StandIn) {
+        // The one that it replaces may own anything, so that is dropped with no lock held.
+        let replaced = lock(&self.stand_ins).insert(name.to_owned(), run);
+        drop(replaced);
+    }
+
+    pub(crate) fn stand_ins(&self) -> BTreeMap<String, StandIn> {
+        lock(&self.stand_ins).clone()
+    }
+
+    /// Unloads an executable.
+    pub fn destroy(&self, handle: u64, site: Site) -> Result<()> {
+        let executable = self.link.state.code.executable(handle)?;
+        if executable.destroyed_at.set(site).is_ok() {
+            self.link.sink.emit(Origin::Call(site), || Event::ExecutableDestroyed(handle));
+            executable.memory().iter().for_each(|memory| _ = retire(&self.link, memory, site));
+            self.link.state.code.quarantine(executable);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,29 @@
+//! What each HSA operation does, and what it refuses. Each file is one family of operations.
+//!
+//! Nothing here knows its caller's language. What differs comes in as a value.
+
+mod allocations;
+mod copies;
+mod host_access;
+mod lifetime;
+mod loader;
+mod machine;
+mod queues;
+mod results;
+mod rings;
+mod signals;
+mod virtual_memory;
+mod waits;
+
+pub use allocations::Allocations;
+pub use copies::Copies;
+pub use host_access::HostAccess;
+pub use loader::Loader;
+pub(crate) use loader::unreadable;
+pub use machine::Machine;
+pub use queues::{QueueRequest, Queues};
+pub use results::{Resource, ResourceKind, Results, Summary};
+pub use rings::{RingStore, Rings};
+pub use signals::{SignalChange, Signals};
+pub use virtual_memory::Mappings;
+pub use waits::Waits;

@@ -1,0 +1,204 @@
+//! A queue's life, from creation to destruction.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+
+use doorbell::info::QueueType;
+use doorbell::{
+    Address, AgentId, Capability, Error, ErrorKind, QueueConfig, Result, SignalHandle, Status,
+};
+use doorbell_host::lock;
+
+use crate::base::{CPU, FaultPoint, Site, out_of_resources};
+use crate::device::{Handlers, Link, Mail, Mailbox};
+use crate::event::Event;
+use crate::sink::Origin;
+use crate::state::{Queue, QueueShape, Stop};
+
+const CREATE: &str = "create a queue";
+const COOPERATIVE_SIZE: u32 = 16_384;
+const MAX_SOFT_SIZE: u32 = 1 << 24;
+const KERNEL_DISPATCH: u32 = 1;
+
+/// What to create a queue with.
+#[derive(Debug)]
+pub enum QueueRequest {
+    /// A queue that this GPU's packet processor serves.
+    Hardware(AgentId, QueueConfig),
+    /// A queue that the program serves itself.
+    Soft {
+        /// The number of slots.
+        size: u32,
+        /// Kept as given.
+        queue_type: QueueType,
+        /// Kept as given.
+        features: u32,
+        /// An ordinary signal.
+        doorbell: SignalHandle,
+    },
+}
+
+/// Creates, stops and destroys queues.
+pub struct Queues {
+    pub(super) link: Arc<Link>,
+    pub(super) mailbox: Arc<Mailbox>,
+    pub(super) handlers: Arc<Handlers>,
+}
+
+impl Queues {
+    /// Creates a queue, or shares the GPU's cooperative one.
+    pub fn create(&self, request: QueueRequest, site: Site) -> Result<Arc<Queue>> {
+        let (QueueRequest::Hardware(_, QueueConfig { size, queue_type, .. })
+        | QueueRequest::Soft { size, queue_type, .. }) = request;
+        if !size.is_power_of_two() {
+            return Err(Error::new(
+                ErrorKind::InvalidQueueSize,
+                CREATE,
+                format!("the size {size} is not a power of two"),
+            ));
+        }
+        let (gpu, config) = match request {
+            QueueRequest::Soft { .. } if size > MAX_SOFT_SIZE => {
+                return Err(too_large(size, MAX_SOFT_SIZE));
+            }
+            QueueRequest::Soft { features, doorbell, .. } => {
+                return self.build(
+                    QueueShape { gpu: None, size, queue_type, features },
+                    doorbell,
+                    site,
+                );
+            }
+            QueueRequest::Hardware(gpu, config) => (gpu, config),
+        };
+        let (state, size) = (&self.link.state, self.hardware_queue_size(gpu, size, queue_type)?);
+        let is_shared =
+            |it: &Arc<Queue>| it.info.agent == Some(gpu) && it.facts.queue_type == queue_type;
+        if queue_type == QueueType::Cooperative
+            && let Some(queue) = state.rings.live().into_iter().find(is_shared)
+        {
+            queue.owners.fetch_add(1, SeqCst);
+            return Ok(queue);
+        }
+        let doorbell = state.signals.create(0, false, site);
+        let doorbell = doorbell.ok_or_else(|| out_of_resources(CREATE, &"no signal is left"))?;
+        let shape = QueueShape { gpu: Some(gpu), size, queue_type, features: KERNEL_DISPATCH };
+        let queue = self
+            .build(shape, doorbell.handle(), site)
+            .inspect_err(|_| _ = state.signals.destroy(doorbell, site))?;
+        doorbell.make_doorbell(&queue);
+        *lock(&queue.on_error) = config.on_error;
+        self.mailbox.send(&self.link, Mail::Queue(queue.clone()));
+        Ok(queue)
+    }
+
+    fn hardware_queue_size(&self, gpu: AgentId, size: u32, queue_type: QueueType) -> Result<u32> {
+        let state = &self.link.state;
+        state.topology.check_alive(gpu, CREATE)?;
+        let (profile, least) = (&state.config.profile, state.topology.queue_min_size);
+        if gpu == CPU {
+            return Err(Error::new(ErrorKind::NoGpu, CREATE, "a CPU has no packet processor")
+                .with_status(Status::ERROR));
+        } else if queue_type == QueueType::Cooperative {
+            let able = state.topology.require(gpu, Capability::CooperativeQueues);
+            return able
+                .map(|()| COOPERATIVE_SIZE)
+                .map_err(|it| it.with_status(Status::INVALID_QUEUE_CREATION));
+        } else if size > profile.queue_max_size {
+            return Err(too_large(size, profile.queue_max_size));
+        } else if size < least && !profile.round_up_small_queues {
+            return Err(Error::new(
+                ErrorKind::InvalidQueueSize,
+                CREATE,
+                format!("the size {size} is below the least, {least}"),
+            ));
+        }
+        let refuse = |why| Err(Error::new(ErrorKind::OutOfResources, CREATE, why));
+        if state.faults.strikes(FaultPoint::Queue) {
+            return refuse("the driver refused (injected)".to_owned());
+        }
+        if state.rings.live().iter().filter(|it| it.info.agent == Some(gpu)).count()
+            >= profile.queues_max as usize
+        {
+            return refuse(format!("{gpu} already has its limit of {} queues", profile.queues_max));
+        }
+        Ok(size.max(least))
+    }
+
+    fn build(&self, shape: QueueShape, doorbell: SignalHandle, site: Site) -> Result<Arc<Queue>> {
+        let state = &self.link.state;
+        let queue =
+            Queue::new((&state.config, &state.host), state.rings.next_id(), shape, doorbell, site);
+        let queue = Arc::new(queue.map_err(|error| out_of_resources(CREATE, &error))?);
+        for pages in [&queue.descriptor, &queue.slots] {
+            state.memory.share_with_gpus(pages.clone());
+        }
+        state.rings.insert(queue.clone());
+        self.link.sink.emit(Origin::Call(site), || Event::QueueCreated(queue.facts));
+        Ok(queue)
+    }
+
+    /// Stops a hardware queue, and returns once none of its packets can complete.
+    pub fn inactivate(&self, queue: &Queue, site: Site) {
+        self.stop(queue, site);
+    }
+
+    /// Returns whether it was running.
+    fn stop(&self, queue: &Queue, site: Site) -> bool {
+        let (Link { state, sink, alarm, .. }, Some(gpu)) = (&*self.link, queue.info.agent) else {
+            return false;
+        };
+        // Release pairs with the processor's acquire.
+        let request = |stop: u64| stop.max(Stop::Requested as u64);
+        let (before, _) = queue.stop().update(Release, |stop| Some(request(stop)));
+        alarm.wake();
+        state.host.wake(&queue.waiters);
+        // The device thread is between steps whenever it runs a handler.
+        if !self.handlers.is_on_device_thread() {
+            state.host.block(&queue.waiters, None, &|| {
+                queue.stop().peek() == Stop::Done as u64 || alarm.is_stopping()
+            });
+            queue.stop().load_newest(Acquire);
+        }
+        sink.emit(Origin::Call(site), || Event::QueueStopped { queue: queue.info.id, gpu });
+        before == Stop::Running as u64
+    }
+
+    /// Destroys a queue without draining it.
+    pub fn destroy(&self, queue: &Arc<Queue>, site: Site) -> Result<()> {
+        let state = &self.link.state;
+        queue.check_live(&state.findings, site)?;
+        if queue.owners.fetch_sub(1, SeqCst) != 1 {
+            return Ok(());
+        }
+        let was_running = self.stop(queue, site);
+        self.link.sink.emit(Origin::Call(site), || {
+            let read = queue.read_index().peek();
+            let mut claimed =
+                read..queue.write_index().peek().min(read.saturating_add(queue.size()));
+            let hole =
+                was_running.then(|| claimed.find(|&id| queue.header(id).is_invalid())).flatten();
+            Event::QueueDestroyed { queue: queue.info.id, was_running, hole }
+        });
+        queue.destroyed_at.get_or_init(|| site);
+        // A handler may own anything, so it is dropped with no lock held.
+        let handler = lock(&queue.on_error).take();
+        drop(handler);
+        for pages in [&queue.descriptor, &queue.slots] {
+            state.memory.find(Address(pages.address())).map(|it| state.memory.remove(&it, site));
+        }
+        if let (Some(_), Some(doorbell)) = (queue.info.agent, state.signals.get(queue.doorbell)) {
+            state.signals.destroy(doorbell, site);
+        }
+        state.rings.quarantine(queue.clone());
+        Ok(())
+    }
+}
+
+fn too_large(size: u32, most: u32) -> Error {
+    Error::new(
+        ErrorKind::InvalidQueueSize,
+        CREATE,
+        format!("the size {size} is above the most, {most}"),
+    )
+    .with_status(Status::OUT_OF_RESOURCES)
+}

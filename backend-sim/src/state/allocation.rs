@@ -1,0 +1,228 @@
+//! One range of addresses that GPUs can be given.
+
+use std::any::Any;
+use std::fmt;
+use std::ops::{Deref, Range};
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use doorbell::{Address, AgentId, Permission, PoolId};
+use doorbell_isa::WrittenMap;
+
+use super::arena::Block;
+use crate::base::pages::{Bytes, Pages};
+use crate::base::{Site, bit};
+use crate::event::{AllocationKind, Region};
+
+/// Device memory with no address.
+#[derive(Debug)]
+pub struct Backing {
+    /// Its name in the C API. It is never zero.
+    pub handle: u64,
+    /// Where it came from.
+    pub pool: PoolId,
+    /// Whether it was asked for as pinned.
+    pub pinned: bool,
+    pub(crate) owner: AgentId,
+    pub(crate) contents: Pages,
+    /// Gone once it is released, since quarantined mappings outlast it.
+    pub(crate) file: Mutex<Option<OwnedFd>>,
+    pub(crate) made_at: Site,
+}
+
+/// What keeps an allocation's addresses and contents valid.
+pub(crate) enum Storage {
+    Block(Block),
+    Pages(Arc<Pages>),
+    Mapping(Arc<Backing>),
+    /// A variable of finalized HSAIL, whose address is good on the host too.
+    Native {
+        _library: Arc<dyn Any + Send + Sync>,
+    },
+    Locked {
+        host: u64,
+        addresses: Pages,
+        _owner: Option<Vec<u8>>,
+    },
+}
+
+/// Memory with an address. Whoever holds one can touch its contents safely, even after it is freed.
+pub struct Allocation {
+    pub(crate) region: Region,
+    /// The pool that it came from, if any.
+    pub pool: Option<PoolId>,
+    /// For `hsa_amd_pointer_info_set_userdata`.
+    pub user_data: AtomicU64,
+    /// One bit for each agent.
+    readers: AtomicU64,
+    writers: AtomicU64,
+    /// How many locks of a range have yet to be undone.
+    pub(super) locks: AtomicU64,
+    /// Only for memory that the host cannot write unseen.
+    pub(crate) written: Option<Arc<WrittenMap>>,
+    /// The host wrote this device memory over the bus, and has not read it back.
+    pub(crate) unflushed: AtomicBool,
+    pub(crate) freed_at: OnceLock<Site>,
+    pub(crate) storage: Storage,
+}
+
+impl Deref for Allocation {
+    type Target = Region;
+
+    fn deref(&self) -> &Region {
+        &self.region
+    }
+}
+
+impl Allocation {
+    /// With no number yet, and open to its owner alone.
+    pub(crate) fn new(
+        kind: AllocationKind,
+        address: u64,
+        size: u64,
+        owner: AgentId,
+        storage: Storage,
+        made_at: Site,
+    ) -> Self {
+        let host_address = match &storage {
+            Storage::Block(block) => block.contents().address(),
+            Storage::Pages(pages) => pages.address(),
+            Storage::Mapping(backing) => backing.contents.address(),
+            Storage::Native { .. } => address,
+            Storage::Locked { host, .. } => *host,
+        };
+        let address = Address(address);
+        Self {
+            region: Region {
+                number: 0,
+                kind,
+                address,
+                host_address,
+                size,
+                owner,
+                coarse: true,
+                made_at,
+            },
+            pool: None,
+            user_data: AtomicU64::new(0),
+            readers: AtomicU64::new(bit(owner)),
+            writers: AtomicU64::new(bit(owner)),
+            locks: AtomicU64::new(1),
+            written: None,
+            unflushed: AtomicBool::new(false),
+            freed_at: OnceLock::new(),
+            storage,
+        }
+    }
+
+    pub(crate) fn contents(&self) -> Bytes<'_> {
+        let all = match &self.storage {
+            Storage::Block(block) => block.contents(),
+            Storage::Pages(pages) => pages.bytes(),
+            Storage::Mapping(backing) => backing.contents.bytes(),
+            // SAFETY: the variable is in the library, which stays open.
+            Storage::Native { .. } => unsafe { Bytes::new(self.address.0, self.size) },
+            // SAFETY: we own the memory, or its locker promised that it stays valid while in use.
+            Storage::Locked { host, .. } => unsafe { Bytes::new(*host, self.size) },
+        };
+        all.slice(0, self.size)
+    }
+
+    /// Whether `address` is in the gap that is kept after it.
+    pub(crate) fn is_followed_by(&self, address: u64) -> bool {
+        let room = match &self.storage {
+            Storage::Block(block) => block.contents().size(),
+            Storage::Locked { addresses, .. } => {
+                addresses.address() + addresses.size() - self.address.0
+            }
+            Storage::Pages(_) | Storage::Mapping(_) | Storage::Native { .. } => 0,
+        };
+        (self.size..room).contains(&address.wrapping_sub(self.address.0))
+    }
+
+    /// What an agent may do with it.
+    pub fn permission(&self, agent: AgentId) -> Permission {
+        let has = |set: &AtomicU64| set.load(SeqCst) & bit(agent) != 0;
+        match (has(&self.readers), has(&self.writers)) {
+            (true, true) => Permission::ReadWrite,
+            (true, false) => Permission::Read,
+            (false, true) => Permission::Write,
+            (false, false) => Permission::None,
+        }
+    }
+
+    /// As on hardware, permission to write is permission to read too.
+    pub(crate) fn allows(&self, agent: AgentId, write: bool) -> bool {
+        let readers = if write { 0 } else { self.readers.load(SeqCst) };
+        (readers | self.writers.load(SeqCst)) & bit(agent) != 0
+    }
+
+    /// Returns the agents that had access and now have none.
+    pub(crate) fn grant_only(&self, agents: u64) -> u64 {
+        (self.readers.swap(agents, SeqCst) | self.writers.swap(agents, SeqCst)) & !agents
+    }
+
+    /// Sets what each of a set of agents may do, and leaves the others as they are.
+    pub(crate) fn permit(&self, agents: u64, permission: Permission) {
+        for (set, mask) in [(&self.readers, 1), (&self.writers, 2)] {
+            match permission as u8 & mask {
+                0 => set.fetch_and(!agents, SeqCst),
+                _ => set.fetch_or(agents, SeqCst),
+            };
+        }
+    }
+
+    pub(crate) fn is_freed(&self) -> bool {
+        self.freed_at.get().is_some()
+    }
+
+    pub(crate) fn mark_written(&self, offsets: Range<u64>) {
+        if let Some(written) = &self.written {
+            written.mark(offsets);
+        }
+    }
+}
+
+impl fmt::Display for Allocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.region, f)
+    }
+}
+
+impl fmt::Debug for Allocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self} at {}", self.address)
+    }
+}
+
+/// A run of bytes in one allocation, or with none in plain host memory.
+#[derive(Clone)]
+pub(crate) struct Piece {
+    pub(crate) allocation: Option<Arc<Allocation>>,
+    /// From the allocation's start, or else from address 0.
+    pub(crate) offset: u64,
+    pub(crate) size: u64,
+}
+
+impl Piece {
+    pub(crate) fn bytes(&self, size: u64) -> Bytes<'_> {
+        match &self.allocation {
+            Some(allocation) => allocation.contents().slice(self.offset, size),
+            // SAFETY: pieces with no allocation are made only for callers that vouch for them.
+            None => unsafe { Bytes::new(self.offset, size) },
+        }
+    }
+
+    /// Copies `size` bytes from the start of `from`, and with them whether they were ever written.
+    pub(crate) fn copy_from(&self, from: &Self, size: u64) {
+        self.bytes(size).copy_from(from.bytes(size));
+        let written = |piece: &Self| piece.allocation.as_ref().and_then(|it| it.written.clone());
+        match (written(self), written(from)) {
+            (Some(ours), Some(theirs)) => ours.copy_from(self.offset, &theirs, from.offset, size),
+            (Some(ours), None) => ours.mark(self.offset..self.offset + size),
+            (None, _) => {}
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Imports point down: each crate's layers are in order, and no modules import each other in a circle.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use syn::visit::{self, Visit};
+
+/// Each crate's top modules, lowest layer first. Those in one string may not use each other.
+const LAYERS: &[(&str, &[&str])] = &[
+    (
+        "backend-sim/src",
+        &[
+            "base",
+            "event",
+            "state check trace",
+            "sink",
+            "device",
+            "runtime",
+            "hsail",
+            "api",
+            "internal",
+        ],
+    ),
+    ("backend-sim/host/src", &["order", "scenario", "search shared", "time", "sync", "thread"]),
+    (
+        "backend-sim/capi/src",
+        &["base", "clients", "session", "runtime", "process", "calls", "exports"],
+    ),
+];
+
+type Name = Vec<String>;
+
+/// What the modules of one crate name.
+#[derive(Default)]
+struct Crate {
+    /// The module being read.
+    current: Name,
+    folder: PathBuf,
+    modules: BTreeSet<Name>,
+    /// What each `use` makes a name stand for.
+    aliases: BTreeMap<Name, Name>,
+    paths: Vec<(Name, Name)>,
+}
+
+impl Crate {
+    fn read(folder: &Path) -> Self {
+        let mut found = Self { folder: folder.to_owned(), ..Self::default() };
+        found.read_file(&folder.join("lib.rs"));
+        found
+    }
+
+    fn read_file(&mut self, path: &Path) {
+        self.visit_file(&syn::parse_file(&std::fs::read_to_string(path).unwrap()).unwrap());
+    }
+
+    /// From the crate's root. A path into another crate matches no module.
+    fn absolute(&self, path: &[String]) -> Name {
+        let mut name = self.current.clone();
+        for segment in path {
+            match segment.as_str() {
+                "crate" => name.clear(),
+                "super" => _ = name.pop(),
+                "self" => {}
+                _ => name.push(segment.clone()),
+            }
+        }
+        name
+    }
+
+    fn add_use(&mut self, tree: &syn::UseTree, prefix: &[String]) {
+        let extended = |ident: &syn::Ident| [prefix, &[ident.to_string()]].concat();
+        let (target, alias) = match tree {
+            syn::UseTree::Path(it) => return self.add_use(&it.tree, &extended(&it.ident)),
+            syn::UseTree::Group(it) => {
+                return it.items.iter().for_each(|it| self.add_use(it, prefix));
+            }
+            syn::UseTree::Glob(_) => (prefix.to_vec(), None),
+            syn::UseTree::Name(it) => (extended(&it.ident), Some(&it.ident)),
+            syn::UseTree::Rename(it) => (extended(&it.ident), Some(&it.rename)),
+        };
+        let target = self.absolute(&target);
+        self.aliases.extend(alias.map(|it| (self.absolute(&[it.to_string()]), target.clone())));
+        self.paths.push((self.current.clone(), target));
+    }
+
+    /// The module that defines what `name` leads to, through any re-exports.
+    fn home(&self, name: &[String]) -> Name {
+        let depth =
+            (0..=name.len()).rfind(|&depth| self.modules.contains(&name[..depth])).unwrap_or(0);
+        match name.get(..=depth).and_then(|item| Some((item, self.aliases.get(item)?))) {
+            Some((item, target)) if !target.starts_with(item) => {
+                self.home(&[target, &name[depth + 1..]].concat())
+            }
+            _ => name[..depth].to_vec(),
+        }
+    }
+
+    /// Which module uses which of its siblings, counting what is inside both.
+    fn imports(&self) -> BTreeSet<(Name, Name)> {
+        let siblings = |(from, path): &(Name, Name)| {
+            let to = self.home(path);
+            let shared = from.iter().zip(&to).take_while(|(ours, theirs)| ours == theirs).count();
+            Some((from.get(..=shared)?.to_vec(), to.get(..=shared)?.to_vec()))
+        };
+        self.paths.iter().filter_map(siblings).collect()
+    }
+}
+
+impl Visit<'_> for Crate {
+    fn visit_item_mod(&mut self, module: &syn::ItemMod) {
+        if module.ident == "tests" {
+            return;
+        }
+        self.current.push(module.ident.to_string());
+        self.modules.insert(self.current.clone());
+        let stem = self.folder.join(self.current.join("/"));
+        match [stem.with_extension("rs"), stem.join("mod.rs")].iter().find(|it| it.exists()) {
+            Some(file) if module.content.is_none() => self.read_file(file),
+            _ => visit::visit_item_mod(self, module),
+        }
+        self.current.pop();
+    }
+
+    fn visit_item_use(&mut self, item: &syn::ItemUse) {
+        self.add_use(&item.tree, &[]);
+    }
+
+    fn visit_path(&mut self, path: &syn::Path) {
+        let segments: Name = path.segments.iter().map(|it| it.ident.to_string()).collect();
+        self.paths.push((self.current.clone(), self.absolute(&segments)));
+        visit::visit_path(self, path);
+    }
+
+    /// `pub(in crate::check)` imports nothing.
+    fn visit_visibility(&mut self, _: &syn::Visibility) {}
+}
+
+/// The imports that are left when those that lead into no circle are taken away.
+fn circles(mut imports: BTreeSet<(Name, Name)>) -> Vec<String> {
+    loop {
+        let (users, used): (BTreeSet<_>, BTreeSet<_>) = imports.iter().cloned().unzip();
+        let before = imports.len();
+        imports.retain(|(from, to)| users.contains(to) && used.contains(from));
+        if imports.len() == before {
+            return imports
+                .iter()
+                .map(|(from, to)| format!("{} uses {}", from.join("::"), to.join("::")))
+                .collect();
+        }
+    }
+}
+
+fn faults(folder: &Path, layers: &[&str]) -> Vec<String> {
+    let found = Crate::read(folder);
+    let layer = |name: &Name| layers.iter().position(|it| it.split(' ').any(|it| it == name[0]));
+    let unlisted = found.modules.iter().filter(|it| it.len() == 1 && layer(it).is_none());
+    let mut faults: Vec<_> = unlisted.map(|it| format!("{} is in no layer", it[0])).collect();
+    let imports = found.imports();
+    let upward = imports.iter().filter(|(from, to)| from.len() == 1 && layer(to) >= layer(from));
+    faults.extend(
+        upward.map(|(from, to)| format!("{} uses {}, which is not below it", from[0], to[0])),
+    );
+    faults.extend(circles(imports));
+    faults
+}
+
+#[test]
+fn imports_point_down() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let of_crate = |&(folder, layers): &(&'static str, _)| {
+        faults(&root.join(folder), layers)
+            .into_iter()
+            .map(move |fault| format!("{folder}: {fault}"))
+    };
+    let all: Vec<_> = LAYERS.iter().flat_map(of_crate).collect();
+    assert!(all.is_empty(), "{}", all.join("\n"));
+}
+
+#[test]
+fn an_upward_import_and_a_circle_are_found_through_re_exports() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = "
+        pub use high::Top;
+        mod low { fn f(_: crate::Top) {} }
+        mod high {
+            pub use one::Top;
+            mod one { use super::two::Other; pub struct Top; }
+            mod two { use super::{Top as Renamed}; pub struct Other; }
+        }
+        mod stray {}";
+    std::fs::write(folder.path().join("lib.rs"), source).unwrap();
+    let expected = [
+        "stray is in no layer",
+        "low uses high, which is not below it",
+        "high::one uses high::two",
+        "high::two uses high::one",
+    ];
+    assert_eq!(faults(folder.path(), &["low", "high"]), expected);
+}
