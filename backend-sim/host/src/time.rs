@@ -15,7 +15,7 @@ impl Instant {
     #[inline]
     #[must_use]
     pub fn now() -> Self {
-        Self(Execution::current().map_or_else(std::time::Instant::now, |it| it.now()))
+        Self(Execution::current().map_or_else(std::time::Instant::now, |it| it.clock.read()))
     }
 
     /// The time since `earlier`, or zero if that is later.

@@ -12,6 +12,9 @@ use super::{acquires, releases};
 /// How many stores of a word are kept for stale loads.
 pub(crate) const STORES_KEPT: usize = 8;
 
+/// How many of a thread's loads may be stale before a word's next store. A loop must get on.
+pub(crate) const STALE_LOADS: usize = 2;
+
 #[derive(Debug)]
 struct Store {
     value: u64,
@@ -19,6 +22,8 @@ struct Store {
     made: Option<Tick>,
     /// Each timeline's first load of it. Whoever comes after one may read nothing older.
     loads: SmallVec<[Tick; 2]>,
+    /// The timeline of each stale load, while this was the newest store.
+    missed_by: SmallVec<[u64; 2]>,
     /// When a `SeqCst` access first stored or loaded it.
     seq_cst_at: Option<u64>,
     /// What an acquire of it learns: the releases that head its sequences.
@@ -70,8 +75,16 @@ impl History {
             let (released, flagged) =
                 self.0.pop_back().map(|it| (it.released, it.flagged)).unwrap_or_default();
             self.0.clear();
-            let (made, loads, seq_cst_at) = Default::default();
-            self.0.push_back(Store { value, made, loads, seq_cst_at, released, flagged });
+            let (made, loads, missed_by, seq_cst_at) = Default::default();
+            self.0.push_back(Store {
+                value,
+                made,
+                loads,
+                missed_by,
+                seq_cst_at,
+                released,
+                flagged,
+            });
         }
     }
 
@@ -88,9 +101,14 @@ impl History {
         self.0[index].value
     }
 
-    /// The newest store that `clock` knows to have been made or read.
-    pub(crate) fn newest_known_to(&self, clock: &Clock) -> usize {
-        self.0.iter().rposition(|store| store.is_known_to(clock)).unwrap_or(0)
+    /// The newest store that had been made at `time`.
+    pub(crate) fn newest_by(&self, time: u64) -> usize {
+        self.0.iter().rposition(|store| store.made.is_none_or(|it| it.time <= time)).unwrap_or(0)
+    }
+
+    /// Whether a `SeqCst` load of this store would be the first to hide an older one.
+    pub(crate) fn is_new_to_seq_cst(&self, index: usize) -> bool {
+        index > 0 && self.0.range(index..).all(|store| store.seq_cst_at.is_none())
     }
 
     /// The oldest store that a load by `reader` may return.
@@ -112,11 +130,8 @@ impl History {
         self.0.iter().rposition(hides_older).unwrap_or(0)
     }
 
-    /// Whether `reader` has loaded this word since its last store.
-    pub(crate) fn was_polled_by(&self, reader: Tick) -> bool {
-        let newest = self.0.back().and_then(|store| store.made).map_or(0, |tick| tick.time);
-        let mut loads = self.0.iter().flat_map(|store| &store.loads);
-        loads.any(|load| load.timeline == reader.timeline && load.time > newest)
+    pub(crate) fn may_be_stale_for(&self, reader: &TimelineState) -> bool {
+        self.0[self.newest()].missed_by.iter().filter(|&&it| it == reader.id).count() < STALE_LOADS
     }
 
     /// Loads the store at `index`. A word that `is_flag` may be how a program passes news.
@@ -126,7 +141,9 @@ impl History {
         reader: &mut TimelineState,
         order: Ordering,
         is_flag: bool,
-    ) -> u64 {
+    ) {
+        let newest = self.newest();
+        self.0[newest].missed_by.extend((index != newest).then_some(reader.id));
         let (store, tick) = (&mut self.0[index], reader.tick());
         if store.loads.iter().all(|load| load.timeline != tick.timeline) {
             store.loads.push(tick);
@@ -139,7 +156,6 @@ impl History {
         if is_flag {
             reader.known.flagged.join(&store.flagged);
         }
-        store.value
     }
 
     /// Stores `new`. With a `failure` ordering it is a read-modify-write, which fails on `None`.
@@ -177,7 +193,7 @@ impl History {
             self.0.pop_front();
         }
         let (made, seq_cst_at) = (Some(tick), (order == SeqCst).then_some(tick.time));
-        let loads = SmallVec::new();
-        self.0.push_back(Store { value, made, loads, seq_cst_at, released, flagged });
+        let (loads, missed_by) = Default::default();
+        self.0.push_back(Store { value, made, loads, missed_by, seq_cst_at, released, flagged });
     }
 }

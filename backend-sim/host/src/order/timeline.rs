@@ -47,7 +47,7 @@ pub(crate) enum Owner {
 
 #[derive(Debug)]
 pub(crate) struct TimelineState {
-    id: u64,
+    pub(super) id: u64,
     owner: Owner,
     pub(crate) known: Knowledge,
     /// What an acquire fence would add, from earlier relaxed loads.

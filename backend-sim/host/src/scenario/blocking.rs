@@ -1,24 +1,14 @@
-//! Blocking, time and polling loops.
+//! Blocking and time-outs.
 //!
 //! A blocked thread leaves its condition behind, and whoever changes anything tries the conditions
 //! of all. Time passes when no thread can run, straight to the nearest deadline.
 
-use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::{Cause, Choice, Execution, Line, Parked, Wait};
+use super::{Cause, Choice, Execution, Parked, Wait};
 use crate::panic_text;
 
-/// Looks at one thing, with nothing changed between them, that count as a polling loop.
-const FREE_POLLS: u32 = 2;
-/// Up to here a loop may have a limit of its own, so it costs no time to speak of.
-const BRIEF_POLLS: u32 = 100;
-/// Past here, in any search, it is taken to have none.
-const ENDLESS_POLLS: u64 = 20_000;
-/// A loop that also takes a lock may be doing work under it, unseen.
-const FREE_POLLS_WITH_LOCK: u32 = 4;
 /// How many waits of a thread in a row may time out while others could still run.
 const RACED_TIME_OUTS: u32 = 3;
 
@@ -30,49 +20,7 @@ pub(super) struct Blocked {
     is_parked: bool,
 }
 
-/// What a thread has looked at since it last saw or made a change.
-#[derive(Default)]
-pub(super) struct Polls {
-    /// Each object's count of changes, its value at the last look, and the number of looks.
-    loads: Vec<(Rc<Cell<u64>>, u64, u32)>,
-    yields: u32,
-    time_outs: u32,
-    has_locked: bool,
-}
-
-pub(super) struct VirtualClock {
-    now: Cell<Instant>,
-    /// Readings since any thread last did something else.
-    readings: Cell<u32>,
-}
-
-impl VirtualClock {
-    pub(super) fn new() -> Self {
-        Self { now: Cell::new(Instant::now()), readings: Cell::new(0) }
-    }
-
-    pub(super) fn note_operation(&self) {
-        self.readings.set(0);
-    }
-
-    fn advance_to(&self, time: Instant) {
-        self.now.set(self.now.get().max(time));
-    }
-}
-
 impl Execution {
-    /// The time. Each reading moves it on, ever faster, so that a loop which only reads it ends.
-    pub(crate) fn now(&self) -> Instant {
-        let readings = self.clock.readings.replace(self.clock.readings.get().saturating_add(1));
-        let step = Duration::from_nanos(1 << (readings / 8).min(30));
-        self.clock.now.replace(self.clock.now.get() + step)
-    }
-
-    /// When `span` from now will be. `None` is never.
-    pub(crate) fn deadline(&self, span: Option<Duration>) -> Option<Instant> {
-        self.clock.now.get().checked_add(span?)
-    }
-
     pub(crate) fn races_time_outs(&self) -> bool {
         self.rules.racing_time_outs
     }
@@ -89,22 +37,13 @@ impl Execution {
             return self.block_or_race(wait, deadline, false, ready);
         }
         // A loop that tries again after each time-out must end, even in a search with no bound.
-        let in_a_row = self.thread().polls.time_outs;
+        let in_a_row = self.thread().time_outs;
         let is_ready = self.block_or_race(wait, deadline, in_a_row < RACED_TIME_OUTS, ready);
-        self.thread().polls.time_outs = if is_ready { 0 } else { in_a_row + 1 };
+        self.thread().time_outs = if is_ready { 0 } else { in_a_row + 1 };
         is_ready
     }
 
-    /// A sleep promises nothing of other threads, so it may always end before they run.
-    pub(crate) fn sleep(&self, span: Duration, line: Line) {
-        let wait = Wait { verb: "sleeps", subject: None, line };
-        self.count_operation();
-        let repeats = self.count_yield();
-        let deadline = self.deadline(Some(span.max(poll_interval(repeats))));
-        self.block_or_race(Some(wait), deadline, repeats <= FREE_POLLS, &|| false);
-    }
-
-    fn block_or_race(
+    pub(super) fn block_or_race(
         &self,
         wait: Option<Wait>,
         deadline: Option<Instant>,
@@ -113,7 +52,7 @@ impl Execution {
     ) -> bool {
         while !ready() {
             if let Some(deadline) = deadline
-                && (deadline <= self.clock.now.get()
+                && (self.clock.has_reached(deadline)
                     || may_race && self.choose(Choice::TimeOut, 2) == 1)
             {
                 self.clock.advance_to(deadline);
@@ -135,7 +74,8 @@ impl Execution {
 
     fn suspend(&self, blocked: Blocked) {
         let (me, has_time_out) = (self.me(), blocked.deadline.is_some());
-        self.threads.borrow_mut()[me].blocked = Some(blocked);
+        self.thread().polls.end_spin();
+        self.thread().blocked = Some(blocked);
         self.go_on_without_caller();
         let set_parked = |is_parked| {
             let mut threads = self.threads.borrow_mut();
@@ -161,8 +101,14 @@ impl Execution {
         }
     }
 
+    /// The caller has changed something that others may be waiting for, now or later.
+    pub(crate) fn wake_others(&self) {
+        self.engine.note_effect();
+        self.wake_ready();
+    }
+
     /// Wakes each thread whose condition now holds.
-    pub(crate) fn wake_ready(&self) {
+    pub(super) fn wake_ready(&self) {
         if std::thread::panicking() {
             return;
         }
@@ -194,68 +140,4 @@ impl Execution {
         self.wake(thread);
         true
     }
-
-    /// Comes before a load of the object that has made `changes`. In a polling loop another turn
-    /// would see the same and the search would never end, so this blocks until it would not.
-    pub(super) fn pace_load(&self, changes: &Rc<Cell<u64>>, wait: Option<Wait>) {
-        let mut thread = self.thread();
-        let loads = &mut thread.polls.loads;
-        if loads.iter().any(|(changes, seen, _)| changes.get() != *seen) {
-            loads.clear();
-        }
-        let index = loads.iter().position(|it| Rc::ptr_eq(&it.0, changes)).unwrap_or_else(|| {
-            loads.push((changes.clone(), changes.get(), 0));
-            loads.len() - 1
-        });
-        loads[index].2 += 1;
-        let (repeats, has_locked) = (loads[index].2, std::mem::take(&mut thread.polls.has_locked));
-        drop(thread);
-        if repeats > if has_locked { FREE_POLLS_WITH_LOCK } else { FREE_POLLS } {
-            // A loop that does nothing but load is at last taken to go on for ever.
-            let is_endless = !has_locked
-                && u64::from(repeats) > ENDLESS_POLLS.min(self.rules.max_operations / 10);
-            self.pause(wait, (!is_endless).then(|| poll_interval(repeats)));
-        }
-    }
-
-    /// Lets the others run, if the caller keeps asking to.
-    pub(crate) fn yield_now(&self, line: Line) {
-        self.count_operation();
-        let repeats = self.count_yield();
-        if repeats > FREE_POLLS {
-            let wait = Wait { verb: "yields in a loop", subject: None, line };
-            self.pause(Some(wait), Some(poll_interval(repeats)));
-        }
-    }
-
-    fn count_yield(&self) -> u32 {
-        let polls = &mut self.thread().polls;
-        polls.yields += 1;
-        polls.yields
-    }
-
-    /// Blocks until something that the caller has loaded changes, or for `span`.
-    fn pause(&self, wait: Option<Wait>, span: Option<Duration>) {
-        if !std::thread::panicking() {
-            let loads = self.thread().polls.loads.clone();
-            let changed = || loads.iter().any(|(changes, seen, _)| changes.get() != *seen);
-            self.block_or_race(wait, self.deadline(span), false, &changed);
-        }
-    }
-
-    /// The caller has changed a value, so it is not only polling.
-    pub(crate) fn note_change(&self) {
-        let polls = &mut self.thread().polls;
-        *polls = Polls { time_outs: polls.time_outs, ..Polls::default() };
-    }
-
-    /// The caller has taken a lock, and may change what that guards.
-    pub(crate) fn note_lock(&self) {
-        self.thread().polls.has_locked = true;
-    }
-}
-
-/// A long loop backs off, so that sleepers get their turn and deadlines come.
-fn poll_interval(repeats: u32) -> Duration {
-    Duration::from_nanos(1 << repeats.saturating_sub(BRIEF_POLLS).min(40))
 }

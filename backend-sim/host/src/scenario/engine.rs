@@ -11,8 +11,18 @@ pub(crate) enum Access {
     /// It commutes with other reads.
     Read,
     Write,
-    /// A write to an object that is never only read, such as a mutex. It is cheaper to track.
-    Exclusive,
+}
+
+/// Where in the schedule an operation ran. Only the engine knows what the numbers mean.
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(not(feature = "loom"), allow(dead_code, reason = "seeds never go back"))]
+pub(crate) struct Point {
+    /// Just before it, if its thread can be preempted there.
+    pub(crate) operation: Option<u32>,
+    /// Where its thread last began to run.
+    pub(crate) turn: Option<u32>,
+    /// A larger bound would have let its thread be preempted.
+    pub(crate) is_past_bound: bool,
 }
 
 /// Something that could go more than one way, other than which thread runs.
@@ -21,7 +31,7 @@ pub enum Choice {
     /// A load returns an older value, an operation fails or wakes spuriously, or a notification
     /// goes to another waiter than the first.
     WeakMemory,
-    /// A wait times out, or a sleep ends, although other threads could still run.
+    /// A wait times out, a sleep ends or a loop spins on, although other threads could still run.
     TimeOut,
     /// The device takes things in another order.
     Device,
@@ -44,7 +54,21 @@ pub(crate) trait Engine {
     fn spawn(&self, task: Task, optional: bool) -> Option<usize>;
 
     /// Lets other threads run before an operation on `object`. Objects are numbered from 0.
-    fn switch_point(&self, object: usize, access: Access, order: Ordering);
+    fn switch_point(&self, object: usize, order: Ordering) -> Point;
+
+    /// Has the search also run the caller before the operation at `point`. It must not switch.
+    fn try_before(&self, _point: Point) {}
+
+    /// The caller is a new thread, about to run its task.
+    fn begin_thread(&self) {}
+
+    /// The caller has done something that may let another thread go on.
+    fn note_effect(&self) {}
+
+    /// Whether the execution is as long as the checker can follow.
+    fn is_full(&self) -> bool {
+        false
+    }
 
     /// Stops running the caller, which `has_time_out` or not, until it is unparked.
     fn park(&self, has_time_out: bool) -> Parked;

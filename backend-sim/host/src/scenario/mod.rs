@@ -8,9 +8,16 @@
 
 mod access;
 mod blocking;
+mod clock;
+mod conflicts;
 mod engine;
+mod marks;
+mod outsiders;
+mod polls;
 mod record;
+mod story;
 mod threads;
+mod words;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -20,12 +27,14 @@ use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
-pub(crate) use access::{Conflicts, Goal, Loaded, ObjectState};
+pub(crate) use access::ObjectState;
 pub use engine::Choice;
-pub(crate) use engine::{Access, Engine, Parked, Task};
+pub(crate) use engine::{Access, Engine, Parked, Point, Task};
+pub(crate) use outsiders::{Brand, blame_caller, is_any_search_running};
+pub(crate) use record::{Caller, Line, Record};
 pub use record::{Cause, Failed, Hold, LiveThread, Step, Subject, ThreadNumber, Wait};
-pub(crate) use record::{Line, Record};
 pub(crate) use threads::Role;
+pub(crate) use words::{Awaited, Failure, Found, Goal, Request};
 
 use crate::lock;
 use crate::order::clock::{next_number, restart_numbers};
@@ -49,17 +58,13 @@ pub(crate) struct Execution {
     threads: RefCell<Vec<threads::Thread>>,
     /// The thread that last did something. While a panic unwinds, the checker cannot be asked.
     latest: Cell<usize>,
-    clock: blocking::VirtualClock,
-    fences: RefCell<(Fences, Conflicts)>,
+    pub(crate) clock: clock::VirtualClock,
+    pub(crate) story: story::Story,
+    fences: RefCell<Fences>,
+    /// What `SeqCst` operations conflict on.
+    total_order: ObjectState,
     states: RefCell<FxHashMap<u64, Rc<ObjectState>>>,
-    /// How many objects the checker has been told of.
-    objects: Cell<usize>,
     operations: Cell<u64>,
-    /// How many subjects of each kind have been numbered.
-    subjects: RefCell<Vec<Subject>>,
-    holds: RefCell<Vec<Hold>>,
-    /// The latest panic, and how many steps came before it.
-    panic: RefCell<Option<(String, usize)>>,
 }
 
 /// The executions of the process that have neither ended nor failed.
@@ -77,23 +82,20 @@ impl Execution {
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
         Self::leave();
         restart_numbers();
-        lock(&record.steps).clear();
         let first = threads::Thread::new(Some(ThreadNumber(0)), TimelineState::first());
         let execution = Rc::new(Self {
             id: LAST_ID.fetch_add(1, Relaxed) + 1,
+            story: story::Story::new(record.clone()),
             record,
             engine,
             rules,
             threads: RefCell::new(vec![first]),
             latest: Cell::new(0),
-            clock: blocking::VirtualClock::new(),
+            clock: clock::VirtualClock::new(),
             fences: RefCell::default(),
+            total_order: ObjectState::default(),
             states: RefCell::default(),
-            objects: Cell::new(0),
             operations: Cell::new(0),
-            subjects: RefCell::default(),
-            holds: RefCell::default(),
-            panic: RefCell::default(),
         });
         lock(&RUNNING).push(execution.id);
         EXECUTION.set(Some(execution.clone()));
@@ -125,15 +127,25 @@ impl Execution {
         if count < 2 || std::thread::panicking() { 0 } else { self.engine.choose(kind, count) }
     }
 
-    /// The next subject of this kind.
-    pub(crate) fn new_subject(&self, kind: &'static str) -> Subject {
-        let mut subjects = self.subjects.borrow_mut();
-        let Some(last) = subjects.iter_mut().find(|it| it.kind == kind) else {
-            subjects.push(Subject { kind, number: 1 });
-            return Subject { kind, number: 1 };
-        };
-        last.number += 1;
-        *last
+    pub(crate) fn count_operation(&self) {
+        self.clock.note_operation();
+        self.record.progress.store(self.record.progress.load(Relaxed) + 1, Relaxed);
+        let count = self.operations.replace(self.operations.get() + 1);
+        if count >= self.rules.max_operations || self.engine.is_full() {
+            self.fail(Cause::Misuse(format!(
+                "the execution has not ended after {count} operations. Either a thread polls for \
+                 something that never comes, or its loop needs a `doorbell::thread::yield_now` so \
+                 that others get a turn, or the scenario is too large for this search"
+            )));
+        }
+    }
+
+    /// Fails the execution if a thread outside it has done something wrong.
+    pub(crate) fn check_outsiders(&self) {
+        let complaint = lock(&self.record.outsider).clone();
+        if let Some(complaint) = complaint {
+            self.fail(Cause::Misuse(complaint));
+        }
     }
 
     /// Adds to the story that a failure tells.
@@ -144,44 +156,26 @@ impl Execution {
         (value, remark): (Option<i128>, &'static str),
         line: Line,
     ) {
-        let (time, thread) = (next_number(), self.thread_number());
-        lock(&self.record.steps).push(Step { time, thread, verb, subject, value, remark, line });
-    }
-
-    /// Notes that the caller has `subject`, for the report of a deadlock.
-    pub(crate) fn hold(&self, subject: Subject, line: Line) {
-        let thread = self.thread_number();
-        self.holds.borrow_mut().push(Hold { thread, subject, line });
-    }
-
-    /// Undoes the caller's [`Execution::hold`], and returns its line.
-    pub(crate) fn let_go(&self, subject: Subject) -> Option<Line> {
-        let (thread, mut holds) = (self.thread_number(), self.holds.borrow_mut());
-        let index = holds.iter().rposition(|it| (it.subject, it.thread) == (subject, thread))?;
-        Some(holds.remove(index).line)
-    }
-
-    /// Remembers a panic that has just begun. It is a failure unless the scenario catches it.
-    pub(crate) fn note_panic(&self, text: String) {
-        *self.panic.borrow_mut() = Some((text, lock(&self.record.steps).len()));
+        if !self.thread().polls.is_spinning_at(line) {
+            let (time, thread) = (next_number(), self.thread_number());
+            self.story.add(Step { time, thread, verb, subject, value, remark, line });
+        }
     }
 
     /// Fails with the panic that is unwinding, or that was caught with this message.
     pub(crate) fn fail_by_panic(&self, message: String) -> ! {
-        let (text, steps) = self.panic.take().unwrap_or((message, usize::MAX));
-        lock(&self.record.steps).truncate(steps);
-        self.fail(Cause::Panic(text))
+        self.fail(Cause::Panic(self.story.end_at_panic().unwrap_or(message)))
     }
 
     pub(crate) fn fail(&self, cause: Cause) -> ! {
         self.engine.review();
-        let threads = self.threads.borrow();
+        let (threads, (steps, holds)) = (self.threads.borrow(), self.story.finish());
         let failed = Failed {
             cause,
             thread: threads[self.latest.get()].number,
-            steps: lock(&self.record.steps).clone(),
+            steps,
             threads: threads.iter().filter_map(threads::Thread::if_live).collect(),
-            holds: self.holds.take(),
+            holds,
         };
         lock(&RUNNING).retain(|&id| id != self.id);
         // Nobody listens if the search has already given this thread up.

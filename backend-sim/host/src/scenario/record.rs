@@ -35,6 +35,14 @@ impl fmt::Display for Subject {
     }
 }
 
+/// Where an operation comes from.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Caller {
+    pub(crate) line: Line,
+    /// What the story calls the object. `None` for the simulator's own words.
+    pub(crate) subject: Option<Subject>,
+}
+
 /// One thing that a thread did with a lock, channel, atomic or other thread.
 #[derive(Clone, Copy, Debug)]
 pub struct Step {

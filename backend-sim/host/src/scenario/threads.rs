@@ -1,12 +1,15 @@
-//! A scenario's threads, and the ordering that passes between them outside doorbell's types.
+//! A scenario's threads: starting, ending and joining them.
 
 use std::any::Any;
 use std::cell::RefMut;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::blocking::{Blocked, Polls};
-use super::{Cause, Execution, LiveThread, Task, ThreadNumber, Wait};
-use crate::order::{Clock, Knowledge, Moment, Owner, TimelineState};
+use super::blocking::Blocked;
+use super::conflicts::Past;
+use super::marks::Marks;
+use super::polls::Polls;
+use super::{Cause, Execution, LiveThread, Point, Task, ThreadNumber, Wait};
+use crate::order::{Knowledge, Moment, Owner, TimelineState};
 use crate::panic_text;
 
 /// Who a new thread is for.
@@ -25,33 +28,35 @@ pub(super) struct Thread {
     pub(super) timeline: TimelineState,
     /// What it depends on through any conflict, ordering or not. No other schedule with the same
     /// values lets it run before these.
-    pub(super) depends_on: Clock,
+    pub(super) past: Past,
+    /// Where its latest operation ran.
+    pub(super) point: Point,
     pub(super) blocked: Option<Blocked>,
     pub(super) polls: Polls,
+    /// How many of its waits in a row have timed out.
+    pub(super) time_outs: u32,
     pub(super) has_ended: bool,
     /// What `doorbell::thread::current` returns.
     handle: Option<Box<dyn Any>>,
-    /// What it knew at each of the checker's marks, oldest first.
-    marks: Vec<(u64, Knowledge)>,
-    /// How many marks of each thread it is known to come after.
-    marks_passed: Vec<usize>,
+    pub(super) marks: Marks,
 }
 
 impl Thread {
     pub(super) fn new(number: Option<ThreadNumber>, timeline: TimelineState) -> Self {
-        let (name, depends_on, blocked, polls, has_ended) = Default::default();
-        let (handle, marks, marks_passed) = Default::default();
+        let (name, past, point, blocked, polls) = Default::default();
+        let (time_outs, has_ended, handle, marks) = Default::default();
         Self {
             number,
             name,
             timeline,
-            depends_on,
+            past,
+            point,
             blocked,
             polls,
+            time_outs,
             has_ended,
             handle,
             marks,
-            marks_passed,
         }
     }
 
@@ -132,7 +137,7 @@ impl Execution {
         if matches!(role, Role::Program(Owner::CheckedThread, _)) {
             parent.timeline.become_checked();
         }
-        let (known, depends_on) = (parent.timeline.known.clone(), parent.depends_on.clone());
+        let (known, past) = (parent.timeline.known.clone(), parent.past.clone());
         drop(parent);
         let run = move || Self::current().expect("its thread is in the scenario").run_thread(task);
         let Some(index) = self.engine.spawn(Box::new(run), matches!(role, Role::Optional)) else {
@@ -143,14 +148,16 @@ impl Execution {
                 _ => self.fail(Cause::Misuse(advice.to_owned())),
             };
         };
+        self.engine.note_effect();
         self.add_thread(index, role, known);
-        self.threads.borrow_mut()[index].depends_on = depends_on;
+        self.threads.borrow_mut()[index].past = past;
         Some(index)
     }
 
     /// Runs the caller's whole life.
     pub(crate) fn run_thread(&self, task: impl FnOnce()) {
         self.me();
+        self.engine.begin_thread();
         if let Err(panic) = catch_unwind(AssertUnwindSafe(task)) {
             self.fail_by_panic(panic_text(&*panic));
         }
@@ -169,10 +176,16 @@ impl Execution {
         let (me, mut threads) = (self.me(), self.threads.borrow_mut());
         if let Ok([ours, theirs]) = threads.get_disjoint_mut([me, thread]) {
             ours.timeline.known.join(&theirs.timeline.known);
-            ours.depends_on.join(&theirs.depends_on);
+            ours.past.join(&theirs.past);
         }
         drop(threads);
         self.mark_for_checker();
+    }
+
+    /// Tells the search that `thread` could not have gone on before the caller's present.
+    pub(crate) fn let_go_on(&self, thread: usize) {
+        let past = self.thread().past.clone();
+        self.threads.borrow_mut()[thread].past.join(&past);
     }
 
     pub(crate) fn moment(&self) -> Moment {
@@ -185,34 +198,5 @@ impl Execution {
     /// Lets the caller act for a queue or copy, or for itself again.
     pub(crate) fn swap_timeline(&self, timeline: &mut TimelineState) {
         std::mem::swap(&mut self.thread().timeline, timeline);
-    }
-
-    /// Takes in what the scenario has ordered through the checker's own types.
-    pub(super) fn learn_from_checker(&self, is_needed_now: bool) {
-        if std::thread::panicking() || !is_needed_now && self.engine.knows_our_order() {
-            return;
-        }
-        let (me, mut threads) = (self.me(), self.threads.borrow_mut());
-        let count = threads.len();
-        threads[me].marks_passed.resize(count, 0);
-        for other in 0..count {
-            let Ok([ours, theirs]) = threads.get_disjoint_mut([me, other]) else { continue };
-            let ahead = &theirs.marks[ours.marks_passed[other]..];
-            let passed = ahead.iter().take_while(|it| self.engine.is_after(other, it.0)).count();
-            ahead[..passed].iter().for_each(|(_, known)| ours.timeline.known.join(known));
-            ours.marks_passed[other] += passed;
-        }
-    }
-
-    /// Records what the caller would pass on, if it now released through the checker's own types.
-    pub(super) fn mark_for_checker(&self) {
-        let Some(mark) = (!std::thread::panicking()).then(|| self.engine.mark()).flatten() else {
-            return;
-        };
-        let Thread { marks, timeline, .. } = &mut *self.thread();
-        match marks.last_mut() {
-            Some((last, known)) if *last == mark => known.join(&timeline.known),
-            _ => marks.push((mark, timeline.known.clone())),
-        }
     }
 }

@@ -35,8 +35,10 @@ pub struct Exhaustive {
 /// One run of loom.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Stage {
+    /// Loom's own bound, for a scenario that uses its types.
     preemptions: Option<usize>,
-    choices: usize,
+    /// For choices, and for the preemptions that loom does not count.
+    budget: usize,
 }
 
 #[derive(Default)]
@@ -46,20 +48,28 @@ struct Count {
 }
 
 impl Exhaustive {
-    fn stages(self) -> impl Iterator<Item = Stage> {
+    /// Last first.
+    fn stages(self, setup: Setup) -> Vec<Stage> {
         // Loom counts preemptions in a byte, and no search gets near that.
         let bound = self.bound.filter(|&bound| bound < u8::MAX.into());
-        let splits = |total: usize| {
-            (0..=total).map(move |choices| Stage { preemptions: Some(total - choices), choices })
-        };
-        let unbounded = bound.is_none().then_some(Stage { preemptions: None, choices: usize::MAX });
-        (0..=bound.unwrap_or(SHALLOW)).flat_map(splits).chain(unbounded)
+        let mut stages = Vec::new();
+        for total in 0..=bound.unwrap_or(SHALLOW) {
+            if setup.atomics == 0 {
+                stages.push(Stage { preemptions: None, budget: total });
+            } else {
+                let split = |budget| Stage { preemptions: Some(total - budget), budget };
+                stages.extend((0..=total).map(split));
+            }
+        }
+        stages.extend(bound.is_none().then_some(Stage { preemptions: None, budget: usize::MAX }));
+        stages.reverse();
+        stages
     }
 
     /// Searches up to the first failure.
     pub fn run(self, scenario: &Scenario) -> Outcome {
         static HOOK: Once = Once::new();
-        HOOK.call_once(install_panic_hook);
+        HOOK.call_once(|| install_panic_hook(|| ()));
         let (mut runner, count) = (Runner::new(self.end), Arc::<Count>::default());
         let outcome = |finished, failed| Outcome {
             executions: count.executions.load(Relaxed),
@@ -67,27 +77,30 @@ impl Exhaustive {
             failed,
         };
         let mut setup = Setup::default();
-        // Allowing more choices adds nothing to a stage that was refused none.
-        let mut exhausted = Vec::new();
-        for stage in self.stages() {
-            while !exhausted.contains(&stage.preemptions) {
-                let (failed, findings) = self.run_stage(stage, setup, &runner, &count, scenario);
-                let Findings { needed, choices_refused, .. } = findings;
-                let again = std::mem::replace(&mut setup, needed) != needed;
-                match failed {
-                    Some(_) if again => runner.start_afresh(),
-                    Some(failed) => return outcome(false, Some(failed)),
-                    None if count.is_at_limit.load(Relaxed) => return outcome(false, None),
-                    None if again => {}
-                    None => {
-                        setup.coins = setup.coins.max(choices_refused + choices_refused / 2);
-                        exhausted.extend((choices_refused == 0).then_some(stage.preemptions));
-                        break;
-                    }
+        let mut stages = self.stages(setup);
+        while let Some(&stage) = stages.last() {
+            let (failed, findings) = self.run_stage(stage, setup, &runner, &count, scenario);
+            let Findings { needed, choices_refused, has_refused_race, .. } = findings;
+            if setup.atomics == 0 && needed.atomics > 0 {
+                stages = self.stages(needed);
+            }
+            let again = std::mem::replace(&mut setup, needed) != needed;
+            match failed {
+                Some(_) if again => runner.start_afresh(),
+                Some(failed) => return outcome(false, Some(failed)),
+                None if count.is_at_limit.load(Relaxed) => return outcome(false, None),
+                None if again => {}
+                // A larger budget adds nothing to a stage that was refused nothing.
+                None if choices_refused == 0 && !has_refused_race => {
+                    stages.retain(|it| it.preemptions != stage.preemptions);
+                }
+                None => {
+                    setup.coins = setup.coins.max(choices_refused + choices_refused / 2);
+                    stages.pop();
                 }
             }
         }
-        let failed = runner.wait_for_outsiders();
+        let failed = runner.wait_for_outsiders(None);
         outcome(failed.is_none(), failed)
     }
 
@@ -123,7 +136,7 @@ impl Exhaustive {
                     resume_unwind(Box::new(()));
                 }
                 count.executions.fetch_add(1, Relaxed);
-                let engine = Rc::new(LoomEngine::begin(setup, stage.choices, shared.clone()));
+                let engine = Rc::new(LoomEngine::begin(setup, stage.budget, shared.clone()));
                 let execution = Execution::begin(engine, rules, record.clone());
                 on_large_stack(|| execution.run_thread(|| scenario(0)));
             });

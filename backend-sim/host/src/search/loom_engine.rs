@@ -1,14 +1,18 @@
 //! Loom as the engine of one execution.
 //!
-//! Loom picks schedules from the conflicts that it sees, so each of our objects has stand-ins that
-//! conflict as it does. They are condition variables, since notifying one that nobody waits on
-//! orders nothing, and since any thread may make one at any time.
+//! Loom tries another schedule wherever it sees two threads race for one of its objects. It knows
+//! nothing of what our waits order, so it is shown only the races that we find, on stand-ins. These
+//! are condition variables, since notifying one that nobody waits on orders nothing.
 //!
 //! | To get | Loom is given |
 //! |---|---|
-//! | Reads that commute | One stand-in for each thread. A read uses its own, and a write all. |
+//! | A place to come back to | A stand-in for each other thread, which the running one notifies |
+//! | Another thread to run there | A notification of that thread's stand-in |
 //! | A choice | A load of an atomic that two threads stored to with no order between them |
 //! | A scenario's use of loom's own types | An atomic for each object, changed with our orderings |
+//!
+//! Loom's own bound, once reached, also stops it choosing which thread follows one that blocks. So
+//! preemptions are counted here, unless the scenario uses loom's types, whose switches only it sees.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -24,10 +28,12 @@ use loom::sync::atomic::AtomicU8;
 use super::loom_text::count_objects;
 use super::runner::{STACK_BYTES, succeeds};
 use crate::lock;
-use crate::scenario::{Access, Choice, Engine, Parked, Task};
+use crate::scenario::{Choice, Engine, Parked, Point, Task};
 
 /// A timed wait that must poll takes time to have passed after this many quiet turns.
 const QUIET_TURNS: u32 = 8;
+/// Loom counts each thread's steps in 16 bits.
+const MAX_THREAD_STEPS: usize = 60_000;
 
 /// What has to be fixed before an execution begins. When one turns out to need more, the search
 /// starts that stage again.
@@ -49,6 +55,8 @@ pub(super) struct Findings {
     pub(super) needed: Setup,
     /// The most choices that one execution was refused, for being past its bound.
     pub(super) choices_refused: usize,
+    /// A race was left as it was, for being past the bound.
+    pub(super) has_refused_race: bool,
     /// A thread is parked with a time-out.
     pub(super) has_timed_waits: bool,
 }
@@ -58,6 +66,19 @@ struct Thread {
     /// `Some` while it polls in place of parking: whether it has been woken.
     polling: Option<bool>,
     has_time_out: bool,
+    steps: usize,
+}
+
+/// One thread's run, from one switch to the next.
+#[derive(Clone, Copy, Default)]
+struct Turn {
+    thread: usize,
+    /// The place where it began.
+    start: Option<u32>,
+    /// Until it has, to preempt it is no different from never having switched to it.
+    has_had_effect: bool,
+    /// If another thread runs now, that is a preemption.
+    is_at_operation: bool,
 }
 
 pub(super) struct LoomEngine {
@@ -67,11 +88,18 @@ pub(super) struct LoomEngine {
     has_optional_thread: Cell<bool>,
     /// The task of the thread that helped to make the coins, while it has none.
     idle_thread: RefCell<Option<Rc<RefCell<Option<Task>>>>>,
-    stand_ins: RefCell<Vec<Rc<[Condvar]>>>,
+    /// The stand-ins of each place.
+    places: RefCell<Vec<Rc<[Condvar; MAX_THREADS]>>>,
+    turn: Cell<Turn>,
+    is_full: Cell<bool>,
+    /// The highest number of any of our objects.
+    last_object: Cell<usize>,
     atomics: Vec<AtomicU8>,
     coins: Rc<[AtomicU8]>,
     coins_used: Cell<usize>,
-    choices_left: Cell<usize>,
+    /// How many more preemptions and unusual choices there may be.
+    budget: Cell<usize>,
+    is_bounded: bool,
     choices_refused: Cell<usize>,
     marks: RefCell<Vec<UnsafeCell<()>>>,
     /// How many of loom's objects are ours.
@@ -91,21 +119,25 @@ pub(super) fn on_large_stack(task: impl FnOnce()) {
 }
 
 impl LoomEngine {
-    /// Starts an execution that may make `choices` unusual choices. Loom must not be exploring.
-    pub(super) fn begin(setup: Setup, choices: usize, findings: Arc<Mutex<Findings>>) -> Self {
-        let coins = if choices == 0 { 0 } else { setup.coins };
+    /// Starts an execution within `budget`. Loom must not be exploring.
+    pub(super) fn begin(setup: Setup, budget: usize, findings: Arc<Mutex<Findings>>) -> Self {
+        let coins = if budget == 0 { 0 } else { setup.coins };
         let engine = Self {
             setup,
             findings,
             threads: RefCell::default(),
             has_optional_thread: Cell::new(false),
             idle_thread: RefCell::default(),
-            stand_ins: RefCell::default(),
+            places: RefCell::default(),
+            turn: Cell::default(),
+            is_full: Cell::new(false),
+            last_object: Cell::new(0),
             // Loom counts making an atomic as a write that its users must follow.
             atomics: (0..setup.atomics).map(|_| AtomicU8::new(0)).collect(),
             coins: (0..coins).map(|_| AtomicU8::new(0)).collect(),
             coins_used: Cell::new(0),
-            choices_left: Cell::new(choices),
+            budget: Cell::new(budget),
+            is_bounded: budget < usize::MAX,
             choices_refused: Cell::new(0),
             marks: RefCell::default(),
             objects: Cell::new(setup.atomics + coins),
@@ -146,7 +178,7 @@ impl LoomEngine {
 
     fn add_thread(&self, handle: loom::thread::Thread) -> usize {
         let mut threads = self.threads.borrow_mut();
-        threads.push(Thread { handle, polling: None, has_time_out: false });
+        threads.push(Thread { handle, polling: None, has_time_out: false, steps: 0 });
         threads.len() - 1
     }
 
@@ -164,6 +196,43 @@ impl LoomEngine {
         }
         // Loom mishandles a plain load or store that races with a read-modify-write.
         self.atomics[object % self.atomics.len()].fetch_add(0, order);
+    }
+
+    /// Notifies `stand_ins`, with no switch. Loom takes that to be at the last place that could have.
+    fn notify<'a>(&self, me: usize, stand_ins: impl Iterator<Item = &'a Condvar>) {
+        loom::stop_exploring();
+        let steps = stand_ins.map(Condvar::notify_one).count();
+        loom::explore();
+        let thread = &mut self.threads.borrow_mut()[me];
+        thread.steps += steps + 1;
+        self.is_full.set(self.is_full.get() || thread.steps > MAX_THREAD_STEPS);
+    }
+
+    /// Makes the present a place to come back to. If it `may_switch`, other threads may run first.
+    fn add_place(&self, me: usize, may_switch: bool) -> u32 {
+        let stand_ins = Rc::new(std::array::from_fn(|_| Condvar::new()));
+        self.count_objects(MAX_THREADS);
+        self.places.borrow_mut().push(Rc::clone(&stand_ins));
+        let place = self.places.borrow().len() as u32 - 1;
+        let mut others = (0..MAX_THREADS).filter(|&it| it != me).map(|it| &stand_ins[it]);
+        if may_switch {
+            others.next().into_iter().for_each(Condvar::notify_one);
+        }
+        self.notify(me, others);
+        place
+    }
+
+    /// The caller is running again, from `place`.
+    fn begin_turn(&self, thread: usize, place: u32) {
+        let last = self.turn.replace(Turn { thread, start: Some(place), ..Turn::default() });
+        self.budget.set(self.budget.get().saturating_sub(last.is_at_operation.into()));
+    }
+
+    /// The caller has started or been woken.
+    fn resume(&self, me: usize) {
+        if !self.knows_our_order() && self.turn.get().thread != me {
+            self.begin_turn(me, self.add_place(me, false));
+        }
     }
 
     fn set_time_out(&self, me: usize, has_time_out: bool) {
@@ -211,30 +280,54 @@ impl Engine for LoomEngine {
         Some(self.add_thread(thread.thread().clone()))
     }
 
-    fn switch_point(&self, object: usize, access: Access, order: Ordering) {
+    fn switch_point(&self, object: usize, order: Ordering) -> Point {
         self.operations.set(self.operations.get() + 1);
+        self.last_object.set(self.last_object.get().max(object));
         if self.knows_our_order() {
-            return self.change_atomic(object, order);
+            self.change_atomic(object, order);
+            return Point::default();
         }
-        let mut all = self.stand_ins.borrow_mut();
-        if all.len() <= object {
-            all.resize_with(object + 1, Rc::default);
+        let (me, turn) = (self.current(), self.turn.get());
+        let mut point = Point { turn: turn.start, ..Point::default() };
+        if turn.has_had_effect && self.budget.get() == 0 {
+            point.is_past_bound = true;
+        } else if turn.has_had_effect {
+            self.turn.set(Turn { is_at_operation: true, ..turn });
+            let place = self.add_place(me, true);
+            if self.turn.get().thread == me {
+                self.turn.set(turn);
+                point.operation = Some(place);
+            } else {
+                self.begin_turn(me, place);
+                point.turn = Some(place);
+            }
         }
-        if all[object].is_empty() {
-            let count = if access == Access::Exclusive { 1 } else { MAX_THREADS };
-            all[object] = (0..count).map(|_| Condvar::new()).collect();
-            self.count_objects(count);
+        self.note_effect();
+        point
+    }
+
+    fn try_before(&self, Point { operation, turn, is_past_bound }: Point) {
+        if std::thread::panicking() {
+            return;
+        } else if is_past_bound {
+            lock(&self.findings).has_refused_race = true;
         }
-        let stand_ins = all[object].clone();
-        drop(all);
-        let own = if stand_ins.len() == 1 { 0 } else { self.current() };
-        stand_ins[own].notify_one();
-        if access != Access::Read && stand_ins.len() > 1 {
-            // Loom moves a switch that it wants among these to just before the first.
-            loom::stop_exploring();
-            (0..MAX_THREADS).filter(|&it| it != own).for_each(|it| stand_ins[it].notify_one());
-            loom::explore();
-        }
+        // To run before the whole turn takes no preemption, which may leave one for later.
+        let turn = turn.filter(|_| self.is_bounded || operation.is_none());
+        let (me, places) = (self.current(), self.places.borrow());
+        self.notify(me, turn.into_iter().chain(operation).map(|it| &places[it as usize][me]));
+    }
+
+    fn begin_thread(&self) {
+        self.resume(self.current());
+    }
+
+    fn note_effect(&self) {
+        self.turn.set(Turn { has_had_effect: true, ..self.turn.get() });
+    }
+
+    fn is_full(&self) -> bool {
+        self.is_full.get()
     }
 
     fn park(&self, has_time_out: bool) -> Parked {
@@ -245,6 +338,7 @@ impl Engine for LoomEngine {
         self.set_time_out(me, has_time_out);
         loom::thread::park();
         self.set_time_out(me, false);
+        self.resume(me);
         Parked::Woken
     }
 
@@ -257,7 +351,7 @@ impl Engine for LoomEngine {
     }
 
     fn choose(&self, _kind: Choice, count: usize) -> usize {
-        if self.choices_left.get() == 0 {
+        if self.budget.get() == 0 {
             self.choices_refused.set(self.choices_refused.get() + count - 1);
             return 0;
         }
@@ -269,7 +363,7 @@ impl Engine for LoomEngine {
             self.coins.get(index).is_some_and(|coin| coin.load(Relaxed) == 1)
         };
         let chosen = (1..count).find(toss).unwrap_or(0);
-        self.choices_left.set(self.choices_left.get() - usize::from(chosen > 0));
+        self.budget.set(self.budget.get() - usize::from(chosen > 0));
         chosen
     }
 
@@ -286,7 +380,7 @@ impl Engine for LoomEngine {
         let mut findings = lock(&self.findings);
         findings.choices_refused = findings.choices_refused.max(self.choices_refused.get());
         if is_mixed {
-            findings.needed.atomics = 2 * self.stand_ins.borrow().len() + 16;
+            findings.needed.atomics = 2 * self.last_object.get() + 16;
         }
     }
 

@@ -4,13 +4,14 @@
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::scenario::{Cause, Execution, Failed, Record};
+use rustix::process::{Pid, setpriority_process};
+
+use crate::scenario::{Brand, Cause, Execution, Failed, Record, blame_caller};
 use crate::{lock, panic_text};
 
 /// Enough for unoptimised parsers and the emulator. It is committed only as it is used.
@@ -18,6 +19,8 @@ pub(super) const STACK_BYTES: usize = 1 << 20;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// An execution takes milliseconds, so one that sleeps this long is waiting for another.
 const ASLEEP_TOO_LONG: Duration = Duration::from_secs(2);
+/// And one that computes this long, with no operation, is spinning until another acts.
+const BUSY_TOO_LONG: Duration = Duration::from_secs(5);
 /// How long a thread from `std::thread` gets to show what it does, once the search is over.
 const GRACE: Duration = Duration::from_millis(250);
 
@@ -43,10 +46,6 @@ pub fn fail() -> ! {
     Execution::current().expect("only a scenario can fail").fail(Cause::Reported)
 }
 
-/// The searches that are running, by the name of their thread. Linux gives a new thread its
-/// parent's name, which is how one from `std::thread::spawn` is traced to its scenario.
-static RUNNING: Mutex<Vec<(String, Weak<Record>)>> = Mutex::new(Vec::new());
-
 thread_local!(static EXPECTS_PANIC: Cell<bool> = const { Cell::new(false) });
 
 /// Runs a probe whose panic is an answer, not a failure.
@@ -59,25 +58,36 @@ pub(super) fn succeeds(probe: impl FnOnce()) -> bool {
 }
 
 /// Keeps a scenario's panics for its report, and off stderr, where they would only bury that.
-pub(super) fn install_panic_hook() {
-    let previous = panic::take_hook();
+/// Any hook that `start_checker` installs is dropped.
+pub(super) fn install_panic_hook(start_checker: impl FnOnce()) {
+    static INSTALLING: Mutex<()> = Mutex::new(());
+    let _alone = lock(&INSTALLING);
+    let previous = Arc::new(panic::take_hook());
+    let meanwhile = previous.clone();
+    panic::set_hook(Box::new(move |info| meanwhile(info)));
+    start_checker();
     panic::set_hook(Box::new(move |info| match Execution::current() {
         Some(_) if EXPECTS_PANIC.get() => {}
-        Some(execution) => execution.note_panic(info.to_string()),
+        Some(execution) => execution.story.note_panic(info.to_string()),
         None => {
-            let name = rustix::thread::name().unwrap_or_default();
-            let running = lock(&RUNNING).clone();
-            let parent = running.iter().find(|it| it.0.as_bytes() == name.as_bytes());
-            if let Some(record) = parent.and_then(|it| it.1.upgrade()) {
-                record.blame_outsider(&info.to_string().replace('\n', " "));
-            }
+            blame_caller(|| info.to_string().replace('\n', " "));
             previous(info);
         }
     }));
 }
 
+/// Whether a thread is asleep, and the processor time that it has had.
+fn state_of(thread: Pid) -> Option<(bool, Duration)> {
+    let path = format!("/proc/self/task/{}/stat", thread.as_raw_nonzero());
+    let stat = std::fs::read_to_string(path).ok()?;
+    let fields = Vec::from_iter(stat.rsplit_once(')')?.1.split_whitespace());
+    let ticks: u64 = fields.get(11..13)?.iter().filter_map(|it| it.parse::<u64>().ok()).sum();
+    let millis = 1000 * ticks / rustix::param::clock_ticks_per_second();
+    Some((fields[0] == "S", Duration::from_millis(millis)))
+}
+
 pub(super) struct Runner {
-    name: String,
+    brand: Brand,
     record: Arc<Record>,
     outcomes: mpsc::Receiver<Option<Failed>>,
     end: Option<Instant>,
@@ -86,42 +96,35 @@ pub(super) struct Runner {
 impl Runner {
     /// For a search that must be over by `end`.
     pub(super) fn new(end: Option<Instant>) -> Self {
-        static SEARCHES: AtomicU64 = AtomicU64::new(0);
-        let name = format!("scenario-{}", SEARCHES.fetch_add(1, Relaxed) % 1_000_000);
         let (outcome, outcomes) = mpsc::channel();
         let (steps, progress, outsider) = Default::default();
         let record = Arc::new(Record { steps, progress, outsider, outcome });
-        lock(&RUNNING).push((name.clone(), Arc::downgrade(&record)));
-        Self { name, record, outcomes, end }
+        Self { brand: Brand::new(record.clone()), record, outcomes, end }
     }
 
     /// Runs `checker` to its end, or to a failure.
     pub(super) fn run(&self, checker: impl FnOnce(Arc<Record>) + Send + 'static) -> Option<Failed> {
         let (record, (tell_id, id)) = (self.record.clone(), mpsc::channel());
-        let body = move || {
-            _ = tell_id.send(rustix::thread::gettid().as_raw_nonzero());
+        let thread = self.brand.spawn(move || {
+            _ = tell_id.send(rustix::thread::gettid());
             let result = panic::catch_unwind(AssertUnwindSafe(|| checker(record.clone())));
             if let (Err(panic), Some(execution)) = (result, Execution::current()) {
                 execution.fail_by_panic(panic_text(&*panic));
             }
             Execution::leave();
             _ = record.outcome.send(None);
-        };
-        let thread = std::thread::Builder::new().name(self.name.clone()).spawn(body);
-        let thread = thread.expect("a thread starts for the search");
-        let status =
-            format!("/proc/self/task/{}/stat", id.recv().expect("the thread tells its id"));
-        let failed = self.watch(&status);
-        if failed.is_none() {
+        });
+        let id = id.recv().expect("the thread tells its id");
+        let Some(failed) = self.watch(id) else {
             _ = thread.join();
-        }
+            return self.complaint();
+        };
         // Whatever such a thread did comes first: the rest may be its consequence.
-        let outsider = lock(&self.record.outsider).clone();
-        outsider.map(|complaint| self.misuse(complaint)).or(failed)
+        self.wait_for_outsiders(Some(id)).or(Some(failed))
     }
 
-    fn watch(&self, status: &str) -> Option<Failed> {
-        let (mut progress, mut still_since, mut asleep_for) = (0, Instant::now(), Duration::ZERO);
+    fn watch(&self, thread: Pid) -> Option<Failed> {
+        let (mut progress, mut asleep_for, mut busy_since) = (0, Duration::ZERO, None);
         loop {
             match self.outcomes.recv_timeout(LOOK_EVERY) {
                 Err(RecvTimeoutError::Timeout) => {}
@@ -129,17 +132,21 @@ impl Runner {
             }
             let now = self.record.progress.load(Relaxed);
             if std::mem::replace(&mut progress, now) != now {
-                (still_since, asleep_for) = (Instant::now(), Duration::ZERO);
+                (asleep_for, busy_since) = (Duration::ZERO, None);
                 continue;
             }
-            let is_asleep = std::fs::read_to_string(status).is_ok_and(|it| it.contains(") S "));
-            asleep_for = if is_asleep { asleep_for + LOOK_EVERY } else { Duration::ZERO };
-            let is_overdue = self.end.is_some_and(|end| Instant::now() > end)
-                && still_since.elapsed() > ASLEEP_TOO_LONG;
-            let what = match (asleep_for >= ASLEEP_TOO_LONG, is_overdue) {
-                (true, _) => "is blocked in a lock, channel, join or sleep of std's",
-                (_, true) => "is still in a loop, perhaps on an atomic of std's, at the time limit",
-                _ => continue,
+            let (is_asleep, used) = state_of(thread).unwrap_or_default();
+            asleep_for += LOOK_EVERY * u32::from(is_asleep);
+            let busy_for = used.saturating_sub(*busy_since.get_or_insert(used));
+            let is_overdue = self.end.is_some_and(|end| Instant::now() > end);
+            let what = if asleep_for >= ASLEEP_TOO_LONG {
+                "is blocked in a lock, channel, join or sleep of std's"
+            } else if busy_for >= if is_overdue { ASLEEP_TOO_LONG } else { BUSY_TOO_LONG } {
+                // It cannot be stopped, but it can leave the cores to other tests.
+                _ = setpriority_process(Some(thread), 19);
+                "stays in a loop, perhaps on an atomic of std's"
+            } else {
+                continue;
             };
             return Some(self.misuse(format!(
                 "a thread of the scenario {what}. The checker runs one thread at a time, so no \
@@ -155,30 +162,25 @@ impl Runner {
         Failed { cause: Cause::Misuse(complaint), thread: None, steps, threads, holds }
     }
 
-    /// Gives threads that the scenario started through std a moment to fail, after a clean search.
-    pub(super) fn wait_for_outsiders(&self) -> Option<Failed> {
-        let is_ours = |task: std::fs::DirEntry| {
-            let read = |file| std::fs::read_to_string(task.path().join(file)).unwrap_or_default();
-            read("comm").trim_end() == self.name
-        };
-        let any_left =
-            || std::fs::read_dir("/proc/self/task").is_ok_and(|it| it.flatten().any(is_ours));
-        let end = Instant::now() + GRACE;
-        while lock(&self.record.outsider).is_none() && Instant::now() < end && any_left() {
-            std::thread::sleep(Duration::from_millis(2));
-        }
+    fn complaint(&self) -> Option<Failed> {
         let outsider = lock(&self.record.outsider).clone();
         outsider.map(|complaint| self.misuse(complaint))
     }
 
-    /// A name that no thread left behind by a failed run has.
+    /// Gives threads that the scenario started through std a moment to show what they do. After a
+    /// failure, the search's `own` thread is still there.
+    pub(super) fn wait_for_outsiders(&self, own: Option<Pid>) -> Option<Failed> {
+        let (own, end) = (Pid::as_raw(own), Instant::now() + GRACE);
+        while self.complaint().is_none() && Instant::now() < end && self.brand.is_borne_beside(own)
+        {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        self.complaint()
+    }
+
+    /// Disowns the thread that a failed run has left behind.
+    #[cfg(feature = "loom")]
     pub(super) fn start_afresh(&mut self) {
         *self = Self::new(self.end);
-    }
-}
-
-impl Drop for Runner {
-    fn drop(&mut self) {
-        lock(&RUNNING).retain(|it| it.0 != self.name);
     }
 }

@@ -11,7 +11,7 @@ use rand_chacha::ChaCha8Rng;
 use shuttle::scheduler::{RandomScheduler, Schedule, Scheduler, Task as ShuttleTask, TaskId};
 
 use super::runner::{Outcome, Runner, STACK_BYTES, Scenario, install_panic_hook};
-use crate::scenario::{Access, Cause, Choice, Engine, Execution, Parked, Rules, Task};
+use crate::scenario::{Cause, Choice, Engine, Execution, Parked, Point, Rules, Task};
 
 const MAX_OPERATIONS: u64 = 20_000_000;
 
@@ -145,8 +145,9 @@ impl Engine for ShuttleEngine {
         Some(thread.thread().id().into())
     }
 
-    fn switch_point(&self, _object: usize, _access: Access, _order: Ordering) {
+    fn switch_point(&self, _object: usize, _order: Ordering) -> Point {
         offer_switch();
+        Point::default()
     }
 
     fn park(&self, _has_time_out: bool) -> Parked {
@@ -200,11 +201,13 @@ impl Seeded {
         config.failure_persistence = shuttle::FailurePersistence::None;
         config.max_steps = shuttle::MaxSteps::FailAfter(4 * MAX_OPERATIONS as usize);
 
-        // Shuttle installs a hook of its own on its first run, and ours must come before that.
+        // On its first run, shuttle installs a hook that speaks up at every panic of the process.
         static HOOK: Once = Once::new();
         HOOK.call_once(|| {
-            shuttle::Runner::new(RandomScheduler::new_from_seed(0, 1), config.clone()).run(|| ());
-            install_panic_hook();
+            install_panic_hook(|| {
+                shuttle::Runner::new(RandomScheduler::new_from_seed(0, 1), config.clone())
+                    .run(|| ());
+            });
         });
 
         let rules =
@@ -229,7 +232,7 @@ impl Seeded {
                 Execution::current().inspect(|execution| execution.check_outsiders());
             }
         });
-        let mut failed = failed.or_else(|| runner.wait_for_outsiders());
+        let mut failed = failed.or_else(|| runner.wait_for_outsiders(None));
         // When every thread is blocked in shuttle's own types, shuttle says so itself.
         if let Some(failed) = &mut failed
             && matches!(&failed.cause, Cause::Panic(text) if text.contains("deadlock! blocked tasks"))

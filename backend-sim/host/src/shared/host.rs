@@ -170,6 +170,7 @@ impl Host {
     }
 
     /// A fence. `Relaxed` does nothing.
+    #[track_caller]
     pub fn fence(&self, order: Ordering) {
         self.is_tracking();
         super::fence(order);
@@ -197,7 +198,7 @@ impl Host {
     pub fn block(&self, list: &WaitList, span: Option<Duration>, ready: &dyn Fn() -> bool) -> bool {
         match self.execution() {
             _ if span == Some(Duration::ZERO) => ready(),
-            Some(execution) => execution.block(None, execution.deadline(span), ready),
+            Some(execution) => execution.block(None, execution.clock.deadline(span), ready),
             None => list.block(span.and_then(|span| Instant::now().checked_add(span)), ready),
         }
     }
@@ -206,7 +207,7 @@ impl Host {
     #[inline]
     pub fn wake(&self, list: &WaitList) {
         match self.execution() {
-            Some(execution) => execution.wake_ready(),
+            Some(execution) => execution.wake_others(),
             None => list.wake(),
         }
     }

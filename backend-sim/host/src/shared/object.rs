@@ -1,5 +1,6 @@
 //! The ordering that one atomic, lock or message carries, inside or outside a scenario.
 
+use std::panic::Location;
 use std::rc::Rc;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
@@ -7,8 +8,10 @@ use std::sync::atomic::Ordering::{self, Relaxed};
 
 use super::os;
 use crate::lock;
-use crate::order::{History, Knowledge};
-use crate::scenario::{Execution, Goal, Loaded, ObjectState};
+use crate::order::{History, Knowledge, TimelineState};
+use crate::scenario::{
+    Execution, Failure, Found, Goal, ObjectState, Request, blame_caller, is_any_search_running,
+};
 
 /// It sits beside the real atomic or lock, and moves with it.
 #[derive(Debug, Default)]
@@ -35,45 +38,51 @@ impl Object {
     #[inline]
     pub(crate) fn load(
         &self,
-        (order, is_flag): (Ordering, bool),
+        request: Request,
         goal: Goal<'_>,
         peek: &dyn Fn() -> u64,
-    ) -> Option<Loaded> {
+    ) -> Option<Found> {
         if let Some(execution) = Execution::current() {
-            return execution.load(&self.state_in(&execution), (order, is_flag), goal, peek);
+            return execution.load(&self.state_in(&execution), request, goal, peek);
         }
-        os::with_timeline(|timeline| {
+        on_os(|timeline| {
             let mut state = timeline.is_some().then(|| lock(&self.on_threads));
             let value = Some(peek()).filter(|&value| goal.is_met_by(value))?;
             if let Some((timeline, state)) = timeline.zip(state.as_mut()) {
                 let history = &mut state.get_or_insert_default().0;
                 history.observe(value);
-                history.load(history.newest(), timeline, order, is_flag);
+                history.load(history.newest(), timeline, request.order, request.is_flag);
             }
-            Some(Loaded { value, is_stale: false })
+            Some(Found { value, is_stale: false })
         })
     }
 
-    /// Stores to an atomic, or with a `failure` ordering reads and modifies it. `change` does that
-    /// to the real one, and returns its old value and any new one.
+    /// Stores to an atomic, or if it has a way of `failure` reads and modifies it. `change` does
+    /// that to the real one, and returns its old value and any new one.
     #[inline]
     pub(crate) fn change(
         &self,
-        (order, is_flag): (Ordering, bool),
-        failure: Option<Ordering>,
+        (request, failure): (Request, Option<Failure<'_>>),
+        peek: &dyn Fn() -> u64,
         change: impl FnOnce() -> (u64, Option<u64>),
-    ) -> (u64, Option<u64>) {
+    ) -> (Found, Option<u64>) {
         if let Some(execution) = Execution::current() {
-            return execution.change(&self.state_in(&execution), (order, is_flag), failure, change);
+            return execution.change(&self.state_in(&execution), (request, failure), peek, change);
         }
-        os::with_timeline(|timeline| {
+        let (value, new) = on_os(|timeline| {
             let Some(timeline) = timeline else { return change() };
             let mut state = lock(&self.on_threads);
             let (history, (old, new)) = (&mut state.get_or_insert_default().0, change());
             history.observe(old);
-            history.modify(new, timeline, (order, is_flag), failure);
+            history.modify(
+                new,
+                timeline,
+                (request.order, request.is_flag),
+                failure.map(|it| it.order),
+            );
             (old, new)
-        })
+        });
+        (Found { value, is_stale: false }, new)
     }
 
     /// The caller has the atomic to itself, so every later load comes after all its stores.
@@ -84,10 +93,17 @@ impl Object {
     /// Orders the caller after all that was released into this object. Threads do not switch.
     #[inline]
     pub(crate) fn acquire(&self) {
+        if is_ordering_kept() {
+            self.note_acquire();
+        }
+    }
+
+    #[cold]
+    fn note_acquire(&self) {
         if let Some(execution) = Execution::current() {
             return execution.acquire(&self.state_in(&execution));
         }
-        os::with_timeline(|timeline| {
+        on_os(|timeline| {
             let known = &mut timeline?.known;
             lock(&self.on_threads).as_ref().map(|it| known.join(&it.1))
         });
@@ -96,22 +112,43 @@ impl Object {
     /// Releases the caller's past into this object. Threads do not switch.
     #[inline]
     pub(crate) fn release(&self) {
+        if is_ordering_kept() {
+            self.note_release();
+        }
+    }
+
+    #[cold]
+    fn note_release(&self) {
         if let Some(execution) = Execution::current() {
             return execution.release(&self.state_in(&execution));
         }
-        os::with_timeline(|timeline| {
+        on_os(|timeline| {
             timeline.map(|it| lock(&self.on_threads).get_or_insert_default().1.join(&it.known))
         });
     }
 }
 
+/// Whether any thread of the process has a timeline.
+#[inline]
+fn is_ordering_kept() -> bool {
+    os::is_any_tracked() || is_any_search_running()
+}
+
+/// Runs an operation of a thread that no checker runs, with its timeline if it has one.
+#[inline]
+fn on_os<T>(operation: impl FnOnce(Option<&mut TimelineState>) -> T) -> T {
+    blame_caller(|| "used a lock, channel or atomic of `doorbell::sync`".to_owned());
+    os::with_timeline(operation)
+}
+
 /// A fence, for the processor and for the model. `Relaxed` does nothing.
+#[track_caller]
 pub(crate) fn fence(order: Ordering) {
     if order != Relaxed {
         std::sync::atomic::fence(order);
     }
     match Execution::current() {
-        Some(execution) => execution.fence(order),
+        Some(execution) => execution.fence(order, Location::caller()),
         None => _ = os::with_timeline(|timeline| timeline.map(|it| it.fence(order, None))),
     }
 }

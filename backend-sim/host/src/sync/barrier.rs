@@ -49,7 +49,7 @@ impl Barrier {
     #[track_caller]
     pub fn wait(&self) -> BarrierWaitResult {
         let operation = Operation::on(&self.object, "barrier", Location::caller());
-        let operation = operation.as_ref().inspect(|it| it.switch_point(Access::Exclusive));
+        let operation = operation.as_ref().inspect(|it| it.switch_point(Access::Write));
         let mut round = self.round.lock();
         let (number, pasts) = (round.number, round.pasts.get_or_insert_default().clone());
         pasts.release();

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{RecvTimeoutError, TrySendError};
 use std::time::Duration;
 
@@ -86,7 +85,7 @@ impl<T> Channel<T> {
         let (operation, waits) = (operation.as_ref(), "waits to send on");
         let can_go_on = |state: &State<T>| !state.has_receiver || self.has_room(state, may_wait);
         let mut state = loop {
-            operation.inspect(|it| it.switch_point(Access::Exclusive));
+            operation.inspect(|it| it.switch_point(Access::Write));
             let state = self.state.lock();
             if can_go_on(&state) {
                 break state;
@@ -150,13 +149,13 @@ impl<T> Channel<T> {
         // Two looks, each after its own switch point. With one receiver, a channel that is empty
         // at the second was empty at the first, so the call can be taken to happen there.
         if let Some(Operation { execution, .. }) = operation.filter(|_| may_give_up) {
-            execution.switch_point(&self.hang_ups.state_in(execution), Access::Write, Relaxed);
+            execution.switch_point(&self.hang_ups.state_in(execution), Access::Write, line);
         }
         let had_senders = self.state.lock().senders > 0;
         // A receive that waits gets the same message whenever it runs, and no sender can tell.
         match operation {
             Some(operation) if may_give_up || self.capacity.is_some() => {
-                operation.switch_point(Access::Exclusive)
+                operation.switch_point(Access::Write)
             }
             Some(operation) => operation.execution.count_operation(),
             None => {}
@@ -224,7 +223,7 @@ impl<T> Channel<T> {
         let operation = self.operation(line);
         // Hang-ups commute with each other, and with all but a receive that may give up.
         if let Some(Operation { execution, .. }) = &operation {
-            execution.switch_point(&self.hang_ups.state_in(execution), Access::Read, Relaxed);
+            execution.switch_point(&self.hang_ups.state_in(execution), Access::Read, line);
         }
         self.hang_ups.release();
         let mut state = self.state.lock();
@@ -238,7 +237,7 @@ impl<T> Channel<T> {
 
     pub(super) fn drop_receiver(&self, line: Line) {
         let operation = self.operation(line);
-        let operation = operation.as_ref().inspect(|it| it.switch_point(Access::Exclusive));
+        let operation = operation.as_ref().inspect(|it| it.switch_point(Access::Write));
         self.object.release();
         let mut state = self.state.lock();
         state.has_receiver = false;

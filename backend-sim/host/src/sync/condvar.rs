@@ -39,7 +39,7 @@ impl Condvar {
     #[track_caller]
     fn operation(&self) -> Option<Operation> {
         let operation = Operation::on(&self.object, "condition variable", Location::caller())?;
-        operation.switch_point(Access::Exclusive);
+        operation.switch_point(Access::Write);
         Some(operation)
     }
 
@@ -128,7 +128,7 @@ impl Condvar {
         let me = execution.me();
         state.waiting.borrow_mut().push(me);
         let is_notified = || !state.waiting.borrow().contains(&me);
-        let timed_out = !operation.block("waits on", execution.deadline(span), &is_notified);
+        let timed_out = !operation.block("waits on", execution.clock.deadline(span), &is_notified);
         if timed_out {
             state.waiting.borrow_mut().retain(|&it| it != me);
             operation.tell("times out on");
@@ -162,12 +162,14 @@ fn notify(operation: &Operation, wakes_all: bool) {
         return operation.tell_with("notifies", None, "nobody is waiting");
     }
     operation.tell("notifies");
-    if wakes_all {
-        operation.state.waiting.borrow_mut().clear();
-    } else {
-        let chosen = operation.execution.choose(Choice::WeakMemory, count);
-        operation.state.waiting.borrow_mut().remove(chosen);
-    }
+    let first = if wakes_all { 0 } else { operation.execution.choose(Choice::WeakMemory, count) };
+    let woken = if wakes_all { 0..count } else { first..first + 1 };
+    operation
+        .state
+        .waiting
+        .borrow_mut()
+        .drain(woken)
+        .for_each(|it| operation.execution.let_go_on(it));
     operation.announce_change();
 }
 

@@ -11,7 +11,7 @@ use std::thread::panicking;
 use std::time::Duration;
 
 use super::Operation;
-use crate::scenario::Execution;
+use crate::scenario::{Execution, Hold};
 use crate::shared::Object;
 
 #[derive(Debug, Default)]
@@ -76,7 +76,7 @@ impl LockState {
             self.execution.store(execution.id, Relaxed);
         }
         state.holders.set((holders + 1, writes));
-        execution.hold(*subject, line);
+        execution.story.hold(Hold { thread: execution.thread_number(), subject: *subject, line });
         execution.note_lock();
     }
 
@@ -91,11 +91,11 @@ impl LockState {
             self.execution.store(0, Release);
         }
         // A destructor has no line of its own, so this tells the one that locked.
-        let subject = state.subject.get();
-        if let Some(line) = subject.and_then(|subject| execution.let_go(subject)) {
+        let (thread, subject) = (execution.thread_number(), state.subject.get());
+        if let Some(line) = subject.and_then(|subject| execution.story.let_go(thread, subject)) {
             execution.tell(verb, subject, (None, ""), line);
         }
-        execution.announce(&state);
+        execution.note_unlock(&state);
     }
 
     #[inline]
@@ -121,12 +121,22 @@ impl LockState {
     }
 }
 
-/// Whether a `try_lock` fails although the lock is free by now.
+/// Whether a `try_lock` fails, for a lock that `is_free` or not.
 ///
 /// Threads do not switch before an unlock, so no schedule puts the attempt there. But it may come
 /// before any unlock that is not ordered before it, and these were released into `unlocks`.
-pub(super) fn misses_unlock(operation: &Operation, unlocks: &[&Object]) -> bool {
-    let execution = &operation.execution;
-    unlocks.iter().any(|it| !execution.is_after_releases(&it.state_in(execution)))
-        && execution.is_spurious(&operation.state, 2)
+pub(super) fn attempt_fails(operation: &Operation, is_free: bool, unlocks: &[&Object]) -> bool {
+    let Operation { execution, state, .. } = operation;
+    let is_too_soon = || {
+        unlocks.iter().any(|it| !execution.is_after_releases(&it.state_in(execution)))
+            && execution.is_spurious(state, 2)
+    };
+    if !is_free {
+        execution.note_refusal(state);
+    } else if !is_too_soon() {
+        return false;
+    }
+    operation.tell("fails to lock");
+    operation.pace_poll();
+    true
 }

@@ -7,7 +7,7 @@ use std::panic::{Location, RefUnwindSafe, UnwindSafe};
 use std::sync::{LockResult, TryLockError, TryLockResult};
 
 use super::Operation;
-use super::lock_state::{LockState, misses_unlock};
+use super::lock_state::{LockState, attempt_fails};
 use crate::scenario::{Access, Line};
 
 /// As [`std::sync::Mutex`].
@@ -77,12 +77,9 @@ impl<T: ?Sized> Mutex<T> {
         let guard = match Operation::on(&self.state.object, "mutex", Location::caller()) {
             None => self.state.try_take(self.real.try_lock()).map(|real| self.guard(Some(real))),
             Some(operation) => {
-                operation.switch_point(Access::Exclusive);
-                if operation.state.holders.get().0 > 0
-                    || misses_unlock(&operation, &[&self.state.object])
-                {
-                    operation.tell("fails to lock");
-                    operation.pace_poll();
+                operation.switch_point(Access::Write);
+                let is_free = operation.state.holders.get().0 == 0;
+                if attempt_fails(&operation, is_free, &[&self.state.object]) {
                     return Err(TryLockError::WouldBlock);
                 }
                 Some(self.enter(&operation))
@@ -119,7 +116,7 @@ impl<T: ?Sized> Mutex<T> {
 
     fn let_others_run(&self, line: Line) {
         Operation::on(&self.state.object, "mutex", line)
-            .inspect(|it| it.switch_point(Access::Exclusive));
+            .inspect(|it| it.switch_point(Access::Write));
     }
 
     /// The data, with no need to lock.
@@ -135,7 +132,7 @@ pub(super) fn wait_for_turn(operation: &Operation, verb: &'static str) {
     let is_free = || operation.state.holders.get().0 == 0;
     loop {
         operation.block(verb, None, &is_free);
-        operation.switch_point(Access::Exclusive);
+        operation.switch_point(Access::Write);
         if is_free() {
             return;
         }

@@ -3,12 +3,12 @@
 use std::fmt;
 use std::panic::Location;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{self, Acquire, Release};
 
 use super::lock_state::LockState;
 use super::mutex::wait_for_turn;
 use super::{Monitor, Operation};
-use crate::scenario::{Goal, Line};
+use crate::scenario::{Awaited, Caller, Goal, Line, Request, Subject};
 use crate::shared::Object;
 
 /// As [`std::sync::Once`].
@@ -61,16 +61,15 @@ impl Once {
     }
 
     #[inline]
-    fn load(&self, goal: Goal<'_>) -> bool {
-        let loaded =
-            self.completion.load((Acquire, false), goal, &|| self.is_complete.load(Acquire).into());
-        loaded.is_some_and(|it| it.value != 0)
+    fn peek(&self) -> u64 {
+        self.is_complete.load(Acquire).into()
     }
 
     /// Orders the caller after the closure, if that has run.
     #[inline]
-    fn follow_completion(&self) -> bool {
-        self.load(Goal::Reaching(&|value| value != 0))
+    fn follow_completion(&self, is_patient: bool) -> bool {
+        let goal = Goal::Awaited(Awaited { test: &|it| it != 0, is_for_good: true, is_patient });
+        self.completion.load(request(Acquire, None), goal, &|| self.peek()).is_some()
     }
 
     /// Whether a closure has run to its end.
@@ -78,8 +77,9 @@ impl Once {
     #[track_caller]
     pub fn is_completed(&self) -> bool {
         let operation = self.operation(Location::caller());
-        let is_completed =
-            self.load(Goal::AnyOfLatch(operation.as_ref().map(|it| it.wait("polls"))));
+        let request = request(Acquire, operation.as_ref().map(|it| it.subject));
+        let found = self.completion.load(request, Goal::AnyOfLatch, &|| self.peek());
+        let is_completed = found.is_some_and(|it| it.value != 0);
         operation.filter(|_| !is_completed).inspect(|it| it.tell("finds no result of"));
         is_completed
     }
@@ -106,13 +106,13 @@ impl Once {
     }
 
     fn take_turn(&self, line: Line) -> Option<Turn<'_>> {
-        if self.follow_completion() {
+        if self.follow_completion(false) {
             return None;
         }
         let operation = self.operation(line);
         operation.as_ref().inspect(|it| wait_for_turn(it, "waits for"));
         let real = operation.is_none().then(|| self.state.take(|| self.real.lock()));
-        if self.follow_completion() {
+        if self.follow_completion(false) {
             return None;
         }
         if let Some(operation) = &operation {
@@ -121,7 +121,7 @@ impl Once {
         }
         self.state.object.acquire();
         // Another search of the process may have had its turn while this one waited to enter.
-        Some(Turn { once: self, operation, _real: real }).filter(|_| !self.follow_completion())
+        Some(Turn { once: self, operation, _real: real }).filter(|_| !self.follow_completion(false))
     }
 
     /// Blocks until a closure has run to its end, and panics if one has panicked.
@@ -141,7 +141,7 @@ impl Once {
     fn wait_until(&self, line: Line, gives_up: impl Fn() -> bool) -> bool {
         let is_over = |(): &()| self.is_complete.load(Acquire) || gives_up();
         self.waiters.wait((self.operation(line).as_ref(), "waits for"), None, is_over);
-        self.follow_completion()
+        self.follow_completion(true)
     }
 
     #[track_caller]
@@ -150,11 +150,17 @@ impl Once {
     }
 }
 
+#[inline]
+#[track_caller]
+fn request(order: Ordering, subject: Option<Subject>) -> Request {
+    Request { order, is_flag: false, caller: Caller { line: Location::caller(), subject } }
+}
+
 impl Turn<'_> {
     fn complete(self) {
         let Once { is_complete, completion, .. } = self.once;
-        completion
-            .change((Release, false), None, || (is_complete.swap(true, Release).into(), Some(1)));
+        let complete = || (is_complete.swap(true, Release).into(), Some(1));
+        completion.change((request(Release, None), None), &|| self.once.peek(), complete);
     }
 }
 

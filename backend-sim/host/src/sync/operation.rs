@@ -1,10 +1,9 @@
 //! One call of a lock, channel or atomic, inside a scenario.
 
 use std::rc::Rc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use crate::scenario::{Access, Execution, Line, ObjectState, Subject, Wait};
+use crate::scenario::{Access, Caller, Execution, Line, ObjectState, Subject, Wait};
 use crate::shared::Object;
 
 pub(crate) struct Operation {
@@ -28,14 +27,14 @@ impl Operation {
         line: Line,
     ) -> Self {
         let state = object.state_in(&execution);
-        let subject = state.subject.get().unwrap_or_else(|| execution.new_subject(kind));
+        let subject = state.subject.get().unwrap_or_else(|| execution.story.new_subject(kind));
         state.subject.set(Some(subject));
         Self { execution, state, subject, line }
     }
 
     /// Lets other threads run, before the caller looks at the object or changes it.
     pub(crate) fn switch_point(&self, access: Access) {
-        self.execution.switch_point(&self.state, access, Relaxed);
+        self.execution.switch_point(&self.state, access, self.line);
     }
 
     pub(crate) fn tell(&self, verb: &'static str) {
@@ -65,7 +64,8 @@ impl Operation {
 
     /// The caller has looked in vain. If it keeps doing so, it blocks until the object changes.
     pub(crate) fn pace_poll(&self) {
-        self.execution.pace_poll(&self.state, self.wait("polls"));
+        self.execution
+            .pace_poll(&self.state, Caller { line: self.line, subject: Some(self.subject) });
     }
 
     /// The caller has made progress that others may be waiting for.

@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use std::sync::{LockResult, TryLockError, TryLockResult};
 
 use super::Operation;
-use super::lock_state::{LockState, misses_unlock};
+use super::lock_state::{LockState, attempt_fails};
 use crate::scenario::Access;
 use crate::shared::Object;
 
@@ -79,9 +79,7 @@ impl RawLock {
         };
         operation.switch_point(access);
         let unlocks = &[&self.state.object, &self.readers][..=usize::from(writes)];
-        if !may_wait && (!is_free() || misses_unlock(operation, unlocks)) {
-            operation.tell("fails to lock");
-            operation.pace_poll();
+        if !may_wait && attempt_fails(operation, is_free(), unlocks) {
             return false;
         }
         state.waiting.borrow_mut().extend(writes.then_some(me));

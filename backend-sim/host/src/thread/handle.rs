@@ -109,7 +109,7 @@ impl Thread {
     #[track_caller]
     pub fn unpark(&self) {
         let operation = self.operation(&self.token.object, Location::caller());
-        operation.as_ref().inspect(|it| it.switch_point(Access::Exclusive));
+        operation.as_ref().inspect(|it| it.switch_point(Access::Write));
         self.token.object.release();
         match &self.identity {
             Identity::Os(thread) => thread.unpark(),
@@ -151,17 +151,17 @@ fn park_for(span: Option<Duration>, line: Line) {
         return object.acquire();
     };
     let Operation { execution, state, .. } = &operation;
-    operation.switch_point(Access::Exclusive);
+    operation.switch_point(Access::Write);
     if !is_there.load(Relaxed) {
         if execution.is_spurious(state, 1) {
             return execution.tell("wakes spuriously from parking", None, (None, ""), line);
         }
         let verb = "waits for an unpark of";
-        if !operation.block(verb, execution.deadline(span), &|| is_there.load(Relaxed)) {
+        if !operation.block(verb, execution.clock.deadline(span), &|| is_there.load(Relaxed)) {
             return execution.tell("times out of parking", None, (None, ""), line);
         }
         // A second `unpark` may come before the token is taken, and is then lost in the first.
-        operation.switch_point(Access::Exclusive);
+        operation.switch_point(Access::Write);
     }
     is_there.store(false, Relaxed);
     object.acquire();

@@ -22,7 +22,6 @@ use crate::scenario::Execution;
 #[track_caller]
 pub fn sleep(dur: Duration) {
     let Some(execution) = Execution::current() else { return std::thread::sleep(dur) };
-    execution.tell("sleeps", None, (None, ""), Location::caller());
     execution.sleep(dur, Location::caller());
 }
 

@@ -150,7 +150,7 @@ impl End {
         let operation = current().operation(&self.object, line);
         match &operation {
             Some(operation) if has_panicked => operation.execution.fail_by_panic(String::new()),
-            Some(operation) => operation.switch_point(Access::Exclusive),
+            Some(operation) => operation.switch_point(Access::Write),
             None => self.object.release(),
         }
         *self.state.lock() = EndState { has_ended: true, has_unseen_panic: has_panicked };
@@ -209,7 +209,7 @@ impl<T> JoinHandle<T> {
     #[track_caller]
     pub fn is_finished(&self) -> bool {
         let operation = self.started.operation(Location::caller());
-        operation.as_ref().inspect(|it| it.switch_point(Access::Exclusive));
+        operation.as_ref().inspect(|it| it.switch_point(Access::Write));
         let has_ended = self.started.has_ended();
         if let Some(operation) = operation {
             operation.tell(if has_ended { "sees the end of" } else { "sees no end of" });

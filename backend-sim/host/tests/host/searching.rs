@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use doorbell_host::search::{Exhaustive, Failed, Outcome, Scenario, Seeded, Strategy};
+use doorbell_host::Host;
+use doorbell_host::search::{Cause, Exhaustive, Failed, Outcome, Scenario, Seeded, Strategy};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Search {
     Exhaustive(Exhaustive),
-    Seeds(Seeded, u64),
+    Seeds(Seeded, u64, u64),
 }
 
 pub(crate) const fn within(bound: Option<usize>) -> Search {
@@ -22,7 +24,12 @@ pub(crate) const fn within(bound: Option<usize>) -> Search {
 }
 
 pub(crate) const fn seeds(count: u64) -> Search {
-    Search::Seeds(Seeded { strategy: Strategy::Mixed, racing_time_outs: false }, count)
+    these_seeds(0..count)
+}
+
+pub(crate) const fn these_seeds(seeds: Range<u64>) -> Search {
+    let search = Seeded { strategy: Strategy::Mixed, racing_time_outs: false };
+    Search::Seeds(search, seeds.start, seeds.end)
 }
 
 pub(crate) const ALL: Search = within(None);
@@ -32,7 +39,7 @@ impl Search {
     pub(crate) fn racing(mut self) -> Self {
         match &mut self {
             Self::Exhaustive(search) => search.racing_time_outs = true,
-            Self::Seeds(search, _) => search.racing_time_outs = true,
+            Self::Seeds(search, ..) => search.racing_time_outs = true,
         }
         self
     }
@@ -41,7 +48,7 @@ impl Search {
         let scenario: Scenario = Arc::new(move |_| body());
         match self {
             Self::Exhaustive(search) => search.run(&scenario),
-            Self::Seeds(search, count) => search.run(0..count, &scenario),
+            Self::Seeds(search, start, end) => search.run(start..end, &scenario),
         }
     }
 
@@ -60,6 +67,15 @@ impl Search {
     #[track_caller]
     pub(crate) fn fails(self, body: impl Fn() + Send + Sync + 'static) -> Failed {
         self.run(body).failed.unwrap_or_else(|| panic!("{self:?} found no failure"))
+    }
+
+    /// What the search says of a scenario that it cannot follow.
+    #[track_caller]
+    pub(crate) fn refuses(self, body: impl Fn() + Send + Sync + 'static) -> String {
+        match self.fails(body).cause {
+            Cause::Misuse(advice) => advice,
+            cause => panic!("{self:?} failed by {cause:?}"),
+        }
     }
 
     /// Every value that `body` returns.
@@ -88,6 +104,13 @@ pub(crate) fn assert_outcomes<T: Ord + Debug + Send + 'static>(
     for search in BOTH {
         assert_eq!(search.outcomes(body), expected, "{search:?}");
     }
+}
+
+/// Whether what `give` does happens before the end of `take`, which runs on another thread.
+pub(crate) fn orders(give: impl FnOnce() + Send, take: impl FnOnce()) -> bool {
+    let now = || Host::current().moment().unwrap();
+    let (before, after) = beside(|| (now(), give()).0, || (take(), now()).1);
+    after.unordered_with(before.stamp()).is_none()
 }
 
 /// Runs `theirs` on a new thread and `ours` on this one.

@@ -62,6 +62,11 @@ macro_rules! atomic {
                 unsafe { real::$atomic::from_ptr(self.as_ptr()) }
             }
 
+            #[inline]
+            fn peek(&self) -> $value {
+                self.real().load(REAL)
+            }
+
             /// Where the value is.
             #[inline]
             pub const fn as_ptr(&self) -> *mut $value {
@@ -83,14 +88,14 @@ macro_rules! atomic {
             #[inline]
             #[track_caller]
             pub fn load(&self, order: Ordering) -> $value {
-                operations::load(&self.object, order, || self.real().load(REAL))
+                operations::load(&self.object, order, || self.peek())
             }
 
             /// Stores `val`.
             #[inline]
             #[track_caller]
             pub fn store(&self, val: $value, order: Ordering) {
-                operations::store(&self.object, val, order, || self.real().swap(val, REAL));
+                operations::store(&self.object, (val, order), || self.peek(), || self.real().swap(val, REAL));
             }
 
             /// Stores `val`, and returns the old value.
@@ -103,7 +108,7 @@ macro_rules! atomic {
             #[inline]
             #[track_caller]
             fn modify(&self, order: Ordering, change: impl Fn($value) -> $value) -> $value {
-                let (Ok(old) | Err(old)) = operations::update(&self.object, (order, Relaxed), |_| {
+                let (Ok(old) | Err(old)) = operations::update(&self.object, (None, order, Relaxed), || self.peek(), |_| {
                     let (Ok(old) | Err(old)) = self.real().fetch_update(REAL, REAL, |old| Some(change(old)));
                     (old, Some(change(old)))
                 });
@@ -127,8 +132,8 @@ macro_rules! atomic {
             #[inline]
             #[track_caller]
             fn exchange(&self, current: $value, new: $value, orders: (Ordering, Ordering), is_weak: bool) -> Result<$value, $value> {
-                operations::update(&self.object, orders, |is_spurious| {
-                    if is_weak && self.real().load(REAL) == current && is_spurious() {
+                operations::update(&self.object, (Some(current), orders.0, orders.1), || self.peek(), |is_spurious| {
+                    if is_weak && self.peek() == current && is_spurious() {
                         return (current, None);
                     }
                     let result = self.real().compare_exchange(current, new, REAL, REAL);

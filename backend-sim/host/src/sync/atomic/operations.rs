@@ -3,7 +3,7 @@
 use std::panic::Location;
 use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release, SeqCst};
 
-use crate::scenario::Goal;
+use crate::scenario::{Caller, Failure, Found, Goal, Request};
 use crate::shared::Object;
 use crate::sync::Operation;
 
@@ -79,22 +79,32 @@ fn operation(object: &Object) -> Option<Operation> {
     Operation::on(object, "atomic", Location::caller())
 }
 
-/// `real` loads the real atomic.
 #[inline]
 #[track_caller]
-pub(super) fn load<V: Value>(object: &Object, order: Ordering, real: impl Fn() -> V) -> V {
-    assert!(!matches!(order, Release | AcqRel), "there is no such thing as a {order:?} load");
-    let operation = operation(object);
-    let goal = Goal::Any(operation.as_ref().map(|it| it.wait("polls")));
-    let loaded = object.load((order, true), goal, &|| real().to_bits()).expect("any value will do");
-    let value = V::from_bits(loaded.value);
-    let remark = match (loaded.is_stale, order) {
+fn request(operation: Option<&Operation>, order: Ordering) -> Request {
+    let caller = Caller { line: Location::caller(), subject: operation.map(|it| it.subject) };
+    Request { order, is_flag: true, caller }
+}
+
+fn remark(found: Found, order: Ordering) -> &'static str {
+    match (found.is_stale, order) {
         (false, _) => name(order),
         (true, Relaxed) => "Relaxed, stale",
         (true, Acquire) => "Acquire, stale",
         (true, _) => "SeqCst, stale",
-    };
-    operation.inspect(|it| it.tell_with("loads", value.shown(), remark));
+    }
+}
+
+/// `peek` loads the real atomic, here and below.
+#[inline]
+#[track_caller]
+pub(super) fn load<V: Value>(object: &Object, order: Ordering, peek: impl Fn() -> V) -> V {
+    assert!(!matches!(order, Release | AcqRel), "there is no such thing as a {order:?} load");
+    let operation = operation(object);
+    let found = object.load(request(operation.as_ref(), order), Goal::Any, &|| peek().to_bits());
+    let found = found.expect("any value will do");
+    let value = V::from_bits(found.value);
+    operation.inspect(|it| it.tell_with("loads", value.shown(), remark(found, order)));
     value
 }
 
@@ -103,42 +113,53 @@ pub(super) fn load<V: Value>(object: &Object, order: Ordering, real: impl Fn() -
 #[track_caller]
 pub(super) fn store<V: Value>(
     object: &Object,
-    value: V,
-    order: Ordering,
+    (value, order): (V, Ordering),
+    peek: impl Fn() -> V,
     swap: impl FnOnce() -> V,
 ) {
     assert!(!matches!(order, Acquire | AcqRel), "there is no such thing as an {order:?} store");
-    object.change((order, true), None, || (swap().to_bits(), Some(value.to_bits())));
-    operation(object).inspect(|it| it.tell_with("stores to", value.shown(), name(order)));
+    let operation = operation(object);
+    let change = || (swap().to_bits(), Some(value.to_bits()));
+    object.change((request(operation.as_ref(), order), None), &|| peek().to_bits(), change);
+    operation.inspect(|it| it.tell_with("stores to", value.shown(), name(order)));
 }
 
-/// A read-modify-write, which returns the old value. `real` does it to the real atomic, and
-/// returns the old value and any new one. It is given a test for whether to fail spuriously.
+/// A read-modify-write, which returns the old value, and fails unless that is any `expected` one.
+/// `real` does it to the real atomic, and returns the old value and any new one. It is given a
+/// test for whether to fail spuriously.
 #[inline]
 #[track_caller]
 pub(super) fn update<V: Value>(
     object: &Object,
-    (order, failure): (Ordering, Ordering),
+    (expected, order, on_failure): (Option<V>, Ordering, Ordering),
+    peek: impl Fn() -> V,
     real: impl FnOnce(&dyn Fn() -> bool) -> (V, Option<V>),
 ) -> Result<V, V> {
     assert!(
-        !matches!(failure, Release | AcqRel),
-        "there is no such thing as a {failure:?} failure ordering"
+        !matches!(on_failure, Release | AcqRel),
+        "there is no such thing as a {on_failure:?} failure ordering"
     );
     let operation = operation(object);
-    let is_spurious =
-        || operation.as_ref().is_some_and(|it| it.execution.is_spurious(&it.state, 1));
-    let (old, new) = object.change((order, true), Some(failure), || {
+    let operation = operation.as_ref();
+    let is_spurious = || operation.is_some_and(|it| it.execution.is_spurious(&it.state, 1));
+    let is_caused_by = &|found| expected.is_some_and(|it| it.to_bits() != found);
+    let how = (request(operation, order), Some(Failure { order: on_failure, is_caused_by }));
+    let (found, new) = object.change(how, &|| peek().to_bits(), || {
         let (old, new) = real(&is_spurious);
-        if let Some(operation) = &operation {
-            match new {
-                Some(new) => operation.tell_with("updates", new.shown(), name(order)),
-                None => operation.tell_with("fails to update", old.shown(), name(failure)),
-            }
-        }
         (old.to_bits(), new.map(V::to_bits))
     });
-    if new.is_some() { Ok(V::from_bits(old)) } else { Err(V::from_bits(old)) }
+    let old = V::from_bits(found.value);
+    if let Some(operation) = operation {
+        match new.map(V::from_bits) {
+            Some(new) => operation.tell_with("updates", new.shown(), name(order)),
+            None => operation.tell_with("fails to update", old.shown(), remark(found, on_failure)),
+        }
+        // A spin lock polls by a read-modify-write that changes nothing.
+        if new.is_none_or(|new| new == found.value) {
+            operation.pace_poll();
+        }
+    }
+    if new.is_some() { Ok(old) } else { Err(old) }
 }
 
 /// The ordering of the real operation, which is at least what any caller asks for.
