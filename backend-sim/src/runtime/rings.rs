@@ -142,9 +142,10 @@ impl Rings {
         let ready =
             || fits(queue.read_index().peek()) || queue.stop().peek() != Stop::Running as u64;
         let awaited = Awaited::Space { queue: queue.info.id, id };
+        let read_index = queue.read_index().awaited_for(deadline.span());
         let index = loop {
             queue.status()?;
-            if let Some(index) = queue.read_index().load_once_reached(order, fits) {
+            if let Some(index) = read_index.load_once_reached(order, fits) {
                 break index;
             } else if !self.waits.block(&queue.waiters, deadline, awaited, site, &ready)? {
                 // Giving up depends on the schedule, so a checker must see this last look.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{self, Relaxed};
+use std::time::Duration;
 
 use doorbell::{
     Condition, Deadline, Error, ErrorKind, Result, SignalHandle, SignalHandler, SignalOp, Status,
@@ -151,17 +152,20 @@ impl Signals {
         old
     }
 
-    /// One look of a wait. A destroyed signal ends it with 0.
+    /// One look of a wait, which goes on for `span` if it is in vain. A destroyed signal ends it with 0.
     #[inline]
     fn look(
         &self,
         (signal, condition, operand): (SignalCell<'_>, Condition, i64),
+        span: Option<Duration>,
         order: Ordering,
         site: Site,
     ) -> Option<i64> {
         let holds = |value| condition.holds(value as i64, operand);
         match signal.is_live() {
-            true => self.link.read_signal(signal, order, site, |word| word.load_if(order, holds)),
+            true => self.link.read_signal(signal, order, site, |word| {
+                word.awaited_for(span).load_if(order, holds)
+            }),
             false => Some(0),
         }
     }
@@ -182,11 +186,13 @@ impl Signals {
         site: Site,
     ) -> Result<(i64, bool)> {
         let state = &self.link.state;
+        let may_wake_early = state.config.injects(Fault::SpuriousWakeups);
+        let span = if may_wake_early { Some(Duration::ZERO) } else { deadline.span() };
         loop {
-            if let Some(value) = self.look((signal, condition, operand), order, site) {
+            if let Some(value) = self.look((signal, condition, operand), span, order, site) {
                 return Ok((value, false));
             }
-            let wakes_early = state.config.injects(Fault::SpuriousWakeups) && state.faults.toss();
+            let wakes_early = may_wake_early && state.faults.toss();
             let awaited = Awaited::Signal { signal: signal.name(), condition, operand };
             let ready = || condition.holds(signal.peek(), operand) || !signal.is_live();
             if wakes_early
@@ -216,10 +222,9 @@ impl Signals {
         };
         let awaited = Awaited::Signal { signal: first.name(), condition, operand };
         while self.waits.block(&self.link.watchers, deadline, awaited, site, &ready)? {
-            let mut looks = waits
-                .iter()
-                .enumerate()
-                .filter_map(|(index, &wait)| Some((index, self.look(wait, order, site)?)));
+            let mut looks = waits.iter().enumerate().filter_map(|(index, &wait)| {
+                Some((index, self.look(wait, Some(Duration::ZERO), order, site)?))
+            });
             if let Some(met) = looks.next() {
                 return Ok(Some(met));
             }
