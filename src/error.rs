@@ -107,6 +107,12 @@ impl Error {
         }))
     }
 
+    /// What a trait's method returns on a backend that was written before it.
+    #[track_caller]
+    pub(crate) fn not_implemented(operation: &'static str) -> Self {
+        Self::new(ErrorKind::Unsupported, operation, "this backend does not implement it")
+    }
+
     /// Replaces the status.
     #[must_use]
     pub fn with_status(mut self, status: Status) -> Self {

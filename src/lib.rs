@@ -45,6 +45,7 @@ mod owned;
 #[cfg(feature = "hsa-sys")]
 mod raw;
 mod ring;
+mod rows;
 mod runtime;
 mod signal;
 mod status;
@@ -63,7 +64,8 @@ pub use hsail::Hsail;
 pub use kernel::{KernelSymbol, Variable};
 pub use launch::{ByValue, Grid, GroupMemory};
 pub use owned::{Argument, Arguments, Buffer, Device, Event, Kernel, Module, Pending, Queue};
-pub use ring::{QueueConfig, QueueErrorHandler, Ring};
+pub use ring::{Priority, QueueConfig, QueueErrorHandler, Ring};
+pub use rows::Rows;
 pub use runtime::{Backend, Executable, Memory, Permission, Reservation, Runtime, Transfer};
 pub use signal::{Condition, Signal, SignalHandler, SignalOp};
 pub use status::Status;

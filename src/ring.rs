@@ -12,6 +12,19 @@ use crate::{Deadline, Error, Result, SignalHandle};
 /// drop any ring.
 pub type QueueErrorHandler = Box<dyn FnOnce(Error) + Send>;
 
+/// Which queues a GPU favours when they compete for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Priority {
+    /// After the others.
+    Low,
+    /// The default.
+    #[default]
+    Normal,
+    /// Before the others.
+    High,
+}
+
 /// What to create a queue with. A bare size converts into one.
 #[non_exhaustive]
 pub struct QueueConfig {
@@ -21,18 +34,40 @@ pub struct QueueConfig {
     pub queue_type: QueueType,
     /// Called when an error stops the queue, and not when it is inactivated or dropped.
     pub on_error: Option<QueueErrorHandler>,
+    /// A hint to the GPU's scheduler. It orders nothing, so the simulator takes no notice of it.
+    pub priority: Priority,
+    /// Whether packets record their [times](crate::Signal::times) in their completion signals.
+    pub timed: bool,
 }
 
 impl QueueConfig {
     /// A queue of `size` slots for many producers.
     pub fn new(size: u32) -> Self {
-        Self { size, queue_type: QueueType::Multi, on_error: None }
+        Self {
+            size,
+            queue_type: QueueType::Multi,
+            on_error: None,
+            priority: Priority::Normal,
+            timed: false,
+        }
     }
 
     /// Sets [`Self::queue_type`].
     #[must_use]
     pub fn queue_type(self, queue_type: QueueType) -> Self {
         Self { queue_type, ..self }
+    }
+
+    /// Sets [`Self::priority`].
+    #[must_use]
+    pub fn priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
+    }
+
+    /// Turns [`Self::timed`] on.
+    #[must_use]
+    pub fn timed(self) -> Self {
+        Self { timed: true, ..self }
     }
 
     /// Sets [`Self::on_error`].
@@ -53,6 +88,8 @@ impl fmt::Debug for QueueConfig {
         f.debug_struct("QueueConfig")
             .field("size", &self.size)
             .field("queue_type", &self.queue_type)
+            .field("priority", &self.priority)
+            .field("timed", &self.timed)
             .finish_non_exhaustive()
     }
 }

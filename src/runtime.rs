@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::info::{AgentInfo, PoolAccess, PoolInfo, SystemInfo};
 use crate::{
-    Address, AgentId, Capability, Hsail, KernelSymbol, PoolId, QueueConfig, Result, Ring, Signal,
-    SignalHandle, Variable,
+    Address, AgentId, Capability, Error, Hsail, KernelSymbol, PoolId, QueueConfig, Result, Ring,
+    Rows, Signal, SignalHandle, Variable,
 };
 
 /// What stands behind a [`Runtime`].
@@ -111,6 +111,13 @@ pub trait Runtime: Clone + Send + Sync + 'static {
     #[track_caller]
     fn allocate(&self, pool: PoolId, size: usize) -> Result<Self::Memory>;
 
+    /// The bytes of a GPU's own memory that can still be allocated.
+    #[track_caller]
+    fn free_memory(&self, gpu: AgentId) -> Result<u64> {
+        let _ = gpu;
+        Err(Error::not_implemented("ask for free memory"))
+    }
+
     /// Pins host memory for `agents`, or for every GPU if there are none.
     #[track_caller]
     fn lock(&self, bytes: Box<[u8]>, agents: &[AgentId]) -> Result<Self::Memory>;
@@ -129,6 +136,27 @@ pub trait Runtime: Clone + Send + Sync + 'static {
         dependencies: &[SignalHandle],
         completion: SignalHandle,
     ) -> Result<()>;
+
+    /// As [`Runtime::copy`], for `rows`, whose length must be the transfer's size. Both of its
+    /// agents name the GPU that does the work.
+    ///
+    /// # Errors
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the backend cannot do it as one copy.
+    /// ROCr needs pitches that are multiples of four.
+    ///
+    /// # Safety
+    /// As for [`Runtime::copy`], for each row.
+    #[track_caller]
+    unsafe fn copy_rows(
+        &self,
+        transfer: Transfer,
+        rows: Rows,
+        dependencies: &[SignalHandle],
+        completion: SignalHandle,
+    ) -> Result<()> {
+        let _ = (transfer, rows, dependencies, completion);
+        Err(Error::not_implemented("copy rows"))
+    }
 
     /// Loads and freezes a code object on a GPU.
     #[track_caller]
@@ -223,6 +251,49 @@ pub trait Memory: Send + Sync + 'static {
     /// Writes on the host, and fails as [`Memory::read`] does.
     #[track_caller]
     fn write(&self, offset: usize, bytes: &[u8]) -> Result<()>;
+
+    /// Loads an aligned word with acquire ordering. Unlike [`Memory::read`], it may run while a
+    /// kernel uses fine-grained memory. The simulator takes it to order host threads, and not the
+    /// host with a kernel, so use it for the data too or wait for the kernel.
+    #[track_caller]
+    fn atomic_load(&self, offset: usize) -> Result<u64> {
+        let _ = offset;
+        Err(Error::not_implemented("load a word atomically"))
+    }
+
+    /// As [`Memory::atomic_load`], and in the same step stores `value` with release ordering.
+    #[track_caller]
+    fn atomic_exchange(&self, offset: usize, value: u64) -> Result<u64> {
+        let _ = (offset, value);
+        Err(Error::not_implemented("exchange a word atomically"))
+    }
+
+    /// Tells the simulator that a sub-allocator has handed out `size` bytes at `offset`. That includes
+    /// the simulator under `doorbell run`. On ROCm it does nothing.
+    ///
+    /// From the first call on, kernels and copies may touch this memory only in blocks that were
+    /// declared when they were submitted. Leave a gap after each block, or an overrun will land in the next one.
+    ///
+    /// # Errors
+    /// On the simulator, a block that is empty, passes the end or overlaps another.
+    #[track_caller]
+    #[inline]
+    fn declare_block(&self, offset: usize, size: usize) -> Result<()> {
+        let _ = (offset, size);
+        Ok(())
+    }
+
+    /// Ends the block that was [declared](Memory::declare_block) at `offset`. Work that has been
+    /// submitted already may go on using it, as with a stream-ordered free.
+    ///
+    /// # Errors
+    /// On the simulator, if no block starts there.
+    #[track_caller]
+    #[inline]
+    fn release_block(&self, offset: usize) -> Result<()> {
+        let _ = offset;
+        Ok(())
+    }
 }
 
 /// Addresses set aside for [`Runtime::map`].
@@ -239,6 +310,12 @@ pub trait Executable: Send + Sync + 'static {
     /// Looks up a kernel by its name, without `.kd`.
     #[track_caller]
     fn kernel(&self, name: &str) -> Result<KernelSymbol>;
+
+    /// Every kernel.
+    #[track_caller]
+    fn kernels(&self) -> Result<Vec<KernelSymbol>> {
+        Err(Error::not_implemented("list kernels"))
+    }
 
     /// Looks up a global variable.
     #[track_caller]

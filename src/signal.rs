@@ -1,8 +1,10 @@
 //! Signals: the 64-bit values on which hosts and packets wait.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
-use crate::{Deadline, Result, SignalHandle};
+use crate::{AgentId, Deadline, Error, Result, SignalHandle};
 
 /// A signed comparison of a signal's value with an operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -109,4 +111,12 @@ pub trait Signal: Send + Sync + 'static {
     /// returns `false`. The value is loaded with acquire ordering.
     #[track_caller]
     fn watch(&self, condition: Condition, operand: i64, handler: SignalHandler) -> Result<()>;
+
+    /// When the last packet to complete this signal started and ended, on the system's clock. It
+    /// must be complete, and have been on a [timed](crate::QueueConfig::timed) queue of `gpu`.
+    #[track_caller]
+    fn times(&self, gpu: AgentId) -> Result<Range<Duration>> {
+        let _ = gpu;
+        Err(Error::not_implemented("time a packet"))
+    }
 }

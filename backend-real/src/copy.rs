@@ -3,7 +3,7 @@
 use std::ptr;
 use std::sync::atomic::{Ordering, fence};
 
-use doorbell::{Result, SignalHandle, Transfer};
+use doorbell::{Address, Error, ErrorKind, Result, Rows, SignalHandle, Transfer};
 use hsa_sys::*;
 
 use crate::callback::callback;
@@ -12,10 +12,13 @@ use crate::session::{Session, invalid};
 const COPY: &str = "copy";
 /// ROCr keeps a copy's dependencies in an array of this length, and does not check that they fit.
 const MAX_DEPENDENCIES: usize = 5;
+/// Well inside the 32 bits that ROCr has for a row.
+const MAX_PITCH: usize = 1 << 31;
 
 struct Request {
     session: &'static Session,
     transfer: Transfer,
+    rows: Option<Rows>,
     /// The source's and the destination's.
     agents: [hsa_agent_t; 2],
     completion: hsa_signal_t,
@@ -34,6 +37,7 @@ struct Chain {
 pub(crate) unsafe fn start(
     session: &'static Session,
     transfer: Transfer,
+    rows: Option<Rows>,
     dependencies: &[SignalHandle],
     completion: SignalHandle,
 ) -> Result<()> {
@@ -43,17 +47,35 @@ pub(crate) unsafe fn start(
     if transfer.source.is_null() || transfer.destination.is_null() || completion.is_null() {
         return Err(invalid(COPY, "an address or the completion signal is null"));
     }
+    if let Some(rows) = rows {
+        session.gpu(COPY, transfer.source_agent)?;
+        // A row may start up to three bytes into the word that ROCr is given as its base.
+        let fits = |address: Address, pitch: usize| {
+            pitch.is_multiple_of(4)
+                && pitch < MAX_PITCH
+                && transfer.size <= pitch.saturating_sub(address.0 as usize % 4)
+        };
+        if !fits(transfer.source, rows.source_pitch)
+            || !fits(transfer.destination, rows.destination_pitch)
+            || u32::try_from(rows.count).is_err()
+        {
+            let message = "ROCr copies rows only if each pitch is whole words, and holds its row";
+            return Err(Error::new(ErrorKind::Unsupported, COPY, message));
+        }
+    }
     if !(from.is_cpu() && to.is_cpu()) {
         session.queues.check(COPY)?;
         session.signal(completion).inspect(|it| it.awaits_copy.store(true, Ordering::Relaxed));
     }
     let completion = hsa_signal_t { handle: completion.0 };
-    let request = Request { session, transfer, agents: [from.raw, to.raw], completion };
+    let request = Request { session, transfer, rows, agents: [from.raw, to.raw], completion };
     // SAFETY: the caller's promise is the same.
     let status = unsafe {
         match dependencies.len() {
             // An empty copy is over at once, so its caller need keep nothing alive for a chain.
-            _ if transfer.size == 0 => request.submit(&[]),
+            _ if transfer.size == 0 || rows.is_some_and(|rows| rows.count == 0) => {
+                request.submit(&[])
+            }
             ..=MAX_DEPENDENCIES => request.submit(dependencies),
             _ => Box::new(Chain { request, dependencies: dependencies.to_vec() }).advance(),
         }
@@ -65,9 +87,36 @@ impl Request {
     /// # Safety
     /// As for [`start`], with no more than [`MAX_DEPENDENCIES`].
     unsafe fn submit(&self, dependencies: &[SignalHandle]) -> hsa_status_t {
-        let Self { session, transfer, agents: [from, to], completion } = *self;
+        let Self { session, transfer, rows, agents: [from, to], completion } = *self;
         // ROCr refuses a list that is empty and not null.
         let list = if dependencies.is_empty() { ptr::null() } else { dependencies.as_ptr().cast() };
+        if let Some(rows) = rows {
+            let end = |address: Address, pitch| {
+                let base = (address.0 & !3) as *mut c_void;
+                (
+                    hsa_pitched_ptr_t { base, pitch, slice: 0 },
+                    hsa_dim3_t { x: address.0 as u32 & 3, y: 0, z: 0 },
+                )
+            };
+            let source = end(transfer.source, rows.source_pitch);
+            let destination = end(transfer.destination, rows.destination_pitch);
+            let range = hsa_dim3_t { x: transfer.size as u32, y: rows.count as u32, z: 1 };
+            // SAFETY: as below. The direction only picks an engine, and each reaches both ends.
+            return unsafe {
+                (session.hsa.hsa_amd_memory_async_copy_rect)(
+                    &destination.0,
+                    &destination.1,
+                    &source.0,
+                    &source.1,
+                    &range,
+                    from,
+                    hsaDeviceToDevice,
+                    dependencies.len() as u32,
+                    list,
+                    completion,
+                )
+            };
+        }
         // SAFETY: a `SignalHandle` has the layout of an `hsa_signal_t`. The caller vouches for the rest.
         unsafe {
             (session.hsa.hsa_amd_memory_async_copy)(

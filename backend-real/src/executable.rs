@@ -4,6 +4,7 @@ use std::ffi::CString;
 use std::{fmt, ptr};
 
 use bytemuck::Pod;
+use doorbell::code_object::brig::Declared;
 use doorbell::code_object::{self, CodeObject, Target};
 use doorbell::{
     Address, AgentId, Error, ErrorKind, Executable, Hsail, KernelObject, KernelSymbol, Result,
@@ -245,6 +246,20 @@ impl Executable for RocrExecutable {
         kernel.dynamic_stack =
             self.attribute::<u8>(symbol, HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_DYNAMIC_CALLSTACK)? != 0;
         Ok(kernel)
+    }
+
+    fn kernels(&self) -> Result<Vec<KernelSymbol>> {
+        let names: Vec<_> = match &self.code {
+            Code::Compiled(reader) => reader.object.kernels().iter().map(|it| &it.name).collect(),
+            Code::Hsail(finalized) => {
+                let defined = finalized.module.declarations.iter().filter(|it| it.defined);
+                defined
+                    .filter(|it| matches!(it.what, Declared::Kernel(_)))
+                    .map(|it| &it.name)
+                    .collect()
+            }
+        };
+        names.into_iter().map(|name| self.kernel(name)).collect()
     }
 
     fn variable(&self, name: &str) -> Result<Variable> {

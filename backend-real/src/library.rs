@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use doorbell::{Error, ErrorKind, Result};
-use hsa_sys::{Functions, c_void};
+use hsa_sys::{Functions, c_void, hsa_status_t};
 use libloading::os::unix;
 
 const SONAME: &str = "libhsa-runtime64.so.1";
@@ -94,6 +94,13 @@ impl Search {
     }
 }
 
+/// What the drop-in library adds, so that it can be told of a sub-allocator's blocks.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct BlockFunctions {
+    pub(crate) declare: extern "C" fn(*mut c_void, usize) -> hsa_status_t,
+    pub(crate) release: extern "C" fn(*mut c_void) -> hsa_status_t,
+}
+
 /// An HSA library that is loaded, and need not have started. It is never unloaded, since its
 /// threads can outlive every caller.
 #[derive(Clone, Debug)]
@@ -101,6 +108,7 @@ pub struct Library {
     pub(crate) path: PathBuf,
     pub(crate) origin: Origin,
     pub(crate) drop_in: bool,
+    pub(crate) blocks: Option<BlockFunctions>,
     pub(crate) functions: std::sync::Arc<Functions>,
 }
 
@@ -172,9 +180,20 @@ impl Library {
         let functions = unsafe { Functions::load(find) }
             .map_err(|missing| format!("not ROCr 5.2 or later: {missing}"))?;
         let drop_in = !find(DROP_IN_MARK).is_null();
+        // SAFETY: these are the signatures that doorbell's library gives them. It only looks the
+        // addresses up, so any may be passed.
+        let (declare, release) = unsafe {
+            (
+                library.get(b"hsa_doorbell_declare_block\0"),
+                library.get(b"hsa_doorbell_release_block\0"),
+            )
+        };
+        let blocks = declare.ok().zip(release.ok());
+        let blocks = blocks
+            .map(|(declare, release)| BlockFunctions { declare: *declare, release: *release });
         std::mem::forget(library);
         let path = file_of(functions.hsa_init as *const c_void).unwrap_or_else(|| path.into());
-        Ok(Self { path, origin, drop_in, functions: functions.into() })
+        Ok(Self { path, origin, drop_in, blocks, functions: functions.into() })
     }
 }
 

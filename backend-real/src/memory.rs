@@ -1,6 +1,6 @@
 //! Allocations, locked host memory and mappings, and the host's checked access to them.
 
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::{AtomicU64, Ordering, fence};
 use std::{fmt, ptr};
 
 use doorbell::info::PoolAccess;
@@ -117,13 +117,13 @@ impl RocrMemory {
     /// Calls `transfer` with the host's pointer to `length` bytes at `offset`, which are in
     /// bounds, permitted, and safe from other host threads.
     #[track_caller]
-    fn on_host(
+    fn on_host<T>(
         &self,
         needed: Permission,
         offset: usize,
         length: usize,
-        transfer: impl FnOnce(*mut u8),
-    ) -> Result<()> {
+        transfer: impl FnOnce(*mut u8) -> T,
+    ) -> Result<T> {
         let operation = if needed == Permission::Read { "read memory" } else { "write memory" };
         if offset.checked_add(length).is_none_or(|end| end > self.size) {
             let message =
@@ -140,8 +140,32 @@ impl RocrMemory {
             Source::Locked(host) => (*host, None),
             Source::Mapped(mapping) => (self.address, Some(lock(&mapping.backing.host_access))),
         };
-        transfer(base.offset(offset as u64).0 as *mut u8);
-        Ok(())
+        Ok(transfer(base.offset(offset as u64).0 as *mut u8))
+    }
+
+    /// Null if `offset` is outside, where it could name another allocation.
+    fn block_at(&self, offset: usize) -> *mut c_void {
+        if offset < self.size { self.address.offset(offset as u64).0 as _ } else { ptr::null_mut() }
+    }
+
+    #[track_caller]
+    fn on_word(
+        &self,
+        needed: Permission,
+        offset: usize,
+        access: impl FnOnce(&AtomicU64) -> u64,
+    ) -> Result<u64> {
+        let value = self.on_host(needed, offset, 8, |place| {
+            let word = place.cast::<u64>();
+            // SAFETY: `on_host` vouches for the word, and it is aligned.
+            word.is_aligned().then(|| access(unsafe { AtomicU64::from_ptr(word) }))
+        })?;
+        match value {
+            Some(value) => Ok(value),
+            None => {
+                Err(invalid("use a word atomically", format!("byte {offset} is not aligned to 8")))
+            }
+        }
     }
 }
 
@@ -226,6 +250,26 @@ impl Memory for RocrMemory {
             fence(Ordering::SeqCst);
         }
         Ok(())
+    }
+
+    fn atomic_load(&self, offset: usize) -> Result<u64> {
+        self.on_word(Permission::Read, offset, |word| word.load(Ordering::Acquire))
+    }
+
+    fn atomic_exchange(&self, offset: usize, value: u64) -> Result<u64> {
+        self.on_word(Permission::ReadWrite, offset, |word| word.swap(value, Ordering::AcqRel))
+    }
+
+    #[inline]
+    fn declare_block(&self, offset: usize, size: usize) -> Result<()> {
+        let Some(blocks) = self.session.library.blocks else { return Ok(()) };
+        self.session.check("declare a block", (blocks.declare)(self.block_at(offset), size))
+    }
+
+    #[inline]
+    fn release_block(&self, offset: usize) -> Result<()> {
+        let Some(blocks) = self.session.library.blocks else { return Ok(()) };
+        self.session.check("release a block", (blocks.release)(self.block_at(offset)))
     }
 }
 

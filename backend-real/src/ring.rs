@@ -9,7 +9,8 @@ use std::{fmt, ptr};
 use doorbell::aql::{Header, Packet};
 use doorbell::info::{QueueInfo, QueueType};
 use doorbell::{
-    Address, AgentId, Deadline, Error, ErrorKind, QueueConfig, Result, Ring, SignalHandle, Status,
+    Address, AgentId, Deadline, Error, ErrorKind, Priority, QueueConfig, Result, Ring,
+    SignalHandle, Status,
 };
 use hsa_sys::*;
 
@@ -80,8 +81,27 @@ impl RocrRing {
             }
         }
         session.check(CREATE, status)?;
+        let (priority, timed) = (config.priority, config.timed);
         // SAFETY: ROCr has just made this queue for us.
-        unsafe { Self::adopt(session, raw, Some(agent), config, None) }
+        let ring = unsafe { Self::adopt(session, raw, Some(agent), config, None)? };
+        let priority = match priority {
+            Priority::Low => Some(HSA_AMD_QUEUE_PRIORITY_LOW),
+            Priority::High => Some(HSA_AMD_QUEUE_PRIORITY_HIGH),
+            _ => None,
+        };
+        if let Some(priority) = priority {
+            // SAFETY: the queue lives as long as the ring.
+            session.check(CREATE, unsafe {
+                (session.hsa.hsa_amd_queue_set_priority)(raw, priority)
+            })?;
+        }
+        if timed {
+            // SAFETY: as above.
+            session.check(CREATE, unsafe {
+                (session.hsa.hsa_amd_profiling_set_profiler_enabled)(raw, 1)
+            })?;
+        }
+        Ok(ring)
     }
 
     #[track_caller]

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use doorbell::info::{AgentInfo, PoolAccess, PoolInfo, PoolKind, SystemInfo};
 use doorbell::{
-    AgentId, Backend, Capability, Error, ErrorKind, Hsail, PoolId, QueueConfig, Result, Runtime,
-    SignalHandle, Transfer, discovery,
+    AgentId, Backend, Capability, Error, ErrorKind, Hsail, PoolId, QueueConfig, Result, Rows,
+    Runtime, SignalHandle, Transfer, discovery,
 };
-use hsa_sys::HSA_AMD_AGENT_INFO_COOPERATIVE_QUEUES;
+use hsa_sys::{HSA_AMD_AGENT_INFO_COOPERATIVE_QUEUES, HSA_AMD_AGENT_INFO_MEMORY_AVAIL};
 
 use crate::executable::RocrExecutable;
 use crate::library::Library;
@@ -153,7 +153,23 @@ impl Runtime for Rocr {
         completion: SignalHandle,
     ) -> Result<()> {
         // SAFETY: the caller's promise is the same.
-        unsafe { copy::start(self.0, transfer, dependencies, completion) }
+        unsafe { copy::start(self.0, transfer, None, dependencies, completion) }
+    }
+
+    unsafe fn copy_rows(
+        &self,
+        transfer: Transfer,
+        rows: Rows,
+        dependencies: &[SignalHandle],
+        completion: SignalHandle,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { copy::start(self.0, transfer, Some(rows), dependencies, completion) }
+    }
+
+    fn free_memory(&self, gpu: AgentId) -> Result<u64> {
+        let gpu = self.0.gpu("ask for free memory", gpu)?;
+        self.0.agent_attribute(gpu, HSA_AMD_AGENT_INFO_MEMORY_AVAIL)
     }
 
     fn load(&self, agent: AgentId, code_object: &[u8]) -> Result<RocrExecutable> {

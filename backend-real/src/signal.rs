@@ -1,11 +1,14 @@
 //! Signals, and the handlers that watch them.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
 use std::time::Duration;
 use std::{fmt, ptr};
 
-use doorbell::{Condition, Deadline, Result, Signal, SignalHandle, SignalHandler, SignalOp};
+use doorbell::{
+    AgentId, Condition, Deadline, Result, Signal, SignalHandle, SignalHandler, SignalOp,
+};
 use hsa_sys::*;
 
 use crate::callback::callback;
@@ -188,6 +191,22 @@ impl Signal for RocrSignal {
             self.owned.watches.fire(id, |_| false, setter(&self.owned));
         }
         self.session.check("watch a signal", status)
+    }
+
+    fn times(&self, gpu: AgentId) -> Result<Range<Duration>> {
+        const TIME: &str = "time a packet";
+        let session = self.session;
+        let (gpu, mut time) = (session.gpu(TIME, gpu)?, Default::default());
+        // SAFETY: the signal lives until drop, and `time` is writable.
+        session.check(TIME, unsafe {
+            (session.hsa.hsa_amd_profiling_get_dispatch_time)(gpu, self.raw, &mut time)
+        })?;
+        let span = |ticks: u64| {
+            let nanoseconds =
+                u128::from(ticks) * 1_000_000_000 / u128::from(session.ticks_per_second.max(1));
+            Duration::from_nanos(nanoseconds as u64)
+        };
+        Ok(span(time.start)..span(time.end))
     }
 }
 

@@ -158,7 +158,8 @@ fn start() -> (Rocr, *mut c_void) {
     // SAFETY: each function that these tests reach has HSA's signature.
     let functions = unsafe { Functions::load(mock::find) }.unwrap().into();
     let path = format!("{:?}", thread::current().id()).into();
-    let library = Library { path, origin: Origin::Explicit, drop_in: false, functions };
+    let library =
+        Library { path, origin: Origin::Explicit, drop_in: false, blocks: None, functions };
     (Rocr::start(&library).unwrap(), Session::of(&library).unwrap().as_data())
 }
 

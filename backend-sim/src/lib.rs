@@ -62,8 +62,8 @@ pub mod internal {
     pub use crate::device::{CopyRequest, Rows};
     pub use crate::event::{AllocationKind, Region};
     pub use crate::runtime::{
-        Allocations, Copies, HostAccess, Loader, Machine, Mappings, QueueRequest, Queues, Results,
-        RingStore, Rings, SignalChange, Signals, Summary, Waits,
+        Allocations, Blocks, Copies, HostAccess, Loader, Machine, Mappings, QueueRequest, Queues,
+        Results, RingStore, Rings, SignalChange, Signals, Summary, Waits,
     };
     pub use crate::state::{
         Allocation, Backing, Executable, Image, Queue, SignalCell, State, Symbol,

@@ -44,6 +44,11 @@ macro_rules! exports {
 
 for_each_function!(exports);
 
+exports! {
+    own fn hsa_doorbell_declare_block(start: *mut c_void, size: usize) -> hsa_status_t;
+    own fn hsa_doorbell_release_block(start: *mut c_void) -> hsa_status_t;
+}
+
 /// The version of doorbell. Its presence tells this library from ROCr.
 #[unsafe(no_mangle)]
 extern "C" fn hsa_doorbell_version() -> *const c_char {

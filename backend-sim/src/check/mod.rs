@@ -9,11 +9,13 @@
 //! | `ring` | whether producers follow the queue protocol |
 //! | `race`, `history` | whether accesses conflict |
 //! | `lifetime` | whether something is destroyed or reused too soon |
+//! | `blocks` | whether work stays inside the blocks that a sub-allocator has declared |
 //! | `kernargs` | whether arguments change, or have not arrived, when a kernel needs them |
 //! | `dispatch`, `hidden` | whether a packet and its hidden arguments fit their kernel |
 //! | `stall` | why nothing can go on |
 
 mod act;
+mod blocks;
 mod chains;
 mod clock;
 mod dispatch;

@@ -6,6 +6,7 @@ use doorbell::Address;
 use doorbell::aql::Decoded;
 
 use super::act::Context;
+use super::blocks::Blocks;
 use super::kernargs::{self, KernargSnapshots};
 use super::lifetime::Lifetimes;
 use super::order::Order;
@@ -22,6 +23,7 @@ pub(crate) struct Suite {
     rings: Rings,
     lifetimes: Lifetimes,
     races: Races,
+    blocks: Blocks,
     kernargs: KernargSnapshots,
 }
 
@@ -33,6 +35,7 @@ impl Suite {
             rings: Rings::new(allowances),
             lifetimes: Lifetimes::new(allowances),
             races: Races::new(allowances),
+            blocks: Blocks::default(),
             kernargs: KernargSnapshots::default(),
         }
     }
@@ -72,6 +75,7 @@ impl Suite {
                 self.rings.notice(context, event, &self.order);
                 self.lifetimes.notice(context, event, &mut self.order);
                 self.races.notice(context, event, &mut self.order);
+                self.blocks.notice(context, event, &self.order);
             }
         }
         self.order.notice(actor, event);
@@ -85,6 +89,7 @@ impl Suite {
             let pending = self.order.submit(submission, context.actor, site);
             kernargs::check_flushed(context.findings, pending);
             self.lifetimes.submitted(context, pending);
+            self.blocks.submitted(context.actor, submission.work);
         }
     }
 
@@ -97,6 +102,7 @@ impl Suite {
         self.rings.completed(&pending);
         self.races.device_access(context, &self.order, &mut pending, &completion.touches);
         self.lifetimes.completed(context, &self.order, &pending, &completion.touches);
+        self.blocks.completed(context.findings, &self.order, &pending.act, &completion.touches);
         self.kernargs.completed(context.findings, &self.races, &pending, completion);
         self.order.complete(*pending, completion);
         if self.order.is_seen_at_once(completion) {

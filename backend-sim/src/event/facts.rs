@@ -166,6 +166,18 @@ impl KernelFacts {
             .collect()
     }
 
+    /// Whether the instruction reaches memory through the scalar unit.
+    pub(crate) fn is_scalar_access(&self, site: &isa::Site) -> bool {
+        let family = |(object, region): &(CodeObject, Region)| {
+            let offset = region.offset_of(site.pc)?;
+            let segment = object.segments().iter().rfind(|it| it.offset <= offset)?;
+            let start = offset - segment.offset + segment.file_offset;
+            let target = isa::Target::from_name(&object.target().to_string())?;
+            Some(isa::list(target, object.bytes().get(start as usize..)?).next()?.opcode?.family)
+        };
+        self.code.as_ref().and_then(family) == Some("SMEM")
+    }
+
     pub(crate) fn label(&self, what: &str, site: &isa::Site) -> Label {
         Label::new(format!("{what} by {}", Self::lane(site)), self.frames(site))
     }

@@ -126,6 +126,15 @@ pub(crate) enum Event {
         region: Region,
         contents_live_on: bool,
     },
+    /// A sub-allocator handed out these bytes.
+    BlockDeclared {
+        region: Region,
+        offsets: Range<u64>,
+    },
+    BlockReleased {
+        region: Region,
+        offset: u64,
+    },
     /// The host addresses of a virtual-memory backing that is gone.
     BackingReleased(Range<u64>),
     ExecutableDestroyed(u64),

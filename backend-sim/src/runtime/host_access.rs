@@ -1,7 +1,7 @@
 //! What the host does to memory by a call, which unlike a plain load or store can be seen.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, SeqCst};
 
 use doorbell::{Address, Error, ErrorKind, Result, Status};
 
@@ -27,6 +27,54 @@ impl HostAccess {
         site: Site,
         touch: impl FnOnce(),
     ) -> Result<()> {
+        self.check(allocation, offset, size, write, site)?;
+        if size == 0 {
+            return Ok(());
+        }
+        if allocation.owner != CPU {
+            allocation.unflushed.store(write, SeqCst);
+        }
+        self.tell(allocation, offset, size, write, site);
+        touch();
+        if write {
+            self.link.alarm.wake_spinning_kernels();
+        }
+        Ok(())
+    }
+
+    /// Loads a word with acquire ordering, and in the same step releases any `new` value into it.
+    /// An atomic access races with nothing, so no check is told of it.
+    pub(crate) fn exchange(
+        &self,
+        allocation: &Allocation,
+        offset: u64,
+        new: Option<u64>,
+        site: Site,
+    ) -> Result<u64> {
+        self.check(allocation, offset, 8, new.is_some(), site)?;
+        if !(allocation.host_address + offset).is_multiple_of(8) {
+            let why = format!("byte {offset} of {allocation} is not aligned to 8");
+            return Err(invalid("use a word atomically", why));
+        }
+        let word = self.link.state.host.word(allocation.contents().u64_at(offset));
+        let Some(new) = new else {
+            // A kernel's stores are outside the model, which could not tell an older value as stale.
+            return Ok(word.load_newest(Acquire));
+        };
+        let (old, _) = word.update(AcqRel, |_| Some(new));
+        allocation.mark_written(offset..offset + 8);
+        self.link.alarm.wake_spinning_kernels();
+        Ok(old)
+    }
+
+    fn check(
+        &self,
+        allocation: &Allocation,
+        offset: u64,
+        size: u64,
+        write: bool,
+        site: Site,
+    ) -> Result<()> {
         let (state, operation) =
             (&*self.link.state, if write { "write memory" } else { "read memory" });
         if offset.checked_add(size).is_none_or(|end| end > allocation.size) {
@@ -43,16 +91,6 @@ impl HostAccess {
                 operation,
                 format!("the CPU has no access to {allocation}"),
             ));
-        } else if size == 0 {
-            return Ok(());
-        }
-        if allocation.owner != CPU {
-            allocation.unflushed.store(write, SeqCst);
-        }
-        self.tell(allocation, offset, size, write, site);
-        touch();
-        if write {
-            self.link.alarm.wake_spinning_kernels();
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ use doorbell::Result;
 use doorbell_host::Host;
 
 use super::allocations::Allocations;
+use super::blocks::Blocks;
 use super::copies::Copies;
 use super::host_access::HostAccess;
 use super::loader::Loader;
@@ -26,6 +27,8 @@ pub struct Machine {
     pub state: Arc<State>,
     /// Allocating, pinning and granting memory.
     pub allocations: Allocations,
+    /// The blocks of sub-allocators.
+    pub blocks: Blocks,
     /// Virtual memory.
     pub mappings: Arc<Mappings>,
     /// The host's own reads, writes, fills and blocking copies.
@@ -69,6 +72,7 @@ impl Machine {
         let (mappings, copied) = (Arc::new(Mappings { link: link.clone() }), Arc::default());
         Ok(Arc::new(Self {
             allocations: Allocations { link: link.clone(), mappings: mappings.clone() },
+            blocks: Blocks { link: link.clone() },
             host_access: HostAccess { link: link.clone() },
             copies: Copies {
                 link: link.clone(),

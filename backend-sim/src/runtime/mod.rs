@@ -3,6 +3,7 @@
 //! Nothing here knows its caller's language. What differs comes in as a value.
 
 mod allocations;
+mod blocks;
 mod copies;
 mod host_access;
 mod lifetime;
@@ -16,6 +17,7 @@ mod virtual_memory;
 mod waits;
 
 pub use allocations::Allocations;
+pub use blocks::Blocks;
 pub use copies::Copies;
 pub use host_access::HostAccess;
 pub use loader::Loader;

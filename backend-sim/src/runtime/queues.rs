@@ -77,6 +77,7 @@ impl Queues {
             && let Some(queue) = state.rings.live().into_iter().find(is_shared)
         {
             queue.owners.fetch_add(1, SeqCst);
+            queue.set_profiling(config.timed || queue.is_profiling());
             return Ok(queue);
         }
         let doorbell = state.signals.create(0, false, site);
@@ -86,6 +87,7 @@ impl Queues {
             .build(shape, doorbell.handle(), site)
             .inspect_err(|_| _ = state.signals.destroy(doorbell, site))?;
         doorbell.make_doorbell(&queue);
+        queue.set_profiling(config.timed);
         *lock(&queue.on_error) = config.on_error;
         self.mailbox.send(&self.link, Mail::Queue(queue.clone()));
         Ok(queue)

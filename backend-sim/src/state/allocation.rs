@@ -1,6 +1,7 @@
 //! One range of addresses that GPUs can be given.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{Deref, Range};
 use std::os::fd::OwnedFd;
@@ -64,6 +65,8 @@ pub struct Allocation {
     pub(crate) written: Option<Arc<WrittenMap>>,
     /// The host wrote this device memory over the bus, and has not read it back.
     pub(crate) unflushed: AtomicBool,
+    /// Where each block that a sub-allocator has declared starts and ends.
+    pub(crate) blocks: Mutex<BTreeMap<u64, u64>>,
     pub(crate) freed_at: OnceLock<Site>,
     pub(crate) storage: Storage,
 }
@@ -112,6 +115,7 @@ impl Allocation {
             locks: AtomicU64::new(1),
             written: None,
             unflushed: AtomicBool::new(false),
+            blocks: Mutex::default(),
             freed_at: OnceLock::new(),
             storage,
         }

@@ -5,7 +5,7 @@
 //! A thread takes locks only from left to right, and holds none across an operation on a shared
 //! word, except that on OS threads it may hold the event log.
 //!
-//! checks → event log → virtual memory → queues → code → address map → arenas, signals → findings
+//! checks → event log → virtual memory → queues → code → address map → arenas, blocks, signals → findings
 
 mod allocation;
 mod arena;

@@ -200,6 +200,14 @@ impl Words {
                 one(format!("withdraws access to {region}"), about_memory(region))
             }
             Event::Freed { region, .. } => one(format!("frees {region}"), about_memory(region)),
+            Event::BlockDeclared { region, offsets } => one(
+                format!("declares a block at bytes {offsets:?} of {region}"),
+                about_memory(region),
+            ),
+            Event::BlockReleased { region, offset } => one(
+                format!("releases the block at byte {offset} of {region}"),
+                about_memory(region),
+            ),
             Event::ExecutableDestroyed(handle) => {
                 one(format!("destroys executable {handle}"), about("executable", *handle))
             }

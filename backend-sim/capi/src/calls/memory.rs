@@ -47,6 +47,17 @@ pub(crate) fn hsa_amd_memory_pool_allocate(
     pointer.set_address(allocation.address)
 }
 
+/// Doorbell's own, as is the next. They do what `Memory::declare_block` and `release_block` do.
+pub(crate) fn hsa_doorbell_declare_block(call: Call, start: Address, size: usize) -> Result {
+    let runtime = started()?;
+    runtime.machine.blocks.declare(start, size as u64, runtime.stack(call)).map_err(explained)
+}
+
+pub(crate) fn hsa_doorbell_release_block(call: Call, start: Address) -> Result {
+    let runtime = started()?;
+    runtime.machine.blocks.release(start, runtime.stack(call)).map_err(explained)
+}
+
 pub(crate) fn hsa_memory_free(call: Call, pointer: Address) -> Result {
     let runtime = started()?;
     if pointer.is_null() {

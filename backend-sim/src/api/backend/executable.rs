@@ -108,6 +108,11 @@ impl doorbell::Executable for SimExecutable {
         }
     }
 
+    fn kernels(&self) -> Result<Vec<KernelSymbol>> {
+        let symbols = self.executable.symbols().into_iter();
+        Ok(symbols.filter_map(|symbol| symbol.kernel.as_deref().cloned()).collect())
+    }
+
     fn variable(&self, name: &str) -> Result<Variable> {
         match self.find(name).filter(|symbol| symbol.kernel.is_none()) {
             Some(symbol) => Ok(Variable::new(symbol.address, symbol.size as usize)),

@@ -46,6 +46,14 @@ impl SimMemory {
         Self { machine: machine.clone(), allocation, host: Arc::default(), _reservation: None }
     }
 
+    fn block_at(&self, offset: usize) -> Result<Address> {
+        if offset >= self.size() {
+            let why = format!("byte {offset} is outside {}", self.allocation);
+            return Err(Error::new(ErrorKind::InvalidArgument, "find a block", why));
+        }
+        Ok(self.address().offset(offset as u64))
+    }
+
     #[track_caller]
     fn access(&self, offset: usize, size: usize, write: bool, touch: impl FnOnce()) -> Result<()> {
         let in_turn = || {
@@ -99,6 +107,23 @@ impl Memory for SimMemory {
         self.access(offset, bytes.len(), true, || {
             self.allocation.contents().write(offset as u64, bytes)
         })
+    }
+
+    fn atomic_load(&self, offset: usize) -> Result<u64> {
+        here(|site| self.machine.host_access.exchange(&self.allocation, offset as u64, None, site))
+    }
+
+    fn atomic_exchange(&self, offset: usize, value: u64) -> Result<u64> {
+        let (allocation, offset) = (&self.allocation, offset as u64);
+        here(|site| self.machine.host_access.exchange(allocation, offset, Some(value), site))
+    }
+
+    fn declare_block(&self, offset: usize, size: usize) -> Result<()> {
+        here(|site| self.machine.blocks.declare(self.block_at(offset)?, size as u64, site))
+    }
+
+    fn release_block(&self, offset: usize) -> Result<()> {
+        here(|site| self.machine.blocks.release(self.block_at(offset)?, site))
     }
 }
 

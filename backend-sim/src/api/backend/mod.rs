@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 use doorbell::info::{AgentInfo, PoolAccess, PoolInfo, QueueType, SystemInfo};
 use doorbell::{
-    Address, AgentId, Backend, Capability, Hsail, PoolId, QueueConfig, Result, Runtime, Signal,
-    SignalHandle, Transfer,
+    Address, AgentId, Backend, Capability, Error, ErrorKind, Hsail, PoolId, QueueConfig, Result,
+    Runtime, Signal, SignalHandle, Transfer,
 };
 
 pub use executable::SimExecutable;
@@ -24,8 +24,26 @@ pub use signal::SimSignal;
 use self::site::here;
 use super::host::Host;
 use super::sim::Sim;
-use crate::device::CopyRequest;
+use crate::device::{CopyRequest, Rows};
 use crate::runtime::QueueRequest;
+
+impl<H: Host> Sim<H> {
+    /// # Safety
+    /// As for [`Runtime::copy`], for each row.
+    #[track_caller]
+    unsafe fn start_copy(
+        &self,
+        transfer: Transfer,
+        rows: Option<Rows>,
+        dependencies: &[SignalHandle],
+        completion: SignalHandle,
+    ) -> Result<()> {
+        let dependencies = dependencies.to_vec();
+        let request = CopyRequest { transfer, rows, engine: None, dependencies, completion };
+        // SAFETY: plain memory is not allowed, and the caller promises that nothing races.
+        here(|site| unsafe { self.machine().copies.start(request, false, site) })
+    }
+}
 
 impl<H: Host> Runtime for Sim<H> {
     type Ring = SimRing;
@@ -102,6 +120,10 @@ impl<H: Host> Runtime for Sim<H> {
         })
     }
 
+    fn free_memory(&self, gpu: AgentId) -> Result<u64> {
+        self.agent_info(gpu).map(|_| self.machine().allocations.available(gpu))
+    }
+
     fn lock(&self, bytes: Box<[u8]>, agents: &[AgentId]) -> Result<SimMemory> {
         here(|site| {
             Ok(SimMemory::new(
@@ -117,15 +139,27 @@ impl<H: Host> Runtime for Sim<H> {
         dependencies: &[SignalHandle],
         completion: SignalHandle,
     ) -> Result<()> {
-        let request = CopyRequest {
-            transfer,
-            rows: None,
-            engine: None,
-            dependencies: dependencies.to_vec(),
-            completion,
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.start_copy(transfer, None, dependencies, completion) }
+    }
+
+    unsafe fn copy_rows(
+        &self,
+        transfer: Transfer,
+        rows: doorbell::Rows,
+        dependencies: &[SignalHandle],
+        completion: SignalHandle,
+    ) -> Result<()> {
+        let Ok(count) = u32::try_from(rows.count) else {
+            return Err(Error::new(ErrorKind::Unsupported, "copy", "there are too many rows"));
         };
-        // SAFETY: plain memory is not allowed, and the caller promises that nothing races.
-        here(|site| unsafe { self.machine().copies.start(request, false, site) })
+        let rows = Rows {
+            count: [count, 1],
+            source_pitch: [rows.source_pitch as u64, 0],
+            destination_pitch: [rows.destination_pitch as u64, 0],
+        };
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.start_copy(transfer, Some(rows), dependencies, completion) }
     }
 
     fn load(&self, agent: AgentId, code_object: &[u8]) -> Result<SimExecutable> {

@@ -1,10 +1,13 @@
 //! A simulated signal.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use doorbell::{
-    Condition, Deadline, Error, ErrorKind, Result, Signal, SignalHandle, SignalHandler, SignalOp,
+    AgentId, Condition, Deadline, Error, ErrorKind, Result, Signal, SignalHandle, SignalHandler,
+    SignalOp,
 };
 
 use super::site::here;
@@ -100,6 +103,11 @@ impl Signal for SimSignal {
 
     fn watch(&self, condition: Condition, operand: i64, handler: SignalHandler) -> Result<()> {
         here(|_| self.machine.signals.watch(self.cell(), condition, operand, handler))
+    }
+
+    fn times(&self, _: AgentId) -> Result<Range<Duration>> {
+        let (start, end) = self.cell().times();
+        Ok(Duration::from_nanos(start)..Duration::from_nanos(end))
     }
 }
 
