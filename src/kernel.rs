@@ -1,7 +1,9 @@
 //! The symbols of an executable.
 
+use std::sync::Arc;
+
 use doorbell_code_object::brig::{Control, Declaration, Declared};
-use doorbell_code_object::{Argument, Kernel};
+use doorbell_code_object::{Argument, Descriptor, Kernel};
 
 use crate::{Address, KernelObject};
 
@@ -31,6 +33,9 @@ pub struct KernelSymbol {
     pub required_workgroup_size: Option<[u32; 3]>,
     /// Whether it was compiled on the promise that no work-group is partial, as HIP's kernels are.
     pub uniform_workgroups: bool,
+    /// What the packet processor reads to start it, if it was compiled for the GPU.
+    pub descriptor: Option<Descriptor>,
+    pub(crate) printf_formats: Arc<[String]>,
 }
 
 impl KernelSymbol {
@@ -48,6 +53,8 @@ impl KernelSymbol {
             max_workgroup_size: None,
             required_workgroup_size: None,
             uniform_workgroups: false,
+            descriptor: None,
+            printf_formats: Arc::default(),
         }
     }
 
@@ -83,6 +90,8 @@ impl KernelSymbol {
             max_workgroup_size: Some(kernel.max_workgroup_size).filter(|&size| size != 0),
             required_workgroup_size: kernel.required_workgroup_size,
             uniform_workgroups: kernel.uniform_workgroups,
+            descriptor: Some(kernel.descriptor),
+            printf_formats: kernel.printf_formats.clone(),
         }
     }
 }

@@ -63,7 +63,10 @@ pub use handle::{Address, AgentId, KernelObject, PoolId, SignalHandle};
 pub use hsail::Hsail;
 pub use kernel::{KernelSymbol, Variable};
 pub use launch::{ByValue, Grid, GroupMemory};
-pub use owned::{Argument, Arguments, Buffer, Device, Event, Kernel, Module, Pending, Queue};
+pub use owned::{
+    Argument, ArgumentList, Arguments, Buffer, BufferPool, CommandList, Device, Event, Finished,
+    Kernel, Module, Pending, Printed, Queue, View, ViewMut,
+};
 pub use ring::{Priority, QueueConfig, QueueErrorHandler, Ring};
 pub use rows::Rows;
 pub use runtime::{Backend, Executable, Memory, Permission, Reservation, Runtime, Transfer};

@@ -8,6 +8,32 @@ use syn::visit::{self, Visit};
 /// Each crate's top modules, lowest layer first. Those in one string may not use each other.
 const LAYERS: &[(&str, &[&str])] = &[
     (
+        "src",
+        &[
+            "handle status rows sync thread time",
+            "error deadline info kernel",
+            "capability hsail signal",
+            "aql",
+            "ring raw",
+            "runtime",
+            "discovery",
+            "launch",
+            "owned",
+        ],
+    ),
+    (
+        "backend-real/src",
+        &[
+            "callback driver library lock ordering",
+            "logic",
+            "handles",
+            "session",
+            "copy finalizer signal virtual_memory",
+            "executable memory ring",
+            "runtime model_tests",
+        ],
+    ),
+    (
         "backend-sim/src",
         &[
             "base",

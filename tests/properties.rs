@@ -8,6 +8,7 @@ mod properties {
 
     mod execution;
     mod launch;
+    mod owned;
     mod pools;
     mod races;
 }

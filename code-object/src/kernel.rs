@@ -1,5 +1,7 @@
 //! What a launcher must know about a kernel.
 
+use std::sync::Arc;
+
 use crate::Descriptor;
 
 /// A kernel, from its descriptor and its metadata.
@@ -36,6 +38,8 @@ pub struct Kernel {
     pub uniform_workgroups: bool,
     /// Work-items in a wavefront: 32 or 64.
     pub wavefront_size: u32,
+    /// The formats of its buffered `printf` calls, as the metadata's `amdhsa.printf` lists them.
+    pub printf_formats: Arc<[String]>,
 }
 
 impl Kernel {
@@ -57,6 +61,7 @@ impl Kernel {
             required_workgroup_size: None,
             uniform_workgroups: false,
             wavefront_size: descriptor.wavefront_size(),
+            printf_formats: Arc::default(),
         }
     }
 

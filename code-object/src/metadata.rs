@@ -1,5 +1,7 @@
 //! The MessagePack note that describes each kernel's arguments.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 
 use crate::{Argument, ArgumentKind, Error, Hidden, Kernel, limits};
@@ -13,6 +15,8 @@ pub(crate) struct Metadata {
     pub(crate) target: Option<String>,
     #[serde(rename = "amdhsa.kernels", default)]
     pub(crate) kernels: Vec<KernelEntry>,
+    #[serde(rename = "amdhsa.printf", default)]
+    printf_formats: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -33,6 +37,9 @@ pub(crate) struct KernelEntry {
     required_workgroup_size: Option<[u32; 3]>,
     #[serde(rename = ".uniform_work_group_size", default)]
     uniform_workgroups: u32,
+    /// Its note's.
+    #[serde(skip)]
+    printf_formats: Arc<[String]>,
 }
 
 #[derive(Deserialize)]
@@ -55,7 +62,11 @@ impl Metadata {
     pub(crate) fn parse(note: &[u8]) -> Result<Self, Error> {
         let mut reader = rmp_serde::Deserializer::from_read_ref(note);
         reader.set_max_depth(MAX_DEPTH);
-        Self::deserialize(&mut reader).map_err(|error| Error::Metadata(error.to_string()))
+        let mut metadata =
+            Self::deserialize(&mut reader).map_err(|error| Error::Metadata(error.to_string()))?;
+        let formats = Arc::<[_]>::from(std::mem::take(&mut metadata.printf_formats));
+        metadata.kernels.iter_mut().for_each(|kernel| kernel.printf_formats = formats.clone());
+        Ok(metadata)
     }
 }
 
@@ -91,6 +102,7 @@ impl KernelEntry {
         }
         kernel.required_workgroup_size = self.required_workgroup_size.filter(|s| *s != [0; 3]);
         kernel.uniform_workgroups = self.uniform_workgroups != 0;
+        kernel.printf_formats = self.printf_formats;
         Ok(())
     }
 }

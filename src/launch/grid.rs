@@ -1,6 +1,7 @@
 //! The shape of a dispatch.
 
-use crate::{KernelSymbol, launch::Limits};
+use super::limits::Limits;
+use crate::KernelSymbol;
 
 /// The work-items of a dispatch, how they are grouped, and their extra memory.
 ///

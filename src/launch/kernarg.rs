@@ -1,5 +1,7 @@
 //! Explicit kernel arguments, and whether they fit what a kernel declares.
 
+use std::ops::Range;
+
 use bytemuck::NoUninit;
 use doorbell_code_object::{Argument, ArgumentKind};
 
@@ -42,8 +44,51 @@ impl<'a> Kernarg<'a> {
         Self(Value::Pointer(address))
     }
 
+    /// Without metadata, it is aligned as a number or vector of its size would be.
+    pub(crate) fn untyped(bytes: &'a [u8]) -> Self {
+        let alignment = 1 << bytes.len().trailing_zeros().min(4);
+        Self(Value::Bytes { bytes, alignment, class: Class::Other })
+    }
+
     fn bytes_of<T: NoUninit>(value: &'a T, class: Class) -> Self {
         Self(Value::Bytes { bytes: bytemuck::bytes_of(value), alignment: align_of::<T>(), class })
+    }
+}
+
+/// Arguments with their own copy of their bytes.
+#[derive(Default)]
+pub(crate) struct KernargList {
+    /// Each with no bytes, and the range of `bytes` that it should have.
+    values: Vec<(Value<'static>, Range<usize>)>,
+    bytes: Vec<u8>,
+}
+
+impl KernargList {
+    pub(crate) fn push(&mut self, Kernarg(value): Kernarg<'_>) {
+        let start = self.bytes.len();
+        let value = match value {
+            Value::Bytes { bytes, alignment, class } => {
+                self.bytes.extend(bytes);
+                Value::Bytes { bytes: &[], alignment, class }
+            }
+            Value::Pointer(address) => Value::Pointer(address),
+            Value::Group(size) => Value::Group(size),
+        };
+        self.values.push((value, start..self.bytes.len()));
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.values.clear();
+        self.bytes.clear();
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Kernarg<'_>> {
+        self.values.iter().map(|(value, range)| match *value {
+            Value::Bytes { alignment, class, .. } => {
+                Kernarg(Value::Bytes { bytes: &self.bytes[range.clone()], alignment, class })
+            }
+            other => Kernarg(other),
+        })
     }
 }
 

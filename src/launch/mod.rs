@@ -18,11 +18,15 @@
 mod grid;
 mod hidden;
 mod kernarg;
+mod limits;
 mod prepare;
 mod submit;
 
 pub use grid::Grid;
 pub use hidden::HiddenArguments;
+pub(crate) use kernarg::KernargList;
 pub use kernarg::{ByValue, GroupMemory, Kernarg, ToKernarg};
-pub use prepare::{Limits, prepare};
+pub use limits::Limits;
+pub(crate) use prepare::occupancy;
+pub use prepare::prepare;
 pub use submit::submit;

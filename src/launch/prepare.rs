@@ -3,49 +3,26 @@
 use bytemuck::Zeroable;
 use doorbell_code_object::{Argument, ArgumentKind};
 
-use super::kernarg::Value;
-use super::{Grid, HiddenArguments, Kernarg};
+use super::grid::Grid;
+use super::hidden::HiddenArguments;
+use super::kernarg::{Kernarg, Value};
+use super::limits::Limits;
 use crate::aql::{Header, KernelDispatchPacket, PacketType};
-use crate::info::{PoolKind, QueueInfo};
-use crate::{AgentId, Error, ErrorKind, KernelSymbol, Result, Runtime, discovery};
+use crate::info::QueueInfo;
+use crate::{Error, ErrorKind, KernelSymbol, Result};
 
 /// HIP's default stack, for a kernel whose own the compiler could not bound.
 const DEFAULT_STACK: u32 = 1024;
-/// The most scratch that ROCr gives one wave. Asking for more stops the queue.
-const MAX_WAVE_SCRATCH: u32 = 131_056 * 64;
 /// Far above any compiler's, so that broken metadata cannot ask for gigabytes.
 const MAX_KERNARG_SEGMENT: usize = 1 << 20;
 
-/// What one GPU accepts in a dispatch.
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// The most work-groups in each dimension.
-    pub(super) groups: [u32; 3],
-    pub(super) workgroup: [u16; 3],
-    pub(super) workgroup_size: u32,
-    group_segment: u64,
-    private_segment: u64,
-}
-
-impl Limits {
-    /// Asks the runtime.
-    #[track_caller]
-    pub fn of(runtime: &impl Runtime, gpu: AgentId) -> Result<Self> {
-        let agent = runtime.agent_info(gpu)?;
-        // ROCr 7 reports 65,535 for y and z on every GPU. That counts work-groups, and binds only
-        // from gfx12 on, where those two ids are 16 bits wide.
-        let generation = agent
-            .name
-            .strip_prefix("gfx")
-            .and_then(|number| number.get(..number.len().checked_sub(2)?)?.parse::<u32>().ok());
-        let has_wide_ids = generation.is_some_and(|generation| generation < 12);
-        Ok(Self {
-            groups: if has_wide_ids { [u32::MAX; 3] } else { agent.grid_max_dimensions },
-            private_segment: (MAX_WAVE_SCRATCH / agent.wavefront_size.max(32)).into(),
-            workgroup: agent.workgroup_max_dimensions,
-            workgroup_size: agent.workgroup_max_size,
-            group_segment: discovery::pool(runtime, gpu, PoolKind::Group)?.size,
-        })
+/// How many work-groups of `grid` fit on one compute unit at once.
+#[track_caller]
+pub(crate) fn occupancy(kernel: &KernelSymbol, grid: Grid, limits: &Limits) -> Result<u32> {
+    let group_memory = kernel.group_segment_size.saturating_add(grid.group_memory);
+    match grid.resolve(kernel, limits) {
+        Ok((_, workgroup)) => Ok(limits.resident_groups(kernel, workgroup, group_memory)),
+        Err(why) => Err(Error::new(ErrorKind::InvalidGrid, "work out an occupancy", why)),
     }
 }
 

@@ -1,24 +1,29 @@
 //! What [`Queue::dispatch`](crate::Queue::dispatch) accepts as arguments.
 
-use bytemuck::NoUninit;
+use std::fmt;
 
-use super::Buffer;
-use super::buffer::Storage;
-use crate::launch::{Kernarg, ToKernarg};
+use bytemuck::NoUninit;
+use smallvec::SmallVec;
+
+use super::buffer::Buffer;
+use super::region::Region;
+use super::uses::Access;
+use super::view::{View, ViewMut};
+use crate::launch::{Kernarg, KernargList, ToKernarg};
 use crate::{Address, ByValue, GroupMemory, Runtime};
 
 /// One kernel argument: a number, [`ByValue`], [`GroupMemory`], an untracked [`Address`], or a
-/// [`Buffer`], owned or borrowed.
+/// [`Buffer`] or a view of one, owned or borrowed.
 pub trait Argument<R: Runtime>: sealed::Argument<R> {}
 
-/// A tuple of up to 24 [`Argument`]s.
+/// A tuple of up to 24 [`Argument`]s, or a borrowed [`ArgumentList`].
 pub trait Arguments<R: Runtime>: sealed::Arguments<R> {}
 
 impl<R: Runtime, A: sealed::Argument<R>> Argument<R> for A {}
 impl<R: Runtime, A: sealed::Arguments<R>> Arguments<R> for A {}
 
-/// A buffer that a kernel uses, and whether it may write it.
-pub(super) type Use<'a, R> = Option<(&'a Storage<R>, bool)>;
+/// Memory that a kernel uses, and how.
+type Use<'a, R> = (&'a Region<R>, Access);
 
 pub(super) mod sealed {
     use super::{Kernarg, Runtime, Use};
@@ -26,14 +31,85 @@ pub(super) mod sealed {
     pub trait Argument<R: Runtime> {
         fn kernarg(&self) -> Kernarg<'_>;
 
-        fn buffer(&self) -> Use<'_, R> {
+        fn region(&self) -> Option<Use<'_, R>> {
             None
         }
     }
 
     pub trait Arguments<R: Runtime> {
         fn kernargs(&self) -> impl AsRef<[Kernarg<'_>]>;
-        fn buffers(&self) -> impl Iterator<Item = (&super::Storage<R>, bool)>;
+        fn regions(&self) -> impl Iterator<Item = Use<'_, R>> + Clone;
+    }
+}
+
+/// Kernel arguments whose number and types are known only at run time.
+///
+/// [`Kernel::symbol`](crate::Kernel::symbol) tells what a kernel takes. The list copies values and
+/// keeps buffers alive, so it borrows nothing, and can be [cleared](Self::clear) and used again
+/// with no allocation.
+///
+/// ```
+/// # use doorbell::{ArgumentList, Device, Grid};
+/// # let gpu = Device::first(&doorbell_sim::Sim::new())?;
+/// # let scale = gpu.load(include_bytes!("../../tests/kernels/basic.gfx90a.hsaco"))?.kernel("scale")?;
+/// let mut x = gpu.upload(&[1.0_f32, 2.0])?;
+/// let mut arguments = ArgumentList::new();
+/// arguments.push(&mut x).push(3.0_f32).push_bytes(&2_u32.to_le_bytes());
+/// // SAFETY: `scale` touches only the first two elements of `x`.
+/// unsafe { gpu.queue(64)?.dispatch(&scale, Grid::linear(2), &arguments)? };
+/// assert_eq!(x.to_vec()?, [3.0, 6.0]);
+/// # Ok::<(), doorbell::Error>(())
+/// ```
+pub struct ArgumentList<R: Runtime> {
+    values: KernargList,
+    regions: Vec<(Region<R>, Access)>,
+}
+
+impl<R: Runtime> ArgumentList<R> {
+    /// An empty list.
+    pub fn new() -> Self {
+        Self { values: KernargList::default(), regions: Vec::new() }
+    }
+
+    /// Adds an argument, which means what it does in a tuple.
+    pub fn push(&mut self, argument: impl Argument<R>) -> &mut Self {
+        self.values.push(argument.kernarg());
+        self.regions.extend(argument.region().map(|(region, access)| (region.clone(), access)));
+        self
+    }
+
+    /// Adds a value of a type that Rust does not know. Only its size is checked.
+    pub fn push_bytes(&mut self, bytes: &[u8]) -> &mut Self {
+        self.values.push(Kernarg::untyped(bytes));
+        self
+    }
+
+    /// Removes every argument.
+    pub fn clear(&mut self) {
+        self.values.clear();
+        self.regions.clear();
+    }
+}
+
+impl<R: Runtime> Default for ArgumentList<R> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<R: Runtime> fmt::Debug for ArgumentList<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.values.iter()).finish()
+    }
+}
+
+impl<R: Runtime> sealed::Arguments<R> for &ArgumentList<R> {
+    fn kernargs(&self) -> impl AsRef<[Kernarg<'_>]> {
+        self.values.iter().collect::<SmallVec<[_; 32]>>()
+    }
+
+    fn regions(&self) -> impl Iterator<Item = Use<'_, R>> + Clone {
+        self.regions.iter().map(|(region, access)| (region, *access))
     }
 }
 
@@ -51,20 +127,22 @@ plain!(bool, u8, u16, u32, u64, usize, i8, i16, i32, i64, isize, f32, f64);
 plain!(Address, GroupMemory, ByValue<T> where T);
 
 macro_rules! buffers {
-    ($($type:ty => $writes:literal),*) => {$(
+    ($($type:ty => $access:ident),*) => {$(
         impl<R: Runtime, T> sealed::Argument<R> for $type {
             fn kernarg(&self) -> Kernarg<'_> {
                 Kernarg::pointer(self.address())
             }
 
-            fn buffer(&self) -> Use<'_, R> {
-                Some((self.storage(), $writes))
+            fn region(&self) -> Option<Use<'_, R>> {
+                Some((&self.region, Access::$access))
             }
         }
     )*};
 }
 
-buffers!(Buffer<R, T> => true, &mut Buffer<R, T> => true, &Buffer<R, T> => false);
+buffers!(Buffer<R, T> => Write, &mut Buffer<R, T> => Write, &Buffer<R, T> => Read);
+buffers!(ViewMut<'_, R, T> => Write, &mut ViewMut<'_, R, T> => Write, &ViewMut<'_, R, T> => Read);
+buffers!(View<'_, R, T> => Read, &View<'_, R, T> => Read);
 
 macro_rules! tuples {
     () => { tuples!(@one); };
@@ -77,9 +155,9 @@ macro_rules! tuples {
                 [$($name.kernarg()),*] as [Kernarg<'_>; _]
             }
 
-            fn buffers(&self) -> impl Iterator<Item = (&Storage<R>, bool)> {
+            fn regions(&self) -> impl Iterator<Item = Use<'_, R>> + Clone {
                 let ($($name,)*) = self;
-                ([$($name.buffer()),*] as [Use<'_, R>; _]).into_iter().flatten()
+                ([$($name.region()),*] as [Option<Use<'_, R>>; _]).into_iter().flatten()
             }
         }
     };

@@ -1,4 +1,4 @@
-//! One GPU, and the copies that it does.
+//! One GPU.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,38 +6,29 @@ use std::time::Duration;
 
 use bytemuck::Pod;
 
-use super::event::Spares;
-use super::in_flight::InFlight;
-use super::{Buffer, Event, Module, Queue};
-use crate::code_object::{self, CodeObject, Target};
-use crate::info::{AgentInfo, AgentKind, PoolInfo, PoolKind};
-use crate::launch::Limits;
+use super::allocation::{Allocation, Place};
+use super::buffer::{Buffer, size_for};
+use super::context::Context;
+use super::event::Event;
+use super::launcher::Launcher;
+use super::module::Module;
+use super::pool::BufferPool;
+use super::queue::Queue;
+use super::region::Region;
+use super::transfer;
+use crate::info::{AgentInfo, AgentKind, PoolInfo};
 use crate::{
-    AgentId, Capability, Error, ErrorKind, Hsail, PoolId, Result, Runtime, Transfer, discovery,
+    AgentId, Capability, Error, ErrorKind, Hsail, QueueConfig, Result, Runtime, discovery,
 };
 
 /// A GPU: where queues, buffers and kernels come from. Clones are cheap and share it.
-pub struct Device<R: Runtime>(pub(super) Arc<Shared<R>>);
-
-pub(super) struct Shared<R: Runtime> {
-    copies: InFlight<R>,
-    spares: Arc<Spares<R>>,
-    pub(super) gpu: AgentInfo,
-    pub(super) cpu: AgentId,
-    pub(super) limits: Limits,
-    pub(super) timeout: Option<Duration>,
-    pub(super) kernarg_pool: PoolId,
-    pub(super) host_pool: PoolInfo,
-    device_pool: PoolInfo,
-    // Last, so that it outlives what the other fields free.
-    pub(super) runtime: R,
-}
+pub struct Device<R: Runtime>(Context<R>);
 
 impl<R: Runtime> Device<R> {
     /// The first GPU that started.
     #[track_caller]
     pub fn first(runtime: &R) -> Result<Self> {
-        Self::open(runtime, discovery::first_gpu(runtime)?, None)
+        Context::new(runtime, discovery::first_gpu(runtime)?).map(Self)
     }
 
     /// Every GPU that started.
@@ -45,7 +36,7 @@ impl<R: Runtime> Device<R> {
     pub fn all(runtime: &R) -> Result<Vec<Self>> {
         let mut devices = Vec::new();
         for gpu in discovery::agents_of_kind(runtime, AgentKind::Gpu) {
-            devices.push(Self::open(runtime, gpu, None)?);
+            devices.push(Self(Context::new(runtime, gpu)?));
         }
         Ok(devices)
     }
@@ -57,31 +48,14 @@ impl<R: Runtime> Device<R> {
         if gpu.kind != AgentKind::Gpu {
             return Err(Error::new(ErrorKind::NoGpu, "open a GPU", format!("{agent} is not one")));
         }
-        Self::open(runtime, gpu, None)
+        Context::new(runtime, gpu).map(Self)
     }
 
     /// The same GPU, on which every wait that has no deadline of its own gives up after `timeout`:
     /// for completion, for space in a queue, and for a buffer.
     #[track_caller]
     pub fn with_timeout(&self, timeout: Duration) -> Result<Self> {
-        Self::open(self.runtime(), self.info().clone(), Some(timeout))
-    }
-
-    #[track_caller]
-    fn open(runtime: &R, gpu: AgentInfo, timeout: Option<Duration>) -> Result<Self> {
-        let cpu = discovery::first_cpu(runtime)?.id;
-        Ok(Self(Arc::new(Shared {
-            copies: InFlight::new(),
-            spares: Spares::new(),
-            limits: Limits::of(runtime, gpu.id)?,
-            timeout,
-            kernarg_pool: discovery::pool(runtime, cpu, PoolKind::Kernarg)?.id,
-            host_pool: discovery::pool(runtime, cpu, PoolKind::Fine)?,
-            device_pool: discovery::pool(runtime, gpu.id, PoolKind::Coarse)?,
-            gpu,
-            cpu,
-            runtime: runtime.clone(),
-        })))
+        Ok(Self(self.0.with_timeout(timeout)))
     }
 
     /// The runtime, for raw calls.
@@ -108,56 +82,87 @@ impl<R: Runtime> Device<R> {
     /// Creates a queue of `size` slots, a power of two.
     #[track_caller]
     pub fn queue(&self, size: u32) -> Result<Queue<R>> {
-        Queue::new(self, size)
+        self.queue_with(QueueConfig::new(size))
+    }
+
+    /// Creates a queue that is timed, has a priority or an error handler, or is cooperative.
+    ///
+    /// On a [cooperative](crate::info::QueueType::Cooperative) queue, all work-groups of a
+    /// dispatch run at once and may wait for each other, as HIP's `this_grid().sync()` has them do.
+    /// A grid with more work-groups than [fit](crate::Kernel::occupancy) is refused.
+    #[track_caller]
+    pub fn queue_with(&self, config: QueueConfig) -> Result<Queue<R>> {
+        Ok(Queue(Arc::new(Launcher::new(&self.0, config)?)))
     }
 
     /// Loads a code object, or this GPU's from an offload bundle such as `hipcc --genco` writes.
     #[track_caller]
     pub fn load(&self, code: &[u8]) -> Result<Module<R>> {
-        let chosen = if code_object::is_bundle(code) { Some(self.choose(code)?) } else { None };
-        let code = chosen.as_ref().map_or(code, CodeObject::bytes);
-        Ok(Module::new(self, self.runtime().load(self.agent(), code)?))
-    }
-
-    /// If none suits, it is the first, for the backend to say what is wrong with it.
-    #[track_caller]
-    fn choose(&self, bundle: &[u8]) -> Result<CodeObject> {
-        let invalid = |why| Error::new(ErrorKind::InvalidCodeObject, "load a bundle", why);
-        let objects = match code_object::extract(bundle) {
-            Ok(objects) => objects,
-            Err(error) => return Err(invalid(error.to_string()).here()),
-        };
-        let ours = self.info().isas.first().and_then(|isa| isa.parse::<Target>().ok());
-        let suits = |it: &CodeObject| ours.as_ref().is_some_and(|ours| it.target().runs_on(ours));
-        let is_generic = |it: &CodeObject| it.target().processor().ends_with("-generic");
-        match objects.into_iter().min_by_key(|it| (!suits(it), is_generic(it))) {
-            Some(object) => Ok(object),
-            None => Err(invalid("it holds no compiled AMD GPU code".to_owned()).here()),
-        }
+        Module::load(&self.0, code)
     }
 
     /// Compiles and loads an HSAIL module. Its kernels have names like `&square`.
     #[track_caller]
     pub fn load_hsail(&self, module: Hsail<'_>) -> Result<Module<R>> {
-        Ok(Module::new(self, self.runtime().finalize(self.agent(), module)?))
+        Ok(Module::new(&self.0, self.runtime().finalize(self.agent(), module)?))
     }
 
     /// Allocates device memory of unspecified content.
     #[track_caller]
     pub fn buffer<T: Pod>(&self, len: usize) -> Result<Buffer<R, T>> {
-        self.buffer_in(&self.0.device_pool, len)
+        self.allocate(self.0.device_memory, len)
     }
 
-    /// Allocates fine-grained host memory of unspecified content, which this GPU reaches in place.
+    /// Allocates device memory and starts setting it to zero.
+    #[track_caller]
+    pub fn zeroed<T: Pod>(&self, len: usize) -> Result<Buffer<R, T>> {
+        let buffer = self.buffer(len)?;
+        transfer::fill(&self.0, &buffer.region, &[0], None)?;
+        Ok(buffer)
+    }
+
+    /// Allocates pinned, fine-grained host memory of unspecified content.
+    ///
+    /// Kernels and copies reach it in place. So does the host, but only through [`Buffer::read`] and
+    /// [`Buffer::write`], which wait for conflicting work.
     #[track_caller]
     pub fn host_buffer<T: Pod>(&self, len: usize) -> Result<Buffer<R, T>> {
-        self.buffer_in(&self.0.host_pool, len)
+        self.allocate(self.0.host_memory, len)
     }
 
     /// Allocates from any pool that this GPU can be granted.
     #[track_caller]
     pub fn buffer_in<T: Pod>(&self, pool: &PoolInfo, len: usize) -> Result<Buffer<R, T>> {
-        Buffer::new(self, pool, len)
+        let on_host = pool.owner != self.agent()
+            && self.runtime().agent_info(pool.owner)?.kind == AgentKind::Cpu;
+        self.allocate(Place { pool: pool.id, owner: pool.owner, on_host }, len)
+    }
+
+    /// Makes a buffer of memory from the raw layer, such as a mapping or a locked range.
+    ///
+    /// # Safety
+    /// The memory must be this runtime's, and each GPU that uses the buffer must be able to read and
+    /// write it, this one included. No raw work, and no other mapping, may conflict with those uses.
+    #[track_caller]
+    pub unsafe fn buffer_from<T: Pod>(&self, memory: R::Memory) -> Result<Buffer<R, T>> {
+        Buffer::over(Region::whole(&self.0, Allocation::adopted(memory)), "make a buffer")
+    }
+
+    /// Creates an empty pool of device memory, for buffers that come and go often.
+    pub fn pool(&self) -> BufferPool<R> {
+        BufferPool::new(&self.0)
+    }
+
+    /// The bytes of device memory that can still be allocated.
+    #[track_caller]
+    pub fn free_memory(&self) -> Result<u64> {
+        self.runtime().free_memory(self.agent())
+    }
+
+    /// Makes an event of a signal from the raw layer. It is complete once the signal is 0, and has
+    /// failed once it is negative. [`Event::signal`] goes the other way.
+    pub fn event_from(&self, signal: Arc<R::Signal>) -> Event<R> {
+        Event::new(self.runtime(), signal, self.0.timeout)
     }
 
     /// Allocates device memory and starts copying `values` to it.
@@ -168,76 +173,17 @@ impl<R: Runtime> Device<R> {
         Ok(buffer)
     }
 
-    /// Starts a copy between buffers of one length, ordered after earlier work on either.
+    /// Starts a copy between buffers of one length, ordered after earlier work on either, and
+    /// on no queue. [`Queue::copy`] also keeps it in order with a queue's work.
     #[track_caller]
     pub fn copy<T: Pod>(&self, from: &Buffer<R, T>, to: &mut Buffer<R, T>) -> Result<Event<R>> {
-        if from.len() != to.len() {
-            let message =
-                format!("the source has {} elements, the destination {}", from.len(), to.len());
-            return Err(Error::new(ErrorKind::InvalidArgument, "copy", message));
-        }
-        for end in [from.storage(), to.storage()] {
-            self.owns("copy", "a buffer", end.runtime)?;
-        }
-        self.0.copies.retire();
-        let event = self.arm()?;
-        let (source, destination) = (from.storage(), to.storage());
-        let mut dependencies = smallvec::SmallVec::<[Event<R>; 5]>::new();
-        source.conflicts(false, &mut dependencies);
-        destination.conflicts(true, &mut dependencies);
-        for dependency in &dependencies {
-            dependency.add_dependent(event.as_dependent())?;
-        }
-        let signals: Vec<_> = dependencies.iter().map(Event::signal).collect();
-
-        // The GPU named first does the work, so naming this one twice keeps the grants simple.
-        let agent = |on_host| if on_host { self.0.cpu } else { self.agent() };
-        let transfer = Transfer::new(
-            (from.address(), agent(source.on_host)),
-            (to.address(), agent(destination.on_host)),
-            // ROCr never signals an empty copy, and an empty buffer owns one byte.
-            (from.len() * size_of::<T>()).max(1),
-        );
-        source.grant(self.agent())?;
-        destination.grant(self.agent())?;
-        let mut state = event.state();
-        state.held.memory.extend([source.memory.clone(), destination.memory.clone()]);
-        state.held.dependencies = dependencies;
-        drop(state);
-        // SAFETY: the event holds both ranges and every signal, and stays in `copies` until it is
-        // complete. The copy waits for conflicting work, and the buffers make later work wait.
-        unsafe { self.runtime().copy(transfer, &signals, event.signal())? };
-        self.0.copies.push(event.clone());
-        source.record(false, &event);
-        destination.record(true, &event);
-        Ok(event)
-    }
-
-    /// Refuses what belongs to another runtime, whose addresses and handles mean nothing here.
-    #[track_caller]
-    pub(super) fn owns(
-        &self,
-        operation: &'static str,
-        what: &str,
-        owner: Option<usize>,
-    ) -> Result<()> {
-        if owner != self.runtime().identity() {
-            let message = format!("{what} belongs to another runtime");
-            return Err(Error::new(ErrorKind::InvalidArgument, operation, message));
-        }
-        Ok(())
+        transfer::copy(&self.0, from.ends(to)?, None)
     }
 
     #[track_caller]
-    pub(super) fn arm(&self) -> Result<Event<R>> {
-        self.0.spares.arm(self.runtime(), self.0.timeout)
-    }
-}
-
-impl<R: Runtime> Drop for Shared<R> {
-    fn drop(&mut self) {
-        // A copy cannot be cancelled, so what a stuck one uses must never be freed.
-        self.copies.drain().into_iter().for_each(std::mem::forget);
+    fn allocate<T>(&self, place: Place, len: usize) -> Result<Buffer<R, T>> {
+        let allocation = self.0.allocate(place, size_for::<T>(len)?)?;
+        Ok(Buffer::new(Region::whole(&self.0, allocation), len))
     }
 }
 

@@ -1,18 +1,43 @@
 //! One piece of submitted work: its signal, what it keeps alive, and how its failure spreads.
 
 use std::fmt;
+use std::num::NonZeroU64;
+use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
+use std::task::Waker;
 use std::time::Duration;
 
-use smallvec::SmallVec;
+use smallvec::{Array, SmallVec};
 
-use super::lock;
-use crate::sync::{Mutex, MutexGuard};
-use crate::{Condition, Deadline, Error, ErrorKind, Result, Ring, Runtime, Signal, SignalHandle};
+use super::allocation::Allocation;
+use super::lock::{Mutex, lock, unshared};
+use crate::{
+    AgentId, Condition, Deadline, Error, ErrorKind, Result, Ring, Runtime, Signal, SignalHandle,
+};
 
 /// The completion of a dispatch, barrier or copy. Clones name the same work.
-pub struct Event<R: Runtime>(Option<Arc<Work<R>>>);
+///
+/// Besides [waiting](Event::wait) for it, you can `.await` it on any executor.
+pub struct Event<R: Runtime> {
+    work: Option<Arc<Work<R>>>,
+    /// Set at submission, before there is a clone. A copy has none.
+    pub(super) position: Option<Position>,
+    /// A queue that is expected to wait for it in any case. This only guides pools.
+    pub(super) awaited_by: Option<QueueNumber>,
+}
+
+/// Unique in the process, where a ring's id is unique only in its runtime.
+pub(super) type QueueNumber = NonZeroU64;
+
+pub(super) type Events<R> = SmallVec<[Event<R>; 5]>;
+
+/// Where a packet went. Packets of one queue complete in order.
+#[derive(Clone, Copy)]
+pub(super) struct Position {
+    pub(super) queue: QueueNumber,
+    pub(super) id: u64,
+}
 
 /// Finished work that nothing names any more, kept so that a warm launch allocates nothing.
 pub(super) struct Spares<R: Runtime> {
@@ -20,7 +45,8 @@ pub(super) struct Spares<R: Runtime> {
 }
 
 struct Work<R: Runtime> {
-    signal: R::Signal,
+    signal: Arc<R::Signal>,
+    handle: SignalHandle,
     runtime: Option<usize>,
     home: Weak<Spares<R>>,
     timeout: Option<Duration>,
@@ -28,42 +54,51 @@ struct Work<R: Runtime> {
 }
 
 pub(super) struct State<R: Runtime> {
-    position: Option<(u64, u64)>,
     /// Reused from one dispatch to the next.
-    pub(super) kernargs: Option<Kernargs<R>>,
+    pub(super) kernargs: Kernargs<R>,
     pub(super) held: Held<R>,
+    /// The GPU, if its queue records times.
+    pub(super) timed_on: Option<AgentId>,
+    /// For timed work of several steps, a marker just before the first.
+    began_after: Option<Event<R>>,
     /// Whether someone gave up waiting.
-    pub(super) overdue: bool,
+    overdue: bool,
     /// Whether the host has seen it end.
-    pub(super) settled: bool,
+    settled: bool,
     error: Option<Error>,
+    /// Shared with the signal's handler, which may outlive this use of the signal.
+    tasks: Option<Arc<Mutex<Vec<Waker>>>>,
 }
 
 pub(super) struct Kernargs<R: Runtime> {
-    pub(super) memory: Option<R::Memory>,
+    pub(super) memory: Option<Arc<Allocation<R>>>,
     pub(super) bytes: Vec<u8>,
 }
 
 /// What is let go once the work is complete.
 pub(super) struct Held<R: Runtime> {
-    pub(super) memory: SmallVec<[Arc<R::Memory>; 8]>,
-    pub(super) executable: Option<Arc<R::Executable>>,
+    pub(super) memory: SmallVec<[Arc<Allocation<R>>; 8]>,
+    /// The same for a command list, which gathers it once.
+    pub(super) listed: Option<Arc<[Arc<Allocation<R>>]>>,
     /// Work whose signals this one reads.
-    pub(super) dependencies: SmallVec<[Event<R>; 5]>,
+    pub(super) dependencies: Events<R>,
     pub(super) span: Option<tracing::Span>,
-    dependents: SmallVec<[Weak<dyn Dependent>; 1]>,
+    dependents: Dependents,
 }
+
+type Dependents = SmallVec<[Weak<dyn Dependent>; 1]>;
 
 impl<R: Runtime> Default for Held<R> {
     fn default() -> Self {
         let (memory, dependencies, dependents) = Default::default();
-        Self { memory, executable: None, dependencies, span: None, dependents }
+        Self { memory, listed: None, dependencies, span: None, dependents }
     }
 }
 
 /// Something that waits on the device for work, and must not go on as if that work had succeeded.
 pub(super) trait Dependent: Send + Sync {
-    fn dependency_failed(&self, error: &Error);
+    /// Returns those that depend on this in turn, since a chain can be too long to recurse along.
+    fn dependency_failed(&self, error: &Error) -> Dependents;
 }
 
 impl<R: Runtime> Spares<R> {
@@ -79,30 +114,21 @@ impl<R: Runtime> Spares<R> {
         timeout: Option<Duration>,
     ) -> Result<Event<R>> {
         let spare = lock(&self.list).pop();
-        if let Some(work) = spare {
-            // Another thread may have seen the completion. Acquire orders this one, which will
-            // overwrite the kernargs, after the kernel too.
-            work.signal.load(Ordering::Acquire);
-            work.signal.silent_store(1, Ordering::Relaxed);
-            return Ok(Event(Some(work)));
-        }
-        let held = Held::default();
-        let state = State {
-            position: None,
-            kernargs: None,
-            held,
-            overdue: false,
-            settled: false,
-            error: None,
+        let mut event = match spare {
+            Some(work) => {
+                // Whoever saw its last work end did so with acquire, and the spares' lock passes
+                // that on. The header's release, or the copy call, publishes this store.
+                work.signal.silent_store(1, Ordering::Relaxed);
+                Event { work: Some(work), position: None, awaited_by: None }
+            }
+            None => Event::new(runtime, Arc::new(runtime.create_signal(1)?), timeout),
         };
-        let (signal, home) = (runtime.create_signal(1)?, Arc::downgrade(self));
-        Ok(Event(Some(Arc::new(Work {
-            signal,
-            runtime: runtime.identity(),
-            home,
-            timeout,
-            state: Mutex::new(state),
-        }))))
+        let work = event.unshared();
+        work.timeout = timeout;
+        if work.home.strong_count() == 0 {
+            work.home = Arc::downgrade(self);
+        }
+        Ok(event)
     }
 }
 
@@ -124,7 +150,7 @@ impl<R: Runtime> Event<R> {
         match self.work().signal.wait(Condition::Less, 1, deadline.into(), Ordering::Acquire) {
             Ok(value) => self.settle(value),
             Err(error) => {
-                self.state().overdue = true;
+                lock(&self.work().state).overdue = true;
                 Err(error)
             }
         }
@@ -142,18 +168,80 @@ impl<R: Runtime> Event<R> {
     /// The completion signal, for raw packets to depend on. It is reused once every clone of this
     /// event is gone, so keep one until those packets complete.
     pub fn signal(&self) -> SignalHandle {
-        self.work().signal.handle()
+        self.work().handle
+    }
+
+    /// Waits as [`Event::wait`] does, and returns when the GPU started and ended the work.
+    ///
+    /// The times count from an arbitrary moment that all of a runtime's events share, so those of
+    /// two events can be subtracted.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidArgument`] unless it comes from a [timed](crate::QueueConfig::timed) queue.
+    #[track_caller]
+    pub fn times(&self) -> Result<Range<Duration>> {
+        let Some(gpu) = lock(&self.work().state).timed_on else {
+            let message = "only work on a queue made with `QueueConfig::timed` has times";
+            return Err(Error::new(ErrorKind::InvalidArgument, "time an event", message));
+        };
+        self.wait()?;
+        let times = self.work().signal.times(gpu)?;
+        let marker = lock(&self.work().state).began_after.clone();
+        match marker {
+            Some(marker) => Ok(marker.times()?.end..times.end),
+            None => Ok(times),
+        }
+    }
+
+    /// Makes its times start where those of `marker` end, if there is one.
+    pub(super) fn timed_from(self, marker: Option<Self>) -> Self {
+        if marker.is_some() {
+            lock(&self.work().state).began_after = marker;
+        }
+        self
+    }
+
+    /// An event that is complete once `signal` is below 1.
+    pub(super) fn new(runtime: &R, signal: Arc<R::Signal>, timeout: Option<Duration>) -> Self {
+        let state = Mutex::new(State {
+            kernargs: Kernargs { memory: None, bytes: Vec::new() },
+            held: Held::default(),
+            timed_on: None,
+            began_after: None,
+            overdue: false,
+            settled: false,
+            error: None,
+            tasks: None,
+        });
+        let (handle, runtime, home) = (signal.handle(), runtime.identity(), Weak::new());
+        let work = Work { signal, handle, runtime, home, timeout, state };
+        Self { work: Some(Arc::new(work)), position: None, awaited_by: None }
+    }
+
+    /// The state of an event that has just been armed, to fill in with no lock.
+    pub(super) fn draft(&mut self) -> &mut State<R> {
+        unshared(&mut self.unshared().state)
+    }
+
+    fn unshared(&mut self) -> &mut Work<R> {
+        self.work.as_mut().and_then(Arc::get_mut).expect("a draft has no clone")
     }
 
     #[track_caller]
     fn settle(&self, value: i64) -> Result<()> {
         if value < 0 {
-            self.cancel(&Error::new(ErrorKind::DeviceLost, "copy", "the copy engine failed"));
+            let message = "the device failed it, as a lost GPU or a copy engine's fault does";
+            self.cancel(&Error::new(ErrorKind::DeviceLost, "finish the work", message));
         }
-        let mut state = self.state();
+        let mut state = lock(&self.work().state);
+        let held = (!state.settled).then(|| std::mem::take(&mut state.held));
         state.settled = true;
-        let (held, error) = (std::mem::take(&mut state.held), state.error.clone());
+        let error = state.error.clone();
         drop(state);
+        // What a barrier waited for has ended too, and lists of uses let go of it once it is settled.
+        if let Some(held) = held.as_ref().filter(|_| self.position.is_some()) {
+            held.dependencies.iter().for_each(Event::refresh);
+        }
         drop(held);
         match error {
             Some(error) => Err(error.here()),
@@ -163,50 +251,127 @@ impl<R: Runtime> Event<R> {
 
     /// Fails work that the device will never complete, and wakes whoever waits for it.
     pub(super) fn cancel(&self, error: &Error) {
-        self.work().dependency_failed(error);
+        let mut dependents = self.work().dependency_failed(error);
+        while let Some(next) = dependents.pop() {
+            dependents
+                .extend(next.upgrade().into_iter().flat_map(|it| it.dependency_failed(error)));
+        }
+        self.complete();
+    }
+
+    /// Ends work for which the device has nothing to do.
+    pub(super) fn complete(&self) {
+        // Release lets whoever wakes free what the work used, once its queue has stopped.
         self.work().signal.store(0, Ordering::Release);
     }
 
     /// Asks that `dependent` be told if this work fails, or fails now if it already has.
     #[track_caller]
     pub(super) fn add_dependent(&self, dependent: Weak<dyn Dependent>) -> Result<()> {
-        let mut state = self.state();
+        let mut state = lock(&self.work().state);
         if let Some(error) = &state.error {
             return Err(error.clone().here());
         }
-        state.held.dependents.retain(|old| old.strong_count() > 0 && !old.ptr_eq(&dependent));
-        state.held.dependents.push(dependent);
+        if !state.settled {
+            state.held.dependents.retain(|old| old.strong_count() > 0 && !old.ptr_eq(&dependent));
+            state.held.dependents.push(dependent);
+        }
         Ok(())
+    }
+
+    /// Has `waker` woken once the signal is below 1.
+    #[track_caller]
+    pub(super) fn wake_when_complete(&self, waker: &Waker) -> Result<()> {
+        let tasks = lock(&self.work().state).tasks.get_or_insert_default().clone();
+        let mut waiting = lock(&tasks);
+        // One handler serves them all. If it is left from the signal's last use and fires early,
+        // the tasks only poll again.
+        let is_watched = !waiting.is_empty();
+        if !waiting.iter().any(|known| known.will_wake(waker)) {
+            waiting.push(waker.clone());
+        }
+        drop(waiting);
+        if is_watched {
+            return Ok(());
+        }
+        let wake = move || {
+            let waiting = std::mem::take(&mut *lock(&tasks));
+            waiting.into_iter().for_each(Waker::wake);
+        };
+        let wake_later = wake.clone();
+        let handler = Box::new(move |_| {
+            wake_later();
+            false
+        });
+        self.work().signal.watch(Condition::Less, 1, handler).inspect_err(|_| wake())
+    }
+
+    /// The signal, for a packet of `ring`.
+    #[track_caller]
+    pub(super) fn admit(&self, ring: &impl Ring) -> Result<SignalHandle> {
+        ring.admit(&*self.work().signal, self.signal()).map(|()| self.signal())
     }
 
     pub(super) fn runtime(&self) -> Option<usize> {
         self.work().runtime
     }
 
-    /// The signal, for a packet of `ring`.
-    #[track_caller]
-    pub(super) fn admit(&self, ring: &impl Ring) -> Result<SignalHandle> {
-        let handle = self.signal();
-        ring.admit(&self.work().signal, handle).map(|()| handle)
+    pub(super) fn timeout(&self) -> Option<Duration> {
+        self.work().timeout
     }
 
-    pub(super) fn submitted(&self, queue: u64, id: u64) {
-        let mut state = self.state();
-        state.position = Some((queue, id));
-        if let Some(span) = &state.held.span {
-            span.record("packet", id);
+    pub(super) fn queue(&self) -> Option<QueueNumber> {
+        self.position.map(|position| position.queue)
+    }
+
+    /// Whether this completes no later than `other`, because it is earlier on the same queue.
+    pub(super) fn precedes(&self, other: &Self) -> bool {
+        let both = self.position.zip(other.position);
+        both.is_some_and(|(ours, theirs)| ours.queue == theirs.queue && ours.id <= theirs.id)
+    }
+
+    /// Adds this to work that is all to be waited for, of which each queue needs only its latest.
+    pub(super) fn add_to(&self, events: &mut SmallVec<impl Array<Item = Self>>) {
+        if !events.iter().any(|known| known.is(self) || self.precedes(known)) {
+            events.retain(|known| !known.precedes(self));
+            events.push(self.clone());
         }
     }
 
-    /// The queue and packet id. A copy has none.
-    pub(super) fn position(&self) -> Option<(u64, u64)> {
-        self.state().position
+    /// Settles the work if it has ended, which lets go of what it holds.
+    pub(super) fn refresh(&self) {
+        _ = self.is_complete();
     }
 
-    /// Whether this is a packet that was cancelled. A failed copy may still be running.
+    /// Looks without settling. Handlers use it, since the simulator does not take what a handler
+    /// has seen to be known to the program's threads.
+    pub(super) fn has_ended(&self) -> bool {
+        // Acquire passes its results on through the cancellation of later work. No test can miss
+        // it, since on the simulator stopping a queue orders all that the queue has done.
+        self.work().signal.load(Ordering::Acquire) < 1
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        matches!(self.is_complete(), Ok(false))
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        lock(&self.work().state).settled
+    }
+
+    pub(super) fn is_overdue(&self) -> bool {
+        lock(&self.work().state).overdue
+    }
+
+    /// Why it failed. A copy whose input has failed may still be running.
+    pub(super) fn error(&self) -> Option<Error> {
+        lock(&self.work().state).error.clone()
+    }
+
+    /// Whether it failed, and will touch no more memory.
     pub(super) fn has_ended_badly(&self) -> bool {
-        let state = self.state();
-        state.error.is_some() && state.position.is_some()
+        let state = lock(&self.work().state);
+        state.error.is_some() && (state.settled || self.position.is_some())
     }
 
     pub(super) fn as_dependent(&self) -> Weak<dyn Dependent> {
@@ -217,30 +382,22 @@ impl<R: Runtime> Event<R> {
         Arc::ptr_eq(self.work(), other.work())
     }
 
-    pub(super) fn state(&self) -> MutexGuard<'_, State<R>> {
-        lock(&self.work().state)
-    }
-
     fn work(&self) -> &Arc<Work<R>> {
-        self.0.as_ref().expect("only drop takes the work")
+        self.work.as_ref().expect("only drop takes the work")
     }
 }
 
 impl<R: Runtime> Dependent for Work<R> {
-    fn dependency_failed(&self, error: &Error) {
+    fn dependency_failed(&self, error: &Error) -> Dependents {
         let mut state = lock(&self.state);
         state.error.get_or_insert_with(|| error.clone());
-        let dependents = std::mem::take(&mut state.held.dependents);
-        drop(state);
-        for dependent in dependents.iter().filter_map(Weak::upgrade) {
-            dependent.dependency_failed(error);
-        }
+        std::mem::take(&mut state.held.dependents)
     }
 }
 
 impl<R: Runtime> Clone for Event<R> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self { work: self.work.clone(), position: self.position, awaited_by: self.awaited_by }
     }
 }
 
@@ -248,16 +405,16 @@ impl<R: Runtime> Drop for Event<R> {
     fn drop(&mut self) {
         // Unfinished work is also in its `InFlight` list, so the last clone is of finished or
         // never submitted work. Two last clones that race here only cost a spare.
-        let Some(mut work) = self.0.take() else { return };
-        if Arc::strong_count(&work) > 1 {
+        let Some(mut work) = self.work.take().filter(|it| Arc::strong_count(it) == 1) else {
             return;
-        }
+        };
         let Some(Work { state, home, .. }) = Arc::get_mut(&mut work) else { return };
-        if let (Ok(state @ State { error: None, .. }), Some(home)) =
-            (state.get_mut(), home.upgrade())
-        {
-            (state.position, state.held, state.overdue) = (None, Held::default(), false);
-            state.settled = false;
+        if let (state @ State { error: None, .. }, Some(home)) = (unshared(state), home.upgrade()) {
+            if !state.settled {
+                state.held = Held::default();
+            }
+            (state.timed_on, state.began_after) = (None, None);
+            (state.overdue, state.settled) = (false, false);
             lock(&home.list).push(work);
         }
     }

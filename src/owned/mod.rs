@@ -1,31 +1,43 @@
 //! The owned API: launches that order themselves and keep alive what they use.
 //!
-//! Each buffer remembers the events of the work that last used it, and each event holds what its
-//! work needs until that work is seen to be complete. Nothing rests on a destructor running, so
-//! `mem::forget` can only leak.
+//! Each block of memory remembers the events of the work that last used each range of it, and each
+//! event holds what its work needs until that work is seen to be complete. Nothing rests on a
+//! destructor running, so `mem::forget` can only leak.
 //!
-//! The mutexes here are never held across a signal or ring operation. A model checker switches
-//! threads at those, and would deadlock on a lock that it cannot see.
+//! No mutex here is held across a wait for the device. They are taken in this order: a queue's
+//! services, their server, any one other, an event's, and that of the spares.
 
+mod allocation;
+mod arena;
 mod argument;
 mod buffer;
+mod command_list;
+mod context;
 mod device;
 mod event;
+mod free_list;
+mod future;
 mod in_flight;
+mod launcher;
+mod lock;
 mod module;
+mod pool;
 mod queue;
+mod region;
+mod services;
+mod stream;
+mod transfer;
+mod uses;
+mod view;
 
-use crate::sync::{Mutex, MutexGuard, PoisonError};
-
-pub use argument::{Argument, Arguments};
+pub use argument::{Argument, ArgumentList, Arguments};
 pub use buffer::Buffer;
+pub use command_list::CommandList;
 pub use device::Device;
 pub use event::{Event, Pending};
+pub use future::Finished;
 pub use module::{Kernel, Module};
+pub use pool::BufferPool;
 pub use queue::Queue;
-
-/// No state here is left half-changed by a panic, so poisoning means nothing.
-#[track_caller]
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+pub use services::Printed;
+pub use view::{View, ViewMut};

@@ -21,13 +21,34 @@ basic() { compile "$1" basic.cl "$2" "$3" -cl-std=CL2.0 -fvisibility=protected; 
 for processor in gfx90a gfx942; do
     compile "bench.$processor.hsaco" bench.cl "$processor" 5
     compile "extra.$processor.hsaco" extra.cl "$processor" 5
+    compile "services.$processor.hsaco" services.cl "$processor" 5 -cl-std=CL2.0
     basic "basic.$processor.hsaco" "$processor" 5
 done
 basic basic.gfx1100.hsaco gfx1100 5
 basic basic.gfx90a.v4.hsaco gfx90a 4
 basic basic.gfx90a.v6.hsaco gfx90a 6
 compile uniform.gfx90a.hsaco uniform.cl gfx90a 5 -cl-uniform-work-group-size
+compile print_buffer.cl.hsaco print_buffer.cl gfx90a 5 -cl-std=CL2.0
+"$clang" -x hip --cuda-device-only --no-gpu-bundle-output --offload-arch=gfx90a -nogpulib -nogpuinc -O2 \
+    -mprintf-kind=buffered -cuid=0 -c print_buffer.hip -o print_buffer.hip.hsaco
+chmod a-x print_buffer.hip.hsaco
 compile hazards.gfx90a.hsaco hazards.cl gfx90a 5 -cl-std=CL2.0
 clang-offload-bundler-19 --type=o --compress --output=basic.bundle \
     --targets=host-x86_64-unknown-linux-gnu,hipv4-amdgcn-amd-amdhsa--gfx90a,hipv4-amdgcn-amd-amdhsa--gfx942 \
     --input=/dev/null --input=basic.gfx90a.hsaco --input=basic.gfx942.hsaco
+
+# bundle SOURCE PROCESSOR...: SOURCE.cl for each, as version 4, which every supported ROCr loads.
+bundle() {
+    stem=$1 parts=$(mktemp -d) inputs=--input=/dev/null targets=host-x86_64-unknown-linux-gnu
+    shift
+    for processor; do
+        "$clang" -x cl -target amdgcn-amd-amdhsa -mcpu="$processor" -nogpulib -O2 \
+            -mcode-object-version=4 "$stem.cl" -o "$parts/$processor"
+        inputs="$inputs --input=$parts/$processor" targets=$targets,hipv4-amdgcn-amd-amdhsa--$processor
+    done
+    clang-offload-bundler-19 --type=o --compress --output="$stem.bundle" --targets="$targets" $inputs
+    rm -r "$parts"
+}
+bundle ../../src/owned/services/set_barrier gfx900 gfx902 gfx904 gfx906 gfx908 gfx909 gfx90a gfx90c \
+    gfx1010 gfx1011 gfx1012 gfx1013 gfx1030 gfx1031 gfx1032 gfx1033 gfx1034 gfx1035 gfx1036
+bundle ../../examples/network/dense gfx90a gfx942 gfx1030 gfx1100

@@ -1,0 +1,258 @@
+//! The owned API's locks, views, pool, command lists, futures and services under every interleaving.
+
+#[path = "../examples/network/forward.rs"]
+mod forward;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::task::{Context, Poll, Wake, Waker};
+
+use doorbell::info::{PoolKind, QueueType};
+use doorbell::sync::mpsc;
+use doorbell::{
+    Address, CommandList, Condition, Deadline, Device, ErrorKind, Grid, Kernel, Memory,
+    QueueConfig, Result, Runtime, Signal, discovery, thread,
+};
+use doorbell_sim::model::{Model, Seeds};
+use doorbell_sim::{Host, Loom, Profile, Sim};
+
+const SERVICES: &[u8] = include_bytes!("kernels/services.gfx90a.hsaco");
+
+#[track_caller]
+fn check(scenario: impl Fn(&Sim<Loom>) -> Result<()> + Send + Sync + 'static) -> u64 {
+    Model::new().host_races(true).check(scenario)
+}
+
+/// Runs `theirs` on a new thread and `ours` on this one.
+fn beside(
+    theirs: impl FnOnce() -> Result<()> + Send,
+    ours: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    thread::scope(|scope| {
+        let (other, ours) = (scope.spawn(theirs), ours());
+        other.join().unwrap().and(ours)
+    })
+}
+
+/// A kernel that adds its second argument to the word that its first points at.
+fn adder<H: Host>(sim: &Sim<H>, gpu: &Device<Sim<H>>) -> Result<Kernel<Sim<H>>> {
+    sim.stand_in("add", |call| {
+        let (total, amount): (Address, u32) = (call.argument()?, call.argument()?);
+        let old: u32 = call.load(total, 0)?;
+        call.store(total, 0, old + amount)
+    });
+    gpu.load(&[])?.kernel("add")
+}
+
+macro_rules! add {
+    ($queue:expr, $kernel:expr, $total:expr, $amount:expr) => {
+        // SAFETY: the kernel touches one element.
+        unsafe { $queue.dispatch(&$kernel, Grid::linear(1), ($total, $amount as u32)) }
+    };
+}
+
+#[test]
+fn the_network_example_passes_when_cut_down() {
+    let shape = forward::Shape { samples: 1, widths: [1, 1, 1], batches: 1 };
+    let executions = check(move |sim| forward::forward(sim, shape).map(drop));
+    println!("{executions} executions");
+    Seeds::new(0..5)
+        .check(move |sim| forward::forward(sim, forward::Shape { batches: 3, ..shape }).map(drop));
+}
+
+#[test]
+fn a_pools_block_is_reused_only_behind_its_last_user() {
+    check(|sim| {
+        let gpu = Device::first(sim)?;
+        let (kernel, pool, queues) =
+            (adder(sim, &gpu)?, gpu.pool(), [gpu.queue(4)?, gpu.queue(4)?]);
+        let mut first = pool.buffer::<u32>(&queues[0], 1)?;
+        add!(queues[0], kernel, &mut first, 1)?;
+        let address = first.address();
+        drop(first);
+        let second = pool.buffer::<u32>(&queues[0], 1)?;
+        assert_eq!(second.address(), address);
+        add!(queues[1], kernel, second, 1)?.wait().map(drop)
+    });
+}
+
+#[test]
+fn an_update_never_reaches_a_replay_that_is_under_way() {
+    check(|sim| {
+        let gpu = Device::first(sim)?;
+        let (kernel, mut total) = (adder(sim, &gpu)?, gpu.host_buffer::<u32>(1)?);
+        let mut list = CommandList::new(&gpu.queue(4)?);
+        total.write(&[0])?;
+        list.record(&kernel, Grid::linear(1), (&mut total, 0_u32))?;
+        for amount in [1_u32, 10, 100] {
+            list.update(0, &kernel, Grid::linear(1), (&mut total, amount))?;
+            // SAFETY: the kernel touches one element.
+            unsafe { list.replay()? };
+        }
+        assert_eq!(total.to_vec()?, [111]);
+        Ok(())
+    });
+}
+
+/// Wakes through a signal, on which the checker can see a thread block.
+struct Task<S>(S);
+
+impl<S: Signal> Wake for Task<S> {
+    fn wake(self: Arc<Self>) {
+        self.0.store(1, Release);
+    }
+}
+
+#[test]
+fn a_future_never_misses_its_wake_up() {
+    check(|sim| {
+        let (queue, task) = (Device::first(sim)?.queue(2)?, Arc::new(Task(sim.create_signal(0)?)));
+        let waker = Waker::from(task.clone());
+        // The second marker may have the first one's signal, and its handler.
+        for _ in 0..2 {
+            let mut future = pin!(queue.marker()?.into_future());
+            loop {
+                match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+                    Poll::Ready(result) => break result?,
+                    Poll::Pending => task.0.wait(Condition::Equal, 1, Deadline::NEVER, Acquire)?,
+                };
+                task.0.exchange(0, Acquire);
+            }
+        }
+        Ok(())
+    });
+}
+
+/// After its doorbell, a queue's first dispatch only takes locks. So another thread can get in before
+/// it returns only if those are scheduling points.
+#[test]
+fn two_threads_interleave_inside_one_queue() {
+    let overtaken = Arc::new(AtomicBool::new(false));
+    let seen = overtaken.clone();
+    check(move |sim| {
+        let gpu = Device::first(sim)?;
+        let (kernel, queue) = (adder(sim, &gpu)?, gpu.queue(2)?);
+        let mut totals = gpu.host_buffer::<u32>(2)?;
+        totals.write(&[0; 2])?;
+        let (low, high) = totals.split_at_mut(1)?;
+        let ours = || {
+            add!(queue, kernel, high, 2)?;
+            let steps: Vec<_> = sim.steps().iter().map(ToString::to_string).collect();
+            let since = &steps[steps.iter().rposition(|it| it.starts_with("thread 0")).unwrap()..];
+            let is_overtaken = since.iter().any(|it| it.contains("claims packet 1"));
+            seen.fetch_or(since[0].contains("rings queue 0 with 0") && is_overtaken, Relaxed);
+            Ok(())
+        };
+        beside(|| add!(queue, kernel, low, 1).map(drop), ours)?;
+        assert_eq!(totals.to_vec()?, [1, 2]);
+        Ok(())
+    });
+    assert!(overtaken.load(Relaxed));
+}
+
+#[test]
+fn what_one_thread_has_waited_for_another_may_reuse() {
+    check(|sim| {
+        let gpu = Device::first(sim)?;
+        let (kernel, queue, pool) = (adder(sim, &gpu)?, gpu.queue(4)?, gpu.pool());
+        let work = || add!(queue, kernel, pool.buffer::<u32>(&queue, 1)?, 1)?.wait().map(drop);
+        work()?;
+        beside(work, work)
+    });
+}
+
+#[test]
+fn an_abandoned_queue_fails_or_finishes_another_threads_work() {
+    check(|sim| {
+        let gpu = Device::first(sim)?;
+        let (kernel, queue) = (adder(sim, &gpu)?, gpu.queue(2)?);
+        let mut total = gpu.host_buffer::<u32>(1)?;
+        total.write(&[0])?;
+        let work = || {
+            let result = add!(queue, kernel, &mut total, 1).map(drop).and_then(|()| total.to_vec());
+            let result = result.map_err(|error| error.kind());
+            assert!(result == Ok(vec![1]) || result == Err(ErrorKind::QueueStopped), "{result:?}");
+            total.write(&[2])
+        };
+        beside(work, || {
+            queue.abandon();
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn an_event_that_is_seen_complete_makes_untracked_results_visible() {
+    for polls in [false, true] {
+        check(move |sim| {
+            let gpu = Device::first(sim)?;
+            let pool = discovery::pool(sim, discovery::first_cpu(sim)?.id, PoolKind::Fine)?;
+            let (kernel, total) = (adder(sim, &gpu)?, sim.allocate(pool.id, 4)?);
+            total.allow_access(&[gpu.agent()])?;
+            let queue = gpu.queue(2)?;
+            let (event, _) = add!(queue, kernel, total.address(), 1)?.into_parts();
+            while polls && !event.is_complete()? {}
+            if !polls {
+                event.wait()?;
+            }
+            total.read(0, &mut [0; 4])
+        });
+    }
+}
+
+/// A GPU so small that the buffer for calls to the host is quick to set up.
+fn small() -> Model {
+    let mut profile = Profile::default();
+    profile.compute_units = 1;
+    Model::new().host_races(true).sim(Sim::builder().device(profile))
+}
+
+#[test]
+fn buffered_output_is_read_between_one_kernel_and_the_next() {
+    small().preemption_bound(1).check(|sim| {
+        let gpu = Device::first(sim)?;
+        let report =
+            gpu.load(include_bytes!("kernels/print_buffer.hip.hsaco"))?.kernel("report")?;
+        let (queue, (sender, printed)) = (gpu.queue(4)?, mpsc::channel());
+        queue.on_print(move |it| _ = sender.send(it.text));
+        for n in [1, 2] {
+            // SAFETY: `report` touches no buffer.
+            unsafe { queue.dispatch(&report, Grid::linear(1), (n, 0.0_f32))? };
+        }
+        queue.synchronize()?;
+        assert_eq!(printed.try_iter().nth(3).unwrap(), "2 is not\n");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_failed_assertion_has_its_text_in_every_schedule() {
+    small().preemption_bound(1).check(|sim| {
+        let gpu = Device::first(sim)?;
+        let (queue, check) = (gpu.queue(2)?, gpu.load(SERVICES)?.kernel("check")?);
+        queue.on_print(drop);
+        // SAFETY: `check` touches no buffer.
+        let error =
+            unsafe { queue.dispatch(&check, Grid::linear(1), (10_u32,))? }.wait().unwrap_err();
+        assert!(error.message().contains("check.hip:42"), "{error}");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_cooperative_launch_and_a_timed_fill_work_under_the_checker() {
+    small().preemption_bound(1).check(|sim| {
+        let gpu = Device::first(sim)?;
+        let queue =
+            gpu.queue_with(QueueConfig::new(4).queue_type(QueueType::Cooperative).timed())?;
+        let (rotate, mut out) = (gpu.load(SERVICES)?.kernel("rotate")?, gpu.host_buffer::<u32>(2)?);
+        let filled = queue.fill(&mut out, 9)?;
+        let (grid, numbers) = (Grid::linear(2).workgroup([1]), gpu.buffer::<u32>(2)?);
+        // SAFETY: `rotate` touches an element of each buffer for each work-group.
+        unsafe { queue.dispatch(&rotate, grid, (numbers, &mut out))? };
+        assert_eq!(out.to_vec()?, [1, 0]);
+        filled.times().map(|times| assert!(times.start <= times.end))
+    });
+}
