@@ -7,6 +7,7 @@ mod attributes;
 mod fixture;
 mod kernels;
 mod memory;
+mod owned;
 mod queues;
 mod signals;
 
@@ -92,6 +93,16 @@ suite! {
     kernels::atomics: "kernel atomics",
     kernels::global_variable: "kernel global variables",
     kernels::chain: "kernels chained across queues",
+    owned::views: "views on two queues",
+    owned::fills_and_rows: "fills and rows with a pitch",
+    owned::pool: "a buffer pool",
+    owned::command_list: "a command list",
+    owned::events: "timed and awaited events",
+    owned::globals: "typed globals and argument lists",
+    owned::printing: "printf in a kernel",
+    owned::buffered_printing: "buffered printf in a kernel",
+    owned::device_malloc: "memory for malloc in a kernel",
+    owned::cooperative_launch: "a cooperative launch",
     #[ignore = "needs HSAILasm and gccbrig"]
     kernels::hsail: "HSAIL kernel",
 }

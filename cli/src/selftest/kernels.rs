@@ -14,18 +14,22 @@ const BUILDS: [&[u8]; 4] = [
 ];
 
 impl<R: Runtime> Fixture<R> {
-    fn queue(&self) -> Verdict<Queue<R>> {
+    pub(super) fn queue(&self) -> Verdict<Queue<R>> {
         Ok(self.gpu.queue(self.queue_size())?)
     }
 
-    /// The kernels, or a skip on a GPU for which they were not built.
-    fn module(&self) -> Verdict<Module<R>> {
+    pub(super) fn module(&self) -> Verdict<Module<R>> {
+        self.load(&BUILDS)
+    }
+
+    /// The first of `builds` that loads, or a skip on a GPU for which there is none.
+    pub(super) fn load(&self, builds: &[&[u8]]) -> Verdict<Module<R>> {
         let gpu = self.gpu.info();
         let target = gpu.isas.first().and_then(|isa| isa.parse::<Target>().ok());
         let fits =
             |object: CodeObject| target.as_ref().is_some_and(|it| object.target().runs_on(it));
         let mut stop = Stop::Skipped(format!("the suite has no kernels for {}", gpu.name));
-        for build in BUILDS.into_iter().filter(|build| CodeObject::parse(build).is_ok_and(fits)) {
+        for build in builds.iter().filter(|build| CodeObject::parse(build).is_ok_and(fits)) {
             match self.gpu.load(build) {
                 Ok(module) => return Ok(module),
                 Err(error) if error.kind() == doorbell::ErrorKind::Unsupported => {
