@@ -12,7 +12,7 @@ use std::time::Instant;
 use common::workloads::{EXTRA, MAIN, Problem, Workload};
 use common::{BASIC, GPU, Launch, submit, wait};
 use doorbell::launch::ToKernarg;
-use doorbell::{Device, Executable, Grid, Memory, Result, Runtime, Signal};
+use doorbell::{CommandList, Device, Executable, Grid, Memory, Result, Runtime, Signal};
 use doorbell_sim::{Checks, Sim};
 use opencl::Peer;
 
@@ -212,6 +212,52 @@ fn owned() -> Result<()> {
     Ok(())
 }
 
+/// A list of dispatches replayed, against the same dispatches one by one. Each has its own view of
+/// one buffer, and one is updated before each replay.
+fn command_list() -> Result<()> {
+    const COUNT: usize = 1000;
+    const TURNS: usize = 200;
+    let sim = Sim::builder().checks(Checks::Off).build()?;
+    let gpu = Device::first(&sim)?;
+    let (queue, count, one) =
+        (gpu.queue(4096)?, gpu.load(BASIC)?.kernel("count")?, Grid::linear(1));
+    let (mut totals, mut list) = (gpu.zeroed::<u32>(COUNT)?, CommandList::new(&queue));
+    for index in 0..COUNT {
+        list.record(&count, one, (totals.slice_mut(index..=index)?,))?;
+    }
+    // The time that submitting takes, and that it takes with the wait.
+    let mut time = |replay: bool| -> Result<[f64; 2]> {
+        let start = Instant::now();
+        if replay {
+            list.update(0, &count, one, (totals.slice_mut(..1)?,))?;
+            // SAFETY: the kernel adds to one word.
+            unsafe { list.replay()? };
+        } else {
+            for index in 0..COUNT {
+                // SAFETY: as above.
+                unsafe { queue.dispatch(&count, one, (totals.slice_mut(index..=index)?,))? };
+            }
+        }
+        let submitted = start.elapsed();
+        queue.synchronize()?;
+        Ok([submitted, start.elapsed()].map(|time| time.as_secs_f64() * 1e9 / COUNT as f64))
+    };
+    let mut least = [[f64::MAX; 2]; 2];
+    for turn in 0..2 * TURNS {
+        let times = time(turn % 2 == 1)?;
+        least[turn % 2] = [0, 1].map(|part| times[part].min(least[turn % 2][part]));
+    }
+    for (part, label) in ["to submit", "to submit and run"].into_iter().enumerate() {
+        let [singly, listed] = least.map(|times| times[part]);
+        println!(
+            "a replayed list, {label}: {listed:.0} ns for each dispatch, {:.1}x as fast as one by one at {singly:.0} ns",
+            singly / listed
+        );
+    }
+    assert_eq!(totals.to_vec()?, [2 * TURNS as u32; COUNT]);
+    Ok(())
+}
+
 fn start_up() -> Result<()> {
     let sim = best(200, || drop(Device::first(&Sim::new()).unwrap().queue(64).unwrap()));
     println!("making and dropping a Sim with one queue: {:.2} ms", sim * 1e3);
@@ -231,6 +277,7 @@ fn main() -> Result<()> {
         ("kernels", kernels),
         ("dispatch", dispatch),
         ("owned", owned),
+        ("list", command_list),
         ("start-up", start_up),
         ("oclgrind", oclgrind),
     ])
