@@ -11,7 +11,6 @@ use std::process::ExitCode;
 use doorbell::code_object::{
     self, ArgumentKind, CodeObject, Error, Function, Target, demangle, limits,
 };
-use doorbell_sim::Profile;
 use serde::Serialize;
 
 use crate::failure::{Failure, Outcome};
@@ -130,24 +129,29 @@ impl Object {
     fn of(object: &CodeObject) -> Self {
         let target = object.target();
         let accepts = |agent: &str| agent.parse().is_ok_and(|agent: Target| target.runs_on(&agent));
-        let profiles =
-            || Profile::BUILT_IN.iter().filter_map(|&name| Some((name, Profile::built_in(name)?)));
-        let devices: Vec<_> =
-            profiles().filter(|(_, it)| accepts(&it.target)).map(|(name, _)| name).collect();
+        let devices: Vec<_> = crate::run::target::built_in_for(target).collect();
         let isa = doorbell_isa::Target::ALL.into_iter().find(|isa| accepts(isa.name()));
-        let sign = |on| if on { '+' } else { '-' };
-        let (sramecc, xnack) = (target.sramecc().unwrap_or(true), target.xnack().unwrap_or(false));
         Self {
             target: target.to_string(),
             code_object_version: object.version(),
             profile_target: isa
                 .filter(|_| devices.is_empty())
-                .map(|isa| format!("{isa}:sramecc{}:xnack{}", sign(sramecc), sign(xnack))),
+                .map(|isa| profile_target(isa, target)),
             devices,
             kernels: object.kernels().iter().map(Kernel::of).collect(),
             unsupported_opcodes: isa.map(|isa| unsupported(object, isa)),
         }
     }
+}
+
+/// The `target` of a profile of this processor that runs code for `code`.
+fn profile_target(processor: doorbell_isa::Target, code: &Target) -> String {
+    if !processor.name().starts_with("gfx9") {
+        return processor.to_string();
+    }
+    let sign = |on| if on { '+' } else { '-' };
+    let (sramecc, xnack) = (code.sramecc().unwrap_or(true), code.xnack().unwrap_or(false));
+    format!("{processor}:sramecc{}:xnack{}", sign(sramecc), sign(xnack))
 }
 
 fn unsupported(object: &CodeObject, isa: doorbell_isa::Target) -> Vec<Unsupported> {

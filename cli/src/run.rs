@@ -11,7 +11,7 @@ mod processes;
 mod report_file;
 pub(crate) mod sandbox;
 mod sweep;
-mod target;
+pub(crate) mod target;
 mod timeline;
 mod verdict;
 

@@ -74,7 +74,7 @@ fn launch(input: &mut Unstructured<'_>) -> Result<Launch> {
 
 fn run(mut input: Unstructured<'_>) -> Result<()> {
     let (launch, choices) = (launch(&mut input)?, input.arbitrary::<u8>()?);
-    let target = Target::ALL[usize::from(choices & 1)];
+    let target = Target::ALL[usize::from(choices) % Target::ALL.len()];
     let code = [input.take_rest(), &END].concat();
     assert!(doorbell_isa::list(target, &code).all(|instruction| instruction.size > 0));
     doorbell_isa::unsupported_opcodes(target, &code);

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Rebuilds the committed code objects. Needs clang-19, clang-tools-19 and lld-19.
+# Rebuilds the committed code objects. Needs clang-19, clang-tools-19, lld-19, clang-22 and lld-22.
 set -eu
 cd "$(dirname "$0")"
 clang=${CLANG:-clang-19}
@@ -23,6 +23,9 @@ for processor in gfx90a gfx942; do
     compile "extra.$processor.hsaco" extra.cl "$processor" 5
     compile "services.$processor.hsaco" services.cl "$processor" 5 -cl-std=CL2.0
     basic "basic.$processor.hsaco" "$processor" 5
+done
+for processor in gfx906 gfx908 gfx950 gfx1030 gfx1100 gfx1151 gfx1201; do
+    (clang=clang-22 && compile "bench.$processor.hsaco" bench.cl "$processor" 5 -g0 -w)
 done
 basic basic.gfx1100.hsaco gfx1100 5
 basic basic.gfx90a.v4.hsaco gfx90a 4

@@ -1,4 +1,4 @@
-//! Decodes and executes AMDGPU machine code for gfx90a and gfx942.
+//! Decodes and executes AMDGPU machine code for CDNA, RDNA and gfx906.
 //!
 //! This crate owns everything inside one kernel dispatch: waves, LDS, scratch, the scheduling of
 //! work-groups and the in-kernel checks. It knows nothing of HSA, queues or ELF. Its caller hands
@@ -9,44 +9,44 @@
 //! Guest code is untrusted. It cannot panic the host, outrun its budget or touch a byte that
 //! [`Memory::region`] did not grant.
 //!
-//! # Where to start reading
+//! # Layers
 //!
-//! - `table` lists every opcode once, with its meaning.
-//! - `decode` finds an instruction's row, and `lower` turns it into a few simple `Op`s. Operand
-//!   modifiers, floating-point modes and checks become ops of their own, so plain instructions pay
-//!   nothing for them.
-//! - `program` caches the ops by basic block; `group` and `dispatch` run them.
-//! - `exec` holds the ops' handlers. Only `exec::span` touches host memory.
+//! Each module imports only from those listed after it.
+//!
+//! - `run` caches ops by basic block, and runs work-groups.
+//! - `lower` turns an instruction into a few simple ops. Operand modifiers, floating-point modes
+//!   and checks become ops of their own, so plain instructions pay nothing for them.
+//! - `decode` turns machine code into typed instructions, with a decoder for each family.
+//! - `table` gives each operation's meaning once, and maps each chip's opcodes to them.
+//! - `exec` holds the ops' handlers. The hot ones are generic over the number of lanes.
 //! - `check` holds the race, wait-count, barrier and uninitialised-value checks.
+//! - `state` holds waves and ops. Only `state::span` touches host memory.
+//! - `records` holds what the checks remember.
+//! - `instruction` holds operands, and the shapes of transfers and matrices.
+//! - `arch` says how the chips differ.
+//! - `base` holds number formats, vectors, and the types shared with the caller.
 
+mod arch;
+mod base;
 mod check;
-mod context;
 mod decode;
-mod dispatch;
 mod exec;
-mod float;
-mod group;
-mod launch;
+mod instruction;
 mod lower;
-mod memory;
-mod op;
-mod opcodes;
-mod program;
-mod report;
-mod spin;
+mod records;
+mod run;
+mod state;
 mod table;
-mod target;
-mod vector;
-mod wave;
-mod written;
 
-pub use dispatch::{Dispatch, Progress, Worker};
-pub use launch::Launch;
-pub use memory::{GROUP_APERTURE, Memory, PRIVATE_APERTURE, Region};
-pub use opcodes::{
-    Accuracy, Listed, OpcodeInfo, OpcodeSet, UnsupportedOpcode, list, opcodes, unsupported_opcodes,
+pub use arch::Target;
+pub use base::memory::{GROUP_APERTURE, Memory, PRIVATE_APERTURE, Region};
+pub use base::report::{Access, Fault, FaultKind, Finding, FindingKind, Outcome, Site, Touched};
+pub use base::written::WrittenMap;
+pub use run::dispatch::{Dispatch, Progress, Worker};
+pub use run::opcodes::{
+    Listed, OpcodeInfo, OpcodeSet, UnsupportedOpcode, list, opcodes, unsupported_opcodes,
+    vector_operands,
 };
-pub use program::Program;
-pub use report::{Access, Fault, FaultKind, Finding, FindingKind, Outcome, Site, Touched};
-pub use target::Target;
-pub use written::WrittenMap;
+pub use run::program::Program;
+pub use state::launch::Launch;
+pub use table::operation::Accuracy;

@@ -40,11 +40,12 @@ pub(super) fn lines(contents: &Contents, hidden: bool) -> Vec<String> {
 
 fn advice(object: &Object) -> String {
     match (&object.devices[..], &object.profile_target) {
+        ([only], _) => format!("run with --device {only}"),
         ([first, others @ ..], _) => format!("run with --device {first} (or {})", list(others)),
         ([], Some(target)) => {
             format!("run with --device FILE.toml, a profile that sets target = \"{target}\"")
         }
-        ([], None) => "not simulated; build with --offload-arch=gfx90a or gfx942".into(),
+        ([], None) => "not simulated; build for a processor such as gfx90a or gfx1100".into(),
     }
 }
 

@@ -13,6 +13,13 @@ use crate::{doctor, inspect};
 /// Reading more programs than this would hold up the end of a large test suite.
 pub(super) const MAX_PROGRAMS: usize = 64;
 
+/// The built-in profiles that run code for `target`, the small ones first.
+pub(crate) fn built_in_for(target: &Target) -> impl Iterator<Item = &'static str> {
+    let agent = |name: &str| Profile::built_in(name)?.target.parse().ok();
+    let names = Profile::BUILT_IN.iter().copied();
+    names.filter(move |name| agent(name).is_some_and(|agent| target.runs_on(&agent)))
+}
+
 /// What to do, if `program` has GPU code and none of it runs on `simulated`.
 pub(super) fn advice(program: &str, simulated: &str) -> Option<String> {
     let objects = inspect::read(&doctor::program::find(program.as_ref())?).ok()?;
@@ -21,9 +28,7 @@ pub(super) fn advice(program: &str, simulated: &str) -> Option<String> {
     if fits(&simulated) {
         return None;
     }
-    let device = Profile::BUILT_IN.iter().find(|name| {
-        Profile::built_in(name).is_some_and(|it| it.target.parse().is_ok_and(|it| fits(&it)))
-    });
+    let device = objects.iter().find_map(|object| built_in_for(object.target()).next());
     let device = device.map(|name| format!("run it with `--device {name}`, or "));
     let targets: BTreeSet<_> = objects.iter().map(|object| object.target().to_string()).collect();
     Some(format!(

@@ -35,7 +35,12 @@ fn each_target_gets_its_devices() {
     assert_eq!(object["devices"], json!(["gfx942", "mi300x", "mi300a"]));
     assert_eq!(object["unsupported_opcodes"], json!([]));
     let other = output(&["inspect", "kernels/basic.gfx1100.hsaco"]);
-    assert_has(&other, &["wave32", "not checked", "gfx1100: not simulated"]);
+    assert_has(&other, &["wave32", "gfx1100: run with --device"]);
+
+    // The low byte of the ELF flags names the processor.
+    let mut older = BASIC.to_vec();
+    older[48] = 0x33;
+    assert_has(&on_file(&older, output), &["not checked", "not simulated"]);
 
     // Bits 8 and 9 of the ELF flags: the code needs XNACK.
     let mut xnack = BASIC.to_vec();

@@ -3,36 +3,20 @@
 //! Hardware only counts the waves that arrive and forgets those that have ended, and programs rely
 //! on both. So an uneven meeting is remembered, and reported only on further evidence.
 
-use super::log::Details;
-use crate::context::Scene;
-use crate::vector::first_lane;
-use crate::wave::{State, Wave};
-use crate::{FindingKind, Site};
+use crate::base::report::{FindingKind, Site};
+use crate::base::vector::first_lane;
+use crate::records::log::Details;
+use crate::records::meetings::{History, Stand};
+use crate::state::context::Scene;
+use crate::state::op::{Handlers, plain};
+use crate::state::wave::{Arrival, State, Wave};
 
 /// The size of `s_barrier`: a waiting wave's `pc` is just past it.
 const BARRIER_BYTES: u64 = 4;
 
-/// A barrier's address, and a wave that waited there.
-#[derive(Clone, Copy)]
-struct Stand {
-    pc: u64,
-    wave: u32,
-    lane: u32,
-}
-
-#[derive(Default)]
-pub(super) struct History {
-    /// Two waves that met at different barriers.
-    mismatched: Option<[Stand; 2]>,
-    /// A barrier that some work-items did not reach, and one of them.
-    short: Option<[Stand; 2]>,
-    /// An access that an ended wave made without passing that barrier, or 0.
-    pub(super) bypass: u64,
-}
-
 /// What came of an uneven meeting.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Harm {
+pub(crate) enum Harm {
     Race,
     UninitialisedRead,
 }
@@ -45,13 +29,30 @@ fn stand(wave: &Wave, lanes: u64) -> Stand {
     }
 }
 
-/// Runs when every wave that has not ended is at a barrier.
+/// Notes which of the wave's LDS instructions its signal covers.
+pub(crate) const SIGNALLED: Handlers = plain!(|wave, _| wave.checks.counters.note_signal());
+
+/// The time of the first LDS access that the wave had not retired when it arrived.
+fn first_unordered(wave: &Wave) -> Option<u32> {
+    match (wave.state, wave.arrival) {
+        (State::Ended, _) => None,
+        (_, Arrival::Signalled) => wave.checks.counters.first_lds_time_after_signal(),
+        _ => wave.checks.counters.oldest_lds_time(),
+    }
+}
+
+/// Runs when every wave that has not ended has arrived at a barrier.
 pub(crate) fn passed(waves: &mut [Wave], scene: &mut Scene<'_>) {
     let Some(leader) = waves.iter().find(|wave| wave.state == State::AtBarrier) else { return };
     let here = stand(leader, leader.exec());
     let now = scene.global_time();
-    scene.group.lds.pass_barrier(waves);
+    scene.group.lds.pass_barrier(waves.iter().map(first_unordered));
     for wave in waves {
+        wave.checks.horizons.join_group(scene.group.furthest, now);
+        if !matches!(wave.state, State::Ended | State::AtBarrier) {
+            // It has signalled, and has yet to show where it waits.
+            continue;
+        }
         let history = &mut scene.group.barriers;
         let ended = wave.state == State::Ended;
         let absent = if ended { wave.launched } else { wave.launched & !wave.exec() };
@@ -70,13 +71,12 @@ pub(crate) fn passed(waves: &mut [Wave], scene: &mut Scene<'_>) {
             report(scene, false, stands, message.into());
         }
         wave.checks.last_access = 0;
-        wave.checks.horizons.join_group(scene.group.furthest, now);
     }
 }
 
 /// A wave that passed a barrier has come to an access that another made without passing it.
 #[cold]
-pub(super) fn bypassed(scene: &mut Scene<'_>) {
+pub(crate) fn bypassed(scene: &mut Scene<'_>) {
     if let Some(stands) = scene.group.barriers.short {
         report(
             scene,
@@ -89,7 +89,7 @@ pub(super) fn bypassed(scene: &mut Scene<'_>) {
 
 /// Reports an earlier uneven meeting, now that harm has come to the group's LDS.
 #[cold]
-pub(super) fn blame(scene: &mut Scene<'_>, harm: Harm) {
+pub(crate) fn blame(scene: &mut Scene<'_>, harm: Harm) {
     let History { mismatched, short, bypass } = scene.group.barriers;
     let result = match harm {
         Harm::Race => "a race on LDS followed",

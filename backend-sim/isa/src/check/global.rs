@@ -1,149 +1,23 @@
 //! Checks accesses to global memory, and records the dispatch's footprint.
 
-use std::ops::Range;
-use std::sync::Mutex;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
-
-use super::log::Details;
-use super::shadow::{self, Kind, LINE, Line, Order, Record, Run, Stamp};
-use super::taint::{self, Origin, Space};
-use crate::context::{Scene, lock};
-use crate::exec::access::{Action, Transfer};
-use crate::exec::span::Span;
-use crate::op::{Flow, Handlers, Op};
-use crate::vector::first_lane;
-use crate::wave::Wave;
-use crate::{Access, FindingKind, Region, Target};
-
-const PAGE_LINES: usize = 16;
-const PAGE: u64 = PAGE_LINES as u64 * LINE;
-/// Threads seldom want the same one of this many locks.
-const SHARDS: usize = 8;
-/// An access of this many runs may be all over its buffer.
-const SCATTERED: usize = 32;
-
-/// The ways of touching memory that the footprint tells apart.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Class {
-    Read,
-    Write,
-    Poll,
-    Atomic,
-}
-
-impl Class {
-    const ALL: [Self; 4] = [Self::Read, Self::Write, Self::Poll, Self::Atomic];
-
-    fn of(transfer: &Transfer) -> Self {
-        match Kind::of(transfer) {
-            Kind::Read => Self::Read,
-            Kind::Write => Self::Write,
-            _ if transfer.writes_memory() => Self::Atomic,
-            _ => Self::Poll,
-        }
-    }
-
-    /// The public name, and whether memory may change.
-    pub(super) fn access(self) -> (Access, bool) {
-        match self {
-            Self::Read => (Access::Read, false),
-            Self::Write => (Access::Write, true),
-            Self::Poll => (Access::Atomic, false),
-            Self::Atomic => (Access::Atomic, true),
-        }
-    }
-}
-
-#[derive(Default)]
-struct Page {
-    lines: [Line; PAGE_LINES],
-    /// For each class, the bytes of each line.
-    touched: [[u64; PAGE_LINES]; 4],
-}
-
-/// Pages by region and address.
-type Shard = FxHashMap<(u64, u64), Box<Page>>;
-
-#[derive(Default)]
-pub(crate) struct DispatchChecks {
-    clock: AtomicU64,
-    shards: [Mutex<Shard>; SHARDS],
-}
-
-impl DispatchChecks {
-    /// Once the clock runs out, everything counts as ordered.
-    fn tick(&self) -> u32 {
-        (self.clock.fetch_add(1, Relaxed) + 1).min(u32::MAX.into()) as u32
-    }
-
-    /// Visits each run's page, with the index of its line there.
-    #[inline(always)]
-    fn each_line(&self, region: u64, runs: &[Run], mut visit: impl FnMut(&mut Page, usize, Run)) {
-        if runs.len() >= SCATTERED {
-            self.warm(region, runs);
-        }
-        for runs in runs.chunk_by(|a, b| a.line / PAGE == b.line / PAGE) {
-            let number = runs[0].line / PAGE;
-            let mut shard = lock(&self.shards[number as usize % SHARDS]);
-            let page = shard.entry((region, number)).or_default();
-            for &run in runs {
-                visit(page, (run.line / LINE) as usize % PAGE_LINES, run);
-            }
-        }
-    }
-
-    /// Brings the shadow of scattered runs into the cache. With no lock between them, misses overlap.
-    #[inline(never)]
-    fn warm(&self, region: u64, runs: &[Run]) {
-        if runs[0].line.abs_diff(runs[runs.len() / 2].line) < SCATTERED as u64 * PAGE {
-            return;
-        }
-        let shards = self.shards.each_ref().map(lock);
-        let place = |run: &Run| {
-            let (number, index) = (run.line / PAGE, (run.line / LINE) as usize % PAGE_LINES);
-            let page = shards[number as usize % SHARDS].get(&(region, number))?;
-            Some((&page.lines[index], &page.touched[Class::Read as usize][index]))
-        };
-        let places: SmallVec<[_; 64]> = runs.iter().filter_map(place).collect();
-        let sum = places.iter().fold(0, |sum, (line, touched)| sum ^ line.ends() ^ **touched);
-        std::hint::black_box(sum);
-    }
-
-    /// Empties the shadow, and returns the ranges touched by region and class.
-    pub(super) fn take_ranges(&self) -> FxHashMap<(u64, Class), Vec<Range<u64>>> {
-        let mut pages: Vec<_> =
-            self.shards.iter().flat_map(|shard| std::mem::take(&mut *lock(shard))).collect();
-        pages.sort_unstable_by_key(|&(key, _)| key);
-        let mut all = FxHashMap::<_, Vec<Range<u64>>>::default();
-        for ((region, number), page) in pages {
-            for (class, lines) in Class::ALL.into_iter().zip(&page.touched) {
-                if lines.iter().any(|&bytes| bytes != 0) {
-                    append_ranges(all.entry((region, class)).or_default(), number * PAGE, lines);
-                }
-            }
-        }
-        all
-    }
-}
-
-fn append_ranges(ranges: &mut Vec<Range<u64>>, page: u64, lines: &[u64]) {
-    for (index, mut bytes) in lines.iter().copied().enumerate() {
-        while bytes != 0 {
-            let skipped = bytes.trailing_zeros();
-            let start = page + index as u64 * LINE + u64::from(skipped);
-            let end = start + u64::from((bytes >> skipped).trailing_ones());
-            match ranges.last_mut() {
-                Some(last) if last.end == start => last.end = end,
-                _ => ranges.push(start..end),
-            }
-            bytes &= bytes.wrapping_add(1 << skipped);
-        }
-    }
-}
+use super::{runs, taint};
+use crate::base::memory::Region;
+use crate::base::report::FindingKind;
+use crate::base::vector::first_lane;
+use crate::instruction::effects::Issue;
+use crate::instruction::transfer::{Action, Transfer};
+use crate::records::global_shadow::{Class, DispatchChecks};
+use crate::records::log::Details;
+use crate::records::marks::{Origin, Space};
+use crate::records::shadow::{
+    Kind, LINE, Line, MAX_WAVES, Order, Record, Run, Stamp, each_run_of_range,
+};
+use crate::state::context::{Flow, Scene};
+use crate::state::op::{Handlers, Op};
+use crate::state::span::Span;
+use crate::state::wave::Wave;
 
 impl<'a> Scene<'a> {
     fn shadow(&self) -> &'a DispatchChecks {
@@ -151,7 +25,7 @@ impl<'a> Scene<'a> {
     }
 
     /// The time of the latest access to global memory.
-    pub(super) fn global_time(&self) -> u32 {
+    pub(crate) fn global_time(&self) -> u32 {
         self.common
             .checks
             .get()
@@ -159,8 +33,12 @@ impl<'a> Scene<'a> {
     }
 
     fn agent(&self, wave: &Wave) -> u32 {
-        (self.place.index as u32) << 4 | wave.index
+        (self.place.index as u32).wrapping_mul(MAX_WAVES as u32) | wave.index
     }
+}
+
+fn group_of(agent: u32) -> u32 {
+    agent / MAX_WAVES as u32
 }
 
 /// One instruction's access to one region.
@@ -183,7 +61,7 @@ pub(crate) fn before(
     span: &Span<'_>,
 ) {
     let mut runs = std::mem::take(&mut scene.group.lds.runs);
-    shadow::runs(span, transfer.bytes, &mut runs);
+    runs::split(span, transfer.bytes, &mut runs);
     record(wave, scene, &Visit { op, transfer, region, span: Some(span) }, &runs, true);
 
     let defined =
@@ -217,7 +95,7 @@ pub(crate) fn after_poll(wave: &mut Wave, scene: &mut Scene<'_>, region: &Region
     let (agent, mut horizons) = (scene.agent(wave), wave.checks.horizons);
     scene.shadow().each_line(region.id, &scene.group.lds.runs, |page, index, _| {
         let stamp = page.lines[index].stamp_for(agent);
-        if stamp.agent >> 4 == agent >> 4 && stamp.time > horizons.group {
+        if group_of(stamp.agent) == group_of(agent) && stamp.time > horizons.group {
             let seen = horizons.seen;
             horizons.join_group(scene.group.furthest, stamp.time);
             (horizons.seen, horizons.lds) = (horizons.seen.max(seen), scene.group.lds.clock);
@@ -228,7 +106,7 @@ pub(crate) fn after_poll(wave: &mut Wave, scene: &mut Scene<'_>, region: &Region
     scene.group.furthest.seen = scene.group.furthest.seen.max(horizons.seen);
 }
 
-/// Runs after a scalar load of `words` from `address`.
+/// Runs after a scalar load of `size` bytes from `address`.
 #[inline]
 pub(crate) fn scalar_load(
     wave: &mut Wave,
@@ -237,7 +115,7 @@ pub(crate) fn scalar_load(
     transfer: &Transfer,
     region: &Region,
     address: u64,
-    words: usize,
+    size: u64,
 ) {
     let launch = &scene.common.launch;
     let constant = !region.writable
@@ -245,10 +123,10 @@ pub(crate) fn scalar_load(
     if constant && !scene.log.is_new_constant(op.pc, address) {
         return;
     }
-    let len = (4 * words as u64).min(region.start + region.len - address);
+    let len = size.min(region.start + region.len - address);
     let mut runs = std::mem::take(&mut scene.group.lds.runs);
     runs.clear();
-    shadow::each_run_of_range(address, len, first_lane(wave.exec()), 0, |run| runs.push(run));
+    each_run_of_range(address, len, first_lane(wave.exec()), 0, |run| runs.push(run));
     record(wave, scene, &Visit { op, transfer, region, span: None }, &runs, !constant);
     scene.group.lds.runs = runs;
     if transfer.synchronises {
@@ -256,7 +134,7 @@ pub(crate) fn scalar_load(
     }
     if let (Some(map), false) = (&region.written, constant) {
         let defined = map.bits(address - region.start);
-        for word in (0..words).filter(|word| defined >> (4 * word) & 15 == 0) {
+        for word in (0..size.div_ceil(4) as usize).filter(|word| defined >> (4 * word) & 15 == 0) {
             let origin =
                 Origin { pc: op.pc, address: address + 4 * word as u64, space: Space::Global };
             wave.checks.taint.mark_scalar(op.scalar_dst + word as u8, origin);
@@ -288,7 +166,7 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, runs: &[Run
     let order = |old: &Record| {
         let ordered = old.agent == new.agent
             || old.time <= horizon
-            || old.agent >> 4 == new.agent >> 4 && old.time <= horizons.group;
+            || group_of(old.agent) == group_of(new.agent) && old.time <= horizons.group;
         if ordered { Order::Before } else { Order::Concurrent }
     };
     let (mut start, mut end) = (u64::MAX, 0);
@@ -307,7 +185,8 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, runs: &[Run
     let site = || scene.place.site_of(wave, pc, runs[0].lanes.first.into());
     scene.log.touch((visit.region.id, class, pc), start..end, site);
     if new.kind == Kind::Write && wave.checks.unretired_store.is_none() {
-        wave.checks.unretired_store = Some((wave.checks.counters.next_vector_ticket(), new.time));
+        let queue = Issue::of_stores(scene.common.target.arch).queue();
+        wave.checks.unretired_store = Some((wave.checks.counters.next_ticket(queue), new.time));
     }
 }
 
@@ -322,29 +201,29 @@ fn report(
     order: &dyn Fn(&Record) -> Order,
 ) {
     let (pc, transfer) = (visit.op.pc, visit.transfer);
-    let unchanged = visit.span.map_or(0, |span| shadow::unchanged(wave, transfer, span, run.line));
+    let unchanged = visit.span.map_or(0, |span| runs::unchanged(wave, transfer, span, run.line));
     for (old, byte) in line.resolve(new, run, unchanged, order) {
         let only_stale = old.time <= wave.checks.horizons.seen;
-        let may_be_atomic = scene.common.target.is(Target::Gfx90a)
+        let may_be_atomic = !scene.common.target.arch.caches.marks_atomic_stores
             && matches!(
                 (old.kind, new.kind),
                 (Kind::Write, Kind::Update) | (Kind::Update, Kind::Write)
             );
         let (common, place, address) = (scene.common, scene.place, run.line + u64::from(byte));
         scene.log.report(FindingKind::GlobalRace, !only_stale && !may_be_atomic, [pc, old.pc(pc)], || {
-            let whose = if old.agent >> 4 == new.agent >> 4 { "another wave of its work-group" } else { "another work-group" };
+            let whose = if group_of(old.agent) == group_of(new.agent) { "another wave of its work-group" } else { "another work-group" };
             let (mine, theirs) = (new.kind.noun(), old.kind.noun());
             let why = match (only_stale, may_be_atomic) {
                 (true, _) => "with no acquire fence after the hand-off, so it may see a stale value",
                 (_, true) => "with nothing to order them, which is a race unless the write is an atomic store",
                 _ => "with no barrier, or fence and flag, to order them",
             };
-            let lane = visit.span.map_or(run.lanes.first.into(), |span| shadow::lane_at(span, transfer.bytes, address));
-            let other = common.geometry.place(u64::from(old.agent >> 4) % common.geometry.count);
+            let lane = visit.span.map_or(run.lanes.first.into(), |span| runs::lane_at(span, transfer.bytes, address));
+            let other = common.geometry.place(u64::from(group_of(old.agent)) % common.geometry.count);
             Details {
                 message: format!("this {mine} of global memory meets an earlier {theirs} by {whose} {why}"),
                 site: place.site_of(wave, pc, lane),
-                other: Some(other.site(old.pc(pc), old.agent & 15, old.lane(byte))),
+                other: Some(other.site(old.pc(pc), old.agent % MAX_WAVES as u32, old.lane(byte))),
                 address: Some(address),
             }
         });

@@ -1,88 +1,22 @@
 //! Checks accesses to LDS.
 
-use super::log::Details;
-use super::shadow::{self, Kind, LINE, Line, Order, Record, Run, Stamp};
-use super::taint::{self, Space};
-use super::{barrier, unused, waitcnt};
-use crate::FindingKind;
-use crate::context::Scene;
-use crate::exec::access::{Action, FLAT, Transfer};
-use crate::exec::span::Span;
-use crate::op::Op;
-use crate::vector::{Lanes, first_lane};
-use crate::wave::Wave;
-use crate::written::low_bits;
+use super::{barrier, runs, taint, unused, waitcnt};
+use crate::base::report::FindingKind;
+use crate::base::vector::{Lanes, first_lane};
+use crate::base::written::low_bits;
+use crate::instruction::transfer::{Action, FLAT, Transfer};
+use crate::records::lds_shadow::Contents;
+use crate::records::log::Details;
+use crate::records::marks::Space;
+use crate::records::shadow::{Kind, LINE, MAX_WAVES, Order, Record, Run, Stamp, each_run_of_range};
+use crate::state::context::Scene;
+use crate::state::op::Op;
+use crate::state::span::Span;
+use crate::state::wave::Wave;
 
 /// Hand-written kernels switch lanes off, or fetch zeros, by giving them all one address at least
 /// this far from any LDS. An index that has run off an array lands nearer, or differs by lane.
 const FAR_OUTSIDE: u32 = 1 << 20;
-
-/// The state of one line's bytes.
-#[derive(Clone, Copy, Default)]
-struct Contents {
-    defined: u64,
-    /// Of the others, those computed from uninitialised values.
-    computed: u64,
-}
-
-#[derive(Default)]
-pub(super) struct Shadow {
-    lines: Vec<Line>,
-    /// Has a spare entry at the end, so that any address can look at the next line too.
-    contents: Vec<Contents>,
-    /// Counts memory instructions. It runs on from group to group, so old records need no clearing.
-    pub(super) clock: u32,
-    /// Every access up to this time is ordered before everything to come.
-    past: u32,
-    /// The time of the last barrier.
-    barrier: u32,
-    /// For each wave, the time of its first access that the last barrier overtook.
-    overtaken: [Option<u32>; 16],
-    /// The runs of the current access, to LDS or to global memory.
-    pub(super) runs: Vec<Run>,
-}
-
-impl Shadow {
-    pub(super) fn reset(&mut self, bytes: usize) {
-        let lines = bytes.div_ceil(LINE as usize);
-        if self.clock > u32::MAX / 2 {
-            self.lines.clear();
-            self.clock = 0;
-        }
-        if self.lines.len() < lines {
-            self.lines.resize_with(lines, Line::default);
-        }
-        self.contents.clear();
-        self.contents.resize(lines + 1, Contents::default());
-        // A dispatch that faulted may have left records one tick ahead of the clock.
-        self.clock += 1;
-        (self.past, self.barrier, self.overtaken) = (self.clock, self.clock, [None; 16]);
-    }
-
-    /// A barrier orders only the accesses that a wait has retired.
-    pub(super) fn pass_barrier(&mut self, waves: &[Wave]) {
-        let mut any = false;
-        for (slot, wave) in self.overtaken.iter_mut().zip(waves) {
-            *slot = wave
-                .checks
-                .counters
-                .oldest_lds_time()
-                .filter(|_| wave.state == crate::wave::State::AtBarrier);
-            any |= slot.is_some();
-        }
-        self.past = if any { self.barrier } else { self.clock };
-        self.barrier = self.clock;
-    }
-
-    /// The defined and the computed bytes among the 64 from `address`.
-    fn state(&self, address: u64) -> (u64, u64) {
-        let (index, shift) = ((address / LINE) as usize, address % LINE);
-        let (low, high) = (self.contents[index], self.contents[index + 1]);
-        let join =
-            |low: u64, high: u64| ((u128::from(high) << 64 | u128::from(low)) >> shift) as u64;
-        (join(low.defined, high.defined), join(low.computed, high.computed))
-    }
-}
 
 /// Runs just before an access.
 #[inline(never)]
@@ -94,7 +28,7 @@ pub(crate) fn access(
     span: &Span<'_>,
 ) {
     let mut runs = std::mem::take(&mut scene.group.lds.runs);
-    shadow::runs(span, transfer.bytes, &mut runs);
+    runs::split(span, transfer.bytes, &mut runs);
     if scene.place.waves() > 1 {
         if is_flat(op) && Kind::of(transfer) == Kind::Read && scene.common.launch.private_size() > 0
         {
@@ -137,10 +71,10 @@ fn is_flat(op: &Op) -> bool {
 /// A value that is stored to LDS stays uninitialised there.
 fn store_junk(wave: &Wave, contents: &mut [Contents], transfer: &Transfer, span: &Span<'_>) {
     for word in 0..transfer.words() {
-        let mark = wave.checks.taint.vector(transfer.data + word);
+        let mark = wave.checks.taint.outgoing(transfer, word);
         for lane in Lanes(mark.junk & span.lanes()) {
             let address = span.address(lane) + 4 * u64::from(word);
-            shadow::each_run_of_range(address, transfer.bytes.min(4).into(), lane, 0, |run| {
+            each_run_of_range(address, transfer.bytes.min(4).into(), lane, 0, |run| {
                 let line = &mut contents[(run.line / LINE) as usize];
                 line.defined &= !run.bytes;
                 line.computed = line.computed & !run.bytes
@@ -165,7 +99,7 @@ fn find_races(
     let overtaken = &lds.overtaken;
     let late = |old: &Record| {
         old.time <= barrier
-            && overtaken[old.agent as usize % 16].is_some_and(|from| old.time >= from)
+            && overtaken[old.agent as usize % MAX_WAVES].is_some_and(|from| old.time >= from)
     };
     let order = |old: &Record| match old.time {
         time if time <= past || new.time == u32::MAX => Order::Past,
@@ -178,7 +112,7 @@ fn find_races(
         let line = &mut lds.lines[(run.line / LINE) as usize];
         if !line.visit(&new, run, barrier.max(horizon), order) {
             let found =
-                line.resolve(&new, run, shadow::unchanged(wave, transfer, span, run.line), &order);
+                line.resolve(&new, run, runs::unchanged(wave, transfer, span, run.line), &order);
             conflicts
                 .extend(found.into_iter().map(|(old, byte)| (old, run.line, byte, late(&old))));
         }
@@ -207,7 +141,7 @@ fn find_races(
                     new.kind.noun(),
                     old.kind.noun()
                 ),
-                site: place.site_of(wave, op.pc, shadow::lane_at(span, transfer.bytes, address)),
+                site: place.site_of(wave, op.pc, runs::lane_at(span, transfer.bytes, address)),
                 other: Some(place.site(old.pc(op.pc), old.agent, old.lane(byte))),
                 address: Some(address),
             }

@@ -1,19 +1,9 @@
 //! Follows which words of scratch hold initialised values.
 
-use super::taint::{Mark, Origin, Space};
-use crate::exec::access::{Action, Transfer};
-use crate::op::Op;
-use crate::wave::Wave;
-
-/// For each word of the private segment, by lane. A word with any byte written counts as defined.
-pub(super) type Rows = Vec<Row>;
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Row {
-    defined: u64,
-    /// Of the others, those computed from uninitialised values.
-    computed: u64,
-}
+use crate::instruction::transfer::{Action, Transfer};
+use crate::records::marks::{Mark, Origin, ScratchRow, Space};
+use crate::state::op::Op;
+use crate::state::wave::Wave;
 
 /// Runs before `lanes` access their private segments, all at `offset`.
 #[inline]
@@ -22,7 +12,7 @@ pub(crate) fn access(wave: &mut Wave, op: &Op, transfer: &Transfer, offset: u32,
     let (first, end) =
         (offset as usize / 4, (offset as usize + usize::from(transfer.bytes)).div_ceil(4));
     if checks.scratch.len() < end {
-        checks.scratch.resize(end, Row::default());
+        checks.scratch.resize(end, ScratchRow::default());
     }
     let whole = offset.is_multiple_of(4) && transfer.bytes >= 4;
     for (word, row) in (0..).zip(&mut checks.scratch[first..end]) {
@@ -52,7 +42,7 @@ pub(crate) fn access(wave: &mut Wave, op: &Op, transfer: &Transfer, offset: u32,
                     );
                 }
             }
-            Action::Load { .. } => {}
+            Action::Load { .. } => checks.taint.clear(transfer.dst, transfer.words(), lanes),
             _ => row.defined |= lanes,
         }
     }

@@ -1,150 +1,21 @@
 //! How junk passes through each instruction.
 //!
-//! Vector registers are followed by the word, so wherever junk and good bits may share a word, the
-//! result is taken to be good. Lane masks are followed by the bit.
+//! Vector registers are followed by the word, or by the half in 16-bit instructions. Wherever junk
+//! and good bits may share one, the result is taken to be good. Lane masks are followed by the bit.
 
-use super::taint::{self, Mark, Taint};
-use super::unused;
-use crate::context::Scene;
-use crate::decode::Instruction;
-use crate::exec::matrix::Shape;
-use crate::lower::{Effects, Place};
-use crate::op::{Flow, Handlers, detail};
-use crate::table::{Control, Form, Meaning};
-use crate::vector::{first_lane, mask_where};
-use crate::wave::{EXEC, SCC, Wave};
-
-#[derive(Clone, Copy)]
-enum Rule {
-    /// The results are good.
-    Clean,
-    /// In indexing mode there is no telling which registers are meant.
-    Forget,
-    /// Each word of the result is that of this source.
-    Copy(usize),
-    /// The result is the bits of a vector that a scalar picks out.
-    Mask,
-    /// The result is some bits of the sources, moved about.
-    Extract,
-    /// The result mixes bits of the sources, and is junk only if they all are.
-    Merge,
-    /// The last source is a lane mask if `masked`.
-    Compute {
-        masked: bool,
-        sets_exec: bool,
-    },
-    /// Each word of the result comes from its own sources.
-    Packed,
-    Select,
-    ReadFirst,
-    WriteLane,
-    Matrix(Shape),
-    /// A scalar AND of the two sources, each inverted or not. An OR is one with both inverted.
-    And {
-        invert: [bool; 2],
-        into_exec: bool,
-    },
-    ScalarXor,
-    ScalarSelect,
-    Scalar {
-        reads_scc: bool,
-        sets_scc: bool,
-    },
-}
-
-/// One instruction, as far as junk is concerned.
-pub(crate) struct Step {
-    rule: Rule,
-    effects: Effects,
-}
-
-fn starts_with_any(name: &str, prefixes: &[&str]) -> bool {
-    prefixes.iter().any(|prefix| name.starts_with(prefix))
-}
-
-fn scalar_rule(name: &str) -> Rule {
-    let and = |invert| Rule::And { invert, into_exec: name.contains("exec") };
-    match name.split('_').nth(1).unwrap_or_default() {
-        "mov" | "not" => Rule::Copy(0),
-        "and" | "nand" => and([false, false]),
-        "or" | "nor" => and([true, true]),
-        "andn2" => and([false, true]),
-        "orn2" => and([true, false]),
-        "andn1" => and([true, false]),
-        "orn1" => and([false, true]),
-        "xor" | "xnor" if !name.contains("exec") => Rule::ScalarXor,
-        "cselect" => Rule::ScalarSelect,
-        "xor" | "xnor" | "cmov" | "cmovk" | "pack" | "bitset0" | "bitset1" => Rule::Clean,
-        operation => Rule::Scalar {
-            reads_scc: matches!(operation, "addc" | "subb"),
-            sets_scc: !starts_with_any(
-                operation,
-                &["movk", "mul", "bfm", "brev", "ff", "flbit", "sext", "bitrep", "set"],
-            ),
-        },
-    }
-}
-
-fn vector_rule(name: &str, form: Form, effects: &Effects) -> Rule {
-    let has_scalar = effects.sources.iter().any(|place| !matches!(place, Place::Vector(..)));
-    let operation = name.trim_start_matches("v_");
-    match form {
-        _ if effects.merges || effects.permutes => Rule::Clean,
-        Form::ReadLane if operation.starts_with("readfirst") => Rule::ReadFirst,
-        Form::ReadLane | Form::Swap | Form::PackedMove => Rule::Clean,
-        Form::WriteLane => Rule::WriteLane,
-        Form::Accumulator { .. } => Rule::Copy(0),
-        Form::MaskIn => Rule::Select,
-        Form::Packed if operation.ends_with("f32") => Rule::Packed,
-        _ if operation.starts_with("mov_") => Rule::Copy(0),
-        _ if operation == "lshlrev_b64" => Rule::Copy(1),
-        _ if starts_with_any(operation, &["lshlrev", "lshrrev", "ashrrev", "bfe"]) => Rule::Extract,
-        _ if operation == "and_b32" && has_scalar => Rule::Mask,
-        _ if starts_with_any(
-            operation,
-            &["and", "or", "bfi", "perm", "lshl_or", "align", "pack", "cvt_pk"],
-        ) =>
-        {
-            Rule::Merge
-        }
-        // The addend's high word is often undefined when only the low word of the result is used.
-        _ if starts_with_any(operation, &["mad_u64", "mad_i64", "lshl_add_u64"]) => Rule::Packed,
-        _ => Rule::Compute {
-            masked: matches!(form, Form::MaskInOut | Form::VccIn),
-            sets_exec: matches!(form, Form::Compare { sets_exec: true, .. }),
-        },
-    }
-}
-
-impl Step {
-    /// `None` if the instruction can neither move nor misuse junk.
-    pub(crate) fn of(instruction: &Instruction, effects: &Effects, indexing: bool) -> Option<Self> {
-        let name = instruction.opcode.name.as_str();
-        let rule = match &instruction.opcode.meaning {
-            _ if indexing => Rule::Forget,
-            // The end of the program settles the last store.
-            Meaning::Control(Control::End) => Rule::Clean,
-            _ if effects.sources.is_empty()
-                && effects.steering.is_empty()
-                && effects.results.is_empty() =>
-            {
-                return None;
-            }
-            Meaning::Scalar(_) => scalar_rule(name),
-            Meaning::Vector(alu) => vector_rule(name, alu.form, effects),
-            // `cbsz` and `blgp` make lanes stand for other rows and columns.
-            Meaning::Matrix(shape) if instruction.field(8, 3) | instruction.field(61, 3) == 0 => {
-                Rule::Matrix(*shape)
-            }
-            _ => Rule::Clean,
-        };
-        Some(Self { rule, effects: effects.clone() })
-    }
-}
+use super::{taint, unused};
+use crate::base::vector::{first_lane, mask_where};
+use crate::instruction::effects::{Effects, Place, Rule};
+use crate::instruction::matrix::{Shape, WaveLayout};
+use crate::instruction::registers::{EXEC, SCC};
+use crate::records::marks::{Mark, Taint};
+use crate::state::context::{Flow, Scene};
+use crate::state::op::{Handlers, detail};
+use crate::state::wave::Wave;
 
 fn words(place: Place) -> u16 {
     match place {
-        Place::Constant(_) => 1,
+        Place::Constant(_) | Place::Half(..) => 1,
         Place::Scalar(_, words) | Place::Vector(_, words) => words,
     }
 }
@@ -153,6 +24,7 @@ fn words(place: Place) -> u16 {
 fn lanes(taint: &Taint, place: Place, word: u16) -> Mark {
     match place {
         Place::Vector(first, count) if word < count => taint.vector(first + word),
+        Place::Half(register, high) if word == 0 => taint.half(register, high),
         Place::Scalar(first, count) if word < count => spread(taint.scalar(first + word as u8)),
         _ => Mark::default(),
     }
@@ -190,7 +62,7 @@ fn value(wave: &Wave, place: Place) -> u64 {
         Place::Constant(value) => value,
         Place::Scalar(first, 2..) => wave.pair(first),
         Place::Scalar(first, _) => wave.word(first).into(),
-        Place::Vector(..) => 0,
+        Place::Vector(..) | Place::Half(..) => 0,
     }
 }
 
@@ -264,6 +136,9 @@ impl Follower<'_, '_> {
                         )
                     });
                 }
+                Place::Half(register, high) => {
+                    self.wave.checks.taint.set_half(register, high, self.exec, marks[0])
+                }
                 _ => self.write_bits(place, marks[1].only(self.exec)),
             }
         }
@@ -293,7 +168,7 @@ impl Follower<'_, '_> {
     fn apply(&mut self, rule: Rule) {
         let (sources, none) = (&self.effects.sources[..], Mark::default());
         let (first, second) = (self.source(0), self.source(1));
-        let scalar_result = !matches!(self.effects.results.first(), Some(Place::Vector(..)));
+        let scalar_result = self.effects.results.first().is_none_or(|it| it.vectors().is_empty());
         match rule {
             Rule::Forget => self.wave.checks.taint.forget(),
             Rule::Clean => self.write_lanes(|_, _| none),
@@ -301,6 +176,9 @@ impl Follower<'_, '_> {
             Rule::Copy(index) => {
                 let source = self.source(index);
                 self.write_lanes(|taint, word| lanes(taint, source, word));
+            }
+            Rule::Mask if sources.iter().all(|place| !place.vectors().is_empty()) => {
+                self.apply(Rule::Merge)
             }
             Rule::Mask => {
                 let picks_any = (value(self.wave, first) | value(self.wave, second)) as u32 != 0;
@@ -353,10 +231,11 @@ impl Follower<'_, '_> {
                 None,
             ),
             Rule::WriteLane => {
-                self.exec = 1 << (value(self.wave, second) % 64);
+                self.exec = 1 << (value(self.wave, second) % self.wave.lane_count() as u64);
                 self.write_lanes(|_, _| none);
             }
             Rule::Matrix(shape) => self.matrix(shape),
+            Rule::WaveMatrix(layout) => self.wave_matrix(layout),
             Rule::And { invert, into_exec } => self.and(invert, into_exec),
             Rule::ScalarXor => {
                 let mark = bits(self.taint(), first).or(bits(self.taint(), second));
@@ -383,8 +262,14 @@ impl Follower<'_, '_> {
 
     /// A good 0 on either side makes a bit of an AND good.
     fn and(&mut self, invert: [bool; 2], into_exec: bool) {
-        let operands =
-            [self.source(0), if into_exec { Place::Scalar(EXEC, 2) } else { self.source(1) }];
+        let operands = [
+            self.source(0),
+            if into_exec {
+                Place::Scalar(EXEC, self.wave.lane_count() as u16 / 32)
+            } else {
+                self.source(1)
+            },
+        ];
         let marks = operands.map(|place| bits(self.taint(), place));
         let values = [0, 1].map(|n| value(self.wave, operands[n]) ^ if invert[n] { !0 } else { 0 });
         let mark =
@@ -396,6 +281,26 @@ impl Follower<'_, '_> {
         let result = (values[0] & values[1]) ^ if invert[0] { !0 } else { 0 };
         let settled = result & !mark.junk != 0;
         self.write_scalar(mark, Some(if settled { Mark::default() } else { mark }));
+    }
+
+    /// Junk in A spoils a row, and junk in B a column.
+    fn wave_matrix(&mut self, layout: WaveLayout) {
+        let Some(&Place::Vector(dst, count)) = self.effects.results.first() else { return };
+        let all = self.wave.all_lanes;
+        let [a, b] = [0, 1].map(|n| any(self.taint(), &[self.source(n)]).only(all));
+        let addend = self.source(if layout.shape.sparse { 3 } else { 2 });
+        let spoils = |mark: Mark, index: usize| mark.junk >> index & 0x0001_0001_0001_0001 != 0;
+        let items = layout.results_per_lane() / usize::from(count);
+        for word in 0..count {
+            let junk = mask_where(|lane| {
+                let spoils_row =
+                    |item| spoils(a, layout.row(usize::from(word) * items + item, lane / 16) % 16);
+                // A word that holds two results is junk only if both are.
+                (0..items).all(spoils_row) || spoils(b, lane % 16)
+            });
+            let mark = Mark { junk, ..a.or(b) }.or(lanes(self.taint(), addend, word)).computed();
+            self.wave.checks.taint.set(dst + word, all, mark);
+        }
     }
 
     /// Junk in A spoils a row of its block, and junk in B a column.

@@ -3,165 +3,22 @@
 //! The emulator completes each load at once, but gives it a ticket. A wait retires tickets as
 //! hardware would, and a register is in flight until the ticket of its last load is retired.
 
-use std::ops::Range;
-
-use super::log::Details;
-use super::{barrier, shadow};
-use crate::FindingKind;
-use crate::context::Scene;
-use crate::exec::access::Transfer;
-use crate::exec::span::Span;
-use crate::lower::{Effects, Place};
-use crate::op::{Flow, Handlers, Op, detail};
-use crate::vector::{Lanes, first_lane};
-use crate::wave::{A0, SCALAR_COUNT, V0, VECTOR_COUNT, Wave};
-
-/// Scalar registers, then vector ones.
-const SLOTS: usize = SCALAR_COUNT + VECTOR_COUNT;
-
-/// A kind of memory instruction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Issue {
-    Scalar,
-    Lds,
-    Vector,
-    /// A vector load whose result goes to LDS.
-    IntoLds,
-}
-
-// The queues. Scalar loads return in any order; the other two are each in order.
-const SCALAR: usize = 0;
-const LDS: usize = 1;
-const VECTOR: usize = 2;
-/// Hardware stalls a wave rather than let a counter pass these.
-const CAPACITY: [u64; 3] = [u64::MAX, 15, 63];
-
-impl Issue {
-    fn queue(self) -> usize {
-        match self {
-            Self::Scalar => SCALAR,
-            Self::Lds => LDS,
-            Self::Vector | Self::IntoLds => VECTOR,
-        }
-    }
-
-    /// Fills in an [`ISSUE`] op. `next` is the following instruction's address.
-    pub(crate) fn fill(self, op: &mut Op, effects: &Effects, next: u64, tainted: bool) {
-        let written = || effects.results.iter().flat_map(|&place| slots(place));
-        op.dst = written().next().unwrap_or(0);
-        op.src = [written().count() as u16, self.queue() as u16, tainted.into()];
-        op.immediate = next;
-    }
-}
-
-fn slots(place: Place) -> Range<u16> {
-    match place {
-        Place::Scalar(first, words) if usize::from(first) < SCALAR_COUNT => {
-            first.into()..u16::from(first) + words
-        }
-        Place::Vector(first, words) => {
-            SCALAR_COUNT as u16 + first..SCALAR_COUNT as u16 + first + words
-        }
-        _ => 0..0,
-    }
-}
-
-fn register_name(slot: u16) -> String {
-    match slot.checked_sub(SCALAR_COUNT as u16) {
-        None => format!("s{slot}"),
-        Some(register @ A0..) => format!("a{}", register - A0),
-        Some(register) => format!("v{}", register.saturating_sub(V0)),
-    }
-}
-
-/// The last load into a register.
-#[derive(Clone, Copy, Default)]
-struct Load {
-    /// Its ticket, above two bits for its queue.
-    tag: u64,
-    pc: u64,
-}
-
-#[derive(Default)]
-pub(super) struct Counters {
-    /// By queue. They run on from wave to wave, so `loads` needs no clearing.
-    issued: [u64; 4],
-    retired: [u64; 4],
-    loads: Vec<Load>,
-    /// When each recent LDS instruction ran, by ticket.
-    lds_times: [u32; 16],
-}
-
-impl Counters {
-    pub(super) fn reset(&mut self) {
-        self.loads.resize(SLOTS, Load::default());
-        self.retired = self.issued;
-    }
-
-    pub(super) fn next_vector_ticket(&self) -> u64 {
-        self.issued[VECTOR] + 1
-    }
-
-    /// When the oldest unretired LDS instruction ran.
-    pub(super) fn oldest_lds_time(&self) -> Option<u32> {
-        (self.retired[LDS] < self.issued[LDS])
-            .then(|| self.lds_times[(self.retired[LDS] + 1) as usize % 16])
-    }
-
-    #[inline(always)]
-    fn retire_all_but(&mut self, queue: usize, newest: u64) {
-        self.retired[queue] = self.retired[queue].max(self.issued[queue].saturating_sub(newest));
-    }
-}
-
-/// One instruction's use of one register.
-pub(crate) struct Use {
-    pc: u64,
-    slot: u16,
-    writes: bool,
-    /// A load may follow another of the same in-order queue into a register.
-    excused: Option<u8>,
-}
-
-/// Gathers a block's uses. A register that was checked needs no second look until it is loaded.
-pub(crate) struct Uses {
-    pending: Vec<Use>,
-    checked: [bool; SLOTS],
-}
-
-impl Default for Uses {
-    fn default() -> Self {
-        Self { pending: Vec::new(), checked: [false; SLOTS] }
-    }
-}
-
-impl Uses {
-    pub(crate) fn note(&mut self, pc: u64, effects: &Effects) {
-        let excused = effects
-            .issue
-            .map(Issue::queue)
-            .filter(|&queue| queue != SCALAR)
-            .map(|queue| queue as u8);
-        let reads = effects.sources.iter().chain(&effects.steering).map(|place| (place, false));
-        for (&place, writes) in reads.chain(effects.results.iter().map(|place| (place, true))) {
-            for slot in slots(place) {
-                let loads = writes && effects.issue.is_some();
-                if !std::mem::replace(&mut self.checked[usize::from(slot)], !loads) {
-                    self.pending.push(Use {
-                        pc,
-                        slot,
-                        writes,
-                        excused: excused.filter(|_| writes),
-                    });
-                }
-            }
-        }
-    }
-
-    pub(crate) fn take(&mut self) -> Option<Box<[Use]>> {
-        (!self.pending.is_empty()).then(|| std::mem::take(&mut self.pending).into())
-    }
-}
+use super::{barrier, runs};
+use crate::arch::Arch;
+use crate::base::report::FindingKind;
+use crate::base::vector::{Lanes, first_lane};
+use crate::base::written::low_bits;
+use crate::instruction::effects::{Effects, Issue};
+use crate::instruction::transfer::Transfer;
+use crate::records::counters::{
+    Incoming, LDS_QUEUE, LOAD_QUEUE, Load, MOST_IN_FLIGHT, SCALAR_QUEUE, STORE_QUEUE, Use,
+    register_name, slots,
+};
+use crate::records::log::Details;
+use crate::state::context::{Flow, Scene};
+use crate::state::op::{Handlers, Op, Scalar, detail};
+use crate::state::span::Span;
+use crate::state::wave::Wave;
 
 pub(crate) const CHECK: Handlers = Handlers::plain(|wave, op, context| {
     let counters = &wave.checks.counters;
@@ -181,12 +38,13 @@ pub(crate) const CHECK: Handlers = Handlers::plain(|wave, op, context| {
 #[cold]
 fn report(wave: &Wave, scene: &mut Scene<'_>, used: &Use, load: Load) {
     let (place, lane) = (scene.place, first_lane(wave.exec()));
+    let waits = scene.common.target.arch.counters.waits;
     scene.log.report(FindingKind::MissingWaitcnt, true, [used.pc, load.pc], || {
         let verb = if used.writes { "overwrites" } else { "reads" };
-        let wait = ["lgkmcnt(0)", "lgkmcnt", "vmcnt"][load.tag as usize & 3];
+        let wait = waits[load.tag as usize % 4 % 3];
         let register = register_name(used.slot);
         Details {
-            message: format!("this instruction {verb} {register} before an s_waitcnt {wait} has guaranteed the load into it"),
+            message: format!("this instruction {verb} {register} before an {wait} has guaranteed the load into it"),
             site: place.site_of(wave, used.pc, lane),
             other: Some(place.site_of(wave, load.pc, lane)),
             address: None,
@@ -194,22 +52,47 @@ fn report(wave: &Wave, scene: &mut Scene<'_>, used: &Use, load: Load) {
     });
 }
 
+/// Fills in an [`ISSUE`] op. `next` is the following instruction's address.
+pub(crate) fn describe_issue(
+    op: &mut Op,
+    arch: &Arch,
+    issue: Issue,
+    effects: &Effects,
+    next: u64,
+    tainted: bool,
+) {
+    let written = || effects.results.iter().flat_map(|&place| slots(place));
+    op.dst = written().next().unwrap_or(0);
+    op.src = [written().count() as u16, issue.queue() as u16, tainted.into()];
+    let capacity = if issue == Issue::Lds {
+        low_bits(arch.counters.lds_field.1.into())
+    } else {
+        MOST_IN_FLIGHT
+    };
+    (op.scalar, op.immediate) = ([capacity, effects.private.into()].map(Scalar::constant), next);
+}
+
 /// Follows each memory instruction. If that gave the wave its first uninitialised value, it also
 /// leaves the block, so that the wave goes on in the variant that follows such values.
 pub(crate) const ISSUE: Handlers = Handlers::plain(|wave, op, context| {
     let [count, queue, tainted] = op.src.map(usize::from);
     let (counters, group) = (&mut wave.checks.counters, &mut *context.scene.group);
-    let queue = queue % 3;
+    let queue = queue % 4;
     counters.issued[queue] += 1;
-    counters.retire_all_but(queue, CAPACITY[queue]);
+    if queue != SCALAR_QUEUE {
+        counters.retire_all_but(queue, op.scalar[0].constant);
+    }
     let ticket = counters.issued[queue];
     counters.loads[op.dst.into()..][..count]
         .fill(Load { tag: ticket << 2 | queue as u64, pc: op.pc });
-    if queue != SCALAR {
+    if queue != SCALAR_QUEUE {
         group.lds.clock = group.lds.clock.saturating_add(1);
-        if queue == LDS {
-            counters.lds_times[ticket as usize % 16] = group.lds.clock;
+        if queue == LDS_QUEUE {
+            counters.lds_times[ticket as usize % 64] = group.lds.clock;
         }
+    }
+    // A function that returns early still restores registers from the stack.
+    if queue != SCALAR_QUEUE && op.scalar[1].constant == 0 {
         wave.checks.last_access = op.pc;
         if op.pc == group.barriers.bypass {
             barrier::bypassed(&mut context.scene);
@@ -222,16 +105,19 @@ pub(crate) const ISSUE: Handlers = Handlers::plain(|wave, op, context| {
     Flow::Next
 });
 
+/// The immediate's bytes are the counts of a [`Wait`], by queue.
 pub(crate) const WAIT: Handlers = Handlers::plain(|wave, op, context| {
-    let (field, checks) = (op.immediate, &mut wave.checks);
-    let lgkm = field >> 8 & 15;
-    checks.counters.retire_all_but(VECTOR, field & 15 | (field >> 14 & 3) << 4);
-    checks.counters.retire_all_but(LDS, lgkm);
-    if lgkm == 0 {
-        checks.counters.retire_all_but(SCALAR, 0);
+    let (counts, checks) = (op.immediate.to_le_bytes(), &mut wave.checks);
+    for queue in [LDS_QUEUE, LOAD_QUEUE, STORE_QUEUE] {
+        checks.counters.retire_all_but(queue, counts[queue].into());
     }
-    let retired = checks.counters.retired[VECTOR];
-    checks.unretired_store.take_if(|&mut (ticket, _)| ticket <= retired);
+    if counts[SCALAR_QUEUE] == 0 {
+        checks.counters.retire_all_but(SCALAR_QUEUE, 0);
+    }
+    let stored =
+        checks.counters.retired[Issue::of_stores(context.scene.common.target.arch).queue()];
+    checks.unretired_store.take_if(|&mut (ticket, _)| ticket <= stored);
+    let retired = checks.counters.retired[LOAD_QUEUE];
     if !context.scene.group.incoming.is_empty() {
         context
             .scene
@@ -242,29 +128,27 @@ pub(crate) const WAIT: Handlers = Handlers::plain(|wave, op, context| {
     Flow::Next
 });
 
-/// A load into LDS.
-pub(super) struct Incoming {
-    wave: u32,
-    ticket: u64,
-    pc: u64,
-    /// Where lane 0's word goes.
-    address: u64,
-    lanes: u64,
-}
-
 /// Notes a load into LDS. `src[0]` holds its addresses, to which the immediate adds.
+/// `scalar[0]` is their stride.
 pub(crate) const EXPECT_IN_LDS: Handlers = Handlers::plain(|wave, op, context| {
     let (ticket, incoming) =
-        (wave.checks.counters.next_vector_ticket(), &mut context.scene.group.incoming);
+        (wave.checks.counters.next_ticket(LOAD_QUEUE), &mut context.scene.group.incoming);
     let address = wave.vector(op.src[0])[0].wrapping_add(op.immediate as u32).into();
-    incoming.retain(|load| load.wave != wave.index || load.ticket + CAPACITY[VECTOR] > ticket);
-    incoming.push(Incoming { wave: wave.index, ticket, pc: op.pc, address, lanes: wave.exec() });
+    incoming.retain(|load| load.wave != wave.index || load.ticket + MOST_IN_FLIGHT > ticket);
+    incoming.push(Incoming {
+        wave: wave.index,
+        ticket,
+        pc: op.pc,
+        address,
+        stride: op.scalar[0].constant,
+        lanes: wave.exec(),
+    });
     Flow::Next
 });
 
 /// Checks that an LDS read touches nothing that is still on its way there.
 #[cold]
-pub(super) fn check_arrived(
+pub(crate) fn check_arrived(
     wave: &Wave,
     op: &Op,
     scene: &mut Scene<'_>,
@@ -273,7 +157,7 @@ pub(super) fn check_arrived(
 ) {
     for load in &scene.group.incoming {
         let source = |address: u64| {
-            Some(address.wrapping_sub(load.address) / 4)
+            Some(address.wrapping_sub(load.address) / load.stride)
                 .filter(|&lane| lane < 64 && load.lanes >> lane & 1 != 0)
         };
         let words = Lanes(span.lanes()).flat_map(|lane| {
@@ -285,7 +169,7 @@ pub(super) fn check_arrived(
             let place = scene.place;
             scene.log.report(FindingKind::MissingWaitcnt, true, [op.pc, load.pc], || Details {
                 message: "this instruction reads LDS before an s_waitcnt vmcnt has guaranteed the load into it".into(),
-                site: place.site_of(wave, op.pc, shadow::lane_at(span, transfer.bytes, address)),
+                site: place.site_of(wave, op.pc, runs::lane_at(span, transfer.bytes, address)),
                 other: Some(place.site(load.pc, load.wave, source as u32)),
                 address: Some(address),
             });

@@ -1,143 +1,17 @@
 //! Sends each lane of a vector memory instruction to global memory, LDS or scratch.
 
-use super::atomic::Atomic;
-use super::modifiers::Reshape;
-use super::scratch;
-use super::span::{Addresses, Span};
-use crate::context::Context;
-use crate::op::{Flow, Handlers, Op, detail, hot, plain};
-use crate::spin::{self, Poll, Polled};
-use crate::vector::{Lanes, Vector, first_lane, mask_where};
-use crate::wave::{M0, Register, Wave};
-use crate::{Access, FaultKind, GROUP_APERTURE, PRIVATE_APERTURE, check};
-
-/// The part of a register that a short value occupies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Part {
-    Whole,
-    Low,
-    High,
-    /// As `Low` and `High`, for a load that clears the other half.
-    LowAlone,
-    HighAlone,
-}
-
-impl Part {
-    pub(crate) fn is_high(self) -> bool {
-        matches!(self, Self::High | Self::HighAlone)
-    }
-
-    /// Whether a load leaves the other half as it was.
-    pub(crate) fn merges(self) -> bool {
-        matches!(self, Self::Low | Self::High)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Action {
-    Load { signed: bool, part: Part },
-    Store { part: Part },
-    Atomic { atomic: Atomic, returns: bool },
-}
-
-/// What moves between registers and memory, wherever the memory is.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Transfer {
-    pub(crate) action: Action,
-    /// For each lane.
-    pub(crate) bytes: u8,
-    /// A load or store that bypasses the caches, or a load that a loop polls with.
-    pub(crate) synchronises: bool,
-    pub(crate) dst: Register,
-    pub(crate) data: Register,
-    /// An atomic's second operand.
-    pub(crate) second: Register,
-}
-
-impl Transfer {
-    pub(crate) fn words(&self) -> u16 {
-        u16::from(self.bytes).div_ceil(4)
-    }
-
-    pub(crate) fn writes_memory(&self) -> bool {
-        !matches!(self.action, Action::Load { .. })
-    }
-
-    pub(crate) fn writes_registers(&self) -> bool {
-        matches!(self.action, Action::Load { .. } | Action::Atomic { returns: true, .. })
-    }
-
-    /// Whether its result may be what a wave is waiting for.
-    #[inline(always)]
-    pub(crate) fn polls(&self) -> bool {
-        match self.action {
-            Action::Load { .. } => self.synchronises,
-            Action::Store { .. } => false,
-            Action::Atomic { returns, .. } => returns,
-        }
-    }
-
-    pub(crate) fn access(&self) -> Access {
-        match self.action {
-            Action::Load { .. } => Access::Read,
-            Action::Store { .. } => Access::Write,
-            Action::Atomic { .. } => Access::Atomic,
-        }
-    }
-
-    /// The same transfer, for one of its words.
-    pub(crate) fn word(&self, index: u16) -> Self {
-        Self { bytes: self.bytes.min(4), dst: self.dst + index, data: self.data + index, ..*self }
-    }
-
-    /// How a loaded byte or short goes into its register.
-    #[inline(always)]
-    pub(crate) fn widening(&self) -> Reshape {
-        let Action::Load { signed, part } = self.action else { return Reshape::IDENTITY };
-        let whole = Reshape::extract(0, 8 * self.bytes, signed);
-        if part == Part::Whole { whole } else { whole.into_half(part.is_high(), part.merges()) }
-    }
-
-    /// Puts loaded bytes into one lane of the destination.
-    #[inline(always)]
-    pub(crate) fn deliver(&self, wave: &mut Wave, lane: usize, mut words: [u32; 4]) {
-        if self.bytes < 4 {
-            words[0] = self.widening().apply(words[0], wave.vector(self.dst)[lane]);
-        }
-        for (index, word) in (0..self.words()).zip(words) {
-            wave.vector_mut(self.dst + index)[lane] = word;
-        }
-    }
-
-    /// What a load gives when it reaches no memory.
-    #[cold]
-    pub(crate) fn deliver_zeros(&self, wave: &mut Wave, lanes: u64) {
-        if self.writes_registers() {
-            Lanes(lanes).for_each(|lane| self.deliver(wave, lane, [0; 4]));
-            wave.checks.taint.clear(self.dst, self.words(), lanes);
-        }
-    }
-
-    /// The bytes that one lane stores, padded with zeros.
-    #[inline(always)]
-    pub(crate) fn outgoing(&self, wave: &Wave, lane: usize) -> [u32; 4] {
-        let mut words = [0; 4];
-        for (index, word) in (0..self.words()).zip(&mut words) {
-            *word = wave.vector(self.data + index)[lane];
-        }
-        if self.bytes < 4 {
-            let shift = if self.action == (Action::Store { part: Part::High }) { 16 } else { 0 };
-            words[0] = words[0] >> shift & !(!0 << (8 * self.bytes));
-        }
-        words
-    }
-
-    #[inline(always)]
-    pub(crate) fn operands(&self, wave: &Wave, lane: usize) -> (u64, u64) {
-        let wide = self.bytes == 8;
-        (wave.lane(self.data, lane, wide), wave.lane(self.second, lane, wide))
-    }
-}
+use super::{scratch, spin};
+use crate::base::memory::{GROUP_APERTURE, PRIVATE_APERTURE};
+use crate::base::report::{Access, FaultKind};
+use crate::base::vector::{Lanes, Vector, first_lane, mask_where};
+use crate::check;
+use crate::instruction::registers::{M0, Register};
+use crate::instruction::transfer::{Action, FLAT, Transfer, WIDE};
+use crate::state::context::{Context, Flow};
+use crate::state::op::{Handlers, Op, detail, hot, plain};
+use crate::state::span::{Addresses, Span};
+use crate::state::spin::{Poll, Polled};
+use crate::state::wave::Wave;
 
 /// Where an instruction's addresses are: see [`Addresses`].
 #[derive(Clone, Copy)]
@@ -158,27 +32,23 @@ impl Pointer {
     }
 }
 
-/// Bits of [`GLOBAL`]'s `scalar[1]`, which set the [`Pointer`]'s flags.
-pub(crate) const WIDE: u64 = 1;
-pub(crate) const FLAT: u64 = 2;
-
 pub(crate) const GLOBAL: Handlers = hot!(|wave, op, context| {
     let flags = op.scalar[1].constant;
     let base = op.scalar[0].pair(wave).wrapping_add(op.immediate);
     let pointer =
         Pointer { base, register: op.src[0], wide: flags & WIDE != 0, flat: flags & FLAT != 0 };
-    global(wave, op, context, detail!(op, Transfer), pointer, wave.exec())
+    global::<N>(wave, op, context, detail!(op, Transfer), pointer, wave.exec())
 });
 
 pub(crate) const LOCAL: Handlers = hot!(|wave, op, context| {
-    local(wave, op, context, detail!(op, Transfer), op.immediate as u32, wave.exec());
+    local::<N>(wave, op, context, detail!(op, Transfer), op.immediate as u32, wave.exec());
     Flow::Next
 });
 
-/// Gives each lane the LDS address `M0` plus four times its number. The immediate masks `M0`.
+/// Gives each lane the LDS address `M0` plus its number times `scalar[0]`. The immediate masks `M0`.
 pub(crate) const LANE_ADDRESSES: Handlers = plain!(|wave, op| {
-    let base = wave.word(M0) & op.immediate as u32;
-    *wave.vector_mut(op.dst) = Vector::from_fn(|lane| base + 4 * lane as u32)
+    let (base, stride) = (wave.word(M0) & op.immediate as u32, op.scalar[0].word(wave));
+    *wave.vector_mut(op.dst) = Vector::from_fn(|lane| base + stride * lane as u32)
 });
 
 /// `ds_append` and `ds_consume`: one atomic for the wave, whose result every lane gets.
@@ -194,7 +64,7 @@ pub(crate) const COUNT: Handlers = Handlers::plain(|wave, op, context| {
 
 /// Serves the lanes region by region. Nearly always one pass takes them all.
 #[inline(always)]
-pub(crate) fn global(
+pub(crate) fn global<const N: usize>(
     wave: &mut Wave,
     op: &Op,
     context: &mut Context<'_>,
@@ -217,7 +87,8 @@ pub(crate) fn global(
         let Some(region) = context.regions.find(context.memory, address) else {
             return context.scene.raise(wave, op.pc, lane, stray(address, transfer, false));
         };
-        let span = Span::global(region, address, addresses, lanes, transfer.bytes, context.offsets);
+        let span =
+            Span::global::<N>(region, address, addresses, lanes, transfer.bytes, context.offsets);
         let fits = span.lanes() >> lane & 1 != 0;
         if !fits || transfer.writes_memory() && !region.writable {
             return context.scene.raise(wave, op.pc, lane, stray(address, transfer, fits));
@@ -236,7 +107,7 @@ pub(crate) fn global(
         if scene.checks {
             check::global::before(wave, op, scene, transfer, region, &span);
         }
-        span.perform(wave, transfer);
+        span.perform::<N>(wave, transfer);
 
         if transfer.writes_memory() {
             scene.progressed |= !transfer.polls();
@@ -254,7 +125,7 @@ pub(crate) fn global(
                 check::global::after_poll(wave, scene, region);
             }
             let memory = if region.written.is_some() { Polled::Device } else { Polled::Shared };
-            polled(wave, op, transfer, &span, memory);
+            note_poll(wave, op, transfer, &span, memory);
         }
         lanes &= !span.lanes();
     }
@@ -271,7 +142,7 @@ pub(crate) fn global_outlined(
     pointer: Pointer,
     lanes: u64,
 ) -> Flow {
-    global(wave, op, context, transfer, pointer, lanes)
+    global::<64>(wave, op, context, transfer, pointer, lanes)
 }
 
 /// Serves the lanes that point into one aperture. Returns the others, unless there was a fault.
@@ -311,7 +182,7 @@ pub(crate) fn memory_fault(address: u64, size: u32, access: Access, read_only: b
 
 /// An LDS access at `src[0]` plus `offset`.
 #[inline(always)]
-fn local(
+fn local<const N: usize>(
     wave: &mut Wave,
     op: &Op,
     context: &mut Context<'_>,
@@ -323,7 +194,7 @@ fn local(
         return;
     }
     let size = context.lds.len();
-    let span = Span::local(
+    let span = Span::local::<N>(
         context.lds,
         wave.vector(op.src[0]),
         offset,
@@ -344,9 +215,9 @@ fn local(
     if context.scene.checks {
         check::lds::access(wave, op, &mut context.scene, transfer, &span);
     }
-    span.perform(wave, transfer);
+    span.perform::<N>(wave, transfer);
     if transfer.polls() {
-        polled(wave, op, transfer, &span, Polled::Lds);
+        note_poll(wave, op, transfer, &span, Polled::Lds);
     }
 }
 
@@ -359,11 +230,11 @@ fn local_outlined(
     offset: u32,
     lanes: u64,
 ) {
-    local(wave, op, context, transfer, offset, lanes);
+    local::<64>(wave, op, context, transfer, offset, lanes);
 }
 
 #[inline(never)]
-fn polled(wave: &mut Wave, op: &Op, transfer: &Transfer, span: &Span<'_>, memory: Polled) {
+fn note_poll(wave: &mut Wave, op: &Op, transfer: &Transfer, span: &Span<'_>, memory: Polled) {
     let result = wave.vector(transfer.dst);
     let value =
         Lanes(span.lanes()).fold(0, |sum: u64, lane| sum.rotate_left(7) ^ u64::from(result[lane]));

@@ -3,30 +3,28 @@
 //! In their ops `scalar[0]` is the descriptor, `scalar[1]` the scalar offset, `src[0]` the first
 //! address register and `src[1]` a temporary. The immediate is an [`Addressing`].
 
-use super::access::{self, Action, Pointer, Transfer};
-use super::scratch;
-use crate::context::Context;
-use crate::memory::SCRATCH_BASE;
-use crate::op::{Flow, Handlers, Op, detail, hot};
-use crate::vector::{Vector, mask_where};
-use crate::wave::Wave;
+use super::access::Pointer;
+use super::{access, scratch};
+use crate::arch::Family;
+use crate::base::memory::SCRATCH_BASE;
+use crate::base::vector::{Vector, mask_where};
+use crate::instruction::operands::Addressing;
+use crate::instruction::transfer::{Action, Transfer};
+use crate::state::context::{Context, Flow};
+use crate::state::op::{Handlers, Op, detail, hot};
+use crate::state::wave::Wave;
 
-/// The bits of an instruction that shape its addresses.
+/// What keeps an access within a buffer.
 #[derive(Clone, Copy)]
-pub(crate) struct Addressing(pub(crate) u64);
-
-impl Addressing {
-    fn offset(self) -> u32 {
-        self.0 as u32 & 0xFFF
-    }
-
-    pub(crate) fn has_offset(self) -> bool {
-        self.0 & 1 << 12 != 0
-    }
-
-    pub(crate) fn has_index(self) -> bool {
-        self.0 & 1 << 13 != 0
-    }
+enum RangeCheck {
+    /// Its bytes lie below the number of records.
+    Bytes,
+    /// Its index lies below the number of records.
+    Index,
+    /// Also, its bytes lie within the stride.
+    IndexAndOffset,
+    /// The buffer has any records at all.
+    NotEmpty,
 }
 
 #[derive(Clone, Copy)]
@@ -51,8 +49,27 @@ impl Descriptor {
         self.0[2]
     }
 
-    fn swizzles(self) -> bool {
-        self.0[1] >> 31 != 0
+    /// The size of the elements that lanes interleave, if they do.
+    fn swizzle(self, family: Family) -> Option<u32> {
+        match (family, self.0[1] >> 30) {
+            (Family::Gfx9 | Family::Gfx10, field) => (field >= 2).then_some(4),
+            (_, field) => (field != 0).then_some(2 << field),
+        }
+    }
+
+    fn range_check(self, family: Family, addressing: Addressing) -> RangeCheck {
+        let has_stride = self.stride() != 0;
+        match (family, self.0[3] >> 28 & 3) {
+            (Family::Gfx9, _) if has_stride && (addressing.has_index() || self.adds_lane()) => {
+                RangeCheck::Index
+            }
+            (Family::Gfx9, _) => RangeCheck::Bytes,
+            (_, 0) => RangeCheck::IndexAndOffset,
+            (_, 1) => RangeCheck::Index,
+            (_, 2) => RangeCheck::NotEmpty,
+            _ if has_stride && self.swizzle(family).is_some() => RangeCheck::IndexAndOffset,
+            _ => RangeCheck::Bytes,
+        }
     }
 
     fn adds_lane(self) -> bool {
@@ -69,9 +86,18 @@ pub(crate) const ACCESS: Handlers = hot!(|wave, op, context| {
         return through(wave, op, context, transfer, 0);
     }
     // The base and the scalar offset count bytes of the whole wave.
-    let frame = (into_scratch as u32).wrapping_add(op.scalar[1].word(wave)) / 64;
+    let frame =
+        (into_scratch as u32).wrapping_add(op.scalar[1].word(wave)) >> wave.lane_count().ilog2();
     let register = addressing.has_offset().then_some(op.src[0] + addressing.has_index() as u16);
-    scratch::access(wave, op, context, transfer, register, frame + addressing.offset(), wave.exec())
+    scratch::access(
+        wave,
+        op,
+        context,
+        transfer,
+        register,
+        frame.wrapping_add(addressing.offset()),
+        wave.exec(),
+    )
 });
 
 /// Accesses global memory, `extra` bytes on from where the instruction points. Lanes out of the
@@ -94,29 +120,36 @@ pub(crate) fn through(
     let index = |lane: usize| indices[lane].wrapping_add(lane as u32 * lane_step);
     let offset = |lane: usize, extra: u32| own[lane].wrapping_add(addressing.offset() + extra);
 
-    let structured = stride != 0 && (addressing.has_index() || descriptor.adds_lane());
+    let family = context.scene.common.target.arch.family;
+    let (check, swizzle) = (descriptor.range_check(family, addressing), descriptor.swizzle(family));
     let in_range = |extra: u32, bytes: u8| {
-        let limit = descriptor.records().saturating_sub(scalar_offset).checked_sub(bytes.into());
-        exec & match limit {
-            _ if structured => mask_where(|lane| index(lane) < descriptor.records()),
+        let within = |limit: u32| match limit.checked_sub(bytes.into()) {
             Some(last) => mask_where(|lane| offset(lane, extra) <= last),
             None => 0,
+        };
+        let indexed = || mask_where(|lane| index(lane) < descriptor.records());
+        exec & match check {
+            RangeCheck::Bytes => within(descriptor.records().saturating_sub(scalar_offset)),
+            RangeCheck::Index => indexed(),
+            RangeCheck::IndexAndOffset => indexed() & within(stride),
+            RangeCheck::NotEmpty if descriptor.records() == 0 => 0,
+            RangeCheck::NotEmpty => !0,
         }
     };
     // Each word has its own range check, and its own place in a swizzled buffer.
     let split = transfer.bytes > 4
         && !matches!(transfer.action, Action::Atomic { .. })
-        && (descriptor.swizzles() || in_range(extra, 4) != in_range(extra, transfer.bytes));
+        && (swizzle.is_some() || in_range(extra, 4) != in_range(extra, transfer.bytes));
     for word in 0..if split { transfer.words() } else { 1 } {
         let transfer = if split { transfer.word(word) } else { *transfer };
         let extra = extra + 4 * u32::from(word);
         let lanes = in_range(extra, transfer.bytes);
-        *wave.vector_mut(op.src[1]) = if descriptor.swizzles() {
+        *wave.vector_mut(op.src[1]) = if let Some(size) = swizzle {
             let group = 8 << (descriptor.0[3] >> 21 & 3);
             Vector::from_fn(|lane| {
                 let (index, offset) = (index(lane), offset(lane, extra));
-                let row = (index / group).wrapping_mul(stride).wrapping_add(offset & !3);
-                row.wrapping_mul(group).wrapping_add(index % group * 4 + offset % 4)
+                let row = (index / group).wrapping_mul(stride).wrapping_add(offset & !(size - 1));
+                row.wrapping_mul(group).wrapping_add(index % group * size + offset % size)
             })
         } else {
             Vector::from_fn(|lane| {

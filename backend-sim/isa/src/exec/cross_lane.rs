@@ -1,13 +1,14 @@
 //! Instructions whose lanes are not independent.
 
-use crate::op::{Handlers, detail, hot, plain};
-use crate::vector::{Lanes, Vector, first_lane, mask_where};
-use crate::wave::{EXEC, SAVED_EXEC};
+use crate::base::vector::{Lanes, Vector, Words, first_lane, mask_where};
+use crate::instruction::registers::{EXEC, Register, SAVED_EXEC};
+use crate::state::op::{Handlers, Op, detail, hot, plain};
+use crate::state::wave::Wave;
 
 pub(crate) const SELECT: Handlers = hot!(|wave, op| {
-    let take = Vector::expand(op.scalar[0].pair(wave));
+    let take = Words::<N>::expand(op.scalar[0].pair(wave));
     let (a, b) = (&wave.vector(op.src[0]).0, &wave.vector(op.src[1]).0);
-    let out = Vector::from_fn(|l| a[l] ^ (a[l] ^ b[l]) & take.0[l]);
+    let out = Words::<N>::from_fn(|l| a[l] ^ (a[l] ^ b[l]) & take.0[l]);
     wave.write(op.dst, &out)
 });
 
@@ -17,17 +18,72 @@ pub(crate) const SWAP: Handlers = plain!(|wave, op| {
     wave.write(op.src[0], &old)
 });
 
+/// Bits 0 and 3 of the immediate choose the source's and the destination's half.
+pub(crate) const SWAP_HALVES: Handlers = plain!(|wave, op| for lane in Lanes(wave.exec()) {
+    let places = [(op.src[0], 16 * (op.immediate & 1)), (op.dst, 16 * (op.immediate >> 3 & 1))];
+    let halves = places.map(|(register, shift)| wave.vector(register)[lane] >> shift & 0xFFFF);
+    for ((register, shift), half) in places.into_iter().rev().zip(halves) {
+        let word = &mut wave.vector_mut(register)[lane];
+        *word = *word & !(0xFFFF << shift) | half << shift;
+    }
+});
+
+/// Gives `lanes` of `dst` the value in the lane that `from` names. Bit 0 of the immediate lets
+/// inactive lanes be read. Failing that, bit 1 makes them give 0, and otherwise `dst` is left alone.
+fn fetch(
+    wave: &mut Wave,
+    op: &Op,
+    dst: Register,
+    lanes: u64,
+    values: &Vector,
+    from: impl Fn(usize) -> usize,
+) {
+    let exec = wave.exec();
+    for lane in Lanes(exec & lanes) {
+        if exec >> from(lane) & 1 != 0 || op.immediate & 1 != 0 {
+            wave.vector_mut(dst)[lane] = values[from(lane)];
+        } else if op.immediate & 2 != 0 {
+            wave.vector_mut(dst)[lane] = 0;
+        }
+    }
+}
+
+/// `v_permlane16` and its kin: each lane reads within its own row of 16, or with `across` its
+/// neighbour. The selects are four bits for each column or, if `by_lane`, each lane's own.
+pub(crate) fn permute_rows(wave: &mut Wave, op: &Op, across: bool, by_lane: bool) {
+    let [values, low, high] = op.src.map(|register| *wave.vector(register));
+    fetch(wave, op, op.dst, !0, &values, |lane| {
+        let selects = if lane & 8 == 0 { low[lane] } else { high[lane] };
+        let column = if by_lane { low[lane] } else { selects >> (4 * (lane % 8)) };
+        (lane & !15 ^ usize::from(across) << 4) | column as usize & 15
+    });
+}
+
+/// Swaps the destination's odd runs of `width` lanes with the source's even ones.
+pub(crate) fn swap_rows(wave: &mut Wave, op: &Op, width: usize) {
+    let (source, old) = (*wave.vector(op.src[0]), *wave.vector(op.dst));
+    let odd = mask_where(|lane| lane & width != 0);
+    fetch(wave, op, op.dst, odd, &source, |lane| lane ^ width);
+    fetch(wave, op, op.src[0], !odd, &old, |lane| lane ^ width);
+}
+
+/// `v_permlane64_b32`, which does nothing in a wave of 32.
+pub(crate) const SWAP_WAVE_HALVES: Handlers = plain!(|wave, op| if wave.lane_count() == 64 {
+    let source = *wave.vector(op.src[0]);
+    wave.write(op.dst, &Vector::from_fn(|lane| source[lane ^ 32]))
+});
+
 pub(crate) const READ_FIRST: Handlers = plain!(|wave, op| {
     wave.set_word(op.scalar_dst, wave.vector(op.src[0])[first_lane(wave.exec())])
 });
 
 pub(crate) const READ_LANE: Handlers = plain!(|wave, op| {
-    let lane = op.scalar[1].word(wave) as usize % 64;
+    let lane = op.scalar[1].word(wave) as usize % wave.lane_count();
     wave.set_word(op.scalar_dst, wave.vector(op.src[0])[lane])
 });
 
 pub(crate) const WRITE_LANE: Handlers = plain!(|wave, op| {
-    let lane = op.scalar[1].word(wave) as usize % 64;
+    let lane = op.scalar[1].word(wave) as usize % wave.lane_count();
     wave.vector_mut(op.dst)[lane] = op.scalar[0].word(wave)
 });
 
@@ -37,7 +93,7 @@ macro_rules! count_below {
         hot!(|wave, op| {
             let (a, b) = (&wave.vector(op.src[0]).0, &wave.vector(op.src[1]).0);
             let below = |lane: usize| (((1u64 << lane) - 1) >> $half) as u32;
-            let out = Vector::from_fn(|l| (a[l] & below(l)).count_ones().wrapping_add(b[l]));
+            let out = Words::<N>::from_fn(|l| (a[l] & below(l)).count_ones().wrapping_add(b[l]));
             wave.write(op.dst, &out)
         })
     };
@@ -45,97 +101,41 @@ macro_rules! count_below {
 pub(crate) const COUNT_BELOW_LOW: Handlers = count_below!(0);
 pub(crate) const COUNT_BELOW_HIGH: Handlers = count_below!(32);
 
-/// A fixed pattern of lanes, from DPP or `ds_swizzle_b32`.
-pub(crate) struct Permutation {
-    from: [u8; 64],
-    /// The lanes that have a source.
-    sourced: u64,
-    /// The lanes that may be written.
-    enabled: u64,
-    /// A lane whose source is missing or inactive reads 0; otherwise it is not written.
-    zero_fills: bool,
-}
-
-impl Permutation {
-    fn new(source: impl Fn(usize) -> Option<usize>, enabled: u64, zero_fills: bool) -> Self {
-        let from = std::array::from_fn(|lane| source(lane).unwrap_or(0) as u8);
-        Self { from, sourced: mask_where(|lane| source(lane).is_some()), enabled, zero_fills }
-    }
-
-    pub(crate) fn dpp(control: u32, rows: u32, banks: u32, zero_fills: bool) -> Option<Self> {
-        let (control, n) = (control as usize, control as usize & 15);
-        let source = |lane: usize| {
-            let (row, column) = (lane & !15, lane & 15);
-            Some(match control {
-                0x000..=0x0FF => Some(lane & !3 | control >> (2 * (lane & 3)) & 3),
-                0x101..=0x10F => (column + n < 16).then_some(lane + n),
-                0x111..=0x11F => column.checked_sub(n).map(|column| row + column),
-                0x121..=0x12F => Some(row + (column + 16 - n) % 16),
-                0x130 => (lane < 63).then_some(lane + 1),
-                0x134 => Some((lane + 1) % 64),
-                0x138 => lane.checked_sub(1),
-                0x13C => Some((lane + 63) % 64),
-                0x140 => Some(lane ^ 15),
-                0x141 => Some(lane ^ 7),
-                0x142 => row.checked_sub(1),
-                0x143 => (lane >= 32).then_some(31),
-                0x150..=0x15F => Some(row + n),
-                _ => return None,
-            })
-        };
-        source(0)?;
-        let enabled = mask_where(|lane| rows >> (lane / 16) & banks >> (lane / 4 % 4) & 1 != 0);
-        Some(Self::new(|lane| source(lane).flatten(), enabled, zero_fills))
-    }
-
-    pub(crate) fn swizzle(pattern: u32) -> Self {
-        let pattern = pattern as usize;
-        let (low, middle, high) = (pattern & 31, pattern >> 5 & 31, pattern >> 10 & 31);
-        let source = |lane: usize| match pattern {
-            // The FFT pattern: a bit reversal.
-            0xE000.. => {
-                let reversed = usize::from((lane as u8 & 31).reverse_bits() >> 3);
-                reversed >> low.count_ones() | lane & (low | 32)
-            }
-            0xC000.. => {
-                let step = if high & 1 != 0 { 32 - middle } else { middle };
-                lane & (low | 32) | (lane + step) & !low & 31
-            }
-            0x8000.. => lane & !3 | pattern >> (2 * (lane & 3)) & 3,
-            _ => lane & 32 | (lane & low | middle) ^ high,
-        };
-        Self::new(|lane| Some(source(lane)), !0, true)
-    }
-}
-
 /// Permutes the immediate's number of registers, then narrows `EXEC` to the lanes to be written.
 pub(crate) const PERMUTE: Handlers = hot!(|wave, op| {
     let pattern = detail!(op, Permutation);
     let exec = wave.exec();
     let from = |lane: usize| pattern.from[lane] as usize % 64;
-    let active = if exec == !0 { !0 } else { mask_where(|lane| exec >> from(lane) & 1 != 0) };
+    let active = if exec == Words::<N>::ALL || pattern.fetches_inactive {
+        !0
+    } else {
+        Words::<N>::mask_where(|lane| exec >> from(lane) & 1 != 0)
+    };
     let valid = pattern.sourced & active;
-    let keep = Vector::expand(valid);
+    let keep = Words::<N>::expand(valid);
     for word in 0..op.immediate as u16 {
         let source = &wave.vector(op.src[0] + word).0;
-        let out = Vector::from_fn(|lane| source[from(lane)] & keep.0[lane]);
+        let out = Words::<N>::from_fn(|lane| source[from(lane)] & keep.0[lane]);
         wave.write(op.dst + word, &out);
     }
     wave.set_pair(SAVED_EXEC, exec);
     wave.set_pair(EXEC, exec & pattern.enabled & if pattern.zero_fills { !0 } else { valid })
 });
 
+/// The lane that `lane` names. `scalar[0]` masks the bits of a lane's number that it can change.
 #[inline(always)]
-fn addressed_lane(address: u32, offset: u64) -> usize {
-    (address.wrapping_add(offset as u32) / 4 % 64) as usize
+fn addressed_lane(op: &Op, lane: usize, address: u32) -> usize {
+    let reach = op.scalar[0].constant as usize % 64;
+    lane & !reach | (address.wrapping_add(op.immediate as u32) / 4) as usize & reach
 }
 
-/// `ds_bpermute_b32`: each lane reads from the lane it names.
+/// `ds_bpermute_b32`: each lane reads from the lane it names. `scalar[1]` has the lanes that can be
+/// read though they are inactive.
 pub(crate) const PULL: Handlers = hot!(|wave, op| {
     let mut source = Vector::ZERO;
-    source.merge(wave.vector(op.src[1]), wave.exec());
+    source.merge(wave.vector(op.src[1]), wave.exec() | op.scalar[1].constant);
     let addresses = &wave.vector(op.src[0]).0;
-    let out = Vector::from_fn(|lane| source.0[addressed_lane(addresses[lane], op.immediate)]);
+    let out = Words::<N>::from_fn(|lane| source.0[addressed_lane(op, lane, addresses[lane])]);
     wave.write(op.dst, &out)
 });
 
@@ -143,8 +143,7 @@ pub(crate) const PULL: Handlers = hot!(|wave, op| {
 pub(crate) const PUSH: Handlers = plain!(|wave, op| {
     let mut out = Vector::ZERO;
     for lane in Lanes(wave.exec()) {
-        out[addressed_lane(wave.vector(op.src[0])[lane], op.immediate)] =
-            wave.vector(op.src[1])[lane];
+        out[addressed_lane(op, lane, wave.vector(op.src[0])[lane])] = wave.vector(op.src[1])[lane];
     }
     wave.write(op.dst, &out)
 });

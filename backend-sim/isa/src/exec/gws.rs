@@ -4,16 +4,19 @@
 //! Here each dispatch has its own, and a barrier that it did not set takes the count that its
 //! first wave brings, which is the same number.
 
+use crate::base::lock::lock;
+use crate::base::vector::first_lane;
 use crate::check;
-use crate::context::{Context, lock};
-use crate::op::{Flow, Handlers, Op};
-use crate::vector::first_lane;
-use crate::wave::{M0, State, Wave};
+use crate::instruction::registers::M0;
+use crate::state::context::{Context, Flow};
+use crate::state::gws::Resource;
+use crate::state::op::{Handlers, Op};
+use crate::state::wave::{State, Wave};
 
 const RESOURCES: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Operation {
+pub(crate) enum GlobalSync {
     Initialise,
     Barrier,
     Acquire,
@@ -22,7 +25,7 @@ pub(crate) enum Operation {
     ReleaseAll,
 }
 
-impl Operation {
+impl GlobalSync {
     pub(crate) fn takes_value(self) -> bool {
         matches!(self, Self::Initialise | Self::Barrier | Self::ReleaseMany)
     }
@@ -39,36 +42,26 @@ impl Operation {
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Resources(Vec<Resource>);
-
-#[derive(Clone, Default)]
-struct Resource {
-    count: Option<u32>,
-    /// Goes up each time that every waiting wave is let go.
-    round: u64,
-}
-
 /// A wave that must wait runs the instruction again on its next turn.
-fn run(wave: &mut Wave, op: &Op, context: &mut Context<'_>, operation: Operation) -> Flow {
+fn run(wave: &mut Wave, op: &Op, context: &mut Context<'_>, operation: GlobalSync) -> Flow {
     let value = wave.vector(op.src[0])[first_lane(wave.exec())];
     let mut resources = lock(&context.scene.common.gws);
     resources.0.resize(RESOURCES, Resource::default());
     let resource =
         &mut resources.0[((wave.word(M0) >> 16) as usize + op.immediate as usize) % RESOURCES];
-    let count = resource.count.unwrap_or(if operation == Operation::Barrier { value } else { 0 });
+    let count = resource.count.unwrap_or(if operation == GlobalSync::Barrier { value } else { 0 });
     let round = resource.round;
     let (count, passes) = match (operation, wave.gws_round) {
         (_, Some(waited)) if waited != round => (count, true),
-        (Operation::Initialise, _) => (value, true),
-        (Operation::Release, _) => (count.saturating_add(1), true),
-        (Operation::ReleaseMany, _) => (count.saturating_add(value), true),
-        (Operation::Acquire, _) => (count.saturating_sub(1), count > 0),
-        (Operation::Barrier, Some(_)) => (count, false),
-        (Operation::Barrier, None) if count > 0 => (count - 1, false),
-        (Operation::Barrier | Operation::ReleaseAll, _) => {
+        (GlobalSync::Initialise, _) => (value, true),
+        (GlobalSync::Release, _) => (count.saturating_add(1), true),
+        (GlobalSync::ReleaseMany, _) => (count.saturating_add(value), true),
+        (GlobalSync::Acquire, _) => (count.saturating_sub(1), count > 0),
+        (GlobalSync::Barrier, Some(_)) => (count, false),
+        (GlobalSync::Barrier, None) if count > 0 => (count - 1, false),
+        (GlobalSync::Barrier | GlobalSync::ReleaseAll, _) => {
             resource.round += 1;
-            (if operation == Operation::Barrier { value } else { 0 }, true)
+            (if operation == GlobalSync::Barrier { value } else { 0 }, true)
         }
     };
     resource.count = Some(count);

@@ -1,138 +1,11 @@
 //! Applies a function of up to three operands to every active lane.
 
-use crate::float::{self, Format, half_to_single, single_to_half};
-use crate::op::{Handlers, Op, detail, plain};
-use crate::vector::{Lanes, Vector, each_lane, mask_where};
-use crate::wave::{EXEC, Register, Wave};
-
-/// An operand's type, which decides its width, its inline constants and the modifiers it takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Type {
-    None,
-    B16,
-    F16,
-    /// Two half-precision values.
-    F16x2,
-    B32,
-    F32,
-    U64,
-    I64,
-    F64,
-    B128,
-}
-
-impl Type {
-    pub(crate) const fn words(self) -> u16 {
-        match self {
-            Self::None => 0,
-            Self::U64 | Self::I64 | Self::F64 => 2,
-            Self::B128 => 4,
-            _ => 1,
-        }
-    }
-
-    pub(crate) const fn is_wide(self) -> bool {
-        self.words() == 2
-    }
-
-    pub(crate) fn is_half(self) -> bool {
-        matches!(self, Self::B16 | Self::F16)
-    }
-
-    pub(crate) fn format(self) -> Option<Format> {
-        match self {
-            Self::F16 => Some(float::F16),
-            Self::F32 => Some(float::F32),
-            Self::F64 => Some(float::F64),
-            _ => None,
-        }
-    }
-}
-
-/// A Rust type that stands for an operand.
-pub(crate) trait Lane: Copy {
-    const TYPE: Type;
-    const WIDE: bool = Self::TYPE.is_wide();
-    const FLOAT: bool = matches!(Self::TYPE, Type::F16 | Type::F32 | Type::F64);
-
-    /// Ignores the bits above the type's own.
-    fn of(bits: u64) -> Self;
-    fn bits(self) -> u64;
-
-    #[inline(always)]
-    fn nan(self) -> bool {
-        false
-    }
-}
-
-macro_rules! lanes {
-    ($($T:ty: $type:ident |$bits:tt| $of:expr, |$value:tt| $to:expr $(, $nan:expr)?;)*) => {$(
-        impl Lane for $T {
-            const TYPE: Type = Type::$type;
-            #[inline(always)]
-            fn of($bits: u64) -> Self { $of }
-            #[inline(always)]
-            fn bits(self) -> u64 { let $value = self; $to }
-            $(#[inline(always)]
-            fn nan(self) -> bool { let $value = self; $nan })?
-        }
-    )*};
-}
-
-/// A half-precision operand, widened. Single precision is wide enough that rounding a sum, product
-/// or quotient from it gives what one rounding would.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(crate) struct Half(pub(crate) f32);
-
-/// Two half-precision operands, low first.
-#[derive(Clone, Copy)]
-pub(crate) struct Halves(pub(crate) [f32; 2]);
-
-/// An operand that an instruction does not have.
-impl Lane for () {
-    const TYPE: Type = Type::None;
-    #[inline(always)]
-    fn of(_: u64) {}
-    #[inline(always)]
-    fn bits(self) -> u64 {
-        0
-    }
-}
-
-lanes! {
-    u16: B16 |bits| bits as u16, |value| value as u64;
-    i16: B16 |bits| bits as i16, |value| value as u16 as u64;
-    u32: B32 |bits| bits as u32, |value| value as u64;
-    i32: B32 |bits| bits as i32, |value| value as u32 as u64;
-    u64: U64 |bits| bits, |value| value;
-    i64: I64 |bits| bits as i64, |value| value as u64;
-    f32: F32 |bits| f32::from_bits(bits as u32), |value| value.to_bits() as u64, value.is_nan();
-    f64: F64 |bits| f64::from_bits(bits), |value| value.to_bits(), value.is_nan();
-    Half: F16 |bits| Half(half_to_single(bits)), |value| single_to_half(value.0), value.0.is_nan();
-    Halves: F16x2 |bits| Halves([half_to_single(bits), half_to_single(bits >> 16)]),
-        |value| single_to_half(value.0[0]) | single_to_half(value.0[1]) << 16;
-}
-
-pub(crate) type OnBits = fn(u64, u64, u64) -> u64;
-
-/// What a vector instruction computes.
-#[derive(Clone, Copy)]
-pub(crate) struct Function {
-    pub(crate) result: Type,
-    pub(crate) sources: [Type; 3],
-    pub(crate) handlers: Handlers,
-    /// The function itself, for [`by_lane`].
-    pub(crate) lane: OnBits,
-    /// The function with its result held within the type's range.
-    pub(crate) saturating: Option<OnBits>,
-}
-
-impl Function {
-    /// An instruction whose handler is written by hand.
-    pub(crate) const fn custom(result: Type, sources: [Type; 3], handlers: Handlers) -> Self {
-        Self { result, sources, handlers, lane: |_, _, _| 0, saturating: None }
-    }
-}
+use crate::base::float::Format;
+use crate::base::lane::Lane;
+use crate::base::vector::{Lanes, Vector, Words, each_lane};
+use crate::instruction::registers::{EXEC, Register};
+use crate::state::op::{Function, Handlers, OnBits, Op, detail, plain};
+use crate::state::wave::Wave;
 
 /// Makes a [`Function`] from a typed closure.
 ///
@@ -164,11 +37,11 @@ macro_rules! function {
             sources: [<$A>::TYPE, <$B>::TYPE, <$C>::TYPE],
             handlers: function!(@$speed apply),
             lane: |a, b, c| apply(Lane::of(a), Lane::of(b), Lane::of(c)).bits(),
-            saturating: None,
+            ..Function::NONE
         }
     }};
     (@hot $apply:ident) => {
-        $crate::op::hot!(|wave, op| $crate::exec::lanes::map(wave, op, $apply))
+        $crate::state::op::hot!(|wave, op| $crate::exec::lanes::map::<N, _, _, _, _>(wave, op, $apply))
     };
     (@rare $apply:ident) => {
         $crate::exec::lanes::BY_LANE
@@ -178,9 +51,9 @@ pub(crate) use function;
 
 /// A source register, or pair.
 #[derive(Clone, Copy)]
-pub(crate) struct Source<'a>(&'a [u32; 64], &'a [u32; 64]);
+pub(crate) struct LaneReader<'a>(&'a [u32; 64], &'a [u32; 64]);
 
-impl<'a> Source<'a> {
+impl<'a> LaneReader<'a> {
     #[inline(always)]
     pub(crate) fn of<T: Lane>(wave: &'a Wave, register: Register) -> Self {
         if const { T::TYPE.words() == 0 } {
@@ -200,21 +73,21 @@ impl<'a> Source<'a> {
     }
 }
 
-/// Computes all 64 lanes at once, and keeps the active ones.
+/// Computes all `N` lanes at once, and keeps the active ones.
 #[inline(always)]
-pub(crate) fn map<A: Lane, B: Lane, C: Lane, R: Lane>(
+pub(crate) fn map<const N: usize, A: Lane, B: Lane, C: Lane, R: Lane>(
     wave: &mut Wave,
     op: &Op,
     apply: impl Fn(A, B, C) -> R,
 ) {
     let exec = wave.exec();
-    let a = Source::of::<A>(wave, op.src[0]);
-    let b = Source::of::<B>(wave, op.src[1]);
-    let c = Source::of::<C>(wave, op.src[2]);
+    let a = LaneReader::of::<A>(wave, op.src[0]);
+    let b = LaneReader::of::<B>(wave, op.src[1]);
+    let c = LaneReader::of::<C>(wave, op.src[2]);
     let mut nans = 0;
     macro_rules! compute {
         ($lane:ident, $mask:expr) => {
-            Vector::pair_from_fn(
+            Words::<N>::pair_from_fn(
                 #[inline(always)]
                 |$lane| {
                     let mask = $mask;
@@ -227,9 +100,9 @@ pub(crate) fn map<A: Lane, B: Lane, C: Lane, R: Lane>(
             )
         };
     }
-    let (low, high) = if R::FLOAT && exec != !0 {
+    let (low, high) = if R::FLOAT && exec != Words::<N>::ALL {
         // Idle lanes hold anything, and hosts are very slow on denormals.
-        let active = Vector::expand(exec);
+        let active = Words::<N>::expand(exec);
         compute!(lane, active.0[lane])
     } else {
         compute!(lane, !0)
@@ -298,8 +171,9 @@ const UNORDERED: u64 = 8;
 pub(crate) const SETS_EXEC: u64 = 16;
 
 #[inline(always)]
-pub(crate) fn compare<T: Lane + PartialOrd>(wave: &mut Wave, op: &Op) {
-    let (mut a, mut b) = (Source::of::<T>(wave, op.src[0]), Source::of::<T>(wave, op.src[1]));
+pub(crate) fn compare<const N: usize, T: Lane + PartialOrd>(wave: &mut Wave, op: &Op) {
+    let (mut a, mut b) =
+        (LaneReader::of::<T>(wave, op.src[0]), LaneReader::of::<T>(wave, op.src[1]));
     // Negating and swapping reduce the sixteen predicates to five.
     let negate = op.immediate & if T::FLOAT { UNORDERED } else { GREATER } != 0;
     let mut predicate = (if negate { !op.immediate } else { op.immediate }) & 7;
@@ -308,7 +182,7 @@ pub(crate) fn compare<T: Lane + PartialOrd>(wave: &mut Wave, op: &Op) {
     }
     macro_rules! holds {
         (|$x:ident, $y:ident| $test:expr) => {
-            mask_where(
+            Words::<N>::mask_where(
                 #[inline(always)]
                 |lane| {
                     let ($x, $y) = (a.get::<T>(lane), b.get::<T>(lane));
@@ -333,23 +207,24 @@ pub(crate) fn compare<T: Lane + PartialOrd>(wave: &mut Wave, op: &Op) {
 #[inline(always)]
 pub(crate) fn set_condition(wave: &mut Wave, op: &Op, mask: u64) {
     let mask = mask & wave.exec();
-    wave.set_pair(op.scalar_dst, mask);
+    wave.set_mask(op.scalar_dst, mask);
     if op.immediate & SETS_EXEC != 0 {
-        wave.set_pair(EXEC, mask);
+        wave.set_mask(EXEC, mask);
     }
 }
 
 /// Adds or subtracts, with a carry in from `scalar[0]` and out to `scalar_dst`. The immediate asks
 /// for saturation.
 #[inline(always)]
-pub(crate) fn carry<const SUBTRACT: bool, const CARRY_IN: bool>(
+pub(crate) fn carry<const N: usize, const SUBTRACT: bool, const CARRY_IN: bool>(
     wave: &mut Wave,
     op: &Op,
     [a, b]: [Register; 2],
 ) {
     let (a, b) = (&wave.vector(a).0, &wave.vector(b).0);
-    let minus_carry = if CARRY_IN { Vector::expand(op.scalar[0].pair(wave)) } else { Vector::ZERO };
-    let (out, top) = Vector::pair_from_fn(
+    let minus_carry =
+        if CARRY_IN { Words::<N>::expand(op.scalar[0].pair(wave)) } else { Words::ZERO };
+    let (out, top) = Words::<N>::pair_from_fn(
         #[inline(always)]
         |l| {
             let (a, b, carry) = (a[l], b[l], minus_carry.0[l]);
@@ -369,16 +244,16 @@ pub(crate) fn carry<const SUBTRACT: bool, const CARRY_IN: bool>(
             wave.vector_mut(op.dst)[lane] = if SUBTRACT { 0 } else { !0 };
         }
     }
-    wave.set_pair(op.scalar_dst, carries);
+    wave.set_mask(op.scalar_dst, carries);
 }
 
 /// A 32 by 32-bit product plus a 64-bit addend, with the sum's 65th bit out to `scalar_dst`.
 #[inline(always)]
-pub(crate) fn multiply_add_wide<const SIGNED: bool>(wave: &mut Wave, op: &Op) {
+pub(crate) fn multiply_add_wide<const N: usize, const SIGNED: bool>(wave: &mut Wave, op: &Op) {
     let (a, b) = (&wave.vector(op.src[0]).0, &wave.vector(op.src[1]).0);
-    let c = Source::of::<u64>(wave, op.src[2]);
-    let (mut low, mut high, mut top) = (Vector::ZERO, Vector::ZERO, Vector::ZERO);
-    each_lane!(l => {
+    let c = LaneReader::of::<u64>(wave, op.src[2]);
+    let (mut low, mut high, mut top) = (Words::<N>::ZERO, Words::<N>::ZERO, Words::<N>::ZERO);
+    each_lane!(l in N => {
         let product = if SIGNED {
             (a[l] as i32 as i64 * b[l] as i32 as i64) as u64
         } else {
@@ -401,5 +276,5 @@ pub(crate) fn multiply_add_wide<const SIGNED: bool>(wave: &mut Wave, op: &Op) {
             }
         }
     }
-    wave.set_pair(op.scalar_dst, carries);
+    wave.set_mask(op.scalar_dst, carries);
 }

@@ -1,35 +1,17 @@
-//! Matrix fused multiply-add: `D = A × B + C`, for one or more blocks spread over a wave.
+//! CDNA's matrix multiply-add: `D = A × B + C`, for one or more blocks spread over a wave.
 //!
 //! These instructions ignore `EXEC`.
 
-use super::lanes::{Lane, Source};
-use crate::float::{BF8, FP8, Format, half_to_single};
-use crate::op::{Handlers, Op, detail, hot};
-use crate::vector::{Vector, each_lane};
-use crate::wave::{Register, Wave};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Element {
-    F64,
-    F32,
-    /// Single precision, of which only the top 10 mantissa bits are used.
-    Xf32,
-    F16,
-    Bf16,
-    I8,
-    Fp8,
-    Bf8,
-}
+use super::lanes::LaneReader;
+use crate::base::float::{BF8, E4M3, E5M2, FP8, Format, half_to_single};
+use crate::base::lane::Lane;
+use crate::base::vector::{Vector, each_lane};
+use crate::instruction::matrix::{Element, Product, Shape};
+use crate::instruction::registers::Register;
+use crate::state::op::{Handlers, Op, detail, hot};
+use crate::state::wave::Wave;
 
 impl Element {
-    pub(crate) fn name(self) -> &'static str {
-        ["f64", "f32", "xf32", "f16", "bf16", "i8", "fp8", "bf8"][self as usize]
-    }
-
-    fn bits(self) -> usize {
-        [64, 32, 32, 16, 16, 8, 8, 8][self as usize]
-    }
-
     /// The `item`th element of every lane, as the low and high words of the accumulator's type.
     #[inline(always)]
     fn read(self, wave: &Wave, first: Register, item: usize) -> (Vector, Vector) {
@@ -39,13 +21,15 @@ impl Element {
         let raw = |lane: usize| words[lane] >> (bit % 32);
         let low = match self {
             Self::F64 => return (*words, *wave.vector(register + 1)),
-            Self::F32 => *words,
+            Self::F32 | Self::I32 => *words,
             Self::Xf32 => Vector::from_fn(|lane| raw(lane) & !0x1FFF),
             Self::F16 => Vector::from_fn(|lane| half_to_single(raw(lane).into()).to_bits()),
             Self::Bf16 => Vector::from_fn(|lane| raw(lane) << 16),
-            Self::I8 => Vector::from_fn(|lane| raw(lane) as i8 as u32),
+            Self::I8 | Self::Iu8 | Self::Iu4 => Vector::from_fn(|lane| raw(lane) as i8 as u32),
             Self::Fp8 => widen_bytes(FP8, words, bit % 32),
             Self::Bf8 => widen_bytes(BF8, words, bit % 32),
+            Self::E4m3 => widen_bytes(E4M3, words, bit % 32),
+            Self::E5m2 => widen_bytes(E5M2, words, bit % 32),
         };
         (low, Vector::ZERO)
     }
@@ -63,69 +47,6 @@ fn flush_below(values: &mut Vector, limit: f32) {
 #[inline(never)]
 fn widen_bytes(format: Format, words: &Vector, shift: usize) -> Vector {
     Vector::from_fn(|lane| (format.decode((words[lane] >> shift).into()) as f32).to_bits())
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Shape {
-    /// The rows, and the columns, of C and D.
-    pub(crate) size: usize,
-    pub(crate) depth: usize,
-    pub(crate) blocks: usize,
-    pub(crate) a: Element,
-    pub(crate) b: Element,
-    /// A holds two of every four elements, and the third source says which. C is D.
-    pub(crate) sparse: bool,
-}
-
-impl Shape {
-    pub(crate) fn is_float(self) -> bool {
-        self.a != Element::I8
-    }
-
-    /// How many consecutive elements along the depth each lane of B holds.
-    fn run(self) -> usize {
-        self.size * self.blocks * self.depth / 64
-    }
-
-    pub(crate) fn accumulator_words(self) -> usize {
-        if self.a == Element::F64 { 2 } else { 1 }
-    }
-
-    /// The registers taken by A, B and D.
-    pub(crate) fn registers(self) -> [u16; 3] {
-        let b = self.run() * self.b.bits() / 32;
-        let d = self.size * self.size * self.blocks / 64 * self.accumulator_words();
-        [if self.sparse { b / 2 } else { b }, b, d].map(|count| count as u16)
-    }
-
-    /// The block and row of D that the `group`th run of `size` lanes holds in its `item`th element.
-    #[inline(always)]
-    pub(crate) fn row(self, item: usize, group: usize) -> (usize, usize) {
-        match (self.a, self.size) {
-            (Element::F64, 4) => (group % 4, group / 4),
-            (Element::F64, _) => (0, 4 * item + group),
-            (_, 4) => (group, item),
-            (_, 16) => (item / 4, 4 * group + item % 4),
-            _ => (item / 16, 8 * (item / 4 % 4) + 4 * group + item % 4),
-        }
-    }
-}
-
-/// One instruction's shape and modifiers.
-pub(crate) struct Product {
-    pub(crate) shape: Shape,
-    /// `cbsz`: blocks share one A in groups of two to this power.
-    pub(crate) broadcast: u32,
-    /// `abid`: which block of each group supplies A; or which set of sparse indices applies.
-    pub(crate) chosen: usize,
-    /// `blgp`: how B's lanes are rearranged.
-    pub(crate) pattern: u32,
-    /// Whether to negate A, B and C.
-    pub(crate) negate: [bool; 3],
-    /// Every element of C is in the one register or pair.
-    pub(crate) uniform_c: bool,
-    /// Denormal operands and results become zeros.
-    pub(crate) flushes: bool,
 }
 
 trait Accumulator: Lane + Default {
@@ -179,7 +100,9 @@ fn unpack<T: Accumulator, const SIZE: usize>(
             for group in 0..64 / SIZE {
                 let (block, part) =
                     (group & (shape.blocks - 1), group >> shape.blocks.trailing_zeros());
-                let rows = &mut operands[operand * half + block * shape.depth + part * run..];
+                let step =
+                    if operand == 0 { part * run + item } else { shape.step_of_b(part, item) };
+                let rows = &mut operands[operand * half + block * shape.depth + step - item..];
                 let from = match (operand, product.pattern, group * SIZE) {
                     (0, ..) => (group & !shared | product.chosen & shared) * SIZE,
                     (_, 0, lane) => lane,
@@ -247,7 +170,8 @@ fn multiply<T: Accumulator, const SIZE: usize>(wave: &mut Wave, op: &Op) {
     // C and D may overlap, so go in the direction that reads each register before writing it.
     for step in 0..items {
         let item = if op.dst > c { items - 1 - step } else { step };
-        let addend = Source::of::<T>(wave, if product.uniform_c { c } else { c + item * words });
+        let addend =
+            LaneReader::of::<T>(wave, if product.uniform_c { c } else { c + item * words });
         let mut sums = [T::default(); 64];
         each_lane!(lane => sums[lane] = T::of(addend.get::<T>(lane).bits() ^ sign));
         for (group, out) in sums.as_chunks_mut::<SIZE>().0.iter_mut().enumerate() {
@@ -272,12 +196,12 @@ fn multiply<T: Accumulator, const SIZE: usize>(wave: &mut Wave, op: &Op) {
     }
 }
 
-pub(crate) fn handlers(shape: Shape) -> Handlers {
+pub(crate) fn multiplier(shape: Shape) -> Handlers {
     macro_rules! sized {
         ($T:ty: $($size:literal),*) => {
             match shape.size {
-                $($size => hot!(|wave, op| multiply::<$T, $size>(wave, op)),)*
-                _ => hot!(|wave, op| multiply::<$T, 16>(wave, op)),
+                $($size => hot!(64 |wave, op| multiply::<$T, $size>(wave, op)),)*
+                _ => hot!(64 |wave, op| multiply::<$T, 16>(wave, op)),
             }
         };
     }

@@ -2,12 +2,16 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use super::lanes::Lane;
-use crate::FaultKind;
-use crate::op::{Flow, Handlers, Scalar, detail, plain};
-use crate::vector::first_lane;
-use crate::wave::{EXECZ, M0, SCALAR_COUNT, State, VCC, VCCZ, Wave, mode};
-use crate::written::low_bits;
+use crate::arch::Family;
+use crate::base::lane::Lane;
+use crate::base::memory::{GROUP_APERTURE, PRIVATE_APERTURE};
+use crate::base::report::FaultKind;
+use crate::base::vector::first_lane;
+use crate::base::written::low_bits;
+use crate::instruction::registers::{EXEC, EXECZ, M0, SAVED_EXEC, SCALAR_COUNT, VCCZ};
+use crate::state::context::Flow;
+use crate::state::op::{Handlers, Scalar, detail, plain};
+use crate::state::wave::{Arrival, State, Wave, mode};
 
 /// Deeper calls than this still run, but are not listed as callers.
 const CALLS_REMEMBERED: usize = 64;
@@ -32,12 +36,15 @@ pub(crate) const FAULT: Handlers = Handlers::plain(|wave, op, context| {
 });
 
 pub(crate) const REFRESH_FLAGS: Handlers = plain!(|wave, _| {
-    wave.set_word(VCCZ, (wave.pair(VCC) == 0).into());
+    wave.set_word(VCCZ, (wave.vcc() == 0).into());
     wave.set_word(EXECZ, (wave.exec() == 0).into())
 });
 
 pub(crate) const COPY_PAIR: Handlers =
     plain!(|wave, op| wave.set_pair(op.scalar_dst, op.scalar[0].pair(wave)));
+
+pub(crate) const COPY_WORD: Handlers =
+    plain!(|wave, op| wave.set_word(op.scalar_dst, op.scalar[0].word(wave)));
 
 pub(crate) const CALL: Handlers = plain!(|wave, op| {
     let (target, back) = (op.scalar[0].pair(wave), wave.pc);
@@ -58,6 +65,51 @@ pub(crate) const JUMP: Handlers = plain!(|wave, op| {
 
 pub(crate) const END: Handlers = plain!(|wave, _| wave.state = State::Ended);
 pub(crate) const BARRIER: Handlers = plain!(|wave, _| wave.state = State::AtBarrier);
+
+/// Tells the barrier that the wave has arrived. `scalar_dst` learns whether it is the first.
+pub(crate) const SIGNAL_BARRIER: Handlers = Handlers::plain(|wave, op, context| {
+    wave.set_word(op.scalar_dst, (!std::mem::replace(context.signalled, true)).into());
+    wave.arrival = Arrival::Signalled;
+    Flow::Next
+});
+
+pub(crate) const AWAIT_BARRIER: Handlers = Handlers::plain(|wave, op, context| {
+    match wave.arrival {
+        Arrival::Signalled => wave.state = State::AtBarrier,
+        Arrival::Released => wave.arrival = Arrival::Absent,
+        // A barrier means nothing to a work-group of one wave.
+        Arrival::Absent if context.scene.place.waves() == 1 => {}
+        Arrival::Absent => {
+            let what = "a wait at a barrier that the wave has not signalled".into();
+            return context.scene.raise(
+                wave,
+                op.pc,
+                first_lane(wave.exec()),
+                FaultKind::Unsupported { what },
+            );
+        }
+    }
+    Flow::Next
+});
+
+/// Leaves only lane 0 active, and keeps `EXEC` for later.
+pub(crate) const ONE_LANE: Handlers = plain!(|wave, _| {
+    wave.set_pair(SAVED_EXEC, wave.pair(EXEC));
+    wave.set_pair(EXEC, 1)
+});
+
+/// Leaves active only those lanes that the immediate has too, and keeps `EXEC` for later.
+pub(crate) const ONLY_LANES: Handlers = plain!(|wave, op| {
+    wave.set_pair(SAVED_EXEC, wave.pair(EXEC));
+    wave.set_pair(EXEC, wave.exec() & op.immediate)
+});
+
+/// Restores `EXEC`, then writes lane 0 of `src[0]` to `scalar_dst`.
+pub(crate) const ONE_LANE_RESULT: Handlers = plain!(|wave, op| {
+    wave.set_pair(EXEC, wave.pair(SAVED_EXEC));
+    wave.set_word(op.scalar_dst, wave.vector(op.src[0])[0])
+});
+
 pub(crate) const SLEEP: Handlers = plain!(|wave, _| wave.state = State::Idle);
 
 pub(crate) const INTERRUPT: Handlers = Handlers::plain(|_, _, context| {
@@ -77,7 +129,7 @@ pub(crate) const TIME: Handlers = Handlers::plain(|wave, op, context| {
     Flow::Next
 });
 
-const MODE_REGISTER: u64 = 1;
+pub(crate) const MODE_REGISTER: u64 = 1;
 
 /// The register, shift and mask named by `s_getreg` or `s_setreg`.
 fn hardware_field(field: u64) -> (u64, u32, u32) {
@@ -86,11 +138,12 @@ fn hardware_field(field: u64) -> (u64, u32, u32) {
 
 pub(crate) const GET_REGISTER: Handlers = Handlers::plain(|wave, op, context| {
     let (register, shift, mask) = hardware_field(op.immediate);
+    let is_rdna = context.scene.common.target.arch.family != Family::Gfx9;
     let value = match register {
         MODE_REGISTER => wave.mode,
         // STATUS: SCC, EXECZ, VCCZ and VALID.
         2 => {
-            let (exec_zero, vcc_zero) = (wave.exec() == 0, wave.pair(VCC) == 0);
+            let (exec_zero, vcc_zero) = (wave.exec() == 0, wave.vcc() == 0);
             u32::from(wave.scc()) | u32::from(exec_zero) << 9 | u32::from(vcc_zero) << 10 | 1 << 16
         }
         // HW_ID: the slot, the SIMD and one of four compute units.
@@ -98,7 +151,16 @@ pub(crate) const GET_REGISTER: Handlers = Handlers::plain(|wave, op, context| {
         // LDS_ALLOC: the size in 256-byte units.
         6 => (context.lds.len().next_multiple_of(512) as u32 / 256) << 12,
         // SH_MEM_BASES: the top 16 bits of each aperture.
-        15 => (crate::GROUP_APERTURE >> 32 | crate::PRIVATE_APERTURE >> 48) as u32,
+        15 => (GROUP_APERTURE >> 32 | PRIVATE_APERTURE >> 48) as u32,
+        // HW_ID1: the slot, the SIMD and one of four work-group processors.
+        23 if is_rdna => {
+            (wave.index / 4) | (wave.index % 4) << 8 | (context.scene.place.index as u32 % 4) << 10
+        }
+        // SHADER_CYCLES, which has 20 bits before gfx12, and a second word from then on.
+        29 | 30 if context.scene.common.target.arch.family == Family::Gfx12 => {
+            (context.memory.cycles() >> (32 * (register - 29))) as u32
+        }
+        29 if is_rdna => context.memory.cycles() as u32 & 0xF_FFFF,
         _ => 0,
     };
     wave.set_word(op.scalar_dst, value >> shift & mask);

@@ -5,15 +5,18 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use super::access::{self, Pointer, Transfer, memory_fault};
+use super::access::{Pointer, memory_fault};
 use super::buffer::Descriptor;
-use super::span::read_words;
-use crate::context::Context;
-use crate::op::{Flow, Handlers, Op, detail};
-use crate::spin::{self, Poll, Polled};
-use crate::vector::{Vector, first_lane};
-use crate::wave::Wave;
-use crate::{Access, check};
+use super::{access, spin};
+use crate::base::report::Access;
+use crate::base::vector::{Vector, first_lane};
+use crate::check;
+use crate::instruction::transfer::Transfer;
+use crate::state::context::{Context, Flow};
+use crate::state::op::{Handlers, Op, detail};
+use crate::state::span::read_words;
+use crate::state::spin::{Poll, Polled};
+use crate::state::wave::Wave;
 
 pub(crate) const DIRECT: Handlers = Handlers::plain(|wave, op, context| {
     let address = op.scalar[0].pair(wave).wrapping_add(offset(wave, op));
@@ -25,9 +28,9 @@ pub(crate) const DIRECT: Handlers = Handlers::plain(|wave, op, context| {
 pub(crate) const BUFFER: Handlers = Handlers::plain(|wave, op, context| {
     let (transfer, descriptor) =
         (detail!(op, Transfer), Descriptor::read(wave, op.scalar[0].register));
-    let (offset, words) = (offset(wave, op) & !3, usize::from(transfer.words()));
+    let (offset, words) = (offset(wave, op) & !(unit(transfer) - 1), usize::from(transfer.words()));
     let size = u64::from(descriptor.records()) * u64::from(descriptor.stride().max(1));
-    let mut inside = (size.saturating_sub(offset) / 4).min(words as u64) as usize;
+    let mut inside = (size.saturating_sub(offset) / unit(transfer)).min(words as u64) as usize;
     if transfer.access() == Access::Atomic && inside < words {
         inside = 0;
     }
@@ -40,6 +43,12 @@ pub(crate) const BUFFER: Handlers = Handlers::plain(|wave, op, context| {
     }
     flow
 });
+
+/// The alignment that hardware forces on the address: a word, unless it loads less.
+#[inline(always)]
+fn unit(transfer: &Transfer) -> u64 {
+    transfer.bytes.min(4).into()
+}
 
 #[inline(always)]
 fn offset(wave: &Wave, op: &Op) -> u64 {
@@ -55,12 +64,12 @@ fn access(
     address: u64,
     words: usize,
 ) -> Flow {
-    let (address, size) = (address & !3, 4 * words as u64);
+    let (address, size) = (address & !(unit(transfer) - 1), unit(transfer) * words as u64);
     if transfer.writes_memory() {
         return write(wave, op, context, transfer, address, words);
     }
     // Compilers widen a load to a power of two when alignment keeps it within the same block.
-    let block = if size == 4 { 4 } else { size.max(16) };
+    let block = if size <= 4 { size } else { size.max(16) };
     let Some(region) = context.regions.find(context.memory, address).filter(|region| {
         let end = region.start + region.len;
         end - address >= size || address.wrapping_add(size - 1) / block == (end - 1) / block
@@ -69,8 +78,11 @@ fn access(
         return context.scene.raise(wave, op.pc, first_lane(wave.exec()), fault);
     };
     read_words(region, address, &mut wave.s[op.scalar_dst.into()..][..words]);
+    if size < 4 {
+        wave.set_word(op.scalar_dst, transfer.widening().apply(wave.word(op.scalar_dst), 0));
+    }
     if context.scene.checks {
-        check::global::scalar_load(wave, op, &mut context.scene, transfer, region, address, words);
+        check::global::scalar_load(wave, op, &mut context.scene, transfer, region, address, size);
     }
     if transfer.synchronises {
         fence(Ordering::Acquire);

@@ -1,44 +1,13 @@
-//! A wave's private memory.
+//! Accesses to a wave's private memory.
 
-use super::access::{Action, Transfer};
-use crate::context::Context;
-use crate::op::{Flow, Handlers, Op, detail, hot};
-use crate::vector::{Lanes, Vector, each_lane, first_lane};
-use crate::wave::{Register, Wave};
-use crate::{FaultKind, check};
-
-/// One row for each word of the private segment, laid out like a register, as on hardware. It
-/// grows as it is used, since stacks are often declared far larger than they get.
-#[derive(Default)]
-pub(crate) struct Scratch {
-    rows: Vec<Vector>,
-}
-
-impl Scratch {
-    fn byte(&self, lane: usize, offset: usize) -> u32 {
-        self.rows[offset / 4][lane] >> (offset % 4 * 8) & 255
-    }
-
-    fn read(&self, lane: usize, offset: usize, bytes: usize) -> [u32; 4] {
-        let mut words = [0; 4];
-        if (offset | bytes).is_multiple_of(4) {
-            (0..bytes / 4).for_each(|i| words[i] = self.rows[offset / 4 + i][lane]);
-        } else {
-            (0..bytes).for_each(|i| words[i / 4] |= self.byte(lane, offset + i) << (i % 4 * 8));
-        }
-        words
-    }
-
-    fn write(&mut self, lane: usize, offset: usize, bytes: usize, words: [u32; 4]) {
-        if (offset | bytes).is_multiple_of(4) {
-            return (0..bytes / 4).for_each(|i| self.rows[offset / 4 + i][lane] = words[i]);
-        }
-        for (i, at) in (offset..offset + bytes).enumerate() {
-            let change = (words[i / 4] >> (i % 4 * 8) ^ self.byte(lane, at)) & 255;
-            self.rows[at / 4][lane] ^= change << (at % 4 * 8);
-        }
-    }
-}
+use crate::base::report::FaultKind;
+use crate::base::vector::{Lanes, Vector, each_lane, first_lane};
+use crate::check;
+use crate::instruction::registers::Register;
+use crate::instruction::transfer::{Action, Transfer};
+use crate::state::context::{Context, Flow};
+use crate::state::op::{Handlers, Op, detail, hot};
+use crate::state::wave::Wave;
 
 /// `scratch_*`. `scalar[1]` says whether `src[0]` adds to the offset.
 pub(crate) const ACCESS: Handlers = hot!(|wave, op, context| {

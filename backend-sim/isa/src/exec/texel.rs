@@ -1,18 +1,18 @@
 //! Buffer loads and stores that convert from or to the buffer's data format.
 
-use super::access::{Action, Part, Transfer};
-use super::buffer::{self, Descriptor};
-use super::lanes::Lane;
-use crate::FaultKind;
-use crate::context::Context;
-use crate::float::{F16, F32};
-use crate::op::{Flow, Handlers, Op, detail};
-use crate::vector::{Lanes, first_lane};
-use crate::wave::Wave;
-use crate::written::low_bits;
-
-/// Set in the immediate, above the instruction's own low word, when that word holds the format.
-pub(crate) const TYPED: u64 = 1 << 32;
+use super::buffer;
+use super::buffer::Descriptor;
+use crate::arch::Family;
+use crate::base::float::{F16, F32};
+use crate::base::lane::Lane;
+use crate::base::report::FaultKind;
+use crate::base::vector::{Lanes, first_lane};
+use crate::base::written::low_bits;
+use crate::instruction::operands::Addressing;
+use crate::instruction::transfer::{Action, Part, Transfer};
+use crate::state::context::{Context, Flow};
+use crate::state::op::{Handlers, Op, detail};
+use crate::state::wave::Wave;
 
 /// The width of each component, from the lowest bits up, by data format.
 const LAYOUTS: [&[u32]; 15] = [
@@ -32,6 +32,28 @@ const LAYOUTS: [&[u32]; 15] = [
     &[32, 32, 32],
     &[32, 32, 32, 32],
 ];
+
+/// For each data format, a bit for each number format that it comes in. RDNA numbers the pairs in order.
+const GFX10_FORMATS: [u8; 15] =
+    [1, 0x3F, 0xBF, 0x3F, 0xB0, 0xBF, 0xBF, 0xBF, 0x3F, 0x3F, 0x3F, 0xB0, 0xBF, 0xB0, 0xB0];
+const GFX11_FORMATS: [u8; 15] =
+    [1, 0x3F, 0xBF, 0x3F, 0xB0, 0xBF, 0x80, 0x80, 0x33, 0x3F, 0x3F, 0xB0, 0xBF, 0xB0, 0xB0];
+
+/// The components' widths and their kind of number.
+fn look_up(family: Family, format: u32) -> Option<(&'static [u32], Number)> {
+    let nth = |formats: [u8; 15]| {
+        let mut pairs = (0..).zip(formats).flat_map(|(layout, numbers)| {
+            Lanes(numbers.into()).map(move |number| (layout, number as u32))
+        });
+        pairs.nth(format as usize)
+    };
+    let (layout, number) = match family {
+        Family::Gfx9 => (format as usize >> 3, format & 7),
+        Family::Gfx10 => nth(GFX10_FORMATS)?,
+        Family::Gfx11 | Family::Gfx12 => nth(GFX11_FORMATS)?,
+    };
+    Some((LAYOUTS.get(layout)?, Number::from_field(number)?))
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Number {
@@ -122,13 +144,17 @@ pub(crate) const ACCESS: Handlers = Handlers::plain(access);
 fn access(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
     let transfer = detail!(op, Transfer);
     let flags = Descriptor::read(wave, op.scalar[0].register).0[3];
-    let (layout, number, selects) = match op.immediate as u32 {
-        word if op.immediate & TYPED != 0 => (word >> 19 & 15, word >> 23 & 7, 0o7654),
-        _ => (flags >> 15 & 15, flags >> 12 & 7, flags),
+    let arch = context.scene.common.target.arch;
+    let (format, selects) = match Addressing(op.immediate).format() {
+        Some(format) => (format, 0o7654),
+        None => (
+            flags >> 12
+                & if matches!(arch.family, Family::Gfx9 | Family::Gfx10) { 127 } else { 63 },
+            flags,
+        ),
     };
-    let (Some(widths), Some(number)) = (LAYOUTS.get(layout as usize), Number::from_field(number))
-    else {
-        let what = format!("buffer data format {layout} with number format {number}");
+    let Some((widths, number)) = look_up(arch.family, format) else {
+        let what = format!("buffer format {format}");
         return context.scene.raise(
             wave,
             op.pc,
@@ -153,8 +179,12 @@ fn access(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
     if transfer.writes_memory() {
         for lane in Lanes(wave.exec()) {
             let mut element = 0u128;
-            for (component, &width) in widths.iter().enumerate().take(components) {
-                let (register, bit) = home(component);
+            for (component, &width) in widths.iter().enumerate() {
+                let (register, bit) = match component < components {
+                    true => home(component),
+                    false if arch.stores_repeat_first_component => home(0),
+                    false => break,
+                };
                 let value = wave.vector(transfer.data + register)[lane];
                 let value =
                     if part == Part::Whole { value } else { number.widen_half(value >> bit) };

@@ -1,25 +1,22 @@
-//! Reads operand fields, and notes the registers that they name.
+//! Resolves operands, and notes the registers that they name.
 
-use super::{Builder, Lowered, Place, unsupported};
-use crate::decode::{Instruction, LITERAL};
-use crate::exec::lanes::Type;
+use super::builder::{Builder, Lowered};
+use crate::base::float::{F16, F32};
+use crate::base::lane::Type;
 use crate::exec::scalar::REFRESH_FLAGS;
-use crate::float::{F16, F32};
-use crate::op::Scalar;
-use crate::wave::{A0, EXECZ, Register, SCALAR_COUNT, SCC, V0, VCCZ};
-use crate::{GROUP_APERTURE, PRIVATE_APERTURE};
-
-/// The first value of a source field that names a vector register.
-pub(super) const VECTOR: u32 = 256;
+use crate::instruction::effects::Place;
+use crate::instruction::operands::{SET_ASIDE, Source};
+use crate::instruction::registers::{
+    A0, DISCARD, EXECZ, NULL, Register, SCALAR_COUNT, SCC, V0, VCCZ,
+};
+use crate::state::op::Scalar;
 
 /// Temporaries, each a pair: one for each source, one for a result and two spare.
 pub(super) const STAGED: [Register; 3] = [0, 2, 4];
 pub(super) const RESULT: Register = 6;
 pub(super) const SPARE: [Register; 2] = [8, 10];
-
-/// Source values 240 to 248. The last is 1/2π.
-const INLINE_FLOATS: [f64; 9] =
-    [0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0, f64::from_bits(0x3FC4_5F30_6DC9_C882)];
+/// The temporary that [`SET_ASIDE`] names.
+const ASIDE: Register = 12;
 
 #[derive(Clone, Copy)]
 pub(super) enum Operand {
@@ -36,26 +33,30 @@ impl Operand {
     }
 }
 
-impl Builder<'_> {
+impl Builder {
     /// `words` vector or accumulator registers from `number`.
     pub(super) fn registers(
         &mut self,
-        number: u32,
+        number: u16,
         words: u16,
         accumulator: bool,
     ) -> Lowered<Register> {
-        // A run of registers must start at an even one.
-        if number + u32::from(words) > 256 || words > 1 && number % 2 != 0 {
+        if number == SET_ASIDE {
+            return Ok(ASIDE);
+        }
+        let misaligned =
+            self.target.arch.aligns_registers && words > 1 && !number.is_multiple_of(2);
+        if number + words > 256 || misaligned {
             return Err(self.illegal());
         }
-        let first = number as u16 + if accumulator { A0 } else { V0 };
+        let first = number + if accumulator { A0 } else { V0 };
         self.registers = self.registers.max(usize::from(first + words.max(1)));
         Ok(first)
     }
 
     pub(super) fn vector_source(
         &mut self,
-        number: u32,
+        number: u16,
         words: u16,
         accumulator: bool,
     ) -> Lowered<Register> {
@@ -66,7 +67,7 @@ impl Builder<'_> {
 
     pub(super) fn vector_result(
         &mut self,
-        number: u32,
+        number: u16,
         words: u16,
         accumulator: bool,
     ) -> Lowered<Register> {
@@ -75,12 +76,15 @@ impl Builder<'_> {
         Ok(first)
     }
 
-    pub(super) fn scalar_registers(&self, number: u32, words: u16) -> Lowered<u8> {
-        let fits = number as usize + usize::from(words) <= SCALAR_COUNT;
-        if fits { Ok(number as u8) } else { Err(self.illegal()) }
+    pub(super) fn scalar_registers(&self, number: u8, words: u16) -> Lowered<u8> {
+        let fits = usize::from(number) + usize::from(words) <= SCALAR_COUNT;
+        if fits { Ok(number) } else { Err(self.illegal()) }
     }
 
-    pub(super) fn scalar_result(&mut self, number: u32, words: u16) -> Lowered<u8> {
+    pub(super) fn scalar_result(&mut self, number: u8, words: u16) -> Lowered<u8> {
+        if number == NULL && words <= 2 {
+            return Ok(DISCARD);
+        }
         let first = self.scalar_registers(number, words)?;
         self.effects.results.push(Place::Scalar(first, words));
         Ok(first)
@@ -92,35 +96,28 @@ impl Builder<'_> {
         source
     }
 
-    /// A 9-bit source field.
-    pub(super) fn operand(
-        &mut self,
-        instruction: &Instruction,
-        code: u32,
-        kind: Type,
-    ) -> Lowered<Operand> {
-        match code.checked_sub(VECTOR) {
-            Some(number) => self.vector_source(number, kind.words(), false).map(Operand::Vector),
-            None => self.scalar_source(instruction, code, kind).map(Operand::Scalar),
+    pub(super) fn operand(&mut self, source: Source, kind: Type) -> Lowered<Operand> {
+        match source {
+            Source::Vector(number) => {
+                self.vector_source(number, kind.words(), false).map(Operand::Vector)
+            }
+            _ => self.scalar_source(source, kind).map(Operand::Scalar),
         }
     }
 
-    /// An 8-bit source field: a scalar register or a constant.
-    pub(super) fn scalar_source(
-        &mut self,
-        instruction: &Instruction,
-        code: u32,
-        kind: Type,
-    ) -> Lowered<Scalar> {
-        let register = match code {
-            0..128 => self.scalar_registers(code, kind.words())?,
-            251 | 252 => {
-                self.emit(REFRESH_FLAGS);
-                if code == 251 { VCCZ } else { EXECZ }
+    /// A scalar register or a constant.
+    pub(super) fn scalar_source(&mut self, source: Source, kind: Type) -> Lowered<Scalar> {
+        let register = match source {
+            Source::Scalar(number) if number != NULL => {
+                self.scalar_registers(number, kind.words())?
             }
-            253 => SCC,
+            Source::VccIsZero | Source::ExecIsZero => {
+                self.emit(REFRESH_FLAGS);
+                if source == Source::VccIsZero { VCCZ } else { EXECZ }
+            }
+            Source::Scc => SCC,
             _ => {
-                let value = self.constant(instruction, code, kind)?;
+                let value = constant_bits(source, kind).ok_or_else(|| self.illegal())?;
                 self.effects.sources.push(Place::Constant(value));
                 return Ok(Scalar::constant(value));
             }
@@ -128,29 +125,21 @@ impl Builder<'_> {
         self.effects.sources.push(Place::Scalar(register, kind.words()));
         Ok(Scalar::register(register))
     }
+}
 
-    fn constant(&self, instruction: &Instruction, code: u32, kind: Type) -> Lowered<u64> {
-        use crate::table::Encoding::*;
-        let has_literal =
-            matches!(instruction.encoding, Sop1 | Sop2 | Sopc | Sopk | Vop1 | Vop2 | Vopc)
-                && instruction.size == 8;
-        let literal = instruction.bits >> 32;
-        let aperture = |address: u64| if kind.is_wide() { address } else { address >> 32 };
-        Ok(match (code, kind) {
-            (128..=192, _) => u64::from(code - 128),
-            (193..=208, _) => (192 - i64::from(code)) as u64,
-            (235, _) => aperture(GROUP_APERTURE),
-            (236, _) => aperture(GROUP_APERTURE | 0xFFFF_FFFF),
-            (237, _) => aperture(PRIVATE_APERTURE),
-            (238, _) => aperture(PRIVATE_APERTURE | 0xFFFF_FFFF),
-            (239, _) => return Err(unsupported("the operand src_pops_exiting_wave_id")),
-            (240..=248, Type::F16 | Type::F16x2) => F16.encode(INLINE_FLOATS[code as usize - 240]),
-            (240..=248, _) if kind.is_wide() => INLINE_FLOATS[code as usize - 240].to_bits(),
-            (240..=248, _) => F32.encode(INLINE_FLOATS[code as usize - 240]),
-            (LITERAL, Type::F64) if has_literal => literal << 32,
-            (LITERAL, Type::I64) if has_literal => literal as i32 as u64,
-            (LITERAL, _) if has_literal => literal,
-            _ => return Err(self.illegal()),
-        })
-    }
+fn constant_bits(source: Source, kind: Type) -> Option<u64> {
+    Some(match (source, kind) {
+        (Source::Scalar(NULL), _) => 0,
+        (Source::Integer(value), _) => value as u64,
+        (Source::Aperture(address), _) if kind.is_wide() => address,
+        (Source::Aperture(address), _) => address >> 32,
+        (Source::Float(value), Type::F16 | Type::F16x2) => F16.encode(value),
+        (Source::Float(value), Type::Bf16 | Type::Bf16x2) => F32.encode(value) >> 16,
+        (Source::Float(value), _) if kind.is_wide() => value.to_bits(),
+        (Source::Float(value), _) => F32.encode(value),
+        (Source::Literal(bits), Type::F64) => u64::from(bits) << 32,
+        (Source::Literal(bits), Type::I64) => bits as i32 as u64,
+        (Source::Literal(bits), _) => bits.into(),
+        _ => return None,
+    })
 }

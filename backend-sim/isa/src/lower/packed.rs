@@ -1,71 +1,45 @@
-//! Lowers VOP3P: packed arithmetic, dot products, mixed precision and matrices.
+//! Lowers VOP3P: packed arithmetic, dot products and mixed precision.
 
-use super::operand::{Operand, RESULT, SPARE, STAGED, VECTOR};
-use super::vector::{Input, Output};
-use super::{Builder, Lowered, Place};
-use crate::Target;
-use crate::decode::Instruction;
-use crate::exec::lanes::Type;
-use crate::exec::matrix::{self, Element, Product, Shape};
-use crate::exec::modifiers::Reshape;
-use crate::op::Detail;
-use crate::table::{self, Encoding, Form, Meaning, VectorAlu};
-use crate::wave::{Register, ZERO};
+use super::builder::{Builder, Lowered};
+use super::operand::{Operand, RESULT, SPARE, STAGED};
+use crate::base::lane::Type;
+use crate::instruction::operands::{HalfModifiers, Input, Output, PackedOperands, Source};
+use crate::instruction::registers::Register;
+use crate::instruction::reshape::Reshape;
+use crate::table::operation::{Form, VectorAlu};
+use crate::table::operations;
 
-/// The VOP1 opcodes that convert between half and single precision.
-const TO_HALF: u32 = 10;
-const FROM_HALF: u32 = 11;
-
-/// One source's `op_sel` and `neg` bits, for the low and the high half of the result.
-#[derive(Clone, Copy)]
-struct Halves {
-    takes_high: [bool; 2],
-    negate: [bool; 2],
-}
-
-fn halves(i: &Instruction, n: usize) -> Halves {
-    let n = n as u32;
-    let takes_high = [i.flag(11 + n), i.flag(if n == 2 { 14 } else { 59 + n })];
-    Halves { takes_high, negate: [i.flag(61 + n), i.flag(8 + n)] }
-}
-
-fn source_code(i: &Instruction, n: usize) -> u32 {
-    i.field(32 + 9 * n as u32, 9)
-}
-
-impl Builder<'_> {
-    pub(super) fn packed(&mut self, i: &Instruction, alu: &'static VectorAlu) -> Lowered {
+impl Builder {
+    pub(super) fn packed(&mut self, alu: &'static VectorAlu, packed: &PackedOperands) -> Lowered {
         match alu.form {
+            Form::Mixed { half } => self.mixed(alu, packed, half)?,
+            Form::Dot { .. } | Form::DotOfEitherSign => self.dot(alu, packed)?,
+            _ if packed.permutation.is_some() => return Err(self.illegal()),
             Form::Accumulator { from, to } => {
-                self.accumulator_move(i, source_code(i, 0), i.field(0, 8), from, to)
+                self.accumulator_move(packed.sources[0], packed.dst, from, to)?
             }
-            Form::Mixed { half } => self.mixed(i, alu, half),
-            Form::Dot => self.dot(i, alu),
             _ if alu.function.result.is_half() => {
-                let operands = self.packed_operands(i, alu)?;
-                let inputs = [0, 1].map(|half| {
-                    [0, 1, 2].map(|n| {
-                        let Halves { takes_high, negate } = halves(i, n);
-                        Input {
-                            select: Input::half(takes_high[half]),
-                            negate: negate[half],
-                            absolute: false,
-                        }
-                    })
-                });
-                let dst = self.vector_result(i.field(0, 8), 1, false)?;
-                self.both_halves(i, alu, operands, inputs, dst, i.flag(15));
-                Ok(())
+                let operands = self.packed_operands(alu, packed)?;
+                let inputs =
+                    [0, 1].map(|half| packed.halves.map(|modifiers| modifiers.input(half)));
+                let dst = self.vector_result(packed.dst, 1, false)?;
+                self.both_halves(alu, operands, inputs, dst, packed.clamp);
             }
-            _ => self.both_words(i, alu),
+            _ => self.both_words(alu, packed)?,
         }
+        self.end_dpp();
+        Ok(())
     }
 
-    fn packed_operands(&mut self, i: &Instruction, alu: &VectorAlu) -> Lowered<[Operand; 3]> {
+    fn packed_operands(
+        &mut self,
+        alu: &VectorAlu,
+        packed: &PackedOperands,
+    ) -> Lowered<[Operand; 3]> {
         let mut operands = [Operand::Vector(0); 3];
         for (n, kind) in alu.function.sources.into_iter().enumerate() {
             if kind != Type::None {
-                operands[n] = self.operand(i, source_code(i, n), kind)?;
+                operands[n] = self.operand(packed.sources[n], kind)?;
             }
         }
         Ok(operands)
@@ -73,7 +47,6 @@ impl Builder<'_> {
 
     pub(super) fn both_halves(
         &mut self,
-        i: &Instruction,
         alu: &'static VectorAlu,
         operands: [Operand; 3],
         inputs: [[Input; 3]; 2],
@@ -81,14 +54,14 @@ impl Builder<'_> {
         clamp: bool,
     ) {
         let output = Output { clamp, ..Output::default() };
-        self.compute(i, alu, operands, inputs[0], SPARE[1], output);
+        self.compute(alu, operands, inputs[0], SPARE[1], output);
         let high = Output { place: Some(Reshape::insert(16, 16)), ..output };
-        self.compute(i, alu, operands, inputs[1], SPARE[1], high);
+        self.compute(alu, operands, inputs[1], SPARE[1], high);
         self.copy(Operand::Vector(SPARE[1]), dst);
     }
 
     /// Packed single precision, in which each half is a register.
-    fn both_words(&mut self, i: &Instruction, alu: &'static VectorAlu) -> Lowered {
+    fn both_words(&mut self, alu: &'static VectorAlu, packed: &PackedOperands) -> Lowered {
         let moves = alu.form == Form::PackedMove;
         let count = if moves {
             2
@@ -98,37 +71,32 @@ impl Builder<'_> {
         let mut operands = [[Operand::Vector(0); 3]; 2];
         let mut inputs = [[Input::PLAIN; 3]; 2];
         for n in 0..count {
-            let Halves { takes_high, negate } = halves(i, n);
+            let HalfModifiers { takes_high, negate } = packed.halves[n];
             let takes_high = if moves { [takes_high[0]; 2] } else { takes_high };
             // Only the registers that are used count as read: the other may have a load pending.
-            let code = source_code(i, n);
-            let is_register = !(128..VECTOR).contains(&code);
-            let words = takes_high.map(|high| code + u32::from(high && is_register));
             for half in 0..2 {
-                if is_register
-                    && words[half] % 128 == 0
-                    && words[half] != code
-                    && code != VECTOR + 127
-                {
-                    return Err(self.illegal());
-                }
-                operands[half][n] = self.operand(i, words[half], Type::F32)?;
+                let source = match (packed.sources[n], takes_high[half]) {
+                    (Source::Vector(number), true) => Source::Vector(number + 1),
+                    (Source::Scalar(number), true) => Source::Scalar(number + 1),
+                    (source, _) => source,
+                };
+                operands[half][n] = self.operand(source, Type::F32)?;
                 inputs[half][n].negate = negate[half];
             }
         }
         if moves {
             operands[1][0] = operands[1][1];
         }
-        let dst = self.vector_result(i.field(0, 8), 2, false)?;
+        let dst = self.vector_result(packed.dst, 2, false)?;
         let reads_low =
             operands[1].iter().any(|operand| matches!(*operand, Operand::Vector(r) if r == dst));
         let low = if reads_low { SPARE[0] } else { dst };
-        let output = Output { clamp: i.flag(15), ..Output::default() };
+        let output = Output { clamp: packed.clamp, ..Output::default() };
         for (half, dst) in [low, dst + 1].into_iter().enumerate() {
             if moves {
                 self.copy(operands[half][0], dst);
             } else {
-                self.compute(i, alu, operands[half], inputs[half], dst, output);
+                self.compute(alu, operands[half], inputs[half], dst, output);
             }
         }
         if reads_low {
@@ -137,118 +105,89 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn dot(&mut self, i: &Instruction, alu: &'static VectorAlu) -> Lowered {
-        let mut operands = self.packed_operands(i, alu)?;
-        let pairs = i.opcode.name.starts_with("v_dot2");
-        for n in (0..2).filter(|_| pairs) {
-            let Halves { takes_high, negate } = halves(i, n);
-            if (takes_high, negate) == ([false, true], [false; 2]) {
+    fn dot(&mut self, alu: &'static VectorAlu, packed: &PackedOperands) -> Lowered {
+        let mut operands = self.packed_operands(alu, packed)?;
+        operands[0] = self.begin_dpp(packed.permutation, operands[0], SPARE[1], 1);
+        for n in (0..2).filter(|_| alu.form == Form::Dot { pairs: true }) {
+            let modifiers = packed.halves[n];
+            if modifiers == (HalfModifiers { takes_high: [false, true], negate: [false; 2] }) {
                 continue;
             }
             for half in 0..2 {
-                let input = Input {
-                    select: Input::half(takes_high[half]),
-                    negate: negate[half],
-                    absolute: false,
-                };
-                let staged = self.stage(operands[n], Type::F16, input, RESULT);
+                let staged = self.stage(operands[n], Type::F16, modifiers.input(half), RESULT);
                 self.reshape(Reshape::insert(16 * half as u8, 16), staged, STAGED[n]);
             }
             operands[n] = Operand::Vector(STAGED[n]);
         }
+        let is_float = alu.function.result == Type::F32;
         let addend = Input {
-            negate: halves(i, 2).negate[0] && alu.function.result == Type::F32,
+            negate: is_float && packed.halves[2].negate[0],
+            absolute: is_float
+                && alu.form == Form::Dot { pairs: false }
+                && packed.halves[2].negate[1],
             ..Input::PLAIN
         };
-        let dst = self.vector_result(i.field(0, 8), 1, false)?;
-        let output = Output { clamp: i.flag(15), ..Output::default() };
-        self.compute(i, alu, operands, [Input::PLAIN, Input::PLAIN, addend], dst, output);
+        let dst = self.vector_result(packed.dst, 1, false)?;
+        let output = Output { clamp: packed.clamp, ..Output::default() };
+        let op = self.compute(alu, operands, [Input::PLAIN, Input::PLAIN, addend], dst, output);
+        let [a, b, _] = packed.halves.map(|modifiers| u64::from(modifiers.negate[0]));
+        op.immediate = u64::from(packed.clamp) | a << 1 | b << 2;
         Ok(())
     }
 
     /// In these `op_sel_hi` says that a source is a half, and `neg_hi` means `abs`.
-    fn mixed(&mut self, i: &Instruction, alu: &'static VectorAlu, half: Option<bool>) -> Lowered {
+    fn mixed(
+        &mut self,
+        alu: &'static VectorAlu,
+        packed: &PackedOperands,
+        half: Option<bool>,
+    ) -> Lowered {
         let mut operands = [Operand::Vector(0); 3];
         let mut inputs = [Input::PLAIN; 3];
+        for ((operand, source), modifiers) in
+            operands.iter_mut().zip(packed.sources).zip(packed.halves)
+        {
+            *operand =
+                self.operand(source, if modifiers.takes_high[1] { Type::F16 } else { Type::F32 })?;
+        }
+        operands[0] = self.begin_dpp(packed.permutation, operands[0], SPARE[1], 1);
         // Conversions stage through the first temporary, so the first source goes last.
         for n in (0..3).rev() {
-            let Halves { takes_high: [high, is_half], negate: [negate, absolute] } = halves(i, n);
-            operands[n] =
-                self.operand(i, source_code(i, n), if is_half { Type::F16 } else { Type::F32 })?;
+            let HalfModifiers { takes_high: [high, is_half], negate: [negate, absolute] } =
+                packed.halves[n];
+
             inputs[n] = Input { negate, absolute, ..Input::PLAIN };
             if is_half {
-                let constant =
-                    matches!(operands[n], Operand::Scalar(scalar) if scalar.register == ZERO);
+                let constant = matches!(packed.sources[n], Source::Integer(_) | Source::Float(_));
                 let input = Input { select: Input::half(high && !constant), ..Input::PLAIN };
-                self.convert(i, FROM_HALF, operands[n], input, STAGED[n], Output::default())?;
+                self.convert("v_cvt_f32_f16", operands[n], input, STAGED[n], Output::default());
                 operands[n] = Operand::Vector(STAGED[n]);
             }
         }
-        let dst = self.vector_result(i.field(0, 8), 1, false)?;
-        let output = Output { clamp: i.flag(15), ..Output::default() };
-        self.compute(i, alu, operands, inputs, if half.is_some() { SPARE[0] } else { dst }, output);
+        let dst = self.vector_result(packed.dst, 1, false)?;
+        let output = Output { clamp: packed.clamp, ..Output::default() };
+        self.compute(alu, operands, inputs, if half.is_some() { SPARE[0] } else { dst }, output);
         if let Some(high) = half {
             self.effects.merges = true;
             let output = Output {
                 place: Some(Reshape::insert(16 * u8::from(high), 16)),
                 ..Output::default()
             };
-            self.convert(i, TO_HALF, Operand::Vector(SPARE[0]), Input::PLAIN, dst, output)?;
+            self.convert("v_cvt_f16_f32", Operand::Vector(SPARE[0]), Input::PLAIN, dst, output);
         }
         Ok(())
     }
 
+    /// Applies the conversion of this name to one source.
     fn convert(
         &mut self,
-        i: &Instruction,
-        number: u32,
+        name: &str,
         source: Operand,
         input: Input,
         dst: Register,
         output: Output,
-    ) -> Lowered {
-        let opcode =
-            table::find(self.target, Encoding::Vop1, number).ok_or_else(|| self.illegal())?;
-        let Meaning::Vector(alu) = &opcode.meaning else { return Err(self.illegal()) };
-        self.compute(&Instruction { opcode, ..*i }, alu, [source; 3], [input; 3], dst, output);
-        Ok(())
-    }
-
-    pub(super) fn matrix(&mut self, i: &Instruction, shape: Shape) -> Lowered {
-        let [a_words, b_words, d_words] = shape.registers();
-        let (accumulates, double) = (i.flag(15), shape.a == Element::F64);
-        let mut src = [0; 3];
-        let third = if shape.sparse { (1, false) } else { (d_words, accumulates) };
-        for (n, (words, accumulator)) in
-            [(a_words, i.flag(59)), (b_words, i.flag(60)), third].into_iter().enumerate()
-        {
-            src[n] = match source_code(i, n).checked_sub(VECTOR) {
-                Some(number) => self.vector_source(number, words, accumulator)?,
-                None if n == 2 && !shape.sparse => {
-                    let kind = if double { Type::F64 } else { Type::F32 };
-                    let constant = self.operand(i, source_code(i, n), kind)?;
-                    self.stage(constant, kind, Input::PLAIN, STAGED[2])
-                }
-                None => return Err(self.illegal()),
-            };
-        }
-        let dst = self.vector_result(i.field(0, 8), d_words, accumulates)?;
-        if shape.sparse {
-            self.effects.sources.push(Place::Vector(dst, d_words));
-        }
-        let negates = double && self.target.is(Target::Gfx942);
-        let product = Product {
-            shape,
-            broadcast: if double { 0 } else { i.field(8, 3) },
-            chosen: i.field(11, 4) as usize,
-            pattern: if double || shape.sparse { 0 } else { i.field(61, 3) },
-            negate: [61, 62, 63].map(|bit| negates && i.flag(bit)),
-            flushes: self.target.arch.half_products_flush
-                && matches!(shape.a, Element::F16 | Element::Bf16),
-            uniform_c: source_code(i, 2) < VECTOR,
-        };
-        let op = self.emit(matrix::handlers(shape));
-        (op.dst, op.src, op.detail) = (dst, src, Detail::Product(Box::new(product)));
-        Ok(())
+    ) {
+        let alu = operations::named(name).vector_alu().expect(name);
+        self.compute(alu, [source; 3], [input; 3], dst, output);
     }
 }

@@ -5,12 +5,27 @@ use std::sync::Arc;
 use doorbell_isa::FindingKind::{self, *};
 use doorbell_isa::{Access, Dispatch, Finding, Launch, Progress, Worker};
 
-use crate::gpu::{Gpu, Module, file};
+use crate::builds::{Build, test_on_every_build};
+use crate::gpu::{Gpu, Module};
 
-const OPTIMISED: &[&str] = &["gfx90a.O2", "gfx942.O2"];
-const ALL: &[&str] = &["gfx90a.O2", "gfx942.O2", "gfx90a.O0"];
 const ERROR: bool = true;
 const WARNING: bool = false;
+
+test_on_every_build!(
+    lds_races,
+    a_racing_read_counts_only_if_its_value_is_used,
+    a_race_names_both_sides_and_is_folded,
+    global_races,
+    groups_that_wait_for_each_other_all_finish,
+    missing_waits,
+    divergent_barriers,
+    uninitialised_reads,
+    stores_mark_exactly_the_bytes_they_write,
+    the_group_segment_is_bounded,
+    one_address_far_outside_lds_reads_zero_and_is_no_mistake,
+    hopeless_spins_are_explained,
+    a_kernel_may_wait_for_the_host
+);
 
 struct Case {
     gpu: Gpu,
@@ -20,15 +35,14 @@ struct Case {
     fresh: u64,
 }
 
-fn case(build: &str, name: &str) -> Case {
-    let gpu = Gpu::default();
-    let module = gpu.load(&file(&format!("tests/kernels/hazards.{build}.hsaco")));
+fn case(build: Build, name: &str) -> Case {
+    let (gpu, module) = build.load("hazards");
     let (out, fresh) = (gpu.upload(&[0u32; 1024]), gpu.fresh(4096));
     let launch = gpu.launch(&module, name, 512, 128, &[out, fresh]);
     Case { gpu, module, launch, out, fresh }
 }
 
-fn findings(build: &str, name: &str, seed: u64) -> Vec<Finding> {
+fn findings(build: Build, name: &str, seed: u64) -> Vec<Finding> {
     let Case { gpu, module, launch, .. } = case(build, name);
     let outcome = gpu.run(&module, Launch { seed, ..launch });
     assert_eq!(outcome.fault, None, "{name} on {build}");
@@ -37,31 +51,43 @@ fn findings(build: &str, name: &str, seed: u64) -> Vec<Finding> {
 
 /// Each kernel must give exactly these kinds, whatever the seed.
 #[track_caller]
-fn expect(builds: &[&str], names: &[&str], expected: &[(FindingKind, bool)]) {
-    for (build, name) in builds.iter().flat_map(|build| names.iter().map(move |name| (build, name)))
-    {
+fn expect(build: Build, names: &[&str], expected: &[(FindingKind, bool)]) {
+    for name in names {
         for seed in 0..4 {
             let found = findings(build, name, seed);
             let mut kinds: Vec<_> =
                 found.iter().map(|finding| (finding.kind, finding.severe)).collect();
             kinds.sort();
             kinds.dedup();
-            assert_eq!(kinds, expected, "{name} on {build} with seed {seed}: {found:#x?}");
+            assert_eq!(kinds, expected, "{name} on {build} with seed {seed}: {found:x?}");
         }
     }
 }
 
-#[test]
-fn lds_races() {
+fn has_global_sync(build: Build) -> bool {
+    build.generation() < 12
+}
+
+fn lds_races(build: Build) {
     let racy = [
         "lds_no_barrier",
         "lds_refill_early",
         "lds_read_meets_atomic",
         "lds_barrier_overtakes_write",
     ];
-    expect(ALL, &racy, &[(LdsRace, ERROR)]);
+    expect(build, &racy, &[(LdsRace, ERROR)]);
+    let narrow = [(LdsRace, ERROR)];
+    expect(build, &["lds_within_64_lanes"], if build.lanes == 32 { &narrow } else { &[] });
+    if build.generation() >= 12 {
+        expect(
+            build,
+            &["lds_read_before_the_wait", "lds_write_after_the_signal"],
+            &[(LdsRace, ERROR)],
+        );
+        expect(build, &["lds_work_between_signal_and_wait"], &[]);
+    }
     expect(
-        ALL,
+        build,
         &[
             "lds_with_barriers",
             "lds_within_a_wave",
@@ -73,75 +99,85 @@ fn lds_races() {
     );
 }
 
-#[test]
-fn a_racing_read_counts_only_if_its_value_is_used() {
-    expect(ALL, &["argument_used_by_another_wave"], &[(LdsRace, ERROR)]);
-    expect(&["gfx90a.O0"], &["argument_unused_by_another_wave"], &[]);
+fn a_racing_read_counts_only_if_its_value_is_used(build: Build) {
+    expect(build, &["argument_used_by_another_wave"], &[(LdsRace, ERROR)]);
+    if !build.optimised {
+        expect(build, &["argument_unused_by_another_wave"], &[]);
+    }
 }
 
-#[test]
-fn a_race_names_both_sides_and_is_folded() {
-    let [race] = &findings("gfx90a.O2", "lds_no_barrier", 0)[..] else { panic!("not one finding") };
+fn a_race_names_both_sides_and_is_folded(build: Build) {
+    let [race] = &findings(build, "lds_no_barrier", 0)[..] else { panic!("not one finding") };
     let other = race.other.as_ref().unwrap();
     assert_eq!(race.site.item[0] + other.item[0], 127);
     assert!(race.site.pc != other.pc && race.count >= 4);
 }
 
-#[test]
-fn global_races() {
-    expect(ALL, &["global_plain_sum", "global_neighbour_wave"], &[(GlobalRace, ERROR)]);
-    expect(OPTIMISED, &["global_flag_without_release"], &[(GlobalRace, ERROR)]);
-    expect(ALL, &["global_flag_without_acquire"], &[(GlobalRace, WARNING)]);
+fn global_races(build: Build) {
+    expect(build, &["global_plain_sum", "global_neighbour_wave"], &[(GlobalRace, ERROR)]);
+    if build.optimised {
+        expect(build, &["global_flag_without_release"], &[(GlobalRace, ERROR)]);
+    }
+    expect(build, &["global_flag_without_acquire"], &[(GlobalRace, WARNING)]);
     let legal = [
         "global_atomic_sum",
         "global_same_value",
         "global_with_barrier",
         "global_chain",
         "global_lock",
-        "global_grid_sync",
     ];
-    expect(ALL, &legal, &[]);
+    expect(build, &legal, &[]);
+    if has_global_sync(build) {
+        expect(build, &["global_grid_sync"], &[]);
+    }
 }
 
-#[test]
-fn groups_that_wait_for_each_other_all_finish() {
+fn groups_that_wait_for_each_other_all_finish(build: Build) {
     for (name, index, expected) in
         [("global_chain", 0, 4), ("global_lock", 0, 8), ("global_grid_sync", 512, 511)]
     {
+        if name == "global_grid_sync" && !has_global_sync(build) {
+            continue;
+        }
         for checks in [false, true] {
-            let Case { gpu, module, launch, out, .. } = case("gfx90a.O2", name);
+            let Case { gpu, module, launch, out, .. } = case(build, name);
             gpu.run_clean(&module, Launch { checks, ..launch });
             assert_eq!(gpu.read::<u32>(out, 1024)[index], expected, "{name}");
         }
     }
 }
 
-#[test]
-fn missing_waits() {
+fn missing_waits(build: Build) {
     let hasty = [
         "wait_none",
         "wait_too_few",
         "wait_overwrite",
+        "wait_on_the_wrong_counter",
         "wait_scalar_out_of_order",
-        "wait_none_for_lds",
     ];
-    expect(ALL, &hasty, &[(MissingWaitcnt, ERROR)]);
-    expect(ALL, &["wait_for_oldest", "wait_same_register", "wait_for_lds"], &[]);
+    expect(build, &hasty, &[(MissingWaitcnt, ERROR)]);
+    expect(build, &["wait_for_oldest", "wait_same_register", "wait_for_lds_read"], &[]);
+    // Later chips cannot load straight into LDS.
+    if build.generation() <= 10 {
+        expect(build, &["wait_none_for_lds"], &[(MissingWaitcnt, ERROR)]);
+        expect(build, &["wait_for_lds"], &[]);
+    }
+    // From gfx10 on, stores have a counter of their own.
+    let apart = [(MissingWaitcnt, ERROR)];
+    expect(build, &["wait_past_a_store"], if build.generation() >= 10 { &apart } else { &[] });
 }
 
-#[test]
-fn divergent_barriers() {
+fn divergent_barriers(build: Build) {
     expect(
-        ALL,
+        build,
         &["barrier_tail_returns"],
         &[(DivergentBarrier, ERROR), (UninitialisedRead, ERROR)],
     );
-    expect(ALL, &["barrier_in_a_branch", "barrier_one_too_many"], &[(DivergentBarrier, WARNING)]);
-    expect(ALL, &["barrier_wave_leaves", "barrier_ping_pong"], &[]);
+    expect(build, &["barrier_in_a_branch", "barrier_one_too_many"], &[(DivergentBarrier, WARNING)]);
+    expect(build, &["barrier_wave_leaves", "barrier_ping_pong"], &[]);
 }
 
-#[test]
-fn uninitialised_reads() {
+fn uninitialised_reads(build: Build) {
     let used = [
         "junk_computed",
         "junk_address",
@@ -149,25 +185,30 @@ fn uninitialised_reads() {
         "junk_uniform",
         "junk_counter",
         "junk_scratch",
-        "junk_matrix_row",
     ];
-    expect(ALL, &used, &[(UninitialisedRead, ERROR)]);
+    if build.optimised {
+        expect(build, &["junk_half", "junk_half_float"], &[(UninitialisedRead, ERROR)]);
+    }
+    expect(build, &used, &[(UninitialisedRead, ERROR)]);
     expect(
-        ALL,
+        build,
         &[
             "junk_copied",
+            "junk_other_half",
             "junk_selected_away",
             "junk_masked_test",
             "junk_padding",
-            "junk_matrix_padding",
         ],
         &[],
     );
+    if !["gfx906", "gfx1030"].contains(&build.processor) {
+        expect(build, &["junk_matrix_row"], &[(UninitialisedRead, ERROR)]);
+        expect(build, &["junk_matrix_padding"], &[]);
+    }
 }
 
-#[test]
-fn stores_mark_exactly_the_bytes_they_write() {
-    let Case { gpu, module, launch, fresh, .. } = case("gfx90a.O2", "junk_padding");
+fn stores_mark_exactly_the_bytes_they_write(build: Build) {
+    let Case { gpu, module, launch, fresh, .. } = case(build, "junk_padding");
     gpu.run_clean(&module, launch);
     let written = doorbell_isa::Memory::region(&gpu, fresh).unwrap().written.unwrap();
     assert!(
@@ -175,67 +216,56 @@ fn stores_mark_exactly_the_bytes_they_write() {
     );
 }
 
-#[test]
-fn the_group_segment_is_bounded() {
+fn the_group_segment_is_bounded(build: Build) {
     expect(
-        ALL,
+        build,
         &["segment_overrun", "segment_underrun", "segment_wild_index"],
         &[(GroupSegmentTooSmall, ERROR)],
     );
-    expect(ALL, &["segment_unused_by_permutes"], &[]);
-    let Case { gpu, module, launch, out, .. } = case("gfx90a.O2", "segment_overrun");
+    expect(build, &["segment_unused_by_permutes"], &[]);
+    let Case { gpu, module, launch, out, .. } = case(build, "segment_overrun");
     gpu.run_clean(&module, Launch { checks: false, ..launch });
     assert_eq!(gpu.read::<u32>(out, 128)[126..], [1, 0]);
 }
 
-#[test]
-fn one_address_far_outside_lds_reads_zero_and_is_no_mistake() {
-    for build in ALL {
-        let Case { gpu, module, launch, out, .. } = case(build, "segment_left_on_purpose");
-        gpu.run_clean(&module, launch);
-        assert_eq!(gpu.read::<u32>(out, 512), [6, 1].repeat(256));
+fn one_address_far_outside_lds_reads_zero_and_is_no_mistake(build: Build) {
+    let Case { gpu, module, launch, out, .. } = case(build, "segment_left_on_purpose");
+    gpu.run_clean(&module, launch);
+    assert_eq!(gpu.read::<u32>(out, 512), [6, 1].repeat(256));
+}
+
+fn hopeless_spins_are_explained(build: Build) {
+    for (name, resident_groups) in [("spin_on_own_lane", 4), ("spin_on_last_group", 3)] {
+        let Case { gpu, module, launch, fresh, .. } = case(build, name);
+        doorbell_isa::Memory::region(&gpu, fresh).unwrap().written.unwrap().mark(0..4);
+        let dispatch =
+            Dispatch::new(Arc::clone(&module.program), Launch { resident_groups, ..launch })
+                .unwrap();
+        assert_eq!(
+            gpu.drive(&dispatch, &mut Worker::default()),
+            Progress::Waiting,
+            "{name} on {build}"
+        );
+        assert_eq!(dispatch.waiting_at().len(), (128 / build.lanes * resident_groups) as usize);
+        let kinds: Vec<_> = dispatch.finish().findings.iter().map(|finding| finding.kind).collect();
+        assert_eq!(kinds, [IntraWaveSpin], "{name} on {build}");
     }
 }
 
-#[test]
-fn hopeless_spins_are_explained() {
-    for build in ALL {
-        for (name, resident_groups) in [("spin_on_own_lane", 4), ("spin_on_last_group", 3)] {
-            let Case { gpu, module, launch, fresh, .. } = case(build, name);
-            doorbell_isa::Memory::region(&gpu, fresh).unwrap().written.unwrap().mark(0..4);
-            let dispatch =
-                Dispatch::new(Arc::clone(&module.program), Launch { resident_groups, ..launch })
-                    .unwrap();
-            assert_eq!(
-                gpu.drive(&dispatch, &mut Worker::default()),
-                Progress::Waiting,
-                "{name} on {build}"
-            );
-            assert_eq!(dispatch.waiting_at().len(), 2 * resident_groups as usize);
-            let kinds: Vec<_> =
-                dispatch.finish().findings.iter().map(|finding| finding.kind).collect();
-            assert_eq!(kinds, [IntraWaveSpin], "{name} on {build}");
-        }
-    }
-}
-
-#[test]
-fn a_kernel_may_wait_for_the_host() {
-    for build in ALL {
-        let Case { gpu, module, launch, out, .. } = case(build, "spin_on_host");
-        let (dispatch, mut worker) =
-            (Dispatch::new(Arc::clone(&module.program), launch).unwrap(), Worker::default());
-        assert_eq!(gpu.drive(&dispatch, &mut worker), Progress::Waiting);
-        assert!(dispatch.stalls().iter().all(|stall| !stall.severe));
-        gpu.write(out + 4000, &[1u32]);
-        assert_eq!(gpu.drive(&dispatch, &mut worker), Progress::Done);
-        assert_eq!(dispatch.finish().findings, []);
-    }
+fn a_kernel_may_wait_for_the_host(build: Build) {
+    let Case { gpu, module, launch, out, .. } = case(build, "spin_on_host");
+    let (dispatch, mut worker) =
+        (Dispatch::new(Arc::clone(&module.program), launch).unwrap(), Worker::default());
+    assert_eq!(gpu.drive(&dispatch, &mut worker), Progress::Waiting);
+    assert!(dispatch.stalls().iter().all(|stall| !stall.severe));
+    gpu.write(out + 4000, &[1u32]);
+    assert_eq!(gpu.drive(&dispatch, &mut worker), Progress::Done);
+    assert_eq!(dispatch.finish().findings, []);
 }
 
 #[test]
 fn the_footprint_is_exact() {
-    let Case { gpu, module, launch, out, .. } = case("gfx942.O2", "global_chain");
+    let Case { gpu, module, launch, out, .. } = case(Build::usual("gfx942"), "global_chain");
     let footprint = gpu.run_clean(&module, launch).footprint;
     let offsets = |access, modifies| -> Vec<_> {
         let entries = footprint

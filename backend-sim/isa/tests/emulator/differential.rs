@@ -1,18 +1,19 @@
 //! Random C functions, compiled for the host and for the device, must agree on every bit.
 //!
-//! Other seeds can fail through no fault of the emulator: at `-O0`, LLVM 19 sometimes reloads
+//! Other seeds can fail through no fault of the emulator: at `-O0`, LLVM sometimes reloads
 //! spilled registers before it restores `EXEC`.
 
 use std::fmt::Write;
 
-use doorbell_isa::{Launch, OpcodeSet, Target};
+use doorbell_isa::{Launch, OpcodeSet};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use crate::builds::{Build, each};
 use crate::gpu::Gpu;
-use crate::tools::{clang, code_object, run_tool};
+use crate::tools::{clang, run_tool};
 
-const FUNCTIONS: usize = 24;
+const FUNCTIONS: usize = 10;
 const INPUTS: usize = 4;
 /// One for each statement.
 const OUTPUTS: usize = 24;
@@ -158,9 +159,15 @@ fn input(random: &mut ChaCha8Rng) -> u64 {
 }
 
 #[test]
-#[ignore = "needs clang-19 and lld-19"]
+#[ignore = "needs clang-22 and lld-22"]
 fn host_and_device_agree() {
-    let seed = std::env::var("DOORBELL_FUZZ_SEED").map_or(1, |seed| seed.parse().unwrap());
+    each(Build::all(), compare);
+}
+
+fn compare(build: Build) {
+    let round: u64 = std::env::var("DOORBELL_FUZZ_SEED").map_or(1, |seed| seed.parse().unwrap());
+    // The chips share most of their operations, so each build gets functions of its own.
+    let seed = 100 * round + Build::all().position(|other| other == build).unwrap() as u64;
     let mut random = ChaCha8Rng::seed_from_u64(seed);
     let mut source =
         format!("enum {{ INPUTS = {INPUTS}, OUTPUTS = {OUTPUTS}, ITEMS = {ITEMS} }};\n");
@@ -181,32 +188,31 @@ fn host_and_device_agree() {
     assert_eq!(answers.len(), FUNCTIONS * ITEMS * OUTPUTS);
 
     let (mut executed, mut wrong) = (OpcodeSet::default(), Vec::new());
-    for (target, level) in
-        [(Target::Gfx90a, "-O2"), (Target::Gfx942, "-O2"), (Target::ALL[seed as usize % 2], "-O0")]
-    {
-        let gpu = Gpu::default();
-        let module = gpu.load(&code_object(target, &[&flags[..], &[level]].concat(), &source));
-        let (input, output) = (gpu.upload(&inputs), gpu.upload(&[0u64; ITEMS * OUTPUTS]));
-        for (number, answers) in answers.chunks(ITEMS * OUTPUTS).enumerate() {
-            for (kernel, items, group) in [("varying", ITEMS, ITEMS), ("uniform", 8, 1)] {
-                let launch = gpu.launch(
-                    &module,
-                    &format!("{kernel}{number}"),
-                    items as u32,
-                    group as u16,
-                    &[input, output],
-                );
-                executed.union(&gpu.opcodes_of(&module, Launch { seed, ..launch }));
-                let results = gpu.read::<u64>(output, items * OUTPUTS);
-                if let Some(at) = (0..results.len()).find(|&at| results[at] != answers[at]) {
-                    let statement = functions[number].lines().nth(1 + 2 * (at % OUTPUTS)).unwrap();
-                    let (got, want, inputs) =
-                        (results[at], answers[at], &inputs[at / OUTPUTS * INPUTS..][..INPUTS]);
-                    wrong.push(format!("{target} {level} {kernel}{number}: {got:#x}, not {want:#x}, for {inputs:x?} in {statement}"));
-                }
+    // Unoptimised, LLVM 22 copies only half of some registers once it names their halves.
+    let whole = ["-Xclang", "-target-feature", "-Xclang", "-real-true16"];
+    let flags = [&flags[..], if build.optimised { &[] } else { &whole }].concat();
+    let gpu = Gpu::default();
+    let module = gpu.load(&build.compile(&flags, &source));
+    let (input, output) = (gpu.upload(&inputs), gpu.upload(&[0u64; ITEMS * OUTPUTS]));
+    for (number, answers) in answers.chunks(ITEMS * OUTPUTS).enumerate() {
+        for (kernel, items, group) in [("varying", ITEMS, ITEMS), ("uniform", 8, 1)] {
+            let launch = gpu.launch(
+                &module,
+                &format!("{kernel}{number}"),
+                items as u32,
+                group as u16,
+                &[input, output],
+            );
+            executed.union(&gpu.opcodes_of(&module, Launch { seed, ..launch }));
+            let results = gpu.read::<u64>(output, items * OUTPUTS);
+            if let Some(at) = (0..results.len()).find(|&at| results[at] != answers[at]) {
+                let statement = functions[number].lines().nth(1 + 2 * (at % OUTPUTS)).unwrap();
+                let (got, want, inputs) =
+                    (results[at], answers[at], &inputs[at / OUTPUTS * INPUTS..][..INPUTS]);
+                wrong.push(format!("{build} {kernel}{number}: {got:#x}, not {want:#x}, for {inputs:x?} in {statement}"));
             }
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
-    assert!(executed.iter().count() > 200, "{executed:?}");
+    assert!(executed.iter().count() > 120, "{executed:?}");
 }

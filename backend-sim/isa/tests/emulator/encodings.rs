@@ -1,153 +1,303 @@
-//! The decoder against `llvm-mc`, on every opcode number of every family.
+//! The decoder against `llvm-mc`, on every opcode number of every encoding.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use doorbell_isa::{Target, list, opcodes};
+use doorbell_isa::{Target, list, opcodes, vector_operands};
 
+use crate::builds::{PROCESSORS, generation, target};
 use crate::tools::run_tool;
 
-/// Each family's fixed bits, its opcode field's position and width, and the numbers to try.
-const FAMILIES: [(&str, u32, u32, u32, u32); 17] = [
-    ("SOP2", 0x8000_0000, 23, 7, 96),
-    ("SOPK", 0xB000_0000, 23, 5, 29),
-    ("SOP1", 0xBE80_0000, 8, 8, 256),
-    ("SOPC", 0xBF00_0000, 16, 7, 128),
-    ("SOPP", 0xBF80_0000, 16, 7, 128),
-    ("SMEM", 0xC000_0000, 18, 8, 256),
-    ("VOP2", 0x0000_0000, 25, 6, 62),
-    ("VOP1", 0x7E00_0000, 9, 8, 256),
-    ("VOPC", 0x7C00_0000, 17, 8, 256),
-    ("VOP3", 0xD000_0000, 16, 10, 896),
-    ("VOP3P", 0xD380_0000, 16, 7, 128),
-    ("DS", 0xD800_0000, 17, 8, 256),
-    ("FLAT", 0xDC00_0000, 18, 7, 128),
-    ("SCRATCH", 0xDC00_4000, 18, 7, 128),
-    ("GLOBAL", 0xDC00_8000, 18, 7, 128),
-    ("MUBUF", 0xE000_0000, 18, 7, 128),
-    ("MTBUF", 0xE800_0000, 15, 4, 16),
-];
-
-/// An opcode's first word, and the bits of it that are left for operands.
-pub(crate) fn first_word(family: &str, number: u32) -> (u32, u32) {
-    let &(_, fixed, shift, width, _) = FAMILIES.iter().find(|entry| entry.0 == family).unwrap();
-    let free = match family {
-        "SOP1" | "VOP1" => ((1 << 23) - 1) & !(((1 << width) - 1) << shift),
-        "FLAT" | "SCRATCH" | "GLOBAL" => 0x0203_3FFF,
-        _ => (1 << shift) - 1,
-    };
-    (fixed | number << shift, free)
+/// Where an encoding keeps its opcode.
+#[derive(Clone, Copy)]
+pub(crate) struct Encoding {
+    pub name: &'static str,
+    /// The bits of the first word that tell it from the other encodings, and their value.
+    mask: u32,
+    fixed: u32,
+    shift: u32,
+    /// The numbers that belong to it.
+    count: u32,
 }
 
-/// Operand fields to try. LLVM wants those that an opcode does not use to be zero.
-fn operands(family: &str) -> Vec<[u32; 2]> {
-    let sources = |a: u32, b: u32, c: u32| a | b << 9 | c << 18;
-    match family {
-        "SOP2" => vec![[0x4_0C08, 0], [0x0C08, 0]],
-        "SOPK" => vec![[0x4_0001, 0], [1, 5]],
-        "SOP1" => vec![[0x4_0008, 0], [8, 0], [0x4_0000, 0]],
-        "SOPC" => vec![[0x0C08, 0]],
-        "SOPP" => vec![[0, 0]],
-        "SMEM" => vec![[0x2_0404, 0], [0x400, 0], [0, 0], [0x2_0004, 0]],
-        "VOP2" => vec![[0x8_1908, 5]],
-        "VOP1" => vec![[0x8_0108, 0], [0, 0]],
-        "VOPC" => vec![[0x1908, 0]],
-        "VOP3" => [
-            (264, 268, 272),
-            (264, 268, 0),
-            (264, 12, 0),
-            (8, 12, 0),
-            (264, 0, 0),
-            (264, 268, 8),
-            (0, 0, 0),
-        ]
-        .map(|(a, b, c)| [if a == 0 { 0 } else { 4 }, sources(a, b, c)])
-        .into(),
-        "VOP3P" => [(264, 268, 320), (264, 268, 0), (264, 0, 0)]
-            .map(|(a, b, c)| [0x4020, sources(a, b, c) | 3 << 27])
-            .into(),
-        "DS" => (0..32)
-            .map(|used: u32| {
-                [(used >> 4) << 16, (0..4).map(|n| (used >> n & 1) << (8 * n + 3)).sum()]
-            })
-            .collect(),
-        "FLAT" => vec![[0, 0x0400_0802]],
-        "SCRATCH" => vec![[0, 0x0404_0802]],
-        "GLOBAL" => vec![[0, 0x047F_0802]],
-        _ => vec![[0x1000, 0x0301_0802], [0, 0], [0x1_0000, 0]],
+pub(crate) fn encodings(generation: u32) -> Vec<Encoding> {
+    const SIX: u32 = 0xFC00_0000;
+    const NINE: u32 = 0xFF80_0000;
+    let mut all = vec![
+        ("SOP2", 0xC000_0000, 0x8000_0000, 23, 96),
+        ("SOPK", 0xF000_0000, 0xB000_0000, 23, 29),
+        ("SOP1", NINE, 0xBE80_0000, 8, 256),
+        ("SOPC", NINE, 0xBF00_0000, 16, 128),
+        ("SOPP", NINE, 0xBF80_0000, 16, 128),
+        ("VOP2", 0x8000_0000, 0, 25, 62),
+        ("VOP1", 0xFE00_0000, 0x7E00_0000, 9, 256),
+        ("VOPC", 0xFE00_0000, 0x7C00_0000, 17, 256),
+    ];
+    all.extend(match generation {
+        9 => [
+            ("VOP3", SIX, 0xD000_0000, 16, 896),
+            ("VOP3P", NINE, 0xD380_0000, 16, 128),
+            ("DS", SIX, 0xD800_0000, 17, 256),
+        ],
+        _ => [
+            ("VOP3", SIX, 0xD400_0000, 16, 1024),
+            ("VOP3P", NINE, 0xCC00_0000, 16, 128),
+            ("DS", SIX, 0xD800_0000, 18, 256),
+        ],
+    });
+    all.extend(match generation {
+        9 => [
+            ("SMEM", SIX, 0xC000_0000, 18, 256),
+            ("MUBUF", SIX, 0xE000_0000, 18, 128),
+            ("MTBUF", SIX, 0xE800_0000, 15, 16),
+        ],
+        10 | 11 => [
+            ("SMEM", SIX, 0xF400_0000, 18, 256),
+            ("MUBUF", SIX, 0xE000_0000, 18, 256),
+            ("MTBUF", SIX, 0xE800_0000, 26 - generation, 16),
+        ],
+        _ => [
+            ("SMEM", SIX, 0xF400_0000, 13, 64),
+            ("MUBUF", SIX | 1 << 21, 0xC400_0000, 14, 128),
+            ("MTBUF", SIX | 15 << 18, 0xC420_0000, 14, 16),
+        ],
+    });
+    all.extend((0..).zip(["FLAT", "SCRATCH", "GLOBAL"]).map(|(segment, name)| match generation {
+        9 | 10 => (name, SIX | 3 << 14, 0xDC00_0000 | segment << 14, 18, 128),
+        11 => (name, SIX | 3 << 16, 0xDC00_0000 | segment << 16, 18, 128),
+        _ => (name, SIX | 3 << 24, 0xEC00_0000 | segment << 24, 14, 256),
+    }));
+    // The second half, whose numbers include those of the first.
+    all.extend((generation >= 11).then_some(("VOPD", SIX, 0xC800_0000, 17, 32)));
+    let encoding = |(name, mask, fixed, shift, count)| Encoding { name, mask, fixed, shift, count };
+    all.into_iter().map(encoding).collect()
+}
+
+impl Encoding {
+    /// An instruction with this opcode, and with those bits of `operands` that are left.
+    pub(crate) fn with(self, number: u32, operands: u128) -> u128 {
+        // gfx10 keeps the top bit of a typed buffer opcode in the second word.
+        let spread = |number: u32| match (self.name, self.shift) {
+            ("MTBUF", 16) => u128::from(number & 7) << 16 | u128::from(number >> 3) << 53,
+            _ => u128::from(number) << self.shift,
+        };
+        let taken = u128::from(self.mask) | spread(self.count.next_power_of_two() - 1);
+        u128::from(self.fixed) | spread(number) | operands & !taken
+    }
+
+    /// Operand fields to try. LLVM wants those that an opcode does not use to be zero.
+    fn probes(self, generation: u32) -> Vec<[u32; 3]> {
+        let sources = |(a, b, c): (u32, u32, u32)| a | b << 9 | c << 18;
+        let (null, dpp) = (if generation == 10 { 0x7D } else { 0x7C }, 0xFF00_E408);
+        match (self.name, generation) {
+            ("SOP2", _) => vec![[0x4_0C08, 5, 0], [0x0C08, 5, 0], [0x4_FF08, 999, 0]],
+            ("SOPK", _) => vec![[0x4_0001, 5, 0], [1, 5, 0]],
+            ("SOP1", _) => {
+                vec![[0x4_0008, 0, 0], [8, 0, 0], [0x4_0000, 0, 0], [0x7D, 0, 0], [0x4_007D, 0, 0]]
+            }
+            ("SOPC", _) => vec![[0x0C08, 0, 0], [0x0CFF, 999, 0]],
+            ("SOPP", _) => vec![[0; 3]],
+            ("SMEM", 9) => vec![[0x2_0404, 0, 0], [0x400, 0, 0], [0; 3], [0x2_0004, 0, 0]],
+            ("SMEM", _) => vec![[0x404, null << 25, 0], [0x400, 0, 0], [0; 3], [4, null << 25, 0]],
+            ("VOP2", _) => vec![[0x8_1908, 5, 0], [0x8_18FF, 999, 0], [0x8_18FA, dpp, 0]],
+            ("VOP1", _) => vec![[0x8_0108, 0, 0], [0; 3], [0x8_00FA, dpp, 0]],
+            ("VOPC", _) => vec![[0x1908, 0, 0], [0x18FF, 999, 0]],
+            ("VOP3", _) => {
+                let mut all = vec![
+                    (264, 268, 272),
+                    (264, 268, 0),
+                    (264, 12, 0),
+                    (8, 12, 0),
+                    (8, 0, 0),
+                    (264, 0, 0),
+                    (264, 268, 8),
+                    (264, 12, 8),
+                ];
+                all.extend((generation > 9).then_some((255, 268, 0)));
+                all.extend((generation > 10).then_some((250, 268, 0)));
+                // From gfx10 on, `v_cmpx` names EXEC.
+                let others = [[0x7E, sources(all[1]), 0], [0; 3]];
+                all.into_iter().map(|fields| [4, sources(fields), dpp]).chain(others).collect()
+            }
+            ("VOP3P", _) => [(264, 272, 320), (264, 272, 0), (264, 0, 0)]
+                .into_iter()
+                .flat_map(|fields| [0x4020, 0x20].map(|low| [low, sources(fields) | 3 << 27, 0]))
+                .collect(),
+            // The first half is `v_dual_mov_b32`, and so is a second half with no second source.
+            ("VOPD", _) => {
+                vec![[8 << 22 | 0x108, 0x0404_0709, 5], [8 << 22 | 0x108, 0x0404_0109, 5]]
+            }
+            ("DS", _) => (0..32)
+                .map(|used: u32| {
+                    let global_share = (used >> 4) << (self.shift - 1);
+                    [global_share, (0..4).map(|n| (used >> n & 1) << (8 * n + 3)).sum(), 0]
+                })
+                .collect(),
+            ("FLAT" | "SCRATCH" | "GLOBAL", 12) => [null, 4]
+                .into_iter()
+                .flat_map(|base| [[base, 0x0400_0004, 2], [base, 0x0410_0004, 2], [base, 0, 0]])
+                .collect(),
+            ("FLAT" | "SCRATCH" | "GLOBAL", _) => {
+                let returns = if generation == 11 { 1 << 14 } else { 1 << 16 };
+                let each_policy =
+                    |base: u32| [0, returns].map(|low| [low, 0x0400_0802 | base << 16, 0]);
+                [0, 4, 0x7F, null].into_iter().flat_map(each_policy).collect()
+            }
+            (_, 12) => vec![[3, 0x4080_0808, 2], [3, 0x4090_0808, 2]],
+            _ => vec![[0x1000, 0x0301_0802, 0], [0; 3], [0x1_0000, 0, 0], [0x4000, 0x0301_0802, 0]],
+        }
     }
 }
 
-/// The mnemonic and length that LLVM gives each probe that it accepts, by first word.
-fn disassemble(target: Target, probes: &[[u32; 2]]) -> BTreeMap<u32, (String, u32)> {
-    let line = |bytes: &[u8]| {
+/// An instruction as LLVM shows it.
+struct Shown {
+    /// Of a dual instruction, this is the second.
+    mnemonic: String,
+    size: u32,
+    /// None, if the probe has an operand that the opcode cannot take.
+    vector_operands: Option<BTreeSet<String>>,
+}
+
+/// Each probe that LLVM accepts, by position.
+fn disassemble(processor: &str, probes: &[u128]) -> BTreeMap<usize, Shown> {
+    let block = |bytes: &[u8]| {
         format!("[{}]\n", bytes.iter().map(|byte| format!("{byte:#x} ")).collect::<String>())
     };
-    let input: String = probes.iter().map(|probe| line(bytemuck::cast_slice(probe))).collect();
-    let arguments = ["-arch=amdgcn", &format!("-mcpu={target}"), "-disassemble", "-show-encoding"];
-    let listing =
-        String::from_utf8(run_tool("llvm-mc-19", &arguments, input.as_bytes()).stdout).unwrap();
-    let parse = |line: &str| {
-        let (text, bytes) = line.split_once("; encoding: [")?;
-        let bytes = bytes
-            .trim_end_matches(']')
-            .split(',')
-            .map(|byte| u8::from_str_radix(&byte[2..], 16).unwrap());
-        let bytes: Vec<u8> = bytes.collect();
-        let name =
-            text.split_whitespace().next()?.trim_end_matches("_e32").trim_end_matches("_e64");
-        Some((u32::from_le_bytes(*bytes.first_chunk()?), (name.to_owned(), bytes.len() as u32)))
+    // `s_movk_i32 s99, POSITION` goes before each probe, whose spare words may disassemble too.
+    let marked = |(position, probe): (u32, &u128)| {
+        block(&(0xB063_0000 | position).to_le_bytes()) + &block(&probe.to_le_bytes()[..12])
     };
-    listing.lines().filter_map(parse).collect()
+    let input: String = (0..).zip(probes).map(marked).collect();
+    // Its warnings of the probes that it refuses take most of its time if they are read.
+    let command = format!(
+        "llvm-mc-22 -triple=amdgcn -mcpu={processor} {} -disassemble -show-encoding 2>&-",
+        if generation(processor) > 10 { "-mattr=+real-true16" } else { "" }
+    );
+    let listing = run_tool("sh", &["-c", &command], input.as_bytes()).stdout;
+    let (mut found, mut markers, mut awaited) = (BTreeMap::new(), 0, None);
+    for line in String::from_utf8(listing).unwrap().lines() {
+        let Some((text, bytes)) = line.split_once("; encoding: [") else { continue };
+        if text.trim_start().starts_with("s_movk_i32 s99,") {
+            (awaited, markers) = (Some(markers), markers + 1);
+        } else if let Some(position) = awaited.take() {
+            let name = text.rsplit("::").next().unwrap().split_whitespace().next().unwrap();
+            let name =
+                ["_dpp", "_e32", "_e64"].iter().fold(name, |name, s| name.trim_end_matches(s));
+            let is_vector = |word: &&str| {
+                let number = word.strip_prefix(['v', 'a']).unwrap_or_default();
+                number.starts_with(|c: char| c == '[' || c.is_ascii_digit())
+            };
+            let words = text.split([' ', ',', '|', '-', '(', ')']);
+            let vector_operands = (!text.contains("/*") && !text.contains("invalid"))
+                .then(|| words.filter(is_vector).map(str::to_owned).collect());
+            let size = bytes.split(',').count() as u32;
+            found.insert(position, Shown { mnemonic: name.into(), size, vector_operands });
+        }
+    }
+    assert_eq!(markers, probes.len(), "llvm-mc stopped early");
+    found
+}
+
+/// Each register that these operands cover, with the half if they name one.
+fn registers(operands: &BTreeSet<String>, halves: bool) -> BTreeSet<String> {
+    let each = |operand: &String| {
+        let (kind, rest) = operand.split_at(1);
+        let numbers: Vec<u32> = rest.split(['[', ':', ']', '.']).flat_map(str::parse).collect();
+        let half = rest.find('.').filter(|_| halves).map_or("", |at| &rest[at..]);
+        Vec::from_iter(
+            (numbers[0]..=numbers[numbers.len() - 1]).map(|n| format!("{kind}{n}{half}")),
+        )
+    };
+    operands.iter().flat_map(each).collect()
+}
+
+/// How our reading of `code` differs from LLVM's, if it does.
+fn difference(target: Target, code: &[u8], theirs: Option<&Shown>) -> Option<String> {
+    let listed = list(target, code).next().unwrap();
+    let ours = listed.second.or(listed.opcode).map(|opcode| (opcode.mnemonic, listed.size));
+    // LLVM counts no literal in a field that cannot take one.
+    let size = |shown: &Shown| {
+        if shown.vector_operands.is_some() && !shown.mnemonic.starts_with("v_interp") {
+            shown.size
+        } else {
+            listed.size
+        }
+    };
+    let expected = theirs.map(|shown| (shown.mnemonic.as_str(), size(shown)));
+    if ours != expected {
+        // LLVM 19 has these, so code that it assembled may too.
+        let is_older =
+            target.name() == "gfx942" && ours.is_some_and(|it| it.0.starts_with("buffer_wbinvl1"));
+        return (!is_older).then(|| format!("{ours:?}, not {expected:?}"));
+    }
+    let (theirs, operands) = (theirs?, vector_operands(target, code)?);
+    let (name, expected) = (&theirs.mnemonic, theirs.vector_operands.as_ref()?);
+    // These use other registers than they name, or only one of a pair.
+    if ["v_movrel", "v_swap_b16", "v_pk_fma_f32", "v_pk_mov"].iter().any(|it| name.starts_with(it))
+    {
+        return None;
+    }
+    let halves = expected.iter().any(|operand| operand.contains('.'));
+    (registers(&operands, halves) != registers(expected, halves))
+        .then(|| format!("{name} uses {operands:?}, not {expected:?}"))
 }
 
 #[test]
-#[ignore = "needs llvm-mc-19"]
+#[ignore = "needs llvm-mc-22"]
 fn the_decoder_agrees_with_llvm() {
     let mut disagreements = Vec::new();
-    for target in Target::ALL {
-        let mut confirmed = 0;
-        for (family, _, shift, width, count) in FAMILIES {
-            let with = |number, [low, high]: [u32; 2]| [first_word(family, number).0 | low, high];
-            let probes: Vec<_> = (0..count)
-                .flat_map(|n| operands(family).into_iter().map(move |fields| with(n, fields)))
+    for processor in PROCESSORS {
+        let (target, generation, mut confirmed) = (target(processor), generation(processor), 0);
+        for encoding in encodings(generation) {
+            let fields = encoding.probes(generation);
+            let pack = |&[a, b, c]: &[u32; 3]| bytemuck::cast([a, b, c, 0]);
+            let probes: Vec<u128> = (0..encoding.count)
+                .flat_map(|number| fields.iter().map(move |it| encoding.with(number, pack(it))))
                 .collect();
-            // A short instruction's spare word disassembles too, as a VOP2 one with no destination.
-            let theirs: BTreeMap<_, _> = disassemble(target, &probes)
-                .into_iter()
-                .filter(|&(word, _)| word > 5)
-                .map(|(word, found)| (word >> shift & ((1 << width) - 1), found))
-                .collect();
-            for number in 0..count {
-                let probe = with(number, operands(family)[0]);
-                let listed = list(target, bytemuck::cast_slice(&probe)).next().unwrap();
-                let ours = listed.opcode.map(|opcode| (opcode.mnemonic.to_owned(), listed.size));
-                if ours.as_ref() != theirs.get(&number) {
-                    disagreements.push(format!(
-                        "{target} {family} {number}: {ours:?}, not {:?}",
-                        theirs.get(&number)
-                    ));
+            let theirs = disassemble(processor, &probes);
+            for (number, first) in (0..probes.len()).step_by(fields.len()).enumerate() {
+                let mut accepted: Vec<_> =
+                    theirs.range(first..first + fields.len()).map(|it| *it.0).collect();
+                if accepted.is_empty() {
+                    accepted.push(first);
                 }
+                let listed = list(target, &probes[accepted[0]].to_le_bytes()).next().unwrap();
                 confirmed +=
-                    usize::from(listed.opcode.is_some_and(|opcode| opcode.family == family));
+                    usize::from(listed.opcode.is_some_and(|it| it.family == encoding.name));
+                let differs =
+                    |at: usize| difference(target, &probes[at].to_le_bytes(), theirs.get(&at));
+                if let Some(difference) = accepted.into_iter().find_map(differs) {
+                    disagreements
+                        .push(format!("{processor} {} {number}: {difference}", encoding.name));
+                }
             }
         }
-        assert_eq!(confirmed, opcodes(target).count());
+        if confirmed != opcodes(target).count() {
+            disagreements.push(format!("{processor}: only {confirmed} opcodes were reached"));
+        }
     }
-    assert!(disagreements.is_empty(), "{disagreements:#?}");
+    assert!(disagreements.is_empty(), "{}", disagreements.join("\n"));
 }
 
 #[test]
 fn the_documented_coverage_is_true() {
-    let count = |target, family: Option<&str>| {
-        let all =
-            || opcodes(target).filter(|opcode| family.is_none_or(|name| name == opcode.family));
-        format!("{} / {}", all().filter(|opcode| opcode.implemented).count(), all().count())
-    };
-    let mut table = String::from("| Family | gfx90a | gfx942 |\n|---|---|---|\n");
-    for family in FAMILIES.map(|family| Some(family.0)).into_iter().chain([None]) {
-        let [old, new] = Target::ALL.map(|target| count(target, family));
-        table += &format!("| {} | {old} | {new} |\n", family.unwrap_or("All"));
+    let kinds: [(&str, &[&str]); 4] = [
+        ("Scalar", &["SOP2", "SOPK", "SOP1", "SOPC", "SOPP"]),
+        ("Vector", &["VOP2", "VOP1", "VOPC", "VOP3", "VOPD"]),
+        ("Packed and matrix", &["VOP3P"]),
+        ("Memory", &["SMEM", "DS", "FLAT", "SCRATCH", "GLOBAL", "MUBUF", "MTBUF"]),
+    ];
+    let headings = kinds.map(|kind| kind.0).join(" | ");
+    let mut table = format!("| Target | {headings} | All |\n|---|---|---|---|---|---|\n");
+    for processor in PROCESSORS {
+        let count = |families: Option<&[&str]>| {
+            let all = opcodes(target(processor));
+            let all: Vec<_> =
+                all.filter(|it| families.is_none_or(|f| f.contains(&it.family))).collect();
+            format!("{} / {}", all.iter().filter(|opcode| opcode.implemented).count(), all.len())
+        };
+        let cells = kinds.map(|kind| count(Some(kind.1))).join(" | ");
+        table += &format!("| {processor} | {cells} | {} |\n", count(None));
     }
-    let page = String::from_utf8(crate::gpu::file("../../docs/compatibility.md")).unwrap();
-    assert!(page.contains(&table), "docs/compatibility.md should hold:\n{table}");
+    let page = String::from_utf8(crate::gpu::file("../../docs/instructions.md")).unwrap();
+    assert!(page.contains(&table), "docs/instructions.md should hold:\n{table}");
 }

@@ -1,5 +1,6 @@
 //! Runs real machine code through the emulator's public interface.
 
+mod builds;
 mod checks;
 mod differential;
 mod encodings;

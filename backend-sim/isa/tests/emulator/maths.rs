@@ -3,13 +3,15 @@
 
 use std::fmt::Write;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
-use doorbell_isa::{Launch, Target};
+use doorbell_isa::Launch;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use crate::builds::{Build, each};
 use crate::gpu::Gpu;
-use crate::tools::{clang, code_object, run_tool};
+use crate::tools::{clang, run_tool};
 
 const ITEMS: usize = 2048;
 
@@ -51,6 +53,37 @@ fn references(inputs: &[f64]) -> Vec<[f64; 2]> {
     )
 }
 
+/// Inputs and the results for them, in double and then in single precision.
+static CASES: LazyLock<[Cases; 2]> = LazyLock::new(|| [false, true].map(cases));
+type Cases = (Vec<f64>, Vec<[f64; 2]>);
+
+fn cases(single: bool) -> Cases {
+    let mut random = ChaCha8Rng::seed_from_u64(1);
+    let mut value = || match random.random_range(0..16) {
+        0 => [0.0, -0.0, 1.0, -1.0, 2.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN]
+            [random.random_range(0..8)],
+        1..6 if single => f32::from_bits(random.random()).into(),
+        1..6 => f64::from_bits(random.random()),
+        6..11 => random.random_range(-1.0..1.0),
+        _ => random.random_range(-30.0..30.0),
+    };
+    // Signalling NaNs are left out: C and OpenCL do not say what they give.
+    let inputs: Vec<f64> = (0..2 * ITEMS)
+        .map(|_| value())
+        .map(|x| {
+            if x.is_nan() {
+                f64::NAN
+            } else if single {
+                f64::from(x as f32)
+            } else {
+                x
+            }
+        })
+        .collect();
+    let references = references(&inputs);
+    (inputs, references)
+}
+
 fn error_in_last_places(single: bool, got: f64, [nearest, rest]: [f64; 2]) -> f64 {
     let rounded = if single { f64::from(nearest as f32) } else { nearest };
     if got == rounded || got.is_nan() && nearest.is_nan() {
@@ -66,8 +99,12 @@ fn error_in_last_places(single: bool, got: f64, [nearest, rest]: [f64; 2]) -> f6
 }
 
 #[test]
-#[ignore = "needs clang-19, lld-19 and rocm-device-libs"]
+#[ignore = "needs clang-22, lld-22 and rocm-device-libs"]
 fn ocml_keeps_its_bounds() {
+    each(Build::all().filter(|build| build.lanes == Build::usual(build.processor).lanes), measure);
+}
+
+fn measure(build: Build) {
     let mut source = String::new();
     for (name, arity, _) in FUNCTIONS {
         for (kind, suffix) in [("float", "f32"), ("double", "f64")] {
@@ -88,7 +125,7 @@ fn ocml_keeps_its_bounds() {
         "finite_only_off",
         "unsafe_math_off",
         "correctly_rounded_sqrt_on",
-        "wavefrontsize64_on",
+        if build.lanes == 64 { "wavefrontsize64_on" } else { "wavefrontsize64_off" },
         "isa_version_90a",
     ];
     let libraries: Vec<_> = ["ocml".into()]
@@ -96,41 +133,18 @@ fn ocml_keeps_its_bounds() {
         .chain(controls.map(|name| format!("oclc_{name}")))
         .map(|name: String| library(&name))
         .collect();
-    let mut flags = vec!["-x", "cl", "-O2"];
+    let mut flags = vec!["-x", "cl"];
     flags.extend(
         libraries.iter().flat_map(|path| ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", path]),
     );
     let gpu = Gpu::default();
-    let module = gpu.load(&code_object(Target::Gfx90a, &flags, &source));
+    let module = gpu.load(&build.compile(&flags, &source));
 
-    let mut random = ChaCha8Rng::seed_from_u64(1);
     let mut failures = Vec::new();
     for (single, suffix) in [(true, "f32"), (false, "f64")] {
-        let mut value = || match random.random_range(0..16) {
-            0 => [0.0, -0.0, 1.0, -1.0, 2.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN]
-                [random.random_range(0..8)],
-            1..6 if single => f32::from_bits(random.random()).into(),
-            1..6 => f64::from_bits(random.random()),
-            6..11 => random.random_range(-1.0..1.0),
-            _ => random.random_range(-30.0..30.0),
-        };
-        // Signalling NaNs are left out: C and OpenCL do not say what they give.
-        let inputs: Vec<f64> = (0..2 * ITEMS)
-            .map(|_| value())
-            .map(|x| {
-                if x.is_nan() {
-                    f64::NAN
-                } else if single {
-                    f64::from(x as f32)
-                } else {
-                    x
-                }
-            })
-            .collect();
-        let (input, output) = (gpu.upload(&inputs), gpu.upload(&[0f64; ITEMS]));
-        for ((name, _, bound), references) in
-            FUNCTIONS.into_iter().zip(references(&inputs).chunks(ITEMS))
-        {
+        let (inputs, references) = &CASES[usize::from(single)];
+        let (input, output) = (gpu.upload(inputs), gpu.upload(&[0f64; ITEMS]));
+        for ((name, _, bound), references) in FUNCTIONS.into_iter().zip(references.chunks(ITEMS)) {
             let launch = gpu.launch(
                 &module,
                 &format!("{name}_{suffix}"),
@@ -152,5 +166,5 @@ fn ocml_keeps_its_bounds() {
             }
         }
     }
-    assert!(failures.is_empty(), "{failures:#?}");
+    assert!(failures.is_empty(), "{build}: {failures:#?}");
 }

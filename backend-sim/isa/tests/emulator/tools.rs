@@ -3,8 +3,6 @@
 use std::io::Write;
 use std::process::{Command, Output, Stdio};
 
-use doorbell_isa::Target;
-
 pub(crate) fn run_tool(program: &str, arguments: &[&str], input: &[u8]) -> Output {
     let mut child = Command::new(program)
         .args(arguments)
@@ -23,15 +21,15 @@ pub(crate) fn run_tool(program: &str, arguments: &[&str], input: &[u8]) -> Outpu
 /// Compiles `source` into the file `output`.
 pub(crate) fn clang(arguments: &[&str], source: &str, output: &std::path::Path) {
     let arguments = [arguments, &["-w", "-", "-o", output.to_str().unwrap()]].concat();
-    let result = run_tool("clang-19", &arguments, source.as_bytes());
+    let result = run_tool("clang-22", &arguments, source.as_bytes());
     assert!(result.status.success(), "{}", String::from_utf8_lossy(&result.stderr));
 }
 
 /// Compiles `source` to a code object.
-pub(crate) fn code_object(target: Target, arguments: &[&str], source: &str) -> Vec<u8> {
+pub(crate) fn code_object(processor: &str, arguments: &[&str], source: &str) -> Vec<u8> {
     let directory = tempfile::tempdir().unwrap();
     let output = directory.path().join("kernel.hsaco");
-    let processor = format!("-mcpu={target}");
+    let processor = format!("-mcpu={processor}");
     clang(
         &[&["-target", "amdgcn-amd-amdhsa", &processor, "-nogpulib"], arguments].concat(),
         source,

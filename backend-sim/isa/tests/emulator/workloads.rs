@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use doorbell_isa::{Dispatch, Launch, Program, Progress, Target, Worker};
+use doorbell_isa::{Dispatch, Launch, Program, Progress, Worker};
 
+use crate::builds::PROCESSORS;
 use crate::gpu::{Gpu, Module, file};
 
 pub(crate) struct Workload {
@@ -88,13 +89,13 @@ pub(crate) fn workload(
     Workload { launch, output, initial, expected }
 }
 
-pub(crate) fn object(target: Target) -> Vec<u8> {
+pub(crate) fn object(target: &str) -> Vec<u8> {
     file(&format!("../../tests/kernels/bench.{target}.hsaco"))
 }
 
 #[test]
 fn every_kernel_is_right_on_every_path() {
-    for target in Target::ALL {
+    for target in PROCESSORS {
         for (checks, program) in
             [(true, Program::new as fn(_, _, _) -> _), (false, Program::portable)]
         {
@@ -117,7 +118,7 @@ fn every_kernel_is_right_on_every_path() {
 #[test]
 fn threads_share_a_dispatch() {
     let gpu = Gpu::default();
-    let module = gpu.load(&object(Target::Gfx90a));
+    let module = gpu.load(&object("gfx90a"));
     for name in NAMES {
         let work = workload(&gpu, &module, name, 16384, 48);
         let alone = gpu.run_clean(&module, work.launch.clone());

@@ -50,9 +50,16 @@ __kernel void halt(void) { __asm__ volatile("s_sethalt 1"); }
 
 __kernel void illegal(void) { __asm__ volatile(".long 0xFFFFFFFF"); }
 
-__kernel void jump(void) { __asm__ volatile("s_mov_b64 vcc, 64\n s_setpc_b64 vcc"); }
+__kernel void jump(void) { __asm__ volatile("s_mov_b64 s[20:21], 64\n s_setpc_b64 s[20:21]"); }
 
 __kernel void forever(void) { __asm__ volatile("s_branch -1"); }
+
+// The last word of the descriptor of a buffer of 16-bit integers.
+#ifdef __GFX9__
+#define SHORTS "0x14FAC"
+#else
+#define SHORTS "0x3100BFAC"
+#endif
 
 // Each kind of D16 load, into a register that holds 0xAAAABBBB.
 __kernel void half_loads(__global uint *out) {
@@ -60,19 +67,23 @@ __kernel void half_loads(__global uint *out) {
     volatile uint own = shared = out[0] = 0x1234;
     uint count = 0;
 #define HALF(text, operand) { uint value = 0xAAAABBBB; \
-    __asm__ volatile(text "\n s_waitcnt vmcnt(0) lgkmcnt(0)" : "+v"(value) : operand, "v"((uint)((ulong)out >> 32)) \
+    __asm__ volatile(text WAIT_ALL : "+v"(value) : operand, "v"((uint)((ulong)out >> 32)) \
                      : "s20", "s21", "s22", "s23", "memory"); out[++count] = value; }
 #define HALVES(name, rest, operand) HALF(name " %0, " rest, operand) HALF(name "_hi %0, " rest, operand)
     HALVES("global_load_short_d16", "%1, off", "v"(out))
     HALVES("flat_load_short_d16", "%1", "v"((volatile uint *)&own))
     HALVES("ds_read_u16_d16", "%1", "v"(&shared))
-#define BUFFER "v_readfirstlane_b32 s20, %1\n v_readfirstlane_b32 s21, %2\n s_mov_b32 s22, 4\n s_mov_b32 s23, 0x14FAC\n"
-    HALVES(BUFFER "buffer_load_short_d16", "off, s[20:23], 0", "v"((uint)(ulong)out))
-    HALF(BUFFER "buffer_load_format_d16_x %0, off, s[20:23], 0", "v"((uint)(ulong)out))
-    HALF(BUFFER "buffer_load_format_d16_hi_x %0, off, s[20:23], 0", "v"((uint)(ulong)out))
+#define BUFFER "v_readfirstlane_b32 s20, %1\n v_readfirstlane_b32 s21, %2\n s_mov_b32 s22, 4\n s_mov_b32 s23, " SHORTS "\n"
+    HALVES(BUFFER "buffer_load_short_d16", "off, s[20:23], " NO_OFFSET, "v"((uint)(ulong)out))
+    HALF(BUFFER "buffer_load_format_d16_x %0, off, s[20:23], " NO_OFFSET, "v"((uint)(ulong)out))
+    HALF(BUFFER "buffer_load_format_d16_hi_x %0, off, s[20:23], " NO_OFFSET, "v"((uint)(ulong)out))
 }
 
+#if defined __gfx90a__ || defined __gfx942__ || defined __gfx950__
 // flat_load_dwordx2 v[1:2], v[0:1], which the assembler refuses.
 __kernel void odd_pair(void) { __asm__ volatile(".long 0xDC540000, 0x01000000"); }
+#endif
 
+#ifdef __GFX9__
 __kernel void scratch_backwards(void) { __asm__ volatile("scratch_load_dword v0, off, s0 offset:-4"); }
+#endif

@@ -1,6 +1,7 @@
 // Mistakes that the checks must name, each with legal twins that they must leave alone.
 // Every kernel runs as four groups of 128. `out` is zeroed and `fresh` has never been written.
 #include "common.h"
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
 
 #define KERNEL(name) __kernel void name(__global uint *out, __global uint *fresh)
 #define ID (GROUP * 128 + ITEM)
@@ -27,7 +28,7 @@ KERNEL(lds_refill_early) {
 
 KERNEL(lds_barrier_overtakes_write) {
     __local uint tile[128];
-    __asm__ volatile("ds_write_b32 %0, %1\n s_barrier" ::"v"(&tile[ITEM]), "v"(ID) : "memory");
+    __asm__ volatile("ds_write_b32 %0, %1\n" S_BARRIER ::"v"(&tile[ITEM]), "v"(ID) : "memory");
     out[ID] = tile[127 - ITEM];
 }
 
@@ -52,10 +53,37 @@ KERNEL(lds_with_barriers) {
 
 KERNEL(lds_within_a_wave) {
     __local volatile uchar bytes[128];
-    // The two waves share every word, but no byte.
-    bytes[ITEM % 64 * 2 + ITEM / 64] = ITEM;
-    out[ID] = bytes[(63 - ITEM % 64) * 2 + ITEM / 64];
+    // The waves share every word, but no byte.
+    bytes[ITEM % LANES * (128 / LANES) + ITEM / LANES] = ITEM;
+    out[ID] = bytes[(LANES - 1 - ITEM % LANES) * (128 / LANES) + ITEM / LANES];
 }
+
+// Needs no barrier only if a wave has 64 lanes.
+KERNEL(lds_within_64_lanes) {
+    __local volatile uint tile[128];
+    tile[ITEM] = 0;
+    BARRIER();
+    tile[ITEM] = ID;
+    out[ID] = tile[ITEM ^ 32];
+}
+
+#ifdef __GFX12__
+#define SPLIT(name, before, between, after)                                                    \
+    KERNEL(name) {                                                                             \
+        __local volatile uint tile[128], own[128];                                             \
+        tile[ITEM] = 0;                                                                        \
+        BARRIER();                                                                             \
+        before;                                                                                \
+        __asm__ volatile(WAIT_LDS "s_barrier_signal -1" ::: "memory");                         \
+        between;                                                                               \
+        __asm__ volatile(WAIT_LDS "s_barrier_wait -1" ::: "memory");                           \
+        after;                                                                                 \
+    }
+
+SPLIT(lds_read_before_the_wait, tile[ITEM] = ID, out[ID] = tile[127 - ITEM], )
+SPLIT(lds_write_after_the_signal, , tile[ITEM] = ID, out[ID] = tile[127 - ITEM])
+SPLIT(lds_work_between_signal_and_wait, tile[ITEM] = ID, own[ITEM] = 1, out[ID] = tile[127 - ITEM] + own[ITEM])
+#endif
 
 KERNEL(lds_same_value) {
     __local volatile uint shared;
@@ -153,6 +181,7 @@ KERNEL(global_lock) {
     }
 }
 
+#ifndef __GFX12__
 KERNEL(global_grid_sync) {
     out[ID] = ID;
     RELEASE("agent");
@@ -163,27 +192,36 @@ KERNEL(global_grid_sync) {
     ACQUIRE("agent");
     out[512 + ID] = out[511 - ID];
 }
+#endif
 
 // Wait counts
 
 #define LOADS(name, text)                                                                      \
     KERNEL(name) {                                                                             \
         uint a, b;                                                                             \
-        __asm__ volatile(text "\n s_waitcnt vmcnt(0) lgkmcnt(0)"                               \
-                         : "=&v"(a), "=&v"(b) : "v"(out + ID) : "s20", "s21", "vcc", "memory"); \
+        __asm__ volatile(text WAIT_ALL                                                         \
+                         : "=&v"(a), "=&v"(b) : "v"(out + ID) : "s20", "s21", "s22", "s23", "memory"); \
         out[ID] = a;                                                                           \
     }
-#define TWO_LOADS "global_load_dword %0, %2, off\n global_load_dword %1, %2, off\n"
+#define ONE_LOAD "global_load_dword %0, %2, off\n"
+#define TWO_LOADS ONE_LOAD "global_load_dword %1, %2, off\n"
+#define SWIZZLE "v_mov_b32 %1, 0\n ds_swizzle_b32 %0, %1\n"
+#define USE "v_xor_b32 %0, 1, %0"
 
-LOADS(wait_none, "global_load_dword %0, %2, off\n v_add_u32 %0, 1, %0")
-LOADS(wait_too_few, TWO_LOADS "s_waitcnt vmcnt(1)\n v_add_u32 %0, %1, %0")
-LOADS(wait_overwrite, "global_load_dword %0, %2, off\n v_mov_b32 %0, 1")
-LOADS(wait_scalar_out_of_order, "s_getpc_b64 vcc\n s_load_dword s20, vcc, 0\n s_load_dword s21, vcc, 4\n"
-      " s_waitcnt lgkmcnt(1)\n v_mov_b32 %0, s20")
-LOADS(wait_for_oldest, TWO_LOADS "s_waitcnt vmcnt(1)\n v_add_u32 %0, 1, %0")
-LOADS(wait_same_register, "global_load_dword %0, %2, off\n global_load_dword %0, %2, off")
+LOADS(wait_none, ONE_LOAD USE)
+LOADS(wait_too_few, TWO_LOADS WAIT_LOADS(1) "v_xor_b32 %0, %1, %0")
+LOADS(wait_overwrite, ONE_LOAD "v_mov_b32 %0, 1")
+LOADS(wait_scalar_out_of_order, "s_getpc_b64 s[22:23]\n s_load_dword s20, s[22:23], 0\n s_load_dword s21, s[22:23], 4\n"
+      WAIT_SCALARS(1) "v_mov_b32 %0, s20")
+LOADS(wait_on_the_wrong_counter, SWIZZLE WAIT_LOADS(0) USE)
+LOADS(wait_for_lds_read, SWIZZLE WAIT_LDS USE)
+LOADS(wait_for_oldest, TWO_LOADS WAIT_LOADS(1) USE)
+LOADS(wait_same_register, ONE_LOAD ONE_LOAD)
+// Right only where one counter has both loads and stores.
+LOADS(wait_past_a_store, "v_mov_b32 %1, 0\n" ONE_LOAD "global_store_dword %2, %1, off\n" WAIT_LOADS(1) USE)
 
-#ifdef __gfx942__
+#if defined __GFX9__ || defined __GFX10__
+#if defined __gfx942__ || defined __gfx950__
 #define LOAD_TO_LDS "global_load_lds_dword %1, off"
 #else
 #define LOAD_TO_LDS "global_load_dword %1, off lds"
@@ -192,14 +230,16 @@ LOADS(wait_same_register, "global_load_dword %0, %2, off\n global_load_dword %0,
     KERNEL(name) {                                                                             \
         __local uint tile[128];                                                                \
         uint value;                                                                            \
-        __asm__ volatile("v_readfirstlane_b32 m0, %2\n s_nop 0\n" LOAD_TO_LDS "\n" wait "\n"             \
+        __asm__ volatile("v_readfirstlane_b32 s20, %2\n s_mov_b32 m0, s20\n s_nop 0\n"           \
+                         LOAD_TO_LDS "\n" wait "\n"                                            \
                          "ds_read_b32 %0, %2\n s_waitcnt vmcnt(0) lgkmcnt(0)"                  \
-                         : "=&v"(value) : "v"(out + ID),  "v"(&tile[ITEM]) : "memory"); \
+                         : "=&v"(value) : "v"(out + ID), "v"(&tile[ITEM]) : "s20", "memory");  \
         out[ID] = value;                                                                       \
     }
 
 INTO_LDS(wait_none_for_lds, "")
 INTO_LDS(wait_for_lds, "s_waitcnt vmcnt(0)")
+#endif
 
 // Barriers
 
@@ -238,9 +278,9 @@ KERNEL(barrier_ping_pong) {
     __local uint tile[64];
     if (__builtin_amdgcn_readfirstlane(ITEM) < 64) {
         tile[ITEM] = ID;
-        __asm__ volatile("s_waitcnt lgkmcnt(0)\n s_barrier ; producer" ::: "memory");
+        __asm__ volatile(WAIT_LDS S_BARRIER "; producer" ::: "memory");
     } else {
-        __asm__ volatile("s_barrier ; consumer" ::: "memory");
+        __asm__ volatile(S_BARRIER "; consumer" ::: "memory");
         out[ID] = tile[ITEM - 64];
     }
 }
@@ -266,18 +306,46 @@ KERNEL(junk_scratch) {
     out[ID] = cells[ITEM % 2] + 1;
 }
 
-// One lane skips its store, and the matrix instruction multiplies its cell by zero.
+// The lanes of the last row skip their store, and the matrix instruction multiplies their cells by
+// zero. That row is in each lane's `LAST` result, and never in its first.
+#if defined __GFX11__ && LANES == 32
+#define PRODUCT(a) __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(0, (int4)a, 0, (int4)0, (int8)0, 0)
+#elif defined __GFX11__
+#define PRODUCT(a) __builtin_amdgcn_wmma_i32_16x16x16_iu8_w64(0, (int4)a, 0, (int4)0, (int4)0, 0)
+#elif defined __GFX12__ && LANES == 32
+#define PRODUCT(a) __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12(0, (int2)a, 0, (int2)0, (int8)0, 0)
+#elif defined __GFX12__
+#define PRODUCT(a) __builtin_amdgcn_wmma_i32_16x16x16_iu8_w64_gfx12(0, a, 0, 0, (int4)0, 0)
+#elif defined __GFX9__ && !defined __gfx906__
+#define PRODUCT(a) __builtin_amdgcn_mfma_f32_16x16x4f32(as_float(a), 0, (float4)0, 0, 0, 0)
+#endif
+#define LAST (256 / LANES - 1)
 #define PADDED_PRODUCT(name, stored)                                                           \
     KERNEL(name) {                                                                             \
-        __local volatile float tile[128];                                                      \
-        if (ITEM % 64 != 15)                                                                   \
+        __local volatile int tile[128];                                                        \
+        if (ITEM % 16 != 15)                                                                   \
             tile[ITEM] = 1;                                                                    \
-        float4 d = __builtin_amdgcn_mfma_f32_16x16x4f32(tile[ITEM], 0, (float4)0, 0, 0, 0);    \
-        out[ID] = as_uint(d.stored);                                                           \
+        int cell = tile[ITEM];                                                                 \
+        out[ID] = as_uint(PRODUCT(cell)[stored]);                                              \
     }
 
-PADDED_PRODUCT(junk_matrix_row, w)
-PADDED_PRODUCT(junk_matrix_padding, x)
+#ifdef PRODUCT
+PADDED_PRODUCT(junk_matrix_row, LAST)
+PADDED_PRODUCT(junk_matrix_padding, 0)
+#endif
+
+// From gfx10 on, 16-bit values fill half a register, and two may share one.
+#define SHORTS(buffer) ((volatile __global ushort *)buffer)
+
+KERNEL(junk_half) { SHORTS(out)[ID] = SHORTS(fresh)[ID] * (ushort)OPAQUE(3) + 1; }
+
+KERNEL(junk_half_float) { SHORTS(out)[ID] = as_ushort((half)(as_half(SHORTS(fresh)[ID]) * (half)3)); }
+
+KERNEL(junk_other_half) {
+    ushort junk = SHORTS(fresh)[ID] * 3, good = SHORTS(out)[ID] * 5;
+    SHORTS(out)[ID] = OPAQUE(ITEM) < 128 ? good : junk;
+    SHORTS(out)[512 + ID] = SHORTS(fresh)[ID];
+}
 
 KERNEL(junk_copied) { out[ID] = fresh[ID]; }
 

@@ -1,38 +1,5 @@
-// Single instructions with known answers. Each kernel runs as one wave.
-#include "common.h"
-#pragma OPENCL EXTENSION cl_khr_fp16 : enable
-
-// out[0] counts cases. Each case then takes, for each lane, its line, the result and the answer.
-__attribute__((noinline)) static void record(__global ulong *out, uint line, ulong got, ulong want) {
-    __global ulong *slot = out + 1 + 3 * (64 * out[0] + ITEM);
-    slot[0] = line, slot[1] = got, slot[2] = want;
-    out[0] += 1;
-}
-
-#define KERNEL(name) __kernel void name(__global ulong *out)
-#define L ((uint)ITEM)
-#define F(x) as_uint((float)(x))
-#define D(x) as_ulong((double)(x))
-#define H(x) ((uint)as_ushort((half)(x)))
-#define HH(low, high) (H(low) | H(high) << 16)
-#define FF(low, high) (F(low) | (ulong)F(high) << 32)
-#define OLD 0xAABBCCDDu
-#define CHECK(got, want) record(out, __LINE__, got, want)
-#define RUN(T, c, text, ...) ({ T d = OLD; __asm__ volatile(text "\n s_waitcnt vmcnt(0) lgkmcnt(0)" \
-    : "+&" c(d) : __VA_ARGS__ : "vcc", "scc", "memory"); d; })
-// Operands: %0 is the result, which starts as OLD, and %1 to %3 are the inputs.
-#define V(want, text, a, b, c) CHECK(RUN(uint, "v", text, "v"(a), "v"(b), "v"(c)), (uint)(want))
-#define W(want, text, a, b, c) CHECK(RUN(ulong, "v", text, "v"(a), "v"(b), "v"(c)), want)
-#define S(want, text, a, b) CHECK(RUN(uint, "s", text, "s"(a), "s"(b)), (uint)(want))
-#define T(want, text, a, b) CHECK(RUN(ulong, "s", text, "s"(a), "s"(b)), want)
-#define MASK(want, text, a, b) CHECK(RUN(ulong, "s", text, "v"(a), "v"(b)), want)
-// Runs `text` with the low ten bits of MODE changed.
-#define MODE(bits, text) "s_setreg_imm32_b32 hwreg(HW_REG_MODE, 0, 10), " #bits "\n" text \
-    "\n s_setreg_imm32_b32 hwreg(HW_REG_MODE, 0, 10), 0x3F0"
-// The compiler's constant folding supplies the answer.
-#define FOLD1(f, a) CHECK(as_uint(f(OPAQUE(a))), as_uint(f(a)))
-#define FOLD2(f, a, b) CHECK(as_uint(f(OPAQUE(a), OPAQUE(b))), as_uint(f(a, b)))
-#define FOLD3(f, a, b, c) CHECK(as_uint(f(OPAQUE(a), OPAQUE(b), OPAQUE(c))), as_uint(f(a, b, c)))
+// Single instructions of gfx90a and gfx942, with known answers. Each kernel runs as one wave.
+#include "cases.h"
 
 KERNEL(scalar) {
     S(1, "s_add_u32 %0, %1, %2\n s_cselect_b32 %0, 1, 0", ~0u, 1);
@@ -264,17 +231,6 @@ KERNEL(subtarget_features) {
     // Loads and stores reach accumulator registers.
     V(L, "v_accvgpr_write_b32 a0, %2\n global_store_dword %1, a0, off\n global_load_dword a1, %1, off" WAIT "v_accvgpr_read_b32 %0, a1", own, L, 0);
 }
-
-// Every lane's share of A and B is a small function of its row, or column, and depth.
-#define A(i, k) ((int)((i) * 3 + (k) * 5) % 7 - 3)
-#define B_(j, k) ((int)((j) * 5 + (k) * 3) % 9 - 4)
-static int product(uint i, uint j, uint from, uint to) {
-    int sum = 0;
-    for (uint k = from; k < to; k++)
-        sum += A(i, k) * B_(j, k);
-    return sum;
-}
-#define FOUR(T, f, i, k) (T)(f(i, k), f(i, k + 1), f(i, k + 2), f(i, k + 3))
 
 KERNEL(matrix) {
     uint x = L % 16, y = L / 16, u = L % 32, v = L / 32;

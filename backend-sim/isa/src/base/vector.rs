@@ -1,0 +1,223 @@
+//! A vector register, and lane masks. The loops here are shaped for the auto-vectoriser, and use
+//! `while` so that unoptimised builds stay usable.
+
+use std::mem::MaybeUninit;
+use std::ops::{Index, IndexMut};
+
+/// One 32-bit value for each of `N` lanes. Hot handlers compute only as many as the wave has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(C, align(64))]
+pub(crate) struct Words<const N: usize>(pub(crate) [u32; N]);
+
+/// A register. A wave of 32 lanes leaves its upper half idle.
+pub(crate) type Vector = Words<64>;
+
+/// Runs `$body` with `$lane` bound to each lane in turn.
+macro_rules! each_lane {
+    ($lane:ident => $body:expr) => {
+        each_lane!($lane in 64 => $body)
+    };
+    ($lane:ident in $count:expr => $body:expr) => {{
+        let mut $lane = 0;
+        while $lane < $count {
+            $body;
+            $lane += 1;
+        }
+    }};
+}
+pub(crate) use each_lane;
+
+/// For each byte of a lane mask, its eight lanes as all-ones or zero.
+static EXPANDED: [[u32; 8]; 256] = {
+    let mut table = [[0; 8]; 256];
+    let mut i = 0;
+    while i < 256 * 8 {
+        table[i / 8][i % 8] = 0u32.wrapping_sub(((i / 8) >> (i % 8)) as u32 & 1);
+        i += 1;
+    }
+    table
+};
+
+impl<const N: usize> Words<N> {
+    pub(crate) const ZERO: Self = Self([0; N]);
+    /// The mask of every lane.
+    pub(crate) const ALL: u64 = !0 >> (64 - N);
+
+    #[inline(always)]
+    pub(crate) fn splat(value: u32) -> Self {
+        Self([value; N])
+    }
+
+    /// The first `N` lanes of a register.
+    #[inline(always)]
+    pub(crate) fn of(vector: &Vector) -> Self {
+        Self(*vector.0.first_chunk().expect("a wave has at most 64 lanes"))
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_fn(mut value: impl FnMut(usize) -> u32) -> Self {
+        Self::pair_from_fn(
+            #[inline(always)]
+            |lane| (value(lane), 0),
+        )
+        .0
+    }
+
+    /// Fills two vectors in one pass. The optimiser does not always remove a first pass of zeros.
+    #[inline(always)]
+    pub(crate) fn pair_from_fn(mut values: impl FnMut(usize) -> (u32, u32)) -> (Self, Self) {
+        let (mut first, mut second) = ([MaybeUninit::uninit(); N], [MaybeUninit::uninit(); N]);
+        each_lane!(lane in N => {
+            let pair = values(lane);
+            (first[lane], second[lane]) = (MaybeUninit::new(pair.0), MaybeUninit::new(pair.1));
+        });
+        // SAFETY: all `N` words of each were written.
+        unsafe {
+            (
+                Self(first.as_ptr().cast::<[u32; N]>().read()),
+                Self(second.as_ptr().cast::<[u32; N]>().read()),
+            )
+        }
+    }
+
+    /// Fills eight lanes at a time.
+    #[inline(always)]
+    pub(crate) fn from_rows(row: impl Fn(usize) -> [u32; 8]) -> Self {
+        const { assert!(N == 32 || N == 64) };
+        if N == 32 {
+            let rows = [row(0), row(1), row(2), row(3)];
+            // SAFETY: the rows are `N` words.
+            return Self(unsafe { rows.as_ptr().cast::<[u32; N]>().read() });
+        }
+        let rows = [row(0), row(1), row(2), row(3), row(4), row(5), row(6), row(7)];
+        // SAFETY: as above.
+        Self(unsafe { rows.as_ptr().cast::<[u32; N]>().read() })
+    }
+
+    /// All-ones in the lanes of `mask`, and zero elsewhere.
+    #[inline(always)]
+    pub(crate) fn expand(mask: u64) -> Self {
+        Self::from_rows(
+            #[inline(always)]
+            |row| EXPANDED[(mask >> (8 * row)) as u8 as usize],
+        )
+    }
+
+    /// The mask of the lanes whose top bit is set. The optimiser does not find this form itself.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub(crate) fn signs(&self) -> u64 {
+        use std::arch::x86_64::{__m128i, _mm_movemask_epi8, _mm_packs_epi16, _mm_packs_epi32};
+        let (sixteens, mut mask) = (self.0.as_chunks::<16>().0, 0);
+        each_lane!(index in N / 16 => {
+            // SAFETY: both types are 64 bytes of plain integers, and every x86-64 processor has SSE2.
+            let signs = unsafe {
+                let [a, b, c, d] = std::mem::transmute::<[u32; 16], [__m128i; 4]>(sixteens[index]);
+                _mm_movemask_epi8(_mm_packs_epi16(_mm_packs_epi32(a, b), _mm_packs_epi32(c, d)))
+            };
+            mask |= (signs as u64) << (16 * index)
+        });
+        mask
+    }
+
+    /// The mask of the lanes whose top bit is set.
+    #[cfg(not(target_arch = "x86_64"))]
+    #[inline(always)]
+    pub(crate) fn signs(&self) -> u64 {
+        let mut mask = 0;
+        each_lane!(lane in N => mask |= ((self.0[lane] >> 31) as u64) << lane);
+        mask
+    }
+
+    /// The bits that are set in any lane. The optimiser would take 32 lanes one at a time.
+    #[inline(always)]
+    pub(crate) fn union(&self) -> u32 {
+        let (rows, mut sum) = (self.0.as_chunks::<8>().0, [0; 8]);
+        each_lane!(row in N / 8 => each_lane!(l in 8 => sum[l] |= rows[row][l]));
+        // SAFETY: both types are 32 bytes of plain integers.
+        let [a, b, c, d] = unsafe { std::mem::transmute::<[u32; 8], [u64; 4]>(sum) };
+        let pair = a | b | c | d;
+        pair as u32 | (pair >> 32) as u32
+    }
+
+    /// The mask of the lanes for which `test` holds.
+    #[inline(always)]
+    pub(crate) fn mask_where(test: impl Fn(usize) -> bool) -> u64 {
+        Self::from_fn(
+            #[inline(always)]
+            |lane| (test(lane) as u32).wrapping_neg(),
+        )
+        .signs()
+    }
+}
+
+impl Vector {
+    /// Replaces the first `N` lanes.
+    #[inline(always)]
+    pub(crate) fn set<const N: usize>(&mut self, new: &Words<N>) {
+        *self.0.first_chunk_mut().expect("a wave has at most 64 lanes") = new.0;
+    }
+
+    /// Takes the lanes of `mask` from `new`.
+    #[inline(always)]
+    pub(crate) fn merge<const N: usize>(&mut self, new: &Words<N>, mask: u64) {
+        if mask == Words::<N>::ALL {
+            self.set(new);
+        } else {
+            let take = Words::<N>::expand(mask);
+            each_lane!(l in N => self.0[l] ^= (self.0[l] ^ new.0[l]) & take.0[l]);
+        }
+    }
+}
+
+impl Default for Vector {
+    fn default() -> Self {
+        Self::ZERO
+    }
+}
+
+impl<const N: usize> Index<usize> for Words<N> {
+    type Output = u32;
+
+    #[inline(always)]
+    fn index(&self, lane: usize) -> &u32 {
+        &self.0[lane]
+    }
+}
+
+impl<const N: usize> IndexMut<usize> for Words<N> {
+    #[inline(always)]
+    fn index_mut(&mut self, lane: usize) -> &mut u32 {
+        &mut self.0[lane]
+    }
+}
+
+/// The mask of the lanes for which `test` holds.
+#[inline(always)]
+pub(crate) fn mask_where(test: impl Fn(usize) -> bool) -> u64 {
+    Vector::mask_where(test)
+}
+
+/// The set bits of a mask, lowest first.
+#[derive(Clone, Copy)]
+pub(crate) struct Lanes(pub(crate) u64);
+
+impl Iterator for Lanes {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        if self.0 == 0 {
+            return None;
+        }
+        let lane = first_lane(self.0);
+        self.0 &= self.0 - 1;
+        Some(lane)
+    }
+}
+
+/// The lowest lane of a mask, or lane 0 if it is empty.
+#[inline(always)]
+pub(crate) fn first_lane(mask: u64) -> usize {
+    mask.trailing_zeros() as usize & 63
+}

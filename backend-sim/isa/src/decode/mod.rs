@@ -1,0 +1,11 @@
+//! Turns machine code into typed instructions, with a decoder for each family.
+
+mod bits;
+pub(crate) mod code;
+pub(crate) mod decoded;
+mod gfx10;
+mod gfx11;
+mod gfx12;
+mod gfx9;
+mod scalar_alu;
+mod vector_alu;

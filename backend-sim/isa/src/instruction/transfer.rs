@@ -1,0 +1,119 @@
+//! What a memory instruction moves.
+
+use super::atomic::Atomic;
+use super::registers::Register;
+use super::reshape::Reshape;
+use crate::base::report::Access;
+
+/// The part of a register that a short value occupies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Part {
+    Whole,
+    Low,
+    High,
+    /// As `Low` and `High`, for a load that clears the other half.
+    LowAlone,
+    HighAlone,
+}
+
+impl Part {
+    pub(crate) fn is_high(self) -> bool {
+        matches!(self, Self::High | Self::HighAlone)
+    }
+
+    /// Whether a load leaves the other half as it was.
+    pub(crate) fn merges(self) -> bool {
+        matches!(self, Self::Low | Self::High)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Load { signed: bool, part: Part },
+    Store { part: Part },
+    Atomic { atomic: Atomic, returns: bool },
+}
+
+/// What moves between registers and memory, wherever the memory is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Transfer {
+    pub(crate) action: Action,
+    /// For each lane.
+    pub(crate) bytes: u8,
+    /// A load or store that bypasses the caches, or a load that a loop polls with.
+    pub(crate) synchronises: bool,
+    pub(crate) dst: Register,
+    pub(crate) data: Register,
+    /// An atomic's second operand.
+    pub(crate) second: Register,
+}
+
+impl Transfer {
+    pub(crate) fn words(&self) -> u16 {
+        u16::from(self.bytes).div_ceil(4)
+    }
+
+    pub(crate) fn writes_memory(&self) -> bool {
+        !matches!(self.action, Action::Load { .. })
+    }
+
+    pub(crate) fn writes_registers(&self) -> bool {
+        matches!(self.action, Action::Load { .. } | Action::Atomic { returns: true, .. })
+    }
+
+    /// Whether its result may be what a wave is waiting for.
+    #[inline(always)]
+    pub(crate) fn polls(&self) -> bool {
+        match self.action {
+            Action::Load { .. } => self.synchronises,
+            Action::Store { .. } => false,
+            Action::Atomic { returns, .. } => returns,
+        }
+    }
+
+    pub(crate) fn access(&self) -> Access {
+        match self.action {
+            Action::Load { .. } => Access::Read,
+            Action::Store { .. } => Access::Write,
+            Action::Atomic { .. } => Access::Atomic,
+        }
+    }
+
+    /// The same transfer, for one of its words.
+    pub(crate) fn word(&self, index: u16) -> Self {
+        Self { bytes: self.bytes.min(4), dst: self.dst + index, data: self.data + index, ..*self }
+    }
+
+    /// How a loaded byte or short goes into its register.
+    #[inline(always)]
+    pub(crate) fn widening(&self) -> Reshape {
+        let Action::Load { signed, part } = self.action else { return Reshape::IDENTITY };
+        let whole = Reshape::extract(0, 8 * self.bytes, signed);
+        if part == Part::Whole { whole } else { whole.into_half(part.is_high(), part.merges()) }
+    }
+}
+
+/// Flags in `scalar[1]` of a global or flat access: its address is a pair of registers, and it may
+/// lie in an aperture.
+pub(crate) const WIDE: u64 = 1;
+pub(crate) const FLAT: u64 = 2;
+
+/// How a load's elements move between lanes. Each run of `lanes` loads a tile with that many
+/// columns, row by row, and each of its lanes ends up with one column.
+#[derive(Clone, Copy)]
+pub(crate) struct Transposition {
+    /// Of one element.
+    pub(crate) bits: u8,
+    /// What each lane loads.
+    pub(crate) bytes: u8,
+    pub(crate) lanes: u8,
+    /// Only 32 lanes load, and the upper half of the wave takes the second half of their columns.
+    pub(crate) shared: bool,
+}
+
+impl Transposition {
+    /// The registers that it fills.
+    pub(crate) fn words(self) -> u16 {
+        u16::from(self.bytes) / if self.shared { 8 } else { 4 }
+    }
+}

@@ -1,0 +1,123 @@
+//! Collects a block's ops.
+
+use crate::arch::Target;
+use crate::base::lane::Type;
+use crate::base::report::FaultKind;
+use crate::exec::scalar::FAULT;
+use crate::instruction::effects::Effects;
+use crate::instruction::registers::{DISCARD, V0};
+use crate::state::op::{Detail, Handlers, Op, Scalar, Simd};
+use crate::state::wave::{Wave, mode};
+
+/// The state that a block is specialised for: bits of `MODE`, and three of our own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Variant(pub(super) u32);
+
+impl Variant {
+    const MODE_BITS: u32 = 0x3FF | mode::HALF_OVERFLOW | mode::INDEXING | mode::SKIP_VECTOR;
+    const WAVE32: u32 = 1 << 29;
+    pub(super) const CHECKS: u32 = 1 << 30;
+    /// The wave holds uninitialised values, which must be followed.
+    pub(super) const TAINTED: u32 = 1 << 31;
+
+    /// A wave in the usual mode, with no checks.
+    pub(crate) fn usual(lanes: u32) -> Self {
+        Self(0x3F0 | if lanes == 32 { Self::WAVE32 } else { 0 })
+    }
+
+    #[inline(always)]
+    pub(crate) fn of(wave: &Wave, checks: bool) -> Self {
+        let tainted = wave.checks.taint.is_active() as u32 * Self::TAINTED;
+        let narrow = (!wave.all_lanes >> 32) as u32 & Self::WAVE32;
+        Self(wave.mode & Self::MODE_BITS | (checks as u32 * Self::CHECKS) | tainted | narrow)
+    }
+
+    pub(super) fn has(self, bit: u32) -> bool {
+        self.0 & bit != 0
+    }
+
+    pub(super) fn lanes(self) -> u32 {
+        if self.has(Self::WAVE32) { 32 } else { 64 }
+    }
+}
+
+pub(super) type Lowered<T = ()> = Result<T, FaultKind>;
+
+pub(super) struct Builder {
+    pub(super) target: Target,
+    simd: Simd,
+    pub(super) variant: Variant,
+    pub(super) ops: Vec<Op>,
+    /// The length that [`Wave::v`] must have.
+    pub(super) registers: usize,
+    pub(super) ends_block: bool,
+
+    // The current instruction.
+    pub(super) pc: u64,
+    pub(super) next_pc: u64,
+    pub(super) word: u32,
+    /// It is a load with which a loop waits.
+    pub(super) polls: bool,
+    pub(super) effects: Effects,
+}
+
+impl Builder {
+    pub(super) fn new(target: Target, simd: Simd, variant: Variant) -> Self {
+        Self {
+            target,
+            simd,
+            variant,
+            ops: Vec::new(),
+            registers: usize::from(V0) + 1,
+            ends_block: false,
+            pc: 0,
+            next_pc: 0,
+            word: 0,
+            polls: false,
+            effects: Effects::default(),
+        }
+    }
+
+    pub(super) fn op(&self, handlers: Handlers, detail: Detail) -> Op {
+        Op {
+            handler: handlers.select(self.simd, self.variant.lanes()),
+            dst: 0,
+            src: [0; 3],
+            scalar_dst: DISCARD,
+            scalar: [Scalar::ZERO; 2],
+            immediate: 0,
+            pc: self.pc,
+            detail,
+        }
+    }
+
+    /// Appends an op, for the caller to fill in.
+    pub(super) fn emit(&mut self, handlers: Handlers) -> &mut Op {
+        let index = self.ops.len();
+        self.ops.push(self.op(handlers, Detail::None));
+        &mut self.ops[index]
+    }
+
+    pub(super) fn fault(&mut self, kind: FaultKind) {
+        self.emit(FAULT).detail = Detail::Fault(Box::new(kind));
+        self.ends_block = true;
+    }
+
+    pub(super) fn illegal(&self) -> FaultKind {
+        FaultKind::IllegalInstruction { word: self.word }
+    }
+
+    /// The type of a lane mask.
+    pub(super) fn mask_type(&self) -> Type {
+        if self.variant.lanes() == 32 { Type::B32 } else { Type::U64 }
+    }
+
+    /// The two `MODE` bits that apply to `kind`, from the pair of fields at `lowest`.
+    pub(super) fn mode_field(&self, kind: Type, lowest: u32) -> u32 {
+        self.variant.0 >> (lowest + if kind == Type::F32 { 0 } else { 2 }) & 3
+    }
+}
+
+pub(super) fn unsupported(what: &str) -> FaultKind {
+    FaultKind::Unsupported { what: what.into() }
+}

@@ -1,0 +1,163 @@
+//! A wave's memory instructions in flight, and the registers that wait on them.
+
+use std::ops::Range;
+
+use crate::instruction::effects::{Effects, Issue, Place};
+use crate::instruction::registers::{A0, SCALAR_COUNT, V0, VECTOR_COUNT};
+
+// The queues. Scalar loads return in any order; the others are each in order.
+pub(crate) const SCALAR_QUEUE: usize = 0;
+pub(crate) const LDS_QUEUE: usize = 1;
+pub(crate) const LOAD_QUEUE: usize = 2;
+pub(crate) const STORE_QUEUE: usize = 3;
+/// No counter passes this: hardware stalls the wave instead.
+pub(crate) const MOST_IN_FLIGHT: u64 = 63;
+
+impl Issue {
+    pub(crate) fn queue(self) -> usize {
+        match self {
+            Self::Scalar => SCALAR_QUEUE,
+            Self::Lds => LDS_QUEUE,
+            Self::Vector | Self::IntoLds => LOAD_QUEUE,
+            Self::Store => STORE_QUEUE,
+        }
+    }
+}
+
+/// Scalar registers, then vector ones.
+pub(crate) const SLOTS: usize = SCALAR_COUNT + VECTOR_COUNT;
+
+pub(crate) fn slots(place: Place) -> Range<u16> {
+    match place {
+        Place::Scalar(first, words) if usize::from(first) < SCALAR_COUNT => {
+            first.into()..u16::from(first) + words
+        }
+        _ => {
+            let Range { start, end } = place.vectors();
+            SCALAR_COUNT as u16 + start..SCALAR_COUNT as u16 + end
+        }
+    }
+}
+
+pub(crate) fn register_name(slot: u16) -> String {
+    match slot.checked_sub(SCALAR_COUNT as u16) {
+        None => format!("s{slot}"),
+        Some(register @ A0..) => format!("a{}", register - A0),
+        Some(register) => format!("v{}", register.saturating_sub(V0)),
+    }
+}
+
+/// The last load into a register.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Load {
+    /// Its ticket, above two bits for its queue.
+    pub(crate) tag: u64,
+    pub(crate) pc: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Counters {
+    /// By queue. They run on from wave to wave, so `loads` needs no clearing.
+    pub(crate) issued: [u64; 4],
+    pub(crate) retired: [u64; 4],
+    pub(crate) loads: Vec<Load>,
+    /// When each recent LDS instruction ran, by ticket.
+    pub(crate) lds_times: Vec<u32>,
+    /// The LDS tickets that were retired when the wave last signalled a barrier.
+    signalled: u64,
+}
+
+impl Counters {
+    pub(crate) fn reset(&mut self) {
+        self.loads.resize(SLOTS, Load::default());
+        self.lds_times.resize(64, 0);
+        self.retired = self.issued;
+    }
+
+    pub(crate) fn next_ticket(&self, queue: usize) -> u64 {
+        self.issued[queue] + 1
+    }
+
+    pub(crate) fn note_signal(&mut self) {
+        self.signalled = self.retired[LDS_QUEUE];
+    }
+
+    /// When the oldest unretired LDS instruction ran.
+    pub(crate) fn oldest_lds_time(&self) -> Option<u32> {
+        self.lds_time_after(self.retired[LDS_QUEUE])
+    }
+
+    /// When the first LDS instruction ran that the wave's last signal did not cover.
+    pub(crate) fn first_lds_time_after_signal(&self) -> Option<u32> {
+        self.lds_time_after(self.signalled)
+    }
+
+    fn lds_time_after(&self, ticket: u64) -> Option<u32> {
+        (ticket < self.issued[LDS_QUEUE]).then(|| self.lds_times[(ticket + 1) as usize % 64])
+    }
+
+    #[inline(always)]
+    pub(crate) fn retire_all_but(&mut self, queue: usize, newest: u64) {
+        self.retired[queue] = self.retired[queue].max(self.issued[queue].saturating_sub(newest));
+    }
+}
+
+/// One instruction's use of one register.
+pub(crate) struct Use {
+    pub(crate) pc: u64,
+    pub(crate) slot: u16,
+    pub(crate) writes: bool,
+    /// A load may follow another of the same in-order queue into a register.
+    pub(crate) excused: Option<u8>,
+}
+
+/// Gathers a block's uses. A register that was checked needs no second look until it is loaded.
+pub(crate) struct Uses {
+    pub(crate) pending: Vec<Use>,
+    pub(crate) checked: [bool; SLOTS],
+}
+
+impl Default for Uses {
+    fn default() -> Self {
+        Self { pending: Vec::new(), checked: [false; SLOTS] }
+    }
+}
+
+impl Uses {
+    pub(crate) fn note(&mut self, pc: u64, effects: &Effects) {
+        let excused = effects
+            .issue
+            .map(Issue::queue)
+            .filter(|&queue| queue != SCALAR_QUEUE)
+            .map(|queue| queue as u8);
+        let reads = effects.sources.iter().chain(&effects.steering).map(|place| (place, false));
+        for (&place, writes) in reads.chain(effects.results.iter().map(|place| (place, true))) {
+            for slot in slots(place) {
+                let loads = writes && effects.issue.is_some();
+                if !std::mem::replace(&mut self.checked[usize::from(slot)], !loads) {
+                    self.pending.push(Use {
+                        pc,
+                        slot,
+                        writes,
+                        excused: excused.filter(|_| writes),
+                    });
+                }
+            }
+        }
+    }
+
+    pub(crate) fn take(&mut self) -> Option<Box<[Use]>> {
+        (!self.pending.is_empty()).then(|| std::mem::take(&mut self.pending).into())
+    }
+}
+
+/// A load into LDS.
+pub(crate) struct Incoming {
+    pub(crate) wave: u32,
+    pub(crate) ticket: u64,
+    pub(crate) pc: u64,
+    /// Where lane 0's bytes go, and how far on each later lane's go.
+    pub(crate) address: u64,
+    pub(crate) stride: u64,
+    pub(crate) lanes: u64,
+}

@@ -1,0 +1,145 @@
+//! What is known of the global memory that a dispatch has touched.
+
+use std::ops::Range;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::shadow::{Kind, LINE, Line, Run};
+use crate::base::lock::lock;
+use crate::base::report::Access;
+use crate::instruction::transfer::Transfer;
+
+const PAGE_LINES: usize = 16;
+const PAGE: u64 = PAGE_LINES as u64 * LINE;
+/// Threads seldom want the same one of this many locks.
+const SHARDS: usize = 8;
+/// An access of this many runs may be all over its buffer.
+const SCATTERED: usize = 32;
+
+/// The ways of touching memory that the footprint tells apart.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Class {
+    Read,
+    Write,
+    Poll,
+    Atomic,
+}
+
+impl Class {
+    pub(crate) const ALL: [Self; 4] = [Self::Read, Self::Write, Self::Poll, Self::Atomic];
+
+    pub(crate) fn of(transfer: &Transfer) -> Self {
+        match Kind::of(transfer) {
+            Kind::Read => Self::Read,
+            Kind::Write => Self::Write,
+            _ if transfer.writes_memory() => Self::Atomic,
+            _ => Self::Poll,
+        }
+    }
+
+    /// The public name, and whether memory may change.
+    pub(crate) fn access(self) -> (Access, bool) {
+        match self {
+            Self::Read => (Access::Read, false),
+            Self::Write => (Access::Write, true),
+            Self::Poll => (Access::Atomic, false),
+            Self::Atomic => (Access::Atomic, true),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Page {
+    pub(crate) lines: [Line; PAGE_LINES],
+    /// For each class, the bytes of each line.
+    pub(crate) touched: [[u64; PAGE_LINES]; 4],
+}
+
+/// Pages by region and address.
+type Shard = FxHashMap<(u64, u64), Box<Page>>;
+
+#[derive(Default)]
+pub(crate) struct DispatchChecks {
+    pub(crate) clock: AtomicU64,
+    shards: [Mutex<Shard>; SHARDS],
+}
+
+impl DispatchChecks {
+    /// Once the clock runs out, everything counts as ordered.
+    pub(crate) fn tick(&self) -> u32 {
+        (self.clock.fetch_add(1, Relaxed) + 1).min(u32::MAX.into()) as u32
+    }
+
+    /// Visits each run's page, with the index of its line there.
+    #[inline(always)]
+    pub(crate) fn each_line(
+        &self,
+        region: u64,
+        runs: &[Run],
+        mut visit: impl FnMut(&mut Page, usize, Run),
+    ) {
+        if runs.len() >= SCATTERED {
+            self.warm(region, runs);
+        }
+        for runs in runs.chunk_by(|a, b| a.line / PAGE == b.line / PAGE) {
+            let number = runs[0].line / PAGE;
+            let mut shard = lock(&self.shards[number as usize % SHARDS]);
+            let page = shard.entry((region, number)).or_default();
+            for &run in runs {
+                visit(page, (run.line / LINE) as usize % PAGE_LINES, run);
+            }
+        }
+    }
+
+    /// Brings the shadow of scattered runs into the cache. With no lock between them, misses overlap.
+    #[inline(never)]
+    pub(crate) fn warm(&self, region: u64, runs: &[Run]) {
+        if runs[0].line.abs_diff(runs[runs.len() / 2].line) < SCATTERED as u64 * PAGE {
+            return;
+        }
+        let shards = self.shards.each_ref().map(lock);
+        let place = |run: &Run| {
+            let (number, index) = (run.line / PAGE, (run.line / LINE) as usize % PAGE_LINES);
+            let page = shards[number as usize % SHARDS].get(&(region, number))?;
+            Some((&page.lines[index], &page.touched[Class::Read as usize][index]))
+        };
+        let places: SmallVec<[_; 64]> = runs.iter().filter_map(place).collect();
+        let sum = places.iter().fold(0, |sum, (line, touched)| sum ^ line.ends() ^ **touched);
+        std::hint::black_box(sum);
+    }
+
+    /// Empties the shadow, and returns the ranges touched by region and class.
+    pub(crate) fn take_ranges(&self) -> FxHashMap<(u64, Class), Vec<Range<u64>>> {
+        let mut pages: Vec<_> =
+            self.shards.iter().flat_map(|shard| std::mem::take(&mut *lock(shard))).collect();
+        pages.sort_unstable_by_key(|&(key, _)| key);
+        let mut all = FxHashMap::<_, Vec<Range<u64>>>::default();
+        for ((region, number), page) in pages {
+            for (class, lines) in Class::ALL.into_iter().zip(&page.touched) {
+                if lines.iter().any(|&bytes| bytes != 0) {
+                    append_ranges(all.entry((region, class)).or_default(), number * PAGE, lines);
+                }
+            }
+        }
+        all
+    }
+}
+
+fn append_ranges(ranges: &mut Vec<Range<u64>>, page: u64, lines: &[u64]) {
+    for (index, mut bytes) in lines.iter().copied().enumerate() {
+        while bytes != 0 {
+            let skipped = bytes.trailing_zeros();
+            let start = page + index as u64 * LINE + u64::from(skipped);
+            let end = start + u64::from((bytes >> skipped).trailing_ones());
+            match ranges.last_mut() {
+                Some(last) if last.end == start => last.end = end,
+                _ => ranges.push(start..end),
+            }
+            bytes &= bytes.wrapping_add(1 << skipped);
+        }
+    }
+}

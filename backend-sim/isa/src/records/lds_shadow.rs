@@ -1,0 +1,66 @@
+//! What is known of one work-group's LDS.
+
+use super::shadow::{LINE, Line, MAX_WAVES, Run};
+
+/// The state of one line's bytes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Contents {
+    pub(crate) defined: u64,
+    /// Of the others, those computed from uninitialised values.
+    pub(crate) computed: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct LdsShadow {
+    pub(crate) lines: Vec<Line>,
+    /// Has a spare entry at the end, so that any address can look at the next line too.
+    pub(crate) contents: Vec<Contents>,
+    /// Counts memory instructions. It runs on from group to group, so old records need no clearing.
+    pub(crate) clock: u32,
+    /// Every access up to this time is ordered before everything to come.
+    pub(crate) past: u32,
+    /// The time of the last barrier.
+    pub(crate) barrier: u32,
+    /// For each wave, the time of its first access that the last barrier overtook.
+    pub(crate) overtaken: [Option<u32>; MAX_WAVES],
+    /// The runs of the current access, to LDS or to global memory.
+    pub(crate) runs: Vec<Run>,
+}
+
+impl LdsShadow {
+    pub(crate) fn reset(&mut self, bytes: usize) {
+        let lines = bytes.div_ceil(LINE as usize);
+        if self.clock > u32::MAX / 2 {
+            self.lines.clear();
+            self.clock = 0;
+        }
+        if self.lines.len() < lines {
+            self.lines.resize_with(lines, Line::default);
+        }
+        self.contents.clear();
+        self.contents.resize(lines + 1, Contents::default());
+        // A dispatch that faulted may have left records one tick ahead of the clock.
+        self.clock += 1;
+        (self.past, self.barrier, self.overtaken) = (self.clock, self.clock, [None; MAX_WAVES]);
+    }
+
+    /// A barrier orders each wave's accesses only up to the time that `unordered` gives for it.
+    pub(crate) fn pass_barrier(&mut self, unordered: impl Iterator<Item = Option<u32>>) {
+        let mut any = false;
+        for (slot, time) in self.overtaken.iter_mut().zip(unordered) {
+            *slot = time;
+            any |= slot.is_some();
+        }
+        self.past = if any { self.barrier } else { self.clock };
+        self.barrier = self.clock;
+    }
+
+    /// The defined and the computed bytes among the 64 from `address`.
+    pub(crate) fn state(&self, address: u64) -> (u64, u64) {
+        let (index, shift) = ((address / LINE) as usize, address % LINE);
+        let (low, high) = (self.contents[index], self.contents[index + 1]);
+        let join =
+            |low: u64, high: u64| ((u128::from(high) << 64 | u128::from(low)) >> shift) as u64;
+        (join(low.defined, high.defined), join(low.computed, high.computed))
+    }
+}

@@ -1,0 +1,287 @@
+//! The recent accesses to each 64-byte line, for finding races in LDS and in global memory.
+//!
+//! One record covers every byte that one instruction of one wave touched in a line, so a wave's
+//! access to consecutive words costs four records and not sixty-four.
+
+use smallvec::SmallVec;
+
+use crate::base::written::low_bits;
+use crate::instruction::transfer::{Action, Transfer};
+
+pub(crate) const LINE: u64 = 64;
+/// The most waves in a work-group. An agent is its group's index times this, plus its wave's.
+pub(crate) const MAX_WAVES: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Read,
+    Write,
+    /// A write of the value that a concurrent write had already put there.
+    Rewrite,
+    /// An arithmetic atomic.
+    Update,
+    /// A polling load, a cache-bypassing store or an exchange. The other side of such an access
+    /// may be an atomic that is encoded as a plain one, so it conflicts with nothing.
+    Signal,
+}
+
+impl Kind {
+    #[inline(always)]
+    pub(crate) fn of(transfer: &Transfer) -> Self {
+        match transfer.action {
+            Action::Atomic { atomic, .. } if !atomic.exchanges() => Self::Update,
+            Action::Load { .. } if !transfer.synchronises => Self::Read,
+            Action::Store { .. } if !transfer.synchronises => Self::Write,
+            _ => Self::Signal,
+        }
+    }
+
+    #[inline(always)]
+    fn conflicts_with(self, earlier: Self) -> bool {
+        use Kind::*;
+        matches!(
+            (self, earlier),
+            (Read, Write | Update)
+                | (Update, Read | Write)
+                | (Write, Read | Write | Rewrite | Update)
+        )
+    }
+
+    pub(crate) fn noun(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write | Self::Rewrite => "write",
+            Self::Update | Self::Signal => "atomic",
+        }
+    }
+}
+
+/// Bytes of one line that one instruction touches.
+#[derive(Clone, Copy)]
+pub(crate) struct Run {
+    /// The line's address.
+    pub(crate) line: u64,
+    pub(crate) bytes: u64,
+    pub(crate) lanes: Spacing,
+}
+
+/// Enough of how a run's lanes lie to name the one that touched a byte, if they lie evenly.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Spacing {
+    /// The first lane, and the byte of the line at which it starts.
+    pub(crate) first: u8,
+    pub(crate) origin: u8,
+    /// How far on each further lane starts, or 0 if that is not known.
+    pub(crate) stride: i8,
+}
+
+/// Splits an unbroken range of addresses into runs.
+#[inline(always)]
+pub(crate) fn each_run_of_range(
+    start: u64,
+    len: u64,
+    lane: usize,
+    stride: u8,
+    mut visit: impl FnMut(Run),
+) {
+    let mut done = 0;
+    while done < len {
+        let at = start + done;
+        let count = (LINE - at % LINE).min(len - done);
+        let lane = lane as u8 + (done as u16).checked_div(stride.into()).unwrap_or(0) as u8;
+        let lanes = Spacing { first: lane, origin: (at % LINE) as u8, stride: stride as i8 };
+        visit(Run { line: at & !(LINE - 1), bytes: low_bits(count) << (at % LINE), lanes });
+        done += count;
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Record {
+    bytes: u64,
+    pub(crate) time: u32,
+    /// The wave, in the low four bits, and its group above them.
+    pub(crate) agent: u32,
+    /// The low half of the instruction's address.
+    pc: u32,
+    pub(crate) kind: Kind,
+    lanes: Spacing,
+}
+
+impl Record {
+    pub(crate) fn new(time: u32, agent: u32, pc: u64, kind: Kind) -> Self {
+        Self { bytes: 0, time, agent, pc: pc as u32, kind, lanes: Spacing::default() }
+    }
+
+    /// The instruction's address, given another in the same program.
+    pub(crate) fn pc(&self, near: u64) -> u64 {
+        near.wrapping_add_signed((self.pc.wrapping_sub(near as u32) as i32).into())
+    }
+
+    /// The lane that touched the line's `byte`th byte, as near as is known.
+    pub(crate) fn lane(&self, byte: u32) -> u32 {
+        let Spacing { first, origin, stride } = self.lanes;
+        let steps = (byte as i32 - i32::from(origin)).checked_div_euclid(stride.into());
+        (i32::from(first) + steps.unwrap_or(0).max(0)).min(63) as u32
+    }
+}
+
+/// What reading a line tells a wave: how far its writers had got.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Stamp {
+    pub(crate) time: u32,
+    /// The horizon that other groups gain, which stops short of any store still in flight.
+    pub(crate) released: u32,
+    pub(crate) agent: u32,
+}
+
+/// How an earlier access stands to the present one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Order {
+    /// Ordered before everything still to come.
+    Past,
+    Before,
+    Concurrent,
+}
+
+#[derive(Default)]
+pub(crate) struct Line {
+    records: SmallVec<[Record; 2]>,
+    /// The latest write, and the latest by any other wave.
+    stamps: [Stamp; 2],
+}
+
+impl Line {
+    #[inline(always)]
+    pub(crate) fn publish(&mut self, stamp: Stamp) {
+        let latest = self.stamps[0];
+        if latest.agent != stamp.agent {
+            self.stamps[1] = latest;
+        }
+        self.stamps[0] = Stamp {
+            time: stamp.time.max(latest.time),
+            released: stamp.released.max(latest.released),
+            ..stamp
+        };
+    }
+
+    /// A number whose only use is that it reads from all along the records.
+    pub(crate) fn ends(&self) -> u64 {
+        let at = |index| self.records.get(index).map_or(0, |record: &Record| record.bytes);
+        at(0) ^ at(self.records.len() / 2) ^ at(self.records.len().wrapping_sub(1))
+    }
+
+    pub(crate) fn stamp_for(&self, reader: u32) -> Stamp {
+        self.stamps[usize::from(self.stamps[0].agent == reader)]
+    }
+
+    /// Records an access, unless it conflicts with an earlier one: then it returns false, and
+    /// [`Self::resolve`] must follow. An earlier record of the same instruction and wave is
+    /// extended if it is later than `since`.
+    #[inline(always)]
+    pub(crate) fn visit(
+        &mut self,
+        new: &Record,
+        run: Run,
+        since: u32,
+        order: impl Fn(&Record) -> Order,
+    ) -> bool {
+        self.update(new, run, since, true, order)
+    }
+
+    #[inline(always)]
+    fn update(
+        &mut self,
+        new: &Record,
+        run: Run,
+        since: u32,
+        wary: bool,
+        order: impl Fn(&Record) -> Order,
+    ) -> bool {
+        let (mut once, mut twice, mut free, mut own) = (0, 0, None, None);
+        let records = self.records.as_mut_slice();
+        for (index, old) in records.iter_mut().enumerate() {
+            let overlap = old.bytes & run.bytes;
+            match order(old) {
+                Order::Past => old.bytes = 0,
+                _ if (old.agent, old.pc, old.kind) == (new.agent, new.pc, new.kind)
+                    && old.time > since =>
+                {
+                    // Its time stays, so the bytes that it already has can only look more ordered.
+                    own = Some(index);
+                    continue;
+                }
+                Order::Before
+                    if old.kind == new.kind
+                        || new.kind == Kind::Write && old.kind != Kind::Signal =>
+                {
+                    old.bytes &= !overlap;
+                }
+                Order::Concurrent if wary && overlap != 0 && new.kind.conflicts_with(old.kind) => {
+                    return false;
+                }
+                Order::Concurrent if old.kind == new.kind => {
+                    (once, twice) = (once | overlap, twice | once & overlap)
+                }
+                _ => {}
+            }
+            if old.bytes == 0 {
+                free = Some(index);
+            }
+        }
+        // Two concurrent waves are enough: whoever comes next differs from at least one of them.
+        let bytes = run.bytes & !twice;
+        let record = Record { bytes, lanes: run.lanes, ..*new };
+        match (own, free) {
+            _ if bytes == 0 => {}
+            (Some(index), _) => records[index].bytes |= bytes,
+            (None, Some(index)) => records[index] = record,
+            (None, None) => self.push(record),
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn push(&mut self, record: Record) {
+        if self.records.len() == self.records.capacity() {
+            // Doubling would waste up to half of the shadow of finely shared memory.
+            self.records.reserve_exact(self.records.len().min(4).max(self.records.len() / 4));
+        }
+        self.records.push(record);
+    }
+
+    /// Records an access that has conflicts, and returns those that matter, each with a byte.
+    /// `unchanged` is the bytes that a store leaves as they are.
+    #[cold]
+    pub(crate) fn resolve(
+        &mut self,
+        new: &Record,
+        run: Run,
+        unchanged: u64,
+        order: &dyn Fn(&Record) -> Order,
+    ) -> Vec<(Record, u32)> {
+        let concurrent = |old: &Record| order(old) == Order::Concurrent;
+        let covered = |test: &dyn Fn(&Record) -> bool| {
+            self.records.iter().filter(|old| test(old)).fold(0, |bytes, old| bytes | old.bytes)
+                & run.bytes
+        };
+        let rewritten = unchanged
+            & covered(&|old| concurrent(old) && matches!(old.kind, Kind::Write | Kind::Rewrite));
+        // Stores to a word that is polled or exchanged are atomic ones, however they are encoded.
+        let flags = covered(&|old| old.kind == Kind::Signal);
+        let mut conflicts = Vec::new();
+        for old in self.records.iter_mut().filter(|old| concurrent(old)) {
+            let stores = new.kind == Kind::Write && matches!(old.kind, Kind::Write | Kind::Rewrite);
+            let clash = old.bytes & run.bytes & !rewritten & if stores { !flags } else { !0 };
+            if clash != 0 && new.kind.conflicts_with(old.kind) {
+                conflicts.push((*old, clash.trailing_zeros()));
+            }
+            if stores {
+                old.bytes &= !run.bytes;
+            }
+        }
+        for (kind, bytes) in [(new.kind, run.bytes & !rewritten), (Kind::Rewrite, rewritten)] {
+            self.update(&Record { kind, ..*new }, Run { bytes, ..run }, u32::MAX, false, order);
+        }
+        conflicts
+    }
+}

@@ -1,0 +1,264 @@
+//! One work-group: its waves, its LDS and its barrier.
+
+use super::program::{BlockCache, Program};
+use crate::base::memory::{Memory, RegionCache};
+use crate::base::report::{Fault, FaultKind, Site};
+use crate::base::vector::{Vector, first_lane};
+use crate::base::written::low_bits;
+use crate::check;
+use crate::instruction::registers::{EXEC, V0};
+use crate::lower::builder::Variant;
+use crate::records::log::Log;
+use crate::records::owners::GroupChecks;
+use crate::state::context::{Common, Context, Flow, Scene};
+use crate::state::launch::GroupPlace;
+use crate::state::spin::mix;
+use crate::state::wave::{Arrival, State, Wave};
+
+/// Instructions that a wave runs before the next in its group gets a turn.
+const WAVE_SLICE: i64 = 1 << 13;
+/// Instructions that a group runs before others get a turn, in case it waits on them unnoticed.
+const GROUP_SLICE: i64 = 1 << 18;
+
+/// How a group's turn ended.
+pub(crate) enum Turn {
+    Ended,
+    Faulted(Box<Fault>),
+    /// The budget ran out, and the group should be the next to run.
+    Interrupted,
+    /// It may be waiting for another group, or it has had its share.
+    Yielded,
+    /// It did nothing but wait.
+    Idle,
+}
+
+/// What a thread brings to the groups that it runs.
+#[derive(Default)]
+pub(crate) struct Tools {
+    pub(crate) blocks: BlockCache,
+    pub(crate) regions: RegionCache,
+    pub(crate) log: Log,
+    offsets: Box<Vector>,
+}
+
+/// Reused from one work-group to the next, so that starting one allocates and clears nothing.
+#[derive(Default)]
+pub(crate) struct Group {
+    pub(crate) place: GroupPlace,
+    /// May be longer than `count`.
+    waves: Vec<Wave>,
+    count: usize,
+    /// May be longer than the launch's group segment.
+    lds: Vec<u8>,
+    /// Each wave's `v0`, as packed ids, for the size, lanes and id mask in `ids_for`.
+    ids: Vec<Vector>,
+    ids_for: ([u32; 3], u32, u32),
+    /// The wave that goes first in each pass.
+    first: usize,
+    /// How many waves have had their turn in this pass.
+    served: usize,
+    slice: i64,
+    signalled: bool,
+    checks: GroupChecks,
+}
+
+impl Group {
+    pub(crate) fn start(&mut self, common: &Common, index: u64, preloaded: &[u32]) {
+        let launch = &common.launch;
+        self.place = common.geometry.place(index);
+        self.count = self.place.waves() as usize;
+        while self.waves.len() < self.count {
+            self.waves.push(Wave::new(self.waves.len() as u32));
+        }
+        let lds = launch.group_segment_size as usize;
+        if self.lds.len() < lds {
+            self.lds.resize(lds, 0);
+        }
+        if self.ids_for != (self.place.size, self.place.lanes, launch.item_id_mask()) {
+            self.number_items(launch.item_id_mask());
+        }
+        for (wave, ids) in self.waves[..self.count].iter_mut().zip(&self.ids) {
+            launch.start(common.target.arch, &self.place, preloaded, wave);
+            wave.all_lanes = low_bits(self.place.lanes.into());
+            wave.launched = wave.all_lanes
+                & low_bits((self.place.items() - self.place.lanes * wave.index).into());
+            wave.set_pair(EXEC, wave.launched);
+            if common.target.arch.packs_item_ids {
+                *wave.vector_mut(V0) = *ids;
+            } else {
+                for dimension in 0..launch.item_id_mask().count_ones() as u16 / 10 {
+                    *wave.vector_mut(V0 + dimension) =
+                        Vector::from_fn(|lane| ids[lane] >> (10 * dimension) & 1023);
+                }
+            }
+            (wave.state, wave.arrival, wave.gws_round) = (State::Ready, Arrival::Absent, None);
+            wave.calls.clear();
+            wave.spin.reset();
+            wave.checks.reset(launch.checks);
+        }
+        let choice = mix(mix(launch.seed) ^ index.wrapping_mul(launch.seed)) as u32;
+        self.first = ((u64::from(choice) * self.count as u64) >> 32) as usize;
+        (self.served, self.slice, self.signalled) = (0, GROUP_SLICE, false);
+        if launch.checks {
+            self.checks.reset(lds);
+        }
+    }
+
+    #[cold]
+    fn number_items(&mut self, mask: u32) {
+        self.ids_for = (self.place.size, self.place.lanes, mask);
+        self.ids.clear();
+        self.ids.extend((0..self.count as u32).map(|wave| {
+            Vector::from_fn(|lane| {
+                let [x, y, z] = self.place.item(wave, lane as u32);
+                (x | y << 10 | z << 20) & mask
+            })
+        }));
+    }
+
+    pub(crate) fn waves(&self) -> &[Wave] {
+        &self.waves[..self.count]
+    }
+
+    /// Whether no wave was doing anything but waiting when it last ran.
+    pub(crate) fn is_waiting(&self) -> bool {
+        let busy = |wave: &Wave| {
+            matches!(wave.state, State::Ready | State::Yielded) && wave.spin.stuck.is_none()
+        };
+        !self.waves().iter().any(busy)
+    }
+
+    /// Where each unfinished wave stands.
+    pub(crate) fn sites(&self) -> impl Iterator<Item = Site> + '_ {
+        self.waves().iter().filter(|wave| wave.state != State::Ended).map(|wave| {
+            let pc = match wave.spin.stuck {
+                _ if wave.state == State::AtBarrier => wave.pc.wrapping_sub(4),
+                Some(poll) => poll.pc,
+                None => wave.pc,
+            };
+            self.place.site_of(wave, pc, first_lane(wave.exec()))
+        })
+    }
+
+    /// Runs the waves in turn, and takes what they execute from `budget`.
+    pub(crate) fn run(
+        &mut self,
+        program: &Program,
+        common: &Common,
+        memory: &dyn Memory,
+        tools: &mut Tools,
+        budget: &mut i64,
+    ) -> Turn {
+        let waves = &mut self.waves[..self.count];
+        let scene = Scene {
+            common,
+            place: &self.place,
+            group: &mut self.checks,
+            log: &mut tools.log,
+            checks: common.launch.checks,
+            progressed: false,
+            fault: None,
+        };
+        let lds = &mut self.lds[..common.launch.group_segment_size as usize];
+        let mut context = Context {
+            memory,
+            regions: &mut tools.regions,
+            lds,
+            offsets: &mut tools.offsets,
+            signalled: &mut self.signalled,
+            scene,
+        };
+        loop {
+            while self.served < waves.len() {
+                let position = self.first + self.served;
+                let wave = &mut waves
+                    [if position < self.count { position } else { position - self.count }];
+                if !matches!(wave.state, State::Ended | State::AtBarrier) {
+                    if *budget <= 0 {
+                        return Turn::Interrupted;
+                    }
+                    wave.state = State::Ready;
+                    let executed = run_wave(
+                        wave,
+                        program,
+                        &mut tools.blocks,
+                        &mut context,
+                        WAVE_SLICE.min(*budget),
+                    );
+                    *budget -= executed;
+                    self.slice -= executed;
+                    if let Some(fault) = context.scene.fault.take() {
+                        return Turn::Faulted(fault);
+                    }
+                }
+                self.served += 1;
+            }
+            self.served = 0;
+
+            let states = waves.iter().fold(0, |states, wave| states | 1 << wave.state as u32);
+            let any = |state: State| states & 1 << state as u32 != 0;
+            if any(State::AtBarrier) && waves.iter().all(Wave::has_arrived) {
+                open_barrier(waves, &mut context);
+            } else if !any(State::Ready) {
+                self.slice = GROUP_SLICE;
+                return if !any(State::Yielded) && !any(State::Idle) {
+                    Turn::Ended
+                } else if any(State::Yielded) || context.scene.progressed {
+                    Turn::Yielded
+                } else {
+                    Turn::Idle
+                };
+            }
+            if self.slice <= 0 {
+                self.slice = GROUP_SLICE;
+                return Turn::Yielded;
+            }
+        }
+    }
+}
+
+#[inline]
+fn open_barrier(waves: &mut [Wave], context: &mut Context<'_>) {
+    if context.scene.checks {
+        check::barrier::passed(waves, &mut context.scene);
+    }
+    for wave in waves {
+        if wave.state == State::AtBarrier {
+            (wave.state, wave.arrival) = (State::Ready, Arrival::Absent);
+        } else if wave.arrival == Arrival::Signalled {
+            wave.arrival = Arrival::Released;
+        }
+    }
+    (*context.signalled, context.scene.progressed) = (false, true);
+}
+
+/// Runs blocks until the wave stops or passes `limit`. Returns the instructions executed.
+#[inline]
+fn run_wave(
+    wave: &mut Wave,
+    program: &Program,
+    blocks: &mut BlockCache,
+    context: &mut Context<'_>,
+    limit: i64,
+) -> i64 {
+    let mut executed = 0;
+    while wave.state == State::Ready && executed < limit {
+        let Some(block) = blocks.get(program, wave.pc, Variant::of(wave, context.scene.checks))
+        else {
+            let _ = context.scene.raise(
+                wave,
+                wave.pc,
+                first_lane(wave.exec()),
+                FaultKind::BadProgramCounter,
+            );
+            break;
+        };
+        wave.reserve(block.registers);
+        wave.pc = block.end;
+        executed += match block.ops.iter().find(|op| op.run(wave, context) == Flow::Leave) {
+            None => block.addresses.len(),
+            Some(op) => block.addresses.partition_point(|&pc| pc <= op.pc).max(1),
+        } as i64;
+    }
+    executed
+}

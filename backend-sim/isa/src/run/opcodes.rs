@@ -1,0 +1,186 @@
+//! Lists opcodes: those of a target, those in some code, and those that ran.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use crate::arch::Target;
+use crate::base::report::FaultKind;
+use crate::base::vector::Lanes;
+use crate::decode::code::decode_first;
+use crate::decode::decoded::Undecoded;
+use crate::instruction::effects::Place;
+use crate::instruction::registers::{A0, V0};
+use crate::lower::builder::Variant;
+use crate::lower::step::{effects_of, obstacle};
+use crate::table::opcode_map;
+use crate::table::opcode_map::{OPCODE_IDS, Opcode};
+use crate::table::operation::{Accuracy, Meaning};
+
+/// One opcode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OpcodeInfo {
+    /// LLVM's mnemonic, without an encoding suffix such as `_e32`.
+    pub mnemonic: &'static str,
+    /// The encoding family, such as `VOP2`.
+    pub family: &'static str,
+    /// The opcode's number within its family.
+    pub number: u32,
+    /// How closely it is followed.
+    pub accuracy: Accuracy,
+    /// Whether it can be run.
+    pub implemented: bool,
+}
+
+impl OpcodeInfo {
+    fn of(opcode: &'static Opcode) -> Self {
+        Self {
+            mnemonic: opcode.name,
+            family: opcode.encoding.name(),
+            number: opcode.number,
+            accuracy: opcode.operation.accuracy(),
+            implemented: !matches!(opcode.operation.meaning, Meaning::Unsupported),
+        }
+    }
+}
+
+/// Every opcode of a target, image instructions aside.
+pub fn opcodes(target: Target) -> impl Iterator<Item = OpcodeInfo> {
+    opcode_map::all(target.arch).map(OpcodeInfo::of)
+}
+
+/// A set of opcodes.
+#[derive(Clone, PartialEq, Eq)]
+pub struct OpcodeSet([u64; OPCODE_IDS / 64]);
+
+impl Default for OpcodeSet {
+    fn default() -> Self {
+        Self([0; _])
+    }
+}
+
+impl OpcodeSet {
+    /// Returns whether the opcode is new.
+    pub(crate) fn insert(&mut self, id: u16) -> bool {
+        let (word, bit) = (&mut self.0[usize::from(id) / 64], 1 << (id % 64));
+        let new = *word & bit == 0;
+        *word |= bit;
+        new
+    }
+
+    /// Adds every opcode of `other`.
+    pub fn union(&mut self, other: &Self) {
+        for (mine, theirs) in self.0.iter_mut().zip(&other.0) {
+            *mine |= theirs;
+        }
+    }
+
+    /// Whether the set holds nothing.
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(|&word| word == 0)
+    }
+
+    /// The opcodes, family by family.
+    pub fn iter(&self) -> impl Iterator<Item = OpcodeInfo> + '_ {
+        let words = self.0.iter().enumerate();
+        let ids = words.flat_map(|(index, &word)| Lanes(word).map(move |bit| index * 64 + bit));
+        ids.map(|id| OpcodeInfo::of(opcode_map::by_id(id)))
+    }
+}
+
+impl fmt::Debug for OpcodeSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.iter().map(|opcode| opcode.mnemonic)).finish()
+    }
+}
+
+/// One instruction of a listing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Listed {
+    /// Its offset in bytes.
+    pub offset: u64,
+    /// Its length in bytes.
+    pub size: u32,
+    /// Its first word.
+    pub word: u32,
+    /// Its opcode, if the table has it. Of a dual instruction, this is the first.
+    pub opcode: Option<OpcodeInfo>,
+    /// The second opcode of a dual instruction.
+    pub second: Option<OpcodeInfo>,
+    /// The fault that reaching it would raise, if it cannot be run.
+    pub problem: Option<FaultKind>,
+}
+
+/// Walks through `code`, which must hold only instructions.
+pub fn list(target: Target, code: &[u8]) -> impl Iterator<Item = Listed> + '_ {
+    let mut offset = 0;
+    std::iter::from_fn(move || {
+        let rest = code.get(offset..)?;
+        let word = u32::from_le_bytes(*rest.first_chunk()?);
+        let decoded = decode_first(target, rest);
+        let (size, problem) = match &decoded {
+            Ok(found) => (found.size, obstacle(target, found)),
+            &Err(why @ Undecoded::Graphics { size }) => (size, Some(why.into())),
+            Err(_) => (4, Some(FaultKind::IllegalInstruction { word })),
+        };
+        let mut opcodes = decoded.iter().flat_map(|found| found.opcodes()).map(OpcodeInfo::of);
+        let (opcode, second) = (opcodes.next(), opcodes.next());
+        let listed = Listed { offset: offset as u64, size, word, opcode, second, problem };
+        offset += size as usize;
+        Some(listed)
+    })
+}
+
+/// The vector registers that the first instruction of `code` names, as `v4`, `v[8:9]`, `a0` or
+/// `v12.l`, in a wave of the target's smallest size. None, if it cannot be run.
+pub fn vector_operands(target: Target, code: &[u8]) -> Option<BTreeSet<String>> {
+    let variant = Variant::usual(target.arch.fewest_lanes);
+    let steps = effects_of(target, variant, &decode_first(target, code).ok()?).ok()?;
+    let places =
+        steps.iter().flat_map(|it| it.results.iter().chain(&it.sources).chain(&it.steering));
+    let name = |place: &Place| {
+        let run = Some(place.vectors()).filter(|run| run.start >= V0)?;
+        let (kind, first) =
+            if run.start >= A0 { ('a', run.start - A0) } else { ('v', run.start - V0) };
+        Some(match (place, run.len() as u16) {
+            (Place::Half(_, high), _) => format!("{kind}{first}.{}", if *high { 'h' } else { 'l' }),
+            (_, 1) => format!("{kind}{first}"),
+            (_, count) => format!("{kind}[{first}:{}]", first + count - 1),
+        })
+    };
+    Some(places.filter_map(name).collect())
+}
+
+/// An instruction that the emulator could not run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UnsupportedOpcode {
+    /// Its offset in bytes.
+    pub offset: u64,
+    /// Its first word.
+    pub word: u32,
+    /// Its mnemonic, if it has a known one.
+    pub mnemonic: Option<&'static str>,
+}
+
+impl fmt::Display for UnsupportedOpcode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.mnemonic {
+            Some(mnemonic) => f.write_str(mnemonic),
+            None => write!(f, "{:#010x}", self.word),
+        }
+    }
+}
+
+/// Scans one function's bytes for instructions that could not be run.
+pub fn unsupported_opcodes(target: Target, code: &[u8]) -> Vec<UnsupportedOpcode> {
+    list(target, code)
+        .filter(|listed| listed.problem.is_some())
+        .map(|listed| UnsupportedOpcode {
+            offset: listed.offset,
+            word: listed.word,
+            mnemonic: listed.opcode.map(|opcode| opcode.mnemonic),
+        })
+        .collect()
+}

@@ -1,0 +1,11 @@
+//! What a running dispatch consists of, and the ops that act on it.
+
+pub(crate) mod context;
+pub(crate) mod delivery;
+pub(crate) mod gws;
+pub(crate) mod launch;
+pub(crate) mod op;
+pub(crate) mod scratch;
+pub(crate) mod span;
+pub(crate) mod spin;
+pub(crate) mod wave;

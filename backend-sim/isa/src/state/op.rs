@@ -1,0 +1,284 @@
+//! The steps that instructions are lowered to, and the choice of machine code that runs them.
+
+use super::context::{Context, Flow};
+use super::wave::Wave;
+use crate::base::float::{Format, Rounding};
+use crate::base::lane::Type;
+use crate::base::report::FaultKind;
+use crate::instruction::conversion::Conversion;
+use crate::instruction::effects::Step;
+use crate::instruction::matrix::{Product, ScaledProduct, WaveProduct};
+use crate::instruction::permutation::Permutation;
+use crate::instruction::registers;
+use crate::instruction::registers::Register;
+use crate::instruction::reshape::Reshape;
+use crate::instruction::transfer::{Transfer, Transposition};
+use crate::records::counters::Use;
+
+/// One step of an instruction. What the fields mean is up to the handler.
+pub(crate) struct Op {
+    pub(crate) handler: Handler,
+    pub(crate) dst: Register,
+    pub(crate) src: [Register; 3],
+    pub(crate) scalar_dst: u8,
+    pub(crate) scalar: [Scalar; 2],
+    pub(crate) immediate: u64,
+    /// The instruction's address.
+    pub(crate) pc: u64,
+    pub(crate) detail: Detail,
+}
+
+/// What some handlers need beyond registers and an immediate.
+pub(crate) enum Detail {
+    None,
+    Function(&'static Function),
+    Reshape(Reshape),
+    Polish(Polish),
+    Directed(Box<Directed>),
+    Permutation(Box<Permutation>),
+    Product(Box<Product>),
+    WaveProduct(Box<WaveProduct>),
+    ScaledProduct(Box<ScaledProduct>),
+    Conversion(Box<Conversion>),
+    Transfer(Transfer),
+    Transposition(Transposition),
+    Uses(Box<[Use]>),
+    Taint(Box<Step>),
+    Fault(Box<FaultKind>),
+}
+
+/// Takes an op's detail. Lowering pairs each handler with its own kind.
+macro_rules! detail {
+    ($op:expr, $kind:ident) => {
+        match &$op.detail {
+            $crate::state::op::Detail::$kind(detail) => detail,
+            _ => unreachable!("an op was lowered with the wrong detail"),
+        }
+    };
+}
+pub(crate) use detail;
+
+/// A scalar register or a constant. Both are read, so that there is no branch: a constant names
+/// the zero register, and a register has the constant 0.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(C, packed)]
+pub(crate) struct Scalar {
+    pub(crate) constant: u64,
+    pub(crate) register: u8,
+}
+
+impl Scalar {
+    pub(crate) const ZERO: Self = Self::constant(0);
+
+    pub(crate) const fn constant(constant: u64) -> Self {
+        Self { constant, register: registers::ZERO }
+    }
+
+    pub(crate) const fn register(register: u8) -> Self {
+        Self { constant: 0, register }
+    }
+
+    /// The upper word of a 64-bit operand.
+    pub(crate) fn high(self) -> Self {
+        match self.register {
+            registers::ZERO => Self::constant(self.constant >> 32),
+            register => Self::register(register + 1),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn word(self, wave: &Wave) -> u32 {
+        wave.word(self.register) | self.constant as u32
+    }
+
+    #[inline(always)]
+    pub(crate) fn pair(self, wave: &Wave) -> u64 {
+        wave.pair(self.register) | self.constant
+    }
+}
+
+/// Which host instructions handlers may use. Only [`Simd::detect`] can turn AVX2 on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Simd {
+    avx2: bool,
+}
+
+impl Simd {
+    pub(crate) const PORTABLE: Self = Self { avx2: false };
+
+    pub(crate) fn detect() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        let avx2 = is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("bmi1")
+            && is_x86_feature_detected!("bmi2")
+            && is_x86_feature_detected!("popcnt");
+        #[cfg(not(target_arch = "x86_64"))]
+        let avx2 = false;
+        Self { avx2 }
+    }
+}
+
+pub(crate) type HandlerFn = fn(&mut Wave, &Op, &mut Context<'_>) -> Flow;
+type HandlerFnWithFeatures = unsafe fn(&mut Wave, &Op, &mut Context<'_>) -> Flow;
+
+/// A handler that this processor can run.
+#[derive(Clone, Copy)]
+pub(crate) struct Handler(HandlerFnWithFeatures);
+
+impl Op {
+    #[inline(always)]
+    pub(crate) fn run(&self, wave: &mut Wave, context: &mut Context<'_>) -> Flow {
+        // SAFETY: a handler is unsafe only in needing processor features, and `Handlers::select`
+        // picks such a one only when `Simd::detect` has seen them.
+        unsafe { (self.handler.0)(wave, self, context) }
+    }
+}
+
+/// The builds of one handler.
+#[derive(Clone, Copy)]
+pub(crate) struct Handlers {
+    portable: HandlerFn,
+    avx2: HandlerFnWithFeatures,
+    /// For waves of 32 lanes. The other builds serve those too, with half of their lanes idle.
+    avx2_narrow: HandlerFnWithFeatures,
+}
+
+impl Handlers {
+    /// A handler that gains nothing from wide vectors.
+    pub(crate) const fn plain(run: HandlerFn) -> Self {
+        Self { portable: run, avx2: run, avx2_narrow: run }
+    }
+
+    /// `K`, compiled for any processor and for AVX2. `NARROW` is the fewest lanes that it meets.
+    pub(crate) const fn multiversion<K: Kernel, const NARROW: usize>() -> Self {
+        #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,bmi1,bmi2,popcnt"))]
+        fn avx2<K: Kernel, const N: usize>(
+            wave: &mut Wave,
+            op: &Op,
+            context: &mut Context<'_>,
+        ) -> Flow {
+            K::run::<N>(wave, op, context)
+        }
+        Self { portable: K::run::<64>, avx2: avx2::<K, 64>, avx2_narrow: avx2::<K, NARROW> }
+    }
+
+    pub(crate) fn select(self, simd: Simd, lanes: u32) -> Handler {
+        Handler(match (simd.avx2, lanes) {
+            (false, _) => self.portable,
+            (true, 32) => self.avx2_narrow,
+            (true, _) => self.avx2,
+        })
+    }
+}
+
+/// The body of a multiversioned handler. It must be `#[inline(always)]`. No lane from `N` on is
+/// active.
+pub(crate) trait Kernel {
+    fn run<const N: usize>(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow;
+}
+
+/// Makes [`Handlers`] for a hot handler. With two parameters, the body cannot leave the block.
+/// The body sees the number of lanes as `N`. A leading `64` says that it never meets fewer.
+macro_rules! hot {
+    (|$($parameter:ident),*| $body:expr) => {
+        $crate::state::op::hot!(32 |$($parameter),*| $body)
+    };
+    ($narrow:literal |$wave:ident, $op:ident| $body:expr) => {
+        $crate::state::op::hot!($narrow |$wave, $op, _context| {
+            $body;
+            $crate::state::context::Flow::Next
+        })
+    };
+    ($narrow:literal |$wave:ident, $op:ident, $context:ident| $body:expr) => {{
+        struct Body;
+        impl $crate::state::op::Kernel for Body {
+            #[inline(always)]
+            fn run<const N: usize>(
+                $wave: &mut $crate::state::wave::Wave,
+                $op: &$crate::state::op::Op,
+                $context: &mut $crate::state::context::Context<'_>,
+            ) -> $crate::state::context::Flow {
+                $body
+            }
+        }
+        $crate::state::op::Handlers::multiversion::<Body, $narrow>()
+    }};
+}
+pub(crate) use hot;
+
+/// Makes [`Handlers`] for a handler that is compiled once and cannot leave the block.
+macro_rules! plain {
+    (|$wave:pat_param, $op:pat_param| $body:expr) => {
+        $crate::state::op::Handlers::plain(|$wave, $op, _| {
+            $body;
+            $crate::state::context::Flow::Next
+        })
+    };
+}
+pub(crate) use plain;
+
+pub(crate) type OnBits = fn(u64, u64, u64) -> u64;
+
+/// What a vector instruction computes.
+#[derive(Clone, Copy)]
+pub(crate) struct Function {
+    pub(crate) result: Type,
+    pub(crate) sources: [Type; 3],
+    pub(crate) handlers: Handlers,
+    /// The function itself, for one lane at a time.
+    pub(crate) lane: OnBits,
+    /// The function with its result held within the type's range.
+    pub(crate) saturating: Option<OnBits>,
+    /// Present if it obeys the rounding mode.
+    pub(crate) terms: Option<Terms>,
+    /// Outside IEEE mode it takes a signalling NaN for a quiet one, as `min` and `max` do.
+    pub(crate) quiets: bool,
+}
+
+/// Turns the operands' values into the `a`, `b` and `c` of `a * b + c`.
+pub(crate) type Terms = fn([f64; 3]) -> [f64; 3];
+
+impl Function {
+    pub(crate) const NONE: Self =
+        Self::custom(Type::None, [Type::None; 3], Handlers::plain(|_, _, _| Flow::Next));
+
+    pub(crate) const fn rounds(self, terms: Terms) -> Self {
+        Self { terms: Some(terms), ..self }
+    }
+
+    /// An instruction whose handler is written by hand.
+    pub(crate) const fn custom(result: Type, sources: [Type; 3], handlers: Handlers) -> Self {
+        Self {
+            result,
+            sources,
+            handlers,
+            lane: |_, _, _| 0,
+            saturating: None,
+            terms: None,
+            quiets: false,
+        }
+    }
+}
+
+/// Floating-point modifiers that need the value itself.
+#[derive(Clone, Copy)]
+pub(crate) struct Polish {
+    pub(crate) kind: Type,
+    /// A power of two to multiply by.
+    pub(crate) scale: i8,
+    /// Holds the value within 0 and 1.
+    pub(crate) clamp: bool,
+    /// A NaN becomes 0; otherwise it is quieted.
+    pub(crate) zero_nan: bool,
+}
+
+/// An operation under a mode that the host does not share.
+pub(crate) struct Directed {
+    pub(crate) function: &'static Function,
+    pub(crate) format: Format,
+    pub(crate) terms: Terms,
+    pub(crate) rounding: Rounding,
+    /// Overflow gives the largest finite value.
+    pub(crate) saturates: bool,
+}
