@@ -4,10 +4,12 @@
 //! in a private folder. [`processes`] starts and ends them, [`sandbox`] makes them load the
 //! library, [`evidence`] merges what they wrote, and [`verdict`] judges it.
 
+mod devices;
 mod evidence;
 mod imports;
 mod options;
 mod processes;
+mod repeat;
 mod report_file;
 pub(crate) mod sandbox;
 mod sweep;
@@ -18,11 +20,12 @@ mod verdict;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use doorbell_capi::session::{self, Session, Settings};
+use doorbell_sim::Profile;
 use doorbell_sim::internal::printable;
 
 use self::evidence::Evidence;
@@ -45,6 +48,10 @@ const STRAGGLER_GRACE: Duration = Duration::from_secs(2);
 
 pub(crate) fn run(options: &Options) -> Outcome {
     let settings = options.settings()?;
+    let devices = options.devices()?;
+    for (_, profile) in devices.iter().flat_map(|devices| &devices.profiles) {
+        Settings { profile: profile.clone(), ..settings.clone() }.validate()?;
+    }
     let library = sandbox::library()?;
     let report =
         options.report.as_deref().map(|path| ReportFile::claim(path, options.keep_reports));
@@ -54,14 +61,10 @@ pub(crate) fn run(options: &Options) -> Outcome {
         Role::Supervisor(supervisor) => *supervisor,
     };
     let sandbox = Sandbox::new(&library, &settings)?;
-    let mut runner = Runner { options, settings, sandbox, supervisor };
-    let verdict = match options.seeds.clone() {
-        Some(seeds) => sweep::run(&mut runner, seeds)?,
-        None => {
-            let verdict = runner.attempt(options.seed, None)?;
-            verdict.print_closing();
-            verdict
-        }
+    let mut runner = Runner { options, settings, swept_device: None, library, sandbox, supervisor };
+    let verdict = match devices {
+        Some(devices) => devices::run(&mut runner, devices)?,
+        None => runner.each_seed()?,
     };
     let status = verdict.status();
     if let Some(file) = report {
@@ -74,11 +77,30 @@ pub(crate) fn run(options: &Options) -> Outcome {
 struct Runner<'a> {
     options: &'a Options,
     settings: Settings,
+    /// What `--device` would call the present one of a sweep's devices.
+    swept_device: Option<String>,
+    library: PathBuf,
     sandbox: Sandbox,
     supervisor: Supervisor,
 }
 
 impl Runner<'_> {
+    fn change_device(&mut self, word: String, profile: Profile) -> Result<(), Failure> {
+        (self.swept_device, self.settings.profile) = (Some(word), profile);
+        self.sandbox = Sandbox::new(&self.library, &self.settings)?;
+        Ok(())
+    }
+
+    /// Runs the command on the present device, and prints how that went.
+    fn each_seed(&mut self) -> Result<Verdict, Failure> {
+        if let Some(seeds) = self.options.seeds.clone() {
+            return sweep::run(self, seeds);
+        }
+        let verdict = self.attempt(self.options.seed, None)?;
+        verdict.print_closing();
+        Ok(verdict)
+    }
+
     /// Runs the command once. With `capture`, its output goes there and findings are held back.
     fn attempt(&mut self, seed: u64, capture: Option<&File>) -> Result<Verdict, Failure> {
         self.settings.seed = seed;

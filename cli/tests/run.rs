@@ -54,6 +54,11 @@ fn bad_options_are_refused_before_the_command_runs() {
         &["--checks", "some"],
         &["--seeds", "4..4"],
         &["--seed", "1", "--seeds", "0..2"],
+        &["--devices", "gfx90a,gfx9000"],
+        &["--devices", "gfx90a,"],
+        &["--devices", "gfx90a", "--device", "gfx942"],
+        &["--devices", "auto"],
+        &["--devices-of", "no-such-file"],
         &["--inject", "gremlins"],
         &["--threads", "0"],
         &["--timeout", "soon"],
@@ -127,6 +132,25 @@ fn a_sweep_stops_at_the_first_failure_and_says_how_to_repeat_it() {
     command.args(["-c", "mkdir second-time-fails"]).current_dir(&folder);
     finish(&mut command)
         .expect(1, &["seed 4 failed", "run --seed 4 -- sh -c 'mkdir second-time-fails'"]);
+}
+
+#[test]
+fn a_sweep_of_devices_names_those_that_pass_and_the_one_that_fails() {
+    let bundle = concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/basic.bundle");
+    let ran = shell(&["--devices-of", bundle, "--seeds", "0..2"], "echo x")
+        .expect(0, &["simulated gfx90a", "simulated gfx942", "2 devices passed: gfx90a, gfx942"]);
+    assert_eq!(ran.stdout, "x\n".repeat(4));
+
+    let cases: [(&[_], _); 2] = [
+        (&["--devices=gfx942,mi210,gfx90a"], "run --device mi210 -- sh"),
+        (&["--seeds", "5..6", "--devices", "gfx942,mi210"], "run --seed 5 --device mi210 -- sh"),
+    ];
+    for (options, again) in cases {
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = run(options, "sh");
+        command.args(["-c", "mkdir second-time-fails"]).current_dir(&folder);
+        finish(&mut command).expect(1, &["gfx942 passed, and mi210 failed", again]);
+    }
 }
 
 #[test]

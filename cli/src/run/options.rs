@@ -8,6 +8,7 @@ use std::time::Duration;
 use doorbell_capi::session::Settings;
 use doorbell_sim::{Checks, Suppressions};
 
+use super::devices::Devices;
 use crate::failure::Failure;
 use crate::options::DeviceOptions;
 
@@ -25,10 +26,21 @@ Examples:
   doorbell run -- ./my_hip_test
   doorbell run --report findings.sarif --timeout 600 -- ctest -j4
   doorbell run --seeds 0..100 -- ./my_hip_test
+  doorbell run --devices auto -- ./my_hip_test
   doorbell run --device mi300x --gpus 8 -- rocminfo")]
 pub(crate) struct Options {
     #[command(flatten)]
     device: DeviceOptions,
+
+    /// Run once on each of these devices, and stop at the first failure; auto takes one for each
+    /// target that COMMAND was built for
+    #[arg(long, value_name = "LIST|auto", value_delimiter = ',', conflicts_with = "device")]
+    #[arg(action = clap::ArgAction::Set, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    devices: Vec<String>,
+
+    /// As --devices auto, with the targets of this program, library or code object
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["device", "devices"])]
+    devices_of: Option<PathBuf>,
 
     /// What to check: launch drops the per-instruction checks; bounds are always enforced
     #[arg(long, value_enum, ignore_case = true, default_value = "all")]
@@ -117,6 +129,18 @@ impl Options {
         };
         settings.validate()?;
         Ok(settings)
+    }
+
+    /// The devices to sweep, if more than `--device` was asked for.
+    pub(super) fn devices(&self) -> Result<Option<Devices>, Failure> {
+        match (&self.devices_of, &self.devices[..]) {
+            (Some(file), _) => Devices::of(file).map(Some),
+            (None, []) => Ok(None),
+            (None, [word]) if word.eq_ignore_ascii_case("auto") => {
+                Devices::of(self.command[0].as_ref()).map(Some)
+            }
+            (None, names) => Devices::named(names).map(Some),
+        }
     }
 
     pub(super) fn timeout(&self) -> Option<Duration> {

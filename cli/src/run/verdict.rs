@@ -57,10 +57,16 @@ impl Verdict {
         Self { ending, facts, lacks_dispatch, target, interruption: None }
     }
 
-    /// Adds what an earlier seed of the same sweep did.
+    /// Adds what an earlier run of the same sweep did.
     pub(super) fn follow(&mut self, earlier: Self) {
         self.facts.report.merge(earlier.facts.report);
         self.facts.processes += earlier.facts.processes;
+    }
+
+    /// Names all the devices that a sweep ran on, and says what it left out.
+    pub(super) fn cover(&mut self, devices: String, omission: Option<String>) {
+        self.facts.report.device = Some(devices);
+        self.facts.report.notes.extend(omission);
     }
 
     /// A sweep that a signal cut short has not passed, even if the command took it calmly.
