@@ -39,6 +39,29 @@ fn the_benchmark_kernels_match_the_host() -> Result<()> {
 }
 
 #[test]
+fn every_built_in_device_runs_the_main_kernels_and_a_stand_in() -> Result<()> {
+    let problems = MAIN.map(|name| Problem::new(name, 32));
+    for device in Profile::BUILT_IN {
+        let sim = Sim::builder().device(Profile::load(device)?).build()?;
+        let gpu = Device::first(&sim)?;
+        let queue = gpu.queue(64)?;
+        for problem in &problems {
+            let mut workload = Workload::new(&gpu, problem)?;
+            workload.run(&queue)?;
+            workload.check()?;
+        }
+        sim.stand_in("count", |call| {
+            let out: Address = call.argument()?;
+            call.store(out, 0, call.items() as u32)
+        });
+        let (count, mut out) = (gpu.load(&[])?.kernel("count")?, gpu.buffer::<u32>(1)?);
+        dispatch!(queue, &count, Grid::linear(1000), (&mut out,))?;
+        assert_eq!((out.to_vec()?, sim.findings()), (vec![1000], vec![]), "on {device}");
+    }
+    Ok(())
+}
+
+#[test]
 fn every_code_object_version_learns_its_work_group_size() -> Result<()> {
     let gpu = Device::first(&Sim::new())?;
     let queue = gpu.queue(64)?;
@@ -160,8 +183,12 @@ fn bad_code_objects_are_named() -> Result<()> {
     refused(
         gpu.load(include_bytes!("kernels/basic.gfx1100.hsaco")),
         ErrorKind::WrongTarget,
-        "--offload-arch=gfx90a",
+        "--device gfx1100",
     );
+    // The low byte of the ELF flags names the processor, here gfx1010.
+    let mut older = include_bytes!("kernels/basic.gfx1100.hsaco").to_vec();
+    older[48] = 0x33;
+    refused(gpu.load(&older), ErrorKind::WrongTarget, "--offload-arch=gfx90a");
     refused(gpu.load(BASIC)?.kernel("scal"), ErrorKind::SymbolNotFound, "[scale,");
     Ok(())
 }

@@ -47,6 +47,21 @@ const LAYERS: &[(&str, &[&str])] = &[
             "internal",
         ],
     ),
+    (
+        "backend-sim/isa/src",
+        &[
+            "base arch",
+            "instruction",
+            "records",
+            "state",
+            "check",
+            "exec",
+            "table",
+            "decode",
+            "lower",
+            "run",
+        ],
+    ),
     ("backend-sim/host/src", &["order", "scenario", "search shared", "time", "sync", "thread"]),
     (
         "backend-sim/capi/src",

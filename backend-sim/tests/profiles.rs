@@ -20,8 +20,13 @@ fn built_in_profiles_are_valid_and_carry_their_products_values() {
         ("mi250x", "gfx90a", 110, 67_092_480),
         ("mi300x", "gfx942", 304, 201_310_208),
         ("mi300a", "gfx942", 228, 134_217_728),
+        ("mi350x", "gfx950", 256, 288 << 20),
+        ("rx7900xtx", "gfx1100", 96, 25_149_440),
+        ("rx9070xt", "gfx1201", 64, 16_695_296),
     ];
-    assert_eq!(Profile::BUILT_IN, expected.map(|row| row.0));
+    let is_product = |name: &&&str| !name.starts_with("gfx");
+    let products = Profile::BUILT_IN.iter().filter(is_product);
+    assert!(products.eq(expected[2..].iter().map(|row| &row.0)));
     for row @ (name, ..) in expected {
         let it = Profile::load(name.to_uppercase()).unwrap();
         it.validate().unwrap();
@@ -75,13 +80,32 @@ fn the_way_a_file_was_saved_makes_no_difference() {
 }
 
 #[test]
+fn every_processor_that_the_emulator_runs_has_a_small_profile() {
+    let mut small: Vec<_> =
+        Profile::BUILT_IN.iter().filter(|it| it.starts_with("gfx")).copied().collect();
+    let mut emulated = doorbell_isa::Target::ALL.map(|target| target.name());
+    small.sort();
+    emulated.sort();
+    assert_eq!(small, emulated);
+    for name in small {
+        let it = Profile::load(name).unwrap();
+        it.validate().unwrap();
+        let lanes = if name.starts_with("gfx9") { 64 } else { 32 };
+        assert_eq!(
+            (&*it.name, it.processor(), it.compute_units, it.wavefront_size),
+            (name, name, 4, lanes)
+        );
+    }
+}
+
+#[test]
 fn a_gpu_lists_one_isa_as_hip_requires_unless_it_is_given_another() {
     let isas = |text: &str| {
         let profile = Profile::from_toml(&format!("version = 1\n{text}")).unwrap();
         let sim = doorbell_sim::Sim::builder().device(profile).build().unwrap();
         doorbell::discovery::first_gpu(&sim).unwrap().isas.len()
     };
-    for name in ["gfx90a", "gfx942", "mi210", "mi250x", "mi300x", "mi300a"] {
+    for name in Profile::BUILT_IN {
         assert_eq!(isas(&format!("base = '{name}'")), 1, "{name}");
     }
     assert_eq!(isas("base = 'gfx942'\ngeneric_target = 'gfx9-4-generic'"), 2);

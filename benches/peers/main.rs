@@ -9,11 +9,11 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use common::workloads::{EXTRA, MAIN, Problem, Workload};
+use common::workloads::{EXTRA, MAIN, PROCESSORS, Problem, Workload};
 use common::{BASIC, GPU, Launch, submit, wait};
 use doorbell::launch::ToKernarg;
 use doorbell::{CommandList, Device, Executable, Grid, Memory, Result, Runtime, Signal};
-use doorbell_sim::{Checks, Sim};
+use doorbell_sim::{Checks, Profile, Sim};
 use opencl::Peer;
 
 const POCL: &str = "libOpenCL.so.1";
@@ -44,7 +44,12 @@ fn geometric_mean(values: &[f64]) -> f64 {
 }
 
 fn simulated(problem: &Problem, checks: Checks, threads: u32) -> Result<f64> {
-    let gpu = Device::first(&Sim::builder().checks(checks).threads(threads).build()?)?;
+    simulated_on(PROCESSORS[0], problem, checks, threads)
+}
+
+fn simulated_on(device: &str, problem: &Problem, checks: Checks, threads: u32) -> Result<f64> {
+    let sim = Sim::builder().device(Profile::load(device)?).checks(checks).threads(threads);
+    let gpu = Device::first(&sim.build()?)?;
     let (queue, mut workload) = (gpu.queue(64)?, Workload::new(&gpu, problem)?);
     (0..4).try_fold(f64::INFINITY, |least, _| {
         let time = best(1, || workload.run(&queue).unwrap());
@@ -83,6 +88,27 @@ fn kernels() -> Result<()> {
                 geometric_mean(&rows.iter().map(|row| row[column]).collect::<Vec<_>>())
             }),
         );
+    }
+    Ok(())
+}
+
+/// Each target's time over gfx90a's.
+fn targets() -> Result<()> {
+    let headings: String = PROCESSORS[1..].iter().map(|name| format!("{name:>9}")).collect();
+    println!("{:<16}{headings}", "kernel, checks");
+    for (checks, level) in [(Checks::Off, "off"), (Checks::All, "all")] {
+        for problem in MAIN.map(|name| Problem::new(name, SIDE)) {
+            let times = in_turns(|| {
+                let mut times = [0.0; PROCESSORS.len()];
+                for (time, device) in times.iter_mut().zip(PROCESSORS) {
+                    *time = simulated_on(device, &problem, checks, 1)?;
+                }
+                Ok(times)
+            })?;
+            let ratios: String =
+                times[1..].iter().map(|time| format!("{:>8.2}x", time / times[0])).collect();
+            println!("{:<16}{ratios}", format!("{}, {level}", problem.name));
+        }
     }
     Ok(())
 }
@@ -275,6 +301,7 @@ fn start_up() -> Result<()> {
 fn main() -> Result<()> {
     common::run_sections(&[
         ("kernels", kernels),
+        ("targets", targets),
         ("dispatch", dispatch),
         ("owned", owned),
         ("list", command_list),

@@ -7,8 +7,8 @@ use doorbell_sim::Profile;
 /// Which GPUs to simulate.
 #[derive(clap::Args)]
 pub(crate) struct DeviceOptions {
-    /// The GPU to simulate: gfx90a, gfx942, mi210, mi250x, mi300x, mi300a or a profile in TOML
-    /// [default: gfx90a]
+    /// The GPU to simulate: a processor such as gfx942 or gfx1100, a product such as mi300x or
+    /// rx7900xtx, or a profile in TOML [default: gfx90a]
     #[arg(long, value_name = "NAME|FILE")]
     device: Option<PathBuf>,
 

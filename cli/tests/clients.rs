@@ -54,6 +54,29 @@ fn vector_add_runs_and_another_target_gets_advice() {
     assert!(other.status != 0 && other.stderr.contains("--device gfx90a"), "{other:?}");
 }
 
+/// The other processors that HIP 5.2 knows. `.ci/rocm7` covers the newer ones.
+#[test]
+#[ignore = "needs hipcc"]
+fn the_programs_run_on_gfx906_gfx908_and_gfx1030() {
+    let flags = ["--offload-arch=gfx906", "--offload-arch=gfx908", "--offload-arch=gfx1030", "-O2"];
+    let options = [&OPTIONS[..], &["--devices", "auto"]].concat();
+    for name in ["memory.hip", "streams.hip", "kernels.hip"] {
+        let ran = finish(&mut run(&options, compile("hipcc", name, "-others", &flags)))
+            .expect(0, &["3 devices passed: gfx906, gfx908, gfx1030"]);
+        assert_eq!(ran.stderr.matches("; no findings").count(), 3, "{ran:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs hipcc"]
+fn one_command_shows_a_sum_that_assumes_64_lanes() {
+    let flags = ["--offload-arch=gfx90a", "--offload-arch=gfx1030", "-O2"];
+    let program = compile("hipcc", "wave_size.hip", "", &flags);
+    let sweep = || run(&["--devices", "auto", "--timeout", "300"], &program);
+    finish(&mut sweep()).expect(1, &["gfx90a passed, and gfx1030 failed", "run --device gfx1030"]);
+    finish(sweep().arg("fixed")).expect(0, &["2 devices passed"]);
+}
+
 #[test]
 #[ignore = "needs hipcc"]
 fn every_kind_of_memory_and_copy_works() {

@@ -8,7 +8,8 @@ use doorbell_isa::{Dispatch, Launch, Memory, Program, Region, Target, Worker, Wr
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 
 const CODE: u64 = 0x10_0000;
-const END: [u8; 4] = 0xBF81_0000_u32.to_le_bytes();
+/// `s_endpgm` up to gfx10, and then that of later chips.
+const END: [u8; 8] = 0xBFB0_0000_BF81_0000_u64.to_le_bytes();
 const WORDS: usize = 512;
 /// Short of the storage, so that a write past the end shows with no sanitizer.
 const LENGTH: u64 = 8 * WORDS as u64 - 11;
@@ -74,7 +75,7 @@ fn launch(input: &mut Unstructured<'_>) -> Result<Launch> {
 
 fn run(mut input: Unstructured<'_>) -> Result<()> {
     let (launch, choices) = (launch(&mut input)?, input.arbitrary::<u8>()?);
-    let target = Target::ALL[usize::from(choices) % Target::ALL.len()];
+    let target = Target::ALL[usize::from(choices >> 2) % Target::ALL.len()];
     let code = [input.take_rest(), &END].concat();
     assert!(doorbell_isa::list(target, &code).all(|instruction| instruction.size > 0));
     doorbell_isa::unsupported_opcodes(target, &code);

@@ -19,7 +19,7 @@ __global__ void total(const float *values, float *sum, int n) {
 
 void reduction() {
   DeviceArray<float> values(ramp<float>(1000)), sum(std::vector<float>{0});
-  total<<<4, 256, 4 * sizeof(float)>>>(values.data, sum.data, 1000);
+  total<<<4, 256, 256 / 32 * sizeof(float)>>>(values.data, sum.data, 1000);
   CHECK(sum.read()[0] == 499500);
 }
 
@@ -40,21 +40,34 @@ void stack_and_recursion() {
   for (int i = 0; i < 64; i++) CHECK(result[i] == i * 5 % 64 * 5 + 5);
 }
 
+// The real time, the cycles, the real time again, and the bits that the cycle counter has.
 __global__ void read_clocks(long long *out) {
+#if defined __GFX11__ || defined __GFX12__
+  const int ask_for_real_time = 0x83;
+  out[0] = __builtin_amdgcn_s_sendmsg_rtnl(ask_for_real_time);
+  out[1] = __builtin_readcyclecounter();
+  out[2] = __builtin_amdgcn_s_sendmsg_rtnl(ask_for_real_time);
+#else
   out[0] = __builtin_amdgcn_s_memrealtime();
   out[1] = __builtin_amdgcn_s_memtime();
   out[2] = __builtin_amdgcn_s_memrealtime();
+#endif
+#ifdef __GFX11__
+  out[3] = (1 << 20) - 1;
+#else
+  out[3] = ~0ull >> 1;
+#endif
 }
 
 // On the simulator both clocks start together, and the real-time one counts nanoseconds.
 void cycles_follow_the_clock_rate() {
   int kilohertz = 0;
   OK(hipDeviceGetAttribute(&kilohertz, hipDeviceAttributeClockRate, 0));
-  DeviceArray<long long> out(3);
+  DeviceArray<long long> out(4);
   read_clocks<<<1, 1>>>(out.data);
   const auto clocks = out.read();
-  const long double nanoseconds = clocks[1] * 1e6L / kilohertz;
-  CHECK(clocks[0] - 1 <= nanoseconds && nanoseconds <= clocks[2] + 1);
+  const long long first = (clocks[0] - 1) * 1e-6L * kilohertz, last = (clocks[2] + 1) * 1e-6L * kilohertz;
+  CHECK(((clocks[1] - first) & clocks[3]) <= last - first);
 }
 
 __host__ __device__ double wide(double x) { return sin(x) + pow(x, 1.5) / sqrt(x); }

@@ -2,6 +2,9 @@
 
 use doorbell::{Buffer, ByValue, Device, Grid, Kernel, Queue, Result, Runtime};
 
+/// One chip for each instruction set, gfx90a first. The kernels of [`MAIN`] are built for each.
+pub(crate) const PROCESSORS: [&str; 9] =
+    ["gfx90a", "gfx942", "gfx906", "gfx908", "gfx950", "gfx1030", "gfx1100", "gfx1151", "gfx1201"];
 /// The kernels of `bench.cl`.
 pub(crate) const MAIN: [&str; 5] = ["saxpy", "sgemm", "reduce", "mandel", "histogram"];
 /// The kernels of `extra.cl`.
@@ -112,13 +115,18 @@ impl Problem {
         }
     }
 
-    fn code(&self, processor: &str) -> &'static [u8] {
-        match (MAIN.contains(&self.name), processor) {
-            (true, "gfx90a") => include_bytes!("../kernels/bench.gfx90a.hsaco"),
-            (true, _) => include_bytes!("../kernels/bench.gfx942.hsaco"),
-            (false, "gfx90a") => include_bytes!("../kernels/extra.gfx90a.hsaco"),
-            (false, _) => include_bytes!("../kernels/extra.gfx942.hsaco"),
-        }
+    /// A sibling of one of the [`PROCESSORS`] gets its family's generic code.
+    fn code(&self, processor: &str) -> Vec<u8> {
+        let processor = match &processor[..5] {
+            _ if PROCESSORS.contains(&processor) => processor,
+            "gfx10" => "gfx10-3-generic",
+            "gfx11" => "gfx11-generic",
+            _ => "gfx12-generic",
+        };
+        let source = if MAIN.contains(&self.name) { "bench" } else { "extra" };
+        let path =
+            format!("{}/tests/kernels/{source}.{processor}.hsaco", env!("CARGO_MANIFEST_DIR"));
+        std::fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}"))
     }
 }
 
@@ -133,7 +141,7 @@ pub(crate) struct Workload<'a, R: Runtime> {
 impl<'a, R: Runtime> Workload<'a, R> {
     pub(crate) fn new(gpu: &Device<R>, problem: &'a Problem) -> Result<Self> {
         let inputs = problem.inputs.iter().map(|input| gpu.upload(input)).collect::<Result<_>>()?;
-        let kernel = gpu.load(problem.code(&gpu.info().name))?.kernel(problem.name)?;
+        let kernel = gpu.load(&problem.code(&gpu.info().name))?.kernel(problem.name)?;
         Ok(Self { problem, kernel, inputs, output: gpu.upload(&problem.initial)? })
     }
 

@@ -27,6 +27,9 @@ done
 for processor in gfx906 gfx908 gfx950 gfx1030 gfx1100 gfx1151 gfx1201; do
     (clang=clang-22 && compile "bench.$processor.hsaco" bench.cl "$processor" 5 -g0 -w)
 done
+for processor in gfx10-3-generic gfx11-generic gfx12-generic; do
+    (clang=clang-22 && compile "bench.$processor.hsaco" bench.cl "$processor" 6 -g0 -w)
+done
 basic basic.gfx1100.hsaco gfx1100 5
 basic basic.gfx90a.v4.hsaco gfx90a 4
 basic basic.gfx90a.v6.hsaco gfx90a 6

@@ -111,6 +111,8 @@ pub(crate) struct Arch {
     pub(crate) bytes_into_lds: u8,
     /// A formatted store repeats its first component in those that it lacks, rather than zeros.
     pub(crate) stores_repeat_first_component: bool,
+    /// `s_barrier` first waits for every memory instruction in flight, and Tensile relies on it.
+    pub(crate) barrier_waits: bool,
     pub(crate) counters: WaitCounters,
     pub(crate) caches: Caches,
 }
@@ -146,6 +148,7 @@ const GFX906: Arch = {
         lds_compares_first: true,
         bytes_into_lds: 4,
         stores_repeat_first_component: false,
+        barrier_waits: true,
         counters: WaitCounters {
             vector_fields: [(0, 4), (14, 2)],
             lds_field: (8, 4),
@@ -161,8 +164,12 @@ const GFX906: Arch = {
     }
 };
 
-const GFX908: Arch =
-    Arch { instruction_set: "gfx908", accumulators: Accumulators::MatrixOnly, ..GFX906 };
+const GFX908: Arch = Arch {
+    instruction_set: "gfx908",
+    accumulators: Accumulators::MatrixOnly,
+    barrier_waits: false,
+    ..GFX906
+};
 
 const GFX90A: Arch = Arch {
     instruction_set: "gfx90a",
@@ -209,6 +216,7 @@ const GFX1030: Arch = {
         permutes_whole_wave: false,
         has_sram_ecc: false,
         negative_scratch_offset_faults: false,
+        barrier_waits: false,
         counters: WaitCounters { lds_field: (8, 6), stores_apart: true, ..GFX906.counters },
         caches: Caches {
             scopes: [Wave, Group, Wave, Wave, Wave, Agent, Wave, Wave],

@@ -104,15 +104,15 @@ const READ: &str = "read a device profile";
 
 impl Profile {
     /// The names that [`built_in`](Self::built_in) knows.
-    pub const BUILT_IN: &[&str] = &["gfx90a", "gfx942", "mi210", "mi250x", "mi300x", "mi300a"];
+    pub const BUILT_IN: &[&str] = &built_in::NAMES;
 
     /// A built-in profile, by its name in any letter case.
     ///
-    /// `gfx90a` and `gfx942` are small, with 4 compute units and 16 GiB. The others carry the
-    /// values of the real products.
+    /// Those named for a processor, such as `gfx90a` or `gfx1100`, are small, with 4 compute units
+    /// and 16 GiB. The others, such as `mi300x` or `rx7900xtx`, carry the values of real products.
     pub fn built_in(name: &str) -> Option<Self> {
         let index = Self::BUILT_IN.iter().position(|known| settings::same_name(known, name))?;
-        Some(built_in::ALL[index]())
+        Some(built_in::make(index))
     }
 
     /// Reads `version = 1`, an optional `base` that names a built-in profile, and any fields of

@@ -147,7 +147,7 @@ impl ComputeUnits {
 fn launch(link: &Link, run: &Run, queue: &Queue, descriptor: [u8; 64]) -> Launch {
     let (packet, profile) = (&run.packet, &link.state.config.profile);
     let items: u32 = packet.workgroup_size.iter().map(|&extent| u32::from(extent)).product();
-    let by_waves = profile.waves_per_cu / items.div_ceil(64);
+    let by_waves = profile.waves_per_cu / items.div_ceil(Launch::lanes(&descriptor));
     let by_memory = profile.group_memory.checked_div(packet.group_segment_size).unwrap_or(u32::MAX);
     Launch {
         descriptor,

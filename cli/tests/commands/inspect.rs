@@ -35,7 +35,7 @@ fn each_target_gets_its_devices() {
     assert_eq!(object["devices"], json!(["gfx942", "mi300x", "mi300a"]));
     assert_eq!(object["unsupported_opcodes"], json!([]));
     let other = output(&["inspect", "kernels/basic.gfx1100.hsaco"]);
-    assert_has(&other, &["wave32", "gfx1100: run with --device"]);
+    assert_has(&other, &["wave32", "gfx1100: run with --device gfx1100 (or rx7900xtx)"]);
 
     // The low byte of the ELF flags names the processor.
     let mut older = BASIC.to_vec();

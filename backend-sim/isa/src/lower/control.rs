@@ -71,7 +71,10 @@ impl Builder {
             }
             End => END,
             Sleep => SLEEP,
-            Barrier => BARRIER,
+            Barrier => {
+                self.effects.wait = self.target.arch.barrier_waits.then_some(Wait([0; 4]));
+                BARRIER
+            }
             SignalBarrier { tells_first } if first == Source::Integer(GROUP_BARRIER) => {
                 if self.variant.has(Variant::CHECKS) {
                     self.emit(SIGNALLED);

@@ -175,8 +175,16 @@ impl fmt::Display for UnsupportedOpcode {
 
 /// Scans one function's bytes for instructions that could not be run.
 pub fn unsupported_opcodes(target: Target, code: &[u8]) -> Vec<UnsupportedOpcode> {
-    list(target, code)
-        .filter(|listed| listed.problem.is_some())
+    let mut problems: Vec<_> = list(target, code).filter(|it| it.problem.is_some()).collect();
+    // A function of unknown size runs on into padding, which on RDNA is no valid instruction.
+    let mut end = code.len() as u64;
+    let is_padding =
+        |it: &Listed| it.word == 0 || it.opcode.is_some_and(|it| it.mnemonic == "s_code_end");
+    while let Some(padding) = problems.pop_if(|it| it.offset + 4 == end && is_padding(it)) {
+        end = padding.offset;
+    }
+    problems
+        .into_iter()
         .map(|listed| UnsupportedOpcode {
             offset: listed.offset,
             word: listed.word,

@@ -44,6 +44,11 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// The lanes in each wave of the kernel that has this descriptor.
+    pub fn lanes(descriptor: &[u8; 64]) -> u32 {
+        if descriptor[57] & 4 != 0 { 32 } else { 64 }
+    }
+
     fn word(&self, offset: usize) -> u32 {
         let bytes = &self.descriptor;
         u32::from_le_bytes([bytes[offset], bytes[offset + 1], bytes[offset + 2], bytes[offset + 3]])
@@ -98,7 +103,7 @@ impl Launch {
         if self.group_segment_size > arch.lds_bytes {
             return Err(bad("the group segment is larger than the chip's LDS"));
         }
-        let lanes = if self.properties() & 1 << 10 != 0 { 32 } else { 64 };
+        let lanes = Self::lanes(&self.descriptor);
         if lanes < arch.fewest_lanes || self.preload().1 > arch.preloaded_words {
             return Err(FaultKind::BadDescriptor);
         }

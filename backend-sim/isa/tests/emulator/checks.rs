@@ -69,15 +69,15 @@ fn has_global_sync(build: Build) -> bool {
 }
 
 fn lds_races(build: Build) {
-    let racy = [
-        "lds_no_barrier",
-        "lds_refill_early",
-        "lds_read_meets_atomic",
-        "lds_barrier_overtakes_write",
-    ];
+    let racy = ["lds_no_barrier", "lds_refill_early", "lds_read_meets_atomic"];
     expect(build, &racy, &[(LdsRace, ERROR)]);
-    let narrow = [(LdsRace, ERROR)];
-    expect(build, &["lds_within_64_lanes"], if build.lanes == 32 { &narrow } else { &[] });
+    let race = [(LdsRace, ERROR)];
+    expect(
+        build,
+        &["lds_barrier_overtakes_write"],
+        if build.processor == "gfx906" { &[] } else { &race },
+    );
+    expect(build, &["lds_within_64_lanes"], if build.lanes == 32 { &race } else { &[] });
     if build.generation() >= 12 {
         expect(
             build,

@@ -138,7 +138,9 @@ fn bad_code_faults(build: Build) {
 fn a_static_scan_finds_what_cannot_run(build: Build) {
     let (gpu, module) = &build.load("features");
     let scan = |function: &doorbell_code_object::Function| {
-        let code = gpu.read::<u8>(module.base + function.offset, function.size as usize);
+        let mut code = gpu.read::<u8>(module.base + function.offset, function.size as usize);
+        // Padding is no problem.
+        code.extend([0; 12]);
         unsupported_opcodes(module.program.target(), &code)
     };
     let mut found: Vec<_> =

@@ -3,8 +3,18 @@
 use super::Profile;
 
 const GIB: u64 = 1 << 30;
-/// The compute units on one die of an MI300.
-const UNITS_PER_XCC: u32 = 38;
+/// By the start of a processor's name: its family, and the memory bus and clock of its best-known
+/// product. Any other processor gets gfx90a's.
+const GENERATIONS: [(&str, u32, u32, u32); 8] = [
+    ("gfx906", 141, 4096, 1000),
+    ("gfx908", 141, 4096, 1200),
+    ("gfx94", 141, 8192, 1300),
+    ("gfx95", 141, 8192, 2000),
+    ("gfx10", 143, 256, 1000),
+    ("gfx110", 145, 384, 1250),
+    ("gfx115", 150, 256, 1000),
+    ("gfx12", 152, 256, 1260),
+];
 
 /// What the processor of a [`Profile`] is built from, and the limits that ROCr 7 sets on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,15 +58,16 @@ impl Profile {
     /// # Ok::<(), doorbell::Error>(())
     /// ```
     pub fn chip(&self) -> Chip {
-        let is_mi300 = self.processor().starts_with("gfx94");
-        let xccs = if is_mi300 { self.compute_units.div_ceil(UNITS_PER_XCC) } else { 1 };
-        let (memory_bus_bits, memory_clock_mhz) =
-            if is_mi300 { (8192, 1300) } else { (4096, 1600) };
+        let is = |prefix| self.processor().starts_with(prefix);
+        let units_per_xcc = [("gfx94", 38), ("gfx95", 32)].into_iter().find(|row| is(row.0));
+        let xccs = units_per_xcc.map_or(1, |(_, units)| self.compute_units.div_ceil(units));
+        let (_, family, memory_bus_bits, memory_clock_mhz) =
+            GENERATIONS.into_iter().find(|row| is(row.0)).unwrap_or(("", 141, 4096, 1600));
         // A wave's scratch is counted in KiB, in 13 bits, and a work-item's in steps of 16 bytes.
         let scratch_per_item = (8191 * 1024 / self.wavefront_size.max(1)) / 16 * 16;
         Chip {
             xccs,
-            family: 141,
+            family,
             memory_bus_bits,
             memory_clock_mhz,
             watch_points: 4,
