@@ -65,7 +65,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("backend-sim/host/src", &["order", "scenario", "search shared", "time", "sync", "thread"]),
     (
         "backend-sim/capi/src",
-        &["base", "clients", "session", "runtime", "process", "calls", "exports"],
+        &["base", "clients", "session", "runtime", "process", "hip", "calls", "exports"],
     ),
 ];
 

@@ -125,6 +125,38 @@ fn everyday_mistakes_are_reported_with_their_lines() {
 
 #[test]
 #[ignore = "needs hipcc"]
+fn mistakes_on_the_host_are_reported_with_their_lines() {
+    for level in LEVELS {
+        let program = hip("host.hip", level);
+        let listed = finish(&mut run(&[], &program)).stdout;
+        assert!(listed.lines().count() >= 20, "{listed}");
+        for (case, hazard) in listed.lines().map(|line| line.split_once(':').unwrap()) {
+            passes(&program, &[case, "fixed"]);
+            if !hazard.is_empty() {
+                let (line, error) = (
+                    marked_lines("host.hip", &format!("// {case}")).remove(0),
+                    format!("error[{hazard}]"),
+                );
+                let ran = finish(run(&OPTIONS, &program).arg(case)).expect(66, &[&error, &line]);
+                assert!(
+                    !["packet", "hsa_amd"].iter().any(|word| ran.stderr.contains(word)),
+                    "{ran:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs hipcc"]
+fn a_time_out_says_where_the_host_is() {
+    let line = marked_lines("host.hip", "// the endless loop").remove(0);
+    finish(run(&["--timeout", "15"], &hip("host.hip", "-O1")).arg("spin"))
+        .expect(124, &["the main thread is running", &line]);
+}
+
+#[test]
+#[ignore = "needs hipcc"]
 fn a_process_in_an_awkward_state_gets_the_right_verdict() {
     let program = hip("process.hip", "-O2");
     for (state, hazard) in [
@@ -165,4 +197,8 @@ fn openmp_offloads() {
         "-Wl,-rpath,/usr/lib/llvm-19/lib",
     ];
     passes(&compile("clang-19", "openmp.c", "", &flags), &[]);
+
+    let program = compile("clang-19", "openmp_map.c", "", &flags);
+    finish(&mut run(&OPTIONS, &program)).expect(66, &["error[uninitialised-read]", "openmp_map.c"]);
+    passes(&program, &["fixed"]);
 }

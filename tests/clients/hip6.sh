@@ -55,6 +55,11 @@ for target in gfx90a gfx942; do
             expect 0 "$clean" "$program"
             [ $name != kernels ] || expect 134 'work-group .1,0,0., lane 5' "$program" fail
         done
+        build host $target $level -g
+        for case in $("$doorbell" run --device "$target" -- "$program" 2>/dev/null); do
+            [ -z "${case#*:}" ] || expect 66 "^error.${case#*:}.:" "$program" "${case%:*}"
+            expect 0 "$clean" "$program" "${case%:*}" fixed
+        done
         build mistakes $target $level -g
         for case in event:missing-dependency barrier:lds-race bounds:kernel-out-of-bounds; do
             expect 66 "^error.${case#*:}.:" "$program" "${case%:*}"

@@ -56,8 +56,14 @@ mod partial_groups;
 mod protocol;
 mod threads;
 
-/// Kinds that only the C library reports. Their twins are in `tests/programs/catalogue`.
-const C_ONLY: &[Hazard] = &[Hazard::TooManyDependencies, Hazard::UseAfterFork];
+/// Kinds that only the C library reports. Their twins are in `tests/programs/catalogue`, or in
+/// `tests/clients/host.hip`.
+const C_ONLY: &[Hazard] = &[
+    Hazard::TooManyDependencies,
+    Hazard::UseAfterFork,
+    Hazard::HostAccessInFlight,
+    Hazard::UnreadError,
+];
 
 #[test]
 fn every_kind_has_a_twin() {

@@ -2,6 +2,8 @@
 
 pub(crate) mod abi;
 pub(crate) mod handles;
+pub(crate) mod hip_call;
+pub(crate) mod host_code;
 pub(crate) mod sites;
 
 use std::fmt::Display;

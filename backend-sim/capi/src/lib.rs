@@ -11,6 +11,7 @@
 //! |---|---|
 //! | `exports` | The C symbols, made from the table in `hsa-sys` |
 //! | `calls` | Each HSA function, under its C name |
+//! | `hip` | What a HIP program asked for, as HIP tells its tracer |
 //! | `process` | What a process has once: the current runtime, the monitor, and fault handlers |
 //! | `runtime` | One simulator, from `hsa_init` to `hsa_shut_down`, and what C keeps beside it |
 //! | `session` | How findings reach `doorbell run` |
@@ -21,6 +22,7 @@ mod base;
 mod calls;
 mod clients;
 mod exports;
+mod hip;
 mod process;
 mod runtime;
 pub mod session;

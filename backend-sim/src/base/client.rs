@@ -39,11 +39,26 @@ pub struct PageFault {
     pub error: Error,
 }
 
+/// A packet or copy, as a program that is written above HSA knows it.
+#[derive(Clone, Debug)]
+pub enum WorkName {
+    /// The call says it all, such as `hipMemsetAsync on stream 2`.
+    Call(String),
+    /// Where the program's own kernel or copy runs, such as `on stream 2`.
+    Place(String),
+}
+
 /// What the simulator needs of a program in another language. No method may call the simulator,
 /// but for [`Client::page_fault`].
 pub trait Client: Send + Sync {
     /// The call stack behind a [`Site::Native`], innermost first.
     fn frames(&self, site: u64) -> Vec<Frame>;
+
+    /// What the program would call the work that it submitted at this site.
+    fn work_name(&self, site: u64) -> Option<WorkName>;
+
+    /// Puts a finding into the program's own words. It changes nothing that suppressions match.
+    fn reword(&self, finding: &mut Finding);
 
     /// A finding is new, or its count has doubled.
     fn finding(&self, finding: &Finding);

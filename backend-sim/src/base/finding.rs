@@ -45,6 +45,9 @@ pub struct Finding {
     pub labels: Vec<Label>,
     /// Further facts.
     pub notes: Vec<String>,
+    /// What to do about it, where more is known than [`Hazard::fix`] says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub advice: Option<String>,
     /// How many times it happened.
     pub count: u64,
 }
@@ -53,7 +56,16 @@ impl Finding {
     /// A finding that was seen once, with no kernel, labels or notes yet.
     pub fn new(hazard: Hazard, severity: Severity, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { hazard, severity, message, kernel: None, labels: vec![], notes: vec![], count: 1 }
+        Self {
+            hazard,
+            severity,
+            message,
+            kernel: None,
+            labels: vec![],
+            notes: vec![],
+            advice: None,
+            count: 1,
+        }
     }
 
     /// Whether it is a bug in the program: an error, and no gap in the simulator.

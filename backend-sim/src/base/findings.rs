@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use doorbell_host::{Host, lock};
 
-use super::client::{Client, Site};
+use super::client::{Client, Site, WorkName};
 use super::config::{Checks, Config};
 use super::finding::{Finding, Frame, Label, is_repeat};
 use super::suppress::Suppressions;
@@ -39,10 +39,11 @@ impl Findings {
     }
 
     /// Records a finding, unless it is suppressed, and folds it into an earlier one like it.
-    pub fn report(&self, finding: Finding) {
+    pub fn report(&self, mut finding: Finding) {
         if self.host.is_unwinding() {
             return;
         }
+        self.client.iter().for_each(|client| client.reword(&mut finding));
         let mut list = lock(&self.list);
         if self.suppressions.matches(&finding) {
             list.suppressed += finding.count;
@@ -90,6 +91,11 @@ impl Findings {
 
     pub(crate) fn label(&self, text: impl Into<String>, site: Site) -> Label {
         Label::new(text.into(), self.frames(site))
+    }
+
+    pub(crate) fn work_name(&self, site: Site) -> Option<Arc<WorkName>> {
+        let Site::Native(number) = site else { return None };
+        self.client.as_ref()?.work_name(number).map(Arc::new)
     }
 
     /// The call stack behind a site, innermost first.

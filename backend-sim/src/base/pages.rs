@@ -46,6 +46,48 @@ impl Pages {
         Ok(Self { address: start.expose_provenance() as u64, size })
     }
 
+    /// Two views of the same zeroed memory.
+    pub(crate) fn twins(size: u64) -> io::Result<[Self; 2]> {
+        let (flags, length) = (MapFlags::SHARED | MapFlags::NORESERVE, size as usize);
+        let adopt = |start: *mut c_void| Self { address: start.expose_provenance() as u64, size };
+        // SAFETY: the kernel picks both places. Remapping none of a shared mapping only duplicates it.
+        unsafe {
+            let first = adopt(mm::mmap_anonymous(pointer(0), length, READ_WRITE, flags)?);
+            let second =
+                adopt(mm::mremap(pointer(first.address), 0, length, mm::MremapFlags::MAYMOVE)?);
+            Ok([first, second])
+        }
+    }
+
+    /// Sets what may be done with whole pages of a view that only clients dereference.
+    pub(crate) fn protect(
+        &self,
+        addresses: std::ops::Range<u64>,
+        permission: doorbell::Permission,
+    ) -> io::Result<()> {
+        assert!(self.address <= addresses.start && addresses.end <= self.address + self.size);
+        let flags = match permission {
+            doorbell::Permission::None => mm::MprotectFlags::empty(),
+            doorbell::Permission::Read => mm::MprotectFlags::READ,
+            _ => mm::MprotectFlags::READ | mm::MprotectFlags::WRITE,
+        };
+        // SAFETY: the range is inside our own mapping, of which no `Bytes` is made.
+        Ok(unsafe {
+            mm::mprotect(
+                pointer(addresses.start),
+                (addresses.end - addresses.start) as usize,
+                flags,
+            )
+        }?)
+    }
+
+    /// Gives the pages of one of [`Pages::twins`] back to the system. They read as zeros in both.
+    pub(crate) fn discard_shared(&self) {
+        // SAFETY: the range stays valid, and nothing relies on its contents.
+        let _ =
+            unsafe { mm::madvise(pointer(self.address), self.size as usize, Advice::LinuxRemove) };
+    }
+
     /// A file of zeros that can be mapped more than once.
     pub(crate) fn file(size: u64) -> io::Result<OwnedFd> {
         let file = rustix::fs::memfd_create("doorbell", rustix::fs::MemfdFlags::CLOEXEC)?;

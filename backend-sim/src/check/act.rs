@@ -7,7 +7,9 @@ use doorbell::AgentId;
 use doorbell_host::{Moment, Stamp, Unordered};
 
 use super::clock::Epoch;
-use crate::base::{Actor, Finding, Findings, Hazard, Label, Severity, Site, ThreadRaces, WorkId};
+use crate::base::{
+    Actor, Finding, Findings, Hazard, Label, Severity, Site, ThreadRaces, WorkId, WorkName,
+};
 use crate::event::KernelFacts;
 
 /// Who caused an event, and where its findings go.
@@ -63,6 +65,8 @@ pub(super) struct Act {
     /// Where it was submitted, or done.
     pub(super) site: Site,
     pub(super) kernel: Option<Arc<KernelFacts>>,
+    /// What the program calls it, if not a packet or a copy.
+    pub(super) name: Option<Arc<WorkName>>,
     pub(super) agent: AgentId,
     /// [`Act::UNSTARTED`] until it starts.
     pub(super) epoch: Epoch,
@@ -76,6 +80,11 @@ pub(super) enum Doer {
 
 impl Act {
     pub(super) const UNSTARTED: Epoch = Epoch::Host(u64::MAX);
+
+    /// Whether it is a kernel of the program's, and not one that a runtime makes a copy with.
+    pub(super) fn is_programs_kernel(&self) -> bool {
+        self.kernel.is_some() && !matches!(self.name.as_deref(), Some(WorkName::Call(_)))
+    }
 
     /// `None` for the host.
     pub(super) fn work(&self) -> Option<WorkId> {
@@ -96,10 +105,16 @@ impl Act {
 
 impl fmt::Display for Act {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.work(), &self.kernel) {
-            (Some(work), Some(kernel)) => write!(f, "`{}` ({work})", kernel.name()),
-            (Some(work), None) => work.fmt(f),
-            (None, _) => f.write_str("the host"),
+        match (self.work(), &self.kernel, self.name.as_deref()) {
+            (None, ..) => f.write_str("the host"),
+            (_, _, Some(WorkName::Call(call))) => f.write_str(call),
+            (_, Some(kernel), Some(WorkName::Place(place))) => {
+                write!(f, "`{}` {place}", kernel.name())
+            }
+            (Some(WorkId::Copy(_)), _, Some(WorkName::Place(place))) => write!(f, "a copy {place}"),
+            (_, None, Some(WorkName::Place(place))) => write!(f, "a wait {place}"),
+            (Some(work), Some(kernel), None) => write!(f, "`{}` ({work})", kernel.name()),
+            (Some(work), None, None) => work.fmt(f),
         }
     }
 }

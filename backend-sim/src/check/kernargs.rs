@@ -132,7 +132,10 @@ impl KernargSnapshots {
                 let snapshot = self.due.pop_front().filter(|it| it.submission.work == *work);
                 snapshot.map(|it| it.holds(findings, races, bytes));
             }
-            Event::QueueStopped { .. } | Event::QueueFailed { .. } => self.forget_known(order),
+            Event::HandlersTrusted
+            | Event::HostFaulted(_)
+            | Event::QueueStopped { .. }
+            | Event::QueueFailed { .. } => self.forget_known(order),
             _ => {}
         }
     }

@@ -8,6 +8,7 @@
 //! | `order`, `clock`, `chains` | what happens before what, and through which fences |
 //! | `ring` | whether producers follow the queue protocol |
 //! | `race`, `history` | whether accesses conflict |
+//! | `in_flight` | whether a C program's plain loads and stores conflict with unfinished work |
 //! | `lifetime` | whether something is destroyed or reused too soon |
 //! | `blocks` | whether work stays inside the blocks that a sub-allocator has declared |
 //! | `kernargs` | whether arguments change, or have not arrived, when a kernel needs them |
@@ -21,6 +22,7 @@ mod clock;
 mod dispatch;
 mod hidden;
 mod history;
+mod in_flight;
 mod kernargs;
 mod lifetime;
 mod order;

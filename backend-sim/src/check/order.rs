@@ -14,11 +14,14 @@ use smallvec::SmallVec;
 use super::act::{Act, Doer};
 use super::chains::{Chains, Owned};
 use super::clock::{Clock, Epoch};
-use crate::base::{Actor, Allowances, Site, WorkId};
+use crate::base::{Actor, Allowances, Site, WorkId, WorkName};
 use crate::event::{Completion, Event, RingEvent, RingStep, SignalName, Submission};
 
 /// How many packets of a lane are remembered, to give a finding its best name.
 const RECENT: usize = 8;
+
+/// A runtime that never sees a completion makes ever more signals, so old ones are not held back.
+const RECENT_COMPLETIONS: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum LaneId {
@@ -74,6 +77,9 @@ pub(super) struct Order {
     /// What only the handler thread has seen.
     pub(super) handler: Clock,
     signals: FxHashMap<SignalHandle, Clock>,
+    /// The work that last changed each signal, and how many completions came before it.
+    completed_by: FxHashMap<SignalHandle, (Epoch, u64)>,
+    completions: u64,
     /// Signals that a call left above 0, with no completion since.
     armed: FxHashSet<SignalHandle>,
     /// A doorbell was rung with no call, so signals and indices are likely read with none too.
@@ -100,6 +106,13 @@ impl Order {
         self.host_knows(epoch) || actor == Actor::Handler && self.handler_knows(epoch)
     }
 
+    /// Whether recent work left `signal` as it is, and no thread or handler has seen that work end.
+    pub(super) fn is_unseen(&self, signal: SignalHandle) -> bool {
+        self.completed_by.get(&signal).is_some_and(|&(epoch, number)| {
+            self.completions - number <= RECENT_COMPLETIONS && !self.knows(Actor::Handler, epoch)
+        })
+    }
+
     /// The host has seen and acquired all that `clock` knows.
     pub(super) fn teach_host(&mut self, clock: &Clock) {
         self.chains.learn(clock);
@@ -111,6 +124,7 @@ impl Order {
         submission: &Arc<Submission>,
         actor: Actor,
         site: Site,
+        name: Option<Arc<WorkName>>,
     ) -> &Pending {
         let Submission { work, agent, .. } = **submission;
         let mut clock = self.chains.host().clone();
@@ -119,7 +133,7 @@ impl Order {
         }
         let (doer, kernel) = (Doer::Work(work), submission.kernel.clone());
         self.pending.entry(work).or_insert(Box::new(Pending {
-            act: Act { doer, site, kernel, agent, epoch: Act::UNSTARTED },
+            act: Act { doer, site, kernel, name, agent, epoch: Act::UNSTARTED },
             unmet: submission.dependencies.clone(),
             submission: submission.clone(),
             clock,
@@ -154,7 +168,9 @@ impl Order {
             Event::SignalRead { signal, order, .. } => {
                 self.read_signal(actor, signal, acquires(order) || self.allowances.own_fences)
             }
+            Event::HandlersTrusted => self.teach_host(&self.handler.clone()),
             Event::SignalChanged { signal, new, .. } => {
+                self.completed_by.remove(&signal.handle);
                 if new != 0 && self.allowances.direct_stores {
                     self.armed.insert(signal.handle);
                 } else {
@@ -168,6 +184,7 @@ impl Order {
             }
             Event::SignalDestroyed { signal, .. } => {
                 self.signals.remove(&signal.handle);
+                self.completed_by.remove(&signal.handle);
                 self.armed.remove(&signal.handle);
             }
             Event::Fenced(order) if acquires(order) => self.chains.join_host(&mut self.acquired),
@@ -225,6 +242,7 @@ impl Order {
         let (lane, packet) =
             (self.lanes.entry(pending.lane()).or_default(), pending.submission.packet);
         let Pending { act, mut clock, .. } = pending;
+        let epoch = act.epoch;
         let is_barrier = packet.is_some() && act.kernel.is_none();
         clock.add(act.epoch, packet.is_none());
         if let Some(Packet { header, .. }) = packet {
@@ -256,6 +274,10 @@ impl Order {
         if let Some(signal) = completion.signal {
             self.signals.entry(signal.handle).or_default().join(&clock);
             self.armed.remove(&signal.handle);
+            if self.allowances.hand_offs {
+                self.completions += 1;
+                self.completed_by.insert(signal.handle, (epoch, self.completions));
+            }
             if self.is_seen_at_once(completion) {
                 self.read_signal(Actor::Device, signal, true);
             }

@@ -30,6 +30,9 @@ enum Flaw {
     Unfenced(Missing),
 }
 
+/// Each other side and allocation that one act has been found to conflict with.
+type Told = SmallVec<[(Doer, u64); 2]>;
+
 pub(super) struct Races {
     allowances: Allowances,
     history: History,
@@ -82,6 +85,7 @@ impl Races {
                 doer: Doer::Host(context.actor),
                 site: context.site,
                 kernel: None,
+                name: None,
                 agent: CPU,
                 epoch,
             },
@@ -106,7 +110,7 @@ impl Races {
             clock
         });
         let clock = handlers.as_ref().unwrap_or(&order.acquired);
-        self.judge(&Judged { context, order, region, new: &new, clock }, &[]);
+        self.judge(&Judged { context, order, region, new: &new, clock }, &[], &mut Told::new());
         self.remember(context, order, new, clock);
     }
 
@@ -145,8 +149,9 @@ impl Races {
         if !partners.is_empty() {
             order.chains.acquire(clock, pending.act.agent, FenceScope::System);
         }
+        let mut told = Told::new();
         for (region, new) in &accesses {
-            self.judge(&Judged { context, order, region, new, clock }, &partners);
+            self.judge(&Judged { context, order, region, new, clock }, &partners, &mut told);
         }
         accesses.into_iter().for_each(|(_, new)| self.remember(context, order, new, clock));
     }
@@ -157,7 +162,7 @@ impl Races {
         });
     }
 
-    fn judge(&self, judged: &Judged<'_>, partners: &[Option<WorkId>]) {
+    fn judge(&self, judged: &Judged<'_>, partners: &[Option<WorkId>], told: &mut Told) {
         let Judged { context, order, region, new, clock } = *judged;
         let needs_fences =
             new.access == Access::Read && (region.coarse || !self.allowances.own_fences);
@@ -181,13 +186,15 @@ impl Races {
                 needs_fences.then(missing).flatten().map(Flaw::Unfenced).or_else(threads)
             }
         };
-        let mut told = SmallVec::<[Doer; 2]>::new();
+
         self.history.meet(
             new,
             |old| flaw(old).is_some(),
             |old, byte| {
-                if let Some(flaw) = flaw(old).filter(|_| !told.contains(&old.act.doer)) {
-                    told.push(old.act.doer);
+                if let Some(flaw) =
+                    flaw(old).filter(|_| !told.contains(&(old.act.doer, region.number)))
+                {
+                    told.push((old.act.doer, region.number));
                     context.findings.report(judged.explain(old, byte, flaw));
                 }
             },

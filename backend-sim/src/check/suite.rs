@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use doorbell::Address;
 use doorbell::aql::Decoded;
+use doorbell::{Address, SignalHandle};
 
 use super::act::Context;
 use super::blocks::Blocks;
+use super::in_flight::{InFlight, Protection};
 use super::kernargs::{self, KernargSnapshots};
 use super::lifetime::Lifetimes;
 use super::order::Order;
@@ -24,6 +25,7 @@ pub(crate) struct Suite {
     lifetimes: Lifetimes,
     races: Races,
     blocks: Blocks,
+    in_flight: InFlight,
     kernargs: KernargSnapshots,
 }
 
@@ -36,6 +38,7 @@ impl Suite {
             lifetimes: Lifetimes::new(allowances),
             races: Races::new(allowances),
             blocks: Blocks::default(),
+            in_flight: InFlight::default(),
             kernargs: KernargSnapshots::default(),
         }
     }
@@ -76,6 +79,7 @@ impl Suite {
                 self.lifetimes.notice(context, event, &mut self.order);
                 self.races.notice(context, event, &mut self.order);
                 self.blocks.notice(context, event, &self.order);
+                self.in_flight.notice(context, event, &mut self.order);
             }
         }
         self.order.notice(actor, event);
@@ -86,7 +90,13 @@ impl Suite {
         if !self.order.pending.contains_key(&submission.work)
             && let Some(site) = self.rings.site_of(context, submission.work)
         {
-            let pending = self.order.submit(submission, context.actor, site);
+            let pending = self.order.submit(
+                submission,
+                context.actor,
+                site,
+                context.findings.work_name(site),
+            );
+
             kernargs::check_flushed(context.findings, pending);
             self.lifetimes.submitted(context, pending);
             self.blocks.submitted(context.actor, submission.work);
@@ -104,6 +114,7 @@ impl Suite {
         self.lifetimes.completed(context, &self.order, &pending, &completion.touches);
         self.blocks.completed(context.findings, &self.order, &pending.act, &completion.touches);
         self.kernargs.completed(context.findings, &self.races, &pending, completion);
+        self.in_flight.completed(&self.order, &pending, &completion.touches);
         self.order.complete(*pending, completion);
         if self.order.is_seen_at_once(completion) {
             self.kernargs.forget_known(&self.order);
@@ -114,6 +125,17 @@ impl Suite {
     /// how many bytes.
     pub(crate) fn wanted_sample(&self) -> Option<(WorkId, Address, u64)> {
         self.kernargs.wanted()
+    }
+
+    /// How guarded pages should be protected from now on.
+    pub(crate) fn wanted_protections(&mut self) -> impl Iterator<Item = Protection> {
+        self.in_flight.drop_finished(&self.order);
+        self.in_flight.wanted.drain(..)
+    }
+
+    /// See [`Order::is_unseen`].
+    pub(crate) fn is_unseen(&self, signal: SignalHandle) -> bool {
+        self.order.is_unseen(signal)
     }
 
     /// The findings that say why nothing moves. They are not reported.

@@ -9,10 +9,15 @@ use doorbell_host::{Host, WaitList};
 
 use crate::base::Pacing;
 
+/// Each is a packet, a copy or a slice of a long kernel.
+const STEPS_WAITED_FOR: u64 = 128;
+
 pub(crate) struct Alarm {
     host: Host,
     pacing: Pacing,
     list: CachePadded<WaitList>,
+    /// Those who wait for the device to fall asleep.
+    idle_waiters: WaitList,
     /// Set by the device before its last look for work, and cleared by whoever brings some.
     is_set: CachePadded<AtomicBool>,
     /// The host has waited for a result since the device last slept.
@@ -37,6 +42,7 @@ impl Alarm {
             host,
             pacing,
             list,
+            idle_waiters: WaitList::default(),
             is_set,
             is_expected,
             is_asleep,
@@ -77,6 +83,18 @@ impl Alarm {
     pub(crate) fn poll_results(&self) {
         if self.pacing.polls_end_delay {
             self.expect_results();
+        }
+    }
+
+    /// Returns once the device can do no more, or has taken some steps. Pages are guarded only once
+    /// work has run, and the host must not get ahead of that by luck.
+    pub(crate) fn let_device_run(&self) {
+        if self.host.thread().is_some() {
+            let start = self.progress();
+            self.expect_results();
+            let has_run =
+                || self.is_idle() || self.progress().wrapping_sub(start) >= STEPS_WAITED_FOR;
+            self.host.block(&self.idle_waiters, None, &|| has_run() || self.is_stopping());
         }
     }
 
@@ -143,6 +161,7 @@ impl Alarm {
         }
         self.is_spinning.store(is_spinning, Relaxed);
         self.is_asleep.store(true, SeqCst);
+        self.host.wake(&self.idle_waiters);
         let is_woken = || !self.is_set.load(SeqCst) || self.is_stopping();
         let woken = std::iter::from_fn(&mut next_nap)
             .any(|nap| self.host.block(&self.list, Some(nap), &is_woken));

@@ -55,6 +55,7 @@ pub(super) fn complete(
     if is_watched {
         let (touches, is_exposed) =
             (ended.footprint.seal(), signal.is_some_and(|it| it.is_exposed()));
+        let is_urgent = is_exposed || touches.iter().any(|it| it.region.is_guarded);
         let completion = Completion {
             work,
             touches,
@@ -63,7 +64,7 @@ pub(super) fn complete(
             is_exposed,
         };
         batch.push_at(moment, Event::Completed(completion));
-        if is_exposed {
+        if is_urgent {
             batch.hurry();
         }
     }

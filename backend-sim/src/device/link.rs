@@ -55,8 +55,12 @@ impl Link {
                 try_announce(&id);
             }
         }
+        let takes_guarded_memory = batch.takes_guarded_memory;
         drop(batch);
         self.alarm.wake();
+        if takes_guarded_memory {
+            self.alarm.let_device_run();
+        }
     }
 
     /// Loads a signal by `load`, for the program, and tells what that may have taught it.

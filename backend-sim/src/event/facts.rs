@@ -91,6 +91,8 @@ pub struct Region {
     pub owner: AgentId,
     /// Whether it is coherent only at fences.
     pub coarse: bool,
+    /// The host reaches it through a view of its own, whose pages can be protected.
+    pub(crate) is_guarded: bool,
     pub(crate) made_at: Site,
 }
 
@@ -235,6 +237,8 @@ pub(crate) struct Submission {
     pub(crate) bytes: usize,
     pub(crate) kernel: Option<Arc<KernelFacts>>,
     pub(crate) kernargs: Option<Kernargs>,
+    /// An end of the copy, or an argument of the kernel, points into guarded memory.
+    pub(crate) takes_guarded_memory: bool,
     pub(crate) completion: Option<SignalName>,
     pub(crate) dependencies: SmallVec<[SignalName; 2]>,
     /// The signals among those that were destroyed already, and where.
@@ -259,6 +263,7 @@ impl Submission {
             dependencies,
             destroyed,
             memory,
+            takes_guarded_memory: false,
         }
     }
 

@@ -11,6 +11,7 @@ pub use facts::{AllocationKind, Region};
 pub(crate) use facts::{
     Awaited, Kernargs, KernelFacts, QueueFacts, SignalName, Submission, Waiter,
 };
+pub use record::HostFault;
 pub(crate) use record::{Completion, Event, Indices, KernelEnd, Record, RingEvent, RingStep};
 pub(crate) use standstill::{RingSnapshot, SignalSnapshot, Standstill, StuckKernel};
 pub(crate) use touch::Touch;

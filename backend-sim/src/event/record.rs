@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use doorbell::AgentId;
 use doorbell::aql::{Header, Packet};
+use doorbell::{Address, AgentId};
 use doorbell_host::Moment;
 use smallvec::SmallVec;
 
@@ -106,6 +106,8 @@ pub(crate) enum Event {
         signal: SignalName,
         made_at: Site,
     },
+    /// The host may have been told, unseen, of all that handlers have seen.
+    HandlersTrusted,
     WaitBegan(Awaited),
     WaitEnded {
         is_met: bool,
@@ -116,6 +118,7 @@ pub(crate) enum Event {
         offsets: Range<u64>,
         write: bool,
     },
+    HostFaulted(HostFault),
     /// `agents` has a bit for each that lost its access.
     Revoked {
         region: Region,
@@ -139,6 +142,17 @@ pub(crate) enum Event {
     BackingReleased(Range<u64>),
     ExecutableDestroyed(u64),
     ShutDown,
+}
+
+/// A load or store of the host's that ran into a guarded page.
+#[derive(Clone, Copy, Debug)]
+pub struct HostFault {
+    /// The byte.
+    pub address: Address,
+    /// Whether it was a store.
+    pub is_write: bool,
+    /// The instruction is in or just before a short loop, so it may be polling.
+    pub may_poll: bool,
 }
 
 /// A step of the queue protocol.

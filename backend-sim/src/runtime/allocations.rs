@@ -13,7 +13,7 @@ use crate::base::{CPU, Checks, Fault, FaultPoint, Site, bit, invalid, out_of_res
 use crate::device::Link;
 use crate::event::{AllocationKind, Event};
 use crate::sink::Origin;
-use crate::state::{Allocation, State, Storage};
+use crate::state::{Allocation, Guarded, State, Storage};
 
 /// Allocates, pins, grants and frees memory.
 pub struct Allocations {
@@ -34,10 +34,32 @@ impl Allocations {
 
     /// Allocates from a pool, for its owner alone.
     pub fn allocate(&self, pool: PoolId, size: u64, site: Site) -> Result<Arc<Allocation>> {
+        self.allocate_as(pool, size, false, site)
+    }
+
+    /// As [`Allocations::allocate`]. In host memory, a load or store that conflicts with unfinished work
+    /// may then fault, which the caller must pass to [`HostAccess::judge_fault`](super::HostAccess::judge_fault).
+    pub fn allocate_guarded(&self, pool: PoolId, size: u64, site: Site) -> Result<Arc<Allocation>> {
+        self.allocate_as(pool, size, true, site)
+    }
+
+    fn allocate_as(
+        &self,
+        pool: PoolId,
+        size: u64,
+        is_guarded: bool,
+        site: Site,
+    ) -> Result<Arc<Allocation>> {
         let state @ State { config, memory, .. } = &*self.link.state;
         charge(state, pool, size)?;
         let pool = state.topology.pool(pool)?;
-        let fresh = memory.fresh(AllocationKind::Pool, pool.owner, size, site);
+        let kind = AllocationKind::Pool;
+        let fresh = match (is_guarded && pool.owner == CPU).then(|| Guarded::new(size)) {
+            Some(Ok(it)) => {
+                Ok(Allocation::new(kind, it.address(), size, CPU, Storage::Guarded(it), site))
+            }
+            _ => memory.fresh(kind, pool.owner, size, site),
+        };
         let mut allocation = fresh.inspect_err(|_| memory.refund(pool.owner, size))?;
         (allocation.pool, allocation.region.coarse) = (Some(pool.id), pool.flags.coarse_grained);
         if config.checks == Checks::All && pool.owner != CPU && !config.profile.large_bar {
@@ -163,6 +185,12 @@ impl Allocations {
                 OPERATION,
                 "no more can be pinned (injected)",
             ));
+        }
+        // The device reaches a locked range by the program's own addresses.
+        if let Some(guarded) =
+            self.link.state.memory.find(Address(host)).as_ref().and_then(|it| it.guard())
+        {
+            guarded.give_up();
         }
         if let Some(lock) = self.link.state.memory.lock_again(host, size) {
             lock.permit(set, Permission::ReadWrite);

@@ -58,6 +58,7 @@ impl Copies {
             .excuse_unseen_locks(|| Some(state.signals.get(request.completion)?.word(&state.host)));
         let agent = if source_agent == CPU { destination_agent } else { source_agent };
         let work = WorkId::Copy(self.count.fetch_add(1, SeqCst) + 1);
+        let mut takes_guarded_memory = false;
         self.link.sink.emit(Origin::Call(site), || {
             let mut copy =
                 Submission { engine: request.engine, bytes: size, ..Submission::new(work, agent) };
@@ -68,6 +69,7 @@ impl Copies {
                 &request.dependencies,
                 request.completion,
             );
+            takes_guarded_memory = copy.takes_guarded_memory;
             Event::Submitted(Arc::new(copy))
         });
         let allows_plain_memory = allows_plain_memory && agent == CPU;
@@ -75,6 +77,9 @@ impl Copies {
             &self.link,
             Mail::Copy(AcceptedCopy { work, agent, request, allows_plain_memory, site }),
         );
+        if takes_guarded_memory {
+            self.link.alarm.let_device_run();
+        }
         Ok(())
     }
 }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, SeqCst};
 
-use doorbell::{Address, Error, ErrorKind, Result, Status};
+use doorbell::{Address, Error, ErrorKind, Permission, Result, Status};
 
+use crate::base::pages::PAGE;
 use crate::base::{CPU, Site, invalid};
 use crate::device::Link;
-use crate::event::Event;
+use crate::event::{Event, HostFault};
 use crate::sink::Origin;
 use crate::state::{Allocation, Piece, explain};
 
@@ -100,10 +101,33 @@ impl HostAccess {
         self.link.sink.emit(Origin::Call(site), || Event::HostAccess { region, offsets, write });
     }
 
+    /// Whether a fault at `address` is in guarded memory, and so is for [`HostAccess::judge_fault`].
+    pub fn is_guarded(&self, address: Address) -> bool {
+        self.holder_of_page(address).is_some()
+    }
+
+    /// A protected page may reach past the end of its allocation.
+    fn holder_of_page(&self, address: Address) -> Option<Arc<Allocation>> {
+        self.link.state.memory.find(Address(address.0 / PAGE * PAGE)).filter(|it| it.is_guarded)
+    }
+
+    /// Reports a load or store that ran into a guarded page, and opens the page so that it can go on.
+    pub fn judge_fault(&self, fault: HostFault, site: Site) {
+        self.link.sink.emit(Origin::Call(site), || Event::HostFaulted(fault));
+        let page = fault.address.0 / PAGE * PAGE;
+        if let Some(guarded) = self.holder_of_page(fault.address).as_ref().and_then(|it| it.guard())
+        {
+            guarded.protect(page..page + PAGE, Permission::ReadWrite);
+        }
+    }
+
     /// Reports the host's fault at `address` if it is in device memory, and says whether it is.
     pub fn explain_fault(&self, address: Address, site: Site) -> bool {
         let state = &*self.link.state;
-        let found = state.memory.find(address).filter(|it| it.address.0 != it.host_address);
+        let found = state
+            .memory
+            .find(address)
+            .filter(|it| it.address.0 != it.host_address && !it.is_guarded);
         found
             .map(|it| {
                 state.findings.report(explain::host_touch(

@@ -54,6 +54,9 @@ pub(super) fn retire(
     sink.emit(Origin::Call(site), || Event::Freed { region: allocation.region, contents_live_on });
     if let Storage::Block(block) = &allocation.storage {
         block.contents().discard();
+    } else if let Some(guarded) = allocation.guard() {
+        guarded.give_up();
+        guarded.contents.discard_shared();
     }
     true
 }

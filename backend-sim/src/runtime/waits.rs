@@ -124,6 +124,11 @@ impl Waits {
         self.link.alarm.is_idle() && !self.handlers.is_busy()
     }
 
+    /// Whether a handler is running, while the device has nothing that it can do.
+    pub fn is_only_handler_busy(&self) -> bool {
+        self.link.alarm.is_idle() && self.handlers.is_busy()
+    }
+
     /// A number that changes whenever the device does something or an awaited signal changes.
     pub fn progress(&self) -> u64 {
         self.link.alarm.progress()

@@ -8,7 +8,7 @@ use doorbell::{Address, SignalHandle};
 use doorbell_host::lock;
 
 use super::log::Batch;
-use crate::base::{CPU, WorkId};
+use crate::base::{CPU, Checks, WorkId};
 use crate::event::{Event, Kernargs, KernelFacts, RingEvent, RingStep, Submission};
 use crate::state::{Queue, State};
 
@@ -39,6 +39,10 @@ pub(crate) fn announce(
                 state.code.kernel(dispatch.kernel_object).map(|it| it.facts.clone());
             submission.kernargs =
                 submission.kernel.as_ref().and_then(|it| kernargs(state, it, &dispatch));
+            let words = submission.kernargs.iter().flat_map(|it| it.bytes.chunks_exact(8));
+            let mut pointers = words.map(|word| Address(bytemuck::pod_read_unaligned(word)));
+            submission.takes_guarded_memory = state.config.checks == Checks::All
+                && pointers.any(|it| state.memory.is_guarded(it));
             add_signals(state, &mut submission, &[], packet.completion_signal);
         }
         Decoded::BarrierAnd(barrier) | Decoded::BarrierOr(barrier) => {
@@ -49,6 +53,7 @@ pub(crate) fn announce(
         }
         _ => add_signals(state, &mut submission, &[], packet.completion_signal),
     }
+    batch.takes_guarded_memory |= submission.takes_guarded_memory;
     batch.push(|| Event::Submitted(Arc::new(submission)));
 }
 
@@ -57,13 +62,15 @@ pub(crate) fn describe_copy(
     state: &State,
     copy: &mut Submission,
     ends: [Address; 2],
+
     dependencies: &[SignalHandle],
     completion: SignalHandle,
 ) {
     add_signals(state, copy, dependencies, completion);
-    copy.memory.extend(
-        ends.iter().filter_map(|&end| Some(state.memory.piece(end, 1)?.allocation?.number)),
-    );
+    for holder in ends.iter().filter_map(|&end| state.memory.piece(end, 1)?.allocation) {
+        copy.memory.push(holder.number);
+        copy.takes_guarded_memory |= holder.is_guarded;
+    }
 }
 
 fn add_signals(

@@ -7,7 +7,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use crossbeam_utils::CachePadded;
-use doorbell::Result;
+use doorbell::{Result, SignalHandle};
 use doorbell_host::{Moment, lock};
 
 use crate::base::{Actor, Checks, Finding, Hazard, Site, WorkId};
@@ -55,6 +55,8 @@ pub(crate) struct Batch<'a> {
     /// log must not be held, and need not be.
     log: Option<MutexGuard<'a, Vec<Record>>>,
     is_due: bool,
+    /// A kernel in it has an argument that points into guarded memory.
+    pub(crate) takes_guarded_memory: bool,
 }
 
 impl Sink {
@@ -93,7 +95,13 @@ impl Sink {
     #[inline]
     pub(crate) fn begin(&self, origin: Origin) -> Batch<'_> {
         let holds_log = self.is_watched() && !self.state.host.is_scenario();
-        Batch { sink: self, origin, log: holds_log.then(|| lock_briefly(&self.log)), is_due: false }
+        Batch {
+            sink: self,
+            origin,
+            log: holds_log.then(|| lock_briefly(&self.log)),
+            is_due: false,
+            takes_guarded_memory: false,
+        }
     }
 
     #[inline]
@@ -146,7 +154,18 @@ impl Sink {
                 (Actor::Device, Site::Unknown, Event::KernargsSampled { work, bytes });
             checks.notice(findings, &Record { actor, site, step: 0, moment: None, event });
         }
+        for wanted in checks.iter_mut().flat_map(Suite::wanted_protections) {
+            if let Some(guarded) = memory.find(wanted.allocation).as_ref().and_then(|it| it.guard())
+            {
+                guarded.protect(wanted.pages, wanted.permission);
+            }
+        }
         Some(guard)
+    }
+
+    /// Whether recent work left `signal` as it is, and no thread or handler has seen that work end.
+    pub(crate) fn is_unseen(&self, signal: SignalHandle) -> bool {
+        self.flushed().is_some_and(|it| it.checks.as_ref().is_some_and(|it| it.is_unseen(signal)))
     }
 
     /// Why nothing moves. `picture` is taken with the log held, so that it fits the events.

@@ -13,6 +13,7 @@ use doorbell::{Address, AgentId, Permission, PoolId};
 use doorbell_isa::WrittenMap;
 
 use super::arena::Block;
+use super::guarded::Guarded;
 use crate::base::pages::{Bytes, Pages};
 use crate::base::{Site, bit};
 use crate::event::{AllocationKind, Region};
@@ -36,6 +37,7 @@ pub struct Backing {
 /// What keeps an allocation's addresses and contents valid.
 pub(crate) enum Storage {
     Block(Block),
+    Guarded(Guarded),
     Pages(Arc<Pages>),
     Mapping(Arc<Backing>),
     /// A variable of finalized HSAIL, whose address is good on the host too.
@@ -91,6 +93,7 @@ impl Allocation {
     ) -> Self {
         let host_address = match &storage {
             Storage::Block(block) => block.contents().address(),
+            Storage::Guarded(guarded) => guarded.contents.address(),
             Storage::Pages(pages) => pages.address(),
             Storage::Mapping(backing) => backing.contents.address(),
             Storage::Native { .. } => address,
@@ -106,6 +109,7 @@ impl Allocation {
                 size,
                 owner,
                 coarse: true,
+                is_guarded: matches!(storage, Storage::Guarded(_)),
                 made_at,
             },
             pool: None,
@@ -124,6 +128,7 @@ impl Allocation {
     pub(crate) fn contents(&self) -> Bytes<'_> {
         let all = match &self.storage {
             Storage::Block(block) => block.contents(),
+            Storage::Guarded(guarded) => guarded.contents.bytes(),
             Storage::Pages(pages) => pages.bytes(),
             Storage::Mapping(backing) => backing.contents.bytes(),
             // SAFETY: the variable is in the library, which stays open.
@@ -141,6 +146,7 @@ impl Allocation {
             Storage::Locked { addresses, .. } => {
                 addresses.address() + addresses.size() - self.address.0
             }
+            Storage::Guarded(guarded) => guarded.view.size(),
             Storage::Pages(_) | Storage::Mapping(_) | Storage::Native { .. } => 0,
         };
         (self.size..room).contains(&address.wrapping_sub(self.address.0))
@@ -176,6 +182,10 @@ impl Allocation {
                 _ => set.fetch_or(agents, SeqCst),
             };
         }
+    }
+
+    pub(crate) fn guard(&self) -> Option<&Guarded> {
+        if let Storage::Guarded(guarded) = &self.storage { Some(guarded) } else { None }
     }
 
     pub(crate) fn is_freed(&self) -> bool {

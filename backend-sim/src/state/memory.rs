@@ -58,6 +58,11 @@ impl AddressMap {
         below.offset_of(address.0).map(|_| below.clone())
     }
 
+    pub(crate) fn is_guarded(&self, address: Address) -> bool {
+        // Most arguments are small numbers.
+        address.0 >> 32 != 0 && self.find(address).is_some_and(|it| it.is_guarded)
+    }
+
     /// The locked range that holds the host address `host`. Of several, the one reaching furthest.
     pub fn find_lock(&self, host: u64) -> Option<Arc<Allocation>> {
         let map = self.read();

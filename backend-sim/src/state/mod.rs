@@ -12,6 +12,7 @@ mod arena;
 mod code;
 pub(crate) mod explain;
 mod faults;
+mod guarded;
 mod memory;
 mod ring;
 mod ring_table;
@@ -25,6 +26,7 @@ pub(crate) use allocation::{Piece, Storage};
 pub(crate) use code::{Body, LoadedKernel};
 pub use code::{Executable, Image, Symbol};
 
+pub(crate) use guarded::Guarded;
 pub use ring::Queue;
 pub(crate) use ring::{QueueShape, Stop, WINDOW};
 pub use signals::SignalCell;

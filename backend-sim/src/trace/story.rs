@@ -29,6 +29,7 @@ pub struct Step {
 }
 
 /// A step, with what is needed to merge it with others and to judge whether it matters.
+#[cfg_attr(not(any(feature = "loom", feature = "shuttle")), expect(dead_code))]
 pub(crate) struct Entry {
     pub(crate) step: Step,
     /// Its place among a scenario's steps.

@@ -208,10 +208,10 @@ impl Evidence {
                     timeline.follow(path, pid, name)?;
                 }
             }
-            Record::Diagnosed(activity) => {
+            Record::Diagnosed(activities) => {
                 process.is_diagnosed = true;
                 let named = |activity| format!("`{name}`: {activity}");
-                facts.activities.extend(activity.map(named));
+                facts.activities.extend(activities.iter().map(named));
             }
             Record::Hung => facts.hung = true,
             Record::Failed(reason) => facts.failures.push(reason),

@@ -20,6 +20,16 @@ const LINK_NAME: &str = "libhsa-runtime64.so";
 const INSTALLED_NAME: &str = "doorbell-hsa";
 const TARGET_LIST: &str = "targets.lst";
 
+/// Settings that stop runtimes from hiding mistakes, unless the user has chosen otherwise.
+const DEFAULTS: [(&str, &str); 3] = [
+    // OpenMP would compute on the host, silently, when it cannot use the GPU.
+    ("OMP_TARGET_OFFLOAD", "MANDATORY"),
+    // OpenMP would hand one region's buffer, contents and all, to the next.
+    ("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD", "0"),
+    // HIP would put a fifth stream on the queue of another, which orders the two.
+    ("GPU_MAX_HW_QUEUES", "32"),
+];
+
 /// The simulator's library, which is installed beside this program.
 pub(crate) fn library() -> Result<PathBuf, Failure> {
     let program = env::current_exe().map_err(cannot("find the doorbell program"))?;
@@ -80,9 +90,10 @@ impl Sandbox {
         command.env("ASAN_OPTIONS", asan);
         // Without this, hipcc looks in sysfs, finds nothing, and builds for gfx803.
         command.env("ROCM_TARGET_LST", self.path().join(TARGET_LIST));
-        // OpenMP otherwise computes on the host, silently, when it cannot use the GPU.
-        if env::var_os("OMP_TARGET_OFFLOAD").is_none_or(|choice| choice.is_empty()) {
-            command.env("OMP_TARGET_OFFLOAD", "MANDATORY");
+        for (name, value) in DEFAULTS {
+            if env::var_os(name).is_none_or(|choice| choice.is_empty()) {
+                command.env(name, value);
+            }
         }
         command
     }

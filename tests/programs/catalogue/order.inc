@@ -226,3 +226,22 @@ BUG(copy_after_six_signals, "too-many-dependencies") {
   wait_zero(done);
   CHECK(device_holds(dev, 7));
 }
+
+BUG(host_refills_an_upload, "host-access-in-flight") {
+  uint8_t *dev = device_buffer(), *staging = host_buffer(7);
+  hsa_signal_t uploaded = new_signal(1);
+  upload(dev, staging, NO_SIGNAL, uploaded);
+  CHECK(all_bytes(staging, 7));
+  if (fixed) wait_zero(uploaded);
+  memset(staging, 8, BYTES);
+  wait_zero(uploaded);
+  CHECK(device_holds(dev, 7));
+}
+
+BUG(host_reads_unfinished_output, "host-access-in-flight") {
+  uint8_t *out = host_buffer(0);
+  hsa_signal_t done = launch(new_queue(), fill(out, 3));
+  if (fixed) wait_zero(done);
+  CHECK(all_bytes(out, 3));
+  wait_zero(done);
+}

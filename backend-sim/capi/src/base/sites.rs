@@ -12,6 +12,7 @@ use doorbell_sim::internal::Site;
 use doorbell_sim::{Finding, Frame, Hazard, Label, Severity};
 use smallvec::SmallVec;
 
+use crate::base::hip_call::HipCall;
 use crate::base::lock;
 
 /// No address of a program has this bit.
@@ -52,20 +53,25 @@ impl Call {
 
     /// Whether the caller is in a shared library that exports `symbol`.
     pub(crate) fn caller_defines(self, symbol: &CStr) -> bool {
-        let Some(module) = module_of(self.return_address) else { return false };
-        let Ok(path) = CString::new(module.as_str()) else { return false };
+        self.callers_symbol(symbol).is_some()
+    }
+
+    /// The address of `symbol`, if the caller is in a shared library that exports it.
+    pub(crate) fn callers_symbol(self, symbol: &CStr) -> Option<*mut c_void> {
+        let module = module_of(self.return_address)?;
+        let path = CString::new(module.as_str()).ok()?;
         // SAFETY: both are C strings, `NOLOAD` runs no code, and the handle is closed once.
         let address = unsafe {
             let handle = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
             if handle.is_null() {
-                return false;
+                return None;
             }
             let address = libc::dlsym(handle, symbol.as_ptr());
             libc::dlclose(handle);
             address
         };
         // The look-up also searches the library's dependencies.
-        module_of(address as u64) == Some(module)
+        (module_of(address as u64) == Some(module)).then_some(address)
     }
 
     /// An error that points at this call.
@@ -80,7 +86,16 @@ impl Call {
     /// The whole stack from the caller up, which costs microseconds.
     #[inline(never)]
     pub(crate) fn stack(self) -> Site {
-        let mut addresses = SmallVec::<[u64; MAX_DEPTH]>::new();
+        let addresses = self.return_addresses();
+        let stack =
+            (addresses.len() > 1).then(|| Stack { addresses, hip_call: HipCall::current() });
+        let number = stack.and_then(|stack| lock(&STACKS).intern(stack));
+        number.map_or(self.caller(), |number| Site::Native(STACK_BIT | number))
+    }
+
+    /// From the caller up.
+    pub(crate) fn return_addresses(self) -> Addresses {
+        let mut addresses = Addresses::new();
         // SAFETY: only Windows needs the lock that this leaves out.
         unsafe {
             backtrace::trace_unsynchronized(|frame| {
@@ -93,40 +108,70 @@ impl Call {
                 addresses.len() < MAX_DEPTH
             });
         }
-        let number = (addresses.len() > 1).then(|| lock(&STACKS).intern(&addresses)).flatten();
-        number.map_or(self.caller(), |number| Site::Native(STACK_BIT | number))
+        addresses
+    }
+
+    /// The innermost call into this library, for a callback that has no return address at hand.
+    pub(crate) fn from_outside(function: &'static str) -> Self {
+        let (ours, mut return_address) = (module_base(module_base as *const () as u64), 0);
+        // SAFETY: only Windows needs the lock that this leaves out.
+        unsafe {
+            backtrace::trace_unsynchronized(|frame| {
+                return_address = frame.ip() as u64;
+                module_base(return_address) == ours
+            });
+        }
+        Self { function, return_address }
     }
 }
 
 static STACKS: LazyLock<Mutex<Stacks>> = LazyLock::new(Mutex::default);
 
+pub(crate) type Addresses = SmallVec<[u64; MAX_DEPTH]>;
+
+#[derive(PartialEq, Eq, Hash)]
+struct Stack {
+    addresses: Addresses,
+    hip_call: Option<HipCall>,
+}
+
 #[derive(Default)]
 struct Stacks {
-    numbers: HashMap<Arc<[u64]>, u64>,
-    stacks: Vec<Arc<[u64]>>,
+    numbers: HashMap<Arc<Stack>, u64>,
+    stacks: Vec<Arc<Stack>>,
 }
 
 impl Stacks {
-    fn intern(&mut self, addresses: &[u64]) -> Option<u64> {
-        if let Some(&number) = self.numbers.get(addresses) {
+    fn intern(&mut self, stack: Stack) -> Option<u64> {
+        if let Some(&number) = self.numbers.get(&stack) {
             return Some(number);
         }
         let number = (self.stacks.len() < MAX_STACKS).then_some(self.stacks.len() as u64)?;
-        let stack = Arc::<[u64]>::from(addresses);
+        let stack = Arc::new(stack);
         self.stacks.push(stack.clone());
         self.numbers.insert(stack, number);
         Some(number)
     }
 }
 
+fn stack_of(site: u64) -> Option<Arc<Stack>> {
+    (site & STACK_BIT != 0)
+        .then(|| lock(&STACKS).stacks.get((site & !STACK_BIT) as usize).cloned())?
+}
+
+/// The call of HIP's that a site is inside.
+pub(crate) fn hip_call(site: u64) -> Option<HipCall> {
+    stack_of(site)?.hip_call
+}
+
 /// The frames of a site, innermost first and no further out than `main`.
 pub(crate) fn frames(site: u64) -> Vec<Frame> {
-    let addresses = match site & STACK_BIT {
-        0 => Some(Arc::from([site])),
-        _ => lock(&STACKS).stacks.get((site & !STACK_BIT) as usize).cloned(),
-    };
+    stack_of(site).map_or_else(|| frames_at(&[site]), |stack| frames_at(&stack.addresses))
+}
+
+pub(crate) fn frames_at(addresses: &[u64]) -> Vec<Frame> {
     let mut frames = Vec::new();
-    for &address in addresses.iter().flat_map(|addresses| addresses.iter()) {
+    for &address in addresses {
         frames.extend_from_slice(&resolved(address));
         if frames.last().is_some_and(|frame| frame.function.as_deref() == Some("main")) {
             break;
@@ -150,7 +195,9 @@ fn resolved(address: u64) -> Arc<[Frame]> {
 fn resolve(address: u64) -> Vec<Frame> {
     let (module, mut frames) = (module_of(address), Vec::new());
     // Reading the C library's debug information is slow, and says only how the thread began.
-    if address == 0 || module.as_ref().is_some_and(|name| name.contains("/libc.so")) {
+    let is_ours =
+        module.is_some() && module_base(address) == module_base(resolve as *const () as u64);
+    if address == 0 || is_ours || module.as_ref().is_some_and(|name| name.contains("/libc.so")) {
         return frames;
     }
     backtrace::resolve(address as *mut c_void, |symbol| {
@@ -163,6 +210,16 @@ fn resolve(address: u64) -> Vec<Frame> {
         frames.push(Frame::new(None, module, 0, 0));
     }
     frames
+}
+
+/// Where the program or library that holds an address is loaded, or 0.
+pub(crate) fn module_base(address: u64) -> u64 {
+    // SAFETY: all zeroes is a valid `Dl_info`, and `dladdr` only looks the address up.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(address as *const c_void, &mut info);
+        info.dli_fbase as u64
+    }
 }
 
 /// The shared library that holds an address.

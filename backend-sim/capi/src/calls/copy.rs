@@ -87,6 +87,7 @@ impl Runtime {
             }
             return Err(INVALID_ARGUMENT);
         }
+        crate::hip::polls::catch_up(self);
         // SAFETY: HSA's caller keeps both ranges valid until the copy completes.
         Ok(unsafe { self.machine.copies.start(request, true, self.stack(call)) }?)
     }

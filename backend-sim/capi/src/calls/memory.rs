@@ -3,14 +3,39 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use doorbell::info::PoolInfo;
 use doorbell::{Permission, PoolId, Status};
-use doorbell_sim::internal::{Allocation, AllocationKind};
+use doorbell_sim::Checks;
+use doorbell_sim::internal::{Allocation, AllocationKind, Site};
 
 use super::pool::global_flags;
 use super::prelude::*;
+use crate::base::hip_call::HipCall;
 use crate::clients::PASSES_OVER_CPU;
 
 type FreeCallback = Callback<Fn2<*mut c_void, *mut c_void, ()>>;
+
+impl Runtime {
+    /// The program's own host memory is guarded. A runtime such as HIP knows more of its own
+    /// buffers than can be seen, and kernel arguments have a check of their own.
+    fn allocate(
+        &self,
+        call: Call,
+        pool: &PoolInfo,
+        size: usize,
+        site: Site,
+    ) -> Result<Arc<Allocation>> {
+        let is_programs = match HipCall::current() {
+            Some(hip_call) => hip_call.allocates_host_memory(),
+            None => !call.is_from_library() && !pool.flags.kernarg,
+        };
+        let allocations = &self.machine.allocations;
+        Ok(match is_programs && self.settings.checks != Checks::Off {
+            true => allocations.allocate_guarded(pool.id, size as u64, site)?,
+            false => allocations.allocate(pool.id, size as u64, site)?,
+        })
+    }
+}
 
 /// Unlike a pool's, a system region's memory is open to every GPU from the start.
 pub(crate) fn hsa_memory_allocate(
@@ -22,7 +47,7 @@ pub(crate) fn hsa_memory_allocate(
     let runtime = started()?;
     require(size > 0 && !pointer.is_null())?;
     let (machine, site) = (&runtime.machine, runtime.stack(call));
-    let allocation = machine.allocations.allocate(runtime.region(region)?.id, size as u64, site)?;
+    let allocation = runtime.allocate(call, runtime.region(region)?, size, site)?;
     if allocation.owner == CPU {
         let agents: Vec<_> = machine.state.topology.agents().collect();
         machine.allocations.allow_access(allocation.address, &agents, PASSES_OVER_CPU, site)?;
@@ -39,11 +64,7 @@ pub(crate) fn hsa_amd_memory_pool_allocate(
 ) -> Result {
     let runtime = started()?;
     require(size > 0 && !pointer.is_null())?;
-    let allocation = runtime.machine.allocations.allocate(
-        runtime.pool(pool)?.id,
-        size as u64,
-        runtime.stack(call),
-    )?;
+    let allocation = runtime.allocate(call, runtime.pool(pool)?, size, runtime.stack(call))?;
     pointer.set_address(allocation.address)
 }
 

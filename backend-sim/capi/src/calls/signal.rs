@@ -7,6 +7,8 @@ use doorbell::{Condition, Deadline, SignalHandle, SignalOp};
 use doorbell_sim::internal::{SignalCell, SignalChange};
 
 use super::prelude::*;
+use crate::base::hip_call::HipCall;
+use crate::hip::polls;
 use crate::process::current::with_runtime;
 use crate::process::fork;
 
@@ -70,7 +72,9 @@ fn failed(call: Call) -> i64 {
 #[inline]
 fn load(call: Call, signal: hsa_signal_t, order: Ordering) -> i64 {
     with_runtime(|runtime| {
-        Some(runtime.machine.signals.load(runtime.signal(call, signal).ok()?, order, call.caller()))
+        let signal = runtime.signal(call, signal).ok()?;
+        polls::stale_value(runtime, signal)
+            .or_else(|| Some(runtime.machine.signals.load(signal, order, call.caller())))
     })
     .unwrap_or(0)
 }
@@ -80,7 +84,12 @@ fn change(call: Call, signal: hsa_signal_t, change: SignalChange, order: Orderin
     let old = with_runtime(|runtime| {
         let signal = runtime.signal(call, signal).ok()?;
         // A ring is where a launch happens, so it is worth the user's own line.
-        let site = if signal.is_live() { call.caller() } else { runtime.site(call) };
+        let site = if signal.is_live() {
+            call.caller()
+        } else {
+            polls::catch_up(runtime);
+            runtime.site(call)
+        };
         Some(runtime.machine.signals.change(signal, change, order, site))
     });
     old.unwrap_or_else(|| failed(call))
@@ -191,10 +200,17 @@ fn wait(
 ) -> i64 {
     let seen = with_runtime(|runtime| {
         let (signal, condition) = (runtime.signal(call, signal).ok()?, condition(raw).ok()?);
+        let stale =
+            (timeout < polls::LONGEST_POLL).then(|| polls::stale_value(runtime, signal)).flatten();
+        if let Some(value) = stale.filter(|&value| !condition.holds(value, operand)) {
+            return Some(value);
+        }
         let value = runtime.machine.signals.load(signal, order, call.caller());
         if timeout == 0 || condition.holds(value, operand) {
             return Some(value);
         }
+        let _counted =
+            HipCall::current().filter(|_| timeout < FOR_EVER).map(|_| runtime.count_hip_waiter());
         let site = runtime.site(call);
         Some(
             runtime
@@ -359,7 +375,24 @@ pub(crate) fn hsa_amd_signal_async_handler(
     data: Data,
 ) -> Result {
     let (runtime, handler) = (started()?, handler.get()?);
-    let handler = Box::new(move |value| handler.call(value, data.raw()));
+    // The program's callback may wake another thread by means that cannot be seen.
+    let may_call_back = HipCall::current().map(HipCall::may_call_back);
+    let is_programs = may_call_back != Some(false);
+    let handler = Box::new(move |value| {
+        with_runtime(|runtime| {
+            let signals = &runtime.machine.signals;
+            signals
+                .live(SignalHandle(signal.handle))
+                .filter(|_| is_programs)
+                .map(|it| signals.tell_host(it))
+        });
+        let run = || handler.call(value, data.raw());
+        if may_call_back == Some(true) {
+            polls::calling_back(SignalHandle(signal.handle), run)
+        } else {
+            run()
+        }
+    });
     Ok(runtime.machine.signals.watch(
         runtime.signal(call, signal)?,
         condition(raw)?,

@@ -8,8 +8,9 @@ use doorbell::info::Extension;
 use super::prelude::*;
 use crate::process::lifecycle;
 
-pub(crate) fn hsa_init(_: Call) -> Result {
-    lifecycle::init()
+pub(crate) fn hsa_init(call: Call) -> Result {
+    lifecycle::init()?;
+    started().map(|runtime| crate::hip::attach(call, &runtime))
 }
 
 pub(crate) fn hsa_shut_down(call: Call) -> Result {

@@ -1,4 +1,4 @@
-//! The host's own faults: touching device memory, and storing to a trapped ring.
+//! The host's own faults: touching device memory or a guarded page, and storing to a trapped ring.
 //!
 //! Any other fault goes to the program's own handler. These handlers take locks, which is
 //! safe because the faulting code is the program's, and so holds none of the machine's.
@@ -8,19 +8,28 @@ pub(crate) mod actions;
 use std::ffi::{c_int, c_void};
 use std::{mem, ptr, thread};
 
+use corosensei::stack::DefaultStack;
 use doorbell::Address;
+use doorbell_sim::Checks;
+use doorbell_sim::internal::HostFault;
 use libc::{siginfo_t, ucontext_t};
 
 use super::current;
+use crate::base::host_code::{self, program_counter};
 use crate::base::sites::Call;
 use crate::runtime::Runtime;
+use crate::session::Settings;
+
+const ROOM_FOR_DEBUG_INFORMATION: usize = 2 << 20;
 
 /// Installs the handlers, once for the life of the process.
-pub(super) fn install(trap_stores: bool) {
+pub(super) fn install(settings: &Settings) {
     // A stack overflow can be handled only on the alternate stack, if the program has one.
     actions::install(libc::SIGSEGV, on_segv, libc::SA_ONSTACK);
-    if trap_stores {
+    if settings.trap_stores {
         stepping::install();
+    }
+    if settings.trap_stores || settings.checks != Checks::Off {
         actions::stay_in_front();
     }
 }
@@ -46,9 +55,46 @@ extern "C" fn on_segv(signal: c_int, info: *mut siginfo_t, context: *mut c_void)
         if runtime.settings.trap_stores && stepping::begin(&runtime, address, registers) {
             return;
         }
+        if address.0 != program_counter(registers)
+            && runtime.machine.host_access.is_guarded(address)
+        {
+            return judge(&runtime, address, registers);
+        }
         explain(&runtime, address, registers);
     }
     actions::pass_on(signal, info, context);
+}
+
+/// Has a load or store of a guarded page judged. It then succeeds.
+fn judge(runtime: &Runtime, address: Address, registers: &ucontext_t) {
+    let (errno, pc) =
+        (std::io::Error::last_os_error().raw_os_error().unwrap_or(0), program_counter(registers));
+    let judge = || {
+        let fault = HostFault {
+            address,
+            is_write: is_write(registers),
+            may_poll: host_code::is_near_loop(pc),
+        };
+        runtime.machine.host_access.judge_fault(fault, Call::at_fault(pc).stack());
+    };
+    // The handler may be on a small alternate stack, on top of which another signal would land.
+    match DefaultStack::new(ROOM_FOR_DEBUG_INFORMATION) {
+        Ok(stack) => actions::with_signals_blocked(|| corosensei::on_stack(stack, judge)),
+        Err(_) => judge(),
+    }
+    // SAFETY: the location is this thread's own.
+    unsafe { *libc::__errno_location() = errno };
+}
+
+#[cfg(target_arch = "x86_64")]
+fn is_write(registers: &ucontext_t) -> bool {
+    registers.uc_mcontext.gregs[libc::REG_ERR as usize] & 2 != 0
+}
+
+/// The kernel does not say here, and a store conflicts with every use.
+#[cfg(not(target_arch = "x86_64"))]
+fn is_write(_: &ucontext_t) -> bool {
+    true
 }
 
 fn explain(runtime: &Runtime, address: Address, registers: &ucontext_t) {
@@ -64,16 +110,6 @@ fn explain(runtime: &Runtime, address: Address, registers: &ucontext_t) {
             runtime.flush();
         });
     });
-}
-
-#[cfg(target_arch = "x86_64")]
-fn program_counter(registers: &ucontext_t) -> u64 {
-    registers.uc_mcontext.gregs[libc::REG_RIP as usize] as u64
-}
-
-#[cfg(target_arch = "aarch64")]
-fn program_counter(registers: &ucontext_t) -> u64 {
-    registers.uc_mcontext.pc
 }
 
 #[cfg(target_arch = "x86_64")]

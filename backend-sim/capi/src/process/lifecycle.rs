@@ -52,7 +52,7 @@ fn start(process: &'static Process) -> std::result::Result<(Arc<Runtime>, Monito
     let runtime = Runtime::start(&process.reporter, current::epoch())?;
     let monitor = Monitor::start(runtime.clone()).inspect_err(|_| runtime.machine.stop());
     let monitor = monitor.map_err(|error| error.to_string())?;
-    faults::install(runtime.settings.trap_stores);
+    faults::install(&runtime.settings);
     Ok((runtime, monitor))
 }
 

@@ -1,5 +1,6 @@
 //! The library's own thread: it sends news to `doorbell run`, and notices a hang.
 
+mod stacks;
 mod threads;
 
 use std::io;
@@ -8,7 +9,7 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use doorbell_sim::Finding;
+use doorbell_sim::{Checks, Finding, Hazard, Severity};
 
 use self::threads::Threads;
 use crate::base::{exit_now, say};
@@ -18,6 +19,8 @@ use crate::session::Record;
 const TICK: Duration = Duration::from_millis(40);
 /// A store that made no call is noticed late, so one look proves nothing.
 const TICKS_FOR_PROOF: u32 = 4;
+/// A signal handler or a timer could still end such a wait, so this proof takes longer.
+const TICKS_FOR_STUCK_CALLBACK: u32 = 50;
 /// The statuses of `doorbell run` for an error finding and for a hang with none.
 const ERROR_FINDING: i32 = 66;
 const TIMED_OUT: i32 = 124;
@@ -53,15 +56,17 @@ struct Watch {
     quiet_ticks: u32,
     /// Of those, how many found every thread of the program asleep in a wait.
     stuck_ticks: u32,
+    /// Ticks in a row in which nothing moved but, perhaps, a callback.
+    callback_ticks: u32,
     has_answered: bool,
 }
 
 impl Watch {
     fn tick(&mut self, runtime: &Runtime) {
         let progress = runtime.machine.waits.progress();
-        if std::mem::replace(&mut self.progress, progress) == progress
-            && runtime.machine.waits.is_device_idle()
-        {
+        let is_still = std::mem::replace(&mut self.progress, progress) == progress;
+        self.watch_callback(runtime, is_still);
+        if is_still && runtime.machine.waits.is_device_idle() {
             self.quiet_ticks = self.quiet_ticks.saturating_add(1);
         } else {
             (self.quiet_ticks, self.stuck_ticks) = (0, 0);
@@ -80,6 +85,7 @@ impl Watch {
             }
         }
         if self.stuck_ticks >= TICKS_FOR_PROOF && runtime.machine.waits.progress() == progress {
+            runtime.machine.waits.diagnose(true);
             end_hung_process(runtime);
         }
         let session = runtime.reporter.session();
@@ -88,16 +94,37 @@ impl Watch {
             answer(runtime);
         }
     }
+
+    fn watch_callback(&mut self, runtime: &Runtime, is_still: bool) {
+        let known = || runtime.blocked_threads() + runtime.machine.own_threads() + 1;
+        let is_stuck = is_still
+            && runtime.machine.waits.is_only_handler_busy()
+            && threads::is_callback_stuck(known());
+        self.callback_ticks = if is_stuck { self.callback_ticks + 1 } else { 0 };
+        if self.callback_ticks < TICKS_FOR_STUCK_CALLBACK {
+            return;
+        }
+        if runtime.settings.checks != Checks::Off {
+            let message =
+                "a callback waits for a lock or a notification, and every other thread is blocked";
+            let mut finding = Finding::new(Hazard::ThreadDeadlock, Severity::Error, message);
+            finding.labels = stacks::of_threads(true);
+            finding.advice = Some(
+                "Release the lock before waiting for the work that the callback belongs to.".into(),
+            );
+            runtime.machine.state.findings.report(finding);
+        }
+        end_hung_process(runtime);
+    }
 }
 
 /// `None` if some thread of the program might still do something.
 fn threads(runtime: &Runtime) -> Option<Threads> {
-    let blocked = Some(runtime.machine.waits.blocked_threads()).filter(|&blocked| blocked > 0)?;
+    let blocked = Some(runtime.blocked_threads()).filter(|&blocked| blocked > 0)?;
     threads::survey(blocked + runtime.machine.own_threads() + 1)
 }
 
 fn end_hung_process(runtime: &Runtime) -> ! {
-    runtime.machine.waits.diagnose(true);
     runtime.flush();
     if !runtime.reporter.record(&Record::Hung) {
         say("ending a process that would have waited for ever");
@@ -110,10 +137,23 @@ fn end_hung_process(runtime: &Runtime) -> ! {
 fn answer(runtime: &Runtime) {
     let stalls = runtime.machine.waits.diagnose(false);
     runtime.flush();
-    let activity = match runtime.machine.waits.is_device_idle() {
+    let (waits, progress) = (&runtime.machine.waits, runtime.machine.waits.progress());
+    let is_calling_back = waits.is_only_handler_busy();
+    thread::sleep(TICK);
+    let activity = match waits.is_device_idle() {
+        _ if is_calling_back => Some("the GPU was idle, and a callback was running"),
         false => Some("the GPU was still working"),
+        true if waits.progress() != progress => {
+            Some("the GPU was keeping up with the work that it was given")
+        }
         true if stalls.is_empty() => Some("the GPU had nothing that it could do"),
         true => None,
     };
-    runtime.reporter.record(&Record::Diagnosed(activity.map(str::to_owned)));
+    let places = stacks::of_threads(is_calling_back).into_iter().map(|it| match it.location() {
+        Some(place) => format!("{}: {place}", it.text),
+        None => it.text,
+    });
+    runtime.reporter.record(&Record::Diagnosed(
+        activity.map(str::to_owned).into_iter().chain(places).collect(),
+    ));
 }

@@ -2,15 +2,16 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use doorbell::info::PoolInfo;
 use doorbell::{AgentId, PoolId};
-use doorbell_sim::internal::{Client, Machine, PageFault, Site};
+use doorbell_sim::internal::{Client, Machine, PageFault, Site, WorkName};
 use doorbell_sim::{Checks, Finding, Frame, Hazard};
 use hsa_sys::*;
 
-use super::tables::Tables;
+use super::hip_words;
+use super::tables::{HipTables, Tables};
 use super::visible;
 use crate::base::abi::{Refusal, Result};
 use crate::base::handles::{CPU, Handles, Kind, agent_handle};
@@ -33,6 +34,9 @@ pub(crate) struct Runtime {
     early_calls: AtomicU32,
     hooks: Arc<Listener>,
     tables: Mutex<Tables>,
+    hip_tables: Mutex<HipTables>,
+    /// It has one more owner for each thread that HIP has in a timed wait.
+    hip_waiters: Arc<()>,
 }
 
 impl Runtime {
@@ -48,6 +52,7 @@ impl Runtime {
             has_faulted: AtomicBool::new(false),
             sent: Mutex::default(),
             runtime: Mutex::default(),
+            hip_devices: OnceLock::new(),
         });
         let trace = reporter.session().filter(|_| settings.trace).map(Session::new_trace);
         let machine = settings.builder().and_then(|mut builder| {
@@ -69,6 +74,8 @@ impl Runtime {
             early_calls,
             hooks,
             tables,
+            hip_tables: Mutex::default(),
+            hip_waiters: Arc::default(),
         });
         *lock(&runtime.hooks.runtime) = Arc::downgrade(&runtime);
         let command = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
@@ -87,6 +94,8 @@ impl Runtime {
 
     /// The last report, at shut-down or at an exit without one.
     pub(crate) fn conclude(&self) {
+        let unread = std::mem::take(&mut self.hip_tables().unread_errors);
+        unread.into_iter().for_each(|it| self.machine.state.findings.report(it.finding));
         if self.settings.leaks {
             self.machine.results.check_leaks();
         }
@@ -114,6 +123,25 @@ impl Runtime {
 
     pub(crate) fn tables(&self) -> MutexGuard<'_, Tables> {
         lock(&self.tables)
+    }
+
+    pub(crate) fn hip_tables(&self) -> MutexGuard<'_, HipTables> {
+        lock(&self.hip_tables)
+    }
+
+    /// HIP starts such a wait again whenever it runs out, so it is as good as endless.
+    pub(crate) fn count_hip_waiter(&self) -> Arc<()> {
+        self.hip_waiters.clone()
+    }
+
+    /// How many threads are in a wait that only the device or another thread can end.
+    pub(crate) fn blocked_threads(&self) -> usize {
+        self.machine.waits.blocked_threads() + Arc::strong_count(&self.hip_waiters) - 1
+    }
+
+    /// From now on findings use HIP's words.
+    pub(crate) fn speak_of_hip(&self) {
+        self.hooks.hip_devices.get_or_init(|| hip_words::devices(&self.visible));
     }
 
     /// The site of a frequent call. A busy program's own calls soon get no more than the caller.
@@ -181,11 +209,21 @@ struct Listener {
     has_faulted: AtomicBool,
     sent: Mutex<Sent>,
     runtime: Mutex<Weak<Runtime>>,
+    /// The GPUs in HIP's order, once the program is known to be HIP's.
+    hip_devices: OnceLock<Vec<AgentId>>,
 }
 
 impl Client for Listener {
     fn frames(&self, site: u64) -> Vec<Frame> {
         sites::frames(site)
+    }
+
+    fn work_name(&self, site: u64) -> Option<WorkName> {
+        self.hip_devices.get().and_then(|_| Some(sites::hip_call(site)?.work_name()))
+    }
+
+    fn reword(&self, finding: &mut Finding) {
+        self.hip_devices.get().inspect(|devices| hip_words::reword(finding, devices));
     }
 
     fn finding(&self, finding: &Finding) {

@@ -25,7 +25,7 @@ pub enum Record {
     /// A simulator streams its timeline to this file.
     Tracing(PathBuf),
     /// The answer to a request for a diagnosis: what the process is busy with, if anything.
-    Diagnosed(Option<String>),
+    Diagnosed(Vec<String>),
     /// The library ended the process, because it could never have gone on.
     Hung,
     /// The library itself failed, for this reason.

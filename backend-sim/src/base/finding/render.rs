@@ -9,7 +9,7 @@ use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet}
 use super::{Finding, Frame, Label, Severity, printable};
 
 const MAX_SOURCE_SIZE: u64 = 16 << 20;
-const MAX_STACK_LINES: usize = 8;
+const MAX_STACK_LINES: usize = 6;
 
 /// The alternate form, `{:#}`, is in colour.
 impl fmt::Display for Finding {
@@ -38,8 +38,12 @@ impl fmt::Display for Finding {
             .chain([format!("on hardware: {}", clause(self.hazard.on_hardware()))]);
         let last = groups.pop().expect("the title's group is there");
         groups.push(
-            last.elements(notes.map(|note| Level::NOTE.message(note)))
-                .element(Level::HELP.message(clause(self.hazard.fix()))),
+            last.elements(notes.map(|note| Level::NOTE.message(note))).element(
+                Level::HELP.message(
+                    printable(&clause(self.advice.as_deref().unwrap_or(self.hazard.fix())))
+                        .into_owned(),
+                ),
+            ),
         );
         let renderer = if f.alternate() { Renderer::styled() } else { Renderer::plain() };
         f.write_str(&renderer.render(&groups))
@@ -48,7 +52,8 @@ impl fmt::Display for Finding {
 
 /// A sentence as the tail of a note, with no capital and no full stop.
 fn clause(sentence: &str) -> String {
-    let (first, rest) = sentence.trim_end_matches('.').split_at(1);
+    let sentence = sentence.trim_end_matches('.');
+    let (first, rest) = sentence.split_at(sentence.chars().next().map_or(0, char::len_utf8));
     let is_acronym = rest.starts_with(char::is_uppercase);
     if is_acronym { format!("{first}{rest}") } else { first.to_lowercase() + rest }
 }
@@ -89,12 +94,15 @@ fn stack(label: &Label, lead: Option<&Frame>) -> Option<String> {
     // Of the library frames inside the user's call, the outermost say most.
     let skipped = position.unwrap_or(0).saturating_sub(2);
     let is_rusts = |frame: &Frame| frame.file.as_ref().is_some_and(|it| it.starts_with("/rustc/"));
-    let shown = label.frames.iter().skip(skipped).filter(|it| !is_rusts(it));
+    let shown =
+        label.frames.iter().skip(skipped).filter(|it| {
+            !is_rusts(it) && (it.function.is_some() || it.line > 0 || position.is_none())
+        });
     let mut lines: Vec<_> = shown.map(Frame::to_string).collect();
     // A stripped library's frames all read the same.
     lines.dedup();
     lines.truncate(MAX_STACK_LINES);
-    Some(format!("in {}", lines.join("\ncalled from ")))
+    (!lines.is_empty()).then(|| format!("in {}", lines.join("\ncalled from ")))
 }
 
 /// A line of a source file. Debug information may name anything, so only plain files are opened.

@@ -297,6 +297,17 @@ hazards! {
         fix: "Take locks in one order, hold none while waiting for another thread, and test a \
             condition under its mutex before every wait.",
     }
+    HostAccessInFlight = "host-access-in-flight" {
+        what: "The host loads or stores pinned or managed memory that a kernel or copy, which it \
+            has not waited for, also uses.",
+        hardware: "The host gets old data, or the GPU gets new data too soon, depending on timing.",
+        fix: "Wait for the work before touching its memory, or give the host a second buffer.",
+    }
+    UnreadError = "unread-error" {
+        what: "A HIP launch, copy or free failed, and the program never looked at the error.",
+        hardware: "The same call fails, and the program goes on with work left undone.",
+        fix: "Check what each call returns, and call hipGetLastError straight after a launch.",
+    }
     Leak = "leak" {
         what: "A queue, signal, allocation or executable was never released.",
         hardware: "A long-running process runs out of them.",

@@ -1,7 +1,7 @@
 //! What the program wants done about SIGSEGV and SIGTRAP, while our handlers stand in front.
 //!
-//! `--trap-stores` cannot work if the program replaces those handlers. So the library exports
-//! `sigaction` and `signal` in place of libc's. Under that option, and for those two signals, they
+//! Guarded pages and `--trap-stores` cannot work if the program replaces those handlers. So the
+//! library exports `sigaction` and `signal` in place of libc's. For a signal that we handle, they
 //! change only the action that is kept here. Every other call goes straight to libc.
 
 use std::ffi::{CStr, c_int, c_void};
@@ -115,7 +115,9 @@ pub(super) fn stay_in_front() {
 }
 
 fn is_kept(signal: c_int) -> bool {
-    [libc::SIGSEGV, libc::SIGTRAP].contains(&signal) && KEPT_FOR.load(Acquire) == std::process::id()
+    [libc::SIGSEGV, libc::SIGTRAP].contains(&signal)
+        && KEPT_FOR.load(Acquire) == std::process::id()
+        && with_action(signal, |kept| kept.is_some())
 }
 
 /// Gives the program's action, and replaces it if there is a `new` one.

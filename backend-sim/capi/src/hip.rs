@@ -1,0 +1,14 @@
+//! What a HIP program asked for, which HSA's calls alone do not show.
+//!
+//! HIP tells a tracer as each of its calls begins and ends, however the program reached it. That
+//! gives names for findings, tells HIP's own polls from the program's, and shows errors and pools.
+
+mod calls;
+mod errors;
+mod library;
+pub(crate) mod polls;
+mod pools;
+mod streams;
+mod tracer;
+
+pub(crate) use tracer::attach;

@@ -1,0 +1,48 @@
+//! What is done as each of the program's calls to HIP begins and ends.
+
+use std::cell::Cell;
+
+use super::library::{Arguments, Hip};
+use super::{errors, polls, pools, streams};
+use crate::base::hip_call::HipCall;
+use crate::process::current::with_runtime;
+
+thread_local! {
+    /// HIP calls some of its own functions, and only the outermost is the program's.
+    static DEPTH: Cell<u32> = const { Cell::new(0) };
+}
+
+fn function(number: u32) -> Option<(&'static Hip, &'static str)> {
+    Hip::get().and_then(|hip| Some((hip, hip.function(number)?)))
+}
+
+pub(super) fn enter(number: u32, arguments: &Arguments) {
+    let Some((hip, function)) = function(number).filter(|_| DEPTH.replace(DEPTH.get() + 1) == 0)
+    else {
+        return;
+    };
+    with_runtime(|runtime| {
+        let call = HipCall { function, stream: streams::among(runtime, arguments) };
+        HipCall::set_current(Some(call));
+        errors::enter(runtime, hip, call);
+        pools::enter(runtime, call, arguments);
+        Some(())
+    });
+}
+
+pub(super) fn exit(number: u32, arguments: &Arguments) {
+    let Some((hip, _)) =
+        function(number).filter(|_| DEPTH.replace(DEPTH.get().saturating_sub(1)) == 1)
+    else {
+        return;
+    };
+    with_runtime(|runtime| {
+        let call = HipCall::current()?;
+        polls::exit(runtime, call);
+        streams::exit(runtime, call, arguments);
+        pools::exit(runtime, call, arguments);
+        errors::exit(runtime, hip, call);
+        Some(())
+    });
+    HipCall::set_current(None);
+}

@@ -1,0 +1,249 @@
+// Mistakes on the host side of a HIP program. `host NAME` makes one, and `host NAME fixed` is its
+// legal twin. Names that start `legal-` have no mistake. With no argument it lists each case, with
+// the finding that it must get. A line that the finding must show ends in the case's name.
+#include <fcntl.h>
+#include <hip/hip_runtime.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstring>
+#include <future>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "../../cli/include/doorbell.h"
+
+constexpr int N = 256, BYTES = N * sizeof(int);
+static bool fixed;
+static hipStream_t a, b;
+static int *d, *other, *pinned;
+
+__global__ void bump(int *p) { p[blockIdx.x * N + threadIdx.x]++; }
+__global__ void publish(int *data, volatile int *flag) {
+  data[threadIdx.x] = 7;
+  __threadfence_system();
+  __syncthreads();
+  if (threadIdx.x == 0) *flag = 1;
+}
+
+static void bump_on(hipStream_t stream, int *p) { bump<<<1, N, 0, stream>>>(p); }
+static void require(bool holds) {
+  if (!holds) exit(1);
+}
+#define OK(call) require((call) == hipSuccess)
+
+static int *pin(size_t bytes) {
+  int *p;
+  OK(hipHostMalloc((void **)&p, bytes));
+  return (int *)memset(p, 0, bytes);
+}
+
+static hipEvent_t record(hipStream_t stream) {
+  hipEvent_t event;
+  OK(hipEventCreate(&event));
+  OK(hipEventRecord(event, stream));
+  return event;
+}
+
+static const struct {
+  const char *name, *finding;
+  void (*run)();
+} cases[] = {
+  {"refill", "host-access-in-flight", [] {
+    OK(hipMemcpyAsync(d, pinned, BYTES, hipMemcpyHostToDevice, a));
+    if (fixed) OK(hipStreamSynchronize(a));
+    pinned[5] = 1;  // refill
+  }},
+  {"early-read", "host-access-in-flight", [] {
+    bump_on(a, pinned);
+    if (fixed) OK(hipStreamSynchronize(a));
+    printf("%d\n", pinned[3]);  // early-read
+  }},
+  {"early-count", "host-access-in-flight", [] {
+    int *count = pin(sizeof(int));
+    OK(hipMemcpyAsync(count, d, sizeof(int), hipMemcpyDeviceToHost, a));
+    if (fixed) OK(hipEventSynchronize(record(a)));
+    printf("%d\n", *count);  // early-count
+  }},
+  {"managed-wrong-stream", "host-access-in-flight", [] {
+    int *managed;
+    OK(hipMallocManaged(&managed, 16 * BYTES));
+    memset(managed, 0, 16 * BYTES);
+    bump<<<16, N, 0, a>>>(managed);
+    bump_on(b, d);
+    usleep(20000);
+    OK(hipStreamSynchronize(fixed ? a : b));
+    require(managed[9 * N] == 1);  // managed-wrong-stream
+  }},
+  // HIP polls the copy as it queues the next kernel on a. That is no wait of the program's.
+  {"polled-by-hip", "missing-dependency", [] {
+    OK(hipMemcpyAsync(d, pinned, BYTES, hipMemcpyHostToDevice, a));  // polled-by-hip
+    if (fixed) OK(hipStreamSynchronize(a)); else usleep(20000);
+    bump_on(a, other);
+    bump_on(b, d);
+  }},
+  // HIP would by default put the first and the fifth on one queue.
+  {"many-streams", "missing-dependency", [] {
+    hipStream_t streams[5];
+    for (auto &stream : streams) OK(hipStreamCreate(&stream));
+    bump<<<1, N, 0, streams[0]>>>(d);  // many-streams
+    if (fixed) OK(hipStreamWaitEvent(streams[4], record(streams[0]), 0));
+    bump_on(streams[4], d);
+  }},
+  {"launch-refused", "unread-error", [] {
+    bump<<<1, 4096, 0, a>>>(d);  // launch-refused
+    if (fixed) require(hipGetLastError() != hipSuccess);
+  }},
+  {"double-free", "unread-error", [] {
+    OK(hipFree(other));
+    (void)hipFree(other);  // double-free
+    if (fixed) require(hipGetLastError() != hipSuccess);
+  }},
+  {"callback-needs-my-lock", "thread-deadlock", [] {
+    static std::mutex lock;
+    auto callback = [](hipStream_t, hipError_t, void *) { std::lock_guard<std::mutex> held(lock); };  // callback-needs-my-lock
+    lock.lock();
+    OK(hipStreamAddCallback(a, callback, nullptr, 0));
+    if (fixed) lock.unlock();
+    OK(hipStreamSynchronize(a));
+  }},
+  {"use-after-async-free", "memory-freed-in-flight", [] {
+    int *block;
+    OK(hipMallocAsync((void **)&block, BYTES, a));
+    OK(hipMemsetAsync(block, 0, BYTES, a));
+    if (fixed) bump_on(a, block);
+    OK(hipFreeAsync(block, a));  // use-after-async-free
+    if (!fixed) bump_on(a, block);
+  }},
+  {"overrun-in-own-pool", "kernel-out-of-bounds", [] {
+    int *slab;
+    OK(hipMalloc(&slab, 4 * BYTES));
+    OK(hipMemset(slab, 0, 4 * BYTES));
+    doorbell_declare_block(slab + N, BYTES);
+    bump<<<fixed ? 1 : 2, N, 0, a>>>(slab + N);  // overrun-in-own-pool
+    doorbell_release_block(slab + N);
+  }},
+  {"legal-callback-fills-an-upload", "", [] {
+    for (int turn = 0; turn < 3; turn++) {
+      OK(hipStreamAddCallback(a, [](hipStream_t, hipError_t, void *) { usleep(5000), pinned[0]++; }, nullptr, 0));
+      OK(hipMemcpyAsync(d, pinned, BYTES, hipMemcpyHostToDevice, a));
+    }
+  }},
+  {"legal-checked-error", "", [] {
+    require(hipMemcpy(nullptr, d, BYTES, hipMemcpyDeviceToHost) != hipSuccess);
+  }},
+  {"legal-pool", "", [] {
+    for (int turn = 0; turn < 12; turn++) {
+      hipStream_t stream = turn % 3 ? a : b;
+      int *block, groups = turn == 7 ? 3000 : 1 + turn % 4;
+      OK(hipMallocAsync((void **)&block, groups * BYTES, stream));
+      OK(hipMemsetAsync(block + (groups - 1) * N, 0, BYTES, stream));
+      bump_on(stream, block + (groups - 1) * N);
+      OK(turn == 5 ? hipFree(block) : hipFreeAsync(block, stream));
+      usleep(turn * 500);
+    }
+  }},
+  {"wrong-device", "missing-allow-access", [] {
+    int *there;
+    OK(hipSetDevice(1));
+    OK(hipMalloc(&there, BYTES));  // wrong-device
+    OK(hipMemset(there, 0, BYTES));
+    if (!fixed) OK(hipSetDevice(0));
+    bump_on(0, there);
+  }},
+  {"legal-callback-promise", "", [] {
+    static std::promise<void> done;
+    bump_on(a, d), bump_on(a, pinned);
+    OK(hipStreamAddCallback(a, [](hipStream_t, hipError_t, void *) { done.set_value(); }, nullptr, 0));
+    done.get_future().wait();
+    bump_on(b, d);
+    require(pinned[0] == 1);
+  }},
+  {"legal-halves-of-a-page", "", [] {
+    OK(hipMemcpyAsync(d, pinned, BYTES / 2, hipMemcpyHostToDevice, a));
+    require(read(open("/dev/zero", O_RDONLY), pinned + N / 2, BYTES / 2) == BYTES / 2);
+    pinned[N - 1] = pinned[0];
+  }},
+  {"legal-double-buffer", "", [] {
+    constexpr int HALF = 10 * BYTES;
+    char *both = (char *)pin(2 * HALF);
+    int *there, zero = open("/dev/zero", O_RDONLY);
+    OK(hipMalloc(&there, HALF));
+    hipEvent_t sent[2] = {record(a), record(a)};
+    for (int turn = 0; turn < 8; turn++) {
+      char *half = both + turn % 2 * HALF;
+      OK(hipEventSynchronize(sent[turn % 2]));
+      require(read(zero, half, HALF) == HALF);
+      OK(hipMemcpyAsync(there, half, HALF, hipMemcpyHostToDevice, a));
+      OK(hipEventRecord(sent[turn % 2], a));
+      usleep(turn * 1000);
+    }
+  }},
+  {"legal-queries", "", [] {
+    bump_on(a, pinned);
+    while (hipStreamQuery(a) != hipSuccess) {}
+    bump_on(b, pinned);
+    hipEvent_t done = record(b);
+    usleep(20000);
+    while (hipEventQuery(done) != hipSuccess) {}
+    require(pinned[1] == 2);
+  }},
+  {"legal-old-event", "", [] {
+    bump_on(a, d);
+    hipEvent_t done = record(a);
+    usleep(20000);
+    OK(hipStreamWaitEvent(b, done, 0));
+    usleep(20000);
+    bump_on(b, d);
+    usleep(20000);
+    bump_on(0, d);
+  }},
+  {"legal-flag", "", [] {
+    volatile int *flag = pin(sizeof(int));
+    int *earlier = pin(BYTES);
+    bump_on(a, earlier);
+    publish<<<1, N, 0, a>>>(pinned, flag);
+    while (!*flag) {}
+    std::atomic_thread_fence(std::memory_order_acquire);
+    require(pinned[9] == 7 && write(open("/dev/null", O_WRONLY), earlier, BYTES) == BYTES && earlier[2] == 1);
+  }},
+  {"legal-threads", "", [] {
+    std::vector<std::thread> threads;
+    for (int i = 0; i < 3; i++) threads.emplace_back([] {
+      hipStream_t own;
+      int *host = pin(BYTES), *there;
+      OK(hipStreamCreate(&own));
+      OK(hipMalloc(&there, BYTES));
+      for (int turn = 1; turn <= 20; turn++) {
+        OK(hipMemcpyAsync(there, host, BYTES, hipMemcpyHostToDevice, own));
+        bump_on(own, there);
+        OK(hipMemcpyAsync(host, there, BYTES, hipMemcpyDeviceToHost, own));
+        OK(turn % 2 ? hipStreamSynchronize(own) : hipEventSynchronize(record(own)));
+        require(host[N - 1] == turn);
+      }
+    });
+    for (auto &thread : threads) thread.join();
+  }},
+};
+
+int main(int argc, char **argv) {
+  if (argc == 1) {
+    for (auto &c : cases) printf("%s:%s\n", c.name, c.finding);
+    return 0;
+  }
+  fixed = argc > 2;
+  OK(hipStreamCreate(&a));
+  OK(hipStreamCreate(&b));
+  OK(hipMalloc(&d, BYTES));
+  OK(hipMalloc(&other, BYTES));
+  OK(hipMemset(d, 0, BYTES));
+  OK(hipMemset(other, 0, BYTES));
+  pinned = pin(BYTES);
+  bump_on(a, other), bump_on(b, d);
+  OK(hipDeviceSynchronize());
+  for (volatile bool spins = !strcmp(argv[1], "spin"); spins;) {}  // the endless loop
+  for (auto &c : cases)
+    if (!strcmp(argv[1], c.name)) c.run();
+  return hipDeviceSynchronize();
+}
