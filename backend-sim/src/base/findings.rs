@@ -25,6 +25,8 @@ pub struct Findings {
 struct List {
     findings: Vec<Finding>,
     suppressed: u64,
+    /// The place of the first error among a scenario's steps.
+    failed_at: Option<u64>,
 }
 
 impl Findings {
@@ -48,6 +50,9 @@ impl Findings {
         if self.suppressions.matches(&finding) {
             list.suppressed += finding.count;
             return;
+        }
+        if finding.fails() && list.failed_at.is_none() {
+            list.failed_at = Some(self.host.step_time());
         }
         let full = list.findings.len() >= MAX_FINDINGS;
         let kind = |it: &Finding| (it.hazard, it.severity);
@@ -83,6 +88,11 @@ impl Findings {
 
     pub(crate) fn take(&self) -> Vec<Finding> {
         std::mem::take(&mut lock(&self.list).findings)
+    }
+
+    #[cfg(any(feature = "loom", feature = "shuttle"))]
+    pub(crate) fn failed_at(&self) -> Option<u64> {
+        lock(&self.list).failed_at
     }
 
     pub(crate) fn suppressed(&self) -> u64 {

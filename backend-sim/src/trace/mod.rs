@@ -7,5 +7,5 @@ mod timeline;
 pub use dispatches::Dispatched;
 pub(crate) use dispatches::Dispatches;
 pub use story::Step;
-pub(crate) use story::{Entry, Story};
+pub(crate) use story::{Entry, Role, Story};
 pub(crate) use timeline::Timeline;

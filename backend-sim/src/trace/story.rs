@@ -34,8 +34,44 @@ pub(crate) struct Entry {
     pub(crate) step: Step,
     /// Its place among a scenario's steps.
     pub(crate) time: u64,
+    pub(crate) role: Role,
     /// What it acts on.
     pub(crate) subjects: [Option<Subject>; 2],
+}
+
+/// What kind of thing a step does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Change,
+    /// It loads a value that threads pass news by.
+    Look,
+    Wait,
+    Lock,
+    Unlock,
+    Send,
+    Receive,
+    Submit(WorkId),
+    Complete(WorkId),
+    /// Any other step of a ring's protocol.
+    Protocol,
+}
+
+impl Role {
+    fn of(event: &Event) -> Self {
+        match *event {
+            Event::Ring(RingEvent { queue, step: RingStep::HeaderStored { id, header, .. } })
+                if !header.is_invalid() =>
+            {
+                Self::Submit(WorkId::Packet { queue, id })
+            }
+            Event::Ring(_) | Event::QueueCreated(_) => Self::Protocol,
+            Event::Submitted(ref copy) => Self::Submit(copy.work),
+            Event::Completed(ref done) => Self::Complete(done.work),
+            Event::SignalRead { .. } => Self::Look,
+            Event::WaitBegan(_) | Event::WaitEnded { .. } => Self::Wait,
+            _ => Self::Change,
+        }
+    }
 }
 
 impl fmt::Display for Step {
@@ -94,6 +130,7 @@ impl Story {
             Some(Entry {
                 step: Step { actor: actor.to_string(), action, location },
                 time: record.step,
+                role: Role::of(&record.event),
                 subjects,
             })
         });
@@ -192,7 +229,7 @@ impl Words {
             Event::WaitBegan(what @ Awaited::Space { queue, .. }) => {
                 one(format!("waits for {what}"), about("queue", *queue))
             }
-            Event::WaitEnded { is_met: false } => one("times out".to_owned(), about("time-out", 0)),
+            Event::WaitEnded { is_met: false } => one("times out".to_owned(), None),
             Event::HostAccess { region, offsets, write } => {
                 let verb = if *write { "writes" } else { "reads" };
                 one(format!("{verb} bytes {offsets:?} of {region}"), about_memory(region))

@@ -156,8 +156,8 @@ impl Execution {
 
     /// Runs the caller's whole life.
     pub(crate) fn run_thread(&self, task: impl FnOnce()) {
-        self.me();
         self.engine.begin_thread();
+        self.me();
         if let Err(panic) = catch_unwind(AssertUnwindSafe(task)) {
             self.fail_by_panic(panic_text(&*panic));
         }

@@ -90,6 +90,8 @@ pub(super) struct LoomEngine {
     idle_thread: RefCell<Option<Rc<RefCell<Option<Task>>>>>,
     /// The stand-ins of each place.
     places: RefCell<Vec<Rc<[Condvar; MAX_THREADS]>>>,
+    /// Where each thread's stack began, in order of starting. Loom is slow to say which is running.
+    stacks: RefCell<Vec<(usize, usize)>>,
     turn: Cell<Turn>,
     is_full: Cell<bool>,
     /// The highest number of any of our objects.
@@ -118,6 +120,11 @@ pub(super) fn on_large_stack(task: impl FnOnce()) {
     STACKS.with_borrow_mut(|stacks| stacks.push(stack));
 }
 
+fn stack_address() -> usize {
+    let local = 0_u8;
+    (&raw const local).addr()
+}
+
 impl LoomEngine {
     /// Starts an execution within `budget`. Loom must not be exploring.
     pub(super) fn begin(setup: Setup, budget: usize, findings: Arc<Mutex<Findings>>) -> Self {
@@ -129,6 +136,7 @@ impl LoomEngine {
             has_optional_thread: Cell::new(false),
             idle_thread: RefCell::default(),
             places: RefCell::default(),
+            stacks: RefCell::default(),
             turn: Cell::default(),
             is_full: Cell::new(false),
             last_object: Cell::new(0),
@@ -259,6 +267,11 @@ impl LoomEngine {
 
 impl Engine for LoomEngine {
     fn current(&self) -> usize {
+        let here = stack_address();
+        let is_ours = |it: &&(usize, usize)| it.0.wrapping_sub(here) < STACK_BYTES / 2;
+        if let Some(&(_, thread)) = self.stacks.borrow().iter().rfind(is_ours) {
+            return thread;
+        }
         let current = loom::thread::current();
         let known = self.threads.borrow().iter().position(|it| it.handle.id() == current.id());
         known.unwrap_or_else(|| self.add_thread(current))
@@ -319,7 +332,12 @@ impl Engine for LoomEngine {
     }
 
     fn begin_thread(&self) {
-        self.resume(self.current());
+        // A thread that has ended may have had this stack.
+        let here = stack_address();
+        self.stacks.borrow_mut().retain(|it| it.0.abs_diff(here) >= STACK_BYTES / 2);
+        let me = self.current();
+        self.stacks.borrow_mut().push((here, me));
+        self.resume(me);
     }
 
     fn note_effect(&self) {

@@ -10,6 +10,8 @@ use crate::scenario::{Access, Choice};
 use crate::shared::Object;
 use crate::time::Instant;
 
+const KIND: &str = "condition variable";
+
 /// As [`std::sync::Condvar`]. It orders nothing: its mutex does.
 #[derive(Default)]
 pub struct Condvar {
@@ -38,7 +40,7 @@ impl Condvar {
 
     #[track_caller]
     fn operation(&self) -> Option<Operation> {
-        let operation = Operation::on(&self.object, "condition variable", Location::caller())?;
+        let operation = Operation::on(&self.object, KIND, Location::caller())?;
         operation.switch_point(Access::Write);
         Some(operation)
     }
@@ -88,12 +90,14 @@ impl Condvar {
     where
         F: FnMut(&mut T) -> bool,
     {
-        let start = Instant::now();
+        let (start, mut last) = (Instant::now(), WaitTimeoutResult(false));
         while condition(&mut guard) {
             let Some(left) = dur.checked_sub(start.elapsed()) else {
+                let operation = Operation::on(&self.object, KIND, Location::caller());
+                operation.filter(|_| !last.timed_out()).inspect(|it| it.tell("times out on"));
                 return Ok((guard, WaitTimeoutResult(true)));
             };
-            guard = self.wait_timeout(guard, left)?.0;
+            (guard, last) = self.wait_timeout(guard, left)?;
         }
         Ok((guard, WaitTimeoutResult(false)))
     }

@@ -1,5 +1,6 @@
 //! Code loaded on a simulated GPU.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use doorbell::code_object::CodeObject;
@@ -18,6 +19,20 @@ pub struct SimExecutable {
     machine: Arc<Machine>,
     executable: Arc<Executable>,
     agent: AgentId,
+}
+
+/// A search loads the same code in every execution, all on one thread, so there it is parsed once.
+fn parse(machine: &Machine, bytes: &[u8]) -> Result<CodeObject> {
+    const KEPT: usize = 8;
+    thread_local!(static PARSED: RefCell<Vec<CodeObject>> = const { RefCell::new(Vec::new()) });
+    let parse = || CodeObject::parse(bytes).map_err(|error| unreadable(&error));
+    if !machine.state.host.is_scenario() {
+        return parse();
+    }
+    PARSED.with_borrow_mut(|parsed| match parsed.iter().find(|it| it.bytes() == bytes) {
+        Some(known) => Ok(known.clone()),
+        None => parse().inspect(|new| parsed.extend((parsed.len() < KEPT).then(|| new.clone()))),
+    })
 }
 
 impl SimExecutable {
@@ -44,7 +59,7 @@ impl SimExecutable {
                 )?;
             }
         } else {
-            let code_object = CodeObject::parse(bytes).map_err(|error| unreadable(&error))?;
+            let code_object = parse(machine, bytes)?;
             machine.loader.load_code(&loaded.executable, agent, code_object, site)?;
         }
         loaded.executable.freeze()?;

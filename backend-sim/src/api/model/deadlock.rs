@@ -17,7 +17,7 @@ pub(super) fn explain(failed: &Failed, machine: Option<&Machine>) -> Vec<Finding
     let is_in_hsa =
         failed.threads.iter().any(|it| it.number.is_some() && it.is_blocked && it.wait.is_none());
     // A join only passes on another thread's hang.
-    let first = blocked.waits().find(|(_, wait)| !is_join(wait));
+    let first = blocked.awaited_by_first().or_else(|| blocked.waits().find(|it| !is_join(&it.1)));
     let all_join = || failed.threads.iter().all(|it| it.is_blocked) && !is_in_hsa;
     if let Some((thread, wait)) = first.or_else(|| blocked.waits().next().filter(|_| all_join())) {
         let message =
@@ -46,6 +46,7 @@ struct Blocked<'a> {
 }
 
 type Thread = Option<ThreadNumber>;
+type Line = &'static std::panic::Location<'static>;
 
 impl Blocked<'_> {
     fn waits(&self) -> impl Iterator<Item = (Thread, Wait)> {
@@ -63,6 +64,13 @@ impl Blocked<'_> {
             (Some(number), Some(name)) => format!("{number} (`{name}`)"),
             (Some(number), None) => number.to_string(),
         }
+    }
+
+    /// The wait that holds up the scenario's own thread. Others may only be idle.
+    fn awaited_by_first(&self) -> Option<(Thread, Wait)> {
+        let wait_of = |thread| self.waits().find(|it| it.0 == Some(ThreadNumber(thread)));
+        let joins = std::iter::successors(wait_of(0), |it| wait_of(it.1.subject?.number));
+        joins.take(self.failed.threads.len()).find(|it| !is_join(&it.1))
     }
 
     /// The story of threads that wait for each other's locks, or to join a thread that does.
@@ -89,14 +97,45 @@ impl Blocked<'_> {
         })
     }
 
+    /// Who last notified the condition variable that `thread` waits on, and whether that was lost.
+    fn last_notification(&self, thread: Thread, wait: &Wait) -> Option<(String, Line)> {
+        let steps = &self.failed.steps;
+        let last = steps.iter().rfind(|it| it.subject == wait.subject && it.verb == "notifies")?;
+        let own = |verb| steps.iter().rfind(|it| it.thread == thread && it.verb == verb);
+        let is_after = |verb| own(verb).is_some_and(|it| it.time < last.time);
+        let how = match last.remark {
+            _ if is_after(wait.verb) => ", which woke only another thread",
+            _ if is_after("locks") => ", too soon: the waiter had looked, and was not yet waiting",
+            "" => ", before this wait began",
+            _ => ", when nobody was waiting",
+        };
+        Some((format!("{} last notified it here{how}", self.name(last.thread)), last.line))
+    }
+
+    fn advice(&self, thread: Thread, wait: &Wait) -> Option<String> {
+        let (steps, subject) = (&self.failed.steps, wait.subject?);
+        let has_happened =
+            |verb| steps.iter().any(|it| it.subject == wait.subject && it.verb == verb);
+        let is_first = self.awaited_by_first().is_some_and(|it| it.0 == thread);
+        match wait.verb {
+            "waits on" if !has_happened("notifies") => {
+                Some(format!("nothing has notified {subject}"))
+            }
+            "waits to receive from" if is_first => Some(format!(
+                "a sender of {subject} has not been dropped, so the wait does not end"
+            )),
+            _ => None,
+        }
+    }
+
     fn finding(&self, hazard: Hazard, message: String) -> Finding {
         let mut finding = Finding::new(hazard, Severity::Error, message);
         let mut waits: Vec<_> = self.waits().collect();
-        waits.sort_by_key(|it| is_join(&it.1));
+        let first = self.awaited_by_first().map(|it| it.0);
+        waits.sort_by_key(|it| (Some(it.0) != first, is_join(&it.1)));
         for (thread, wait) in waits {
-            let mut label = |text, line: &std::panic::Location<'_>| {
-                finding.labels.push(Label::new(text, vec![line.into()]))
-            };
+            let mut label =
+                |text, line: Line| finding.labels.push(Label::new(text, vec![line.into()]));
             label(format!("{} {} here", self.name(thread), describe(&wait)), wait.line);
             for hold in self.holders(&wait) {
                 label(
@@ -108,13 +147,10 @@ impl Blocked<'_> {
                     hold.line,
                 );
             }
-            let mut steps = self.failed.steps.iter().filter(|step| step.subject == wait.subject);
-            if let Some(lost) = steps.rfind(|step| step.remark == "nobody is waiting") {
-                label(
-                    format!("{} notified it here, when nobody was waiting", self.name(lost.thread)),
-                    lost.line,
-                );
+            if let Some((text, line)) = self.last_notification(thread, &wait) {
+                label(text, line);
             }
+            finding.notes.extend(self.advice(thread, &wait));
         }
         for (machine, waiter) in self
             .machine

@@ -16,6 +16,8 @@ use crate::runtime::Machine;
 
 /// A ring this small wraps within a search's reach.
 const SMALLEST_QUEUE: u32 = 2;
+/// How much unfinished work a panic is told with.
+const UNFINISHED_TOLD: usize = 4;
 
 /// What both searches can be asked for.
 #[derive(Clone, Debug, Default)]
@@ -141,6 +143,10 @@ fn explain(
 ) -> Failure {
     let machine = machine.as_deref();
     findings.extend(machine.into_iter().flat_map(|it| it.results.take_findings()));
+    // What follows a mistake does not help to explain it.
+    let end = machine
+        .and_then(|it| it.state.findings.failed_at())
+        .filter(|_| findings.iter().any(Finding::fails));
     let message = match &failed.cause {
         Cause::Reported => error,
         Cause::Panic(text) | Cause::Misuse(text) => Some(text.clone()),
@@ -155,12 +161,21 @@ fn explain(
         machine.map(|it| it.results.story()).unwrap_or_default(),
         &failed.steps,
     );
-    let shown = interleaving::shrink(&story, &findings, message.as_deref());
+    let told = &story[..story.partition_point(|it| end.is_none_or(|end| it.time <= end))];
+    let mut notes = Vec::new();
+    if matches!(failed.cause, Cause::Panic(_)) && end.is_none() {
+        let unfinished = interleaving::unfinished_work(told).into_iter().take(UNFINISHED_TOLD);
+        notes.extend(unfinished.map(|work| format!("not complete at the panic: {work}")));
+    }
+    let text = Vec::from_iter(message.iter().chain(&notes).map(String::as_str)).join("\n");
+    let mut shown = interleaving::shrink(told, &findings, &text);
+    shown.resize(story.len(), false);
     let faults = machine.map(|it| it.state.faults.chosen()).unwrap_or_default();
 
     Failure {
         findings,
         message,
+        notes,
         faults,
         steps: story.into_iter().map(|it| it.step).collect(),
         shown,

@@ -35,6 +35,8 @@ pub struct Failure {
     pub findings: Vec<Finding>,
     /// The scenario's own panic or error.
     pub message: Option<String>,
+    /// What may explain the message.
+    pub(super) notes: Vec<String>,
     /// Where the search made something fail, if it was asked to try faults.
     pub faults: Vec<FaultPoint>,
     /// All that each thread and the device did, in order.
@@ -118,7 +120,10 @@ impl fmt::Display for Failure {
         self.findings
             .iter()
             .try_for_each(|finding| writeln!(f, "{}\n", finding.to_string().trim_end()))?;
-        self.message.iter().try_for_each(|message| writeln!(f, "{message}\n"))?;
+        self.message
+            .iter()
+            .chain(&self.notes)
+            .try_for_each(|message| writeln!(f, "{message}\n"))?;
         self.faults
             .iter()
             .try_for_each(|point| writeln!(f, "the search injected the fault `{point}`\n"))?;
@@ -132,7 +137,8 @@ impl fmt::Display for Failure {
             .collect();
         for run in steps.chunk_by(|one, other| one.1 == other.1) {
             match run {
-                [(_, false), _, ..] => writeln!(f, "  ({} other steps)", run.len())?,
+                [(_, false)] => writeln!(f, "  (1 other step)")?,
+                [(_, false), ..] => writeln!(f, "  ({} other steps)", run.len())?,
                 _ => run.iter().try_for_each(|(step, _)| writeln!(f, "  {step}"))?,
             }
         }

@@ -1,0 +1,79 @@
+//! Executions and processor time for the launch layer's scenarios, on `doorbell::sync` and on
+//! loom's own types; and how many seeds each strategy takes to find a wrapped kernarg ring.
+//!
+//! Arguments pick rows by name: `cargo bench -p planted -- two_producers`.
+
+use std::time::Duration;
+
+use doorbell_sim::model::{Model, Search, Seeds, Strategy};
+use rustix::time::{ClockId, clock_gettime};
+
+const CODE: &[u8] = include_bytes!("../kernels/basic.gfx90a.hsaco");
+const LIMIT: Duration = Duration::from_secs(30);
+/// How many times each strategy hunts the bug, from different seeds.
+const HUNTS: u64 = 21;
+const SEEDS_PER_HUNT: u64 = 2000;
+
+include!(concat!(env!("OUT_DIR"), "/unchanged.rs"));
+include!(concat!(env!("OUT_DIR"), "/on_looms_types.rs"));
+include!(concat!(env!("OUT_DIR"), "/kernarg_slot_reused_early.rs"));
+
+fn is_wanted(name: &str) -> bool {
+    let filters = Vec::from_iter(std::env::args().skip(1).filter(|it| !it.starts_with('-')));
+    filters.is_empty() || filters.iter().any(|it| name.contains(it))
+}
+
+fn measure(search: impl FnOnce(Model) -> Search) -> String {
+    let now = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
+    let (start, search) = (now(), search(Model::new().max_duration(LIMIT)));
+    assert!(search.failure.is_none(), "{search}");
+    let remark = if search.finished { "" } else { ", unfinished" };
+    format!("{} in {:.2} s{remark}", search.executions, (now() - start).as_secs_f64())
+}
+
+macro_rules! compare {
+    ($($scenario:ident($($argument:expr),*)),*) => {$(
+        if is_wanted(stringify!($scenario)) {
+            let ours = measure(|it| it.run(|sim| unchanged::scenarios::$scenario(sim $(, $argument)*)));
+            let looms = measure(|it| it.run(|sim| on_looms_types::scenarios::$scenario(sim $(, $argument)*)));
+            println!("| `{}` | {ours} | {looms} |", stringify!($scenario));
+        }
+    )*};
+}
+
+fn hunt(strategy: Strategy, slots: u64) -> String {
+    let seeds_taken = |hunt| {
+        let seeds = Seeds::new(hunt * SEEDS_PER_HUNT..(hunt + 1) * SEEDS_PER_HUNT);
+        let search = seeds.strategy(strategy).run(move |sim| {
+            kernarg_slot_reused_early::scenarios::shared_stream(sim, slots, slots as u32)
+        });
+        search.failure.map_or(u64::MAX, |_| search.executions)
+    };
+    let mut taken = Vec::from_iter((0..HUNTS).map(seeds_taken));
+    taken.sort();
+    let show =
+        |it: u64| if it == u64::MAX { format!("over {SEEDS_PER_HUNT}") } else { it.to_string() };
+    format!("{} (at most {})", show(taken[taken.len() / 2]), show(taken[taken.len() - 1]))
+}
+
+fn main() {
+    println!("| Executions at bound 2 | On `doorbell::sync` | On `loom::sync` |\n|---|---|---|");
+    compare!(
+        two_producers(),
+        shared_stream(1, 1),
+        free_in_flight(),
+        polling(),
+        across_streams(),
+        crossing(4)
+    );
+    if is_wanted("seeds") {
+        println!(
+            "\n| Median seeds to the bug | `Random` | `Priority` | `Mixed` |\n|---|---|---|---|"
+        );
+        for slots in [4, 16] {
+            let all =
+                [Strategy::Random, Strategy::Priority, Strategy::Mixed].map(|it| hunt(it, slots));
+            println!("| {slots} slots | {} |", all.join(" | "));
+        }
+    }
+}
