@@ -10,7 +10,6 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::task::{Context, Poll, Wake, Waker};
 
 use doorbell::info::{PoolKind, QueueType};
-use doorbell::sync::mpsc;
 use doorbell::{
     Address, CommandList, Condition, Deadline, Device, ErrorKind, Grid, Kernel, Memory,
     QueueConfig, Result, Runtime, Signal, discovery, thread,
@@ -44,6 +43,14 @@ fn adder<H: Host>(sim: &Sim<H>, gpu: &Device<Sim<H>>) -> Result<Kernel<Sim<H>>> 
         call.store(total, 0, old + amount)
     });
     gpu.load(&[])?.kernel("add")
+}
+
+/// Host memory of which the owned API knows nothing.
+fn raw_word<R: Runtime>(gpu: &Device<R>) -> Result<R::Memory> {
+    let runtime = gpu.runtime();
+    let pool = discovery::pool(runtime, discovery::first_cpu(runtime)?.id, PoolKind::Fine)?;
+    let memory = runtime.allocate(pool.id, 4)?;
+    memory.allow_access(&[gpu.agent()]).map(|()| memory)
 }
 
 macro_rules! add {
@@ -188,9 +195,7 @@ fn an_event_that_is_seen_complete_makes_untracked_results_visible() {
     for polls in [false, true] {
         check(move |sim| {
             let gpu = Device::first(sim)?;
-            let pool = discovery::pool(sim, discovery::first_cpu(sim)?.id, PoolKind::Fine)?;
-            let (kernel, total) = (adder(sim, &gpu)?, sim.allocate(pool.id, 4)?);
-            total.allow_access(&[gpu.agent()])?;
+            let (kernel, total) = (adder(sim, &gpu)?, raw_word(&gpu)?);
             let queue = gpu.queue(2)?;
             let (event, _) = add!(queue, kernel, total.address(), 1)?.into_parts();
             while polls && !event.is_complete()? {}
@@ -210,19 +215,19 @@ fn small() -> Model {
 }
 
 #[test]
-fn buffered_output_is_read_between_one_kernel_and_the_next() {
+fn a_print_handler_runs_between_its_kernel_and_the_queues_next() {
     small().preemption_bound(1).check(|sim| {
         let gpu = Device::first(sim)?;
-        let report =
-            gpu.load(include_bytes!("kernels/print_buffer.hip.hsaco"))?.kernel("report")?;
-        let (queue, (sender, printed)) = (gpu.queue(4)?, mpsc::channel());
-        queue.on_print(move |it| _ = sender.send(it.text));
-        for n in [1, 2] {
-            // SAFETY: `report` touches no buffer.
-            unsafe { queue.dispatch(&report, Grid::linear(1), (n, 0.0_f32))? };
-        }
-        queue.synchronize()?;
-        assert_eq!(printed.try_iter().nth(3).unwrap(), "2 is not\n");
+        let report = gpu.load(include_bytes!("kernels/print_buffer.hip.hsaco"))?.kernel("report")?;
+        let (kernel, total, queue) = (adder(sim, &gpu)?, Arc::new(raw_word(&gpu)?), gpu.queue(4)?);
+        let theirs = total.clone();
+        queue.on_print(move |it| theirs.write(0, &[it.text.len() as u8, 0, 0, 0]).unwrap());
+        // SAFETY: `report` touches no buffer.
+        unsafe { queue.dispatch(&report, Grid::linear(1), (1, 0.0_f32))? };
+        add!(queue, kernel, total.address(), 100)?.wait()?;
+        let mut sum = [0];
+        total.read(0, &mut sum)?;
+        assert_eq!(usize::from(sum[0]), "1 is not\n".len() + 100);
         Ok(())
     });
 }
