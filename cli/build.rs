@@ -7,11 +7,11 @@ use std::{env, fs};
 
 /// Clients that were linked against ROCr ask for each symbol under this version.
 ///
-/// `sigaction`, `signal` and `__sysv_signal` must have no version, so that they can stand in for
-/// libc's. A script cannot say that, so `local` covers every other name without matching them.
+/// `free`, `sigaction`, `signal` and `__sysv_signal` must have no version, so that they can stand in
+/// for libc's. A script cannot say that, so `local` covers every other name without matching them.
 const VERSION_SCRIPT: &str = "ROCR_1 {
     global: hsa_*; _amdgpu_r_debug;
-    local: [a-gi-rt-zA-Z]*; _[a-zA-Z]*; __[a-rt-z]*; s[a-hj-z]*;
+    local: [a-egi-rt-zA-Z]*; f[a-qs-z]*; _[a-zA-Z]*; __[a-rt-z]*; s[a-hj-z]*;
 };
 ";
 
@@ -27,6 +27,8 @@ fn main() {
         // Clients unload the library while its threads and signal handlers are still in place.
         "-Wl,-z,nodelete",
         "-Wl,-Bsymbolic",
+        // The library's own blocks must go back to whichever allocator gave them.
+        "-Wl,--export-dynamic-symbol=free",
         // Unlike `-Wl`, this leaves a comma in the path alone.
         "-Xlinker",
         &format!("--version-script={}", script.display()),

@@ -218,7 +218,8 @@ fn small() -> Model {
 fn a_print_handler_runs_between_its_kernel_and_the_queues_next() {
     small().preemption_bound(1).check(|sim| {
         let gpu = Device::first(sim)?;
-        let report = gpu.load(include_bytes!("kernels/print_buffer.hip.hsaco"))?.kernel("report")?;
+        let report =
+            gpu.load(include_bytes!("kernels/print_buffer.hip.hsaco"))?.kernel("report")?;
         let (kernel, total, queue) = (adder(sim, &gpu)?, Arc::new(raw_word(&gpu)?), gpu.queue(4)?);
         let theirs = total.clone();
         queue.on_print(move |it| theirs.write(0, &[it.text.len() as u8, 0, 0, 0]).unwrap());

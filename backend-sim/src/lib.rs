@@ -59,10 +59,11 @@ pub use trace::{Dispatched, Step};
 pub mod internal {
     pub use crate::api::start_machine;
     pub use crate::base::{
-        Client, Findings, PageFault, Site, WorkName, is_repeat, printable, timestamp,
+        Client, DetectorNews, Findings, PageFault, Ran, Site, WorkName, is_repeat, printable,
+        timestamp,
     };
     pub use crate::device::{CopyRequest, Rows};
-    pub use crate::event::{AllocationKind, HostFault, Region};
+    pub use crate::event::{AllocationKind, HostFault, Region, Watch};
     pub use crate::runtime::{
         Allocations, Blocks, Copies, HostAccess, Loader, Machine, Mappings, QueueRequest, Queues,
         Results, RingStore, Rings, SignalChange, Signals, Summary, Waits,

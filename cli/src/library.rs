@@ -14,7 +14,7 @@ static ON_LOAD: extern "C" fn() = doorbell_capi::on_load;
 #[unsafe(link_section = ".fini_array")]
 static ON_EXIT: extern "C" fn() = doorbell_capi::on_exit;
 
-/// Exports a function in place of libc's, so that `--trap-stores` keeps its signal handlers.
+/// Exports a function in place of libc's.
 macro_rules! replace {
     ($($name:ident($($argument:ident: $type:ty),*) -> $output:ty = $function:ident;)*) => {$(
         #[unsafe(no_mangle)]
@@ -29,6 +29,18 @@ replace! {
     sigaction(number: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int = sigaction;
     signal(number: c_int, handler: sighandler_t) -> sighandler_t = signal;
     __sysv_signal(number: c_int, handler: sighandler_t) -> sighandler_t = signal_once;
+}
+
+/// The program may have an allocator of its own, which this library must then use too. So this is a
+/// bare jump, which no optimiser can bind the library's own calls to.
+// SAFETY: the jump leaves the argument and the stack as they are, for a function of this signature.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn free(block: *mut libc::c_void) {
+    #[cfg(target_arch = "x86_64")]
+    std::arch::naked_asm!("jmp {}", sym doorbell_capi::free);
+    #[cfg(target_arch = "aarch64")]
+    std::arch::naked_asm!("b {}", sym doorbell_capi::free);
 }
 
 /// `pthread_atfork` needs this, and the start files that would define it are left out.

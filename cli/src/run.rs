@@ -12,6 +12,7 @@ mod processes;
 mod repeat;
 mod report_file;
 pub(crate) mod sandbox;
+mod sanitizer;
 mod sweep;
 pub(crate) mod target;
 mod timeline;

@@ -129,7 +129,7 @@ fn mistakes_on_the_host_are_reported_with_their_lines() {
     for level in LEVELS {
         let program = hip("host.hip", level);
         let listed = finish(&mut run(&[], &program)).stdout;
-        assert!(listed.lines().count() >= 20, "{listed}");
+        assert!(listed.lines().count() >= 30, "{listed}");
         for (case, hazard) in listed.lines().map(|line| line.split_once(':').unwrap()) {
             passes(&program, &[case, "fixed"]);
             if !hazard.is_empty() {
@@ -145,6 +145,59 @@ fn mistakes_on_the_host_are_reported_with_their_lines() {
             }
         }
     }
+}
+
+#[test]
+#[ignore = "needs hipcc and libclang-rt-15-dev"]
+fn thread_sanitizer_sees_the_gpu_and_nothing_of_doorbell() {
+    let flags = ["--offload-arch=gfx90a", "-O1", "-g", "-Xarch_host", "-fsanitize=thread"];
+    let program = compile("hipcc", "host.hip", "-thread", &flags);
+    let listed = finish(&mut run(&[], &program)).stdout;
+    // A flag that is polled as a volatile orders nothing in C++.
+    for (case, _) in
+        listed.lines().filter_map(|line| line.split_once(':')).filter(|it| it.0 != "legal-flag")
+    {
+        passes(&program, &[case, "fixed"]);
+    }
+    let line = marked_lines("host.hip", "// the store to part of a page").remove(0);
+    finish(run(&OPTIONS, &program).arg("part-of-a-page"))
+        .expect(66, &["error[thread-sanitizer]", "'GPU work'", &line]);
+}
+
+#[test]
+#[ignore = "needs hipcc"]
+fn one_run_shows_every_fault_and_only_the_programs_leaks() {
+    let (program, line) =
+        (hip("suite.hip", "-O2"), |marker| marked_lines("suite.hip", marker).remove(0));
+    let ran = finish(run(&["--keep-going"], &program).arg("faults")).expect(
+        66,
+        &[&line("// the overrun"), &line("// the late use"), "use after free: ", "; 2 errors"],
+    );
+    assert!(ran.stdout == "went on to 2\n" && !ran.stderr.contains("help: wait"), "{ran:?}");
+
+    finish(run(&["--leaks"], &program).arg("tidy")).expect(0, &["no findings"]);
+    finish(run(&["--leaks"], &program).arg("leaks")).expect(
+        66,
+        &[
+            "memory from hipMalloc",
+            "a stream from hipStreamCreate",
+            &line("// the leaks"),
+            "; 2 errors",
+        ],
+    );
+}
+
+#[test]
+#[ignore = "needs libamdhip64-dev and python3"]
+fn a_python_client_is_seen_too() {
+    let python = || {
+        let mut command = run(&["--timeout", "300"], "python3");
+        command.arg(source("refill.py"));
+        command
+    };
+    finish(&mut python())
+        .expect(66, &["error[host-access-in-flight]", "hipMemcpyAsync on stream 1"]);
+    finish(python().arg("fixed")).expect(0, &["no findings"]);
 }
 
 #[test]
@@ -199,6 +252,14 @@ fn openmp_offloads() {
     passes(&compile("clang-19", "openmp.c", "", &flags), &[]);
 
     let program = compile("clang-19", "openmp_map.c", "", &flags);
-    finish(&mut run(&OPTIONS, &program)).expect(66, &["error[uninitialised-read]", "openmp_map.c"]);
+    finish(&mut run(&OPTIONS, &program)).expect(
+        66,
+        &[
+            "error[uninitialised-read]",
+            "openmp_map.c",
+            "the target region in `main` at line",
+            "map(tofrom:)",
+        ],
+    );
     passes(&program, &["fixed"]);
 }

@@ -120,8 +120,10 @@ fn each_kind_has_a_case_or_a_stated_reason() {
     for hazard in Hazard::ALL.iter().filter(|&&it| it != Hazard::Unsupported) {
         let severity = if *hazard == Hazard::PartialWorkGroup { "warning" } else { "error" };
         let has_case = findings.contains(&format!("{severity}[{hazard}]"));
-        // The library's tests have the case for leaks, and `host.hip` those for the other two.
-        let is_rare = [Hazard::Leak, Hazard::ThreadDeadlock, Hazard::UnreadError].contains(hazard);
+        // The library's tests have the case for leaks, and `host.hip` those for the others.
+        let is_rare =
+            [Hazard::Leak, Hazard::ThreadDeadlock, Hazard::UnreadError, Hazard::ThreadSanitizer]
+                .contains(hazard);
         let reason = if is_rare { "Only" } else { "Never" };
         assert!(has_case || unseen.contains(&format!("| `{hazard}` | {reason}")), "{hazard}");
     }

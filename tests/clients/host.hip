@@ -20,6 +20,8 @@ static hipStream_t a, b;
 static int *d, *other, *pinned;
 
 __global__ void bump(int *p) { p[blockIdx.x * N + threadIdx.x]++; }
+__device__ int table[N];
+__global__ void bump_table() { table[threadIdx.x]++; }  // race-on-a-variable
 __global__ void publish(int *data, volatile int *flag) {
   data[threadIdx.x] = 7;
   __threadfence_system();
@@ -44,6 +46,30 @@ static hipEvent_t record(hipStream_t stream) {
   OK(hipEventCreate(&event));
   OK(hipEventRecord(event, stream));
   return event;
+}
+
+// Ordinary memory, which starts and ends inside pages.
+static int *registered(size_t bytes) {
+  int *p = (int *)calloc(bytes, 1);
+  OK(hipHostRegister(p, bytes, hipHostRegisterDefault));
+  return p;
+}
+
+template <class F> static hipGraphExec_t capture(F work) {
+  hipGraph_t graph;
+  hipGraphExec_t launchable;
+  OK(hipStreamBeginCapture(a, hipStreamCaptureModeRelaxed));
+  work();
+  OK(hipStreamEndCapture(a, &graph));
+  OK(hipGraphInstantiate(&launchable, graph, nullptr, nullptr, 0));
+  OK(hipGraphDestroy(graph));
+  return launchable;
+}
+
+__attribute__((noinline)) static void upload_a_count(int *kept) {
+  int local = 3;
+  OK(hipMemcpyAsync(d, kept ? kept : &local, sizeof(int), hipMemcpyHostToDevice, a));  // graph-from-a-returned-frame
+  asm volatile("" : : "r"(&local) : "memory");
 }
 
 static const struct {
@@ -75,6 +101,64 @@ static const struct {
     usleep(20000);
     OK(hipStreamSynchronize(fixed ? a : b));
     require(managed[9 * N] == 1);  // managed-wrong-stream
+  }},
+  {"registered-refill", "host-access-in-flight", [] {
+    int *host = registered(16 * BYTES), *there;
+    OK(hipMalloc(&there, 16 * BYTES));
+    OK(hipMemcpyAsync(there, host, 16 * BYTES, hipMemcpyHostToDevice, a));
+    require(host[8 * N] == 0);
+    if (fixed) OK(hipStreamSynchronize(a));
+    host[8 * N] = 1;  // registered-refill
+  }},
+  {"registered-early-read", "host-access-in-flight", [] {
+    int *host = registered(16 * BYTES), *mapped;
+    OK(hipHostGetDevicePointer((void **)&mapped, host, 0));
+    for (int turn = 0; turn < 3; turn++) bump<<<16, N, 0, a>>>(mapped);
+    if (fixed) OK(hipStreamSynchronize(a));
+    require(host[8 * N] == 3);  // registered-early-read
+  }},
+  {"registered-freed", "memory-freed-in-flight", [] {
+    int *host = registered(BYTES);
+    OK(hipMemcpyAsync(d, host, BYTES, hipMemcpyHostToDevice, a));
+    if (fixed) OK(hipStreamSynchronize(a));
+    free(host);  // registered-freed
+  }},
+  {"part-of-a-page", "host-access-in-flight", [] {
+    OK(hipMemcpyAsync(d, pinned, BYTES / 2, hipMemcpyHostToDevice, a));  // part-of-a-page
+    if (fixed) OK(hipStreamSynchronize(a));
+    pinned[5] = 1;  // the store to part of a page
+  }},
+  {"graph-from-a-returned-frame", "memory-freed-in-flight", [] {
+    int kept = 3;
+    OK(hipGraphLaunch(capture([&] { upload_a_count(fixed ? &kept : nullptr); }), a));
+    OK(hipStreamSynchronize(a));
+  }},
+  {"graph-from-freed-memory", "memory-freed-in-flight", [] {
+    std::vector<int> batch(N);
+    hipGraphExec_t upload = capture([&] { OK(hipMemcpyAsync(d, &batch[1], 16, hipMemcpyHostToDevice, a)); });  // graph-from-freed-memory
+    OK(hipGraphLaunch(upload, a));
+    OK(hipStreamSynchronize(a));
+    batch.resize(fixed ? N : 100 * N);
+    OK(hipGraphLaunch(upload, a));
+    OK(hipStreamSynchronize(a));
+  }},
+  {"graph-on-freed-device-memory", "memory-freed-in-flight", [] {
+    hipGraphExec_t graph = capture([] { bump_on(a, other); });
+    if (!fixed) OK(hipFree(other));  // graph-on-freed-device-memory
+    OK(hipGraphLaunch(graph, a));
+  }},
+  {"free-on-another-stream", "memory-freed-in-flight", [] {
+    int *block;
+    OK(hipMallocAsync((void **)&block, 2 * BYTES, a));
+    OK(hipMemsetAsync(block + N, 0, BYTES, a));
+    bump_on(a, block + N);
+    usleep(20000);
+    if (fixed) OK(hipStreamWaitEvent(b, record(a), 0));
+    OK(hipFreeAsync(block, b));  // free-on-another-stream
+  }},
+  {"race-on-a-variable", "missing-dependency", [] {
+    bump_table<<<1, N, 0, a>>>();
+    bump_table<<<1, N, 0, fixed ? a : b>>>();
   }},
   // HIP polls the copy as it queues the next kernel on a. That is no wait of the program's.
   {"polled-by-hip", "missing-dependency", [] {
@@ -128,6 +212,31 @@ static const struct {
     for (int turn = 0; turn < 3; turn++) {
       OK(hipStreamAddCallback(a, [](hipStream_t, hipError_t, void *) { usleep(5000), pinned[0]++; }, nullptr, 0));
       OK(hipMemcpyAsync(d, pinned, BYTES, hipMemcpyHostToDevice, a));
+    }
+  }},
+  {"legal-registered-round-trips", "", [] {
+    int *host = registered(25 * BYTES), *there, zero = open("/dev/zero", O_RDONLY);
+    OK(hipMalloc(&there, 12 * BYTES));
+    for (int turn = 1; turn <= 4; turn++) {
+      OK(hipMemcpyAsync(there, host, 12 * BYTES, hipMemcpyHostToDevice, a));
+      bump<<<12, N, 0, a>>>(there);
+      OK(hipMemcpyAsync(host, there, 12 * BYTES, hipMemcpyDeviceToHost, a));
+      require(read(zero, host + 12 * N, 13 * BYTES) == 13 * BYTES);
+    }
+    OK(hipStreamSynchronize(a));
+    require(host[0] == 4 && host[6 * N] == 4 && read(zero, host, 25 * BYTES) == 25 * BYTES);
+    OK(hipHostUnregister(host));
+    free(host);
+  }},
+  {"legal-blocking-copies", "", [] {
+    static int plain[N];
+    for (auto kind : {hipMemcpyHostToHost, hipMemcpyDeviceToHost}) {
+      OK(hipMemcpyAsync(d, pinned, BYTES / 2, hipMemcpyHostToDevice, 0));
+      record(0);
+      usleep(20000);
+      plain[0]++;
+      OK(hipMemcpy(pinned, kind == hipMemcpyHostToHost ? plain : other, 8, kind));
+      pinned[9]++;
     }
   }},
   {"legal-checked-error", "", [] {

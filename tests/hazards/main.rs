@@ -63,6 +63,7 @@ const C_ONLY: &[Hazard] = &[
     Hazard::UseAfterFork,
     Hazard::HostAccessInFlight,
     Hazard::UnreadError,
+    Hazard::ThreadSanitizer,
 ];
 
 #[test]

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use doorbell::{
-    ArgumentList, Buffer, BufferPool, CommandList, Device, ErrorKind, Grid, Kernel, Queue, Result, Rows,
+    ArgumentList, Buffer, BufferPool, CommandList, Device, ErrorKind, Grid, Kernel, Queue, Result,
+    Rows,
 };
 use doorbell_sim::{Fault, FaultPoint, Profile, Sim};
 use proptest::prelude::*;

@@ -4,6 +4,9 @@ pub(crate) mod abi;
 pub(crate) mod handles;
 pub(crate) mod hip_call;
 pub(crate) mod host_code;
+pub(crate) mod host_memory;
+pub(crate) mod pauses;
+pub(crate) mod sanitizer;
 pub(crate) mod sites;
 
 use std::fmt::Display;

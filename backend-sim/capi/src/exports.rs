@@ -7,7 +7,10 @@
 use hsa_sys::*;
 
 use crate::base::abi::{FromC, catch_panic};
+use crate::base::pauses;
+use crate::base::sanitizer::Sanitizer;
 use crate::base::sites::Call;
+use crate::process::heap;
 
 /// Jumps to `$target` with the return address as a last, floating-point argument. No HSA function
 /// takes one, so that register is free however many others are in use.
@@ -25,6 +28,20 @@ macro_rules! jump_with_return_address {
     };
 }
 
+/// Makes a call, with what the checks of the host need before and after each.
+#[inline(always)]
+fn watched<T>(call: Call, act: impl FnOnce() -> T) -> T {
+    // A runtime above HSA may be holding its locks, so HIP's calls pause before they begin.
+    if pauses::are_on() && !call.is_from_library() {
+        pauses::before_call();
+    }
+    heap::catch_up();
+    Sanitizer::get().inspect(|it| it.begin_call());
+    let result = act();
+    Sanitizer::get().inspect(|it| it.end_call());
+    result
+}
+
 macro_rules! exports {
     ($($need:ident fn $name:ident($($argument:ident: $type:ty),*) $(-> $output:ty)?;)*) => {$(
         // SAFETY: the jump leaves the arguments and the stack as the caller set them up, for a
@@ -35,7 +52,7 @@ macro_rules! exports {
             unsafe extern "C" fn enter($($argument: $type,)* return_address: f64) $(-> $output)? {
                 let call = Call::new(stringify!($name), return_address.to_bits());
                 // SAFETY: these are the arguments of an HSA call.
-                catch_panic(|| crate::calls::$name(call, $(unsafe { FromC::from_c($argument) }),*))
+                watched(call, || catch_panic(|| crate::calls::$name(call, $(unsafe { FromC::from_c($argument) }),*)))
             }
             jump_with_return_address!(enter)
         }

@@ -28,4 +28,5 @@ mod runtime;
 pub mod session;
 
 pub use process::faults::actions::{sigaction, signal, signal_once};
+pub use process::heap::free;
 pub use process::lifecycle::{on_exit, on_load};

@@ -3,5 +3,6 @@
 pub(crate) mod current;
 pub(crate) mod faults;
 pub(crate) mod fork;
+pub(crate) mod heap;
 pub(crate) mod lifecycle;
 mod monitor;

@@ -1,9 +1,10 @@
 //! One simulator, from `hsa_init` to the last `hsa_shut_down`, and what C keeps beside it.
 
+pub(crate) mod hip_tables;
 mod hip_words;
+mod openmp_words;
 mod simulator;
 pub(crate) mod tables;
 mod visible;
 
 pub(crate) use self::simulator::Runtime;
-pub(crate) use tables::UnreadError;

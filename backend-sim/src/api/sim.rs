@@ -113,7 +113,7 @@ impl<H: Host> Sim<H> {
 
     /// What is alive now.
     pub fn live_resources(&self) -> Vec<Resource> {
-        self.machine().results.live_resources()
+        self.machine().results.live_resources(|_| true)
     }
 
     /// The latest 100,000 steps of the run, under a model checker or with [`Builder::record_steps`](crate::Builder::record_steps).
@@ -127,7 +127,7 @@ impl Owner {
         if !self.finished.swap(true, SeqCst) {
             self.machine.results.check_teardown(Site::Unknown);
             self.machine.stop();
-            self.machine.results.check_leaks();
+            self.machine.results.check_leaks(|_| true);
         }
         self.machine.results.take_findings()
     }

@@ -1,5 +1,6 @@
 //! The program that uses the simulator, and how much of it can be seen.
 
+use std::ops::Range;
 use std::panic::Location;
 
 use doorbell::{Address, AgentId, Error};
@@ -46,6 +47,34 @@ pub enum WorkName {
     Call(String),
     /// Where the program's own kernel or copy runs, such as `on stream 2`.
     Place(String),
+    /// As [`WorkName::Call`], for a store that stands for the free of the whole block that it is in.
+    Free(String),
+}
+
+/// What the program's race detector must hear of the device.
+#[derive(Debug)]
+pub enum DetectorNews {
+    /// Work has touched the program's memory.
+    Ran(Ran),
+    /// The host has waited for the work of this number.
+    Finished(u64),
+}
+
+/// A kernel or copy, as a thread's step.
+#[derive(Debug)]
+pub struct Ran {
+    /// Counts up. No more than 1,025 are unfinished at once.
+    pub number: u64,
+    /// Steps with one such number are in order.
+    pub thread: u32,
+    /// Where it was submitted.
+    pub site: Site,
+    /// The unfinished work that it is ordered after.
+    pub after: Vec<u64>,
+    /// The program's addresses, and whether they were written.
+    pub accesses: Vec<(Range<u64>, bool)>,
+    /// Words that the host may be polling.
+    pub flags: Vec<u64>,
 }
 
 /// What the simulator needs of a program in another language. No method may call the simulator,
@@ -71,6 +100,15 @@ pub trait Client: Send + Sync {
 
     /// Whether the program gets a read-only view of each ring, so that its stores can be trapped.
     fn trap_stores(&self) -> bool;
+
+    /// Whether work that touches bad memory is only cut short, so that the program can go on.
+    fn survives_faults(&self) -> bool;
+
+    /// Whether [`Client::tell_race_detector`] is to be called.
+    fn has_race_detector(&self) -> bool;
+
+    /// This runs on whichever thread is running the checks.
+    fn tell_race_detector(&self, news: DetectorNews);
 }
 
 /// What a program may do with no call that shows it. The Rust API needs none of these.

@@ -1,8 +1,11 @@
 //! The findings of one simulator.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use doorbell::code_object::demangle;
 use doorbell_host::{Host, lock};
+use rustc_hash::FxHashMap;
 
 use super::client::{Client, Site, WorkName};
 use super::config::{Checks, Config};
@@ -19,7 +22,11 @@ pub struct Findings {
     suppressions: Suppressions,
     is_checking: bool,
     list: Mutex<List>,
+    /// The variables of loaded code, by the number of its allocation: their offsets and mangled names.
+    variables: Mutex<FxHashMap<u64, Vec<Variable>>>,
 }
+
+type Variable = (Range<u64>, String);
 
 #[derive(Default)]
 struct List {
@@ -37,6 +44,7 @@ impl Findings {
             suppressions: config.suppressions.clone(),
             is_checking: config.checks != Checks::Off,
             list: Mutex::default(),
+            variables: Mutex::default(),
         }
     }
 
@@ -101,6 +109,27 @@ impl Findings {
 
     pub(crate) fn label(&self, text: impl Into<String>, site: Site) -> Label {
         Label::new(text.into(), self.frames(site))
+    }
+
+    pub(crate) fn name_variables(&self, allocation: u64, variables: Vec<Variable>) {
+        lock(&self.variables).insert(allocation, variables);
+    }
+
+    pub(crate) fn forget_variables(&self, allocation: u64) {
+        lock(&self.variables).remove(&allocation);
+    }
+
+    /// A byte of an allocation in words, if it is a variable's.
+    pub(crate) fn byte_of_variable(&self, allocation: u64, offset: i64) -> Option<String> {
+        let (all, offset) = (lock(&self.variables), u64::try_from(offset).ok()?);
+        let (Range { start, end }, name) =
+            all.get(&allocation)?.iter().find(|it| it.0.contains(&offset))?;
+        Some(format!(
+            "byte {} of the variable `{}` ({} bytes)",
+            offset - start,
+            demangle(name),
+            end - start
+        ))
     }
 
     pub(crate) fn work_name(&self, site: Site) -> Option<Arc<WorkName>> {

@@ -16,7 +16,7 @@ mod suppress;
 mod text;
 
 pub(crate) use client::Allowances;
-pub use client::{Client, PageFault, Site, WorkName};
+pub use client::{Client, DetectorNews, PageFault, Ran, Site, WorkName};
 pub use config::Checks;
 pub(crate) use config::{Config, Pacing, ReadIndexTiming, ThreadRaces};
 pub(crate) use errors::{invalid, out_of_resources};

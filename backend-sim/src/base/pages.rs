@@ -2,10 +2,12 @@
 
 use std::ffi::c_void;
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use doorbell::Permission;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 pub(crate) const PAGE: u64 = 4096;
@@ -27,6 +29,20 @@ fn pointer(address: u64) -> *mut c_void {
 pub(crate) fn is_mapped(address: u64) -> bool {
     // SAFETY: an asynchronous sync changes nothing, and fails on a page that is not mapped.
     unsafe { mm::msync(pointer(address & !(PAGE - 1)), 1, mm::MsyncFlags::ASYNC).is_ok() }
+}
+
+/// # Safety
+/// Nothing of the simulator's may touch these whole pages in a way that `permission` forbids.
+pub(crate) unsafe fn protect(addresses: Range<u64>, permission: Permission) -> io::Result<()> {
+    let flags = match permission {
+        Permission::None => mm::MprotectFlags::empty(),
+        Permission::Read => mm::MprotectFlags::READ,
+        _ => mm::MprotectFlags::READ | mm::MprotectFlags::WRITE,
+    };
+    // SAFETY: the caller's promise.
+    Ok(unsafe {
+        mm::mprotect(pointer(addresses.start), (addresses.end - addresses.start) as usize, flags)
+    }?)
 }
 
 impl Pages {
@@ -60,25 +76,10 @@ impl Pages {
     }
 
     /// Sets what may be done with whole pages of a view that only clients dereference.
-    pub(crate) fn protect(
-        &self,
-        addresses: std::ops::Range<u64>,
-        permission: doorbell::Permission,
-    ) -> io::Result<()> {
+    pub(crate) fn protect(&self, addresses: Range<u64>, permission: Permission) -> io::Result<()> {
         assert!(self.address <= addresses.start && addresses.end <= self.address + self.size);
-        let flags = match permission {
-            doorbell::Permission::None => mm::MprotectFlags::empty(),
-            doorbell::Permission::Read => mm::MprotectFlags::READ,
-            _ => mm::MprotectFlags::READ | mm::MprotectFlags::WRITE,
-        };
         // SAFETY: the range is inside our own mapping, of which no `Bytes` is made.
-        Ok(unsafe {
-            mm::mprotect(
-                pointer(addresses.start),
-                (addresses.end - addresses.start) as usize,
-                flags,
-            )
-        }?)
+        unsafe { protect(addresses, permission) }
     }
 
     /// Gives the pages of one of [`Pages::twins`] back to the system. They read as zeros in both.

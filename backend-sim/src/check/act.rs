@@ -83,7 +83,13 @@ impl Act {
 
     /// Whether it is a kernel of the program's, and not one that a runtime makes a copy with.
     pub(super) fn is_programs_kernel(&self) -> bool {
-        self.kernel.is_some() && !matches!(self.name.as_deref(), Some(WorkName::Call(_)))
+        self.kernel.is_some()
+            && !matches!(self.name.as_deref(), Some(WorkName::Call(_) | WorkName::Free(_)))
+    }
+
+    /// Whether it stands for the free of a block, at its place among other work.
+    pub(super) fn is_free(&self) -> bool {
+        matches!(self.name.as_deref(), Some(WorkName::Free(_)))
     }
 
     /// `None` for the host.
@@ -107,7 +113,7 @@ impl fmt::Display for Act {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.work(), &self.kernel, self.name.as_deref()) {
             (None, ..) => f.write_str("the host"),
-            (_, _, Some(WorkName::Call(call))) => f.write_str(call),
+            (_, _, Some(WorkName::Call(call) | WorkName::Free(call))) => f.write_str(call),
             (_, Some(kernel), Some(WorkName::Place(place))) => {
                 write!(f, "`{}` {place}", kernel.name())
             }
@@ -117,4 +123,11 @@ impl fmt::Display for Act {
             (Some(work), None, None) => work.fmt(f),
         }
     }
+}
+
+/// The same finding, for work that was submitted after the free. No wait would have helped.
+pub(super) fn use_after_free(mut finding: Finding) -> Finding {
+    finding.message.insert_str(0, "use after free: ");
+    finding.advice = Some("Free the memory only after the last work that uses it has been submitted, and drop every copy of the pointer, those in graphs and arguments too.".to_owned());
+    finding
 }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use doorbell_isa::Access;
 use rustc_hash::FxHashMap;
 
-use super::act::{Act, Context};
+use super::act::{Act, Context, use_after_free};
 use super::order::Order;
 use crate::base::{Actor, Finding, Findings, Hazard, Severity, Site, WorkId};
 use crate::event::{Event, Touch};
@@ -108,6 +108,23 @@ impl Blocks {
         }
     }
 
+    /// For work that stands for a free: its touches, with its store spread over the whole block.
+    pub(super) fn freed_by(&self, act: &Act, touches: &[Touch]) -> Option<Vec<Touch>> {
+        let &turn = self.submitted.get(&act.work().filter(|_| act.is_free())?)?;
+        let spread = |touch: &Touch| {
+            let base = touch.region.address.0;
+            let table = self.tables.get(&touch.region.number).filter(|_| touch.modifies)?;
+            let Range { start, end } =
+                table.live(turn, touch.ranges.first()?.start - base)?.offsets;
+            Some(Touch {
+                ranges: Vec::from_iter(Some(base + start..base + end)),
+                sites: Vec::new(),
+                ..touch.clone()
+            })
+        };
+        Some(touches.iter().map(|it| spread(it).unwrap_or_else(|| it.clone())).collect())
+    }
+
     /// The turn of the oldest unfinished work. It forgets work that is over, or was abandoned.
     fn oldest(&mut self, order: &Order) -> Turn {
         while let Some(&(turn, work)) = self.by_turn.front() {
@@ -202,6 +219,9 @@ impl Table {
             None => format!("byte {offset} of {}, which has no live block", touch.region),
         };
         let mut finding = Finding::new(hazard, Severity::Error, format!("{act} {verb} {place}"));
+        if hazard == Hazard::MemoryFreedInFlight {
+            finding = use_after_free(finding);
+        }
         let address = touch.region.address.0 + offset;
         let site = touch.sites.iter().filter(|(hull, _)| hull.contains(&address));
         let site = site.min_by_key(|(hull, _)| hull.end - hull.start).zip(act.kernel.as_ref());

@@ -9,21 +9,19 @@
 use std::ops::Range;
 
 use doorbell::{Address, Permission};
-use doorbell_isa::Access;
 
 use super::act::{Act, Context};
 use super::clock::Clock;
+use super::flags::{is_small, unseen_flags};
 use super::order::{Order, Pending};
-use crate::base::pages::PAGE;
+
 use crate::base::{Hazard, Severity};
-use crate::event::{AllocationKind, Event, HostFault, Region, Touch};
+use crate::event::{Event, HostFault, Region, Touch};
 
 /// Past this many, the older half are forgotten.
 const MAX_USES: usize = 512;
 /// The most separate runs of pages that are protected for one access of one piece of work.
 const MAX_RUNS: usize = 16;
-/// No flag is larger.
-const FLAG_SIZE: u64 = 8;
 
 /// What the host may do with some pages from now on.
 pub(crate) struct Protection {
@@ -51,40 +49,15 @@ pub(super) struct InFlight {
     pub(super) wanted: Vec<Protection>,
 }
 
-/// The pages in which `range` has every byte of `region`.
-fn whole_pages(region: &Region, range: &Range<u64>) -> Option<Range<u64>> {
-    let reaches_end = range.end >= region.address.0 + region.size;
-    let end = if reaches_end { range.end.next_multiple_of(PAGE) } else { range.end / PAGE * PAGE };
-    Some(range.start.next_multiple_of(PAGE)..end).filter(|pages| !pages.is_empty())
-}
-
-fn is_small(range: &Range<u64>) -> bool {
-    range.end - range.start <= FLAG_SIZE
-}
-
-fn may_be_flag(touch: &Touch, is_kernel: bool) -> bool {
-    let has_small_store = is_kernel && touch.sites.iter().map(|it| &it.0).any(is_small)
-        || touch.ranges.iter().all(is_small);
-    (touch.region.is_guarded || touch.region.kind == AllocationKind::Locked)
-        && (touch.access == Access::Atomic || touch.modifies && has_small_store)
-}
-
 impl InFlight {
     pub(super) fn completed(&mut self, order: &Order, pending: &Pending, touches: &[Touch]) {
-        let is_kernel = pending.act.is_programs_kernel();
-        let is_unwatched = |it: &Touch| {
-            is_kernel
-                || !it.region.is_guarded
-                || it.ranges.iter().any(|range| whole_pages(&it.region, range).is_none())
-        };
-        // The host may have seen such a flag already, and with it all that came before.
-        let passes_flag = touches.iter().any(|it| may_be_flag(it, is_kernel) && is_unwatched(it));
+        let passes_flag = unseen_flags(&pending.act, touches).next().is_some();
         if passes_flag {
             self.remove(|it| order.chains.knows(&pending.clock, it.act.epoch));
         }
-        for touch in touches.iter().filter(|it| it.region.is_guarded && it.freed_at.is_none()) {
+        for touch in touches.iter().filter(|it| it.region.is_guarded() && it.freed_at.is_none()) {
             let is_scalar = touch.modifies && touch.ranges.iter().all(is_small);
-            let runs = touch.ranges.iter().filter_map(|range| whole_pages(&touch.region, range));
+            let runs = touch.ranges.iter().filter_map(|range| touch.region.whole_pages(range));
             for pages in runs.take(if passes_flag && !is_scalar { 0 } else { MAX_RUNS }) {
                 let flag = is_scalar.then(|| Box::new(pending.clock.clone()));
                 self.add(Use {
@@ -149,7 +122,9 @@ impl InFlight {
 
     pub(super) fn notice(&mut self, context: Context<'_>, event: &Event, order: &mut Order) {
         match *event {
-            Event::Freed { region, .. } if region.is_guarded => {
+            Event::Freed { region, .. } | Event::FreedWhileLocked(region)
+                if region.is_guarded() =>
+            {
                 self.uses.retain(|it| it.region.number != region.number)
             }
             Event::HostFaulted(fault) => {

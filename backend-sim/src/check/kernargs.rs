@@ -71,10 +71,10 @@ pub(super) struct KernargSnapshots {
 }
 
 impl KernargSnapshots {
-    /// The next dispatch whose arguments should be read now, and where they are.
-    pub(super) fn wanted(&self) -> Option<(WorkId, Address, u64)> {
+    /// Where the next arguments that should be read now are, and their size.
+    pub(super) fn wanted(&self) -> Option<(Address, u64)> {
         let Snapshot { submission, compared, .. } = self.due.front()?;
-        Some((submission.work, submission.kernargs.as_ref()?.address, *compared as u64))
+        Some((submission.kernargs.as_ref()?.address, *compared as u64))
     }
 
     pub(super) fn completed(
@@ -128,9 +128,8 @@ impl KernargSnapshots {
                     if is_due { &mut self.due } else { &mut self.unverified }.push_back(snapshot);
                 }
             }
-            Event::KernargsSampled { work, bytes } => {
-                let snapshot = self.due.pop_front().filter(|it| it.submission.work == *work);
-                snapshot.map(|it| it.holds(findings, races, bytes));
+            Event::Sampled(bytes) => {
+                _ = self.due.pop_front().map(|it| it.holds(findings, races, bytes))
             }
             Event::HandlersTrusted
             | Event::HostFaulted(_)

@@ -8,10 +8,10 @@ use doorbell::aql::Decoded;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::act::{Act, Context};
+use super::act::{Act, Context, use_after_free};
 use super::clock::Epoch;
 use super::order::{LaneId, Order, Pending};
-use crate::base::{Actor, Allowances, Hazard, Severity, Site, bit};
+use crate::base::{Actor, Allowances, Finding, Hazard, Severity, Site, bit};
 use crate::event::{AllocationKind, Event, Region, SignalName, Submission, Touch};
 
 /// Something that work needs, and what it needs it for.
@@ -119,7 +119,12 @@ impl Lifetimes {
             Event::SignalChanged { signal, old, new, is_store: true } if new != 0 => {
                 self.rearm(context, order, signal, old)
             }
-            Event::Freed { ref region, .. } => self.free(context, order, region),
+            Event::Freed { ref region, .. } => {
+                let verb =
+                    if region.kind == AllocationKind::Code { "freed" } else { region.fate() };
+                self.free(context, order, region, verb)
+            }
+            Event::FreedWhileLocked(ref region) => self.free(context, order, region, "freed"),
             Event::Revoked { ref region, agents } => self.revoke(context, order, region, agents),
             Event::ExecutableDestroyed(handle) => {
                 let resource = Resource::Executable(handle);
@@ -240,7 +245,7 @@ impl Lifetimes {
         }
     }
 
-    fn free(&mut self, context: Context<'_>, order: &mut Order, region: &Region) {
+    fn free(&mut self, context: Context<'_>, order: &mut Order, region: &Region, verb: &str) {
         let roles = [
             (
                 Resource::Kernargs(region.number),
@@ -253,7 +258,6 @@ impl Lifetimes {
             Some((self.unfinished(context.actor, order, role, |_| true)?, hazard, which))
         };
         if let Some((act, hazard, which)) = roles.iter().find_map(user) {
-            let verb = if region.kind == AllocationKind::Code { "freed" } else { region.fate() };
             let message = format!("{region} is {verb} while {act}, {which}, is unfinished");
             let finding =
                 context.finding(hazard, Severity::Error, message, &format!("{verb} here"));
@@ -269,6 +273,13 @@ impl Lifetimes {
             }
         }
     }
+}
+
+/// A fault on freed memory is a use after free if nothing at all was freed since the submission.
+pub(super) fn with_cause(order: &Order, pending: &Pending, finding: &Finding) -> Finding {
+    let is_late =
+        finding.hazard == Hazard::MemoryFreedInFlight && pending.frees_before == order.frees;
+    if is_late { use_after_free(finding.clone()) } else { finding.clone() }
 }
 
 fn shut_down(context: Context<'_>, order: &Order) {

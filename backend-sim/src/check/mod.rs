@@ -8,7 +8,8 @@
 //! | `order`, `clock`, `chains` | what happens before what, and through which fences |
 //! | `ring` | whether producers follow the queue protocol |
 //! | `race`, `history` | whether accesses conflict |
-//! | `in_flight` | whether a C program's plain loads and stores conflict with unfinished work |
+//! | `in_flight`, `overwritten`, `flags` | whether a C program's plain loads and stores conflict with unfinished work |
+//! | `detector` | what ThreadSanitizer must be told to decide the same |
 //! | `lifetime` | whether something is destroyed or reused too soon |
 //! | `blocks` | whether work stays inside the blocks that a sub-allocator has declared |
 //! | `kernargs` | whether arguments change, or have not arrived, when a kernel needs them |
@@ -19,13 +20,16 @@ mod act;
 mod blocks;
 mod chains;
 mod clock;
+mod detector;
 mod dispatch;
+mod flags;
 mod hidden;
 mod history;
 mod in_flight;
 mod kernargs;
 mod lifetime;
 mod order;
+mod overwritten;
 mod race;
 mod ring;
 mod stall;

@@ -53,6 +53,8 @@ pub(super) struct Pending {
     pub(super) clock: Clock,
     /// It has changed a signal from inside, so others may act on its results before it completes.
     pub(super) has_signalled: bool,
+    /// What [`Order::frees`] was at its submission.
+    pub(super) frees_before: u64,
 }
 
 impl Pending {
@@ -80,6 +82,8 @@ pub(super) struct Order {
     /// The work that last changed each signal, and how many completions came before it.
     completed_by: FxHashMap<SignalHandle, (Epoch, u64)>,
     completions: u64,
+    /// How many allocations have been freed.
+    pub(super) frees: u64,
     /// Signals that a call left above 0, with no completion since.
     armed: FxHashSet<SignalHandle>,
     /// A doorbell was rung with no call, so signals and indices are likely read with none too.
@@ -138,6 +142,7 @@ impl Order {
             submission: submission.clone(),
             clock,
             has_signalled: false,
+            frees_before: self.frees,
         }))
     }
 
@@ -187,6 +192,7 @@ impl Order {
                 self.completed_by.remove(&signal.handle);
                 self.armed.remove(&signal.handle);
             }
+            Event::Freed { .. } => self.frees += 1,
             Event::Fenced(order) if acquires(order) => self.chains.join_host(&mut self.acquired),
             Event::Ring(RingEvent { step: RingStep::Rung { .. }, .. }) => {
                 self.bypasses_calls |= actor == Actor::Device && self.allowances.direct_stores;

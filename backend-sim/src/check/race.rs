@@ -214,7 +214,7 @@ impl Judged<'_> {
             Doer::Host(thread) if !is_device => thread.to_string(),
             _ => it.act.to_string(),
         };
-        let what = format!("byte {} of {region}", byte - region.host_address);
+        let what = region.byte(context.findings, (byte - region.host_address) as i64);
         let both = format!(
             "{} {} {what}, which {} {}",
             name(first),
@@ -284,7 +284,9 @@ impl Judged<'_> {
                 later.any(|&(marker, epoch)| marker > id && order.chains.knows(other, epoch))
             })
         };
-        if packet(new).zip(packet(old)).is_some_and(|(ours, theirs)| ours.0 == theirs.0) {
+        if new.act.is_free() || old.act.is_free() {
+            Hazard::MemoryFreedInFlight
+        } else if packet(new).zip(packet(old)).is_some_and(|(ours, theirs)| ours.0 == theirs.0) {
             Hazard::BarrierBitMissing
         } else if [new, old].iter().any(|it| it.kernargs.contains(&byte) && !it.modifies) {
             Hazard::KernargReusedInFlight
@@ -344,6 +346,7 @@ fn accessed(pending: &Pending, touch: &Touch, stamp: Option<Stamp>) -> Accessed 
 
 fn verb(access: &Accessed) -> &'static str {
     match (access.access, access.modifies) {
+        _ if access.act.is_free() => "frees",
         (Access::Atomic, true) => "updates",
         (_, true) => "writes",
         (_, false) => "reads",

@@ -7,15 +7,17 @@ use doorbell::{Address, SignalHandle};
 
 use super::act::Context;
 use super::blocks::Blocks;
+use super::detector::Detector;
 use super::in_flight::{InFlight, Protection};
 use super::kernargs::{self, KernargSnapshots};
-use super::lifetime::Lifetimes;
+use super::lifetime::{self, Lifetimes};
 use super::order::Order;
+use super::overwritten::Overwritten;
 use super::race::Races;
 use super::ring::Rings;
 use super::stall::Stall;
 use super::{dispatch, hidden};
-use crate::base::{Actor, Config, Finding, Findings, Site, ThreadRaces, WorkId};
+use crate::base::{Actor, Checks, Config, DetectorNews, Finding, Findings, Site, ThreadRaces};
 use crate::event::{Completion, Event, Record, Standstill, Submission};
 
 pub(crate) struct Suite {
@@ -26,11 +28,16 @@ pub(crate) struct Suite {
     races: Races,
     blocks: Blocks,
     in_flight: InFlight,
+    /// Only if every kernel's writes are known.
+    overwritten: Option<Overwritten>,
+    detector: Option<Detector>,
     kernargs: KernargSnapshots,
 }
 
 impl Suite {
-    pub(crate) fn new(&Config { allowances, thread_races, .. }: &Config) -> Self {
+    pub(crate) fn new(
+        &Config { allowances, thread_races, checks, ref client, .. }: &Config,
+    ) -> Self {
         Self {
             thread_races,
             order: Order::new(allowances),
@@ -39,6 +46,11 @@ impl Suite {
             races: Races::new(allowances),
             blocks: Blocks::default(),
             in_flight: InFlight::default(),
+            overwritten: (checks == Checks::All && client.is_some()).then(Overwritten::default),
+            detector: client
+                .as_ref()
+                .filter(|it| it.has_race_detector())
+                .map(|_| Detector::default()),
             kernargs: KernargSnapshots::default(),
         }
     }
@@ -70,9 +82,16 @@ impl Suite {
             // A ring that was already found broken is the cause, and its garbage is no news.
             Event::Found { work, is_refused: true, .. } if self.rings.is_broken(*work) => {}
             Event::Found { work, finding, .. } => match pending(work) {
-                Some(pending) => pending.act.blame(findings, Finding::clone(finding), None),
+                Some(pending) => pending.act.blame(
+                    findings,
+                    lifetime::with_cause(&self.order, pending, finding),
+                    None,
+                ),
                 None => findings.report(Finding::clone(finding)),
             },
+            Event::Sampled(bytes) if self.kernargs.wanted().is_none() => {
+                return self.overwritten.iter_mut().for_each(|it| it.compare(bytes));
+            }
             // These judge an event by the graph as it was before.
             _ => {
                 self.rings.notice(context, event, &self.order);
@@ -84,6 +103,7 @@ impl Suite {
         }
         self.order.notice(actor, event);
         self.kernargs.notice(findings, actor, event, &self.order, &self.races);
+        self.overwritten.iter_mut().for_each(|it| it.notice(context, event, &self.order));
     }
 
     fn submitted(&mut self, context: Context<'_>, submission: &Arc<Submission>) {
@@ -110,21 +130,43 @@ impl Suite {
             .iter()
             .for_each(|end| hidden::check(context.findings, &pending, end, false));
         self.rings.completed(&pending);
-        self.races.device_access(context, &self.order, &mut pending, &completion.touches);
+        let freed = self.blocks.freed_by(&pending.act, &completion.touches);
+        self.races.device_access(
+            context,
+            &self.order,
+            &mut pending,
+            freed.as_deref().unwrap_or(&completion.touches),
+        );
         self.lifetimes.completed(context, &self.order, &pending, &completion.touches);
         self.blocks.completed(context.findings, &self.order, &pending.act, &completion.touches);
         self.kernargs.completed(context.findings, &self.races, &pending, completion);
         self.in_flight.completed(&self.order, &pending, &completion.touches);
+        self.overwritten.iter_mut().for_each(|it| it.completed(&self.order, &pending, completion));
+        self.detector
+            .iter_mut()
+            .for_each(|it| it.completed(&self.order, &pending, &completion.touches));
         self.order.complete(*pending, completion);
         if self.order.is_seen_at_once(completion) {
             self.kernargs.forget_known(&self.order);
+            self.overwritten.iter_mut().for_each(|it| it.forget_known(&self.order));
         }
     }
 
-    /// Arguments that should be read now and given as [`Event::KernargsSampled`]: whose, where, and
-    /// how many bytes.
-    pub(crate) fn wanted_sample(&self) -> Option<(WorkId, Address, u64)> {
-        self.kernargs.wanted()
+    /// Reports what had to wait until all the events so far were in.
+    pub(crate) fn settle(&mut self, findings: &Findings) {
+        self.overwritten.iter_mut().for_each(|it| it.settle(findings, &self.order));
+    }
+
+    /// Memory that should be read now and given as [`Event::Sampled`]: where, and how many bytes.
+    pub(crate) fn wanted_sample(&self) -> Option<(Address, u64)> {
+        self.kernargs.wanted().or_else(|| self.overwritten.as_ref()?.wanted())
+    }
+
+    pub(crate) fn news_for_detector(&mut self) -> impl Iterator<Item = DetectorNews> {
+        self.detector.iter_mut().flat_map(|it| {
+            it.tell_finished(&self.order);
+            it.news.drain(..)
+        })
     }
 
     /// How guarded pages should be protected from now on.

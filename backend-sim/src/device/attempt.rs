@@ -1,6 +1,7 @@
 //! One run of a kernel: what it leaves for the checks, and its faults in HSA's terms.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use doorbell::aql::KernelDispatchPacket;
 use doorbell::code_object::ArgumentKind;
@@ -12,7 +13,7 @@ use super::link::Link;
 use super::step::Failure;
 use crate::base::{Checks, Hazard, Label, PageFault, Severity, WorkId};
 use crate::event::{KernelEnd, KernelFacts};
-use crate::state::explain;
+use crate::state::{Allocation, explain};
 
 const OPERATION: &str = "run a kernel";
 
@@ -33,6 +34,12 @@ impl Attempt<'_> {
         let (state, mut finding) = (&self.link.state, self.kernel.translate(inner));
         let global = inner.address.filter(|_| inner.kind == FindingKind::GlobalRace);
         let allocation = global.and_then(|address| state.memory.find(Address(address)));
+        let variable = |(address, it): (u64, &Arc<Allocation>)| {
+            state.findings.byte_of_variable(it.number, (address - it.address.0) as i64)
+        };
+        finding.notes.extend(
+            global.zip(allocation.as_ref()).and_then(variable).map(|it| format!("that is {it}")),
+        );
         finding.labels.extend(allocation.map(|it| it.origin(&state.findings)));
         self.link.sink.blame(self.work, finding, false);
     }

@@ -55,7 +55,7 @@ pub(super) fn complete(
     if is_watched {
         let (touches, is_exposed) =
             (ended.footprint.seal(), signal.is_some_and(|it| it.is_exposed()));
-        let is_urgent = is_exposed || touches.iter().any(|it| it.region.is_guarded);
+        let is_urgent = is_exposed || touches.iter().any(|it| it.region.is_guarded());
         let completion = Completion {
             work,
             touches,

@@ -14,7 +14,7 @@ use super::footprint::Footprint;
 use super::handlers::Handlers;
 use super::link::Link;
 use super::step::{Ended, Failure, Step};
-use crate::base::{PageFault, Site, WorkId, timestamp};
+use crate::base::{PageFault, Site, WorkId, WorkName, timestamp};
 use crate::event::Event;
 use crate::sink::Origin;
 use crate::state::{Piece, State, explain};
@@ -140,6 +140,7 @@ impl CopyEngines {
             link.sink.emit(Origin::Device, || Event::CopyStarted { work, agent, bytes });
             let (started, mut ended) = (timestamp(), Ended::default());
             let failure = run(link, &copy, &mut ended.footprint).err();
+            let failure = failure.filter(|it| !it.is_survived(&link.state.config));
             let has_failed = failure.is_some();
             handlers.announce_page_fault(failure.and_then(|failure| failure.page_fault));
             complete(link, work, ended, copy.request.completion, Some(started), has_failed);
@@ -189,8 +190,12 @@ fn reach(
     let allowed =
         |piece: &Piece| piece.allocation.as_ref().is_none_or(|it| it.allows(agent, write));
     piece.filter(allowed).ok_or_else(|| {
-        let finding =
-            explain::bad_copy(state, &copy.work.to_string(), agent, address.0, write, copy.site);
+        let who = match state.findings.work_name(copy.site).as_deref() {
+            Some(WorkName::Call(call) | WorkName::Free(call)) => call.clone(),
+            Some(WorkName::Place(place)) => format!("a copy {place}"),
+            None => copy.work.to_string(),
+        };
+        let finding = explain::bad_copy(state, &who, agent, address.0, write, copy.site);
         let error = Error::new(ErrorKind::MemoryFault, "copy", finding.message.clone());
         link.sink.flush();
         state.findings.report(finding);

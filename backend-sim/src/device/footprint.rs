@@ -5,8 +5,12 @@ use std::sync::Arc;
 
 use doorbell_isa::{Access, Touched};
 
-use crate::event::Touch;
+use crate::event::{Contents, Touch};
 use crate::state::Allocation;
+
+/// The most parts of one touch that are kept for comparing, and the most bytes of each.
+const MAX_PARTS: usize = 8;
+const MAX_PART_SIZE: u64 = 16 << 10;
 
 #[derive(Default)]
 pub(super) struct Footprint(Vec<(Arc<Allocation>, Touch)>);
@@ -24,6 +28,7 @@ impl Footprint {
                 modifies,
                 ranges: vec![range],
                 sites: Vec::new(),
+                uncovered: Vec::new(),
             };
             return self.0.push((allocation.clone(), touch));
         };
@@ -38,8 +43,15 @@ impl Footprint {
     /// Adds what the emulator saw.
     pub(super) fn adopt(&mut self, allocation: &Arc<Allocation>, touched: Touched) {
         let Touched { access, modifies, ranges, sites, .. } = touched;
-        let touch =
-            Touch { region: allocation.region, freed_at: None, access, modifies, ranges, sites };
+        let touch = Touch {
+            region: allocation.region,
+            freed_at: None,
+            access,
+            modifies,
+            ranges,
+            sites,
+            uncovered: Vec::new(),
+        };
         self.0.push((allocation.clone(), touch));
     }
 
@@ -55,8 +67,26 @@ impl Footprint {
                 }
                 joins
             });
+            if allocation.is_guarded() && touch.freed_at.is_none() {
+                touch.uncovered = uncovered(&allocation, &touch.ranges);
+            }
             touch
         };
         self.0.into_iter().map(seal).collect()
     }
+}
+
+/// The contents of `ranges`, but for their whole pages.
+fn uncovered(allocation: &Allocation, ranges: &[Range<u64>]) -> Vec<Contents> {
+    let edges = |range: &Range<u64>| {
+        let pages = allocation.whole_pages(range).unwrap_or(range.end..range.end);
+        [range.start..pages.start, pages.end..range.end]
+    };
+    let read = |Range { start, end }| {
+        let (mut bytes, _open) =
+            (vec![0; MAX_PART_SIZE.min(end - start) as usize], allocation.open());
+        allocation.contents().read(start - allocation.address.0, &mut bytes);
+        Contents { address: start, bytes }
+    };
+    ranges.iter().flat_map(edges).filter(|it| !it.is_empty()).take(MAX_PARTS).map(read).collect()
 }

@@ -16,7 +16,7 @@ use super::step::{Ended, Failure};
 use crate::base::{Checks, WorkId, timestamp};
 use crate::event::{AllocationKind, Event, KernelFacts, StuckKernel};
 use crate::sink::Origin;
-use crate::state::Allocation;
+use crate::state::{Allocation, Opened};
 
 /// Wave-instructions between looks at other engines.
 pub(super) const SLICE: u64 = 100_000;
@@ -29,6 +29,8 @@ pub(super) struct Job {
     pub(super) is_cancelled: AtomicBool,
     /// Everything that it was given access to, which may since have been freed.
     reached: Mutex<Vec<Arc<Allocation>>>,
+    /// Keeps the locked ranges that it has reached from being protected.
+    opened: Mutex<FxHashMap<u64, Opened>>,
     /// Its stores to signals and queues in this slice. The emulator holds locks while it runs, so
     /// they are released afterwards.
     unreleased: Mutex<Vec<u64>>,
@@ -84,6 +86,9 @@ unsafe impl isa::Memory for View<'_> {
                 reached.insert(index, allocation.clone());
             }
         }
+        if let Some(pages) = allocation.locked_pages() {
+            lock(&job.opened).entry(allocation.number).or_insert_with(|| pages.open());
+        }
         Some(isa::Region {
             start: allocation.address.0,
             len: allocation.size,
@@ -118,13 +123,14 @@ unsafe impl isa::Memory for View<'_> {
 
 impl Job {
     pub(super) fn new(dispatch: Dispatch, attempt: &Attempt<'_>) -> Self {
-        let (is_cancelled, reached, unreleased) = Default::default();
+        let (is_cancelled, reached, opened, unreleased) = Default::default();
         Self {
             dispatch,
             work: attempt.work,
             gpu: attempt.kernel.agent,
             is_cancelled,
             reached,
+            opened,
             unreleased,
         }
     }
@@ -149,6 +155,7 @@ impl Job {
     /// Reports what the emulator found in a kernel that is done, and gathers what it touched.
     pub(super) fn finish(&self, attempt: &Attempt<'_>) -> Result<Ended, Box<Failure>> {
         let (mut outcome, mut footprint) = (self.dispatch.finish(), Footprint::default());
+        lock(&self.opened).clear();
         // A divergent barrier is the cause of the races and uninitialised reads that come with it.
         outcome.findings.sort_by_key(|it| it.kind != isa::FindingKind::DivergentBarrier);
         outcome.findings.iter().for_each(|finding| attempt.report(finding));

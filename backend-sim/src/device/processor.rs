@@ -238,7 +238,12 @@ impl Processor {
         if active.is_slow {
             Ok(Turn::Paused(Step::Slow))
         } else if let Some(run) = &mut active.run {
-            shared.compute.take_turn(run, &self.queue)
+            match shared.compute.take_turn(run, &self.queue) {
+                Err(failure) if failure.is_survived(&shared.link.state.config) => {
+                    Ok(Turn::Ended(Ended::default()))
+                }
+                turn => turn,
+            }
         } else if active.is_barrier_open(&shared.link, work) {
             Ok(Turn::Ended(Ended::default()))
         } else {

@@ -1,9 +1,9 @@
 //! What one step of an engine comes to.
 
-use doorbell::Error;
+use doorbell::{Error, ErrorKind};
 
 use super::footprint::Footprint;
-use crate::base::PageFault;
+use crate::base::{Config, PageFault};
 use crate::event::KernelEnd;
 
 /// The greatest of all the engines' decides whether the device sleeps.
@@ -42,6 +42,13 @@ pub(super) struct Failure {
 }
 
 impl Failure {
+    /// Whether the work is to count as complete, since the program asked to go on after a bad access.
+    pub(super) fn is_survived(&self, config: &Config) -> bool {
+        self.is_explained
+            && self.error.kind() == ErrorKind::MemoryFault
+            && config.client.as_ref().is_some_and(|it| it.survives_faults())
+    }
+
     pub(super) fn of(error: Error) -> Box<Self> {
         Box::new(Self { error, page_fault: None, is_explained: false })
     }

@@ -11,6 +11,7 @@ use doorbell::{Address, AgentId, Condition, KernelSymbol, SignalHandle};
 use doorbell_isa::{self as isa, FindingKind};
 use smallvec::SmallVec;
 
+use crate::base::pages::PAGE;
 use crate::base::{Actor, CPU, Finding, Findings, Frame, Hazard, Label, Severity, Site, WorkId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +75,17 @@ pub enum AllocationKind {
     Runtime,
 }
 
+/// How a C program's plain loads and stores of some host memory are seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Watch {
+    /// Not at all.
+    Nothing,
+    /// Stores are found afterwards, by comparing snapshots.
+    Snapshots,
+    /// Whole pages are protected, and the rest is left to snapshots.
+    Pages,
+}
+
 /// Where an allocation is, and what sort it is.
 #[derive(Clone, Copy, Debug)]
 pub struct Region {
@@ -91,8 +103,7 @@ pub struct Region {
     pub owner: AgentId,
     /// Whether it is coherent only at fences.
     pub coarse: bool,
-    /// The host reaches it through a view of its own, whose pages can be protected.
-    pub(crate) is_guarded: bool,
+    pub(crate) watch: Watch,
     pub(crate) made_at: Site,
 }
 
@@ -106,6 +117,33 @@ impl Region {
     pub(crate) fn on_host(&self, range: &Range<u64>) -> Range<u64> {
         let shift = self.host_address.wrapping_sub(self.address.0);
         range.start.wrapping_add(shift)..range.end.wrapping_add(shift)
+    }
+
+    pub(crate) fn is_guarded(&self) -> bool {
+        self.watch != Watch::Nothing
+    }
+
+    /// The addresses by which the program's own code reaches a range of a GPU's.
+    pub(crate) fn in_program(&self, range: &Range<u64>) -> Range<u64> {
+        if self.kind == AllocationKind::Locked { self.on_host(range) } else { range.clone() }
+    }
+
+    /// The pages that can be protected for `range` and nothing else, by a GPU's addresses.
+    pub(crate) fn whole_pages(&self, range: &Range<u64>) -> Option<Range<u64>> {
+        // What follows a pool's allocation in its last page is nobody's.
+        let owns_rest =
+            self.kind == AllocationKind::Pool && range.end >= self.address.0 + self.size;
+        let end =
+            if owns_rest { range.end.next_multiple_of(PAGE) } else { range.end / PAGE * PAGE };
+        let pages = range.start.next_multiple_of(PAGE)..end;
+        (self.watch == Watch::Pages && !pages.is_empty()).then_some(pages)
+    }
+
+    /// What findings call one of its bytes.
+    pub(crate) fn byte(&self, findings: &Findings, offset: i64) -> String {
+        findings
+            .byte_of_variable(self.number, offset)
+            .unwrap_or_else(|| format!("byte {offset} of {self}"))
     }
 
     pub(crate) fn origin(&self, findings: &Findings) -> Label {

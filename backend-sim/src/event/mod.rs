@@ -7,11 +7,11 @@ mod record;
 mod standstill;
 mod touch;
 
-pub use facts::{AllocationKind, Region};
+pub use facts::{AllocationKind, Region, Watch};
 pub(crate) use facts::{
     Awaited, Kernargs, KernelFacts, QueueFacts, SignalName, Submission, Waiter,
 };
 pub use record::HostFault;
 pub(crate) use record::{Completion, Event, Indices, KernelEnd, Record, RingEvent, RingStep};
 pub(crate) use standstill::{RingSnapshot, SignalSnapshot, Standstill, StuckKernel};
-pub(crate) use touch::Touch;
+pub(crate) use touch::{Contents, Touch};

@@ -84,11 +84,8 @@ pub(crate) enum Event {
         finding: Box<Finding>,
         is_refused: bool,
     },
-    /// The arguments of a complete dispatch as they are now, which a check asked for.
-    KernargsSampled {
-        work: WorkId,
-        bytes: Vec<u8>,
-    },
+    /// The memory that a check asked for, as it is now. There are no bytes if it is gone.
+    Sampled(Vec<u8>),
 
     SignalRead {
         signal: SignalName,
@@ -129,6 +126,8 @@ pub(crate) enum Event {
         region: Region,
         contents_live_on: bool,
     },
+    /// The program freed the memory under a lock, and left the lock.
+    FreedWhileLocked(Region),
     /// A sub-allocator handed out these bytes.
     BlockDeclared {
         region: Region,

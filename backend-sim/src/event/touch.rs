@@ -8,7 +8,7 @@ use super::facts::Region;
 use crate::base::Site;
 
 /// The bytes of one allocation that a kernel or copy touched in one way.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Touch {
     pub(crate) region: Region,
     /// Where the allocation was freed, if it was by the time that the work completed.
@@ -19,4 +19,13 @@ pub(crate) struct Touch {
     pub(crate) ranges: Vec<Range<u64>>,
     /// For each instruction, the hull of what it touched and the first lane to run it.
     pub(crate) sites: Vec<(Range<u64>, doorbell_isa::Site)>,
+    /// In guarded memory, the parts that page protection cannot cover, as the work left them.
+    pub(crate) uncovered: Vec<Contents>,
+}
+
+/// Some bytes, with their device address.
+#[derive(Clone, Debug)]
+pub(crate) struct Contents {
+    pub(crate) address: u64,
+    pub(crate) bytes: Vec<u8>,
 }

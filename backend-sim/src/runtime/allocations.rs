@@ -11,14 +11,20 @@ use super::virtual_memory::Mappings;
 use crate::base::pages::{PAGE, Pages};
 use crate::base::{CPU, Checks, Fault, FaultPoint, Site, bit, invalid, out_of_resources};
 use crate::device::Link;
-use crate::event::{AllocationKind, Event};
+use crate::event::{AllocationKind, Event, Watch};
 use crate::sink::Origin;
-use crate::state::{Allocation, Guarded, State, Storage};
+use crate::state::{Allocation, Guarded, LockedPages, State, Storage};
 
 /// Allocates, pins, grants and frees memory.
 pub struct Allocations {
     pub(super) link: Arc<Link>,
     pub(super) mappings: Arc<Mappings>,
+}
+
+/// Who keeps a locked range valid.
+enum Holder {
+    Program(Watch),
+    Simulator(Vec<u8>),
 }
 
 fn not_an_allocation(operation: &'static str, address: Address) -> Error {
@@ -139,15 +145,18 @@ impl Allocations {
     ///
     /// # Safety
     /// The range must stay valid until it is unlocked and the work that uses it has ended.
+    /// With [`Watch::Pages`] it must be writable, and faults in it handled as for
+    /// [`Allocations::allocate_guarded`].
     pub unsafe fn lock(
         &self,
         host: u64,
         size: u64,
         agents: &[AgentId],
         pool: Option<PoolId>,
+        watch: Watch,
         site: Site,
     ) -> Result<Arc<Allocation>> {
-        self.pin(host, size, None, agents, pool, site)
+        self.pin(host, size, Holder::Program(watch), agents, pool, site)
     }
 
     pub(crate) fn lock_owned(
@@ -157,14 +166,14 @@ impl Allocations {
         site: Site,
     ) -> Result<Arc<Allocation>> {
         let (host, size) = (bytes.as_mut_ptr().expose_provenance() as u64, bytes.len() as u64);
-        self.pin(host, size, Some(bytes), agents, None, site)
+        self.pin(host, size, Holder::Simulator(bytes), agents, None, site)
     }
 
     fn pin(
         &self,
         host: u64,
         size: u64,
-        owner: Option<Vec<u8>>,
+        holder: Holder,
         agents: &[AgentId],
         pool: Option<PoolId>,
         site: Site,
@@ -187,25 +196,45 @@ impl Allocations {
             ));
         }
         // The device reaches a locked range by the program's own addresses.
-        if let Some(guarded) =
-            self.link.state.memory.find(Address(host)).as_ref().and_then(|it| it.guard())
-        {
-            guarded.give_up();
-        }
+        self.link.state.memory.find(Address(host)).inspect(|it| it.stop_guarding());
         if let Some(lock) = self.link.state.memory.lock_again(host, size) {
             lock.permit(set, Permission::ReadWrite);
             return Ok(lock);
         }
+        let others = self.link.state.memory.locks_in(host..host + size);
+        let others_pages = others.iter().filter_map(|it| it.locked_pages());
+        others_pages.filter(|it| it.overlaps(&(host..host + size))).for_each(|it| it.give_up());
+        let pages = host.next_multiple_of(PAGE)..(host + size) / PAGE * PAGE;
+        let is_shared = others
+            .iter()
+            .any(|it| it.host_address < pages.end && pages.start < it.host_address + it.size);
+        let (watch, owner) = match holder {
+            Holder::Program(Watch::Pages) if is_shared || pages.is_empty() => {
+                (Watch::Snapshots, None)
+            }
+            Holder::Program(watch) => (watch, None),
+            Holder::Simulator(bytes) => (Watch::Nothing, Some(bytes)),
+        };
+        // SAFETY: that is what the caller of `lock` promised, and unlocking gives the pages up.
+        let guard = (watch == Watch::Pages).then(|| unsafe { LockedPages::new(pages) });
         let addresses = Pages::inaccessible(0, size + 2 * PAGE)
             .map_err(|error| out_of_resources(OPERATION, &error))?;
         let address = addresses.address() + host % PAGE;
-        let storage = Storage::Locked { host, addresses, _owner: owner };
+        let storage = Storage::Locked { host, addresses, guard, _owner: owner };
         let mut allocation =
             Allocation::new(AllocationKind::Locked, address, size, CPU, storage, site);
-        allocation.pool = pool.map(|pool| pool.id);
+        (allocation.pool, allocation.region.watch) = (pool.map(|pool| pool.id), watch);
         allocation.region.coarse = pool.is_none_or(|pool| pool.flags.coarse_grained);
         allocation.grant_only(set | bit(CPU));
         Ok(self.link.state.memory.insert(allocation))
+    }
+
+    /// The program is giving the memory at `host` back to its heap, though that is still locked.
+    pub fn note_freed_while_locked(&self, host: u64, site: Site) {
+        if let Some(lock) = self.link.state.memory.find_lock(host) {
+            self.link.sink.emit(Origin::Call(site), || Event::FreedWhileLocked(lock.region));
+            lock.stop_guarding();
+        }
     }
 
     /// Undoes the oldest lock of the host address `host`. Like ROCr, it ignores one that is not locked.

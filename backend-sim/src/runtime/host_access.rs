@@ -8,7 +8,7 @@ use doorbell::{Address, Error, ErrorKind, Permission, Result, Status};
 use crate::base::pages::PAGE;
 use crate::base::{CPU, Site, invalid};
 use crate::device::Link;
-use crate::event::{Event, HostFault};
+use crate::event::{AllocationKind, Event, HostFault};
 use crate::sink::Origin;
 use crate::state::{Allocation, Piece, explain};
 
@@ -106,28 +106,39 @@ impl HostAccess {
         self.holder_of_page(address).is_some()
     }
 
-    /// A protected page may reach past the end of its allocation.
-    fn holder_of_page(&self, address: Address) -> Option<Arc<Allocation>> {
-        self.link.state.memory.find(Address(address.0 / PAGE * PAGE)).filter(|it| it.is_guarded)
+    /// The guarded allocation in which the program's `address` is, and what a GPU calls that byte.
+    fn holder_of_page(&self, address: Address) -> Option<(Arc<Allocation>, Address)> {
+        let memory = &self.link.state.memory;
+        let is_guard =
+            |it: &Arc<Allocation>| it.locked_pages().is_some_and(|it| it.contains(address.0));
+        if let Some(lock) =
+            memory.locks_in(address.0..address.0.saturating_add(1)).into_iter().find(is_guard)
+        {
+            let on_device = lock.address.offset(address.0 - lock.host_address);
+            return Some((lock, on_device));
+        }
+        // A protected page may reach past the end of its allocation.
+        let holder = memory.find(Address(address.0 / PAGE * PAGE))?;
+        (holder.kind == AllocationKind::Pool && holder.is_guarded()).then_some((holder, address))
     }
 
     /// Reports a load or store that ran into a guarded page, and opens the page so that it can go on.
     pub fn judge_fault(&self, fault: HostFault, site: Site) {
-        self.link.sink.emit(Origin::Call(site), || Event::HostFaulted(fault));
-        let page = fault.address.0 / PAGE * PAGE;
-        if let Some(guarded) = self.holder_of_page(fault.address).as_ref().and_then(|it| it.guard())
-        {
-            guarded.protect(page..page + PAGE, Permission::ReadWrite);
-        }
+        let Some((holder, address)) = self.holder_of_page(fault.address) else { return };
+        self.link
+            .sink
+            .emit(Origin::Call(site), || Event::HostFaulted(HostFault { address, ..fault }));
+        let page = address.0 / PAGE * PAGE;
+        holder.protect(page..page + PAGE, Permission::ReadWrite);
     }
 
     /// Reports the host's fault at `address` if it is in device memory, and says whether it is.
     pub fn explain_fault(&self, address: Address, site: Site) -> bool {
         let state = &*self.link.state;
-        let found = state
-            .memory
-            .find(address)
-            .filter(|it| it.address.0 != it.host_address && !it.is_guarded);
+        let found = state.memory.find(address).filter(|it| {
+            it.address.0 != it.host_address
+                && (it.kind == AllocationKind::Locked || !it.is_guarded())
+        });
         found
             .map(|it| {
                 state.findings.report(explain::host_touch(
@@ -215,6 +226,7 @@ impl HostAccess {
                 .with_status(Status::INVALID_ALLOCATION)
             })?;
         piece.allocation.iter().for_each(|it| self.tell(it, piece.offset, size, true, site));
+        let _open = piece.open();
         piece.bytes(size).fill(value.to_le_bytes());
         piece.allocation.inspect(|it| it.mark_written(piece.offset..piece.offset + size));
         self.link.alarm.wake();

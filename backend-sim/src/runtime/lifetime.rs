@@ -48,14 +48,17 @@ pub(super) fn retire(
     }
     let contents_live_on = match allocation.kind {
         AllocationKind::Mapping => true,
-        AllocationKind::Locked => state.memory.overlaps_a_lock(allocation),
+        AllocationKind::Locked => !state
+            .memory
+            .locks_in(allocation.host_address..allocation.host_address + allocation.size)
+            .is_empty(),
         _ => false,
     };
     sink.emit(Origin::Call(site), || Event::Freed { region: allocation.region, contents_live_on });
+    allocation.stop_guarding();
     if let Storage::Block(block) = &allocation.storage {
         block.contents().discard();
-    } else if let Some(guarded) = allocation.guard() {
-        guarded.give_up();
+    } else if let Storage::Guarded(guarded) = &allocation.storage {
         guarded.contents.discard_shared();
     }
     true

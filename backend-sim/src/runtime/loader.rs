@@ -135,6 +135,9 @@ impl Loader {
             memory: self.link.state.memory.insert(memory),
             code_object: code_object.clone(),
         });
+        let variables = code_object.symbols().iter().filter(|it| it.kind == SymbolKind::Variable);
+        let variables = variables.map(|it| (it.offset..it.offset + it.size, it.name.clone()));
+        self.link.state.findings.name_variables(image.memory.number, variables.collect());
         executable.adopt(Some(image.clone()), vec![image.memory.clone()]);
         for (symbol, descriptor) in loaded {
             let body = match lock(&self.stand_ins).get(&symbol.name) {
@@ -223,7 +226,10 @@ impl Loader {
         let executable = self.link.state.code.executable(handle)?;
         if executable.destroyed_at.set(site).is_ok() {
             self.link.sink.emit(Origin::Call(site), || Event::ExecutableDestroyed(handle));
-            executable.memory().iter().for_each(|memory| _ = retire(&self.link, memory, site));
+            for memory in executable.memory().iter() {
+                retire(&self.link, memory, site);
+                self.link.state.findings.forget_variables(memory.number);
+            }
             self.link.state.code.quarantine(executable);
         }
         Ok(())

@@ -114,10 +114,14 @@ impl Results {
         }
     }
 
-    pub(crate) fn live_resources(&self) -> Vec<Resource> {
+    pub(crate) fn live_resources(&self, counts: impl Fn(Site) -> bool) -> Vec<Resource> {
         let (state, mut live) = (&self.link.state, Vec::new());
         let mut add = |kind, name: String, site| {
-            live.push(Resource { kind, name, created: state.findings.frames(site) })
+            live.extend(counts(site).then(|| Resource {
+                kind,
+                name,
+                created: state.findings.frames(site),
+            }))
         };
         state
             .rings
@@ -147,9 +151,10 @@ impl Results {
         self.link.sink.emit(Origin::Call(site), || Event::ShutDown);
     }
 
-    /// Reports each queue, signal, allocation and executable that is still alive.
-    pub fn check_leaks(&self) {
-        for resource in self.live_resources() {
+    /// Reports each queue, signal, allocation and executable that is still alive, if where it
+    /// was made `counts`.
+    pub fn check_leaks(&self, counts: impl Fn(Site) -> bool) {
+        for resource in self.live_resources(counts) {
             self.link.state.findings.report_if_checking(|| {
                 let mut finding = Finding::new(
                     Hazard::Leak,

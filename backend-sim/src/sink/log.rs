@@ -135,7 +135,7 @@ impl Sink {
         let mut guard = lock(self.watchers.as_ref()?);
         let Watchers { checks, timeline, dispatches, story, spare } = &mut *guard;
         std::mem::swap(&mut *lock_briefly(&self.log), spare);
-        let State { findings, memory, .. } = &*self.state;
+        let findings = &self.state.findings;
         for mut record in spare.drain(..) {
             timeline.iter_mut().for_each(|it| it.notice(&record));
             checks.iter_mut().for_each(|it| it.notice(findings, &record));
@@ -144,23 +144,30 @@ impl Sink {
                 story.notice(record);
             }
         }
-        // A thread that has just learned of a completion is still inside that call.
-        while let Some(checks) = checks
-            && let Some((work, address, size)) = checks.wanted_sample()
-        {
-            let mut bytes = Vec::new();
-            memory.read_into(address, size, &mut bytes);
-            let (actor, site, event) =
-                (Actor::Device, Site::Unknown, Event::KernargsSampled { work, bytes });
-            checks.notice(findings, &Record { actor, site, step: 0, moment: None, event });
-        }
-        for wanted in checks.iter_mut().flat_map(Suite::wanted_protections) {
-            if let Some(guarded) = memory.find(wanted.allocation).as_ref().and_then(|it| it.guard())
-            {
-                guarded.protect(wanted.pages, wanted.permission);
-            }
+        if let Some(checks) = checks {
+            self.serve(checks);
         }
         Some(guard)
+    }
+
+    /// Does what the checks ask for. A thread that has just learned of a completion is still inside
+    /// that call, so the program has not gone on yet.
+    fn serve(&self, checks: &mut Suite) {
+        let State { findings, memory, config, .. } = &*self.state;
+        checks.settle(findings);
+        while let Some((address, size)) = checks.wanted_sample() {
+            let (actor, site, event) =
+                (Actor::Device, Site::Unknown, Event::Sampled(memory.sample(address, size)));
+            checks.notice(findings, &Record { actor, site, step: 0, moment: None, event });
+        }
+        for wanted in checks.wanted_protections() {
+            memory
+                .find(wanted.allocation)
+                .inspect(|it| it.protect(wanted.pages, wanted.permission));
+        }
+        if let Some(client) = &config.client {
+            checks.news_for_detector().for_each(|news| client.tell_race_detector(news));
+        }
     }
 
     /// Whether recent work left `signal` as it is, and no thread or handler has seen that work end.

@@ -14,9 +14,10 @@ use doorbell_isa::WrittenMap;
 
 use super::arena::Block;
 use super::guarded::Guarded;
+use super::locked_pages::{LockedPages, Opened};
 use crate::base::pages::{Bytes, Pages};
 use crate::base::{Site, bit};
-use crate::event::{AllocationKind, Region};
+use crate::event::{AllocationKind, Region, Watch};
 
 /// Device memory with no address.
 #[derive(Debug)]
@@ -47,6 +48,7 @@ pub(crate) enum Storage {
     Locked {
         host: u64,
         addresses: Pages,
+        guard: Option<Arc<LockedPages>>,
         _owner: Option<Vec<u8>>,
     },
 }
@@ -109,7 +111,11 @@ impl Allocation {
                 size,
                 owner,
                 coarse: true,
-                is_guarded: matches!(storage, Storage::Guarded(_)),
+                watch: if matches!(storage, Storage::Guarded(_)) {
+                    Watch::Pages
+                } else {
+                    Watch::Nothing
+                },
                 made_at,
             },
             pool: None,
@@ -184,8 +190,32 @@ impl Allocation {
         }
     }
 
-    pub(crate) fn guard(&self) -> Option<&Guarded> {
-        if let Storage::Guarded(guarded) = &self.storage { Some(guarded) } else { None }
+    pub(crate) fn locked_pages(&self) -> Option<&Arc<LockedPages>> {
+        if let Storage::Locked { guard, .. } = &self.storage { guard.as_ref() } else { None }
+    }
+
+    /// Keep the result while touching the contents of what may be a C program's locked range.
+    #[must_use]
+    pub(crate) fn open(&self) -> Option<Opened> {
+        self.locked_pages().map(LockedPages::open)
+    }
+
+    /// Sets what the host may do with whole pages, given by a GPU's addresses.
+    pub(crate) fn protect(&self, pages: Range<u64>, permission: Permission) {
+        if let Storage::Guarded(guarded) = &self.storage {
+            guarded.protect(pages, permission);
+        } else if let Some(locked) = self.locked_pages() {
+            locked.protect(self.on_host(&pages), permission);
+        }
+    }
+
+    /// Lets the host touch all of it, for good.
+    pub(crate) fn stop_guarding(&self) {
+        if let Storage::Guarded(guarded) = &self.storage {
+            guarded.give_up();
+        } else if let Some(locked) = self.locked_pages() {
+            locked.give_up();
+        }
     }
 
     pub(crate) fn is_freed(&self) -> bool {
@@ -229,8 +259,15 @@ impl Piece {
         }
     }
 
+    /// See [`Allocation::open`].
+    #[must_use]
+    pub(crate) fn open(&self) -> Option<Opened> {
+        self.allocation.as_ref()?.open()
+    }
+
     /// Copies `size` bytes from the start of `from`, and with them whether they were ever written.
     pub(crate) fn copy_from(&self, from: &Self, size: u64) {
+        let _open = [self, from].map(Self::open);
         self.bytes(size).copy_from(from.bytes(size));
         let written = |piece: &Self| piece.allocation.as_ref().and_then(|it| it.written.clone());
         match (written(self), written(from)) {

@@ -34,7 +34,7 @@ pub(crate) fn bad_access(
         finding(hazard, format!("{act} {text}"), [allocation.origin(&state.findings)])
     };
     let byte =
-        |it: &Allocation| format!("byte {} of {it}", address.wrapping_sub(it.address.0) as i64);
+        |it: &Allocation| it.byte(&state.findings, address.wrapping_sub(it.address.0) as i64);
     let [below, above] = state
         .memory
         .neighbours(address)
@@ -125,9 +125,8 @@ pub(crate) fn host_touch(
     offset: u64,
     site: Site,
 ) -> Finding {
-    let message = format!(
-        "the host touches byte {offset} of {allocation}, to which the CPU has no such access"
-    );
+    let byte = allocation.byte(&state.findings, offset as i64);
+    let message = format!("the host touches {byte}, to which the CPU has no such access");
     finding(
         Hazard::HostAccessToDeviceMemory,
         message,

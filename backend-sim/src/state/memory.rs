@@ -1,6 +1,7 @@
 //! The address map: which allocation holds an address, now or lately.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
@@ -8,7 +9,7 @@ use doorbell::{Address, AgentId, Error, ErrorKind, Result};
 
 use super::allocation::{Allocation, Piece, Storage};
 use super::arena::Arena;
-use crate::base::pages::{PAGE, Pages};
+use crate::base::pages::{PAGE, Pages, is_mapped};
 use crate::base::{CPU, Config, Site};
 use crate::event::AllocationKind;
 
@@ -60,7 +61,7 @@ impl AddressMap {
 
     pub(crate) fn is_guarded(&self, address: Address) -> bool {
         // Most arguments are small numbers.
-        address.0 >> 32 != 0 && self.find(address).is_some_and(|it| it.is_guarded)
+        address.0 >> 32 != 0 && self.find(address).is_some_and(|it| it.is_guarded())
     }
 
     /// The locked range that holds the host address `host`. Of several, the one reaching furthest.
@@ -108,8 +109,22 @@ impl AddressMap {
         let allocation = self.find(Some(address).filter(|it| size > 0 && !it.is_null())?)?;
         let offset = address.0 - allocation.address.0;
         bytes.resize(size.min(allocation.size - offset) as usize, 0);
+        let _open = allocation.open();
         allocation.contents().read(offset, bytes);
         Some(allocation)
+    }
+
+    /// As [`AddressMap::read_into`], for memory that the program may have unmapped while it was locked.
+    pub(crate) fn sample(&self, address: Address, size: u64) -> Vec<u8> {
+        let is_there = |it: Arc<Allocation>| {
+            let Range { start, end } = it.on_host(&(address.0..address.0 + size));
+            it.kind != AllocationKind::Locked || is_mapped(start) && is_mapped(end - 1)
+        };
+        let mut bytes = Vec::new();
+        if self.find(address).is_some_and(is_there) {
+            self.read_into(address, size, &mut bytes);
+        }
+        bytes
     }
 
     /// Whether `address` is in a gap, in quarantine or otherwise held back from the process.
@@ -239,9 +254,10 @@ impl AddressMap {
         map.locks.range((host, 0)..=(host, u64::MAX)).map(|it| it.1).find(|it| accepts(it)).cloned()
     }
 
-    /// Whether another live lock shares host bytes with this one.
-    pub(crate) fn overlaps_a_lock(&self, allocation: &Allocation) -> bool {
-        let (start, end) = (allocation.host_address, allocation.host_address + allocation.size);
-        self.read().locks.range(..(end, 0)).any(|((host, _), lock)| host + lock.size > start)
+    /// The live locks that have any of these bytes of the host's.
+    pub(crate) fn locks_in(&self, Range { start, end }: Range<u64>) -> Vec<Arc<Allocation>> {
+        let locks = &self.read().locks;
+        let below = locks.range(..(end, 0)).map(|it| it.1);
+        below.filter(|it| it.host_address + it.size > start).cloned().collect()
     }
 }

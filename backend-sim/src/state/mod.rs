@@ -13,6 +13,7 @@ mod code;
 pub(crate) mod explain;
 mod faults;
 mod guarded;
+mod locked_pages;
 mod memory;
 mod ring;
 mod ring_table;
@@ -27,6 +28,7 @@ pub(crate) use code::{Body, LoadedKernel};
 pub use code::{Executable, Image, Symbol};
 
 pub(crate) use guarded::Guarded;
+pub(crate) use locked_pages::{LockedPages, Opened};
 pub use ring::Queue;
 pub(crate) use ring::{QueueShape, Stop, WINDOW};
 pub use signals::SignalCell;

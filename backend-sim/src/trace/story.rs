@@ -237,7 +237,9 @@ impl Words {
             Event::Revoked { region, .. } => {
                 one(format!("withdraws access to {region}"), about_memory(region))
             }
-            Event::Freed { region, .. } => one(format!("frees {region}"), about_memory(region)),
+            Event::Freed { region, .. } | Event::FreedWhileLocked(region) => {
+                one(format!("frees {region}"), about_memory(region))
+            }
             Event::BlockDeclared { region, offsets } => one(
                 format!("declares a block at bytes {offsets:?} of {region}"),
                 about_memory(region),

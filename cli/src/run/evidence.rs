@@ -5,12 +5,13 @@ use std::io::{self, IsTerminal};
 
 use doorbell_capi::session::{Journal, LedgerReader, Record, Session};
 use doorbell_sim::Finding;
+use doorbell_sim::internal::printable;
 use doorbell_sim::report::Report;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
-use super::print_block;
 use super::timeline::Timeline;
+use super::{print_block, sanitizer};
 use crate::failure::Failure;
 
 /// What the processes have said so far.
@@ -125,6 +126,10 @@ impl Evidence {
     pub(super) fn finish(mut self) -> Result<Facts, Failure> {
         // A process in a PID namespace of its own may have been taken for dead too soon.
         self.read_journals(true)?;
+        for log in self.or_lost(self.session.sanitizer_logs()) {
+            log.lines().for_each(|line| print_block(printable(line)));
+            sanitizer::findings(&log).for_each(|it| self.facts.add(it));
+        }
         let losses = &mut self.facts.losses;
         for (journal, process) in &self.processes {
             // A process that only ever wrote to the ledger has no journal.

@@ -46,7 +46,7 @@ pub(crate) struct Options {
     #[arg(long, value_enum, ignore_case = true, default_value = "all")]
     checks: Level,
 
-    /// Seed the device's choices of order and timing
+    /// Seed the device's choices of order and timing, and short pauses in the program's calls
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub(super) seed: u64,
 
@@ -70,7 +70,11 @@ pub(crate) struct Options {
     #[arg(long)]
     trap_stores: bool,
 
-    /// Report queues, signals, memory and executables that a process never releases
+    /// After a kernel or copy touches bad memory, cut it short and let the program go on
+    #[arg(long)]
+    keep_going: bool,
+
+    /// Report the memory, streams, queues and the like that a program never releases
     #[arg(long)]
     leaks: bool,
 
@@ -123,6 +127,7 @@ impl Options {
             faults: self.inject.clone(),
             threads: self.threads,
             trap_stores: self.trap_stores,
+            keep_going: self.keep_going,
             leaks: self.leaks,
             suppressions: suppressions.unwrap_or_default(),
             trace: self.trace.is_some(),

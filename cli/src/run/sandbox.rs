@@ -88,6 +88,12 @@ impl Sandbox {
         // AddressSanitizer objects to any library ahead of it, though this one hides nothing from it.
         let asan = joined(env::var_os("ASAN_OPTIONS"), Some("verify_asan_link_order=0".into()));
         command.env("ASAN_OPTIONS", asan);
+        // ThreadSanitizer would see copies in HIP and in the simulator, and none of their locks. A
+        // later entry wins, so the user's come last.
+        command.env(
+            "TSAN_OPTIONS",
+            joined(Some("ignore_noninstrumented_modules=1".into()), env::var_os("TSAN_OPTIONS")),
+        );
         // Without this, hipcc looks in sysfs, finds nothing, and builds for gfx803.
         command.env("ROCM_TARGET_LST", self.path().join(TARGET_LIST));
         for (name, value) in DEFAULTS {

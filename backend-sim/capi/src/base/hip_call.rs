@@ -76,6 +76,7 @@ impl HipCall {
                 WorkName::Place(format!("in a graph {place}"))
             }
             _ if self.is_launch() => WorkName::Place(place),
+            "hipFreeAsync" => WorkName::Free(format!("{function} {place}")),
             _ => WorkName::Call(format!("{function} {place}")),
         }
     }

@@ -77,9 +77,7 @@ impl Call {
     /// An error that points at this call.
     pub(crate) fn finding(self, hazard: Hazard, message: String) -> Finding {
         let mut finding = Finding::new(hazard, Severity::Error, message);
-        if let Site::Native(site) = self.stack() {
-            finding.labels.push(Label::new("called here", frames(site)));
-        }
+        finding.labels.push(label("called here", self.stack()));
         finding
     }
 
@@ -162,6 +160,27 @@ fn stack_of(site: u64) -> Option<Arc<Stack>> {
 /// The call of HIP's that a site is inside.
 pub(crate) fn hip_call(site: u64) -> Option<HipCall> {
     stack_of(site)?.hip_call
+}
+
+/// The site of a call that is over.
+pub(crate) fn of_stack(addresses: Addresses) -> Site {
+    let number = lock(&STACKS).intern(Stack { addresses, hip_call: None });
+    number.map_or(Site::Unknown, |number| Site::Native(STACK_BIT | number))
+}
+
+/// From the caller up.
+pub(crate) fn return_addresses(site: Site) -> Addresses {
+    let Site::Native(site) = site else { return Addresses::new() };
+    stack_of(site).map_or_else(|| Addresses::from_slice(&[site]), |stack| stack.addresses.clone())
+}
+
+pub(crate) fn label(text: &str, site: Site) -> Label {
+    Label::new(text, frames_at(&return_addresses(site)))
+}
+
+/// Whether the main program made the call itself.
+pub(crate) fn is_direct(site: Site) -> bool {
+    return_addresses(site).first().is_some_and(|it| MainProgram::get().addresses.contains(it))
 }
 
 /// The frames of a site, innermost first and no further out than `main`.

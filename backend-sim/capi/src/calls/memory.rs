@@ -6,12 +6,15 @@ use std::sync::atomic::Ordering::SeqCst;
 use doorbell::info::PoolInfo;
 use doorbell::{Permission, PoolId, Status};
 use doorbell_sim::Checks;
-use doorbell_sim::internal::{Allocation, AllocationKind, Site};
+use doorbell_sim::internal::{Allocation, AllocationKind, Site, Watch};
 
 use super::pool::global_flags;
 use super::prelude::*;
 use crate::base::hip_call::HipCall;
+use crate::base::host_memory;
+use crate::base::sanitizer::Sanitizer;
 use crate::clients::PASSES_OVER_CPU;
+use crate::process::heap;
 
 type FreeCallback = Callback<Fn2<*mut c_void, *mut c_void, ()>>;
 
@@ -84,6 +87,8 @@ pub(crate) fn hsa_memory_free(call: Call, pointer: Address) -> Result {
     if pointer.is_null() {
         return Ok(());
     }
+    // Another thread may be given the same addresses.
+    Sanitizer::get().inspect(|it| it.publish());
     runtime.machine.allocations.free(pointer, runtime.stack(call))?;
     let handlers = runtime.tables().free_handlers.remove(&pointer);
     for (address, (handler, data)) in handlers.unwrap_or_default() {
@@ -182,10 +187,30 @@ fn lock(
     agent_pointer.set_address(Address::NULL)?;
     require(agents.is_null() == (count == 0))?;
     let agents = runtime.agents(agents.slice(count.try_into().map_err(|_| INVALID_ARGUMENT)?)?)?;
-    // SAFETY: HSA's caller keeps locked memory valid for as long as it is in use.
-    let locked = unsafe {
-        runtime.machine.allocations.lock(host.0, size as u64, &agents, pool, runtime.stack(call))?
+    let is_programs =
+        HipCall::current().map_or(!call.is_from_library(), |it| it.function == "hipHostRegister");
+    let watch = match is_programs && runtime.settings.checks != Checks::Off {
+        false => Watch::Nothing,
+        true if host_memory::can_protect(host.0..host.0.saturating_add(size as u64)) => {
+            Watch::Pages
+        }
+        true => Watch::Snapshots,
     };
+    // SAFETY: HSA's caller keeps locked memory valid for as long as it is in use. Pages are
+    // protected only if they are writable, and `faults` handles what follows from that.
+    let locked = unsafe {
+        runtime.machine.allocations.lock(
+            host.0,
+            size as u64,
+            &agents,
+            pool,
+            watch,
+            runtime.stack(call),
+        )?
+    };
+    if watch != Watch::Nothing {
+        heap::watch(host.0);
+    }
     agent_pointer.set_address(locked.address)
 }
 

@@ -8,6 +8,7 @@ use doorbell_sim::internal::{SignalCell, SignalChange};
 
 use super::prelude::*;
 use crate::base::hip_call::HipCall;
+use crate::base::sanitizer::Sanitizer;
 use crate::hip::polls;
 use crate::process::current::with_runtime;
 use crate::process::fork;
@@ -85,6 +86,8 @@ fn change(call: Call, signal: hsa_signal_t, change: SignalChange, order: Orderin
         let signal = runtime.signal(call, signal).ok()?;
         // A ring is where a launch happens, so it is worth the user's own line.
         let site = if signal.is_live() {
+            // Another thread may be waiting for it. HIP only re-arms its signals.
+            Sanitizer::get().filter(|_| HipCall::current().is_none()).inspect(|it| it.publish());
             call.caller()
         } else {
             polls::catch_up(runtime);
@@ -386,7 +389,8 @@ pub(crate) fn hsa_amd_signal_async_handler(
                 .filter(|_| is_programs)
                 .map(|it| signals.tell_host(it))
         });
-        let run = || handler.call(value, data.raw());
+        let call = || handler.call(value, data.raw());
+        let run = || if is_programs { Sanitizer::calling_back(call) } else { call() };
         if may_call_back == Some(true) {
             polls::calling_back(SignalHandle(signal.handle), run)
         } else {

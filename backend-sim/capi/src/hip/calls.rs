@@ -3,9 +3,12 @@
 use std::cell::Cell;
 
 use super::library::{Arguments, Hip};
-use super::{errors, polls, pools, streams};
+use super::{errors, graphs, leaks, polls, pools, streams};
 use crate::base::hip_call::HipCall;
+use crate::base::pauses;
+use crate::base::sanitizer::Sanitizer;
 use crate::process::current::with_runtime;
+use crate::process::heap;
 
 thread_local! {
     /// HIP calls some of its own functions, and only the outermost is the program's.
@@ -21,11 +24,18 @@ pub(super) fn enter(number: u32, arguments: &Arguments) {
     else {
         return;
     };
+    pauses::before_call();
+    heap::catch_up();
+    Sanitizer::get().inspect(|it| it.begin_call());
     with_runtime(|runtime| {
         let call = HipCall { function, stream: streams::among(runtime, arguments) };
         HipCall::set_current(Some(call));
         errors::enter(runtime, hip, call);
-        pools::enter(runtime, call, arguments);
+        pools::enter(runtime, hip, call, arguments);
+        graphs::enter(runtime, hip, call, arguments);
+        if runtime.settings.leaks {
+            leaks::enter(runtime, call, arguments);
+        }
         Some(())
     });
 }
@@ -41,8 +51,13 @@ pub(super) fn exit(number: u32, arguments: &Arguments) {
         polls::exit(runtime, call);
         streams::exit(runtime, call, arguments);
         pools::exit(runtime, call, arguments);
+        graphs::exit(runtime, call, arguments);
+        if runtime.settings.leaks {
+            leaks::exit(runtime, hip, call, arguments);
+        }
         errors::exit(runtime, hip, call);
         Some(())
     });
     HipCall::set_current(None);
+    Sanitizer::get().inspect(|it| it.end_call());
 }

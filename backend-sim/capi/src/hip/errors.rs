@@ -11,7 +11,8 @@ use super::library::Hip;
 use crate::base::hip_call::HipCall;
 use crate::base::host_code::ignores_result;
 use crate::base::sites::{self, Call};
-use crate::runtime::{Runtime, UnreadError};
+use crate::runtime::Runtime;
+use crate::runtime::hip_tables::UnreadError;
 
 /// More than this many are not kept.
 const MAX_UNREAD: usize = 256;
@@ -27,18 +28,26 @@ fn is_watched(call: HipCall) -> bool {
 }
 
 pub(super) fn enter(runtime: &Runtime, hip: &Hip, call: HipCall) {
-    if is_watched(call) {
+    if is_watched(call) || runtime.settings.leaks {
         BEFORE.set(hip.last_error());
-    } else if call.function.ends_with("LastError") && hip.last_error() != 0 {
+    }
+    if call.function.ends_with("LastError") && hip.last_error() != 0 {
         // Whichever error it is given, the program knows that something failed.
         runtime.hip_tables().unread_errors.retain(|it| it.thread != rustix::thread::gettid());
     }
 }
 
+/// The error of the call that is ending. HIP 7 keeps an error until it is read, so only a change is this call's.
+pub(super) fn new_error(hip: &Hip) -> Option<c_int> {
+    Some(hip.last_error()).filter(|&error| error != 0 && error != BEFORE.get())
+}
+
 pub(super) fn exit(runtime: &Runtime, hip: &Hip, call: HipCall) {
-    // HIP 7 keeps an error until it is read, so only a change is this call's.
-    let is_new = |&error: &c_int| error != 0 && error != BEFORE.get() && !HARMLESS.contains(&error);
-    let Some(error) = is_watched(call).then(|| hip.last_error()).filter(is_new) else { return };
+    let Some(error) =
+        is_watched(call).then(|| new_error(hip)).flatten().filter(|it| !HARMLESS.contains(it))
+    else {
+        return;
+    };
     let stack = Call::from_outside(call.function).return_addresses();
     let inside_hip =
         stack.iter().take_while(|&&address| sites::module_base(address) == hip.base).count();

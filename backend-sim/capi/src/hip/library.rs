@@ -1,9 +1,11 @@
 //! The few functions of HIP's that this layer calls.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_int, c_void};
-use std::mem::transmute;
+use std::ffi::{CStr, c_char, c_int};
+use std::mem::transmute_copy;
 use std::sync::OnceLock;
+
+use doorbell::Address;
 
 use crate::base::sites::{Call, module_base};
 
@@ -18,7 +20,15 @@ pub(super) struct Hip {
     functions: Vec<&'static str>,
     peek_at_last_error: unsafe extern "C" fn() -> c_int,
     error_name: Name,
+    memset_async: unsafe extern "C" fn(u64, c_int, usize, Stream) -> c_int,
+    stream_device: unsafe extern "C" fn(Stream) -> c_int,
+    capture_info: unsafe extern "C" fn(Stream, *mut c_int, *mut u64) -> c_int,
 }
+
+/// A `hipStream_t` that the program has just given to HIP.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Stream(pub(super) u64);
 
 /// No release has nearly so many functions.
 const MAX_FUNCTIONS: u32 = 2048;
@@ -33,17 +43,24 @@ impl Hip {
 
     /// `None` unless the caller is HIP. A second copy of HIP in one process is left alone.
     pub(super) fn find(call: Call) -> Option<&'static Self> {
-        let [name, peek, error_name] = [c"hipApiName", c"hipPeekAtLastError", c"hipGetErrorName"]
-            .map(|it| call.callers_symbol(it));
-        let base = module_base(name? as u64);
+        /// # Safety
+        /// `F` must be the function's type.
+        unsafe fn function<F>(call: Call, name: &CStr) -> Option<F> {
+            // SAFETY: the caller's promise.
+            call.callers_symbol(name).map(|it| unsafe { transmute_copy(&it) })
+        }
         // SAFETY: these are the signatures that HIP's headers give.
-        let (name, peek_at_last_error, error_name) = unsafe {
+        let (name, peek_at_last_error, error_name, memset_async, stream_device, capture_info) = unsafe {
             (
-                transmute::<*mut c_void, Name>(name?),
-                transmute::<*mut c_void, unsafe extern "C" fn() -> c_int>(peek?),
-                transmute::<*mut c_void, Name>(error_name?),
+                function::<Name>(call, c"hipApiName")?,
+                function(call, c"hipPeekAtLastError")?,
+                function(call, c"hipGetErrorName")?,
+                function(call, c"hipMemsetAsync")?,
+                function(call, c"hipGetStreamDeviceId")?,
+                function(call, c"hipStreamGetCaptureInfo")?,
             )
         };
+        let base = module_base(name as usize as u64);
         let hip = HIP.get_or_init(|| {
             let mut functions: Vec<_> =
                 (0..MAX_FUNCTIONS).map(|number| text(name, number)).collect();
@@ -55,6 +72,9 @@ impl Hip {
                 functions: functions.into_iter().map(|it| &*it.leak()).collect(),
                 peek_at_last_error,
                 error_name,
+                memset_async,
+                stream_device,
+                capture_info,
             }
         });
         Some(hip).filter(|hip| hip.base == base)
@@ -76,16 +96,53 @@ impl Hip {
 
     /// This thread's last error, which stays as it is.
     pub(super) fn last_error(&self) -> c_int {
-        IS_OUR_CALL.set(true);
         // SAFETY: it takes nothing, and HIP is loaded, since the thread is inside one of its calls.
-        let error = unsafe { (self.peek_at_last_error)() };
-        IS_OUR_CALL.set(false);
-        error
+        untraced(|| unsafe { (self.peek_at_last_error)() })
+    }
+
+    /// Has `stream` store to one byte of the GPU's.
+    pub(super) fn store_byte(&self, address: Address, stream: Stream) {
+        // SAFETY: HIP checks the address, and the stream as it would for the program.
+        untraced(|| unsafe { (self.memset_async)(address.0, 0, 1, stream) });
+    }
+
+    /// HIP's number for the GPU that `stream` is on.
+    pub(super) fn device_of(&self, stream: Stream) -> Option<usize> {
+        // SAFETY: HIP checks the stream as it would for the program.
+        untraced(|| unsafe { (self.stream_device)(stream) }).try_into().ok()
+    }
+
+    /// The id of the capture that `stream` is in.
+    pub(super) fn capture_of(&self, stream: Stream) -> Option<u64> {
+        const ACTIVE: c_int = 1;
+        let (mut status, mut id) = (0, 0);
+        // Asking about the default stream during a capture is an error.
+        // SAFETY: as above, and the results have room.
+        let is_answered = stream.0 > 1
+            && untraced(|| unsafe { (self.capture_info)(stream, &mut status, &mut id) }) == 0;
+        (is_answered && status == ACTIVE).then_some(id)
     }
 
     pub(super) fn error_name(&self, error: c_int) -> String {
         text(self.error_name, error as u32)
     }
+}
+
+fn untraced<T>(call: impl FnOnce() -> T) -> T {
+    IS_OUR_CALL.set(true);
+    let result = call();
+    IS_OUR_CALL.set(false);
+    result
+}
+
+/// What a call has just stored through its first argument, such as a new handle.
+///
+/// # Safety
+/// The call must be one that stores a word there.
+pub(super) unsafe fn result(arguments: &[u64]) -> Option<u64> {
+    let first = arguments[0];
+    // SAFETY: the caller's promise.
+    (first != 0).then(|| unsafe { (first as *const u64).read_unaligned() })
 }
 
 fn text(name: Name, number: u32) -> String {

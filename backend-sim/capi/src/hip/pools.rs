@@ -2,28 +2,41 @@
 
 use doorbell::Address;
 
-use super::library::Arguments;
+use super::library::{Arguments, Hip, Stream, result};
 use crate::base::hip_call::HipCall;
 use crate::base::sites::Call;
 use crate::runtime::Runtime;
 
 /// A block is released before HIP can hand it to another thread.
-pub(super) fn enter(runtime: &Runtime, call: HipCall, &[pointer, ..]: &Arguments) {
+pub(super) fn enter(
+    runtime: &Runtime,
+    hip: &Hip,
+    call: HipCall,
+    &[pointer, stream, ..]: &Arguments,
+) {
     if !["hipFreeAsync", "hipFree"].contains(&call.function) {
         return;
     }
     let Some(pieces) = runtime.hip_tables().blocks.remove(&Address(pointer)) else { return };
-    let site = Call::from_outside(call.function).stack();
-    // It fails only if the memory has gone already.
-    pieces.into_iter().for_each(|start| _ = runtime.machine.blocks.release(start, site));
+    let (site, stream) = (Call::from_outside(call.function).stack(), Stream(stream));
+    let is_in_order = call.function == "hipFreeAsync" && runtime.hip_tables().graphs.capturing == 0;
+    let gpu = is_in_order.then(|| runtime.hip_device(hip.device_of(stream)?)).flatten();
+    for start in pieces {
+        // A store here is legal just when the free is, so it marks the free's place in the stream.
+        if gpu.is_some() && runtime.machine.state.memory.find(start).map(|it| it.owner) == gpu {
+            hip.store_byte(start, stream);
+        }
+        // It fails only if the memory has gone already.
+        _ = runtime.machine.blocks.release(start, site);
+    }
 }
 
-pub(super) fn exit(runtime: &Runtime, call: HipCall, &[result, _, size, ..]: &Arguments) {
-    if !["hipMallocAsync", "hipMallocFromPoolAsync"].contains(&call.function) || result == 0 {
+pub(super) fn exit(runtime: &Runtime, call: HipCall, arguments @ &[_, _, size, ..]: &Arguments) {
+    if !["hipMallocAsync", "hipMallocFromPoolAsync"].contains(&call.function) {
         return;
     }
-    // SAFETY: the first argument of these calls is where HIP has just stored the block's address.
-    let start = Address(unsafe { (result as *const u64).read_unaligned() });
+    // SAFETY: these calls store the block's address through their first argument.
+    let Some(start) = unsafe { result(arguments) }.map(Address) else { return };
     let (machine, site) = (&runtime.machine, Call::from_outside(call.function).stack());
     // A block may span several mappings. One that is captured into a graph has none yet.
     let (mut pieces, mut done) = (Vec::new(), 0);

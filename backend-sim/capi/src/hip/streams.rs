@@ -1,6 +1,6 @@
 //! Numbers for the program's streams.
 
-use super::library::Arguments;
+use super::library::{Arguments, result};
 use crate::base::hip_call::HipCall;
 use crate::runtime::Runtime;
 
@@ -10,15 +10,16 @@ pub(super) fn among(runtime: &Runtime, arguments: &Arguments) -> Option<u32> {
     arguments.iter().filter(|&&word| word != 0).find_map(|word| streams.get(word).copied())
 }
 
-pub(super) fn exit(runtime: &Runtime, call: HipCall, &[first, ..]: &Arguments) {
-    if call.function.contains("StreamCreate") && first != 0 {
-        // SAFETY: the first argument of these calls is where HIP has just stored the new stream.
-        let stream = unsafe { (first as *const u64).read_unaligned() };
+pub(super) fn exit(runtime: &Runtime, call: HipCall, arguments: &Arguments) {
+    // SAFETY: these calls store the new stream through their first argument.
+    if call.function.contains("StreamCreate")
+        && let Some(stream) = unsafe { result(arguments) }
+    {
         let mut tables = runtime.hip_tables();
         tables.streams_created += 1;
         let number = tables.streams_created;
         tables.streams.insert(stream, number);
     } else if call.function == "hipStreamDestroy" {
-        runtime.hip_tables().streams.remove(&first);
+        runtime.hip_tables().streams.remove(&arguments[0]);
     }
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use hsa_sys::*;
 
 use super::current::{self, NOT_INITIALIZED, Process};
-use super::faults;
 use super::monitor::Monitor;
+use super::{faults, heap};
 use crate::base::abi::{Refusal, Result};
 use crate::base::sites::Call;
 use crate::base::{exit_now, lock};
@@ -22,6 +22,7 @@ const OWN_FAILURE: i32 = 125;
 pub extern "C" fn on_load() {
     std::panic::set_hook(Box::new(report_panic));
     faults::actions::find_libc();
+    heap::find_libc();
     reporter::join_run();
     clients::show_rocminfo_a_driver();
 }
@@ -29,6 +30,7 @@ pub extern "C" fn on_load() {
 /// What the library does when the process exits, after the libraries that use it have finished.
 pub extern "C" fn on_exit() {
     if let Some(runtime) = current::runtime() {
+        heap::catch_up();
         runtime.conclude();
     }
 }

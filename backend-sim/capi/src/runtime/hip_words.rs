@@ -22,9 +22,11 @@ pub(super) fn devices(visible: &[AgentId]) -> Vec<AgentId> {
 pub(super) fn reword(finding: &mut Finding, devices: &[AgentId]) {
     let labels = finding.labels.iter_mut().map(|label| &mut label.text);
     for text in [&mut finding.message].into_iter().chain(labels).chain(&mut finding.notes) {
-        *text = with_device_numbers(text, devices);
+        *text = with_device_numbers(text, devices)
+            .replace("locked range", "registered range")
+            .replace("unlocked", "unregistered");
     }
-    finding.advice = advice(finding.hazard).map(str::to_owned).or(finding.advice.take());
+    finding.advice = finding.advice.take().or(advice(finding.hazard).map(str::to_owned));
 }
 
 fn with_device_numbers(text: &str, devices: &[AgentId]) -> String {
@@ -56,7 +58,7 @@ fn advice(hazard: Hazard) -> Option<&'static str> {
             "Copy it to the host with hipMemcpy, or allocate it with hipMallocManaged."
         }
         Hazard::MemoryFreedInFlight => {
-            "Do not use memory after hipFree or hipFreeAsync. A graph keeps the pointers that it was captured with."
+            "Wait for the work before the host frees or unregisters its memory. Call hipFreeAsync on the stream that uses the block last, or after a hipStreamWaitEvent for that."
         }
         _ => return None,
     })

@@ -6,17 +6,19 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use doorbell::info::PoolInfo;
 use doorbell::{AgentId, PoolId};
-use doorbell_sim::internal::{Client, Machine, PageFault, Site, WorkName};
+use doorbell_sim::internal::{Client, DetectorNews, Machine, PageFault, Site, WorkName};
 use doorbell_sim::{Checks, Finding, Frame, Hazard};
 use hsa_sys::*;
 
-use super::hip_words;
-use super::tables::{HipTables, Tables};
+use super::hip_tables::HipTables;
+use super::tables::Tables;
 use super::visible;
+use super::{hip_words, openmp_words};
 use crate::base::abi::{Refusal, Result};
 use crate::base::handles::{CPU, Handles, Kind, agent_handle};
+use crate::base::sanitizer::Sanitizer;
 use crate::base::sites::{self, Call};
-use crate::base::{lock, say};
+use crate::base::{lock, pauses, say};
 use crate::session::reporter::{Reporter, Sent};
 use crate::session::{Record, Session, Settings};
 
@@ -45,10 +47,16 @@ impl Runtime {
         epoch: u64,
     ) -> std::result::Result<Arc<Self>, String> {
         let settings = reporter.settings()?;
-        let trap_stores = settings.trap_stores;
+        let Settings { trap_stores, keep_going, .. } = settings;
+        let sanitizer = Sanitizer::find();
+        sanitizer
+            .zip(reporter.session())
+            .inspect(|(it, session)| it.report_to(&session.sanitizer_prefix()));
+        pauses::seed(settings.seed);
         let hooks = Arc::new(Listener {
             reporter,
             trap_stores,
+            keep_going,
             has_faulted: AtomicBool::new(false),
             sent: Mutex::default(),
             runtime: Mutex::default(),
@@ -97,7 +105,13 @@ impl Runtime {
         let unread = std::mem::take(&mut self.hip_tables().unread_errors);
         unread.into_iter().for_each(|it| self.machine.state.findings.report(it.finding));
         if self.settings.leaks {
-            self.machine.results.check_leaks();
+            // HIP never releases what it holds itself, and the program's own calls say more.
+            let is_hips = self.hooks.hip_devices.get().is_some();
+            self.machine.results.check_leaks(|site| !is_hips || sites::is_direct(site));
+            let alive = std::mem::take(&mut self.hip_tables().alive);
+            let mut alive = Vec::from_iter(alive.into_values());
+            alive.sort_by_key(|it| it.number);
+            alive.iter().for_each(|it| self.machine.state.findings.report(it.leaked()));
         }
         self.flush();
         self.reporter.record(&Record::Stopped);
@@ -142,6 +156,11 @@ impl Runtime {
     /// From now on findings use HIP's words.
     pub(crate) fn speak_of_hip(&self) {
         self.hooks.hip_devices.get_or_init(|| hip_words::devices(&self.visible));
+    }
+
+    /// The GPU that HIP gives this number.
+    pub(crate) fn hip_device(&self, number: usize) -> Option<AgentId> {
+        self.hooks.hip_devices.get()?.get(number).copied()
     }
 
     /// The site of a frequent call. A busy program's own calls soon get no more than the caller.
@@ -206,6 +225,7 @@ impl Runtime {
 struct Listener {
     reporter: &'static Reporter,
     trap_stores: bool,
+    keep_going: bool,
     has_faulted: AtomicBool,
     sent: Mutex<Sent>,
     runtime: Mutex<Weak<Runtime>>,
@@ -224,6 +244,7 @@ impl Client for Listener {
 
     fn reword(&self, finding: &mut Finding) {
         self.hip_devices.get().inspect(|devices| hip_words::reword(finding, devices));
+        openmp_words::reword(finding);
     }
 
     fn finding(&self, finding: &Finding) {
@@ -266,5 +287,19 @@ impl Client for Listener {
 
     fn trap_stores(&self) -> bool {
         self.trap_stores
+    }
+
+    fn survives_faults(&self) -> bool {
+        self.keep_going
+    }
+
+    fn has_race_detector(&self) -> bool {
+        Sanitizer::get().is_some()
+    }
+
+    fn tell_race_detector(&self, news: DetectorNews) {
+        if let Some(sanitizer) = Sanitizer::get() {
+            sanitizer.tell(news);
+        }
     }
 }

@@ -48,21 +48,3 @@ pub(crate) struct Program {
     /// Compiling again would give the same.
     pub(crate) finalized: Option<Arc<Code>>,
 }
-
-/// What is known of a HIP program.
-#[derive(Default)]
-pub(crate) struct HipTables {
-    /// The number of each live stream, by its handle.
-    pub(crate) streams: BTreeMap<u64, u32>,
-    pub(crate) streams_created: u32,
-    /// The blocks that pools have handed out, and where each piece of them was declared.
-    pub(crate) blocks: BTreeMap<Address, Vec<Address>>,
-    /// They become findings as the process ends.
-    pub(crate) unread_errors: Vec<UnreadError>,
-}
-
-pub(crate) struct UnreadError {
-    /// The thread that could still ask for it.
-    pub(crate) thread: rustix::thread::Pid,
-    pub(crate) finding: doorbell_sim::Finding,
-}

@@ -21,6 +21,7 @@ const SETTINGS: &str = "settings.json";
 const DIAGNOSE: &str = "diagnose";
 const LEDGER: &str = "ledger";
 const JOURNAL: &str = "journal";
+const SANITIZER_LOG: &str = "thread-sanitizer";
 
 /// The folder of one run of a command.
 #[derive(Clone, Debug)]
@@ -84,6 +85,23 @@ impl Session {
     /// Where a simulator of this process is to write its timeline.
     pub(crate) fn new_trace(&self) -> PathBuf {
         self.folder.join(unique_name("trace"))
+    }
+
+    /// Where ThreadSanitizer is to write. It adds a full stop and the process's id.
+    pub(crate) fn sanitizer_prefix(&self) -> PathBuf {
+        self.folder.join(SANITIZER_LOG)
+    }
+
+    /// All that ThreadSanitizer has written, for each process.
+    pub fn sanitizer_logs(&self) -> io::Result<Vec<String>> {
+        let mut paths: Vec<_> =
+            fs::read_dir(&self.folder)?.map(|it| Ok(it?.path())).collect::<io::Result<_>>()?;
+        paths.retain(|path| path.file_stem().is_some_and(|stem| stem == SANITIZER_LOG));
+        paths.sort();
+        paths
+            .iter()
+            .map(|path| Ok(String::from_utf8_lossy(&fs::read(path)?).into_owned()))
+            .collect()
     }
 
     /// Every journal, oldest first.

@@ -24,6 +24,8 @@ pub struct Settings {
     pub threads: Option<u32>,
     /// Whether each host store to a ring is watched.
     pub trap_stores: bool,
+    /// Whether a process goes on after a kernel or copy has touched bad memory.
+    pub keep_going: bool,
     /// Whether what is alive at the end is reported.
     pub leaks: bool,
     /// Findings to hide.
@@ -43,6 +45,7 @@ impl Default for Settings {
             faults: Vec::new(),
             threads: None,
             trap_stores: false,
+            keep_going: false,
             leaks: false,
             suppressions: Suppressions::default(),
             trace: false,

@@ -263,6 +263,18 @@ hazards! {
         fix: "Use atomics, give each work-item its own element, or hand the data over with \
             release and acquire.",
     }
+    Leak = "leak" {
+        what: "A queue, signal, allocation or executable was never released.",
+        hardware: "A long-running process runs out of them.",
+        fix: "Release it on every path, error paths included.",
+    }
+    Unsupported = "unsupported" {
+        what: "The program needs something that the simulator lacks. This is a gap in \
+            doorbell, and no mistake in the program.",
+        hardware: "The program may well be correct, and run.",
+        fix: "Avoid the feature in simulated tests, and report this message to the doorbell \
+            project.",
+    }
     PartialWorkGroup = "partial-work-group" {
         what: "A kernel that was compiled for whole work-groups, as HIP's are, reads its grid's \
             size and gets a partial work-group. This is a warning.",
@@ -308,16 +320,11 @@ hazards! {
         hardware: "The same call fails, and the program goes on with work left undone.",
         fix: "Check what each call returns, and call hipGetLastError straight after a launch.",
     }
-    Leak = "leak" {
-        what: "A queue, signal, allocation or executable was never released.",
-        hardware: "A long-running process runs out of them.",
-        fix: "Release it on every path, error paths included.",
-    }
-    Unsupported = "unsupported" {
-        what: "The program needs something that the simulator lacks. This is a gap in \
-            doorbell, and no mistake in the program.",
-        hardware: "The program may well be correct, and run.",
-        fix: "Avoid the feature in simulated tests, and report this message to the doorbell \
-            project.",
+    ThreadSanitizer = "thread-sanitizer" {
+        what: "ThreadSanitizer made a report in a process that uses the GPU. Kernels and copies \
+            appear in it as threads.",
+        hardware: "The result depends on timing.",
+        fix: "Read its report, which is printed in full. If one side is GPU work, wait for that work \
+            before the host touches its memory.",
     }
 }

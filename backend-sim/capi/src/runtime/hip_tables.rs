@@ -1,0 +1,86 @@
+//! What is known of a HIP program's objects.
+
+use std::collections::{BTreeMap, HashMap};
+
+use doorbell::Address;
+use doorbell_sim::internal::Site;
+use doorbell_sim::{Finding, Hazard, Severity};
+
+use crate::base::host_memory::StackFrame;
+use crate::base::sites;
+
+/// The lock is never held across a call of HIP's.
+#[derive(Default)]
+pub(crate) struct HipTables {
+    /// The number of each live stream, by its handle.
+    pub(crate) streams: BTreeMap<u64, u32>,
+    pub(crate) streams_created: u32,
+    /// The blocks that pools have handed out, and where each piece of them was declared.
+    pub(crate) blocks: BTreeMap<Address, Vec<Address>>,
+    /// They become findings as the process ends.
+    pub(crate) unread_errors: Vec<UnreadError>,
+    pub(crate) graphs: Graphs,
+    /// With `--leaks`: what the program has made and not released, by handle or address.
+    pub(crate) alive: HashMap<u64, Made>,
+    pub(crate) made: u64,
+}
+
+pub(crate) struct UnreadError {
+    /// The thread that could still ask for it.
+    pub(crate) thread: rustix::thread::Pid,
+    pub(crate) finding: Finding,
+}
+
+pub(crate) struct Made {
+    /// Counts up in order of creation.
+    pub(crate) number: u64,
+    /// Such as "a stream".
+    pub(crate) what: &'static str,
+    pub(crate) function: &'static str,
+    pub(crate) site: Site,
+}
+
+impl Made {
+    pub(crate) fn leaked(&self) -> Finding {
+        let message = format!("{} from {} is still alive at the end", self.what, self.function);
+        let mut finding = Finding::new(Hazard::Leak, Severity::Error, message);
+        finding.labels.push(sites::label("created here", self.site));
+        finding
+    }
+}
+
+/// The copies in graphs that have an end in the program's ordinary memory.
+#[derive(Default)]
+pub(crate) struct Graphs {
+    /// How many captures have begun and not ended.
+    pub(crate) capturing: u32,
+    pub(crate) ends: HashMap<Holder, Vec<HostEnd>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Holder {
+    /// By the capture's id.
+    Capture(u64),
+    Graph(u64),
+    Executable(u64),
+}
+
+#[derive(Clone)]
+pub(crate) struct HostEnd {
+    pub(crate) address: u64,
+    pub(crate) is_written: bool,
+    /// Where the copy was put into the graph.
+    pub(crate) site: Site,
+    pub(crate) frame: Option<StackFrame>,
+    pub(crate) freed_at: Option<Site>,
+}
+
+impl Graphs {
+    /// `addresses` are sorted.
+    pub(crate) fn note_freed(&mut self, addresses: &[u64], site: Site) {
+        let ends = self.ends.values_mut().flatten();
+        for end in ends.filter(|it| addresses.binary_search(&it.address).is_ok()) {
+            end.freed_at.get_or_insert(site);
+        }
+    }
+}
