@@ -15,23 +15,28 @@ const VERSION_SCRIPT: &str = "ROCR_1 {
 };
 ";
 
+/// The library's calls to any other of its own symbols are bound as it is linked. Its blocks must go
+/// back to whichever allocator gave them, which may be the program's.
+const REPLACEABLE: &str = "{ free; };";
+
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     let folder = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let script = folder.join("exports.map");
     fs::write(&script, VERSION_SCRIPT).expect("OUT_DIR is writable");
+    let list = folder.join("replaceable.list");
+    fs::write(&list, REPLACEABLE).expect("OUT_DIR is writable");
     for argument in [
         "-nostartfiles",
         "-Wl,--no-pie,-shared",
         "-Wl,-soname,libhsa-runtime64.so.1",
         // Clients unload the library while its threads and signal handlers are still in place.
         "-Wl,-z,nodelete",
-        "-Wl,-Bsymbolic",
-        // The library's own blocks must go back to whichever allocator gave them.
-        "-Wl,--export-dynamic-symbol=free",
         // Unlike `-Wl`, this leaves a comma in the path alone.
         "-Xlinker",
         &format!("--version-script={}", script.display()),
+        "-Xlinker",
+        &format!("--dynamic-list={}", list.display()),
     ] {
         println!("cargo::rustc-link-arg-bin=doorbell-hsa={argument}");
     }

@@ -24,7 +24,10 @@ fn a_finding_shows_the_users_source_line_and_both_sides() {
     let path = path.to_str().unwrap();
     let mut finding = Finding::new(Hazard::RingOverrun, Severity::Error, "packet 64 came early");
     finding.labels = vec![
-        Label::new("written here", vec![frame("/usr/include/string.h", 7, 0), frame(path, 2, 3)]),
+        Label::new(
+            "written here",
+            vec![frame("/usr/include/string.h", 7, 0), frame(path, 2, 3), frame("main.c", 5, 1)],
+        ),
         Label::new("published here", vec![frame("gone.c", 9, 1)]),
     ];
     (finding.notes, finding.count) = (vec!["the read index is 0".into()], 3);
@@ -35,8 +38,7 @@ error[ring-overrun]: packet 64 came early
 2 |   ring[id] = packet;
   |   ^^^^ written here
   |
-  = note: in main at /usr/include/string.h:7
-          called from main at launch.c:2:3
+  = note: called from main at main.c:5:1
 note: published here
  --> gone.c:9:1
   = note: the read index is 0

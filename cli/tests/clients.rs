@@ -148,15 +148,14 @@ fn mistakes_on_the_host_are_reported_with_their_lines() {
 }
 
 #[test]
-#[ignore = "needs hipcc and libclang-rt-15-dev"]
+#[ignore = "needs hipcc and libclang-common-15-dev"]
 fn thread_sanitizer_sees_the_gpu_and_nothing_of_doorbell() {
     let flags = ["--offload-arch=gfx90a", "-O1", "-g", "-Xarch_host", "-fsanitize=thread"];
     let program = compile("hipcc", "host.hip", "-thread", &flags);
     let listed = finish(&mut run(&[], &program)).stdout;
-    // A flag that is polled as a volatile orders nothing in C++.
-    for (case, _) in
-        listed.lines().filter_map(|line| line.split_once(':')).filter(|it| it.0 != "legal-flag")
-    {
+    assert!(listed.lines().count() >= 30, "{listed}");
+
+    for (case, _) in listed.lines().filter_map(|line| line.split_once(':')) {
         passes(&program, &[case, "fixed"]);
     }
     let line = marked_lines("host.hip", "// the store to part of a page").remove(0);

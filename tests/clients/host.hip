@@ -122,6 +122,7 @@ static const struct {
     OK(hipMemcpyAsync(d, host, BYTES, hipMemcpyHostToDevice, a));
     if (fixed) OK(hipStreamSynchronize(a));
     free(host);  // registered-freed
+    OK(hipStreamSynchronize(a));
   }},
   {"part-of-a-page", "host-access-in-flight", [] {
     OK(hipMemcpyAsync(d, pinned, BYTES / 2, hipMemcpyHostToDevice, a));  // part-of-a-page

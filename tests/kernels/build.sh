@@ -22,6 +22,7 @@ for processor in gfx90a gfx942; do
     compile "bench.$processor.hsaco" bench.cl "$processor" 5
     compile "extra.$processor.hsaco" extra.cl "$processor" 5
     compile "services.$processor.hsaco" services.cl "$processor" 5 -cl-std=CL2.0
+    compile "print_buffer.$processor.hsaco" print_buffer.cl "$processor" 5 -cl-std=CL2.0
     basic "basic.$processor.hsaco" "$processor" 5
 done
 for processor in gfx906 gfx908 gfx950 gfx1030 gfx1100 gfx1151 gfx1201; do
@@ -34,7 +35,7 @@ basic basic.gfx1100.hsaco gfx1100 5
 basic basic.gfx90a.v4.hsaco gfx90a 4
 basic basic.gfx90a.v6.hsaco gfx90a 6
 compile uniform.gfx90a.hsaco uniform.cl gfx90a 5 -cl-uniform-work-group-size
-compile print_buffer.cl.hsaco print_buffer.cl gfx90a 5 -cl-std=CL2.0
+
 "$clang" -x hip --cuda-device-only --no-gpu-bundle-output --offload-arch=gfx90a -nogpulib -nogpuinc -O2 \
     -mprintf-kind=buffered -cuid=0 -c print_buffer.hip -o print_buffer.hip.hsaco
 chmod a-x print_buffer.hip.hsaco

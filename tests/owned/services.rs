@@ -51,7 +51,7 @@ fn buffered_output_is_printed_in_order_before_its_kernel_completes() {
         let lines = || printed.try_iter().map(|it| it.text).collect::<Vec<_>>();
         let cases: [(&[u8], _); 2] = [
             (
-                include_bytes!("../kernels/print_buffer.cl.hsaco"),
+                include_bytes!("../kernels/print_buffer.gfx90a.hsaco"),
                 [opencl(-2, "-2,1,2 fe,1 -2,1"), opencl(3, "3,1,2 3,1 3,1")],
             ),
             (

@@ -47,20 +47,20 @@ macro_rules! bugs {
 
 bugs! {
     block_reused_early: free_in_flight(), "missing-dependency", "self.runtime.allocate(";
-    kernarg_slot_reused_early: shared_stream(1, 1), "kernarg", "kernargs.write(offset";
-    signal_reused_early: crossing(2), "signal", "silent_store(1";
-    signal_not_rearmed: polling(), "", "done.wait(";
+    kernarg_slot_reused_early: shared_stream(1, 1), "kernarg-reused-in-flight", "kernargs.write(offset";
+    signal_reused_early: crossing(2), "signal-reused-in-flight", "silent_store(1";
+    signal_not_rearmed: polling(), "panicked" | "missing-dependency", "done.wait(";
     lost_wake_up: two_producers(), "thread-deadlock", "self.changed.notify_all()";
     wake_up_of_only_one: shared_stream(2, 1), "thread-deadlock", "self.changed.notify_one()";
-    wait_with_no_loop: two_producers(), "", "self.wait_for(|_|";
+    wait_with_no_loop: two_producers(), "panicked" | "missing-dependency", "self.wait_for(|_|";
     lock_inversion: crossing(4), "thread-deadlock", "streams[first].turn()";
-    relaxed_flag: polling(), "", "Relaxed) > number";
-    relaxed_completion_wait: polling(), "", "done.wait(";
+    relaxed_flag: polling(), "missing-dependency", "Relaxed) > number";
+    relaxed_completion_wait: polling(), "missing-dependency", "done.wait(";
     slot_leaked_by_time_out: impatience(), "thread-deadlock", "self.wait_for(has_slot";
     signal_leaked_by_time_out: impatience(), "thread-deadlock", "self.wait_for(has_slot";
-    reapers_time_out_taken_for_completion: polling(), "", "done.wait(";
-    waiters_time_out_taken_for_completion: impatience(), "", ".or(Ok(()))";
-    queued_out_of_order: shared_stream(2, 1), "", "turn.take_slot()";
+    reapers_time_out_taken_for_completion: polling(), "panicked" | "missing-dependency", "done.wait(";
+    waiters_time_out_taken_for_completion: impatience(), "panicked" | "missing-dependency", ".or(Ok(()))";
+    queued_out_of_order: shared_stream(2, 1), "panicked" | "missing-dependency", "turn.take_slot()";
     streams_not_ordered: across_streams(), "missing-dependency", "launch::submit(";
     reaper_never_stopped: polling(), "thread-deadlock", "jobs.recv()";
 }

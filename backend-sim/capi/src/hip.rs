@@ -6,6 +6,7 @@
 
 mod calls;
 mod errors;
+mod frees;
 mod graphs;
 mod leaks;
 mod library;

@@ -164,10 +164,8 @@ impl Overwritten {
             let mut finding = Finding::new(Hazard::HostAccessInFlight, Severity::Error, message);
             finding.notes.push("the store came between that call and the wait for it; its page has other data too, so only `-fsanitize=thread` shows its line".to_owned());
             finding.labels.push(act.submitted(findings));
-            finding.labels.extend(
-                (waited_at != Site::Unknown)
-                    .then(|| findings.label("waited for only here", waited_at)),
-            );
+            let wait = findings.label("waited for only here", waited_at);
+            finding.labels.extend(wait.frames.iter().any(|it| it.line > 0).then_some(wait));
             finding.labels.push(region.origin(findings));
             finding.kernel = act.kernel.as_ref().map(|it| it.name());
             findings.report(finding);

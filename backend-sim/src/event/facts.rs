@@ -90,7 +90,7 @@ pub enum Watch {
 #[derive(Clone, Copy, Debug)]
 pub struct Region {
     /// Counts up from 1 in order of creation, so that reports do not depend on addresses.
-    pub(crate) number: u64,
+    pub number: u64,
     /// How it came to be.
     pub kind: AllocationKind,
     /// The first byte, as GPUs see it.
@@ -147,7 +147,8 @@ impl Region {
     }
 
     pub(crate) fn origin(&self, findings: &Findings) -> Label {
-        findings.label(format!("{self} was made here"), self.made_at)
+        let made = if self.kind == AllocationKind::Code { "loaded" } else { "made" };
+        findings.label(format!("{self} was {made} here"), self.made_at)
     }
 
     /// What giving it up is called.

@@ -137,7 +137,10 @@ pub(super) fn printing<R: Runtime>(on: &Fixture<R>) -> Verdict {
 }
 
 pub(super) fn buffered_printing<R: Runtime>(on: &Fixture<R>) -> Verdict {
-    let module = on.load(&[include_bytes!("../../kernels/print_buffer.cl.hsaco")])?;
+    let module = on.load(&[
+        include_bytes!("../../kernels/print_buffer.gfx90a.hsaco"),
+        include_bytes!("../../kernels/print_buffer.gfx942.hsaco"),
+    ])?;
     let (report, queue, (sender, printed)) =
         (module.kernel("report")?, on.queue()?, mpsc::channel());
     queue.on_print(move |it| _ = sender.send(it.text));

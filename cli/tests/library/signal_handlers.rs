@@ -136,5 +136,5 @@ fn the_library_exports_nothing_else_that_could_hide_a_programs_symbol() {
     let names = defined.map(|symbol| symbol.name().unwrap());
     let mut others: Vec<_> = names.filter(|name| !name.starts_with("hsa_")).collect();
     others.sort_unstable();
-    assert_eq!(others, ["__sysv_signal", "_amdgpu_r_debug", "sigaction", "signal"]);
+    assert_eq!(others, ["__sysv_signal", "_amdgpu_r_debug", "free", "sigaction", "signal"]);
 }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use super::library::{Arguments, Hip};
-use super::{errors, graphs, leaks, polls, pools, streams};
+use super::{errors, frees, graphs, leaks, polls, pools, streams};
 use crate::base::hip_call::HipCall;
 use crate::base::pauses;
 use crate::base::sanitizer::Sanitizer;
@@ -31,7 +31,9 @@ pub(super) fn enter(number: u32, arguments: &Arguments) {
         let call = HipCall { function, stream: streams::among(runtime, arguments) };
         HipCall::set_current(Some(call));
         errors::enter(runtime, hip, call);
+        polls::enter(runtime, call, arguments);
         pools::enter(runtime, hip, call, arguments);
+        frees::enter(runtime, call, arguments);
         graphs::enter(runtime, hip, call, arguments);
         if runtime.settings.leaks {
             leaks::enter(runtime, call, arguments);
@@ -51,6 +53,7 @@ pub(super) fn exit(number: u32, arguments: &Arguments) {
         polls::exit(runtime, call);
         streams::exit(runtime, call, arguments);
         pools::exit(runtime, call, arguments);
+        frees::exit(runtime, hip, call, arguments);
         graphs::exit(runtime, call, arguments);
         if runtime.settings.leaks {
             leaks::exit(runtime, hip, call, arguments);

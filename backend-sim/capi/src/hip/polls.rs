@@ -7,9 +7,11 @@
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Acquire;
 
-use doorbell::SignalHandle;
+use doorbell::{Address, SignalHandle};
 use doorbell_sim::internal::{SignalCell, Site};
 
+use super::library::Arguments;
+use crate::base::handles::CPU;
 use crate::base::hip_call::HipCall;
 use crate::runtime::Runtime;
 
@@ -63,6 +65,18 @@ pub(crate) fn catch_up(runtime: &Runtime) {
         if let Some(signal) = signal.filter(|&it| signals.unfinished_value(it).is_none()) {
             signals.load(signal, Acquire, Site::Unknown);
         }
+    }
+}
+
+/// HIP copies between two buffers of the host's itself, once it knows the stream to be idle. It may
+/// know that from a handler, and look at no signal.
+pub(super) fn enter(runtime: &Runtime, call: HipCall, &[to, from, ..]: &Arguments) {
+    let is_hosts =
+        |end| runtime.machine.state.memory.find(Address(end)).is_none_or(|it| it.owner == CPU);
+    let is_plain_copy = ["hipMemcpy", "hipMemcpyAsync", "hipMemcpyWithStream"]
+        .contains(&call.function.trim_end_matches("_spt"));
+    if is_plain_copy && is_hosts(to) && is_hosts(from) {
+        runtime.machine.signals.trust_handlers();
     }
 }
 

@@ -16,6 +16,7 @@ use libc::{siginfo_t, ucontext_t};
 
 use super::current;
 use crate::base::host_code::{self, program_counter};
+use crate::base::sanitizer::Sanitizer;
 use crate::base::sites::Call;
 use crate::runtime::Runtime;
 use crate::session::Settings;
@@ -76,6 +77,8 @@ fn judge(runtime: &Runtime, address: Address, registers: &ucontext_t) {
             may_poll: host_code::is_near_loop(pc),
         };
         runtime.machine.host_access.judge_fault(fault, Call::at_fault(pc).stack());
+        // A poll of a flag counts as a wait.
+        Sanitizer::get().inspect(|it| it.end_call());
     };
     // The handler may be on a small alternate stack, on top of which another signal would land.
     match DefaultStack::new(ROOM_FOR_DEBUG_INFORMATION) {

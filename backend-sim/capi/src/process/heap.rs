@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::mem::transmute;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -40,7 +40,37 @@ pub(crate) fn watch(address: u64) {
     if watched.len() < MAX_WATCHED {
         watched.insert(address);
     }
-    IS_WATCHING.store(true, Relaxed);
+    drop(watched);
+    if !IS_WATCHING.swap(true, Relaxed) {
+        listen_to_sanitizer();
+    }
+}
+
+/// A sanitizer's allocator is in the program itself, so its `free` comes ahead of this library's.
+fn listen_to_sanitizer() {
+    type Install = unsafe extern "C" fn(
+        extern "C" fn(*mut c_void, usize),
+        unsafe extern "C" fn(*mut c_void),
+    ) -> c_int;
+    extern "C" fn on_malloc(_: *mut c_void, _: usize) {}
+    // SAFETY: that is its type, and it calls `on_free` with each block before that is freed.
+    unsafe {
+        let install: Option<Install> = transmute(libc::dlsym(
+            libc::RTLD_DEFAULT,
+            c"__sanitizer_install_malloc_and_free_hooks".as_ptr(),
+        ));
+        install.map(|install| install(on_malloc, on_free));
+    }
+}
+
+/// # Safety
+/// `block` must be null or a live block of the heap.
+unsafe extern "C" fn on_free(block: *mut c_void) {
+    if IS_WATCHING.load(Relaxed) && !block.is_null() && !IS_INSIDE.replace(true) {
+        // SAFETY: the caller's promise.
+        unsafe { notice(block) };
+        IS_INSIDE.set(false);
+    }
 }
 
 fn unwatch(address: u64) {
@@ -52,11 +82,8 @@ fn unwatch(address: u64) {
 /// # Safety
 /// As for libc's.
 pub unsafe extern "C" fn free(block: *mut c_void) {
-    if IS_WATCHING.load(Relaxed) && !block.is_null() && !IS_INSIDE.replace(true) {
-        // SAFETY: the caller's promise.
-        unsafe { notice(block) };
-        IS_INSIDE.set(false);
-    }
+    // SAFETY: the caller's promise.
+    unsafe { on_free(block) };
     // SAFETY: the caller's promise. A block that `dlsym` frees while it looks for `free` is leaked.
     next_free().inspect(|free| unsafe { free(block) });
 }

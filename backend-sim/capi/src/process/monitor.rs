@@ -12,6 +12,7 @@ use std::time::Duration;
 use doorbell_sim::{Checks, Finding, Hazard, Severity};
 
 use self::threads::Threads;
+use crate::base::sanitizer::Sanitizer;
 use crate::base::{exit_now, say};
 use crate::runtime::Runtime;
 use crate::session::Record;
@@ -96,7 +97,7 @@ impl Watch {
     }
 
     fn watch_callback(&mut self, runtime: &Runtime, is_still: bool) {
-        let known = || runtime.blocked_threads() + runtime.machine.own_threads() + 1;
+        let known = || runtime.blocked_threads() + helpers(runtime);
         let is_stuck = is_still
             && runtime.machine.waits.is_only_handler_busy()
             && threads::is_callback_stuck(known());
@@ -118,10 +119,15 @@ impl Watch {
     }
 }
 
+/// The threads that are not the program's: the simulator's, this one, and ThreadSanitizer's.
+fn helpers(runtime: &Runtime) -> usize {
+    runtime.machine.own_threads() + 1 + usize::from(Sanitizer::get().is_some())
+}
+
 /// `None` if some thread of the program might still do something.
 fn threads(runtime: &Runtime) -> Option<Threads> {
     let blocked = Some(runtime.blocked_threads()).filter(|&blocked| blocked > 0)?;
-    threads::survey(blocked + runtime.machine.own_threads() + 1)
+    threads::survey(blocked + helpers(runtime))
 }
 
 fn end_hung_process(runtime: &Runtime) -> ! {

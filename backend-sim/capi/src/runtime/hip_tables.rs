@@ -17,6 +17,8 @@ pub(crate) struct HipTables {
     pub(crate) streams_created: u32,
     /// The blocks that pools have handed out, and where each piece of them was declared.
     pub(crate) blocks: BTreeMap<Address, Vec<Address>>,
+    /// The program's allocations by number, and where it freed those that HIP has yet to free.
+    pub(crate) frees: HashMap<u64, Option<Site>>,
     /// They become findings as the process ends.
     pub(crate) unread_errors: Vec<UnreadError>,
     pub(crate) graphs: Graphs,

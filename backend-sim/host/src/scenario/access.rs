@@ -98,7 +98,7 @@ impl Execution {
     pub(crate) fn is_spurious(&self, object: &ObjectState, most: usize) -> bool {
         let me = self.me();
         let count = object.spurious.borrow().iter().filter(|&&it| it == me).count();
-        let is_spurious = count < most && self.choose(Choice::WeakMemory, 2) == 1;
+        let is_spurious = count < most && self.choose(Choice::Spurious, 2) == 1;
         object.spurious.borrow_mut().extend(is_spurious.then_some(me));
         is_spurious
     }

@@ -28,9 +28,10 @@ pub(crate) struct Point {
 /// Something that could go more than one way, other than which thread runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Choice {
-    /// A load returns an older value, an operation fails or wakes spuriously, or a notification
-    /// goes to another waiter than the first.
-    WeakMemory,
+    /// A load returns an older value.
+    StaleLoad,
+    /// An operation fails or wakes spuriously, or a notification goes to another waiter than the first.
+    Spurious,
     /// A wait times out, a sleep ends or a loop spins on, although other threads could still run.
     TimeOut,
     /// The device takes things in another order.

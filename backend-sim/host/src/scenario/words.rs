@@ -97,7 +97,7 @@ impl Execution {
         });
         drop((history, thread));
         let (index, value) =
-            stores[stores.len() - 1 - self.choose(Choice::WeakMemory, stores.len())];
+            stores[stores.len() - 1 - self.choose(Choice::StaleLoad, stores.len())];
         (index, Found { value, is_stale: index != newest })
     }
 

@@ -22,7 +22,8 @@ const SHALLOW: usize = 1;
 /// An exhaustive search.
 #[derive(Clone, Copy, Debug)]
 pub struct Exhaustive {
-    /// The most preemptions and unusual choices, together, in one execution.
+    /// The most preemptions and unusual choices, together, in one execution. It may have as many
+    /// stale loads besides.
     pub bound: Option<usize>,
     /// Whether a time-out may fire while other threads could still run.
     pub racing_time_outs: bool,

@@ -101,6 +101,8 @@ pub(super) struct LoomEngine {
     coins_used: Cell<usize>,
     /// How many more preemptions and unusual choices there may be.
     budget: Cell<usize>,
+    /// How many more stale loads. They count apart, since one often shows only after preemptions.
+    stale_budget: Cell<usize>,
     is_bounded: bool,
     choices_refused: Cell<usize>,
     marks: RefCell<Vec<UnsafeCell<()>>>,
@@ -145,6 +147,7 @@ impl LoomEngine {
             coins: (0..coins).map(|_| AtomicU8::new(0)).collect(),
             coins_used: Cell::new(0),
             budget: Cell::new(budget),
+            stale_budget: Cell::new(budget),
             is_bounded: budget < usize::MAX,
             choices_refused: Cell::new(0),
             marks: RefCell::default(),
@@ -368,8 +371,9 @@ impl Engine for LoomEngine {
         }
     }
 
-    fn choose(&self, _kind: Choice, count: usize) -> usize {
-        if self.budget.get() == 0 {
+    fn choose(&self, kind: Choice, count: usize) -> usize {
+        let budget = if kind == Choice::StaleLoad { &self.stale_budget } else { &self.budget };
+        if budget.get() == 0 {
             self.choices_refused.set(self.choices_refused.get() + count - 1);
             return 0;
         }
@@ -381,7 +385,7 @@ impl Engine for LoomEngine {
             self.coins.get(index).is_some_and(|coin| coin.load(Relaxed) == 1)
         };
         let chosen = (1..count).find(toss).unwrap_or(0);
-        self.budget.set(self.budget.get() - usize::from(chosen > 0));
+        budget.set(budget.get() - usize::from(chosen > 0));
         chosen
     }
 

@@ -168,7 +168,7 @@ impl Engine for ShuttleEngine {
         let state = &mut *self.0.borrow_mut();
         // An execution that gives up at its first wait or allocation would show little.
         let one_in = match kind {
-            Choice::WeakMemory | Choice::Device => return state.below(count),
+            Choice::StaleLoad | Choice::Spurious | Choice::Device => return state.below(count),
             Choice::TimeOut => 8,
             Choice::Fault => 32,
         };

@@ -166,7 +166,7 @@ fn notify(operation: &Operation, wakes_all: bool) {
         return operation.tell_with("notifies", None, "nobody is waiting");
     }
     operation.tell("notifies");
-    let first = if wakes_all { 0 } else { operation.execution.choose(Choice::WeakMemory, count) };
+    let first = if wakes_all { 0 } else { operation.execution.choose(Choice::Spurious, count) };
     let woken = if wakes_all { 0..count } else { first..first + 1 };
     operation
         .state

@@ -90,7 +90,9 @@ impl Model {
     }
 
     /// The most unusual turns in one schedule. Each of these is one: a switch away from a thread that
-    /// could go on, a stale load, a slow packet, a slot given back early, a racing time-out, a fault.
+    /// could go on, a slow packet, a slot given back early, a racing time-out, a fault. A schedule may
+    /// have as many stale loads besides.
+    ///
     /// Lower bounds are searched first, so the simplest failure is the one found.
     pub fn preemption_bound(self, bound: impl Into<Option<usize>>) -> Self {
         Self { bound: bound.into(), ..self }

@@ -10,6 +10,7 @@ use super::{Finding, Frame, Label, Severity, printable};
 
 const MAX_SOURCE_SIZE: u64 = 16 << 20;
 const MAX_STACK_LINES: usize = 6;
+const MAX_CALLERS: usize = 3;
 
 /// The alternate form, `{:#}`, is in colour.
 impl fmt::Display for Finding {
@@ -85,17 +86,21 @@ fn origin<'a>(file: &'a str, frame: &Frame) -> Origin<'a> {
     }
 }
 
-/// The frames around `lead`, unless it is the only one and so has been shown.
+/// The callers of `lead`, or the library frames around it, unless it is the only one and so has been shown.
 fn stack(label: &Label, lead: Option<&Frame>) -> Option<String> {
     let position = lead.and_then(|lead| label.frames.iter().position(|f| ptr::eq(f, lead)));
     if label.frames.len() == usize::from(position.is_some()) {
         return None;
     }
-    // Of the library frames inside the user's call, the outermost say most.
-    let skipped = position.unwrap_or(0).saturating_sub(2);
+    // The user's line shows which library was called, so only the user's other lines are news.
+    if let Some(position) = position.filter(|&it| label.frames[it].is_users()) {
+        let callers = label.frames[position + 1..].iter().filter(|it| it.is_users() && it.line > 0);
+        let lines = Vec::from_iter(callers.take(MAX_CALLERS).map(|it| format!("called from {it}")));
+        return (!lines.is_empty()).then(|| lines.join("\n"));
+    }
     let is_rusts = |frame: &Frame| frame.file.as_ref().is_some_and(|it| it.starts_with("/rustc/"));
     let shown =
-        label.frames.iter().skip(skipped).filter(|it| {
+        label.frames.iter().skip(position.unwrap_or(0).saturating_sub(2)).filter(|it| {
             !is_rusts(it) && (it.function.is_some() || it.line > 0 || position.is_none())
         });
     let mut lines: Vec<_> = shown.map(Frame::to_string).collect();
