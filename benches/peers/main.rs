@@ -2,6 +2,7 @@
 
 #[path = "../../tests/common/mod.rs"]
 mod common;
+mod hip;
 mod opencl;
 
 use std::path::PathBuf;
@@ -303,6 +304,7 @@ fn main() -> Result<()> {
         ("kernels", kernels),
         ("targets", targets),
         ("dispatch", dispatch),
+        ("hip", hip::calls),
         ("owned", owned),
         ("list", command_list),
         ("start-up", start_up),
