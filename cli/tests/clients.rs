@@ -203,7 +203,7 @@ fn a_python_client_is_seen_too() {
 #[ignore = "needs hipcc"]
 fn a_time_out_says_where_the_host_is() {
     let line = marked_lines("host.hip", "// the endless loop").remove(0);
-    finish(run(&["--timeout", "15"], &hip("host.hip", "-O1")).arg("spin"))
+    finish(run(&["--timeout", "15"], hip("host.hip", "-O1")).arg("spin"))
         .expect(124, &["the main thread is running", &line]);
 }
 

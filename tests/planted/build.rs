@@ -33,7 +33,7 @@ fn main() {
             .zip(sources)
             .for_each(|(file, text)| fs::write(folder.join(file), text).unwrap());
         let module = format!(
-            "#[allow(unused, reason = \"an edit leaves loose ends\")]
+            "#[allow(unused, clippy::never_loop, reason = \"an edit leaves loose ends\")]
             #[path = {folder:?}]
             mod {name} {{ use crate::CODE; mod layer; pub(crate) mod scenarios; }}"
         );

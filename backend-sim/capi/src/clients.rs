@@ -7,7 +7,8 @@ use std::{env, fs};
 use libc::FILE;
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
-use crate::base::sites::{Call, MainProgram};
+use crate::base::module::Module;
+use crate::base::sites::Call;
 
 /// HIP drops every kernel that prints or asserts, in silence, unless the link to the host has atomics.
 pub(crate) const LINKS_HAVE_ATOMICS: bool = true;
@@ -50,7 +51,7 @@ pub(crate) fn show_rocminfo_a_driver() -> Option<()> {
             "open" | "open64" => open as *const c_void,
             _ => continue,
         };
-        let slot = (MainProgram::get().bias + offset) as usize;
+        let slot = (Module::main().bias + offset) as usize;
         let page_size = rustix::param::page_size();
         // SAFETY: the loader put a function's address in this slot of the running program, and the
         // replacement has the same signature. `main` has not begun, so nothing is calling it.

@@ -4,9 +4,8 @@
 //! into source lines only when a finding needs them.
 
 use std::collections::HashMap;
-use std::ffi::{CStr, CString, c_int, c_void};
-use std::ops::Range;
-use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::ffi::{CStr, CString, c_void};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use doorbell_sim::internal::Site;
 use doorbell_sim::{Finding, Frame, Hazard, Label, Severity};
@@ -14,6 +13,7 @@ use smallvec::SmallVec;
 
 use crate::base::hip_call::HipCall;
 use crate::base::lock;
+use crate::base::module::Module;
 
 /// No address of a program has this bit.
 const STACK_BIT: u64 = 1 << 63;
@@ -48,7 +48,11 @@ impl Call {
     /// Whether the caller is a library such as HIP, so that the user's line is further up.
     #[inline]
     pub(crate) fn is_from_library(self) -> bool {
-        !MainProgram::get().addresses.contains(&self.return_address)
+        !self.is_from(Module::main())
+    }
+
+    pub(crate) fn is_from(self, module: &Module) -> bool {
+        module.addresses.contains(&self.return_address)
     }
 
     /// Whether the caller is in a shared library that exports `symbol`.
@@ -180,7 +184,7 @@ pub(crate) fn label(text: &str, site: Site) -> Label {
 
 /// Whether the main program made the call itself.
 pub(crate) fn is_direct(site: Site) -> bool {
-    return_addresses(site).first().is_some_and(|it| MainProgram::get().addresses.contains(it))
+    return_addresses(site).first().is_some_and(|it| Module::main().addresses.contains(it))
 }
 
 /// The frames of a site, innermost first and no further out than `main`.
@@ -243,7 +247,7 @@ pub(crate) fn module_base(address: u64) -> u64 {
 
 /// The shared library that holds an address.
 pub(crate) fn module_of(address: u64) -> Option<String> {
-    if MainProgram::get().addresses.contains(&address) {
+    if Module::main().addresses.contains(&address) {
         return None;
     }
     // SAFETY: all zeroes is a valid `Dl_info`, which `dladdr` fills with a name that is null or a C
@@ -252,43 +256,5 @@ pub(crate) fn module_of(address: u64) -> Option<String> {
         let mut info: libc::Dl_info = std::mem::zeroed();
         libc::dladdr(address as *const c_void, &mut info);
         (!info.dli_fname.is_null()).then(|| CStr::from_ptr(info.dli_fname).to_string_lossy().into())
-    }
-}
-
-/// Where the main program is loaded.
-#[derive(Default)]
-pub(crate) struct MainProgram {
-    /// What the loader added to the addresses in the file.
-    pub(crate) bias: u64,
-    addresses: Range<u64>,
-}
-
-impl MainProgram {
-    #[inline]
-    pub(crate) fn get() -> &'static Self {
-        static PROGRAM: OnceLock<MainProgram> = OnceLock::new();
-        PROGRAM.get_or_init(|| {
-            let mut program = Self::default();
-            // SAFETY: the callback takes its data for the `MainProgram` that it is.
-            unsafe { libc::dl_iterate_phdr(Some(Self::read_first), (&raw mut program).cast()) };
-            program
-        })
-    }
-
-    unsafe extern "C" fn read_first(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        to: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader describes one object, with that many headers, and `get` gave `to`.
-        let (bias, headers, program) = unsafe {
-            let headers = std::slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
-            ((*info).dlpi_addr, headers, &mut *to.cast::<Self>())
-        };
-        let loaded = || headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
-        let start = loaded().map(|header| header.p_vaddr).min().unwrap_or(0);
-        let end = loaded().map(|header| header.p_vaddr + header.p_memsz).max().unwrap_or(0);
-        *program = Self { bias, addresses: bias + start..bias + end };
-        1
     }
 }

@@ -213,7 +213,7 @@ fn wait(
             return Some(value);
         }
         let _counted =
-            HipCall::current().filter(|_| timeout < FOR_EVER).map(|_| runtime.count_hip_waiter());
+            (timeout < FOR_EVER && polls::is_hips_wait(call)).then(|| runtime.count_hip_waiter());
         let site = runtime.site(call);
         Some(
             runtime

@@ -50,7 +50,7 @@ pub(super) fn exit(runtime: &Runtime, hip: &Hip, call: HipCall) {
     };
     let stack = Call::from_outside(call.function).return_addresses();
     let inside_hip =
-        stack.iter().take_while(|&&address| sites::module_base(address) == hip.base).count();
+        stack.iter().take_while(|address| hip.module.addresses.contains(address)).count();
     if !ignores_result(&stack[inside_hip..])
         || runtime.hip_tables().unread_errors.len() >= MAX_UNREAD
     {

@@ -7,15 +7,15 @@ use std::sync::OnceLock;
 
 use doorbell::Address;
 
-use crate::base::sites::{Call, module_base};
+use crate::base::module::Module;
+use crate::base::sites::Call;
 
 /// The first words of a call's arguments. Those that it lacks are 0.
 pub(super) type Arguments = [u64; 24];
 type Name = unsafe extern "C" fn(u32) -> *const c_char;
 
 pub(super) struct Hip {
-    /// Where its library is loaded.
-    pub(super) base: u64,
+    pub(super) module: Module,
     /// Its functions, by the numbers that it gives a tracer.
     functions: Vec<&'static str>,
     peek_at_last_error: unsafe extern "C" fn() -> c_int,
@@ -60,7 +60,7 @@ impl Hip {
                 function(call, c"hipStreamGetCaptureInfo")?,
             )
         };
-        let base = module_base(name as usize as u64);
+        let module = Module::holding(name as usize as u64)?;
         let hip = HIP.get_or_init(|| {
             let mut functions: Vec<_> =
                 (0..MAX_FUNCTIONS).map(|number| text(name, number)).collect();
@@ -68,7 +68,7 @@ impl Hip {
                 functions.iter().rposition(|it| it != "unknown").map_or(0, |last| last + 1),
             );
             Self {
-                base,
+                module: module.clone(),
                 functions: functions.into_iter().map(|it| &*it.leak()).collect(),
                 peek_at_last_error,
                 error_name,
@@ -77,7 +77,7 @@ impl Hip {
                 capture_info,
             }
         });
-        Some(hip).filter(|hip| hip.base == base)
+        Some(hip).filter(|hip| hip.module == module)
     }
 
     /// Of the functions whose names start so, the last in alphabetical order.

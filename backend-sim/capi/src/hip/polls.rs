@@ -10,9 +10,10 @@ use std::sync::atomic::Ordering::Acquire;
 use doorbell::{Address, SignalHandle};
 use doorbell_sim::internal::{SignalCell, Site};
 
-use super::library::Arguments;
+use super::library::{Arguments, Hip};
 use crate::base::handles::CPU;
 use crate::base::hip_call::HipCall;
+use crate::base::sites::Call;
 use crate::runtime::Runtime;
 
 /// A wait with a time-out of fewer nanoseconds than this is a poll too.
@@ -27,6 +28,11 @@ thread_local! {
     static HAS_LOOKED: Cell<bool> = const { Cell::new(false) };
     /// The signal whose handler is about to run a callback.
     static CALLING_BACK: Cell<SignalHandle> = const { Cell::new(SignalHandle::NULL) };
+}
+
+/// Whether HIP waits, in a call of the program's or on the thread that serves kernels' `printf`.
+pub(crate) fn is_hips_wait(call: Call) -> bool {
+    HipCall::current().is_some() || Hip::get().is_some_and(|hip| call.is_from(&hip.module))
 }
 
 /// The value to give for a poll of `signal`, if that is HIP's own.

@@ -11,8 +11,8 @@ pub(super) fn among(runtime: &Runtime, arguments: &Arguments) -> Option<u32> {
 }
 
 pub(super) fn exit(runtime: &Runtime, call: HipCall, arguments: &Arguments) {
-    // SAFETY: these calls store the new stream through their first argument.
     if call.function.contains("StreamCreate")
+        // SAFETY: these calls store the new stream through their first argument.
         && let Some(stream) = unsafe { result(arguments) }
     {
         let mut tables = runtime.hip_tables();
