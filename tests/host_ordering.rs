@@ -247,7 +247,10 @@ fn the_read_index_may_move_before_the_kernel_runs() {
     let searches = searches!(|sim| {
         let ran = Arc::new(std::sync::atomic::AtomicBool::new(false));
         let theirs = ran.clone();
-        sim.stand_in("note", move |_| Ok(theirs.store(true, SeqCst)));
+        sim.stand_in("note", move |_| {
+            theirs.store(true, SeqCst);
+            Ok(())
+        });
         let (code, ring) = (sim.load(GPU, &[])?, sim.create_ring(GPU, 2)?);
         let launch =
             Launch::new(sim, &doorbell::Executable::kernel(&code, "note")?, Grid::linear(1), &[])?;

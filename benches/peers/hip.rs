@@ -16,7 +16,7 @@ const CALLS: [&str; 5] = [
 ];
 
 /// The peer is the command in `DOORBELL_PEER`, such as an earlier release, or else `--checks off`.
-pub fn calls() -> Result<()> {
+pub(crate) fn calls() -> Result<()> {
     let program = command().with_file_name("bench-hip");
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/calls.hip");
     let mut hipcc = Command::new("hipcc");
