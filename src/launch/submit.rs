@@ -74,5 +74,6 @@ unsafe fn publish(ring: &impl Ring, first: u64, packets: &[Packet]) {
         }
     }
     // Release keeps the ring behind the headers, or the processor could wake, find INVALID and sleep.
+    // No test can miss it: ROCr fences a doorbell's store itself, and so the simulator does.
     ring.ring_doorbell(first + packets.len() as u64 - 1, Ordering::Release);
 }

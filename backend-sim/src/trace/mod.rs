@@ -6,6 +6,8 @@ mod timeline;
 
 pub use dispatches::Dispatched;
 pub(crate) use dispatches::Dispatches;
+#[cfg(any(feature = "loom", feature = "shuttle"))]
+pub(crate) use story::Role;
 pub use story::Step;
-pub(crate) use story::{Entry, Role, Story};
+pub(crate) use story::{Entry, Story};
 pub(crate) use timeline::Timeline;

@@ -40,6 +40,7 @@ pub(crate) struct Entry {
 }
 
 /// What kind of thing a step does.
+#[cfg_attr(not(any(feature = "loom", feature = "shuttle")), expect(dead_code))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
     Change,
