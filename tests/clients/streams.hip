@@ -127,12 +127,27 @@ void peer_copy_and_access() {
   CHECK(near.read() == ramp<int>(N, 11));
 }
 
+// HIP 7.2's wait can return before its handler has run, and the handler still needs the stream.
+void streams_destroyed_right_after_a_wait() {
+  DeviceArray<int> values(ramp<int>(N));
+  hipEvent_t event;
+  OK(hipEventCreate(&event));
+  for (int i = 0; i < 200; i++) {
+    Stream stream;
+    add<<<4, 64, 0, stream>>>(values.data, 1);
+    OK(hipEventRecord(event, stream));
+    OK(hipStreamSynchronize(stream));
+  }
+  CHECK(values.read() == ramp<int>(N, 200));
+}
+
 int main() {
   RUN(blocking_copy_then_own_stream);
   RUN(events_and_callbacks);
   RUN(many_launches_on_many_streams);
   RUN(captured_graph);
   RUN(value_written_by_a_stream);
+  RUN(streams_destroyed_right_after_a_wait);
   RUN(cooperative_launch);
   RUN(peer_copy_and_access);
 }

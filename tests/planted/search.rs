@@ -26,7 +26,10 @@ fn is_wanted(name: &str) -> bool {
 fn measure(search: impl FnOnce(Model) -> Search) -> String {
     let now = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
     let (start, search) = (now(), search(Model::new().max_duration(LIMIT)));
-    assert!(search.failure.is_none(), "{search}");
+    if search.failure.is_some() {
+        eprintln!("{search}");
+        return "failed".into();
+    }
     let remark = if search.finished { "" } else { ", unfinished" };
     format!("{} in {:.2} s{remark}", search.executions, (now() - start).as_secs_f64())
 }

@@ -13,6 +13,7 @@ mod library;
 pub(crate) mod polls;
 mod pools;
 mod streams;
+mod teardown;
 mod tracer;
 
 pub(crate) use tracer::attach;

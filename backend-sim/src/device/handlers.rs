@@ -101,7 +101,7 @@ impl Handlers {
         })
     }
 
-    pub(super) fn has_work(&self) -> bool {
+    pub(crate) fn has_work(&self) -> bool {
         !lock(&self.tasks).is_empty() || self.due(&lock(&self.watches)).is_some()
     }
 

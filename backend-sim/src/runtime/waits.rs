@@ -129,6 +129,12 @@ impl Waits {
         self.link.alarm.is_idle() && self.handlers.is_busy()
     }
 
+    /// Whether a handler is due or running.
+    pub fn has_handlers_to_run(&self) -> bool {
+        // In this order, since one counts as running before it stops being due.
+        self.handlers.has_work() || self.handlers.is_busy()
+    }
+
     /// A number that changes whenever the device does something or an awaited signal changes.
     pub fn progress(&self) -> u64 {
         self.link.alarm.progress()

@@ -146,7 +146,8 @@ impl<R: Runtime> Server<R> {
     /// Answers every call that is ready. Whatever a kernel has written, it stays in the buffer.
     fn serve(&mut self) -> Result<()> {
         // First, so that a call which comes too late for this turn rings for the next. Acquire
-        // makes the push of each call that has rung visible to the exchange below.
+        // makes the push of each call that has rung visible to the exchange below. No test can miss
+        // it, since on the simulator that exchange always finds the newest value.
         self.doorbell.exchange(0, Ordering::Acquire);
         let mut link = self.memory().atomic_exchange(offset_of!(Start, ready_stack), 0)?;
         let mut ready = Vec::new();

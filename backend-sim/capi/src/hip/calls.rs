@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use super::library::{Arguments, Hip};
-use super::{errors, frees, graphs, leaks, polls, pools, streams};
+use super::{errors, frees, graphs, leaks, polls, pools, streams, teardown};
 use crate::base::hip_call::HipCall;
 use crate::base::pauses;
 use crate::base::sanitizer::Sanitizer;
@@ -30,6 +30,7 @@ pub(super) fn enter(number: u32, arguments: &Arguments) {
     with_runtime(|runtime| {
         let call = HipCall { function, stream: streams::among(runtime, arguments) };
         HipCall::set_current(Some(call));
+        teardown::enter(runtime, call);
         errors::enter(runtime, hip, call);
         polls::enter(runtime, call, arguments);
         pools::enter(runtime, hip, call, arguments);

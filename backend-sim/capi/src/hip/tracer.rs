@@ -7,8 +7,8 @@ use std::ptr;
 
 use doorbell_sim::Checks;
 
-use super::calls;
 use super::library::{Arguments, Hip};
+use super::{calls, teardown};
 use crate::base::say;
 use crate::base::sites::Call;
 use crate::runtime::Runtime;
@@ -28,7 +28,11 @@ struct Record {
 
 /// Attaches to the HIP that is calling, if it is HIP.
 pub(crate) fn attach(call: Call, runtime: &Runtime) {
-    if runtime.settings.checks == Checks::Off || !call.caller_defines(c"hipGetLastError") {
+    if !call.caller_defines(c"hipGetLastError") {
+        return;
+    }
+    teardown::prepare_for_exit();
+    if runtime.settings.checks == Checks::Off {
         return;
     }
     match Hip::find(call)
