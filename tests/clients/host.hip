@@ -29,6 +29,16 @@ __global__ void publish(int *data, volatile int *flag) {
   if (threadIdx.x == 0) *flag = 1;
 }
 
+__global__ void churn(int *p, int rounds) {
+  int value = threadIdx.x;
+  for (int i = 0; i < rounds; i++) value = value * 33 ^ i;
+  if (blockIdx.x == 0) p[threadIdx.x] = value;
+  asm volatile("" : : "v"(value));
+}
+__global__ void count_until(int *total, volatile int *stop) {
+  while (!*stop) atomicAdd(total, 1);
+}
+
 static void bump_on(hipStream_t stream, int *p) { bump<<<1, N, 0, stream>>>(p); }
 static void require(bool holds) {
   if (!holds) exit(1);
@@ -85,6 +95,23 @@ static const struct {
     bump_on(a, pinned);
     if (fixed) OK(hipStreamSynchronize(a));
     printf("%d\n", pinned[3]);  // early-read
+  }},
+  {"read-behind-a-long-kernel", "host-access-in-flight", [] {
+    churn<<<512, 64, 0, a>>>(d, 20000);
+    OK(hipMemcpyAsync(pinned, d, BYTES, hipMemcpyDeviceToHost, a));
+    if (fixed) OK(hipStreamSynchronize(a));
+    printf("%d\n", pinned[3]);  // read-behind-a-long-kernel
+  }},
+  {"read-behind-many-kernels", "host-access-in-flight", [] {
+    for (int i = 0; i < 400; i++) churn<<<1, 64, 0, a>>>(d, 10000);
+    OK(hipMemcpyAsync(pinned, d, BYTES, hipMemcpyDeviceToHost, a));
+    if (fixed) OK(hipStreamSynchronize(a));
+    printf("%d\n", pinned[3]);  // read-behind-many-kernels
+  }},
+  {"legal-kernel-that-works-until-told", "", [] {
+    count_until<<<2, 64, 0, a>>>(d, pinned);
+    __atomic_store_n(pinned, 1, __ATOMIC_RELEASE);
+    OK(hipStreamSynchronize(a));
   }},
   {"early-count", "host-access-in-flight", [] {
     int *count = pin(sizeof(int));

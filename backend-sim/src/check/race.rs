@@ -182,7 +182,10 @@ impl Races {
             } else if !order.chains.knows(clock, old.act.epoch) {
                 Some(Flaw::Unordered)
             } else {
-                let missing = || order.chains.missing_fence(clock, old.act.epoch, reader);
+                let missing = || {
+                    let missing = order.chains.missing_fence(clock, old.act.epoch, reader);
+                    missing.filter(|&it| !is_hips_choice(it, old, new))
+                };
                 needs_fences.then(missing).flatten().map(Flaw::Unfenced).or_else(threads)
             }
         };
@@ -200,6 +203,12 @@ impl Races {
             },
         );
     }
+}
+
+/// HIP 6 may give the kernel after a copy only an agent acquire, and no program can ask for more.
+fn is_hips_choice(missing: Missing, write: &Accessed, read: &Accessed) -> bool {
+    let is_copy = write.act.work().is_some() && write.act.kernel.is_none();
+    matches!(missing, Missing::Acquire(FenceScope::System)) && is_copy && read.act.name.is_some()
 }
 
 impl Judged<'_> {

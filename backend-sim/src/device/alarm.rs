@@ -9,9 +9,6 @@ use doorbell_host::{Host, WaitList};
 
 use crate::base::Pacing;
 
-/// Each is a packet, a copy or a slice of a long kernel.
-const STEPS_WAITED_FOR: u64 = 128;
-
 pub(crate) struct Alarm {
     host: Host,
     pacing: Pacing,
@@ -86,16 +83,11 @@ impl Alarm {
         }
     }
 
-    /// Returns once the device can do no more, or has taken some steps. Pages are guarded only once
-    /// work has run, and the host must not get ahead of that by luck.
-    pub(crate) fn let_device_run(&self) {
-        if self.host.thread().is_some() {
-            let start = self.progress();
-            self.expect_results();
-            let has_run =
-                || self.is_idle() || self.progress().wrapping_sub(start) >= STEPS_WAITED_FOR;
-            self.host.block(&self.idle_waiters, None, &|| has_run() || self.is_stopping());
-        }
+    /// Returns once the device can do no more, or `has_waited_enough`.
+    pub(super) fn wait_until_idle(&self, has_waited_enough: impl Fn() -> bool) {
+        self.expect_results();
+        let is_over = || self.is_idle() || has_waited_enough() || self.is_stopping();
+        self.host.block(&self.idle_waiters, None, &is_over);
     }
 
     pub(crate) fn stop(&self) {

@@ -39,6 +39,7 @@ pub(super) fn complete(
     started: Option<u64>,
     has_failed: bool,
 ) {
+    link.headway.note_completion();
     let (moment, is_watched) = (link.sink.moment(), link.sink.is_watched());
     let mut batch = link.sink.begin(Origin::Device);
     let signal = link.state.signals.get(handle).filter(|signal| {

@@ -142,7 +142,11 @@ impl Job {
         worker: &mut isa::Worker,
         budget: u64,
     ) -> Progress {
+        let begun = self.dispatch.groups_begun();
         let progress = self.dispatch.work(worker, &View(link, self), budget);
+        if progress == Progress::Running {
+            link.headway.note_slice(self.dispatch.groups_begun() > begun);
+        }
         if let Some(opcodes) = worker.new_opcodes() {
             lock(&jobs.opcodes).union(opcodes);
         }

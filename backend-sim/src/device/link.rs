@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use crossbeam_utils::CachePadded;
 use doorbell::Result;
 use doorbell_host::{WaitList, Word, acquires};
 
 use super::alarm::Alarm;
+use super::headway::Headway;
 use super::own_threads::OwnThreads;
 use crate::base::Site;
 use crate::event::{Event, RingEvent, RingStep};
@@ -17,6 +19,7 @@ pub(crate) struct Link {
     pub(crate) state: Arc<State>,
     pub(crate) sink: Sink,
     pub(crate) alarm: Alarm,
+    pub(super) headway: CachePadded<Headway>,
     pub(crate) threads: OwnThreads,
     /// Woken when a signal changes that a handler, or a wait for several signals, watches.
     pub(crate) watchers: WaitList,
@@ -29,6 +32,7 @@ impl Link {
         Ok(Self {
             sink: Sink::new(state.clone())?,
             alarm,
+            headway: CachePadded::default(),
             threads,
             watchers: WaitList::default(),
             state,
@@ -59,8 +63,19 @@ impl Link {
         drop(batch);
         self.alarm.wake();
         if takes_guarded_memory {
-            self.alarm.let_device_run();
+            self.let_device_run();
         }
+    }
+
+    /// Pages are guarded only once work has run, and the host must not get ahead of that by luck.
+    pub(crate) fn let_device_run(&self) {
+        if self.state.host.thread().is_none() {
+            return;
+        }
+        let queued = |it: &Arc<Queue>| it.rung_end().saturating_sub(it.read_index().peek());
+        let backlog: u64 = self.state.rings.live().iter().map(|it| queued(it).min(it.size())).sum();
+        // Other threads may keep the device busy for ever, and their work takes turns with ours.
+        self.alarm.wait_until_idle(self.headway.limit(128 + 4 * backlog));
     }
 
     /// Loads a signal by `load`, for the program, and tells what that may have taught it.

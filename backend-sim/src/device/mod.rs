@@ -14,6 +14,7 @@ mod engines;
 mod fetch;
 mod footprint;
 mod handlers;
+mod headway;
 mod job;
 mod link;
 mod own_threads;

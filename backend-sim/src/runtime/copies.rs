@@ -78,7 +78,7 @@ impl Copies {
             Mail::Copy(AcceptedCopy { work, agent, request, allows_plain_memory, site }),
         );
         if takes_guarded_memory {
-            self.link.alarm.let_device_run();
+            self.link.let_device_run();
         }
         Ok(())
     }

@@ -124,6 +124,11 @@ impl Dispatch {
         self.common.geometry.count
     }
 
+    /// How many of them have started.
+    pub fn groups_begun(&self) -> u64 {
+        self.next.load(Relaxed).min(self.group_count())
+    }
+
     /// Runs work-groups for about `budget` wave-instructions, and never blocks.
     ///
     /// Several threads may call this at once, each with its own worker. With one thread, the order
