@@ -140,11 +140,14 @@ impl Engines {
     fn sleep(&mut self, step: Step) {
         let Self { shared: Shared { link, handlers, choices, .. }, processors, copies, .. } = self;
         let (state, look_every) = (&*link.state, link.state.config.pacing.look_every);
-        link.sink.flush();
         let is_watching_slots = state.config.allowances.direct_stores && link.sink.is_watched();
         let (mut naps, mut backoff) = (0, 1_u32);
         let next_nap = || {
             naps += 1;
+            // A busy host runs the checks itself, and would only be held up by help.
+            if naps == 1 + u32::from(look_every.is_some()) {
+                link.sink.flush();
+            }
             let Some(shortest) = look_every else {
                 return (naps == 1).then_some(if step == Step::Slow {
                     UNTIL_ALL_ARE_BLOCKED

@@ -76,6 +76,7 @@ impl Link {
         let backlog: u64 = self.state.rings.live().iter().map(|it| queued(it).min(it.size())).sum();
         // Other threads may keep the device busy for ever, and their work takes turns with ours.
         self.alarm.wait_until_idle(self.headway.limit(128 + 4 * backlog));
+        self.sink.flush();
     }
 
     /// Loads a signal by `load`, for the program, and tells what that may have taught it.
