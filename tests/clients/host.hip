@@ -97,13 +97,13 @@ static const struct {
     printf("%d\n", pinned[3]);  // early-read
   }},
   {"read-behind-a-long-kernel", "host-access-in-flight", [] {
-    churn<<<512, 64, 0, a>>>(d, 20000);
+    churn<<<64, 64, 0, a>>>(d, 100000);
     OK(hipMemcpyAsync(pinned, d, BYTES, hipMemcpyDeviceToHost, a));
     if (fixed) OK(hipStreamSynchronize(a));
     printf("%d\n", pinned[3]);  // read-behind-a-long-kernel
   }},
   {"read-behind-many-kernels", "host-access-in-flight", [] {
-    for (int i = 0; i < 400; i++) churn<<<1, 64, 0, a>>>(d, 10000);
+    for (int i = 0; i < 400; i++) churn<<<1, 64, 0, a>>>(d, 2000);
     OK(hipMemcpyAsync(pinned, d, BYTES, hipMemcpyDeviceToHost, a));
     if (fixed) OK(hipStreamSynchronize(a));
     printf("%d\n", pinned[3]);  // read-behind-many-kernels

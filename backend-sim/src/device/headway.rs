@@ -3,10 +3,11 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Kernels that run this many slices, and neither end nor begin a work-group, may be waiting for the host.
-const SLICES_IN_VAIN: u64 = 128;
+/// Kernels that run this many slices, and neither end nor begin a work-group, are taken to be endless.
+const SLICES_IN_VAIN: u64 = 32_768;
+/// A slice counts this much if its kernel may be waiting for the host.
+const WEIGHT_IF_WAITING: u64 = 256;
 
-/// A lost increment only makes a wait longer.
 #[derive(Default)]
 pub(super) struct Headway {
     /// Packets and copies.
@@ -18,16 +19,17 @@ pub(super) struct Headway {
 
 impl Headway {
     pub(super) fn note_completion(&self) {
+        // A lost increment only makes a wait longer.
         self.completed.store(self.completed.load(Relaxed) + 1, Relaxed);
+        self.note_advance();
+    }
+
+    pub(super) fn note_advance(&self) {
         self.slices_at_advance.store(self.slices.load(Relaxed), Relaxed);
     }
 
-    /// A kernel has used up a slice.
-    pub(super) fn note_slice(&self, began_a_group: bool) {
-        let slices = self.slices.fetch_add(1, Relaxed) + 1;
-        if began_a_group {
-            self.slices_at_advance.store(slices, Relaxed);
-        }
+    pub(super) fn note_slice(&self, may_be_waiting: bool) {
+        self.slices.fetch_add(if may_be_waiting { WEIGHT_IF_WAITING } else { 1 }, Relaxed);
     }
 
     /// Tells when to stop waiting, counting from now. A grid has an end, so that time always comes.

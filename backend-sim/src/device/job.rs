@@ -145,7 +145,10 @@ impl Job {
         let begun = self.dispatch.groups_begun();
         let progress = self.dispatch.work(worker, &View(link, self), budget);
         if progress == Progress::Running {
-            link.headway.note_slice(self.dispatch.groups_begun() > begun);
+            link.headway.note_slice(self.dispatch.may_be_waiting());
+            if self.dispatch.groups_begun() > begun {
+                link.headway.note_advance();
+            }
         }
         if let Some(opcodes) = worker.new_opcodes() {
             lock(&jobs.opcodes).union(opcodes);

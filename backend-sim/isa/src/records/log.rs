@@ -76,6 +76,11 @@ impl Log {
         self.findings.is_empty() && self.hulls.is_empty()
     }
 
+    /// Whether memory was touched in a way that can see another's store.
+    pub(crate) fn has_atomics(&self) -> bool {
+        self.hulls.keys().any(|(_, class, _)| matches!(class, Class::Poll | Class::Atomic))
+    }
+
     /// Moves everything from `other` to here.
     pub(crate) fn absorb(&mut self, other: &mut Self) {
         let mut keys: Vec<_> = other.positions.drain().collect();

@@ -129,6 +129,11 @@ impl Dispatch {
         self.next.load(Relaxed).min(self.group_count())
     }
 
+    /// Whether it has used an atomic or a volatile load, by which it could wait. It needs the checks.
+    pub fn may_be_waiting(&self) -> bool {
+        lock(&self.state).log.as_ref().is_some_and(|log| log.has_atomics())
+    }
+
     /// Runs work-groups for about `budget` wave-instructions, and never blocks.
     ///
     /// Several threads may call this at once, each with its own worker. With one thread, the order
