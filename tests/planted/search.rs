@@ -23,13 +23,13 @@ fn is_wanted(name: &str) -> bool {
     filters.is_empty() || filters.iter().any(|it| name.contains(it))
 }
 
-fn measure(search: impl FnOnce(Model) -> Search) -> String {
+fn measure(may_run_out_of_steps: bool, search: impl FnOnce(Model) -> Search) -> String {
     let now = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
     let (start, search) = (now(), search(Model::new().max_duration(LIMIT)));
-    if search.failure.is_some() {
-        eprintln!("{search}");
-        return "failed".into();
+    if may_run_out_of_steps && search.to_string().contains("too many steps for loom") {
+        return "Fails with too many steps for loom".into();
     }
+    assert!(search.failure.is_none(), "{search}");
     let remark = if search.finished { "" } else { ", unfinished" };
     format!("{} in {:.2} s{remark}", search.executions, (now() - start).as_secs_f64())
 }
@@ -37,8 +37,8 @@ fn measure(search: impl FnOnce(Model) -> Search) -> String {
 macro_rules! compare {
     ($($scenario:ident($($argument:expr),*)),*) => {$(
         if is_wanted(stringify!($scenario)) {
-            let ours = measure(|it| it.run(|sim| unchanged::scenarios::$scenario(sim $(, $argument)*)));
-            let looms = measure(|it| it.run(|sim| on_looms_types::scenarios::$scenario(sim $(, $argument)*)));
+            let ours = measure(false, |it| it.run(|sim| unchanged::scenarios::$scenario(sim $(, $argument)*)));
+            let looms = measure(true, |it| it.run(|sim| on_looms_types::scenarios::$scenario(sim $(, $argument)*)));
             println!("| `{}` | {ours} | {looms} |", stringify!($scenario));
         }
     )*};

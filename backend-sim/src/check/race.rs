@@ -207,7 +207,7 @@ impl Races {
 
 /// HIP 6 may give the kernel after a copy only an agent acquire, and no program can ask for more.
 fn is_hips_choice(missing: Missing, write: &Accessed, read: &Accessed) -> bool {
-    let is_copy = write.act.work().is_some() && write.act.kernel.is_none();
+    let is_copy = matches!(write.act.work(), Some(WorkId::Copy(_)));
     matches!(missing, Missing::Acquire(FenceScope::System)) && is_copy && read.act.name.is_some()
 }
 

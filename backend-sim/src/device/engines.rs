@@ -140,14 +140,14 @@ impl Engines {
     fn sleep(&mut self, step: Step) {
         let Self { shared: Shared { link, handlers, choices, .. }, processors, copies, .. } = self;
         let (state, look_every) = (&*link.state, link.state.config.pacing.look_every);
+        // A busy host runs the checks itself, so a device that naps leaves them until after the first.
+        if look_every.is_none() {
+            link.sink.flush();
+        }
         let is_watching_slots = state.config.allowances.direct_stores && link.sink.is_watched();
         let (mut naps, mut backoff) = (0, 1_u32);
         let next_nap = || {
             naps += 1;
-            // A busy host runs the checks itself, and would only be held up by help.
-            if naps == 1 + u32::from(look_every.is_some()) {
-                link.sink.flush();
-            }
             let Some(shortest) = look_every else {
                 return (naps == 1).then_some(if step == Step::Slow {
                     UNTIL_ALL_ARE_BLOCKED
@@ -157,6 +157,8 @@ impl Engines {
             };
             if naps == 1 {
                 return Some(shortest);
+            } else if naps == 2 {
+                link.sink.flush();
             }
             let has_news = step == Step::Spinning
                 || processors.iter().any(|it| it.0.has_news(state))

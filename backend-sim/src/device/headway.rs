@@ -7,6 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 const SLICES_IN_VAIN: u64 = 32_768;
 /// A slice counts this much if its kernel may be waiting for the host.
 const WEIGHT_IF_WAITING: u64 = 256;
+/// Other threads may keep the device busy for ever, so only this many completions are waited for.
+const COMPLETIONS: u64 = 128;
+/// And this many more for each packet that is queued, since their work takes turns with the caller's.
+const COMPLETIONS_PER_PACKET: u64 = 4;
 
 #[derive(Default)]
 pub(super) struct Headway {
@@ -33,7 +37,8 @@ impl Headway {
     }
 
     /// Tells when to stop waiting, counting from now. A grid has an end, so that time always comes.
-    pub(super) fn limit(&self, completions: u64) -> impl Fn() -> bool {
+    pub(super) fn limit(&self, backlog: u64) -> impl Fn() -> bool {
+        let completions = COMPLETIONS + COMPLETIONS_PER_PACKET * backlog;
         let (completed, slices) = (self.completed.load(Relaxed), self.slices.load(Relaxed));
         move || {
             let since = self.slices_at_advance.load(Relaxed).max(slices);

@@ -74,8 +74,7 @@ impl Link {
         }
         let queued = |it: &Arc<Queue>| it.rung_end().saturating_sub(it.read_index().peek());
         let backlog: u64 = self.state.rings.live().iter().map(|it| queued(it).min(it.size())).sum();
-        // Other threads may keep the device busy for ever, and their work takes turns with ours.
-        self.alarm.wait_until_idle(self.headway.limit(128 + 4 * backlog));
+        self.alarm.wait_until_idle(self.headway.limit(backlog));
         self.sink.flush();
     }
 
