@@ -139,6 +139,15 @@ impl CodeObject {
         self.0.layout.link(&Elf::parse(self.bytes())?, base, resolve)
     }
 
+    /// The major version of the oldest clang that compiled any of it. This is an internal.
+    #[doc(hidden)]
+    pub fn oldest_clang(&self) -> Option<u32> {
+        let file = Elf::parse(self.bytes()).ok()?;
+        let comment = String::from_utf8_lossy(file.contents(file.section_named(".comment")?).ok()?);
+        let versions = comment.split("clang version ").skip(1);
+        versions.filter_map(|version| version.split('.').next()?.parse().ok()).min()
+    }
+
     /// Where the instruction at `offset` in the image came from, innermost inlined frame first.
     ///
     /// Without debug information this is the function's name alone, and outside every function

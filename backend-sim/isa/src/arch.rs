@@ -51,6 +51,12 @@ pub(crate) struct Caches {
     /// The scope of an access, by its cache bits. From the lowest, those are `glc`, `slc` and then
     /// `scc` or `dlc`; or `sc0`, `nt` and `sc1`; or the two bits of gfx12's `scope`.
     pub(crate) scopes: [Scope; 8],
+    /// The cache bits with which a load that is no atomic misses the compute unit's cache.
+    pub(crate) streaming: &'static [usize],
+    /// A read-modify-write's cache bits give its scope too.
+    pub(crate) scopes_atomics: bool,
+    /// The GPU has several L2 caches, so a plain store reaches other work-groups only by a write-back.
+    pub(crate) needs_write_back: bool,
     /// An atomic store of agent scope is encoded differently from a plain one.
     pub(crate) marks_atomic_stores: bool,
     /// The wait counters count a cache invalidation or write-back.
@@ -158,6 +164,9 @@ const GFX906: Arch = {
         caches: Caches {
             // Together, `glc` and `slc` only mean that the data will not be needed again.
             scopes: [Wave, Agent, Wave, Wave, System, System, System, System],
+            streaming: &[3],
+            scopes_atomics: false,
+            needs_write_back: false,
             marks_atomic_stores: false,
             counted: true,
         },
@@ -194,6 +203,9 @@ const GFX942: Arch = {
         atomic_add_flushes: false,
         caches: Caches {
             scopes: [Wave, Group, Wave, Group, Agent, System, Agent, System],
+            streaming: &[],
+            scopes_atomics: false,
+            needs_write_back: true,
             marks_atomic_stores: true,
             counted: true,
         },
@@ -220,8 +232,9 @@ const GFX1030: Arch = {
         counters: WaitCounters { lds_field: (8, 6), stores_apart: true, ..GFX906.counters },
         caches: Caches {
             scopes: [Wave, Group, Wave, Wave, Wave, Agent, Wave, Wave],
-            marks_atomic_stores: false,
+            streaming: &[3, 7],
             counted: false,
+            ..GFX906.caches
         },
         ..GFX906
     }
@@ -271,6 +284,9 @@ const GFX1201: Arch = {
         },
         caches: Caches {
             scopes: [Wave, Group, Agent, System, Wave, Group, Agent, System],
+            streaming: &[],
+            scopes_atomics: true,
+            needs_write_back: false,
             marks_atomic_stores: true,
             counted: true,
         },

@@ -40,7 +40,10 @@ mod table;
 
 pub use arch::Target;
 pub use base::memory::{GROUP_APERTURE, Memory, PRIVATE_APERTURE, Region};
-pub use base::report::{Access, Fault, FaultKind, Finding, FindingKind, Outcome, Site, Touched};
+pub use base::report::{
+    Access, Doubt, Fault, FaultKind, Finding, FindingKind, Heard, Hull, Level, Outcome, Site,
+    Touched,
+};
 pub use base::written::WrittenMap;
 pub use run::dispatch::{Dispatch, Progress, Worker};
 pub use run::opcodes::{

@@ -156,7 +156,7 @@ impl Frame {
     }
 
     /// Whether it has a source file, and that is no part of a toolchain, ROCm or a dependency.
-    fn is_users(&self) -> bool {
+    pub(crate) fn is_users(&self) -> bool {
         const ROOTS: &[&str] =
             &["/usr/include/", "/usr/lib/", "/usr/lib64/", "/usr/bin/", "/opt/rocm", "/rustc/"];
         const FOLDERS: &[&str] = &[

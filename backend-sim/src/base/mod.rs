@@ -29,3 +29,4 @@ pub(crate) use ids::{Actor, CPU, WorkId, bit};
 pub use profile::{Chip, Profile};
 pub use suppress::Suppressions;
 pub use text::printable;
+pub(crate) use text::source_lines;

@@ -1,6 +1,7 @@
 //! Users' text, made safe to show.
 
 use std::borrow::Cow;
+use std::fs;
 
 /// `text` with escapes for the characters that would steer a terminal or break an XML file.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -16,4 +17,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         if steers(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
     }
     Cow::Owned(escaped)
+}
+
+/// The lines of a source file. Debug information may name anything, so only plain files are opened.
+pub(crate) fn source_lines(file: &str) -> Option<Vec<String>> {
+    const MAX_SIZE: u64 = 16 << 20;
+    fs::metadata(file).ok().filter(|it| it.is_file() && (1..=MAX_SIZE).contains(&it.len()))?;
+    Some(String::from_utf8_lossy(&fs::read(file).ok()?).lines().map(str::to_owned).collect())
 }

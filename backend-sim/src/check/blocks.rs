@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use doorbell_isa::Access;
+use doorbell_isa::{Access, Hull};
 use rustc_hash::FxHashMap;
 
 use super::act::{Act, Context, use_after_free};
@@ -118,7 +118,7 @@ impl Blocks {
                 table.live(turn, touch.ranges.first()?.start - base)?.offsets;
             Some(Touch {
                 ranges: Vec::from_iter(Some(base + start..base + end)),
-                sites: Vec::new(),
+                hulls: Vec::new(),
                 ..touch.clone()
             })
         };
@@ -223,11 +223,10 @@ impl Table {
             finding = use_after_free(finding);
         }
         let address = touch.region.address.0 + offset;
-        let site = touch.sites.iter().filter(|(hull, _)| hull.contains(&address));
-        let site = site.min_by_key(|(hull, _)| hull.end - hull.start).zip(act.kernel.as_ref());
+        let site = Hull::narrowest(&touch.hulls, address).zip(act.kernel.as_ref());
         finding
             .labels
-            .extend(site.map(|((_, site), it)| it.label(&format!("{done} here, first"), site)));
+            .extend(site.map(|(hull, it)| it.label(&format!("{done} here, first"), &hull.site)));
         let declared = block.map(|it| ("the block was declared here", it.declared.1));
         let released =
             released.and_then(|it| Some(("the block was released here", it.released?.1)));
@@ -243,9 +242,9 @@ fn is_widening(act: &Act, touch: &Touch, excess: Range<u64>) -> bool {
     let Some(kernel) = act.kernel.as_ref().filter(|_| touch.access == Access::Read) else {
         return false;
     };
-    let mut readers = touch.sites.iter().filter(|(hull, _)| hull.contains(&excess.start));
-    readers.all(|(hull, site)| {
-        let size = hull.end - hull.start;
+    let mut readers = touch.hulls.iter().filter(|hull| hull.range.contains(&excess.start));
+    readers.all(|Hull { range, site, .. }| {
+        let size = range.end - range.start;
         let unit = if [16, 32, 64].contains(&size) { size } else { 4 };
         excess.end <= excess.start.next_multiple_of(unit) && kernel.is_scalar_access(site)
     })

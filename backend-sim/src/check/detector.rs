@@ -44,7 +44,7 @@ impl Detector {
             let words = touch
                 .ranges
                 .iter()
-                .chain(touch.sites.iter().map(|it| &it.0))
+                .chain(touch.hulls.iter().map(|it| &it.range))
                 .filter(|it| is_small(it));
             words.take(MAX_RANGES).map(|it| touch.region.in_program(it).start)
         });

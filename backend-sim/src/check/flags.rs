@@ -15,7 +15,7 @@ pub(super) fn is_small(range: &Range<u64>) -> bool {
 }
 
 fn may_be_flag(touch: &Touch, is_kernel: bool) -> bool {
-    let has_small_store = is_kernel && touch.sites.iter().map(|it| &it.0).any(is_small)
+    let has_small_store = is_kernel && touch.hulls.iter().map(|it| &it.range).any(is_small)
         || touch.ranges.iter().all(is_small);
     (touch.region.is_guarded() || touch.region.kind == AllocationKind::Locked)
         && (touch.access == Access::Atomic || touch.modifies && has_small_store)

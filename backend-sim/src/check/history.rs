@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use doorbell_host::Stamp;
-use doorbell_isa::Access;
+use doorbell_isa::{Access, Hull};
 use smallvec::SmallVec;
 
 use super::act::Act;
@@ -23,7 +23,7 @@ pub(super) struct Accessed {
     pub(super) modifies: bool,
     /// Host addresses, sorted and merged.
     pub(super) ranges: SmallVec<[Range<u64>; 1]>,
-    pub(super) sites: Vec<(Range<u64>, doorbell_isa::Site)>,
+    pub(super) hulls: Vec<Hull>,
     /// The host addresses of the dispatch's own arguments, if they are in this allocation.
     pub(super) kernargs: Range<u64>,
     /// For what may be an atomic access, what came before it: it may pass a flag.

@@ -30,6 +30,7 @@ mod kernargs;
 mod lifetime;
 mod order;
 mod overwritten;
+mod partners;
 mod race;
 mod ring;
 mod stall;

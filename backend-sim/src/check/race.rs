@@ -7,14 +7,16 @@ use std::ops::Range;
 
 use doorbell::aql::FenceScope;
 use doorbell_host::{Stamp, Unordered};
-use doorbell_isa::Access;
+use doorbell_isa::{Access, Hull};
 use smallvec::SmallVec;
 
 use super::act::{Act, Context, Doer};
 use super::chains::{Missing, Reader};
 use super::clock::Clock;
+use super::flags::is_small;
 use super::history::{Accessed, History};
 use super::order::{LaneId, Order, Pending};
+use super::partners::HandOff;
 use crate::base::{Actor, Allowances, CPU, Finding, Findings, Hazard, Label, Severity, WorkId};
 use crate::event::{Event, Region, Touch};
 
@@ -28,10 +30,20 @@ enum Flaw {
     /// They would be ordered if the host were one thread.
     UnorderedThreads(Unordered),
     Unfenced(Missing),
+    /// Only an atomic in which the two kernels meet could order them.
+    Partners,
 }
 
 /// Each other side and allocation that one act has been found to conflict with.
 type Told = SmallVec<[(Doer, u64); 2]>;
+
+/// The unordered work that a kernel meets in an atomic. `None` is the host.
+#[derive(Default)]
+struct Partners {
+    works: SmallVec<[Option<WorkId>; 2]>,
+    /// What came before any of them.
+    told_of: Clock,
+}
 
 pub(super) struct Races {
     allowances: Allowances,
@@ -92,7 +104,7 @@ impl Races {
             access: if write { Access::Write } else { Access::Read },
             modifies: write,
             ranges: smallvec::smallvec![base + offsets.start..base + offsets.end],
-            sites: Vec::new(),
+            hulls: Vec::new(),
             kernargs: 0..0,
             before: None,
             stamp: context.stamp(),
@@ -110,7 +122,11 @@ impl Races {
             clock
         });
         let clock = handlers.as_ref().unwrap_or(&order.acquired);
-        self.judge(&Judged { context, order, region, new: &new, clock }, &[], &mut Told::new());
+        self.judge(
+            &Judged { context, order, region, new: &new, clock },
+            &Partners::default(),
+            &mut Told::new(),
+        );
         self.remember(context, order, new, clock);
     }
 
@@ -132,7 +148,7 @@ impl Races {
             .collect();
 
         // Work that meets other work in an atomic may be passing it a flag, which orders the two.
-        let (mut partners, clock) = (SmallVec::<[Option<WorkId>; 2]>::new(), &mut pending.clock);
+        let (mut partners, clock) = (Partners::default(), &mut pending.clock);
         for (region, new) in accesses.iter().filter(|(_, new)| new.access == Access::Atomic) {
             let mut learned = Clock::default();
             let is_flag = |old: &Accessed| {
@@ -140,13 +156,15 @@ impl Races {
                     && !order.chains.knows(clock, old.act.epoch)
             };
             self.history.meet(new, is_flag, |old, _| {
-                partners.push(old.act.work());
+                partners.works.push(old.act.work());
+                old.before.iter().for_each(|before| partners.told_of.join(before));
                 join_partner(&mut learned, old);
             });
             clock.join(&learned);
         }
-        let context = Context { moment: context.moment.filter(|_| partners.is_empty()), ..context };
-        if !partners.is_empty() {
+        let context =
+            Context { moment: context.moment.filter(|_| partners.works.is_empty()), ..context };
+        if !partners.works.is_empty() {
             order.chains.acquire(clock, pending.act.agent, FenceScope::System);
         }
         let mut told = Told::new();
@@ -162,7 +180,8 @@ impl Races {
         });
     }
 
-    fn judge(&self, judged: &Judged<'_>, partners: &[Option<WorkId>], told: &mut Told) {
+    fn judge(&self, judged: &Judged<'_>, partners: &Partners, told: &mut Told) {
+        let Partners { works: partners, told_of } = partners;
         let Judged { context, order, region, new, clock } = *judged;
         let needs_fences =
             new.access == Access::Read && (region.coarse || !self.allowances.own_fences);
@@ -176,9 +195,13 @@ impl Races {
             if !old.modifies && !new.modifies
                 || meet_atomically(old, new)
                 || old.act.doer == new.act.doer
-                || partners.contains(&old.act.work())
             {
                 None
+            } else if partners.contains(&old.act.work()) {
+                // A partner may have passed on that another was over.
+                let is_over =
+                    partners.contains(&None) || order.chains.knows(told_of, old.act.epoch);
+                (!is_over).then_some(Flaw::Partners)
             } else if !order.chains.knows(clock, old.act.epoch) {
                 Some(Flaw::Unordered)
             } else {
@@ -194,11 +217,14 @@ impl Races {
             new,
             |old| flaw(old).is_some(),
             |old, byte| {
-                if let Some(flaw) =
-                    flaw(old).filter(|_| !told.contains(&(old.act.doer, region.number)))
-                {
+                let flaw = flaw(old).filter(|_| !told.contains(&(old.act.doer, region.number)));
+                let finding = flaw.and_then(|flaw| match flaw {
+                    Flaw::Partners => judged.explain_partners(old, byte),
+                    _ => Some(judged.explain(old, byte, flaw)),
+                });
+                if let Some(finding) = finding {
                     told.push((old.act.doer, region.number));
-                    context.findings.report(judged.explain(old, byte, flaw));
+                    context.findings.report(finding);
                 }
             },
         );
@@ -212,6 +238,23 @@ fn is_hips_choice(missing: Missing, write: &Accessed, read: &Accessed) -> bool {
 }
 
 impl Judged<'_> {
+    fn explain_partners(&self, old: &Accessed, byte: u64) -> Option<Finding> {
+        let hand_off =
+            Some(HandOff::between(old, self.new, byte)).filter(|&it| it != HandOff::Complete)?;
+        let mut finding =
+            self.explain(old, byte, hand_off.missing().map_or(Flaw::Partners, Flaw::Unfenced));
+        finding
+            .notes
+            .push("the two meet in an atomic, which orders other memory only with fences".into());
+        if hand_off != HandOff::Absent {
+            finding.advice = Some("Put __threadfence between writing the data and setting the flag, and between seeing the flag and reading the data.".into());
+        }
+        if hand_off == HandOff::EarlyAcquire {
+            finding.severity = Severity::Warning;
+        }
+        Some(finding)
+    }
+
     fn explain(&self, old: &Accessed, byte: u64, flaw: Flaw) -> Finding {
         let Self { context, region, new, .. } = *self;
         // Telling the two in a fixed order makes the finding the same whichever ran first.
@@ -244,7 +287,7 @@ impl Judged<'_> {
                 let message = format!("{both}, with no {scope}-scope {fence}");
                 Finding::new(Hazard::FenceScopeTooWeak, Severity::Error, message)
             }
-            Flaw::Unordered => unordered(self.hazard(old, byte), Severity::Error),
+            Flaw::Unordered | Flaw::Partners => unordered(self.hazard(old, byte), Severity::Error),
             Flaw::UnorderedThreads(how) => {
                 let hazard = if is_device { self.hazard(old, byte) } else { Hazard::HostRace };
                 unordered(hazard, context.severity_of(how, is_device))
@@ -338,14 +381,17 @@ fn accessed(pending: &Pending, touch: &Touch, stamp: Option<Stamp>) -> Accessed 
         _ => 0..0,
     };
     // On gfx90a an atomic store is encoded as a plain one.
-    let may_be_flag =
-        touch.modifies && touch.sites.iter().any(|(hull, _)| hull.end - hull.start <= 8);
+    let may_be_flag = touch.modifies && touch.hulls.iter().any(|hull| is_small(&hull.range));
     Accessed {
         act: pending.act.clone(),
         access: touch.access,
         modifies: touch.modifies,
         ranges: touch.ranges.iter().map(on_host).collect(),
-        sites: touch.sites.iter().map(|(hull, site)| (on_host(hull), site.clone())).collect(),
+        hulls: touch
+            .hulls
+            .iter()
+            .map(|it| Hull { range: on_host(&it.range), ..it.clone() })
+            .collect(),
         kernargs,
         before: (touch.access == Access::Atomic || may_be_flag)
             .then(|| Box::new(pending.clock.clone())),
@@ -367,13 +413,8 @@ fn labels(findings: &Findings, access: &Accessed, name: &str, byte: u64) -> Vec<
     if access.act.work().is_none() {
         return vec![findings.label(format!("{done} here by {name}"), access.act.site)];
     }
-    let narrowest = access
-        .sites
-        .iter()
-        .filter(|(hull, _)| hull.contains(&byte))
-        .min_by_key(|(hull, _)| hull.end - hull.start);
-    let inside = narrowest
+    let inside = Hull::narrowest(&access.hulls, byte)
         .zip(access.act.kernel.as_ref())
-        .map(|((_, site), it)| it.label(&format!("{done} here, first"), site));
+        .map(|(hull, it)| it.label(&format!("{done} here, first"), &hull.site));
     inside.into_iter().chain([access.act.submitted(findings)]).collect()
 }

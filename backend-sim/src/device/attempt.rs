@@ -1,19 +1,18 @@
 //! One run of a kernel: what it leaves for the checks, and its faults in HSA's terms.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use doorbell::aql::KernelDispatchPacket;
 use doorbell::code_object::ArgumentKind;
 use doorbell::{Address, Error, ErrorKind, Status};
-use doorbell_isa::{self as isa, Access, FaultKind, FindingKind};
+use doorbell_isa::{self as isa, Access, FaultKind};
 
 use super::footprint::Footprint;
 use super::link::Link;
 use super::step::Failure;
 use crate::base::{Checks, Hazard, Label, PageFault, Severity, WorkId};
 use crate::event::{KernelEnd, KernelFacts};
-use crate::state::{Allocation, explain};
+use crate::state::explain;
 
 const OPERATION: &str = "run a kernel";
 
@@ -29,21 +28,6 @@ pub(crate) struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
-    /// Reports what the emulator found inside the kernel.
-    pub(super) fn report(&self, inner: &isa::Finding) {
-        let (state, mut finding) = (&self.link.state, self.kernel.translate(inner));
-        let global = inner.address.filter(|_| inner.kind == FindingKind::GlobalRace);
-        let allocation = global.and_then(|address| state.memory.find(Address(address)));
-        let variable = |(address, it): (u64, &Arc<Allocation>)| {
-            state.findings.byte_of_variable(it.number, (address - it.address.0) as i64)
-        };
-        finding.notes.extend(
-            global.zip(allocation.as_ref()).and_then(variable).map(|it| format!("that is {it}")),
-        );
-        finding.labels.extend(allocation.map(|it| it.origin(&state.findings)));
-        self.link.sink.blame(self.work, finding, false);
-    }
-
     /// What the kernel did with its arguments, given what it `touched` if that is known.
     pub(super) fn end(
         &self,

@@ -27,7 +27,7 @@ impl Footprint {
                 access,
                 modifies,
                 ranges: vec![range],
-                sites: Vec::new(),
+                hulls: Vec::new(),
                 uncovered: Vec::new(),
             };
             return self.0.push((allocation.clone(), touch));
@@ -42,14 +42,14 @@ impl Footprint {
 
     /// Adds what the emulator saw.
     pub(super) fn adopt(&mut self, allocation: &Arc<Allocation>, touched: Touched) {
-        let Touched { access, modifies, ranges, sites, .. } = touched;
+        let Touched { access, modifies, ranges, hulls, .. } = touched;
         let touch = Touch {
             region: allocation.region,
             freed_at: None,
             access,
             modifies,
             ranges,
-            sites,
+            hulls,
             uncovered: Vec::new(),
         };
         self.0.push((allocation.clone(), touch));

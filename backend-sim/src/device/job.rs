@@ -13,6 +13,7 @@ use super::completion::{announce_store, release_store};
 use super::footprint::Footprint;
 use super::link::Link;
 use super::step::{Ended, Failure};
+use super::verdicts::Verdicts;
 use crate::base::{Checks, WorkId, timestamp};
 use crate::event::{AllocationKind, Event, KernelFacts, StuckKernel};
 use crate::sink::Origin;
@@ -42,6 +43,7 @@ pub(crate) struct Jobs {
     /// Those that outlasted their first slice.
     long: Mutex<Vec<(Weak<Job>, Arc<KernelFacts>)>>,
     opcodes: Mutex<OpcodeSet>,
+    verdicts: Verdicts,
 }
 
 impl Jobs {
@@ -160,12 +162,12 @@ impl Job {
     }
 
     /// Reports what the emulator found in a kernel that is done, and gathers what it touched.
-    pub(super) fn finish(&self, attempt: &Attempt<'_>) -> Result<Ended, Box<Failure>> {
+    pub(super) fn finish(&self, jobs: &Jobs, attempt: &Attempt<'_>) -> Result<Ended, Box<Failure>> {
         let (mut outcome, mut footprint) = (self.dispatch.finish(), Footprint::default());
         lock(&self.opened).clear();
         // A divergent barrier is the cause of the races and uninitialised reads that come with it.
         outcome.findings.sort_by_key(|it| it.kind != isa::FindingKind::DivergentBarrier);
-        outcome.findings.iter().for_each(|finding| attempt.report(finding));
+        outcome.findings.iter().for_each(|finding| jobs.verdicts.report(attempt, finding));
         let kernel = attempt.end(Some(&outcome.footprint), &mut footprint);
         if let Some(fault) = &outcome.fault {
             if let Some(end) = kernel {

@@ -11,6 +11,7 @@ mod choices;
 mod completion;
 mod copy;
 mod engines;
+mod expression;
 mod fetch;
 mod footprint;
 mod handlers;
@@ -23,6 +24,7 @@ mod refusal;
 mod run;
 mod stand_in;
 mod step;
+mod verdicts;
 mod workers;
 
 pub(crate) use completion::{announce_store, release_store};

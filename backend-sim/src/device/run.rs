@@ -82,7 +82,7 @@ impl ComputeUnits {
             packet_address: run.packet_address,
         };
         let mut slice = |job: &Job, budget| match job.work(link, jobs, worker, budget) {
-            Progress::Done => job.finish(&attempt).map(Turn::Ended),
+            Progress::Done => job.finish(jobs, &attempt).map(Turn::Ended),
             Progress::Running => Ok(Turn::Paused(Step::Worked)),
             // The thread that holds the rest wakes the device when it ends, but not when it pauses.
             Progress::Waiting | Progress::Busy => Ok(Turn::Paused(Step::Spinning)),

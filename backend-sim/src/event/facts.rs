@@ -8,11 +8,14 @@ use doorbell::aql::{Decoded, KernelDispatchPacket, Packet};
 use doorbell::code_object::{self, CodeObject};
 use doorbell::info::QueueType;
 use doorbell::{Address, AgentId, Condition, KernelSymbol, SignalHandle};
-use doorbell_isa::{self as isa, FindingKind};
+use doorbell_isa::{self as isa, FindingKind, Level};
 use smallvec::SmallVec;
 
 use crate::base::pages::PAGE;
 use crate::base::{Actor, CPU, Finding, Findings, Frame, Hazard, Label, Severity, Site, WorkId};
+
+/// How many bytes of code are searched, each way, for an instruction that has a line.
+const NEAREST_LINE: u64 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct SignalName {
@@ -192,19 +195,43 @@ impl KernelFacts {
         code_object::demangle(&self.symbol.name)
     }
 
-    /// The source of an instruction and of the calls that led to it, innermost first.
-    pub(crate) fn frames(&self, site: &isa::Site) -> Vec<Frame> {
-        let Some((code_object, region)) = &self.code else { return Vec::new() };
-        // A return address is the instruction after the call.
-        let addresses =
-            [site.pc].into_iter().chain(site.callers.iter().map(|pc| pc.wrapping_sub(4)));
-        let offsets = addresses.filter_map(|pc| region.offset_of(pc));
-        let located = offsets.flat_map(|offset| code_object.locate(offset));
+    /// The source of one instruction as the compiler recorded it, innermost first.
+    pub(crate) fn frames_at(&self, pc: u64) -> Vec<Frame> {
+        let locate =
+            |(object, region): &(CodeObject, Region)| Some(object.locate(region.offset_of(pc)?));
+        let located = self.code.as_ref().and_then(locate).into_iter().flatten();
         located
             .map(|it| {
                 Frame::new(it.function, it.file, it.line.unwrap_or(0), it.column.unwrap_or(0))
             })
             .collect()
+    }
+
+    /// As that, but an instruction that stands for several lines gets the nearest real one.
+    fn frames_near(&self, pc: u64) -> Vec<Frame> {
+        let mut frames = self.frames_at(pc);
+        let lacks_line = |frame: &Frame| frame.file.is_some() && frame.line == 0;
+        let steps = (4..=NEAREST_LINE).step_by(4);
+        for other in steps.flat_map(|step| [pc.wrapping_sub(step), pc.wrapping_add(step)]) {
+            if !frames.iter().any(lacks_line) {
+                break;
+            }
+            let outermost_first =
+                frames.iter_mut().rev().zip(self.frames_at(other).into_iter().rev());
+            for (ours, theirs) in outermost_first.take_while(|it| it.0.function == it.1.function) {
+                if lacks_line(ours) && theirs.line != 0 {
+                    *ours = theirs;
+                }
+            }
+        }
+        frames
+    }
+
+    /// The source of an instruction and of the calls that led to it, innermost first.
+    pub(crate) fn frames(&self, site: &isa::Site) -> Vec<Frame> {
+        // A return address is the instruction after the call.
+        let calls = site.callers.iter().map(|pc| pc.wrapping_sub(4));
+        [site.pc].into_iter().chain(calls).flat_map(|pc| self.frames_near(pc)).collect()
     }
 
     /// Whether the instruction reaches memory through the scalar unit.
@@ -251,10 +278,12 @@ impl KernelFacts {
             #[allow(unreachable_patterns)]
             _ => Hazard::Unsupported,
         };
-        let severity = if inner.severe { Severity::Error } else { Severity::Warning };
+        let severity =
+            if inner.level == Level::Error { Severity::Error } else { Severity::Warning };
         let mut finding =
             Finding::new(hazard, severity, format!("in `{}`, {}", self.name(), inner.message));
         (finding.kernel, finding.count) = (Some(self.name()), inner.count);
+        finding.advice = inner.advice.map(str::to_owned);
         finding.labels.push(self.label("reached here", &inner.site));
         finding.labels.extend(
             inner.other.as_ref().map(|other| self.label("the other side, reached here", other)),

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use doorbell_isa::Access;
+use doorbell_isa::{Access, Hull};
 
 use super::facts::Region;
 use crate::base::Site;
@@ -17,8 +17,8 @@ pub(crate) struct Touch {
     pub(crate) modifies: bool,
     /// Device addresses, sorted and merged.
     pub(crate) ranges: Vec<Range<u64>>,
-    /// For each instruction, the hull of what it touched and the first lane to run it.
-    pub(crate) sites: Vec<(Range<u64>, doorbell_isa::Site)>,
+    /// One for each instruction.
+    pub(crate) hulls: Vec<Hull>,
     /// In guarded memory, the parts that page protection cannot cover, as the work left them.
     pub(crate) uncovered: Vec<Contents>,
 }

@@ -152,8 +152,88 @@ pub struct Touched {
     pub modifies: bool,
     /// Device addresses: sorted, merged and exact to the byte.
     pub ranges: Vec<Range<u64>>,
-    /// For each instruction, the hull of what it touched and the first lane to run it.
-    pub sites: Vec<(Range<u64>, Site)>,
+    /// One for each instruction.
+    pub hulls: Vec<Hull>,
+}
+
+/// What one instruction did to one stretch of memory, over a whole dispatch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hull {
+    /// From the lowest byte that it touched to the highest.
+    pub range: Range<u64>,
+    /// The first lane to run it.
+    pub site: Site,
+    /// Whether other calls led to it too, besides the site's.
+    pub has_other_callers: bool,
+    /// Whether a release fence and then a write followed it, as they do when data is handed over.
+    pub is_released: bool,
+    /// The most that any wave had heard from others before it.
+    pub heard: Heard,
+}
+
+impl Hull {
+    /// The instruction that is likeliest to have touched a byte.
+    pub fn narrowest(hulls: &[Self], address: u64) -> Option<&Self> {
+        let holders = hulls.iter().filter(|hull| hull.range.contains(&address));
+        holders.min_by_key(|hull| hull.range.end - hull.range.start)
+    }
+
+    pub(crate) fn new(range: Range<u64>, site: Site) -> Self {
+        Self { range, site, has_other_callers: false, is_released: false, heard: Heard::Nothing }
+    }
+
+    #[inline(always)]
+    pub(crate) fn add<'a>(
+        &mut self,
+        range: Range<u64>,
+        heard: Heard,
+        callers: impl Iterator<Item = &'a u64>,
+    ) {
+        self.range = self.range.start.min(range.start)..self.range.end.max(range.end);
+        self.heard = self.heard.max(heard);
+        self.has_other_callers = self.has_other_callers || !callers.eq(&self.site.callers);
+    }
+
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.add(other.range.clone(), other.heard, other.site.callers.iter());
+        self.has_other_callers |= other.has_other_callers;
+    }
+}
+
+/// How far a wave has gone in receiving a hand-off.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Heard {
+    /// It has made no atomic or volatile read.
+    #[default]
+    Nothing,
+    /// It has made one, with no acquire fence.
+    Polled,
+    /// Its only acquire fence came before the read.
+    AfterInvalidating,
+    /// An acquire fence followed the read.
+    Acquired,
+}
+
+/// How grave a [`Finding`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Level {
+    /// Not worth telling, unless its [`Doubt`] is settled against it.
+    Quiet,
+    /// Often deliberate, or unlikely to do harm.
+    Warning,
+    /// Wrong.
+    Error,
+}
+
+/// Says that a race is none if some accesses that look plain are atomics in the source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Doubt {
+    /// Which of the finding's site and its other side would have to be atomic.
+    pub sides: [bool; 2],
+    /// The finding's level if one of them is known not to be.
+    pub if_plain: Level,
+    /// Each could be an exchange whose result is unused, which some compilers make a store.
+    pub may_be_exchange: bool,
 }
 
 /// A mistake that hardware would let pass. Repeats at the same instructions are folded.
@@ -161,16 +241,20 @@ pub struct Touched {
 pub struct Finding {
     /// The kind of mistake.
     pub kind: FindingKind,
-    /// An error, as opposed to a warning.
-    pub severe: bool,
+    /// How grave it is, going by the machine code alone.
+    pub level: Level,
     /// What happened, in one sentence.
     pub message: String,
+    /// What to do about it, if there is more to say than its kind does.
+    pub advice: Option<&'static str>,
     /// Where it was noticed.
     pub site: Site,
     /// The other side: the earlier access, the load or the other barrier.
     pub other: Option<Site>,
     /// The global address or LDS offset concerned.
     pub address: Option<u64>,
+    /// What only the source can settle.
+    pub doubt: Option<Doubt>,
     /// How often it happened.
     pub count: u64,
 }
@@ -178,9 +262,9 @@ pub struct Finding {
 /// The kinds of [`Finding`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum FindingKind {
-    /// Two waves of a work-group touch one LDS byte with nothing to order them.
+    /// Two waves, or two lanes of a store, touch one LDS byte with nothing to order them.
     LdsRace,
-    /// Two waves touch one byte of global memory with nothing to order them.
+    /// Two waves, or two lanes of a store, touch one byte of global memory with nothing to order them.
     GlobalRace,
     /// A load's result is used before an `s_waitcnt` guarantees it.
     MissingWaitcnt,

@@ -3,7 +3,7 @@
 //! Hardware only counts the waves that arrive and forgets those that have ended, and programs rely
 //! on both. So an uneven meeting is remembered, and reported only on further evidence.
 
-use crate::base::report::{FindingKind, Site};
+use crate::base::report::{FindingKind, Level, Site};
 use crate::base::vector::first_lane;
 use crate::records::log::Details;
 use crate::records::meetings::{History, Stand};
@@ -48,7 +48,7 @@ pub(crate) fn passed(waves: &mut [Wave], scene: &mut Scene<'_>) {
     let now = scene.global_time();
     scene.group.lds.pass_barrier(waves.iter().map(first_unordered));
     for wave in waves {
-        wave.checks.horizons.join_group(scene.group.furthest, now);
+        wave.checks.horizons.join_group(&scene.group.furthest, now);
         if !matches!(wave.state, State::Ended | State::AtBarrier) {
             // It has signalled, and has yet to show where it waits.
             continue;
@@ -66,9 +66,14 @@ pub(crate) fn passed(waves: &mut [Wave], scene: &mut Scene<'_>) {
         if !ended && stand(wave, 0).pc != here.pc {
             history.mismatched.get_or_insert([here, stand(wave, wave.exec())]);
         }
-        if let (true, Some(stands)) = (ended, history.mismatched) {
+        // Waves with different jobs, as in OpenMP's generic mode, never come to each other's barriers.
+        let is_ahead = ended && wave.checks.last_barrier == here.pc;
+        if !ended {
+            wave.checks.last_barrier = stand(wave, 0).pc;
+        }
+        if let (true, Some(stands)) = (is_ahead, history.mismatched) {
             let message = "waves met at different barriers, and some then ended while others had a barrier to go";
-            report(scene, false, stands, message.into());
+            report(scene, Level::Warning, stands, message.into());
         }
         wave.checks.last_access = 0;
     }
@@ -80,7 +85,7 @@ pub(crate) fn bypassed(scene: &mut Scene<'_>) {
     if let Some(stands) = scene.group.barriers.short {
         report(
             scene,
-            false,
+            Level::Warning,
             stands,
             "some waves wait at this barrier, while others go round it and carry on".into(),
         );
@@ -96,19 +101,25 @@ pub(crate) fn blame(scene: &mut Scene<'_>, harm: Harm) {
         Harm::UninitialisedRead => "the rest then used LDS that nothing had written",
     };
     if let Some(stands) = mismatched {
-        report(scene, true, stands, format!("waves met at different barriers, and {result}"));
+        report(
+            scene,
+            Level::Error,
+            stands,
+            format!("waves met at different barriers, and {result}"),
+        );
     } else if let Some(stands) = short.filter(|_| harm == Harm::UninitialisedRead || bypass != 0) {
         report(
             scene,
-            true,
+            Level::Error,
             stands,
             format!("some work-items never reached this barrier, and {result}"),
         );
     }
 }
 
-fn report(scene: &mut Scene<'_>, severe: bool, [one, other]: [Stand; 2], message: String) {
+fn report(scene: &mut Scene<'_>, level: Level, [one, other]: [Stand; 2], message: String) {
     let site = |stand: Stand| -> Site { scene.place.site(stand.pc, stand.wave, stand.lane) };
-    let details = Details { message, site: site(one), other: Some(site(other)), address: None };
-    scene.log.report(FindingKind::DivergentBarrier, severe, [one.pc, other.pc], || details);
+    let details =
+        Details { message, site: site(one), other: Some(site(other)), ..Details::default() };
+    scene.log.report(FindingKind::DivergentBarrier, level, [one.pc, other.pc], || details);
 }

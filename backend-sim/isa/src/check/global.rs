@@ -2,26 +2,32 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{runs, taint};
+use super::conflict::Conflict;
+use super::order::{self, Gap, View};
+use super::{lanes, runs, taint};
+use crate::arch::Scope;
 use crate::base::memory::Region;
 use crate::base::report::FindingKind;
 use crate::base::vector::first_lane;
 use crate::instruction::effects::Issue;
 use crate::instruction::transfer::{Action, Transfer};
+use crate::records::access::{Kind, Traits};
 use crate::records::global_shadow::{Class, DispatchChecks};
 use crate::records::log::Details;
 use crate::records::marks::{Origin, Space};
 use crate::records::shadow::{
-    Kind, LINE, Line, MAX_WAVES, Order, Record, Run, Stamp, each_run_of_range,
+    LINE, Line, MAX_WAVES, Order, Record, Run, each_run_of_range, group_of,
 };
-use crate::state::context::{Flow, Scene};
-use crate::state::op::{Handlers, Op};
+use crate::state::context::Scene;
+use crate::state::op::Op;
 use crate::state::span::Span;
 use crate::state::wave::Wave;
 
 impl<'a> Scene<'a> {
-    fn shadow(&self) -> &'a DispatchChecks {
-        self.common.checks.get_or_init(Box::default)
+    pub(super) fn shadow(&self) -> &'a DispatchChecks {
+        let geometry = &self.common.geometry;
+        let new = || Box::new(DispatchChecks::new(geometry.count, geometry.place(0).waves()));
+        self.common.checks.get_or_init(new)
     }
 
     /// The time of the latest access to global memory.
@@ -32,13 +38,9 @@ impl<'a> Scene<'a> {
             .map_or(0, |checks| checks.clock.load(Relaxed).min(u32::MAX.into()) as u32)
     }
 
-    fn agent(&self, wave: &Wave) -> u32 {
+    pub(super) fn agent(&self, wave: &Wave) -> u32 {
         (self.place.index as u32).wrapping_mul(MAX_WAVES as u32) | wave.index
     }
-}
-
-fn group_of(agent: u32) -> u32 {
-    agent / MAX_WAVES as u32
 }
 
 /// One instruction's access to one region.
@@ -46,6 +48,8 @@ struct Visit<'a> {
     op: &'a Op,
     transfer: &'a Transfer,
     region: &'a Region,
+    /// The first lane's.
+    address: u64,
     /// Absent for a scalar load.
     span: Option<&'a Span<'a>>,
 }
@@ -62,7 +66,11 @@ pub(crate) fn before(
 ) {
     let mut runs = std::mem::take(&mut scene.group.lds.runs);
     runs::split(span, transfer.bytes, &mut runs);
-    record(wave, scene, &Visit { op, transfer, region, span: Some(span) }, &runs, true);
+    if Kind::of(transfer) == Kind::Write {
+        lanes::check(wave, op, scene, transfer, (span, &runs), FindingKind::GlobalRace);
+    }
+    let visit = Visit { op, transfer, region, address: span.first_address(), span: Some(span) };
+    record(wave, scene, &visit, &runs, true);
 
     let defined =
         |address: u64| region.written.as_ref().map_or(!0, |map| map.bits(address - region.start));
@@ -89,23 +97,6 @@ pub(crate) fn before(
     scene.group.lds.runs = runs;
 }
 
-/// Runs just after an access that polls: the wave now knows what the value's writers knew.
-#[inline(never)]
-pub(crate) fn after_poll(wave: &mut Wave, scene: &mut Scene<'_>, region: &Region) {
-    let (agent, mut horizons) = (scene.agent(wave), wave.checks.horizons);
-    scene.shadow().each_line(region.id, &scene.group.lds.runs, |page, index, _| {
-        let stamp = page.lines[index].stamp_for(agent);
-        if group_of(stamp.agent) == group_of(agent) && stamp.time > horizons.group {
-            let seen = horizons.seen;
-            horizons.join_group(scene.group.furthest, stamp.time);
-            (horizons.seen, horizons.lds) = (horizons.seen.max(seen), scene.group.lds.clock);
-        }
-        horizons.seen = horizons.seen.max(stamp.released);
-    });
-    wave.checks.horizons = horizons;
-    scene.group.furthest.seen = scene.group.furthest.seen.max(horizons.seen);
-}
-
 /// Runs after a scalar load of `size` bytes from `address`.
 #[inline]
 pub(crate) fn scalar_load(
@@ -121,16 +112,17 @@ pub(crate) fn scalar_load(
     let constant = !region.writable
         || address.wrapping_sub(launch.kernarg_address) < launch.kernarg_size().into();
     if constant && !scene.log.is_new_constant(op.pc, address) {
+        wave.checks.recent.note_load(transfer.hints.slot, None);
         return;
     }
     let len = size.min(region.start + region.len - address);
     let mut runs = std::mem::take(&mut scene.group.lds.runs);
     runs.clear();
     each_run_of_range(address, len, first_lane(wave.exec()), 0, |run| runs.push(run));
-    record(wave, scene, &Visit { op, transfer, region, span: None }, &runs, !constant);
+    record(wave, scene, &Visit { op, transfer, region, address, span: None }, &runs, !constant);
     scene.group.lds.runs = runs;
     if transfer.synchronises {
-        after_poll(wave, scene, region);
+        order::after_poll(wave, scene, region);
     }
     if let (Some(map), false) = (&region.written, constant) {
         let defined = map.bits(address - region.start);
@@ -145,49 +137,60 @@ pub(crate) fn scalar_load(
 /// Adds runs to the footprint and, if `may_race`, compares them with earlier accesses.
 #[inline(always)]
 fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, runs: &[Run], may_race: bool) {
-    let (shadow, pc, class) = (scene.shadow(), visit.op.pc, Class::of(visit.transfer));
+    let (shadow, pc, transfer) = (scene.shadow(), visit.op.pc, visit.transfer);
     let may_race = may_race
         && visit.region.writable
         && (scene.common.geometry.count > 1 || scene.place.waves() > 1);
-    let new = Record::new(shadow.tick(), scene.agent(wave), pc, Kind::of(visit.transfer));
-    let horizons = wave.checks.horizons;
-    let released =
-        wave.checks.unretired_store.map_or(new.time, |(_, time)| (time - 1).max(horizons.seen));
-    let stamp = visit.transfer.writes_memory().then_some(Stamp {
-        time: new.time,
-        released,
-        agent: new.agent,
-    });
-    let horizon = match new.kind {
-        _ if new.time == u32::MAX => u32::MAX,
-        Kind::Read => horizons.acquired,
-        _ => horizons.seen,
-    };
-    let order = |old: &Record| {
-        let ordered = old.agent == new.agent
-            || old.time <= horizon
-            || group_of(old.agent) == group_of(new.agent) && old.time <= horizons.group;
-        if ordered { Order::Before } else { Order::Concurrent }
-    };
-    let (mut start, mut end) = (u64::MAX, 0);
+    let kind = runs::kind(wave, scene, pc, transfer, (visit.region.id, visit.address));
+    let (horizons, recent) = (wave.checks.horizons, &wave.checks.recent);
+    let mut traits = Traits::of(transfer);
+    if let (Kind::Write, Some(span)) = (kind, visit.span) {
+        let follows_fence = horizons.fence > 0 && horizons.fence >= recent.wrote;
+        traits = traits
+            .with(Traits::IN_PLACE, lanes::is_in_place(wave, transfer, span))
+            .with(Traits::HANDS_OVER, follows_fence || recent.has_claimed);
+    }
+    let new = Record::new(shadow.tick(), scene.agent(wave), pc, kind, traits);
+    let stamp = transfer.writes_memory().then(|| order::release(wave, &shadow.published, &new));
+    let view = View { horizons, published: &shadow.published, common: scene.common };
+    let since = horizons.group.max(horizons.seen.told).max(horizons.fence);
+    let (class, mut start, mut end) = (Class::of(transfer), u64::MAX, 0);
     shadow.each_line(visit.region.id, runs, |page, index, run| {
         start = start.min(run.line + u64::from(run.bytes.trailing_zeros()));
         end = end.max(run.line + (LINE - u64::from(run.bytes.leading_zeros())));
         page.touched[class as usize][index] |= run.bytes;
         let line = &mut page.lines[index];
-        if may_race && !line.visit(&new, run, horizons.group.max(horizons.seen), order) {
-            report(wave, scene, visit, line, &new, run, &order);
+        if may_race && !line.visit(&new, run, since, |old| order_of(&view, old, &new, run)) {
+            report(wave, scene, visit, line, &new, run, &view);
         }
         if let Some(stamp) = stamp {
             line.publish(stamp);
         }
     });
     let site = || scene.place.site_of(wave, pc, runs[0].lanes.first.into());
-    scene.log.touch((visit.region.id, class, pc), start..end, site);
-    if new.kind == Kind::Write && wave.checks.unretired_store.is_none() {
-        let queue = Issue::of_stores(scene.common.target.arch).queue();
-        wave.checks.unretired_store = Some((wave.checks.counters.next_ticket(queue), new.time));
+    let key = (visit.region.id, class, pc);
+    scene.log.touch(key, start..end, (&new, horizons.heard), &wave.calls, site);
+    if transfer.writes_memory() {
+        wave.checks.recent.wrote = new.time;
+        if !transfer.writes_registers() {
+            let queue = Issue::of_stores(scene.common.target.arch).queue();
+            wave.checks.recent.note_store(wave.checks.counters.next_ticket(queue), new.time);
+        }
     }
+}
+
+#[inline(always)]
+fn order_of(view: &View<'_>, old: &Record, new: &Record, run: Run) -> Order {
+    let horizons = &view.horizons;
+    let is_ordered = old.agent == new.agent
+        || group_of(old.agent) == group_of(new.agent) && old.time <= horizons.group
+        || new.time == u32::MAX
+        || old.time <= horizons.seen.told
+            && match new.conflicts_with(old) {
+                true => view.gap(old, new, run.line).is_none(),
+                false => old.time <= horizons.seen.retired,
+            };
+    if is_ordered { Order::Before } else { Order::Concurrent }
 }
 
 #[cold]
@@ -198,50 +201,38 @@ fn report(
     line: &mut Line,
     new: &Record,
     run: Run,
-    order: &dyn Fn(&Record) -> Order,
+    view: &View<'_>,
 ) {
-    let (pc, transfer) = (visit.op.pc, visit.transfer);
+    let (pc, transfer, common, place) = (visit.op.pc, visit.transfer, scene.common, scene.place);
     let unchanged = visit.span.map_or(0, |span| runs::unchanged(wave, transfer, span, run.line));
-    for (old, byte) in line.resolve(new, run, unchanged, order) {
-        let only_stale = old.time <= wave.checks.horizons.seen;
-        let may_be_atomic = !scene.common.target.arch.caches.marks_atomic_stores
-            && matches!(
-                (old.kind, new.kind),
-                (Kind::Write, Kind::Update) | (Kind::Update, Kind::Write)
-            );
-        let (common, place, address) = (scene.common, scene.place, run.line + u64::from(byte));
-        scene.log.report(FindingKind::GlobalRace, !only_stale && !may_be_atomic, [pc, old.pc(pc)], || {
-            let whose = if group_of(old.agent) == group_of(new.agent) { "another wave of its work-group" } else { "another work-group" };
-            let (mine, theirs) = (new.kind.noun(), old.kind.noun());
-            let why = match (only_stale, may_be_atomic) {
-                (true, _) => "with no acquire fence after the hand-off, so it may see a stale value",
-                (_, true) => "with nothing to order them, which is a race unless the write is an atomic store",
-                _ => "with no barrier, or fence and flag, to order them",
-            };
-            let lane = visit.span.map_or(run.lanes.first.into(), |span| runs::lane_at(span, transfer.bytes, address));
-            let other = common.geometry.place(u64::from(group_of(old.agent)) % common.geometry.count);
+    for (old, byte) in line.resolve(new, run, unchanged, &|old| order_of(view, old, new, run)) {
+        let same_group = group_of(old.agent) == group_of(new.agent);
+        let scope = if same_group { Scope::Group } else { Scope::Agent };
+        let conflict = Conflict {
+            new,
+            old: &old,
+            gap: view.gap(&old, new, run.line).unwrap_or(Gap::Unordered),
+            in_lds: false,
+            same_group,
+            marks_stores: common.target.arch.caches.marks_atomic_stores,
+            was_invalidated: scene.group.invalidated >= Some(scope),
+        };
+        let Some(verdict) = conflict.judge() else { continue };
+        let (pcs, address) = ([pc, old.pc(pc)], run.line + u64::from(byte));
+        scene.log.report(FindingKind::GlobalRace, verdict.level, pcs, || {
+            let lane = |span| runs::lane_at(span, transfer.bytes, address);
+            let group = u64::from(group_of(old.agent)) % common.geometry.count;
+            let other = common.geometry.place(group);
             Details {
-                message: format!("this {mine} of global memory meets an earlier {theirs} by {whose} {why}"),
-                site: place.site_of(wave, pc, lane),
-                other: Some(other.site(old.pc(pc), old.agent % MAX_WAVES as u32, old.lane(byte))),
+                site: place.site_of(wave, pc, visit.span.map_or(run.lanes.first.into(), lane)),
+                other: Some(other.site(pcs[1], old.agent % MAX_WAVES as u32, old.lane(byte))),
                 address: Some(address),
+                ..conflict.describe(
+                    &verdict,
+                    pcs,
+                    "with no barrier, or fence and flag, to order them",
+                )
             }
         });
     }
-}
-
-/// A cache invalidation: what the wave has seen is now safe to read with cached loads.
-pub(crate) const ACQUIRE: Handlers = Handlers::plain(|wave, _, context| {
-    let (horizons, furthest) = (&mut wave.checks.horizons, &mut context.scene.group.furthest);
-    horizons.acquired = horizons.seen;
-    furthest.acquired = furthest.acquired.max(horizons.acquired);
-    Flow::Next
-});
-
-/// The wave has passed a global barrier or semaphore. A grid sync may invalidate the cache before
-/// it and not after: no line that it hands over can be loaded in between without a race.
-pub(crate) fn synchronise(wave: &mut Wave, scene: &mut Scene<'_>) {
-    let now = scene.global_time();
-    (wave.checks.horizons.seen, scene.group.furthest.seen) = (now, now);
-    (wave.checks.horizons.acquired, scene.group.furthest.acquired) = (now, now);
 }

@@ -1,14 +1,19 @@
 //! Checks accesses to LDS.
 
-use super::{barrier, runs, taint, unused, waitcnt};
-use crate::base::report::FindingKind;
+use super::conflict::Conflict;
+use super::order::Gap;
+use super::{barrier, lanes, runs, taint, unused, waitcnt};
+use crate::base::report::{FindingKind, Level};
 use crate::base::vector::{Lanes, first_lane};
 use crate::base::written::low_bits;
 use crate::instruction::transfer::{Action, FLAT, Transfer};
+use crate::records::access::{Kind, Traits};
+use crate::records::horizons::Reach;
 use crate::records::lds_shadow::Contents;
 use crate::records::log::Details;
 use crate::records::marks::Space;
-use crate::records::shadow::{Kind, LINE, MAX_WAVES, Order, Record, Run, Stamp, each_run_of_range};
+use crate::records::recent;
+use crate::records::shadow::{LINE, MAX_WAVES, Order, Record, Run, Stamp, each_run_of_range};
 use crate::state::context::Scene;
 use crate::state::op::Op;
 use crate::state::span::Span;
@@ -29,12 +34,15 @@ pub(crate) fn access(
 ) {
     let mut runs = std::mem::take(&mut scene.group.lds.runs);
     runs::split(span, transfer.bytes, &mut runs);
+    let kind = runs::kind(wave, scene, op.pc, transfer, (recent::LDS, span.first_address()));
+    if kind == Kind::Write {
+        lanes::check(wave, op, scene, transfer, (span, &runs), FindingKind::LdsRace);
+    }
     if scene.place.waves() > 1 {
-        if is_flat(op) && Kind::of(transfer) == Kind::Read && scene.common.launch.private_size() > 0
-        {
+        if is_flat(op) && kind == Kind::Read && scene.common.launch.private_size() > 0 {
             unused::watch(wave, scene, op.pc, transfer, span.lanes());
         }
-        find_races(wave, op, scene, transfer, span, &runs);
+        find_races(wave, op, scene, (transfer, kind), span, &runs);
     }
     if !scene.group.incoming.is_empty() && !transfer.writes_memory() {
         waitcnt::check_arrived(wave, op, scene, transfer, span);
@@ -89,12 +97,16 @@ fn find_races(
     wave: &mut Wave,
     op: &Op,
     scene: &mut Scene<'_>,
-    transfer: &Transfer,
+    (transfer, kind): (&Transfer, Kind),
     span: &Span<'_>,
     runs: &[Run],
 ) {
     let lds = &mut scene.group.lds;
-    let new = Record::new(lds.clock.saturating_add(1), wave.index, op.pc, Kind::of(transfer));
+    // Whatever its cache bits say, an access to LDS is coherent and needs no fence.
+    let traits = Traits::default()
+        .with(Traits::SMALL, transfer.bytes <= 8)
+        .with(Traits::IN_PLACE, lanes::is_in_place(wave, transfer, span));
+    let new = Record::new(lds.clock.saturating_add(1), wave.index, op.pc, kind, traits);
     let (past, barrier, horizon) = (lds.past, lds.barrier, wave.checks.horizons.lds);
     let overtaken = &lds.overtaken;
     let late = |old: &Record| {
@@ -117,40 +129,44 @@ fn find_races(
                 .extend(found.into_iter().map(|(old, byte)| (old, run.line, byte, late(&old))));
         }
         if transfer.polls() {
-            handed = line.stamp_for(new.agent).time.max(handed);
+            handed = line.stamp_for(new.agent).reach.told.max(handed);
         }
         if transfer.writes_memory() {
-            line.publish(Stamp { time: new.time, released: 0, agent: new.agent });
+            line.publish(Stamp { reach: Reach::all(new.time), agent: new.agent });
         }
     }
     if handed > horizon.max(barrier) {
         wave.checks.horizons.lds = handed;
-        wave.checks.horizons.join_group(scene.group.furthest, scene.global_time());
+        wave.checks.horizons.join_group(&scene.group.furthest, scene.global_time());
     }
     for (old, line, byte, late) in conflicts {
-        let (place, address) = (scene.place, line + u64::from(byte));
-        let describe = || {
-            let why = if late {
-                "which no s_waitcnt retired before the barrier"
-            } else {
-                "with no barrier between them"
-            };
-            Details {
-                message: format!(
-                    "this {} of LDS meets an earlier {} by another wave, {why}",
-                    new.kind.noun(),
-                    old.kind.noun()
-                ),
-                site: place.site_of(wave, op.pc, runs::lane_at(span, transfer.bytes, address)),
-                other: Some(place.site(old.pc(op.pc), old.agent, old.lane(byte))),
-                address: Some(address),
-            }
+        let conflict = Conflict {
+            new: &new,
+            old: &old,
+            gap: Gap::Unordered,
+            in_lds: true,
+            same_group: true,
+            marks_stores: false,
+            was_invalidated: false,
         };
-        let pcs = [op.pc, old.pc(op.pc)];
+        let Some(verdict) = conflict.judge() else { continue };
+        let (place, address, pcs) = (scene.place, line + u64::from(byte), [op.pc, old.pc(op.pc)]);
+        let why = match late {
+            true => "which no s_waitcnt retired before the barrier",
+            false => "with no barrier between them",
+        };
+        let describe = || Details {
+            site: place.site_of(wave, op.pc, runs::lane_at(span, transfer.bytes, address)),
+            other: Some(place.site(pcs[1], old.agent, old.lane(byte))),
+            address: Some(address),
+            ..conflict.describe(&verdict, pcs, why)
+        };
         let reader = if new.kind == Kind::Read { (pcs[0], new.agent) } else { (pcs[1], old.agent) };
-        if !scene.group.loads.hold(reader, pcs, describe) {
-            scene.log.report(FindingKind::LdsRace, true, pcs, describe);
-            barrier::blame(scene, barrier::Harm::Race);
+        if !scene.group.loads.hold(reader, pcs, verdict.level, describe) {
+            scene.log.report(FindingKind::LdsRace, verdict.level, pcs, describe);
+            if verdict.level == Level::Error {
+                barrier::blame(scene, barrier::Harm::Race);
+            }
         }
     }
 }
@@ -174,14 +190,14 @@ pub(crate) fn overrun(
         return;
     }
     let place = scene.place;
-    scene.log.report(FindingKind::GroupSegmentTooSmall, true, [op.pc; 2], || {
+    scene.log.report(FindingKind::GroupSegmentTooSmall, Level::Error, [op.pc; 2], || {
         let effect = if transfer.writes_memory() { "hardware drops it" } else { "hardware gives 0" };
         let (access, bytes) = (transfer.access(), transfer.bytes);
         Details {
             message: format!("this {access} of {bytes} bytes at LDS offset {address} passes the group segment of {size} bytes; {effect}"),
             site: place.site_of(wave, op.pc, first_lane(lanes)),
-            other: None,
             address: Some(address.into()),
+            ..Details::default()
         }
     });
 }

@@ -1,17 +1,16 @@
 //! The in-kernel checks.
 //!
-//! # Order
-//!
 //! Each access takes a time from a clock: the dispatch's for global memory, the work-group's for
-//! LDS. A wave knows a *horizon*, and every access up to that time is ordered before it. Barriers
-//! raise horizons, and so does reading with an atomic or polling load what another wave wrote.
-//!
-//! A horizon stands in for a vector clock. It costs the same for any grid and never invents a race,
-//! but one hand-off also hides unrelated races that happened to come before it.
+//! LDS. A wave knows *horizons*, and accesses up to those times are ordered before it. Barriers
+//! raise them, and so does reading with an atomic or polling load what another wave wrote.
+//! `order` says which fences that takes in global memory.
 
 pub(crate) mod barrier;
+mod conflict;
 pub(crate) mod global;
+mod lanes;
 pub(crate) mod lds;
+pub(crate) mod order;
 pub(crate) mod runs;
 pub(crate) mod scratch;
 pub(crate) mod taint;

@@ -3,7 +3,9 @@
 use crate::base::vector::{Lanes, first_lane};
 use crate::base::written::low_bits;
 use crate::instruction::transfer::Transfer;
-use crate::records::shadow::{Kind, LINE, Run, Spacing, each_run_of_range};
+use crate::records::access::Kind;
+use crate::records::shadow::{LINE, Run, Spacing, each_run_of_range};
+use crate::state::context::Scene;
 use crate::state::span::{Pattern, ROW, Span};
 use crate::state::wave::Wave;
 
@@ -45,6 +47,36 @@ pub(crate) fn split(span: &Span<'_>, size: u8, out: &mut Vec<Run>) {
         }
     }
     out.push(run);
+}
+
+/// An access's kind, as the accesses before it show it. It is noted for those after it.
+#[inline(always)]
+pub(super) fn kind(
+    wave: &mut Wave,
+    scene: &mut Scene<'_>,
+    pc: u64,
+    transfer: &Transfer,
+    (region, address): (u64, u64),
+) -> Kind {
+    let (kind, recent) = (Kind::of(transfer), &mut wave.checks.recent);
+    if kind.only_reads() {
+        recent.note_load(transfer.hints.slot, Some(address));
+    }
+    match kind {
+        Kind::Read => {
+            recent.note_read(pc, region, address);
+            if scene.log.is_guess(pc) {
+                return Kind::Guess;
+            }
+        }
+        Kind::Claim => {
+            scene.log.guesses.extend(recent.guesses(region, address));
+            recent.has_claimed = true;
+        }
+        Kind::Publish => recent.has_claimed |= transfer.writes_registers(),
+        _ => {}
+    }
+    kind
 }
 
 /// The bytes of a line that a store is about to leave as they are.

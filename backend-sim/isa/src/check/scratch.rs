@@ -14,6 +14,9 @@ pub(crate) fn access(wave: &mut Wave, op: &Op, transfer: &Transfer, offset: u32,
     if checks.scratch.len() < end {
         checks.scratch.resize(end, ScratchRow::default());
     }
+    if let Action::Load { .. } = transfer.action {
+        checks.recent.note_load(transfer.hints.slot, None);
+    }
     let whole = offset.is_multiple_of(4) && transfer.bytes >= 4;
     for (word, row) in (0..).zip(&mut checks.scratch[first..end]) {
         if checks.unused.is_active() {

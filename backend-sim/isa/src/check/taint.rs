@@ -5,7 +5,7 @@
 //! until it loads some; from then on it runs blocks in which a [`Step`] precedes each instruction.
 
 use super::barrier;
-use crate::base::report::FindingKind;
+use crate::base::report::{FindingKind, Level};
 use crate::base::vector::{Lanes, first_lane};
 use crate::base::written::low_bits;
 use crate::instruction::transfer::{Action, Transfer};
@@ -82,13 +82,14 @@ pub(crate) fn check_stored(
 #[cold]
 pub(crate) fn report(wave: &Wave, pc: u64, scene: &mut Scene<'_>, mark: Mark, consequence: &str) {
     let (place, origin, lane) = (scene.place, mark.origin, first_lane(mark.junk));
-    scene.log.report(FindingKind::UninitialisedRead, true, [pc, origin.pc], || {
+    scene.log.report(FindingKind::UninitialisedRead, Level::Error, [pc, origin.pc], || {
         let space = ["global memory", "LDS", "scratch"][origin.space as usize];
         Details {
             message: format!("a value from never-written {space} {consequence}"),
             site: place.site_of(wave, pc, lane),
             other: (origin.pc != pc).then(|| place.site(origin.pc, wave.index, lane as u32)),
             address: (origin.space != Space::Scratch).then_some(origin.address),
+            ..Details::default()
         }
     });
     if origin.space == Space::Lds {

@@ -70,7 +70,7 @@ pub(crate) fn step(wave: &mut Wave, scene: &mut Scene<'_>, effects: &Effects, mo
     for reader in holders.used.drain(..).map(|load| (load, wave.index)) {
         loads.used.insert(reader, true);
         for held in loads.held.extract_if(.., |held| held.reader == reader) {
-            scene.log.report(FindingKind::LdsRace, true, held.pcs, || held.details);
+            scene.log.report(FindingKind::LdsRace, held.level, held.pcs, || held.details);
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use super::{barrier, runs};
 use crate::arch::Arch;
-use crate::base::report::FindingKind;
+use crate::base::report::{FindingKind, Level};
 use crate::base::vector::{Lanes, first_lane};
 use crate::base::written::low_bits;
 use crate::instruction::effects::{Effects, Issue};
@@ -39,7 +39,7 @@ pub(crate) const CHECK: Handlers = Handlers::plain(|wave, op, context| {
 fn report(wave: &Wave, scene: &mut Scene<'_>, used: &Use, load: Load) {
     let (place, lane) = (scene.place, first_lane(wave.exec()));
     let waits = scene.common.target.arch.counters.waits;
-    scene.log.report(FindingKind::MissingWaitcnt, true, [used.pc, load.pc], || {
+    scene.log.report(FindingKind::MissingWaitcnt, Level::Error, [used.pc, load.pc], || {
         let verb = if used.writes { "overwrites" } else { "reads" };
         let wait = waits[load.tag as usize % 4 % 3];
         let register = register_name(used.slot);
@@ -47,7 +47,7 @@ fn report(wave: &Wave, scene: &mut Scene<'_>, used: &Use, load: Load) {
             message: format!("this instruction {verb} {register} before an {wait} has guaranteed the load into it"),
             site: place.site_of(wave, used.pc, lane),
             other: Some(place.site_of(wave, load.pc, lane)),
-            address: None,
+            ..Details::default()
         }
     });
 }
@@ -116,7 +116,7 @@ pub(crate) const WAIT: Handlers = Handlers::plain(|wave, op, context| {
     }
     let stored =
         checks.counters.retired[Issue::of_stores(context.scene.common.target.arch).queue()];
-    checks.unretired_store.take_if(|&mut (ticket, _)| ticket <= stored);
+    checks.recent.retire(stored);
     let retired = checks.counters.retired[LOAD_QUEUE];
     if !context.scene.group.incoming.is_empty() {
         context
@@ -167,11 +167,12 @@ pub(crate) fn check_arrived(
             words.filter_map(|address| Some((address, source(address)?))).next()
         {
             let place = scene.place;
-            scene.log.report(FindingKind::MissingWaitcnt, true, [op.pc, load.pc], || Details {
+            scene.log.report(FindingKind::MissingWaitcnt, Level::Error, [op.pc, load.pc], || Details {
                 message: "this instruction reads LDS before an s_waitcnt vmcnt has guaranteed the load into it".into(),
                 site: place.site_of(wave, op.pc, runs::lane_at(span, transfer.bytes, address)),
                 other: Some(place.site(load.pc, load.wave, source as u32)),
                 address: Some(address),
+..Details::default()
             });
         }
     }

@@ -1,6 +1,6 @@
 //! Reads the fields of an encoded instruction.
 
-use crate::arch::{Arch, Family};
+use crate::arch::{Arch, Caches, Family};
 use crate::base::memory::{GROUP_APERTURE, PRIVATE_APERTURE};
 use crate::instruction::operands::{LdsOperands, Policy, Source, Values};
 use crate::instruction::registers::{M0, NULL};
@@ -82,7 +82,12 @@ impl Bits {
     pub(crate) fn policy(self, bits: [u32; 3]) -> Policy {
         let index =
             bits.iter().rev().fold(0, |index, &bit| index << 1 | usize::from(self.flag(bit)));
-        Policy { scope: self.arch.caches.scopes[index], returns: self.flag(bits[0]) }
+        let Caches { scopes, streaming, .. } = &self.arch.caches;
+        Policy {
+            scope: scopes[index],
+            returns: self.flag(bits[0]),
+            streams: streaming.contains(&index),
+        }
     }
 
     /// The operands of an LDS instruction, which every family lays out alike but for one flag.

@@ -45,6 +45,7 @@ pub(crate) fn scalar_memory(bits: Bits, glc: u32) -> Decoded {
         policy: Policy {
             scope: if bits.flag(glc) { Scope::Agent } else { Scope::Wave },
             returns: false,
+            streams: false,
         },
     };
     bits.fixed(Encoding::Smem, bits.field(18, 8), 8, Operands::ScalarMemory(operands))

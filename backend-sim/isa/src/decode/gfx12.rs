@@ -27,6 +27,7 @@ fn policy(bits: Bits, lowest: u32) -> Policy {
     Policy {
         scope: bits.arch.caches.scopes[bits.field(lowest, 2) as usize],
         returns: bits.flag(lowest + 2),
+        streams: false,
     }
 }
 

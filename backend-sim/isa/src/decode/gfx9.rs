@@ -88,7 +88,11 @@ fn scalar_memory(bits: Bits) -> Decoded {
             (false, true) => NULL,
         },
         offset: if has_immediate { bits.signed(32, 21) } else { 0 },
-        policy: Policy { scope: if glc { Scope::Agent } else { Scope::Wave }, returns: glc },
+        policy: Policy {
+            scope: if glc { Scope::Agent } else { Scope::Wave },
+            returns: glc,
+            streams: false,
+        },
     };
     bits.fixed(Encoding::Smem, bits.field(18, 8), 8, Operands::ScalarMemory(operands))
 }

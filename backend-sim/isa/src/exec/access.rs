@@ -122,7 +122,7 @@ pub(crate) fn global<const N: usize>(
         }
         if transfer.polls() {
             if scene.checks {
-                check::global::after_poll(wave, scene, region);
+                check::order::after_poll(wave, scene, region);
             }
             let memory = if region.written.is_some() { Polled::Device } else { Polled::Shared };
             note_poll(wave, op, transfer, &span, memory);
@@ -238,6 +238,6 @@ fn note_poll(wave: &mut Wave, op: &Op, transfer: &Transfer, span: &Span<'_>, mem
     let result = wave.vector(transfer.dst);
     let value =
         Lanes(span.lanes()).fold(0, |sum: u64, lane| sum.rotate_left(7) ^ u64::from(result[lane]));
-    let address = span.address(first_lane(span.lanes()));
+    let address = span.first_address();
     spin::polled(wave, Poll { pc: op.pc, address, value, memory });
 }

@@ -45,6 +45,9 @@ impl GlobalSync {
 /// A wave that must wait runs the instruction again on its next turn.
 fn run(wave: &mut Wave, op: &Op, context: &mut Context<'_>, operation: GlobalSync) -> Flow {
     let value = wave.vector(op.src[0])[first_lane(wave.exec())];
+    if context.scene.checks {
+        check::order::arrive(wave, &context.scene);
+    }
     let mut resources = lock(&context.scene.common.gws);
     resources.0.resize(RESOURCES, Resource::default());
     let resource =
@@ -73,7 +76,7 @@ fn run(wave: &mut Wave, op: &Op, context: &mut Context<'_>, operation: GlobalSyn
     }
     context.scene.progressed = true;
     if context.scene.checks {
-        check::global::synchronise(wave, &mut context.scene);
+        check::order::pass(wave, &mut context.scene);
     }
     Flow::Next
 }

@@ -174,6 +174,8 @@ pub(crate) struct Policy {
     pub(crate) scope: Scope,
     /// An atomic gives back the old value.
     pub(crate) returns: bool,
+    /// A load misses the compute unit's cache, though it is no atomic.
+    pub(crate) streams: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -46,9 +46,34 @@ pub(crate) struct Transfer {
     pub(crate) data: Register,
     /// An atomic's second operand.
     pub(crate) second: Register,
+    pub(crate) hints: Hints,
+}
+
+/// A block's loads take this many slots in turn, by which a store can name them.
+pub(crate) const LOAD_SLOTS: usize = 16;
+
+/// What the checks need to know of a transfer, from its cache bits and the code around it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Hints {
+    /// It synchronises, but only within its work-group.
+    pub(crate) narrow: bool,
+    /// A volatile store, a plain load that goes past the cache, or an atomic that returns.
+    pub(crate) direct: bool,
+    /// A load's slot.
+    pub(crate) slot: u8,
+    /// The slots of the loads that a store's value was computed from.
+    pub(crate) computed_from: u16,
+    /// Those of them that are vector loads.
+    pub(crate) lanes_loads: u16,
 }
 
 impl Transfer {
+    /// A plain transfer, with no registers yet.
+    pub(crate) fn new(action: Action, bytes: u8) -> Self {
+        let hints = Hints::default();
+        Self { action, bytes, synchronises: false, dst: 0, data: 0, second: 0, hints }
+    }
+
     pub(crate) fn words(&self) -> u16 {
         u16::from(self.bytes).div_ceil(4)
     }

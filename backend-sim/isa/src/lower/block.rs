@@ -65,7 +65,9 @@ pub(crate) fn lower(code: &Code, simd: Simd, pc: u64, variant: Variant) -> Block
 impl Builder {
     fn next_instruction(&mut self, code: &Code, stretch: &mut Stretch) -> Lowered<Instruction> {
         let instruction = code.instruction(self.pc)?;
-        self.polls = poll::is_poll(code, self.variant, self.pc, &instruction);
+        self.polls = poll::scope_of_poll(code, self.variant, self.pc, &instruction);
+        self.is_awaited = self.variant.has(Variant::CHECKS)
+            && poll::is_awaited_store(code, self.variant, self.pc, &instruction);
         for (operation, operands) in instruction.steps() {
             let first = self.ops.len();
             self.step(&instruction, operation, &operands)?;
@@ -76,6 +78,7 @@ impl Builder {
                 self.ops.insert(first, self.op(FOLLOW, Detail::Taint(Box::new(step))));
             }
             if self.variant.has(Variant::CHECKS) {
+                self.dataflow.step(&self.effects, operation.accumulates());
                 self.count(stretch);
             }
         }

@@ -1,6 +1,7 @@
 //! Collects a block's ops.
 
-use crate::arch::Target;
+use super::dataflow::Dataflow;
+use crate::arch::{Scope, Target};
 use crate::base::lane::Type;
 use crate::base::report::FaultKind;
 use crate::exec::scalar::FAULT;
@@ -51,13 +52,16 @@ pub(super) struct Builder {
     /// The length that [`Wave::v`] must have.
     pub(super) registers: usize,
     pub(super) ends_block: bool,
+    pub(super) dataflow: Dataflow,
 
     // The current instruction.
     pub(super) pc: u64,
     pub(super) next_pc: u64,
     pub(super) word: u32,
-    /// It is a load with which a loop waits.
-    pub(super) polls: bool,
+    /// It is a load with which a loop waits, and sees stores from this far.
+    pub(super) polls: Option<Scope>,
+    /// It is a store that the next instruction waits for, as a volatile one is.
+    pub(super) is_awaited: bool,
     pub(super) effects: Effects,
 }
 
@@ -73,7 +77,9 @@ impl Builder {
             pc: 0,
             next_pc: 0,
             word: 0,
-            polls: false,
+            polls: None,
+            is_awaited: false,
+            dataflow: Dataflow::default(),
             effects: Effects::default(),
         }
     }

@@ -38,7 +38,7 @@ impl Builder {
         match op {
             MemoryOp::Move(action, bytes) => {
                 let address = self.address(address, 1)?;
-                let mut transfer = self.transfer(action, bytes, values, self.polls)?;
+                let mut transfer = self.transfer(action, bytes, values, self.polls.is_some())?;
                 if let Action::Atomic {
                     atomic: Atomic::CompareSwap | Atomic::FloatCompareSwap, ..
                 } = action
@@ -105,14 +105,7 @@ impl Builder {
                     Action::Atomic { atomic, returns: true },
                     self.vector_result(values.dst, 1, accumulator)?,
                 );
-                let transfer = Transfer {
-                    action,
-                    bytes: 4,
-                    synchronises: false,
-                    dst,
-                    data: SPARE[0],
-                    second: 0,
-                };
+                let transfer = Transfer { dst, data: SPARE[0], ..Transfer::new(action, 4) };
                 let op = self.emit(COUNT);
                 (op.src[0], op.immediate, op.detail) =
                     (SPARE[1], offset.into(), Detail::Transfer(transfer));

@@ -4,7 +4,7 @@ use super::builder::{Builder, Lowered, Variant};
 use super::operand::{SPARE, STAGED};
 use crate::arch::Scope;
 use crate::base::lane::Type;
-use crate::check::global::ACQUIRE;
+use crate::check::order::{INVALIDATE, INVALIDATE_GROUP, WRITE_BACK};
 use crate::exec::narrow::TRANSPOSE;
 use crate::exec::scalar::{CYCLES, FENCE, TIME};
 use crate::exec::scalar_memory;
@@ -39,12 +39,15 @@ impl Builder {
         };
         (self.effects.issue, self.effects.private) = (Some(issue), operands.is_stack());
         match (op, operands) {
-            (MemoryOp::Cache { scope, invalidates, .. }, _) => {
+            (MemoryOp::Cache { scope, invalidates, writes_back }, _) => {
                 self.effects.issue.take_if(|_| !arch.caches.counted);
                 self.emit(FENCE);
-                let acquires = invalidates && scope.unwrap_or(encoded_scope) >= Scope::Agent;
-                if acquires && self.variant.has(Variant::CHECKS) {
-                    self.emit(ACQUIRE);
+                let is_wide = scope.unwrap_or(encoded_scope) >= Scope::Agent;
+                if writes_back && is_wide && self.variant.has(Variant::CHECKS) {
+                    self.emit(WRITE_BACK);
+                }
+                if invalidates && self.variant.has(Variant::CHECKS) {
+                    self.emit(if is_wide { INVALIDATE } else { INVALIDATE_GROUP });
                 }
                 Ok(())
             }
@@ -91,10 +94,19 @@ impl Builder {
             }
             other => other,
         };
-        let mut transfer = Transfer { action, bytes, synchronises, dst: 0, data: 0, second: 0 };
+        let mut transfer = Transfer { synchronises, ..Transfer::new(action, bytes) };
         let words = transfer.words();
         if transfer.writes_memory() {
             transfer.data = self.vector_source(values.data, words, values.accumulator)?;
+        }
+        match action {
+            Action::Load { .. } => transfer.hints.slot = self.dataflow.load(true),
+            Action::Store { .. } => {
+                let computed = self.dataflow.of(&[Place::Vector(transfer.data, words)]).computed;
+                transfer.hints.computed_from = computed;
+                transfer.hints.lanes_loads = computed & self.dataflow.by_lane;
+            }
+            Action::Atomic { returns, .. } => transfer.hints.direct = returns,
         }
         if matches!(action, Action::Atomic { atomic, .. } if atomic.has_second_operand()) {
             let number = values.second.unwrap_or(values.data + words);
@@ -115,7 +127,7 @@ impl Builder {
     /// A load into temporaries, from where [`Self::transpose`] takes it.
     pub(super) fn untransposed(bytes: u8) -> Transfer {
         let action = Action::Load { signed: false, part: Part::Whole };
-        Transfer { action, bytes, synchronises: false, dst: STAGED[0], data: 0, second: 0 }
+        Transfer { dst: STAGED[0], ..Transfer::new(action, bytes) }
     }
 
     pub(super) fn transpose(&mut self, transposition: Transposition, values: Values) -> Lowered {
@@ -158,14 +170,17 @@ impl Builder {
             *returns = policy.returns;
             values += u16::from(atomic.has_second_operand());
         }
-        let transfer = Transfer {
-            action,
-            bytes,
+        let mut transfer = Transfer {
             synchronises: policy.scope > Scope::Wave,
             dst: SPARE[0],
-            data: 0,
             second: words,
+            ..Transfer::new(action, bytes)
         };
+        match action {
+            Action::Load { .. } => transfer.hints.slot = self.dataflow.load(false),
+            Action::Store { .. } => {}
+            Action::Atomic { returns, .. } => transfer.hints.direct = returns,
+        }
         let mut register = self.scalar_registers(data, words * values)?;
         if transfer.writes_memory() {
             self.effects.sources.push(Place::Scalar(register, words * values));

@@ -7,6 +7,7 @@ pub(crate) mod block;
 pub(crate) mod builder;
 mod compute;
 mod control;
+mod dataflow;
 mod lds;
 mod matrix;
 mod memory;

@@ -27,15 +27,26 @@ impl Builder {
         bytes: u8,
         values: Values,
     ) -> Lowered<Transfer> {
-        match action {
-            Action::Atomic { atomic, .. } => self.transfer(
-                Action::Atomic { atomic, returns: policy.returns },
-                bytes,
-                values,
-                false,
-            ),
-            _ => self.transfer(action, bytes, values, policy.scope > Scope::Wave || self.polls),
+        if let Action::Atomic { atomic, .. } = action {
+            let action = Action::Atomic { atomic, returns: policy.returns };
+            let mut transfer = self.transfer(action, bytes, values, false)?;
+            transfer.hints.narrow =
+                self.target.arch.caches.scopes_atomics && policy.scope == Scope::Group;
+            return Ok(transfer);
         }
+        let polls = self.polls.map(|it| if policy.streams { Scope::Agent } else { it });
+        let scope = policy.scope.max(polls.unwrap_or(Scope::Wave));
+        let mut transfer = self.transfer(action, bytes, values, scope > Scope::Wave)?;
+        transfer.hints.narrow = scope == Scope::Group;
+        transfer.hints.direct = match action {
+            Action::Load { .. } => policy.streams,
+            // Where the cache bits can show that a store is volatile, they must.
+            _ if self.target.arch.caches.marks_atomic_stores => {
+                self.is_awaited && scope == Scope::System
+            }
+            _ => self.is_awaited && scope == Scope::Wave,
+        };
+        Ok(transfer)
     }
 
     /// A load that goes to a temporary, from where [`Self::forward_to_lds`] takes it.
@@ -45,7 +56,7 @@ impl Builder {
                 if bytes <= self.target.arch.bytes_into_lds && bytes != 8 =>
             {
                 self.effects.issue = Some(Issue::IntoLds);
-                Ok(Transfer { action, bytes, synchronises: false, dst: LOADED, data: 0, second: 0 })
+                Ok(Transfer { dst: LOADED, ..Transfer::new(action, bytes) })
             }
             _ => Err(self.illegal()),
         }

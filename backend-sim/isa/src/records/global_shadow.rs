@@ -8,10 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::shadow::{Kind, LINE, Line, Run};
+use super::horizons::Published;
+use super::shadow::{LINE, Line, Run};
 use crate::base::lock::lock;
 use crate::base::report::Access;
-use crate::instruction::transfer::Transfer;
+use crate::instruction::transfer::{Action, Transfer};
 
 const PAGE_LINES: usize = 16;
 const PAGE: u64 = PAGE_LINES as u64 * LINE;
@@ -33,11 +34,11 @@ impl Class {
     pub(crate) const ALL: [Self; 4] = [Self::Read, Self::Write, Self::Poll, Self::Atomic];
 
     pub(crate) fn of(transfer: &Transfer) -> Self {
-        match Kind::of(transfer) {
-            Kind::Read => Self::Read,
-            Kind::Write => Self::Write,
-            _ if transfer.writes_memory() => Self::Atomic,
-            _ => Self::Poll,
+        match (transfer.action, transfer.synchronises) {
+            (Action::Load { .. }, false) => Self::Read,
+            (Action::Load { .. }, true) => Self::Poll,
+            (Action::Store { .. }, false) => Self::Write,
+            _ => Self::Atomic,
         }
     }
 
@@ -62,13 +63,18 @@ pub(crate) struct Page {
 /// Pages by region and address.
 type Shard = FxHashMap<(u64, u64), Box<Page>>;
 
-#[derive(Default)]
 pub(crate) struct DispatchChecks {
     pub(crate) clock: AtomicU64,
+    pub(crate) published: Published,
     shards: [Mutex<Shard>; SHARDS],
 }
 
 impl DispatchChecks {
+    pub(crate) fn new(groups: u64, waves: u32) -> Self {
+        let (clock, shards) = Default::default();
+        Self { clock, published: Published::new(groups, waves), shards }
+    }
+
     /// Once the clock runs out, everything counts as ordered.
     pub(crate) fn tick(&self) -> u32 {
         (self.clock.fetch_add(1, Relaxed) + 1).min(u32::MAX.into()) as u32

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::log::Details;
+use crate::base::report::Level;
 use crate::instruction::registers::Register;
 use crate::instruction::transfer::{Action, Transfer};
 
@@ -35,6 +36,7 @@ pub(crate) struct Loads {
 pub(crate) struct Held {
     pub(crate) reader: (u64, u32),
     pub(crate) pcs: [u64; 2],
+    pub(crate) level: Level,
     pub(crate) details: Details,
 }
 
@@ -49,11 +51,12 @@ impl Loads {
         &mut self,
         reader: (u64, u32),
         pcs: [u64; 2],
+        level: Level,
         describe: impl FnOnce() -> Details,
     ) -> bool {
         let unused = self.used.get(&reader) == Some(&false);
         if unused && !self.held.iter().any(|held| (held.reader, held.pcs) == (reader, pcs)) {
-            self.held.push(Held { reader, pcs, details: describe() });
+            self.held.push(Held { reader, pcs, level, details: describe() });
         }
         unused
     }

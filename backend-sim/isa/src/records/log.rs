@@ -2,28 +2,43 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::global_shadow::{Class, DispatchChecks};
-use crate::base::report::{Finding, FindingKind, Site, Touched};
+use super::shadow::Record;
+use crate::base::report::{Doubt, Finding, FindingKind, Heard, Hull, Level, Site, Touched};
 
-/// What makes two findings the same: their kind, their severity and their two instructions.
-type Key = (FindingKind, bool, u64, u64);
+/// What makes two findings the same: their kind, their level and their two instructions.
+type Key = (FindingKind, Level, u64, u64);
 
 /// A finding without the parts that [`Log::report`] is already told.
+#[derive(Default)]
 pub(crate) struct Details {
     pub(crate) message: String,
+    pub(crate) advice: Option<&'static str>,
     pub(crate) site: Site,
     pub(crate) other: Option<Site>,
     pub(crate) address: Option<u64>,
+    pub(crate) doubt: Option<Doubt>,
+    /// It is no mistake if the load at this address turns out to be a guess.
+    pub(crate) unless_guess: Option<u64>,
+}
+
+/// One instruction's accesses to one region.
+struct Trail {
+    hull: Hull,
+    /// Its first run and its latest.
+    ends: [Record; 2],
 }
 
 #[derive(Default)]
 pub(crate) struct Log {
-    findings: Vec<Finding>,
+    findings: Vec<(Key, u64, Details)>,
     positions: FxHashMap<Key, usize>,
     /// By region, class and instruction.
-    hulls: FxHashMap<(u64, Class, u64), (Range<u64>, Site)>,
+    trails: FxHashMap<(u64, Class, u64), Trail>,
+    /// The loads that a compare-and-swap has been seen to follow.
+    pub(crate) guesses: FxHashSet<u64>,
     /// Loads of constants that are already recorded, by instruction and address.
     constants: [(u64, u64); 16],
 }
@@ -33,23 +48,19 @@ impl Log {
     pub(crate) fn report(
         &mut self,
         kind: FindingKind,
-        severe: bool,
+        level: Level,
         pcs: [u64; 2],
         describe: impl FnOnce() -> Details,
     ) {
-        let key = (kind, severe, pcs[0].min(pcs[1]), pcs[0].max(pcs[1]));
-        self.fold(key, 1, || {
-            let Details { message, site, other, address } = describe();
-            Finding { kind, severe, message, site, other, address, count: 1 }
-        });
+        self.fold((kind, level, pcs[0].min(pcs[1]), pcs[0].max(pcs[1])), 1, describe);
     }
 
-    fn fold(&mut self, key: Key, count: u64, finding: impl FnOnce() -> Finding) {
+    fn fold(&mut self, key: Key, count: u64, describe: impl FnOnce() -> Details) {
         match self.positions.get(&key) {
-            Some(&position) => self.findings[position].count += count,
+            Some(&position) => self.findings[position].1 += count,
             None => {
                 self.positions.insert(key, self.findings.len());
-                self.findings.push(finding());
+                self.findings.push((key, count, describe()));
             }
         }
     }
@@ -59,10 +70,19 @@ impl Log {
         &mut self,
         key: (u64, Class, u64),
         range: Range<u64>,
+        (record, heard): (&Record, Heard),
+        callers: &[u64],
         site: impl FnOnce() -> Site,
     ) {
-        let (hull, _) = self.hulls.entry(key).or_insert_with(|| (range.clone(), site()));
-        *hull = hull.start.min(range.start)..hull.end.max(range.end);
+        let first = || Trail { hull: Hull::new(range.clone(), site()), ends: [*record; 2] };
+        let trail = self.trails.entry(key).or_insert_with(first);
+        trail.hull.add(range, heard, callers.iter().rev());
+        trail.ends[1] = *record;
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_guess(&self, pc: u64) -> bool {
+        !self.guesses.is_empty() && self.guesses.contains(&pc)
     }
 
     /// Whether this load of a constant is not the one recorded last for its instruction.
@@ -73,46 +93,68 @@ impl Log {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.findings.is_empty() && self.hulls.is_empty()
+        self.findings.is_empty() && self.trails.is_empty() && self.guesses.is_empty()
     }
 
     /// Whether memory was touched in a way that can see another's store.
     pub(crate) fn has_atomics(&self) -> bool {
-        self.hulls.keys().any(|(_, class, _)| matches!(class, Class::Poll | Class::Atomic))
+        self.trails.keys().any(|(_, class, _)| matches!(class, Class::Poll | Class::Atomic))
     }
 
     /// Moves everything from `other` to here.
     pub(crate) fn absorb(&mut self, other: &mut Self) {
-        let mut keys: Vec<_> = other.positions.drain().collect();
-        keys.sort_unstable_by_key(|&(_, position)| position);
-        for ((key, _), finding) in keys.into_iter().zip(other.findings.drain(..)) {
-            self.fold(key, finding.count, || finding);
+        other.positions.clear();
+        for (key, count, details) in other.findings.drain(..) {
+            self.fold(key, count, || details);
         }
-        for (key, (range, site)) in other.hulls.drain() {
-            self.touch(key, range, || site);
+        for (key, trail) in other.trails.drain() {
+            match self.trails.get_mut(&key) {
+                Some(ours) => {
+                    ours.hull.merge(&trail.hull);
+                    ours.ends[1] = trail.ends[1];
+                }
+                None => _ = self.trails.insert(key, trail),
+            }
         }
+        self.guesses.extend(other.guesses.drain());
         other.constants = Default::default();
     }
 
-    pub(crate) fn finish(self, checks: Option<&DispatchChecks>) -> (Vec<Finding>, Vec<Touched>) {
-        let mut ranges = checks.map(DispatchChecks::take_ranges).unwrap_or_default();
-        let mut hulls: Vec<_> = self.hulls.into_iter().collect();
-        hulls.sort_unstable_by_key(|&(key, _)| key);
+    pub(crate) fn take_findings(&mut self) -> Vec<Finding> {
+        let stands = |details: &Details| details.unless_guess.is_none_or(|it| !self.is_guess(it));
+        let stands: Vec<_> = self.findings.iter().map(|(.., details)| stands(details)).collect();
+        let finding = |((kind, level, ..), count, details): (Key, u64, Details)| {
+            let Details { message, advice, site, other, address, doubt, .. } = details;
+            Finding { kind, level, message, advice, site, other, address, doubt, count }
+        };
+        self.findings.drain(..).zip(stands).filter(|it| it.1).map(|it| finding(it.0)).collect()
+    }
+
+    /// `is_released` says whether an access was handed over to anyone.
+    pub(crate) fn into_footprint(
+        self,
+        checks: &DispatchChecks,
+        is_released: impl Fn(&Record) -> bool,
+    ) -> Vec<Touched> {
+        let mut ranges = checks.take_ranges();
+        let mut trails: Vec<_> = self.trails.into_iter().collect();
+        trails.sort_unstable_by_key(|&(key, _)| key);
         let mut footprint: Vec<Touched> = Vec::new();
-        for ((region, class, _), site) in hulls {
+        for ((region, class, _), Trail { mut hull, ends }) in trails {
+            hull.is_released = ends.iter().any(&is_released);
             let (access, modifies) = class.access();
             match footprint.last_mut() {
                 Some(last)
                     if (last.region, last.access, last.modifies) == (region, access, modifies) =>
                 {
-                    last.sites.push(site);
+                    last.hulls.push(hull);
                 }
                 _ => {
                     let ranges = ranges.remove(&(region, class)).unwrap_or_default();
-                    footprint.push(Touched { region, access, modifies, ranges, sites: vec![site] });
+                    footprint.push(Touched { region, access, modifies, ranges, hulls: vec![hull] });
                 }
             }
         }
-        (self.findings, footprint)
+        footprint
     }
 }

@@ -1,11 +1,14 @@
 //! What the checks remember. The checks themselves are in `check`.
 
+pub(crate) mod access;
 pub(crate) mod counters;
 pub(crate) mod global_shadow;
 pub(crate) mod holders;
+pub(crate) mod horizons;
 pub(crate) mod lds_shadow;
 pub(crate) mod log;
 pub(crate) mod marks;
 pub(crate) mod meetings;
 pub(crate) mod owners;
+pub(crate) mod recent;
 pub(crate) mod shadow;

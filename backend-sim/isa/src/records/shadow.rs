@@ -5,55 +5,16 @@
 
 use smallvec::SmallVec;
 
+use super::access::{Kind, Traits};
+use super::horizons::Reach;
 use crate::base::written::low_bits;
-use crate::instruction::transfer::{Action, Transfer};
 
 pub(crate) const LINE: u64 = 64;
 /// The most waves in a work-group. An agent is its group's index times this, plus its wave's.
 pub(crate) const MAX_WAVES: usize = 32;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Read,
-    Write,
-    /// A write of the value that a concurrent write had already put there.
-    Rewrite,
-    /// An arithmetic atomic.
-    Update,
-    /// A polling load, a cache-bypassing store or an exchange. The other side of such an access
-    /// may be an atomic that is encoded as a plain one, so it conflicts with nothing.
-    Signal,
-}
-
-impl Kind {
-    #[inline(always)]
-    pub(crate) fn of(transfer: &Transfer) -> Self {
-        match transfer.action {
-            Action::Atomic { atomic, .. } if !atomic.exchanges() => Self::Update,
-            Action::Load { .. } if !transfer.synchronises => Self::Read,
-            Action::Store { .. } if !transfer.synchronises => Self::Write,
-            _ => Self::Signal,
-        }
-    }
-
-    #[inline(always)]
-    fn conflicts_with(self, earlier: Self) -> bool {
-        use Kind::*;
-        matches!(
-            (self, earlier),
-            (Read, Write | Update)
-                | (Update, Read | Write)
-                | (Write, Read | Write | Rewrite | Update)
-        )
-    }
-
-    pub(crate) fn noun(self) -> &'static str {
-        match self {
-            Self::Read => "read",
-            Self::Write | Self::Rewrite => "write",
-            Self::Update | Self::Signal => "atomic",
-        }
-    }
+pub(crate) fn group_of(agent: u32) -> u32 {
+    agent / MAX_WAVES as u32
 }
 
 /// Bytes of one line that one instruction touches.
@@ -99,22 +60,39 @@ pub(crate) fn each_run_of_range(
 pub(crate) struct Record {
     bytes: u64,
     pub(crate) time: u32,
-    /// The wave, in the low four bits, and its group above them.
+    /// The wave, in the low five bits, and its group above them.
     pub(crate) agent: u32,
-    /// The low half of the instruction's address.
-    pc: u32,
+    /// The low bits of the instruction's word address, above its [`Traits`].
+    instruction: u32,
     pub(crate) kind: Kind,
     lanes: Spacing,
 }
 
 impl Record {
-    pub(crate) fn new(time: u32, agent: u32, pc: u64, kind: Kind) -> Self {
-        Self { bytes: 0, time, agent, pc: pc as u32, kind, lanes: Spacing::default() }
+    #[inline(always)]
+    pub(crate) fn new(time: u32, agent: u32, pc: u64, kind: Kind, traits: Traits) -> Self {
+        let instruction = ((pc / 4) as u32) << Traits::BITS | traits.0;
+        Self { bytes: 0, time, agent, instruction, kind, lanes: Spacing::default() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has(&self, wanted: Traits) -> bool {
+        self.instruction & wanted.0 != 0
+    }
+
+    /// Whether it may be a race with an earlier access that is not ordered before it.
+    #[inline(always)]
+    pub(crate) fn conflicts_with(&self, old: &Self) -> bool {
+        self.kind.conflicts_with(old.kind)
+            || (self.has(Traits::NARROW) || old.has(Traits::NARROW))
+                && group_of(self.agent) != group_of(old.agent)
+                && !(self.kind.only_reads() && old.kind.only_reads())
     }
 
     /// The instruction's address, given another in the same program.
     pub(crate) fn pc(&self, near: u64) -> u64 {
-        near.wrapping_add_signed((self.pc.wrapping_sub(near as u32) as i32).into())
+        let distance = self.instruction.wrapping_sub(((near / 4) as u32) << Traits::BITS);
+        near.wrapping_add_signed(4 * i64::from(distance as i32 >> Traits::BITS))
     }
 
     /// The lane that touched the line's `byte`th byte, as near as is known.
@@ -128,9 +106,7 @@ impl Record {
 /// What reading a line tells a wave: how far its writers had got.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Stamp {
-    pub(crate) time: u32,
-    /// The horizon that other groups gain, which stops short of any store still in flight.
-    pub(crate) released: u32,
+    pub(crate) reach: Reach,
     pub(crate) agent: u32,
 }
 
@@ -157,11 +133,12 @@ impl Line {
         if latest.agent != stamp.agent {
             self.stamps[1] = latest;
         }
-        self.stamps[0] = Stamp {
-            time: stamp.time.max(latest.time),
-            released: stamp.released.max(latest.released),
-            ..stamp
-        };
+        self.stamps[0] = Stamp { reach: stamp.reach.max(latest.reach), ..stamp };
+    }
+
+    /// Forgets every access to these bytes.
+    pub(crate) fn forget(&mut self, bytes: u64) {
+        self.records.iter_mut().for_each(|record| record.bytes &= !bytes);
     }
 
     /// A number whose only use is that it reads from all along the records.
@@ -203,7 +180,8 @@ impl Line {
             let overlap = old.bytes & run.bytes;
             match order(old) {
                 Order::Past => old.bytes = 0,
-                _ if (old.agent, old.pc, old.kind) == (new.agent, new.pc, new.kind)
+                _ if (old.agent, old.instruction, old.kind)
+                    == (new.agent, new.instruction, new.kind)
                     && old.time > since =>
                 {
                     // Its time stays, so the bytes that it already has can only look more ordered.
@@ -211,12 +189,11 @@ impl Line {
                     continue;
                 }
                 Order::Before
-                    if old.kind == new.kind
-                        || new.kind == Kind::Write && old.kind != Kind::Signal =>
+                    if old.kind == new.kind || new.kind == Kind::Write && !old.kind.signals() =>
                 {
                     old.bytes &= !overlap;
                 }
-                Order::Concurrent if wary && overlap != 0 && new.kind.conflicts_with(old.kind) => {
+                Order::Concurrent if wary && overlap != 0 && new.conflicts_with(old) => {
                     return false;
                 }
                 Order::Concurrent if old.kind == new.kind => {
@@ -260,19 +237,21 @@ impl Line {
         order: &dyn Fn(&Record) -> Order,
     ) -> Vec<(Record, u32)> {
         let concurrent = |old: &Record| order(old) == Order::Concurrent;
+        let loses_update = |old: &Record| old.has(Traits::IN_PLACE) && new.has(Traits::IN_PLACE);
         let covered = |test: &dyn Fn(&Record) -> bool| {
             self.records.iter().filter(|old| test(old)).fold(0, |bytes, old| bytes | old.bytes)
                 & run.bytes
         };
         let rewritten = unchanged
-            & covered(&|old| concurrent(old) && matches!(old.kind, Kind::Write | Kind::Rewrite));
-        // Stores to a word that is polled or exchanged are atomic ones, however they are encoded.
-        let flags = covered(&|old| old.kind == Kind::Signal);
+            & covered(&|old| concurrent(old) && old.kind.is_plain_store() && !loses_update(old));
+        // Stores to a word that is polled or exchanged are taken for atomic ones.
+        let flags = covered(&|old| old.kind.signals());
         let mut conflicts = Vec::new();
         for old in self.records.iter_mut().filter(|old| concurrent(old)) {
-            let stores = new.kind == Kind::Write && matches!(old.kind, Kind::Write | Kind::Rewrite);
-            let clash = old.bytes & run.bytes & !rewritten & if stores { !flags } else { !0 };
-            if clash != 0 && new.kind.conflicts_with(old.kind) {
+            let stores = new.kind == Kind::Write && old.kind.is_plain_store();
+            let excused = if stores && !loses_update(old) { flags } else { 0 };
+            let clash = old.bytes & run.bytes & !rewritten & !excused;
+            if clash != 0 && new.conflicts_with(old) {
                 conflicts.push((*old, clash.trailing_zeros()));
             }
             if stores {

@@ -12,7 +12,8 @@ use super::program::Program;
 use super::stall;
 use crate::base::lock::lock;
 use crate::base::memory::Memory;
-use crate::base::report::{Access, Fault, Finding, Outcome, Site};
+use crate::base::report::{Access, Fault, Finding, Level, Outcome, Site};
+use crate::check::order;
 use crate::exec::access::memory_fault;
 use crate::records::log::Log;
 use crate::state::context::Common;
@@ -321,15 +322,18 @@ impl Dispatch {
             footprint: Vec::new(),
             instructions: state.instructions,
         };
-        if let Some(log) = state.log.take() {
-            (outcome.findings, outcome.footprint) =
-                log.finish(self.common.checks.get().map(|checks| &**checks));
+        if let Some(mut log) = state.log.take() {
+            outcome.findings = log.take_findings();
+            if let Some(checks) = self.common.checks.get() {
+                let is_released = |it: &_| order::is_released(&self.common, &checks.published, it);
+                outcome.footprint = log.into_footprint(checks, is_released);
+            }
         }
         if !state.parked.is_empty() {
             if self.common.launch.checks {
-                outcome
-                    .findings
-                    .extend(self.stalls_in(&state).into_iter().filter(|stall| stall.severe));
+                outcome.findings.extend(
+                    self.stalls_in(&state).into_iter().filter(|stall| stall.level == Level::Error),
+                );
             }
             state.resident -= state.parked.len() as u32;
             state.parked.clear();

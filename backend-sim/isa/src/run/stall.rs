@@ -1,7 +1,7 @@
 //! Explains a dispatch that has stopped getting anywhere.
 
 use super::group::Group;
-use crate::base::report::{Finding, FindingKind};
+use crate::base::report::{Finding, FindingKind, Level};
 use crate::base::vector::first_lane;
 use crate::state::spin::Polled;
 use crate::state::wave::{State, Wave};
@@ -54,7 +54,12 @@ pub(crate) fn explain<'a>(
                 None => findings.push(Finding {
                     kind: FindingKind::IntraWaveSpin,
                     // The host may yet write memory that it can reach.
-                    severe: poll.is_none_or(|poll| poll.memory != Polled::Shared),
+                    level: match poll.map(|poll| poll.memory) {
+                        Some(Polled::Shared) => Level::Warning,
+                        _ => Level::Error,
+                    },
+                    advice: None,
+                    doubt: None,
                     message: message.into(),
                     site: group.place.site_of(wave, pc, first_lane(wave.exec())),
                     other: None,

@@ -66,6 +66,11 @@ impl Launch {
         self.word(56) & 0xFFFF
     }
 
+    /// Whether a work-group's waves may run on both halves of an RDNA processor.
+    pub(crate) fn spans_two_units(&self, arch: &Arch) -> bool {
+        arch.fewest_lanes == 32 && self.rsrc1() & 1 << 29 != 0
+    }
+
     pub(crate) fn kernarg_size(&self) -> u32 {
         self.word(8)
     }
@@ -111,7 +116,7 @@ impl Launch {
             return Err(FaultKind::ScratchTooLarge);
         }
         // An RDNA work-group is confined to two SIMDs unless it asks for a whole processor.
-        let simds = if arch.fewest_lanes == 32 && self.rsrc1() & 1 << 29 == 0 { 2 } else { 4 };
+        let simds = if arch.fewest_lanes == 32 && !self.spans_two_units(arch) { 2 } else { 4 };
         let bytes = arch.register_granule * ((self.rsrc1() & 63) + 1);
         if (items as u32).div_ceil(simds * lanes) * bytes > arch.register_bytes {
             return Err(FaultKind::TooManyRegisters);

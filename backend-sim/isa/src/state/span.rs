@@ -178,6 +178,11 @@ impl<'a> Span<'a> {
         self.origin.wrapping_add(self.offsets.0[lane] as u64)
     }
 
+    #[inline(always)]
+    pub(crate) fn first_address(&self) -> u64 {
+        self.address(first_lane(self.lanes))
+    }
+
     /// The first lane and the number of lanes, if together they cover one unbroken range.
     #[inline(always)]
     pub(crate) fn unbroken(&self) -> Option<(usize, usize)> {

@@ -38,6 +38,8 @@ pub enum Accuracy {
 pub(crate) struct Operation {
     pub(crate) meaning: Meaning,
     pub(crate) rule: Rule,
+    /// A minimum, maximum or median.
+    picks: bool,
 }
 
 pub(crate) enum Meaning {
@@ -276,6 +278,12 @@ impl Operation {
         }
     }
 
+    /// Whether applying it to its own result gives something new again, as adding does.
+    pub(crate) fn accumulates(&self) -> bool {
+        !self.picks
+            && matches!(self.rule, Rule::Compute { .. } | Rule::Packed | Rule::Scalar { .. })
+    }
+
     pub(crate) fn always_has_literal(&self) -> bool {
         matches!(self.meaning, Meaning::Control(Control::SetRegister { literal: true }))
             || self
@@ -366,7 +374,8 @@ impl Rows {
             Meaning::Vector(_) => Rule::Compute { masked: false, sets_exec: false },
             _ => Rule::Clean,
         };
-        self.0.entry(name.into()).or_insert(Box::new(Operation { meaning, rule }))
+        let picks = ["_min", "_max", "_med3"].iter().any(|word| name.contains(word));
+        self.0.entry(name.into()).or_insert(Box::new(Operation { meaning, rule, picks }))
     }
 
     #[inline(never)]

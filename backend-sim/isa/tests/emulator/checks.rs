@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use doorbell_isa::FindingKind::{self, *};
-use doorbell_isa::{Access, Dispatch, Finding, Launch, Progress, Worker};
+use doorbell_isa::{Access, Dispatch, Finding, Launch, Level, Progress, Worker};
 
 use crate::builds::{Build, test_on_every_build};
 use crate::gpu::{Gpu, Module};
 
-const ERROR: bool = true;
-const WARNING: bool = false;
+const ERROR: Level = Level::Error;
+const WARNING: Level = Level::Warning;
 
 test_on_every_build!(
     lds_races,
@@ -46,17 +46,17 @@ fn findings(build: Build, name: &str, seed: u64) -> Vec<Finding> {
     let Case { gpu, module, launch, .. } = case(build, name);
     let outcome = gpu.run(&module, Launch { seed, ..launch });
     assert_eq!(outcome.fault, None, "{name} on {build}");
-    outcome.findings
+    outcome.findings.into_iter().filter(|finding| finding.level != Level::Quiet).collect()
 }
 
 /// Each kernel must give exactly these kinds, whatever the seed.
 #[track_caller]
-fn expect(build: Build, names: &[&str], expected: &[(FindingKind, bool)]) {
+fn expect(build: Build, names: &[&str], expected: &[(FindingKind, Level)]) {
     for name in names {
         for seed in 0..4 {
             let found = findings(build, name, seed);
             let mut kinds: Vec<_> =
-                found.iter().map(|finding| (finding.kind, finding.severe)).collect();
+                found.iter().map(|finding| (finding.kind, finding.level)).collect();
             kinds.sort();
             kinds.dedup();
             assert_eq!(kinds, expected, "{name} on {build} with seed {seed}: {found:x?}");
@@ -118,7 +118,7 @@ fn global_races(build: Build) {
     if build.optimised {
         expect(build, &["global_flag_without_release"], &[(GlobalRace, ERROR)]);
     }
-    expect(build, &["global_flag_without_acquire"], &[(GlobalRace, WARNING)]);
+    expect(build, &["global_flag_without_acquire"], &[(GlobalRace, ERROR)]);
     let legal = [
         "global_atomic_sum",
         "global_same_value",
@@ -257,7 +257,7 @@ fn a_kernel_may_wait_for_the_host(build: Build) {
     let (dispatch, mut worker) =
         (Dispatch::new(Arc::clone(&module.program), launch).unwrap(), Worker::default());
     assert_eq!(gpu.drive(&dispatch, &mut worker), Progress::Waiting);
-    assert!(dispatch.stalls().iter().all(|stall| !stall.severe));
+    assert!(dispatch.stalls().iter().all(|stall| stall.level == WARNING));
     gpu.write(out + 4000, &[1u32]);
     assert_eq!(gpu.drive(&dispatch, &mut worker), Progress::Done);
     assert_eq!(dispatch.finish().findings, []);
@@ -281,5 +281,8 @@ fn the_footprint_is_exact() {
     assert_eq!(offsets(Access::Atomic, false), [(4004, 4016)]);
     assert_eq!(offsets(Access::Atomic, true), [(4000, 4016)]);
     let written = footprint.iter().find(|touched| touched.access == Access::Write).unwrap();
-    assert_eq!((&written.sites[0].0, written.sites[0].1.group), (&(out..out + 2048), [3, 0, 0]));
+    assert_eq!(
+        (&written.hulls[0].range, written.hulls[0].site.group),
+        (&(out..out + 2048), [3, 0, 0])
+    );
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use bytemuck::Pod;
 use doorbell_code_object::CodeObject;
 use doorbell_isa::{
-    Dispatch, Launch, Memory, Outcome, Program, Progress, Region, Target, Worker, WrittenMap,
+    Dispatch, Launch, Level, Memory, Outcome, Program, Progress, Region, Target, Worker, WrittenMap,
 };
 
 /// Far more than any test needs: reaching it means that a kernel hangs.
@@ -177,7 +177,8 @@ impl Gpu {
 
     fn run_clean_on(&self, worker: &mut Worker, module: &Module, launch: Launch) -> Outcome {
         let outcome = self.run_on(worker, module, launch);
-        assert_eq!((&outcome.fault, &outcome.findings[..]), (&None, &[][..]));
+        let finding = outcome.findings.iter().find(|finding| finding.level != Level::Quiet);
+        assert_eq!((&outcome.fault, finding), (&None, None));
         outcome
     }
 

@@ -1,14 +1,12 @@
 //! Prints a finding as rustc prints a diagnostic.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
 use std::{fmt, ptr};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
 use super::{Finding, Frame, Label, Severity, printable};
+use crate::base::text::source_lines;
 
-const MAX_SOURCE_SIZE: u64 = 16 << 20;
 const MAX_STACK_LINES: usize = 6;
 const MAX_CALLERS: usize = 3;
 
@@ -25,6 +23,11 @@ impl fmt::Display for Finding {
             let text = printable(&label.text);
             let group = match groups.pop_if(|_| index == 0) {
                 Some(group) => with_place(group, label, Some(&text)),
+                // A second look at the same line would say nothing new.
+                None if is_on_one_line(label, &self.labels[index - 1]) => {
+                    let note = Level::NOTE.message(format!("on the same line, {text}"));
+                    groups.pop().expect("the first label's group is there").element(note)
+                }
                 None => {
                     with_place(Group::with_title(Level::NOTE.secondary_title(text)), label, None)
                 }
@@ -49,6 +52,15 @@ impl fmt::Display for Finding {
         let renderer = if f.alternate() { Renderer::styled() } else { Renderer::plain() };
         f.write_str(&renderer.render(&groups))
     }
+}
+
+/// Whether two labels lead to one line, by the same calls.
+fn is_on_one_line(one: &Label, other: &Label) -> bool {
+    let place = |label: &Label| {
+        let lead = label.location().filter(|frame| frame.line > 0)?;
+        Some((lead.file.clone(), lead.line, stack(label, Some(lead))))
+    };
+    place(one).is_some() && place(one) == place(other)
 }
 
 /// A sentence as the tail of a note, with no capital and no full stop.
@@ -110,15 +122,8 @@ fn stack(label: &Label, lead: Option<&Frame>) -> Option<String> {
     (!lines.is_empty()).then(|| format!("in {}", lines.join("\ncalled from ")))
 }
 
-/// A line of a source file. Debug information may name anything, so only plain files are opened.
 fn source_line(file: &str, line: u32) -> Option<String> {
-    let index = line.checked_sub(1)? as usize;
-    fs::metadata(file)
-        .ok()
-        .filter(|it| it.is_file() && (1..=MAX_SOURCE_SIZE).contains(&it.len()))?;
-    let lines = BufReader::new(File::open(file).ok()?).split(b'\n');
-    let bytes = lines.map_while(Result::ok).nth(index)?;
-    let text = String::from_utf8_lossy(&bytes);
+    let text = source_lines(file)?.into_iter().nth(line.checked_sub(1)? as usize)?;
     let pieces: Vec<_> = text.trim_end().split('\t').map(printable).collect();
     Some(pieces.join("\t")).filter(|line| !line.is_empty())
 }
