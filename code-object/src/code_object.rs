@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use object::read::elf::FileHeader;
 
+use crate::arrays::{Array, Arrays};
 use crate::elf::{self, Elf, LE};
 use crate::image::Layout;
 use crate::metadata::{KernelEntry, Metadata};
@@ -29,6 +30,7 @@ struct Parsed {
     kernels: Vec<Kernel>,
     kernel_by_name: HashMap<String, usize>,
     debug_info: OnceLock<Option<DebugInfo>>,
+    arrays: OnceLock<Option<Arrays>>,
 }
 
 impl CodeObject {
@@ -80,6 +82,7 @@ impl CodeObject {
             kernels,
             kernel_by_name,
             debug_info: OnceLock::new(),
+            arrays: OnceLock::new(),
         })))
     }
 
@@ -139,6 +142,29 @@ impl CodeObject {
         self.0.layout.link(&Elf::parse(self.bytes())?, base, resolve)
     }
 
+    /// Every variable in global memory, static ones too, in order of offset. This is an internal.
+    #[doc(hidden)]
+    pub fn variables(&self) -> &[Symbol] {
+        &self.0.definitions.variables
+    }
+
+    /// Whether it was built with debug information. This is an internal.
+    #[doc(hidden)]
+    pub fn has_debug_info(&self) -> bool {
+        Elf::parse(self.bytes()).is_ok_and(|file| file.section_named(".debug_info").is_some())
+    }
+
+    /// The array that `name` means in a demangled function. This is an internal.
+    #[doc(hidden)]
+    pub fn array(&self, function: &str, name: &str) -> Option<&Array> {
+        let arrays = self.0.arrays.get_or_init(|| Some(Arrays::read(&self.debug_info()?.dwarf)));
+        arrays.as_ref()?.find(function, name)
+    }
+
+    fn debug_info(&self) -> Option<&DebugInfo> {
+        self.0.debug_info.get_or_init(|| DebugInfo::read(self.bytes())).as_ref()
+    }
+
     /// The major version of the oldest clang that compiled any of it. This is an internal.
     #[doc(hidden)]
     pub fn oldest_clang(&self) -> Option<u32> {
@@ -156,8 +182,7 @@ impl CodeObject {
         if offset >= self.image_size() {
             return Vec::new();
         }
-        let debug_info = self.0.debug_info.get_or_init(|| DebugInfo::read(self.bytes()));
-        let mut frames = debug_info.as_ref().map(|d| d.frames(offset)).unwrap_or_default();
+        let mut frames = self.debug_info().map(|d| d.frames(offset)).unwrap_or_default();
         if let Some(function) = self.0.definitions.function_at(offset) {
             if frames.is_empty() {
                 frames.push(SourceLocation::default());

@@ -18,6 +18,7 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod arrays;
 #[doc(hidden)]
 pub mod brig;
 mod bundle;
@@ -35,6 +36,8 @@ mod source;
 mod symbol;
 mod target;
 
+#[doc(hidden)]
+pub use arrays::Array;
 pub use bundle::{extract, is_bundle};
 pub use code_object::CodeObject;
 pub use demangle::demangle;

@@ -1,7 +1,7 @@
 //! From an instruction's offset to its place in the source, through DWARF.
 
 use std::fmt;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use gimli::{EndianArcSlice, LittleEndian};
 use object::read::elf::SectionHeader;
@@ -40,8 +40,13 @@ impl fmt::Display for SourceLocation {
     }
 }
 
-/// The lock guards the context's caches, which fill as it is asked.
-pub(crate) struct DebugInfo(Mutex<addr2line::Context<EndianArcSlice<LittleEndian>>>);
+pub(crate) type Reader = EndianArcSlice<LittleEndian>;
+
+pub(crate) struct DebugInfo {
+    pub(crate) dwarf: Arc<gimli::Dwarf<Reader>>,
+    /// The lock guards the context's caches, which fill as it is asked.
+    context: Mutex<addr2line::Context<Reader>>,
+}
 
 impl DebugInfo {
     /// `None` if the DWARF is broken: a report is still worth making without its lines.
@@ -51,11 +56,13 @@ impl DebugInfo {
             let contents = section(&file, id.name()).unwrap_or_default();
             Ok::<_, ()>(EndianArcSlice::new(contents.into(), LittleEndian))
         });
-        Some(Self(Mutex::new(addr2line::Context::from_dwarf(dwarf.ok()?).ok()?)))
+        let dwarf = Arc::new(dwarf.ok()?);
+        let context = Mutex::new(addr2line::Context::from_arc_dwarf(dwarf.clone()).ok()?);
+        Some(Self { dwarf, context })
     }
 
     pub(crate) fn frames(&self, offset: u64) -> Vec<SourceLocation> {
-        let context = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let context = self.context.lock().unwrap_or_else(PoisonError::into_inner);
         let Ok(mut frames) = context.find_frames(offset).skip_all_loads() else {
             return Vec::new();
         };

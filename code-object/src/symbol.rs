@@ -42,9 +42,11 @@ pub struct Function {
     pub size: u64,
 }
 
-/// Both lists are in order of offset.
+/// Each list is in order of offset.
 pub(crate) struct Definitions {
     pub(crate) symbols: Vec<Symbol>,
+    /// The variables among those, and the ones that are not exposed.
+    pub(crate) variables: Vec<Symbol>,
     pub(crate) functions: Vec<Function>,
     /// Whether they come from the dynamic table, for want of the full one.
     pub(crate) stripped: bool,
@@ -57,18 +59,22 @@ impl Definitions {
         if stripped {
             table = file.symbols(elf::SHT_DYNSYM)?;
         }
-        let (mut symbols, mut functions) = (Vec::new(), Vec::new());
+        let (mut symbols, mut variables, mut functions) = (Vec::new(), Vec::new(), Vec::new());
         for entry in table.iter() {
             let function = entry.st_type() == elf::STT_FUNC;
-            let exported = entry.st_type() == elf::STT_OBJECT && entry.st_bind() != elf::STB_LOCAL;
+            let object = entry.st_type() == elf::STT_OBJECT;
+            let exported = object && entry.st_bind() != elf::STB_LOCAL;
             let placed =
                 ![elf::SHN_UNDEF, elf::SHN_ABS, elf::SHN_COMMON].contains(&entry.st_shndx(LE));
-            if !(placed && (function || exported)) {
+            if !(placed && (function || object)) {
                 continue;
             }
             let name = file.symbol_name(&table, entry)?;
             let (offset, size) = (entry.st_value(LE), entry.st_size(LE));
             if offset.saturating_add(size) > image_size {
+                if !function && !exported {
+                    continue;
+                }
                 return Err(Error::Malformed(format!("symbol {name:?} lies outside the image")));
             }
             if function {
@@ -76,12 +82,16 @@ impl Definitions {
             } else {
                 let kind =
                     if name.ends_with(".kd") { SymbolKind::Kernel } else { SymbolKind::Variable };
-                symbols.push(Symbol { name, kind, offset, size });
+                let symbol = Symbol { name, kind, offset, size };
+                variables
+                    .extend((kind == SymbolKind::Variable && size > 0).then(|| symbol.clone()));
+                symbols.extend(exported.then_some(symbol));
             }
         }
         symbols.sort_by_key(|symbol| symbol.offset);
+        variables.sort_by_key(|symbol| symbol.offset);
         functions.sort_by_key(|function| function.offset);
-        Ok(Self { symbols, functions, stripped })
+        Ok(Self { symbols, variables, functions, stripped })
     }
 
     pub(crate) fn function_at(&self, offset: u64) -> Option<&Function> {

@@ -31,7 +31,8 @@ unsafe impl Memory for Gpu {
             watched: false,
             id,
             written: (id == 0).then(|| self.1.clone()),
-            keep_alive: None,
+            heap: None,
+keep_alive: None,
         })
     }
 

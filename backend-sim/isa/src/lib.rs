@@ -39,12 +39,14 @@ mod state;
 mod table;
 
 pub use arch::Target;
+pub use base::blocks::HeapBlocks;
 pub use base::memory::{GROUP_APERTURE, Memory, PRIVATE_APERTURE, Region};
 pub use base::report::{
     Access, Doubt, Fault, FaultKind, Finding, FindingKind, Heard, Hull, Level, Outcome, Site,
     Touched,
 };
 pub use base::written::WrittenMap;
+pub use decode::code::Landmarks;
 pub use run::dispatch::{Dispatch, Progress, Worker};
 pub use run::opcodes::{
     Listed, OpcodeInfo, OpcodeSet, UnsupportedOpcode, list, opcodes, unsupported_opcodes,

@@ -10,6 +10,7 @@ use rustc_hash::FxHashSet;
 
 use super::choices::Choices;
 use super::completion::{complete, dependency_met};
+use super::download;
 use super::footprint::Footprint;
 use super::handlers::Handlers;
 use super::link::Link;
@@ -159,6 +160,9 @@ fn run(link: &Link, copy: &AcceptedCopy, footprint: &mut Footprint) -> Result<()
         while done < size {
             let from = reach(link, copy, source.offset(done), size - done, false)?;
             let to = reach(link, copy, destination.offset(done), from.size, true)?;
+            if let Some(finding) = download::check_copy(&link.state.findings, &from, &to) {
+                link.sink.blame(copy.work, finding, false);
+            }
             to.copy_from(&from, to.size);
             done += to.size;
             for (piece, access) in [(&from, Access::Read), (&to, Access::Write)] {

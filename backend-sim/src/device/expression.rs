@@ -3,9 +3,8 @@
 //! Debug information gives a line and a column. A load's is that of its expression's first word, and
 //! a store's that of its assignment sign.
 
-use doorbell::code_object::CodeObject;
-
 use crate::base::{Frame, source_lines};
+use crate::event::KernelFacts;
 
 /// From this release on, LLVM leaves an exchange whose result is unused as it is.
 const KEEPS_EXCHANGES: u32 = 17;
@@ -37,6 +36,25 @@ fn is_word(c: char) -> bool {
 
 fn names_atomic(name: &str) -> bool {
     name.to_lowercase().contains("atomic")
+}
+
+/// Passes over bracketed groups and the spaces around them. Returns how many bytes are left, and
+/// how many groups there were.
+fn subscripts(
+    text: impl Iterator<Item = char> + Clone,
+    [open, close]: [char; 2],
+) -> Option<(usize, usize)> {
+    let (mut left, mut depth, mut groups) = (text.clone().map(char::len_utf8).sum::<usize>(), 0, 0);
+    for c in text {
+        match c {
+            _ if c == open => (depth, groups) = (depth + 1, groups + usize::from(depth == 0)),
+            _ if c == close && depth > 0 => depth -= 1,
+            _ if depth == 0 && !c.is_whitespace() => break,
+            _ => {}
+        }
+        left -= c.len_utf8();
+    }
+    (depth == 0).then_some((left, groups))
 }
 
 impl Expression {
@@ -71,6 +89,37 @@ impl Expression {
         (!word.is_empty() && rest.starts_with('(')).then_some(word)
     }
 
+    /// The name that an access subscripts and how often, if it is to that element itself.
+    pub(super) fn element(&self, writes: bool) -> Option<(&str, usize)> {
+        let (before, after) = self.sides();
+        let (before, name, rank) = if self.assigns() {
+            // A copy that the compiler has made of an assignment has that sign for its load too.
+            let (rest, rank) = subscripts(before.chars().rev(), [']', '['])?;
+            let start = before[..rest].trim_end_matches(is_word);
+            (writes || !after.starts_with('=')).then_some(())?;
+            (!start.trim_end().ends_with('*')).then_some((
+                start,
+                &before[start.len()..rest],
+                rank,
+            ))?
+        } else {
+            let (name, after) = self.word();
+            let (rest, rank) = subscripts(after.chars(), ['[', ']'])?;
+            let rest = &after[after.len() - rest..];
+            let goes_on = [".", "->", "("].iter().any(|it| rest.starts_with(it));
+            (!writes && !goes_on).then_some((before, name, rank))?
+        };
+        let is_member = [".", "->", "::"].iter().any(|it| before.trim_end().ends_with(it));
+        (!is_member && rank > 0 && !name.is_empty()).then_some((name, rank))
+    }
+
+    /// Whether a declaration at this line of the same file is of group memory.
+    pub(super) fn declares_shared(&self, line: u64) -> bool {
+        let text = self.lines.get((line as usize).wrapping_sub(1));
+        let mut words = text.into_iter().flat_map(|text| text.split(|c| !is_word(c)));
+        words.any(|word| ["__shared__", "__local", "local"].contains(&word))
+    }
+
     /// Whether a line from `before` above to `after` below calls an atomic exchange.
     fn is_near_exchange(&self, before: usize, after: usize) -> bool {
         let lines = self.lines.iter().take(self.line + after + 1);
@@ -81,9 +130,12 @@ impl Expression {
 }
 
 impl Atomicity {
-    /// `frames` are an instruction's own, innermost first. `may_be_exchange` is for a store.
-    pub(super) fn of(object: &CodeObject, frames: &[Frame], may_be_exchange: bool) -> Self {
-        let Some(innermost) = frames.first() else { return Self::Unknown };
+    /// Of the instruction at `pc`. `may_be_exchange` is for a store.
+    pub(super) fn of(kernel: &KernelFacts, pc: u64, may_be_exchange: bool) -> Self {
+        let (Some((object, _)), frames) = (&kernel.code, kernel.frames_at(pc)) else {
+            return Self::Unknown;
+        };
+        let innermost = &frames.into_iter().next().unwrap_or_default();
         let here = Expression::at(innermost);
         let is_librarys = innermost.file.is_some() && !innermost.is_users();
         if is_librarys && innermost.function.as_deref().is_some_and(names_atomic)
@@ -96,7 +148,8 @@ impl Atomicity {
             let is_plain = here.is_some_and(|it| innermost.column > 0 && it.call().is_none());
             return if is_plain { Self::Plain } else { Self::Unknown };
         }
-        let users = frames.iter().find(|frame| frame.is_users()).and_then(Expression::at);
+        let users =
+            kernel.frames_near(pc).iter().find(|frame| frame.is_users()).and_then(Expression::at);
         let is_near =
             |before, after| users.as_ref().is_some_and(|it| it.is_near_exchange(before, after));
         match here.is_some_and(|it| it.assigns()) {

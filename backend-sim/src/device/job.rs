@@ -10,11 +10,13 @@ use rustc_hash::FxHashMap;
 
 use super::attempt::Attempt;
 use super::completion::{announce_store, release_store};
+use super::download;
 use super::footprint::Footprint;
 use super::link::Link;
+use super::overruns::Overruns;
 use super::step::{Ended, Failure};
 use super::verdicts::Verdicts;
-use crate::base::{Checks, WorkId, timestamp};
+use crate::base::{CPU, Checks, WorkId, timestamp};
 use crate::event::{AllocationKind, Event, KernelFacts, StuckKernel};
 use crate::sink::Origin;
 use crate::state::{Allocation, Opened};
@@ -44,6 +46,7 @@ pub(crate) struct Jobs {
     long: Mutex<Vec<(Weak<Job>, Arc<KernelFacts>)>>,
     opcodes: Mutex<OpcodeSet>,
     verdicts: Verdicts,
+    overruns: Overruns,
 }
 
 impl Jobs {
@@ -99,6 +102,7 @@ unsafe impl isa::Memory for View<'_> {
             watched,
             id: allocation.number,
             written: allocation.written.clone(),
+            heap: allocation.heap.clone(),
             keep_alive: Some(allocation),
         })
     }
@@ -161,6 +165,24 @@ impl Job {
         progress
     }
 
+    /// HIP makes small downloads with a kernel, and a program's own may write to the host too.
+    fn check_download(&self, attempt: &Attempt<'_>, footprint: &[isa::Touched]) {
+        let reached = lock(&self.reached);
+        let allocation =
+            |touched: &isa::Touched| reached.iter().find(|it| it.number == touched.region);
+        let touches =
+            || footprint.iter().filter_map(|touched| Some((allocation(touched)?, touched)));
+        if touches().any(|(allocation, touched)| touched.modifies && allocation.owner == CPU) {
+            let sources = touches().filter(|it| it.1.access == isa::Access::Read);
+            let findings = &attempt.link.state.findings;
+            for finding in
+                sources.filter_map(|(from, it)| download::check(findings, from, &it.ranges))
+            {
+                attempt.link.sink.blame(self.work, finding, false);
+            }
+        }
+    }
+
     /// Reports what the emulator found in a kernel that is done, and gathers what it touched.
     pub(super) fn finish(&self, jobs: &Jobs, attempt: &Attempt<'_>) -> Result<Ended, Box<Failure>> {
         let (mut outcome, mut footprint) = (self.dispatch.finish(), Footprint::default());
@@ -168,6 +190,10 @@ impl Job {
         // A divergent barrier is the cause of the races and uninitialised reads that come with it.
         outcome.findings.sort_by_key(|it| it.kind != isa::FindingKind::DivergentBarrier);
         outcome.findings.iter().for_each(|finding| jobs.verdicts.report(attempt, finding));
+        jobs.overruns.report(attempt, &outcome.footprint);
+        if outcome.findings.iter().any(|it| it.kind == isa::FindingKind::UninitialisedCopy) {
+            self.check_download(attempt, &outcome.footprint);
+        }
         let kernel = attempt.end(Some(&outcome.footprint), &mut footprint);
         if let Some(fault) = &outcome.fault {
             if let Some(end) = kernel {

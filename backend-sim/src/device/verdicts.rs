@@ -22,8 +22,8 @@ pub(super) struct Verdicts {
 
 impl Verdicts {
     fn atomicity(&self, kernel: &KernelFacts, pc: u64, may_be_exchange: bool) -> Atomicity {
-        let Some((object, region)) = &kernel.code else { return Atomicity::Unknown };
-        let judge = || Atomicity::of(object, &kernel.frames_at(pc), may_be_exchange);
+        let Some((_, region)) = &kernel.code else { return Atomicity::Unknown };
+        let judge = || Atomicity::of(kernel, pc, may_be_exchange);
         *lock(&self.atomicity).entry((region.number, pc, may_be_exchange)).or_insert_with(judge)
     }
 

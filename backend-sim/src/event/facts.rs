@@ -208,7 +208,7 @@ impl KernelFacts {
     }
 
     /// As that, but an instruction that stands for several lines gets the nearest real one.
-    fn frames_near(&self, pc: u64) -> Vec<Frame> {
+    pub(crate) fn frames_near(&self, pc: u64) -> Vec<Frame> {
         let mut frames = self.frames_at(pc);
         let lacks_line = |frame: &Frame| frame.file.is_some() && frame.line == 0;
         let steps = (4..=NEAREST_LINE).step_by(4);
@@ -275,8 +275,15 @@ impl KernelFacts {
             FindingKind::UninitialisedRead => Hazard::UninitialisedRead,
             FindingKind::GroupSegmentTooSmall => Hazard::GroupSegmentTooSmall,
             FindingKind::IntraWaveSpin => Hazard::IntraWaveSpin,
-            #[allow(unreachable_patterns)]
-            _ => Hazard::Unsupported,
+            FindingKind::UninitialisedCopy => Hazard::UninitialisedDownload,
+            FindingKind::HeapOverrun => Hazard::KernelOutOfBounds,
+            FindingKind::HeapUseAfterFree => Hazard::MemoryFreedInFlight,
+        };
+        let other_side = match inner.kind {
+            FindingKind::UninitialisedRead => "the value was read here",
+            FindingKind::HeapOverrun => "the block was allocated here",
+            FindingKind::HeapUseAfterFree => "the block was last allocated or freed here",
+            _ => "the other side, reached here",
         };
         let severity =
             if inner.level == Level::Error { Severity::Error } else { Severity::Warning };
@@ -285,9 +292,7 @@ impl KernelFacts {
         (finding.kernel, finding.count) = (Some(self.name()), inner.count);
         finding.advice = inner.advice.map(str::to_owned);
         finding.labels.push(self.label("reached here", &inner.site));
-        finding.labels.extend(
-            inner.other.as_ref().map(|other| self.label("the other side, reached here", other)),
-        );
+        finding.labels.extend(inner.other.as_ref().map(|other| self.label(other_side, other)));
         finding
     }
 }

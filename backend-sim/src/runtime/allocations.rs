@@ -71,6 +71,9 @@ impl Allocations {
         if config.checks == Checks::All && pool.owner != CPU && !config.profile.large_bar {
             allocation.written = Some(Arc::new(WrittenMap::new(size)));
         }
+        if config.checks == Checks::All && pool.owner != CPU {
+            allocation.heap = Some(Arc::default());
+        }
         if config.injects(Fault::DirtyMemory) {
             allocation.contents().fill(state.faults.junk());
         }

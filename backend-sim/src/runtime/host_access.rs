@@ -8,6 +8,7 @@ use doorbell::{Address, Error, ErrorKind, Permission, Result, Status};
 use crate::base::pages::PAGE;
 use crate::base::{CPU, Site, invalid};
 use crate::device::Link;
+use crate::device::download;
 use crate::event::{AllocationKind, Event, HostFault};
 use crate::sink::Origin;
 use crate::state::{Allocation, Piece, explain};
@@ -174,6 +175,11 @@ impl HostAccess {
                     .allocation
                     .iter()
                     .for_each(|it| self.tell(it, piece.offset, to.size, write, site));
+            }
+            let findings = &self.link.state.findings;
+            if let Some(mut finding) = download::check_copy(findings, &from, &to) {
+                finding.labels.insert(0, findings.label("the copy was made here", site));
+                findings.report(finding);
             }
             to.copy_from(&from, to.size);
             done += to.size;

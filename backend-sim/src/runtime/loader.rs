@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use doorbell::code_object::{self, CodeObject, SymbolKind};
 use doorbell::{Address, AgentId, Error, ErrorKind, KernelObject, KernelSymbol, Result, Status};
 use doorbell_host::lock;
-use doorbell_isa::Program;
+use doorbell_isa::{Landmarks, Program};
 use rustc_hash::FxHashMap;
 
 use super::lifetime::retire;
@@ -45,6 +45,18 @@ fn write_sparsely(to: Bytes<'_>, image: &[u8]) {
         if present != page {
             to.write(offset, page);
         }
+    }
+}
+
+fn landmarks(code_object: &CodeObject, base: Address) -> Landmarks {
+    let function = |name: &str| {
+        let function = code_object.functions().iter().find(|it| it.name == name)?;
+        Some(base.0 + function.offset..base.0 + function.offset + function.size)
+    };
+    Landmarks {
+        allocate: function("__ockl_dm_alloc"),
+        free: function("__ockl_dm_dealloc"),
+        has_source: code_object.has_debug_info(),
     }
 }
 
@@ -130,12 +142,17 @@ impl Loader {
         let end = end.min(start + code_object.bytes().len() as u64);
         let code = linked[start as usize..end as usize].to_vec();
         let target = doorbell_isa::Target::from_name(&self.link.state.topology.target.to_string());
-        let program = target.map(|target| Arc::new(Program::new(target, base.0 + start, code)));
+        let program = target.map(|target| {
+            Arc::new(
+                Program::new(target, base.0 + start, code)
+                    .with_landmarks(landmarks(&code_object, base)),
+            )
+        });
         let image = Arc::new(Image {
             memory: self.link.state.memory.insert(memory),
             code_object: code_object.clone(),
         });
-        let variables = code_object.symbols().iter().filter(|it| it.kind == SymbolKind::Variable);
+        let variables = code_object.variables().iter();
         let variables = variables.map(|it| (it.offset..it.offset + it.size, it.name.clone()));
         self.link.state.findings.name_variables(image.memory.number, variables.collect());
         executable.adopt(Some(image.clone()), vec![image.memory.clone()]);

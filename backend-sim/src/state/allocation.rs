@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use doorbell::{Address, AgentId, Permission, PoolId};
-use doorbell_isa::WrittenMap;
+use doorbell_isa::{HeapBlocks, WrittenMap};
 
 use super::arena::Block;
 use super::guarded::Guarded;
@@ -67,6 +67,8 @@ pub struct Allocation {
     pub(super) locks: AtomicU64,
     /// Only for memory that the host cannot write unseen.
     pub(crate) written: Option<Arc<WrittenMap>>,
+    /// For memory that the device heap may be in.
+    pub(crate) heap: Option<Arc<HeapBlocks>>,
     /// The host wrote this device memory over the bus, and has not read it back.
     pub(crate) unflushed: AtomicBool,
     /// Where each block that a sub-allocator has declared starts and ends.
@@ -124,6 +126,7 @@ impl Allocation {
             writers: AtomicU64::new(bit(owner)),
             locks: AtomicU64::new(1),
             written: None,
+            heap: None,
             unflushed: AtomicBool::new(false),
             blocks: Mutex::default(),
             freed_at: OnceLock::new(),

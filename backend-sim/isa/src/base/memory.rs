@@ -4,6 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
+use super::blocks::HeapBlocks;
 use super::written::WrittenMap;
 
 /// The flat address of the first byte of LDS.
@@ -54,6 +55,8 @@ pub struct Region {
     pub id: u64,
     /// Which bytes were ever written, by offset from `start`. `None` means all of them.
     pub written: Option<Arc<WrittenMap>>,
+    /// Where the blocks of the device heap that lie here are recorded. With `None` they go unchecked.
+    pub heap: Option<Arc<HeapBlocks>>,
     /// Held for as long as `host` is in use.
     pub keep_alive: Option<Arc<dyn Any + Send + Sync>>,
 }

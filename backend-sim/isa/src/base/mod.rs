@@ -1,5 +1,6 @@
 //! Values and types that know nothing of instructions.
 
+pub(crate) mod blocks;
 pub(crate) mod float;
 pub(crate) mod lane;
 pub(crate) mod lock;

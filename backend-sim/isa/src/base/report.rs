@@ -156,6 +156,14 @@ pub struct Touched {
     pub hulls: Vec<Hull>,
 }
 
+impl Touched {
+    /// Stands for LDS as a region. It has hulls of offsets and no ranges, and is listed only for a
+    /// program that [has source](crate::Landmarks::has_source).
+    pub const LDS: u64 = u64::MAX;
+    /// Likewise for scratch, where a register gives the address.
+    pub const SCRATCH: u64 = u64::MAX - 1;
+}
+
 /// What one instruction did to one stretch of memory, over a whole dispatch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hull {
@@ -163,6 +171,8 @@ pub struct Hull {
     pub range: Range<u64>,
     /// The first lane to run it.
     pub site: Site,
+    /// The bytes that one lane touches at once.
+    pub width: u8,
     /// Whether other calls led to it too, besides the site's.
     pub has_other_callers: bool,
     /// Whether a release fence and then a write followed it, as they do when data is handed over.
@@ -178,8 +188,15 @@ impl Hull {
         holders.min_by_key(|hull| hull.range.end - hull.range.start)
     }
 
-    pub(crate) fn new(range: Range<u64>, site: Site) -> Self {
-        Self { range, site, has_other_callers: false, is_released: false, heard: Heard::Nothing }
+    pub(crate) fn new(range: Range<u64>, site: Site, width: u8) -> Self {
+        Self {
+            range,
+            site,
+            width,
+            has_other_callers: false,
+            is_released: false,
+            heard: Heard::Nothing,
+        }
     }
 
     #[inline(always)]
@@ -270,10 +287,17 @@ pub enum FindingKind {
     MissingWaitcnt,
     /// The waves of a work-group do not meet at the same barrier.
     DivergentBarrier,
-    /// A value from never-written memory decides an address or a branch, or reaches a result.
+    /// A value from never-written memory or an idle lane decides an address or a branch, or reaches a result.
     UninitialisedRead,
+    /// Never-written global memory is copied to where nothing records what was written. It is always
+    /// [`Level::Quiet`], since only the caller knows whether that is a download.
+    UninitialisedCopy,
     /// An LDS access passes the packet's group segment: reads give 0 and writes are dropped.
     GroupSegmentTooSmall,
+    /// An access lies just outside a block from the device heap. The other side is its `malloc`.
+    HeapOverrun,
+    /// A block from the device heap is used or freed after its `free`, which is the other side.
+    HeapUseAfterFree,
     /// A wave spins on memory that nothing able to run will write.
     IntraWaveSpin,
 }

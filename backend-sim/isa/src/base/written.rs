@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 /// Bytes covered by one bitmap.
@@ -50,12 +50,15 @@ impl WrittenMap {
 
     /// Records a copy of `len` bytes from `other_offset` in `other` to `offset` here.
     ///
-    /// Bytes written there become written here. No byte becomes unwritten again.
+    /// Each byte becomes as written as its source, but within one map none becomes unwritten.
     pub fn copy_from(&self, offset: u64, other: &Self, other_offset: u64, len: u64) {
         let len =
             len.min(self.len.saturating_sub(offset)).min(other.len.saturating_sub(other_offset));
         if other.all.load(Relaxed) {
             return self.mark(offset..offset + len);
+        }
+        if !std::ptr::eq(self, other) && !other.is_written(other_offset..other_offset + len) {
+            self.unmark(offset..offset + len);
         }
         let mut done = 0;
         // Whole stretches are gathered into one run, so that full chunks stay without a bitmap.
@@ -81,8 +84,68 @@ impl WrittenMap {
 
     /// Whether every byte at these offsets was written.
     pub fn is_written(&self, range: Range<u64>) -> bool {
-        let end = range.end.min(self.len);
-        (range.start..end).step_by(64).all(|at| !self.bits(at) & low_bits(end - at) == 0)
+        self.holes(range).next().is_none()
+    }
+
+    /// The stretches of these offsets that were never written, in order.
+    pub fn holes(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> + '_ {
+        let (mut at, end) = (range.start, range.end.min(self.len));
+        std::iter::from_fn(move || {
+            let start = self.find(at..end, false)?;
+            at = self.find(start..end, true).unwrap_or(end);
+            Some(start..at)
+        })
+    }
+
+    /// The first of these offsets that is, or is not, `written`.
+    fn find(&self, Range { start: mut at, end }: Range<u64>, written: bool) -> Option<u64> {
+        while at < end {
+            let wanted = (self.word(at) ^ if written { 0 } else { !0 }) >> (at % 64);
+            if wanted != 0 {
+                return Some(at + u64::from(wanted.trailing_zeros())).filter(|&found| found < end);
+            }
+            let has_bitmap =
+                |chunk: &Chunk| !chunk.full.load(Relaxed) && chunk.bits.get().is_some();
+            let step = if self.existing(at).is_some_and(has_bitmap) { 64 } else { CHUNK };
+            at = (at / step + 1).saturating_mul(step);
+        }
+        None
+    }
+
+    /// Makes the bytes at these offsets unwritten again.
+    pub(crate) fn unmark(&self, range: Range<u64>) {
+        let (mut at, end) = (range.start, range.end.min(self.len));
+        while let Some(start) = self.find(at..end, true).filter(|_| !self.all.load(Relaxed)) {
+            at = (start / 64 * 64 + 64).min(end);
+            self.unmark_word(start, low_bits(at - start) << (start % 64));
+        }
+    }
+
+    /// Makes unwritten those of the 64 bytes from `offset` whose bit is set.
+    pub(crate) fn unmark_bits(&self, offset: u64, bits: u64) {
+        let shift = offset % 64;
+        self.unmark_word(offset, bits << shift);
+        if shift != 0 {
+            self.unmark_word(offset.wrapping_add(64), bits >> (64 - shift));
+        }
+    }
+
+    fn unmark_word(&self, offset: u64, bits: u64) {
+        if offset & !63 >= self.len || bits & self.word(offset) == 0 {
+            return;
+        }
+        let (chunk, words) = (self.chunk(offset), self.bitmap(offset));
+        if chunk.full.load(Relaxed) {
+            words.iter().for_each(|word| word.store(!0, Relaxed));
+            // Whoever finds it no longer full must find the bitmap filled.
+            chunk.full.store(false, Release);
+        }
+        words[(offset % CHUNK / 64) as usize].fetch_and(!bits, Relaxed);
+    }
+
+    fn bitmap(&self, offset: u64) -> &[AtomicU64] {
+        let words = self.len.min(CHUNK).div_ceil(64);
+        self.chunk(offset).bits.get_or_init(|| (0..words).map(|_| AtomicU64::new(0)).collect())
     }
 
     pub(crate) fn mark_all(&self) {
@@ -113,7 +176,7 @@ impl WrittenMap {
     fn word(&self, offset: u64) -> u64 {
         match self.existing(offset) {
             _ if self.all.load(Relaxed) => !0,
-            Some(chunk) if chunk.full.load(Relaxed) => !0,
+            Some(chunk) if chunk.full.load(Acquire) => !0,
             Some(chunk) => chunk
                 .bits
                 .get()
@@ -128,10 +191,7 @@ impl WrittenMap {
         if offset >= self.len || bits & !self.word(offset) == 0 {
             return;
         }
-        let words = self.chunk(offset).bits.get_or_init(|| {
-            (0..self.len.min(CHUNK).div_ceil(64)).map(|_| AtomicU64::new(0)).collect()
-        });
-        let word = &words[(offset % CHUNK / 64) as usize];
+        let word = &self.bitmap(offset)[(offset % CHUNK / 64) as usize];
         if bits == !0 {
             word.store(bits, Relaxed);
         } else {
@@ -174,6 +234,21 @@ mod tests {
         assert!(!map.is_written(CHUNK * 2 + 3..CHUNK * 2 + 4));
         map.mark(0..u64::MAX);
         assert!(map.is_written(0..u64::MAX));
+    }
+
+    #[test]
+    fn holes_can_be_made_again_and_listed() {
+        let (map, fresh) = (WrittenMap::new(3 * CHUNK + 5), WrittenMap::new(200));
+        map.mark(7..u64::MAX);
+        map.unmark_bits(CHUNK + 62, 0b1101);
+        map.copy_from(2 * CHUNK - 100, &fresh, 0, 200);
+        let holes = [
+            0..7,
+            CHUNK + 62..CHUNK + 63,
+            CHUNK + 64..CHUNK + 66,
+            2 * CHUNK - 100..2 * CHUNK + 100,
+        ];
+        assert_eq!(Vec::from_iter(map.holes(0..u64::MAX)), holes);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::conflict::Conflict;
 use super::order::{self, Gap, View};
-use super::{lanes, runs, taint};
+use super::{heap, lanes, runs, taint};
 use crate::arch::Scope;
 use crate::base::memory::Region;
 use crate::base::report::FindingKind;
@@ -12,24 +12,16 @@ use crate::base::vector::first_lane;
 use crate::instruction::effects::Issue;
 use crate::instruction::transfer::{Action, Transfer};
 use crate::records::access::{Kind, Traits};
-use crate::records::global_shadow::{Class, DispatchChecks};
+use crate::records::global_shadow::Class;
 use crate::records::log::Details;
-use crate::records::marks::{Origin, Space};
-use crate::records::shadow::{
-    LINE, Line, MAX_WAVES, Order, Record, Run, each_run_of_range, group_of,
-};
+use crate::records::marks::{Mark, Origin, Space};
+use crate::records::shadow::{Line, MAX_WAVES, Order, Record, Run, each_run_of_range, group_of};
 use crate::state::context::Scene;
 use crate::state::op::Op;
 use crate::state::span::Span;
 use crate::state::wave::Wave;
 
-impl<'a> Scene<'a> {
-    pub(super) fn shadow(&self) -> &'a DispatchChecks {
-        let geometry = &self.common.geometry;
-        let new = || Box::new(DispatchChecks::new(geometry.count, geometry.place(0).waves()));
-        self.common.checks.get_or_init(new)
-    }
-
+impl Scene<'_> {
     /// The time of the latest access to global memory.
     pub(crate) fn global_time(&self) -> u32 {
         self.common
@@ -66,6 +58,11 @@ pub(crate) fn before(
 ) {
     let mut runs = std::mem::take(&mut scene.group.lds.runs);
     runs::split(span, transfer.bytes, &mut runs);
+    if wave.checks.heap_call.is_none()
+        && let Some(blocks) = region.heap.as_ref().and_then(|heap| heap.used())
+    {
+        heap::check(wave, op, scene, (transfer, span), &blocks);
+    }
     if Kind::of(transfer) == Kind::Write {
         lanes::check(wave, op, scene, transfer, (span, &runs), FindingKind::GlobalRace);
     }
@@ -83,16 +80,18 @@ pub(crate) fn before(
     let all_defined = is_store
         || region.written.is_none()
         || runs.iter().map(within).all(|(at, bytes)| bytes & !defined(at) == 0);
-    if transfer.writes_memory() && wave.checks.taint.is_active() {
-        taint::check_stored(wave, op, scene, transfer, span);
-    }
-    if !is_store && (!all_defined || wave.checks.taint.is_active()) {
-        taint::loaded(wave, op, scene, transfer, span, Space::Global, |_, address| {
-            (defined(address), 0)
-        });
+    let tainted = wave.checks.taint.is_active();
+    if !all_defined {
+        let defined = |_: &Scene<'_>, address| defined(address);
+        taint::memory::loaded(wave, op, scene, (transfer, span), Space::Global, defined);
+    } else if tainted && !transfer.writes_memory() {
+        taint::memory::loaded_good(wave, transfer, span);
     }
     if let (Some(map), true) = (&region.written, transfer.writes_memory()) {
         runs.iter().map(within).for_each(|(at, bytes)| map.mark_bits(at - region.start, bytes));
+    }
+    if tainted && transfer.writes_memory() {
+        taint::memory::to_global(wave, op, scene, (transfer, span), region);
     }
     scene.group.lds.runs = runs;
 }
@@ -127,9 +126,10 @@ pub(crate) fn scalar_load(
     if let (Some(map), false) = (&region.written, constant) {
         let defined = map.bits(address - region.start);
         for word in (0..size.div_ceil(4) as usize).filter(|word| defined >> (4 * word) & 15 == 0) {
+            let (address, lane) = (address + 4 * word as u64, first_lane(wave.exec()) as u8);
             let origin =
-                Origin { pc: op.pc, address: address + 4 * word as u64, space: Space::Global };
-            wave.checks.taint.mark_scalar(op.scalar_dst + word as u8, origin);
+                Origin { pc: op.pc, address, wave: wave.index as u8, lane, ..Origin::default() };
+            wave.checks.taint.set_scalar(op.scalar_dst + word as u8, Mark::new(!0, origin));
         }
     }
 }
@@ -137,7 +137,7 @@ pub(crate) fn scalar_load(
 /// Adds runs to the footprint and, if `may_race`, compares them with earlier accesses.
 #[inline(always)]
 fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, runs: &[Run], may_race: bool) {
-    let (shadow, pc, transfer) = (scene.shadow(), visit.op.pc, visit.transfer);
+    let (shadow, pc, transfer) = (scene.common.shadow(), visit.op.pc, visit.transfer);
     let may_race = may_race
         && visit.region.writable
         && (scene.common.geometry.count > 1 || scene.place.waves() > 1);
@@ -156,8 +156,7 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, runs: &[Run
     let since = horizons.group.max(horizons.seen.told).max(horizons.fence);
     let (class, mut start, mut end) = (Class::of(transfer), u64::MAX, 0);
     shadow.each_line(visit.region.id, runs, |page, index, run| {
-        start = start.min(run.line + u64::from(run.bytes.trailing_zeros()));
-        end = end.max(run.line + (LINE - u64::from(run.bytes.leading_zeros())));
+        (start, end) = (start.min(run.start()), end.max(run.end()));
         page.touched[class as usize][index] |= run.bytes;
         let line = &mut page.lines[index];
         if may_race && !line.visit(&new, run, since, |old| order_of(&view, old, &new, run)) {
@@ -169,7 +168,7 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, runs: &[Run
     });
     let site = || scene.place.site_of(wave, pc, runs[0].lanes.first.into());
     let key = (visit.region.id, class, pc);
-    scene.log.touch(key, start..end, (&new, horizons.heard), &wave.calls, site);
+    scene.log.touch(key, start..end, (&new, horizons.heard), (&wave.calls, transfer.bytes), site);
     if transfer.writes_memory() {
         wave.checks.recent.wrote = new.time;
         if !transfer.writes_registers() {

@@ -3,17 +3,14 @@
 use super::conflict::Conflict;
 use super::order::Gap;
 use super::{barrier, lanes, runs, taint, unused, waitcnt};
-use crate::base::report::{FindingKind, Level};
+use crate::base::report::{FindingKind, Level, Touched};
 use crate::base::vector::{Lanes, first_lane};
-use crate::base::written::low_bits;
 use crate::instruction::transfer::{Action, FLAT, Transfer};
 use crate::records::access::{Kind, Traits};
 use crate::records::horizons::Reach;
-use crate::records::lds_shadow::Contents;
 use crate::records::log::Details;
 use crate::records::marks::Space;
-use crate::records::recent;
-use crate::records::shadow::{LINE, MAX_WAVES, Order, Record, Run, Stamp, each_run_of_range};
+use crate::records::shadow::{LINE, MAX_WAVES, Order, Record, Run, Stamp};
 use crate::state::context::Scene;
 use crate::state::op::Op;
 use crate::state::span::Span;
@@ -34,7 +31,19 @@ pub(crate) fn access(
 ) {
     let mut runs = std::mem::take(&mut scene.group.lds.runs);
     runs::split(span, transfer.bytes, &mut runs);
-    let kind = runs::kind(wave, scene, op.pc, transfer, (recent::LDS, span.first_address()));
+    let kind = runs::kind(wave, scene, op.pc, transfer, (Touched::LDS, span.first_address()));
+    if transfer.hints.traced_width != 0 {
+        let (start, end) = runs
+            .iter()
+            .fold((u64::MAX, 0), |hull, run| (run.start().min(hull.0), run.end().max(hull.1)));
+        runs::trace(
+            wave,
+            scene,
+            (op.pc, transfer),
+            (Touched::LDS, start..end),
+            first_lane(span.lanes()),
+        );
+    }
     if kind == Kind::Write {
         lanes::check(wave, op, scene, transfer, (span, &runs), FindingKind::LdsRace);
     }
@@ -51,21 +60,19 @@ pub(crate) fn access(
     let contents = &scene.group.lds.contents;
     let tainted = wave.checks.taint.is_active();
     let is_store = matches!(transfer.action, Action::Store { .. });
-    if !is_store
-        && (tainted
-            || runs
-                .iter()
-                .any(|run| run.bytes & !contents[(run.line / LINE) as usize].defined != 0))
-    {
-        taint::loaded(wave, op, scene, transfer, span, Space::Lds, |scene, address| {
-            scene.group.lds.state(address)
-        });
+    if !is_store {
+        if runs.iter().any(|run| run.bytes & !contents[(run.line / LINE) as usize].defined != 0) {
+            let defined = |scene: &Scene<'_>, address| scene.group.lds.defined(address);
+            taint::memory::loaded(wave, op, scene, (transfer, span), Space::Lds, defined);
+        } else if tainted && !transfer.writes_memory() {
+            taint::memory::loaded_good(wave, transfer, span);
+        }
     }
     if transfer.writes_memory() {
         let contents = &mut scene.group.lds.contents;
         runs.iter().for_each(|run| contents[(run.line / LINE) as usize].defined |= run.bytes);
         if is_store && tainted {
-            store_junk(wave, contents, transfer, span);
+            taint::memory::to_lds(wave, scene, transfer, span);
         }
     }
     scene.group.lds.runs = runs;
@@ -74,22 +81,6 @@ pub(crate) fn access(
 /// Only a flat instruction's op has this flag, and only a flat or DS one comes here.
 fn is_flat(op: &Op) -> bool {
     op.scalar[1].constant & FLAT != 0
-}
-
-/// A value that is stored to LDS stays uninitialised there.
-fn store_junk(wave: &Wave, contents: &mut [Contents], transfer: &Transfer, span: &Span<'_>) {
-    for word in 0..transfer.words() {
-        let mark = wave.checks.taint.outgoing(transfer, word);
-        for lane in Lanes(mark.junk & span.lanes()) {
-            let address = span.address(lane) + 4 * u64::from(word);
-            each_run_of_range(address, transfer.bytes.min(4).into(), lane, 0, |run| {
-                let line = &mut contents[(run.line / LINE) as usize];
-                line.defined &= !run.bytes;
-                line.computed = line.computed & !run.bytes
-                    | run.bytes & low_bits(64 * (mark.computed >> lane & 1));
-            });
-        }
-    }
 }
 
 #[inline(always)]

@@ -8,12 +8,12 @@
 pub(crate) mod barrier;
 mod conflict;
 pub(crate) mod global;
+pub(crate) mod heap;
 mod lanes;
 pub(crate) mod lds;
 pub(crate) mod order;
 pub(crate) mod runs;
 pub(crate) mod scratch;
 pub(crate) mod taint;
-pub(crate) mod taint_rules;
 pub(crate) mod unused;
 pub(crate) mod waitcnt;

@@ -128,7 +128,7 @@ pub(super) fn release(wave: &Wave, published: &Published, write: &Record) -> Sta
 #[inline(never)]
 pub(crate) fn after_poll(wave: &mut Wave, scene: &mut Scene<'_>, region: &Region) {
     let (agent, mut horizons) = (scene.agent(wave), wave.checks.horizons);
-    scene.shadow().each_line(region.id, &scene.group.lds.runs, |page, index, run| {
+    scene.common.shadow().each_line(region.id, &scene.group.lds.runs, |page, index, run| {
         let stamp = page.lines[index].stamp_for(agent);
         if group_of(stamp.agent) == group_of(agent) && stamp.reach.told > horizons.group {
             horizons.learn(&scene.group.furthest);
@@ -184,7 +184,7 @@ pub(crate) const WRITE_BACK: Handlers = Handlers::plain(|wave, _, context| {
 /// The wave has come to a global barrier or semaphore.
 pub(crate) fn arrive(wave: &Wave, scene: &Scene<'_>) {
     let all = Reach::all(scene.global_time());
-    scene.shadow().published.raise(scene.agent(wave), all, all);
+    scene.common.shadow().published.raise(scene.agent(wave), all, all);
 }
 
 /// The wave has passed a global barrier or semaphore. A grid sync may invalidate the cache before

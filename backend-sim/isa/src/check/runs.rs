@@ -1,10 +1,14 @@
 //! Describes an access in the terms of the shadow.
 
+use std::ops::Range;
+
+use crate::base::report::Heard;
 use crate::base::vector::{Lanes, first_lane};
 use crate::base::written::low_bits;
 use crate::instruction::transfer::Transfer;
-use crate::records::access::Kind;
-use crate::records::shadow::{LINE, Run, Spacing, each_run_of_range};
+use crate::records::access::{Kind, Traits};
+use crate::records::global_shadow::Class;
+use crate::records::shadow::{LINE, Record, Run, Spacing, each_run_of_range};
 use crate::state::context::Scene;
 use crate::state::span::{Pattern, ROW, Span};
 use crate::state::wave::Wave;
@@ -77,6 +81,22 @@ pub(super) fn kind(
         _ => {}
     }
     kind
+}
+
+/// Adds an access to the hull of its instruction in LDS or scratch, which `region` stands for.
+#[inline(never)]
+pub(crate) fn trace(
+    wave: &Wave,
+    scene: &mut Scene<'_>,
+    (pc, transfer): (u64, &Transfer),
+    (region, range): (u64, Range<u64>),
+    lane: usize,
+) {
+    let class = if transfer.writes_memory() { Class::Write } else { Class::Read };
+    let record = Record::new(u32::MAX, 0, pc, Kind::of(transfer), Traits::default());
+    let site = || scene.place.site_of(wave, pc, lane);
+    let shape = (&wave.calls[..], transfer.hints.traced_width);
+    scene.log.touch((region, class, pc), range, (&record, Heard::Nothing), shape, site);
 }
 
 /// The bytes of a line that a store is about to leave as they are.

@@ -1,7 +1,8 @@
 //! Follows which words of scratch hold initialised values.
 
+use crate::base::vector::first_lane;
 use crate::instruction::transfer::{Action, Transfer};
-use crate::records::marks::{Mark, Origin, ScratchRow, Space};
+use crate::records::marks::{Mark, Origin, Space};
 use crate::state::op::Op;
 use crate::state::wave::Wave;
 
@@ -12,41 +13,48 @@ pub(crate) fn access(wave: &mut Wave, op: &Op, transfer: &Transfer, offset: u32,
     let (first, end) =
         (offset as usize / 4, (offset as usize + usize::from(transfer.bytes)).div_ceil(4));
     if checks.scratch.len() < end {
-        checks.scratch.resize(end, ScratchRow::default());
+        checks.scratch.resize(end, 0);
     }
     if let Action::Load { .. } = transfer.action {
         checks.recent.note_load(transfer.hints.slot, None);
     }
-    let whole = offset.is_multiple_of(4) && transfer.bytes >= 4;
-    for (word, row) in (0..).zip(&mut checks.scratch[first..end]) {
+    // What straddles words is taken to be good.
+    let (is_aligned, shift) = (end - first == transfer.words().into(), 8 * (offset % 4));
+    for (word, written) in (0..).zip(&mut checks.scratch[first..end]) {
+        let (row, taint) = (first + usize::from(word), &mut checks.taint);
         if checks.unused.is_active() {
-            checks.unused.through_scratch(transfer, word, first + usize::from(word), lanes);
+            checks.unused.through_scratch(transfer, word, row, lanes);
         }
         match transfer.action {
-            Action::Store { .. } if whole => {
-                let mark = checks.taint.vector(transfer.data + word);
-                row.defined = row.defined & !lanes | lanes & !mark.junk;
-                row.computed = row.computed & !lanes | lanes & mark.computed;
+            Action::Load { .. } if !is_aligned => {
+                taint.clear(transfer.dst, transfer.words(), lanes)
             }
-            Action::Load { part, .. }
-                if !part.merges() && end - first == transfer.words().into() =>
-            {
-                let junk = lanes & !row.defined;
-                if junk != 0 || checks.taint.is_active() {
-                    let origin = Origin {
-                        pc: op.pc,
-                        address: (offset + 4 * u32::from(word)).into(),
-                        space: Space::Scratch,
-                    };
-                    checks.taint.set(
-                        transfer.dst + word,
-                        lanes,
-                        Mark { junk, computed: junk & row.computed, origin },
-                    );
-                }
+            Action::Load { .. } if lanes & !*written != 0 || taint.is_active() => {
+                let (pc, lane) = (op.pc, first_lane(lanes & !*written) as u8);
+                let origin = Origin {
+                    pc,
+                    wave: wave.index as u8,
+                    lane,
+                    space: Space::Scratch,
+                    ..Origin::default()
+                };
+                let mark =
+                    taint.scratch.get(row).only(lanes).or(Mark::new(lanes & !*written, origin));
+                taint.deliver(transfer, word, lanes, mark.map_bits(|bits| bits >> shift));
             }
-            Action::Load { .. } => checks.taint.clear(transfer.dst, transfer.words(), lanes),
-            _ => row.defined |= lanes,
+            Action::Load { .. } => {}
+            _ if !taint.is_active() => *written |= lanes,
+            action => {
+                let (kept, mark) = match action {
+                    Action::Store { .. } if is_aligned => (
+                        !(transfer.word_mask() << shift),
+                        taint.outgoing(transfer, word).map_bits(|bits| bits << shift),
+                    ),
+                    _ => (0, Mark::default()),
+                };
+                taint.scratch.set(row, lanes, kept, mark);
+                *written |= lanes;
+            }
         }
     }
 }

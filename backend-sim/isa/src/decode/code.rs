@@ -1,6 +1,9 @@
 //! Decodes machine code with its family's decoder.
 
+use std::ops::Range;
+
 use super::bits::Bits;
+use super::decoded::Instruction;
 use super::decoded::{Decoded, Undecoded};
 use super::{gfx9, gfx10, gfx11, gfx12};
 use crate::arch::{Family, Target};
@@ -11,6 +14,18 @@ pub(crate) struct Code {
     /// The device address of the first byte.
     pub(crate) base: u64,
     pub(crate) bytes: Vec<u8>,
+    pub(crate) landmarks: Landmarks,
+}
+
+/// What a code object's symbols and debug information tell of its code.
+#[derive(Clone, Debug, Default)]
+pub struct Landmarks {
+    /// The addresses of the function that takes a block from the device heap.
+    pub allocate: Option<Range<u64>>,
+    /// Those of the function that gives one back.
+    pub free: Option<Range<u64>>,
+    /// Instructions have source lines, so their hulls in LDS and scratch are worth keeping.
+    pub has_source: bool,
 }
 
 impl Code {
@@ -18,6 +33,18 @@ impl Code {
     pub(crate) fn at(&self, pc: u64) -> &[u8] {
         let offset = usize::try_from(pc.wrapping_sub(self.base)).unwrap_or(usize::MAX);
         self.bytes.get(offset..).unwrap_or_default()
+    }
+
+    /// Each instruction from `pc` on with its address, up to the first that is illegal.
+    pub(crate) fn instructions(
+        &self,
+        mut pc: u64,
+    ) -> impl Iterator<Item = (u64, Instruction)> + '_ {
+        std::iter::from_fn(move || {
+            let (at, instruction) = (pc, self.instruction(pc).ok()?);
+            pc = pc.wrapping_add(instruction.size.into());
+            Some((at, instruction))
+        })
     }
 
     pub(crate) fn instruction(&self, pc: u64) -> Decoded {

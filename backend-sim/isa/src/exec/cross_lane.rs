@@ -1,6 +1,7 @@
 //! Instructions whose lanes are not independent.
 
 use crate::base::vector::{Lanes, Vector, Words, first_lane, mask_where};
+use crate::instruction::permutation::RowPermutation;
 use crate::instruction::registers::{EXEC, Register, SAVED_EXEC};
 use crate::state::op::{Handlers, Op, detail, hot, plain};
 use crate::state::wave::Wave;
@@ -48,15 +49,11 @@ fn fetch(
     }
 }
 
-/// `v_permlane16` and its kin: each lane reads within its own row of 16, or with `across` its
-/// neighbour. The selects are four bits for each column or, if `by_lane`, each lane's own.
+/// `v_permlane16` and its kin: see [`RowPermutation`].
 pub(crate) fn permute_rows(wave: &mut Wave, op: &Op, across: bool, by_lane: bool) {
     let [values, low, high] = op.src.map(|register| *wave.vector(register));
-    fetch(wave, op, op.dst, !0, &values, |lane| {
-        let selects = if lane & 8 == 0 { low[lane] } else { high[lane] };
-        let column = if by_lane { low[lane] } else { selects >> (4 * (lane % 8)) };
-        (lane & !15 ^ usize::from(across) << 4) | column as usize & 15
-    });
+    let rows = RowPermutation { across, by_lane };
+    fetch(wave, op, op.dst, !0, &values, |lane| rows.source(lane, [low[lane], high[lane]]));
 }
 
 /// Swaps the destination's odd runs of `width` lanes with the source's even ones.
@@ -122,20 +119,13 @@ pub(crate) const PERMUTE: Handlers = hot!(|wave, op| {
     wave.set_pair(EXEC, exec & pattern.enabled & if pattern.zero_fills { !0 } else { valid })
 });
 
-/// The lane that `lane` names. `scalar[0]` masks the bits of a lane's number that it can change.
-#[inline(always)]
-fn addressed_lane(op: &Op, lane: usize, address: u32) -> usize {
-    let reach = op.scalar[0].constant as usize % 64;
-    lane & !reach | (address.wrapping_add(op.immediate as u32) / 4) as usize & reach
-}
-
 /// `ds_bpermute_b32`: each lane reads from the lane it names. `scalar[1]` has the lanes that can be
 /// read though they are inactive.
 pub(crate) const PULL: Handlers = hot!(|wave, op| {
     let mut source = Vector::ZERO;
     source.merge(wave.vector(op.src[1]), wave.exec() | op.scalar[1].constant);
     let addresses = &wave.vector(op.src[0]).0;
-    let out = Words::<N>::from_fn(|lane| source.0[addressed_lane(op, lane, addresses[lane])]);
+    let out = Words::<N>::from_fn(|lane| source.0[op.addressed_lane(lane, addresses[lane])]);
     wave.write(op.dst, &out)
 });
 
@@ -143,7 +133,7 @@ pub(crate) const PULL: Handlers = hot!(|wave, op| {
 pub(crate) const PUSH: Handlers = plain!(|wave, op| {
     let mut out = Vector::ZERO;
     for lane in Lanes(wave.exec()) {
-        out[addressed_lane(op, lane, wave.vector(op.src[0])[lane])] = wave.vector(op.src[1])[lane];
+        out[op.addressed_lane(lane, wave.vector(op.src[0])[lane])] = wave.vector(op.src[1])[lane];
     }
     wave.write(op.dst, &out)
 });

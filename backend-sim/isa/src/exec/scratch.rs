@@ -1,6 +1,6 @@
 //! Accesses to a wave's private memory.
 
-use crate::base::report::FaultKind;
+use crate::base::report::{FaultKind, Touched};
 use crate::base::vector::{Lanes, Vector, each_lane, first_lane};
 use crate::check;
 use crate::instruction::registers::Register;
@@ -45,7 +45,7 @@ pub(crate) fn access(
     }
     grow(wave, end);
     if context.scene.checks {
-        check::scratch::access(wave, op, transfer, shared, lanes);
+        check(wave, op, context, (transfer, register), shared, lanes);
     }
     for (word, row) in wave.scratch.rows[shared as usize / 4..end / 4].iter_mut().enumerate() {
         if transfer.writes_memory() {
@@ -55,6 +55,24 @@ pub(crate) fn access(
         }
     }
     Flow::Next
+}
+
+#[inline(always)]
+fn check(
+    wave: &mut Wave,
+    op: &Op,
+    context: &mut Context<'_>,
+    (transfer, register): (&Transfer, Option<Register>),
+    offset: u32,
+    lanes: u64,
+) {
+    check::scratch::access(wave, op, transfer, offset, lanes);
+    // A spill has a fixed offset, and takes the source line of whatever is next to it.
+    if transfer.hints.traced_width != 0 && register.is_some() {
+        let touched =
+            (Touched::SCRATCH, offset.into()..u64::from(offset) + u64::from(transfer.bytes));
+        check::runs::trace(wave, &mut context.scene, (op.pc, transfer), touched, first_lane(lanes));
+    }
 }
 
 #[inline(always)]
@@ -89,7 +107,7 @@ fn by_lane(
         }
         grow(wave, at + bytes);
         if context.scene.checks {
-            check::scratch::access(wave, op, transfer, offset, 1 << lane);
+            check(wave, op, context, (transfer, register), offset, 1 << lane);
         }
         if let Action::Store { .. } = transfer.action {
             let words = transfer.outgoing(wave, lane);

@@ -5,8 +5,11 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::matrix::{Shape, WaveLayout};
+use super::permutation::{Permutation, RowPermutation};
 use super::registers::Register;
+use super::reshape::Reshape;
 use crate::arch::Arch;
+use crate::base::lane::Type;
 
 /// Consecutive registers that an instruction names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,16 +90,16 @@ impl Wait {
 pub(crate) enum Rule {
     /// The results are good.
     Clean,
+    /// An op of its own sees to it.
+    Keep,
     /// In indexing mode there is no telling which registers are meant.
     Forget,
     /// Each word of the result is that of this source.
     Copy(usize),
-    /// The result is the bits of a vector that a scalar picks out. Of two vectors it is a `Merge`.
-    Mask,
-    /// The result is some bits of the sources, moved about.
-    Extract,
-    /// The result mixes bits of the sources, and is junk only if they all are.
-    Merge,
+    /// The result is bits of the sources, shifted, masked and merged.
+    Bits,
+    /// Each part of the result is converted from its own source.
+    Pack,
     /// The last source is a lane mask if `masked`.
     Compute {
         masked: bool,
@@ -105,7 +108,15 @@ pub(crate) enum Rule {
     /// Each word of the result comes from its own sources.
     Packed,
     Select,
+    /// Two registers change places.
+    Swap,
+    /// Each word of the result is a copy of its own source.
+    PackedMove,
+    Rows(RowPermutation),
+    /// Each lane reads the same one in the wave's other half.
+    OtherHalf,
     ReadFirst,
+    ReadLane,
     WriteLane,
     Matrix(Shape),
     WaveMatrix(WaveLayout),
@@ -126,4 +137,25 @@ pub(crate) enum Rule {
 pub(crate) struct Step {
     pub(crate) rule: Rule,
     pub(crate) effects: Effects,
+    pub(crate) lane_wise: Option<LaneWise>,
+}
+
+/// How an instruction makes each lane's result from that lane's sources.
+pub(crate) struct LaneWise {
+    /// It gives 0 for an instruction whose handler is written by hand.
+    pub(crate) function: fn(u64, u64, u64) -> u64,
+    /// Stands in for the function.
+    pub(crate) truth_table: Option<u8>,
+    pub(crate) sources: [Type; 3],
+    pub(crate) result: Type,
+    /// Applies to the first source.
+    pub(crate) permutation: Option<Permutation>,
+    /// One for each half of a packed result, and otherwise one.
+    pub(crate) portions: SmallVec<[Portion; 2]>,
+}
+
+/// The fields that one application of a function reads, and the one that it writes.
+pub(crate) struct Portion {
+    pub(crate) selects: [Reshape; 3],
+    pub(crate) place: Option<Reshape>,
 }

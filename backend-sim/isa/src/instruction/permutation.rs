@@ -33,6 +33,19 @@ impl Permutation {
         }
     }
 
+    /// The lane that `lane` reads, unless it gets 0 or is not written.
+    pub(crate) fn source(&self, lane: usize, exec: u64) -> Option<usize> {
+        let from = usize::from(self.from[lane]) % 64;
+        let is_readable = self.fetches_inactive || exec >> from & 1 != 0;
+        (self.sourced >> lane & 1 != 0 && is_readable).then_some(from)
+    }
+
+    /// The lanes that are written.
+    pub(crate) fn written(&self, exec: u64) -> u64 {
+        exec & self.enabled
+            & mask_where(|lane| self.zero_fills || self.source(lane, exec).is_some())
+    }
+
     pub(crate) fn dpp(
         family: Family,
         control: u32,
@@ -89,5 +102,21 @@ impl Permutation {
             _ => lane & 32 | (lane & low | middle) ^ high,
         };
         Self::new(|lane| Some(source(lane)), !0, true)
+    }
+}
+
+/// Each lane reads within its own row of 16, or with `across` its neighbour. The selects are four
+/// bits for each column or, if `by_lane`, each lane's own.
+#[derive(Clone, Copy)]
+pub(crate) struct RowPermutation {
+    pub(crate) across: bool,
+    pub(crate) by_lane: bool,
+}
+
+impl RowPermutation {
+    pub(crate) fn source(self, lane: usize, selects: [u32; 2]) -> usize {
+        let column =
+            if self.by_lane { selects[0] } else { selects[lane / 8 % 2] >> (4 * (lane % 8)) };
+        (lane & !15 ^ usize::from(self.across) << 4) | column as usize & 15
     }
 }

@@ -59,6 +59,8 @@ pub(crate) struct Hints {
     pub(crate) narrow: bool,
     /// A volatile store, a plain load that goes past the cache, or an atomic that returns.
     pub(crate) direct: bool,
+    /// The bytes that each lane touches at once, or 0 if its hull in LDS or scratch is not wanted.
+    pub(crate) traced_width: u8,
     /// A load's slot.
     pub(crate) slot: u8,
     /// The slots of the loads that a store's value was computed from.
@@ -76,6 +78,11 @@ impl Transfer {
 
     pub(crate) fn words(&self) -> u16 {
         u16::from(self.bytes).div_ceil(4)
+    }
+
+    /// The bits that it moves of each word.
+    pub(crate) fn word_mask(&self) -> u32 {
+        !0 >> (32 - 8 * u32::from(self.bytes.clamp(1, 4)))
     }
 
     pub(crate) fn writes_memory(&self) -> bool {

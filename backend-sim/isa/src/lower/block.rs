@@ -2,11 +2,11 @@
 
 use super::builder::{Builder, Lowered, Variant};
 use super::poll;
-use crate::check::taint_rules::FOLLOW;
+use crate::check::taint::rules::FOLLOW;
 use crate::check::waitcnt;
 use crate::decode::code::Code;
 use crate::decode::decoded::Instruction;
-use crate::instruction::effects::{Step, Wait};
+use crate::instruction::effects::Wait;
 use crate::records::counters::Uses;
 use crate::state::op::{Detail, Op, Simd};
 
@@ -36,7 +36,7 @@ struct Stretch {
 pub(crate) fn lower(code: &Code, simd: Simd, pc: u64, variant: Variant) -> Block {
     let mut builder = Builder::new(code.target, simd, variant);
     let (mut opcodes, mut addresses, mut stretch) = (Vec::new(), Vec::new(), Stretch::default());
-    builder.pc = pc;
+    (builder.pc, builder.has_source) = (pc, code.landmarks.has_source);
     while !builder.ends_block && addresses.len() < MAX_INSTRUCTIONS {
         let first = builder.ops.len();
         match builder.next_instruction(code, &mut stretch) {
@@ -68,17 +68,20 @@ impl Builder {
         self.polls = poll::scope_of_poll(code, self.variant, self.pc, &instruction);
         self.is_awaited = self.variant.has(Variant::CHECKS)
             && poll::is_awaited_store(code, self.variant, self.pc, &instruction);
+        if self.variant.has(Variant::CHECKS) {
+            self.watch_entry(code);
+        }
         for (operation, operands) in instruction.steps() {
             let first = self.ops.len();
             self.step(&instruction, operation, &operands)?;
             if self.variant.has(Variant::TAINTED)
-                && let Some(rule) = self.rule(operation, &operands)
+                && let Some(step) = self.taint_step(operation, &operands)
             {
-                let step = Step { rule, effects: self.effects.clone() };
                 self.ops.insert(first, self.op(FOLLOW, Detail::Taint(Box::new(step))));
             }
             if self.variant.has(Variant::CHECKS) {
                 self.dataflow.step(&self.effects, operation.accumulates());
+                self.watch_return(code, &instruction);
                 self.count(stretch);
             }
         }

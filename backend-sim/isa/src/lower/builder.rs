@@ -53,6 +53,7 @@ pub(super) struct Builder {
     pub(super) registers: usize,
     pub(super) ends_block: bool,
     pub(super) dataflow: Dataflow,
+    pub(super) has_source: bool,
 
     // The current instruction.
     pub(super) pc: u64,
@@ -80,6 +81,7 @@ impl Builder {
             polls: None,
             is_awaited: false,
             dataflow: Dataflow::default(),
+            has_source: false,
             effects: Effects::default(),
         }
     }

@@ -1,7 +1,8 @@
 //! Lowers the instructions of the local data share.
 
-use super::builder::{Builder, Lowered, unsupported};
+use super::builder::{Builder, Lowered, Variant, unsupported};
 use super::operand::{Operand, SPARE};
+use crate::check::taint::moves;
 use crate::exec::access::{COUNT, LANE_ADDRESSES, LOCAL};
 use crate::exec::cross_lane::{PULL, PUSH};
 use crate::instruction::atomic::Atomic;
@@ -55,7 +56,7 @@ impl Builder {
                     data: values.second.unwrap_or(values.data),
                     ..values
                 };
-                let first = self.transfer(action, bytes, values, false)?;
+                let mut first = self.transfer(action, bytes, values, false)?;
                 let mut second = self.transfer(action, bytes, later, false)?;
                 // The first half must not overwrite what the second has yet to read.
                 let overwritten = first.dst..first.dst + first.words();
@@ -69,6 +70,11 @@ impl Builder {
                     second.data = SPARE[0];
                 }
                 let unit = u32::from(bytes) * u32::from(stride);
+                // Halves that lie far apart may belong to two arrays, and share one's source line.
+                let distance = (offset & 255).abs_diff(offset >> 8) * u32::from(stride);
+                let width =
+                    if distance <= 2 { first.hints.traced_width * (distance as u8 + 1) } else { 0 };
+                (first.hints.traced_width, second.hints.traced_width) = (width, width);
                 self.local(first, address, (offset & 255) * unit);
                 self.local(second, address, (offset >> 8) * unit);
             }
@@ -85,7 +91,13 @@ impl Builder {
             MemoryOp::Swizzle => {
                 let source = self.vector_source(address, 1, false)?;
                 let dst = self.vector_result(values.dst, 1, accumulator)?;
-                self.permute(Permutation::swizzle(offset), source, dst, 1);
+                let pattern = Permutation::swizzle(offset);
+                if self.variant.has(Variant::CHECKS) {
+                    let op = self.emit(moves::SWIZZLE);
+                    (op.dst, op.src[0], op.detail) =
+                        (dst, source, Detail::Permutation(Box::new(pattern)));
+                }
+                self.permute(pattern, source, dst, 1);
             }
             MemoryOp::Pull { .. } | MemoryOp::Push => {
                 let lanes = self.vector_source(address, 1, false)?;
@@ -95,9 +107,15 @@ impl Builder {
                     if self.target.arch.permutes_whole_wave { self.variant.lanes() } else { 32 };
                 let inactive =
                     if matches!(op, MemoryOp::Pull { fetches_inactive: true }) { !0 } else { 0 };
-                let op = self.emit(if matches!(op, MemoryOp::Push) { PUSH } else { PULL });
-                op.scalar = [u64::from(reach) - 1, inactive].map(Scalar::constant);
-                (op.dst, op.src, op.immediate) = (dst, [lanes, data, 0], offset.into());
+                let ops = match op {
+                    MemoryOp::Push => [moves::PUSH, PUSH],
+                    _ => [moves::PULL, PULL],
+                };
+                for &handlers in &ops[usize::from(!self.variant.has(Variant::CHECKS))..] {
+                    let op = self.emit(handlers);
+                    op.scalar = [u64::from(reach) - 1, inactive].map(Scalar::constant);
+                    (op.dst, op.src, op.immediate) = (dst, [lanes, data, 0], offset.into());
+                }
             }
             MemoryOp::Count(atomic) => {
                 self.scalar_address(M0, 1)?;

@@ -95,6 +95,7 @@ impl Builder {
             other => other,
         };
         let mut transfer = Transfer { synchronises, ..Transfer::new(action, bytes) };
+        transfer.hints.traced_width = if self.has_source { bytes } else { 0 };
         let words = transfer.words();
         if transfer.writes_memory() {
             transfer.data = self.vector_source(values.data, words, values.accumulator)?;

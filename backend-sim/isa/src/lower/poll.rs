@@ -35,12 +35,12 @@ pub(super) fn scope_of_poll(
     let same_place = |other: &Instruction| {
         other.opcode.id == load.opcode.id && place_of(other) == place_of(load)
     };
-    let nearby = from(code, pc).take(REACH).take_while(|(_, i)| !blocks(i));
+    let nearby = code.instructions(pc).take(REACH).take_while(|(_, i)| !blocks(i));
     let mut copies = nearby.filter(|(_, i)| same_place(i));
     let body = (copies.find_map(|(at, i)| waiting_loop(code, variant, at, &i))).or_else(|| {
         sleeps_next(code, pc, load).then(|| pc..=pc.saturating_add(8 * REACH as u64))
     })?;
-    let mut body = from(code, *body.start()).take_while(|(at, _)| body.contains(at));
+    let mut body = code.instructions(*body.start()).take_while(|(at, _)| body.contains(at));
     Some(if body.any(|(_, i)| invalidates(&i)) { Scope::Agent } else { Scope::Group })
 }
 
@@ -75,7 +75,7 @@ pub(super) fn is_awaited_store(
     let is_wait =
         |it: &(u64, Instruction)| matches!(it.1.meaning(), Meaning::Control(Control::WaitFor(_)));
     matches!(store.meaning(), Meaning::Memory(MemoryOp::Move(Action::Store { .. }, _)))
-        && from(code, pc).skip(1).take_while(is_wait).any(waits)
+        && code.instructions(pc).skip(1).take_while(is_wait).any(waits)
 }
 
 /// A load's operands, without its destination.
@@ -94,7 +94,7 @@ fn place_of(load: &Instruction) -> Operands {
 /// in unoptimised code, whose loops are long and keep everything on the stack.
 fn sleeps_next(code: &Code, pc: u64, load: &Instruction) -> bool {
     let mut events =
-        from(code, pc).skip(1).take(4 * REACH).filter_map(|(_, i)| match i.meaning() {
+        code.instructions(pc).skip(1).take(4 * REACH).filter_map(|(_, i)| match i.meaning() {
             Meaning::Control(Control::Sleep) => Some(true),
             Meaning::Control(
                 Control::Barrier | Control::AwaitBarrier | Control::End | Control::SetPc,
@@ -135,14 +135,6 @@ fn blocks(instruction: &Instruction) -> bool {
     }
 }
 
-fn from(code: &Code, mut pc: u64) -> impl Iterator<Item = (u64, Instruction)> + '_ {
-    std::iter::from_fn(move || {
-        let (at, instruction) = (pc, code.instruction(pc).ok()?);
-        pc = pc.wrapping_add(instruction.size.into());
-        Some((at, instruction))
-    })
-}
-
 /// The loop that holds `load`, if all that it does is wait.
 fn waiting_loop(
     code: &Code,
@@ -150,7 +142,7 @@ fn waiting_loop(
     pc: u64,
     load: &Instruction,
 ) -> Option<RangeInclusive<u64>> {
-    let back_edge = from(code, pc).take(REACH).find_map(|(at, i)| {
+    let back_edge = code.instructions(pc).take(REACH).find_map(|(at, i)| {
         let (Meaning::Control(Control::Branch(..)), Operands::Scalar(operands)) =
             (i.meaning(), i.operands)
         else {
@@ -160,8 +152,9 @@ fn waiting_loop(
         (pc.wrapping_sub(target) <= 4 * REACH as u64).then_some((target, at))
     });
     let (head, tail) = back_edge?;
-    let body =
-        || from(code, head).take(3 * REACH).take_while(|&(at, _)| at <= tail).map(|(_, i)| i);
+    let body = || {
+        code.instructions(head).take(3 * REACH).take_while(|&(at, _)| at <= tail).map(|(_, i)| i)
+    };
     let effects = |instruction: &Instruction| effects_of(code.target, variant, instruction);
     let (Ok(load), Ok(steps)) =
         (effects(load), body().map(|i| effects(&i)).collect::<Result<Vec<_>, _>>())
@@ -187,7 +180,7 @@ fn waiting_loop(
     let is_loaded = |place: &Place| {
         load.iter().flat_map(|step| &step.results).any(|result| overlap(*result, *place))
     };
-    let after = from(code, pc).skip(1).take_while(|&(at, _)| at <= tail);
+    let after = code.instructions(pc).skip(1).take_while(|&(at, _)| at <= tail);
     let mut after = after.flat_map(|(_, i)| effects(&i).unwrap_or_default());
     let test = after.find(|step| step.sources.iter().any(is_loaded));
     let is_loop_invariant = |place: &Place| is_loaded(place) || !varies(place) || is_polled(place);

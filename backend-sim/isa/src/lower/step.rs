@@ -4,11 +4,11 @@ use super::builder::{Builder, Lowered, Variant, unsupported};
 use crate::arch::Target;
 use crate::base::report::FaultKind;
 use crate::decode::decoded::Instruction;
-use crate::instruction::effects::{Effects, Place, Rule};
+use crate::instruction::effects::Effects;
 use crate::instruction::operands::Operands;
 use crate::state::op::Simd;
 use crate::state::wave::mode;
-use crate::table::operation::{Control, Meaning, Operation};
+use crate::table::operation::{Meaning, Operation};
 
 impl Builder {
     /// Appends the ops of one of `instruction`'s steps, and leaves what it does in `effects`.
@@ -46,26 +46,6 @@ impl Builder {
             (Meaning::Memory(op), _) => self.memory(*op, operands),
             _ => Err(self.illegal()),
         }
-    }
-
-    /// How junk passes through the step just lowered. `None` if it can neither move nor misuse any.
-    pub(super) fn rule(&self, operation: &Operation, operands: &Operands) -> Option<Rule> {
-        let Effects { sources, steering, results, merges, permutes, .. } = &self.effects;
-        Some(match (&operation.meaning, operands) {
-            _ if self.variant.has(mode::INDEXING) => Rule::Forget,
-            // The end of the program settles the last store.
-            (Meaning::Control(Control::End), _) => Rule::Clean,
-            _ if sources.is_empty() && steering.is_empty() && results.is_empty() => return None,
-            _ if *permutes || *merges && !matches!(results[..], [Place::Half(..)]) => Rule::Clean,
-            // These modifiers make lanes stand for other rows and columns.
-            (Meaning::Matrix(_), Operands::Matrix(operands))
-                if operands.cbsz | operands.blgp != 0 =>
-            {
-                Rule::Clean
-            }
-            (Meaning::WaveMatrix(shape), _) => Rule::WaveMatrix(self.wave_layout(*shape)),
-            _ => operation.rule,
-        })
     }
 }
 

@@ -1,13 +1,15 @@
 //! What is known of one work-group's LDS.
 
+use super::marks::Origin;
 use super::shadow::{LINE, Line, MAX_WAVES, Run};
+use crate::base::vector::Lanes;
 
 /// The state of one line's bytes.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Contents {
     pub(crate) defined: u64,
-    /// Of the others, those computed from uninitialised values.
-    pub(crate) computed: u64,
+    /// Of the others, those to which junk was stored.
+    pub(crate) carried: u64,
 }
 
 #[derive(Default)]
@@ -15,6 +17,8 @@ pub(crate) struct LdsShadow {
     pub(crate) lines: Vec<Line>,
     /// Has a spare entry at the end, so that any address can look at the next line too.
     pub(crate) contents: Vec<Contents>,
+    /// By word, for the bytes to which junk was stored.
+    origins: Vec<(Origin, bool)>,
     /// Counts memory instructions. It runs on from group to group, so old records need no clearing.
     pub(crate) clock: u32,
     /// Every access up to this time is ordered before everything to come.
@@ -55,12 +59,30 @@ impl LdsShadow {
         self.barrier = self.clock;
     }
 
-    /// The defined and the computed bytes among the 64 from `address`.
-    pub(crate) fn state(&self, address: u64) -> (u64, u64) {
+    /// The written bytes among the 64 from `address`.
+    pub(crate) fn defined(&self, address: u64) -> u64 {
         let (index, shift) = ((address / LINE) as usize, address % LINE);
-        let (low, high) = (self.contents[index], self.contents[index + 1]);
-        let join =
-            |low: u64, high: u64| ((u128::from(high) << 64 | u128::from(low)) >> shift) as u64;
-        (join(low.defined, high.defined), join(low.computed, high.computed))
+        let [low, high] = [index, index + 1].map(|index| u128::from(self.contents[index].defined));
+        ((high << 64 | low) >> shift) as u64
+    }
+
+    /// Junk is stored to some of the four bytes from `address`.
+    pub(crate) fn carry(&mut self, address: u64, bytes: u64, origin: Origin, is_result: bool) {
+        for byte in Lanes(bytes).map(|byte| address + byte as u64) {
+            let (line, word) = (&mut self.contents[(byte / LINE) as usize], byte as usize / 4);
+            line.defined &= !(1 << (byte % LINE));
+            line.carried |= 1 << (byte % LINE);
+            if self.origins.len() <= word {
+                self.origins.resize(word + 1, Default::default());
+            }
+            self.origins[word] = (origin, is_result);
+        }
+    }
+
+    /// For a byte that junk was stored to: where that came from, and whether it was a result.
+    pub(crate) fn carried(&self, address: u64) -> Option<(Origin, bool)> {
+        let is_carried =
+            self.contents[(address / LINE) as usize].carried >> (address % LINE) & 1 != 0;
+        is_carried.then(|| self.origins[address as usize / 4])
     }
 }

@@ -71,10 +71,10 @@ impl Log {
         key: (u64, Class, u64),
         range: Range<u64>,
         (record, heard): (&Record, Heard),
-        callers: &[u64],
+        (callers, width): (&[u64], u8),
         site: impl FnOnce() -> Site,
     ) {
-        let first = || Trail { hull: Hull::new(range.clone(), site()), ends: [*record; 2] };
+        let first = || Trail { hull: Hull::new(range.clone(), site(), width), ends: [*record; 2] };
         let trail = self.trails.entry(key).or_insert_with(first);
         trail.hull.add(range, heard, callers.iter().rev());
         trail.ends[1] = *record;

@@ -4,10 +4,20 @@ use super::counters::{Counters, Incoming};
 use super::holders::{Holders, Loads};
 use super::horizons::Horizons;
 use super::lds_shadow::LdsShadow;
-use super::marks::{ScratchRow, Taint};
+use super::marks::Taint;
 use super::meetings::History;
 use super::recent::Recent;
 use crate::arch::Scope;
+
+/// A call of the device heap's `malloc` or `free` that has yet to return.
+pub(crate) struct HeapCall {
+    /// How many calls were open.
+    pub(crate) depth: usize,
+    pub(crate) lanes: u64,
+    pub(crate) allocates: bool,
+    /// What each lane asked for, if that is known.
+    pub(crate) sizes: Option<[u64; 64]>,
+}
 
 #[derive(Default)]
 pub(crate) struct WaveChecks {
@@ -19,8 +29,10 @@ pub(crate) struct WaveChecks {
     pub(crate) last_access: u64,
     /// The last barrier that it passed, or 0.
     pub(crate) last_barrier: u64,
-    pub(crate) scratch: Vec<ScratchRow>,
+    /// For each word of scratch, the lanes that have written any byte of it.
+    pub(crate) scratch: Vec<u64>,
     pub(crate) unused: Holders,
+    pub(crate) heap_call: Option<Box<HeapCall>>,
 }
 
 impl WaveChecks {
@@ -32,6 +44,7 @@ impl WaveChecks {
             self.scratch.clear();
             self.unused.reset();
             self.recent.reset();
+            self.heap_call = None;
             (self.horizons, self.last_access, self.last_barrier) = (Horizons::default(), 0, 0);
         }
     }

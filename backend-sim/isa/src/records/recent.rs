@@ -7,8 +7,6 @@ use crate::instruction::transfer::LOAD_SLOTS;
 const READS: usize = 8;
 /// No access has this address.
 const NOWHERE: u64 = u64::MAX;
-/// Stands for LDS among the ids of regions.
-pub(crate) const LDS: u64 = u64::MAX;
 
 #[derive(Clone, Copy, Default)]
 struct Read {

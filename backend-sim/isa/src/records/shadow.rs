@@ -26,6 +26,19 @@ pub(crate) struct Run {
     pub(crate) lanes: Spacing,
 }
 
+impl Run {
+    /// The address of its first byte.
+    #[inline(always)]
+    pub(crate) fn start(self) -> u64 {
+        self.line + u64::from(self.bytes.trailing_zeros())
+    }
+
+    #[inline(always)]
+    pub(crate) fn end(self) -> u64 {
+        self.line + (LINE - u64::from(self.bytes.leading_zeros()))
+    }
+}
+
 /// Enough of how a run's lanes lie to name the one that touched a byte, if they lie evenly.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Spacing {

@@ -324,10 +324,9 @@ impl Dispatch {
         };
         if let Some(mut log) = state.log.take() {
             outcome.findings = log.take_findings();
-            if let Some(checks) = self.common.checks.get() {
-                let is_released = |it: &_| order::is_released(&self.common, &checks.published, it);
-                outcome.footprint = log.into_footprint(checks, is_released);
-            }
+            let checks = self.common.shadow();
+            let is_released = |it: &_| order::is_released(&self.common, &checks.published, it);
+            outcome.footprint = log.into_footprint(checks, is_released);
         }
         if !state.parked.is_empty() {
             if self.common.launch.checks {

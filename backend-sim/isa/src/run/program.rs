@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::opcodes::OpcodeSet;
 use crate::arch::Target;
-use crate::decode::code::Code;
+use crate::decode::code::{Code, Landmarks};
 use crate::lower::block;
 use crate::lower::block::Block;
 use crate::lower::builder::Variant;
@@ -47,12 +47,18 @@ impl Program {
         let pages = (0..code.len().div_ceil(4 * PAGE_WORDS)).map(|_| OnceLock::new()).collect();
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         Self {
-            code: Code { target, base, bytes: code },
+            code: Code { target, base, bytes: code, landmarks: Landmarks::default() },
             simd,
             id,
             pages,
             variants: Mutex::default(),
         }
+    }
+
+    /// Tells the checks more about the code.
+    pub fn with_landmarks(mut self, landmarks: Landmarks) -> Self {
+        self.code.landmarks = landmarks;
+        self
     }
 
     /// The instruction set.

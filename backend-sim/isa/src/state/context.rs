@@ -22,6 +22,14 @@ pub(crate) struct Common {
     pub(crate) checks: OnceLock<Box<DispatchChecks>>,
 }
 
+impl Common {
+    #[inline(always)]
+    pub(crate) fn shadow(&self) -> &DispatchChecks {
+        let new = || DispatchChecks::new(self.geometry.count, self.geometry.place(0).waves());
+        self.checks.get_or_init(|| Box::new(new()))
+    }
+}
+
 pub(crate) struct Context<'a> {
     pub(crate) memory: &'a dyn Memory,
     pub(crate) regions: &'a mut RegionCache,

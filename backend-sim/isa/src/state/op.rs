@@ -127,6 +127,14 @@ type HandlerFnWithFeatures = unsafe fn(&mut Wave, &Op, &mut Context<'_>) -> Flow
 pub(crate) struct Handler(HandlerFnWithFeatures);
 
 impl Op {
+    /// For a move through the LDS unit, the lane that `lane` names. `scalar[0]` masks the bits of a
+    /// lane's number that it can change.
+    #[inline(always)]
+    pub(crate) fn addressed_lane(&self, lane: usize, address: u32) -> usize {
+        let reach = self.scalar[0].constant as usize % 64;
+        lane & !reach | (address.wrapping_add(self.immediate as u32) / 4) as usize & reach
+    }
+
     #[inline(always)]
     pub(crate) fn run(&self, wave: &mut Wave, context: &mut Context<'_>) -> Flow {
         // SAFETY: a handler is unsafe only in needing processor features, and `Handlers::select`

@@ -196,7 +196,7 @@ fn half(rows: &mut Rows) {
     }
     let pack = function!(hot |a: u16, b: u16| -> u32 { a as u32 | (b as u32) << 16 });
     let sources = [Type::F16, Type::F16, Type::None];
-    rows.vector("v_pack_b32_f16", Function { sources, ..pack }).rule(Rule::Merge);
+    rows.vector("v_pack_b32_f16", Function { sources, ..pack }).rule(Rule::Bits);
 }
 
 /// The steps around Newton's method that make up a correctly rounded division.
@@ -266,20 +266,20 @@ fn conversions(rows: &mut Rows) {
         "v_cvt_i16_f16" rare |a: Half| -> i16 { a.0 as i16 }
         "v_cvt_norm_i16_f16" rare |a: Half| -> u16 { normalised(a.0.into(), true) as u16 }
         "v_cvt_norm_u16_f16" rare |a: Half| -> u16 { normalised(a.0.into(), false) as u16 }
-        "v_cvt_pk_u8_f32" [rule(Rule::Merge)] rare |a: f32, b: u32, c: u32| -> u32 { insert_byte(a, b, c) }
-        "v_cvt_pkaccum_u8_f32" [form(Accumulate), rule(Rule::Merge)] rare |a: f32, b: u32, c: u32| -> u32 {
+        "v_cvt_pk_u8_f32" [rule(Rule::Pack)] rare |a: f32, b: u32, c: u32| -> u32 { insert_byte(a, b, c) }
+        "v_cvt_pkaccum_u8_f32" [form(Accumulate), rule(Rule::Pack)] rare |a: f32, b: u32, c: u32| -> u32 {
             insert_byte(a, b, c)
         }
-        "v_cvt_pknorm_i16_f32" [rule(Rule::Merge)] rare |a: f32, b: f32| -> u32 { normalised_pair(a.into(), b.into(), true) }
-        "v_cvt_pknorm_u16_f32" [rule(Rule::Merge)] rare |a: f32, b: f32| -> u32 { normalised_pair(a.into(), b.into(), false) }
-        "v_cvt_pk_f16_f32" [rule(Rule::Merge)] hot |a: f32, b: f32| -> Halves { Halves([a, b]) }
-        "v_cvt_pk_i16_f32" [rule(Rule::Merge)] rare |a: f32, b: f32| -> u32 { a as i16 as u16 as u32 | (b as i16 as u32) << 16 }
-        "v_cvt_pk_u16_f32" [rule(Rule::Merge)] rare |a: f32, b: f32| -> u32 { a as u16 as u32 | (b as u16 as u32) << 16 }
-        "v_cvt_pkrtz_f16_f32" [rule(Rule::Merge)] rare |a: f32, b: f32| -> u32 {
+        "v_cvt_pknorm_i16_f32" [rule(Rule::Pack)] rare |a: f32, b: f32| -> u32 { normalised_pair(a.into(), b.into(), true) }
+        "v_cvt_pknorm_u16_f32" [rule(Rule::Pack)] rare |a: f32, b: f32| -> u32 { normalised_pair(a.into(), b.into(), false) }
+        "v_cvt_pk_f16_f32" [rule(Rule::Pack)] hot |a: f32, b: f32| -> Halves { Halves([a, b]) }
+        "v_cvt_pk_i16_f32" [rule(Rule::Pack)] rare |a: f32, b: f32| -> u32 { a as i16 as u16 as u32 | (b as i16 as u32) << 16 }
+        "v_cvt_pk_u16_f32" [rule(Rule::Pack)] rare |a: f32, b: f32| -> u32 { a as u16 as u32 | (b as u16 as u32) << 16 }
+        "v_cvt_pkrtz_f16_f32" [rule(Rule::Pack)] rare |a: f32, b: f32| -> u32 {
             let half = |value: f32| F16.round(value.into(), 0, Rounding::Zero) as u32;
             half(a) | half(b) << 16
         }
-        "v_cvt_pknorm_i16_f16" [rule(Rule::Merge)] rare |a: Half, b: Half| -> u32 { normalised_pair(a.0.into(), b.0.into(), true) }
-        "v_cvt_pknorm_u16_f16" [rule(Rule::Merge)] rare |a: Half, b: Half| -> u32 { normalised_pair(a.0.into(), b.0.into(), false) }
+        "v_cvt_pknorm_i16_f16" [rule(Rule::Pack)] rare |a: Half, b: Half| -> u32 { normalised_pair(a.0.into(), b.0.into(), true) }
+        "v_cvt_pknorm_u16_f16" [rule(Rule::Pack)] rare |a: Half, b: Half| -> u32 { normalised_pair(a.0.into(), b.0.into(), false) }
     }
 }

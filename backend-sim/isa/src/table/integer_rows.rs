@@ -11,6 +11,7 @@ use crate::exec::cross_lane::{permute_rows, swap_rows};
 use crate::exec::lanes::{function, multiply_add_wide};
 use crate::exec::{cross_lane, lanes};
 use crate::instruction::effects::Rule;
+use crate::instruction::permutation::RowPermutation;
 use crate::state::op::{Function, Handlers, Op, hot, plain};
 use crate::state::wave::Wave;
 
@@ -152,12 +153,14 @@ fn moves(rows: &mut Rows) {
     rows.vector("v_accvgpr_read_b32", copy).form(accumulator(true, false));
     rows.vector("v_accvgpr_write_b32", copy).form(accumulator(false, true));
     rows.vector("v_pk_mov_b32", copy).form(PackedMove);
-    rows.vector("v_swap_b32", unary(cross_lane::SWAP)).form(Form::Swap);
+    rows.vector("v_swap_b32", unary(cross_lane::SWAP)).form(Form::Swap).rule(Rule::Swap);
     rows.vector("v_cndmask_b32", binary(cross_lane::SELECT)).form(MaskIn);
     rows.vector("v_readfirstlane_b32", unary(cross_lane::READ_FIRST))
         .form(Form::ReadLane)
         .rule(Rule::ReadFirst);
-    rows.vector("v_readlane_b32", binary(cross_lane::READ_LANE)).form(Form::ReadLane);
+    rows.vector("v_readlane_b32", binary(cross_lane::READ_LANE))
+        .form(Form::ReadLane)
+        .rule(Rule::ReadLane);
     rows.vector("v_writelane_b32", binary(cross_lane::WRITE_LANE)).form(Form::WriteLane);
     rows.vector("v_mbcnt_lo_u32_b32", binary(cross_lane::COUNT_BELOW_LOW));
     rows.vector("v_mbcnt_hi_u32_b32", binary(cross_lane::COUNT_BELOW_HIGH));
@@ -170,16 +173,22 @@ fn moves(rows: &mut Rows) {
         .form(MaskIn);
 
     let ternary = |handlers| Function::custom(B32, [B32; 3], handlers);
-    let permutes = [
-        ("v_permlane16_b32", ternary(plain!(|wave, op| permute_rows(wave, op, false, false)))),
-        ("v_permlanex16_b32", ternary(plain!(|wave, op| permute_rows(wave, op, true, false)))),
-        ("v_permlane16_var_b32", binary(plain!(|wave, op| permute_rows(wave, op, false, true)))),
-        ("v_permlanex16_var_b32", binary(plain!(|wave, op| permute_rows(wave, op, true, true)))),
-        ("v_permlane64_b32", unary(cross_lane::SWAP_WAVE_HALVES)),
-    ];
-    for (name, function) in permutes {
-        rows.vector(name, function).form(CrossLane);
+    macro_rules! row_permutes {
+        ($($name:literal $operands:ident $across:literal $by_lane:literal;)*) => {$(
+            rows.vector($name, $operands(plain!(|wave, op| permute_rows(wave, op, $across, $by_lane))))
+                .form(CrossLane)
+                .rule(Rule::Rows(RowPermutation { across: $across, by_lane: $by_lane }));
+        )*};
     }
+    row_permutes! {
+        "v_permlane16_b32" ternary false false;
+        "v_permlanex16_b32" ternary true false;
+        "v_permlane16_var_b32" binary false true;
+        "v_permlanex16_var_b32" binary true true;
+    }
+    rows.vector("v_permlane64_b32", unary(cross_lane::SWAP_WAVE_HALVES))
+        .form(CrossLane)
+        .rule(Rule::OtherHalf);
     rows.vector("v_permlane16_swap_b32", unary(plain!(|wave, op| swap_rows(wave, op, 16))))
         .form(Swap);
     rows.vector("v_permlane32_swap_b32", unary(plain!(|wave, op| swap_rows(wave, op, 32))))
@@ -246,11 +255,11 @@ fn words(rows: &mut Rows) {
         "v_max_i32" hot |a: i32, b: i32| -> i32 { a.max(b) }
         "v_min_u32" hot |a: u32, b: u32| -> u32 { a.min(b) }
         "v_max_u32" hot |a: u32, b: u32| -> u32 { a.max(b) }
-        "v_lshrrev_b32" [rule(Rule::Extract)] hot |a: u32, b: u32| -> u32 { b >> (a & 31) }
-        "v_ashrrev_i32" [rule(Rule::Extract)] hot |a: u32, b: i32| -> i32 { b >> (a & 31) }
-        "v_lshlrev_b32" [rule(Rule::Extract)] hot |a: u32, b: u32| -> u32 { b << (a & 31) }
-        "v_and_b32" [rule(Rule::Mask)] hot |a: u32, b: u32| -> u32 { a & b }
-        "v_or_b32" [rule(Rule::Merge)] hot |a: u32, b: u32| -> u32 { a | b }
+        "v_lshrrev_b32" [rule(Rule::Bits)] hot |a: u32, b: u32| -> u32 { b >> (a & 31) }
+        "v_ashrrev_i32" [rule(Rule::Bits)] hot |a: u32, b: i32| -> i32 { b >> (a & 31) }
+        "v_lshlrev_b32" [rule(Rule::Bits)] hot |a: u32, b: u32| -> u32 { b << (a & 31) }
+        "v_and_b32" [rule(Rule::Bits)] hot |a: u32, b: u32| -> u32 { a & b }
+        "v_or_b32" [rule(Rule::Bits)] hot |a: u32, b: u32| -> u32 { a | b }
         "v_xor_b32" hot |a: u32, b: u32| -> u32 { a ^ b }
         "v_add_u32" hot clamps |a: u32, b: u32| -> u32 { a as i64 + b as i64 }
         "v_sub_u32" hot clamps |a: u32, b: u32| -> u32 { a as i64 - b as i64 }
@@ -258,15 +267,15 @@ fn words(rows: &mut Rows) {
         "v_xnor_b32" rare |a: u32, b: u32| -> u32 { !(a ^ b) }
         "v_mad_i32_i24" hot clamps |a: u32, b: u32, c: i32| -> i32 { i24(a) * i24(b) + c as i64 }
         "v_mad_u32_u24" hot clamps |a: u32, b: u32, c: u32| -> u32 { u24(a) * u24(b) + c as i64 }
-        "v_bfe_u32" [rule(Rule::Extract)] hot |a: u32, b: u32, c: u32| -> u32 { a >> (b & 31) & !(!0 << (c & 31)) }
-        "v_bfe_i32" [rule(Rule::Extract)] hot |a: i32, b: u32, c: u32| -> i32 { signed_field(a, b, c) }
-        "v_bfi_b32" [rule(Rule::Merge)] hot |a: u32, b: u32, c: u32| -> u32 { a & b | !a & c }
+        "v_bfe_u32" [rule(Rule::Bits)] hot |a: u32, b: u32, c: u32| -> u32 { a >> (b & 31) & !(!0 << (c & 31)) }
+        "v_bfe_i32" [rule(Rule::Bits)] hot |a: i32, b: u32, c: u32| -> i32 { signed_field(a, b, c) }
+        "v_bfi_b32" [rule(Rule::Bits)] hot |a: u32, b: u32, c: u32| -> u32 { a & b | !a & c }
         "v_lerp_u8" rare |a: u32, b: u32, c: u32| -> u32 {
             let byte = |value, i| element(value, 8, i, false) as u32;
             (0..4).map(|i| (byte(a, i) + byte(b, i) + (byte(c, i) & 1)) >> 1 << (8 * i)).sum()
         }
-        "v_alignbit_b32" [rule(Rule::Merge)] hot |a: u32, b: u32, c: u16| -> u32 { funnel(a, b, c.into()) }
-        "v_alignbyte_b32" [rule(Rule::Merge)] rare |a: u32, b: u32, c: u16| -> u32 { funnel(a, b, u32::from(c & 3) * 8) }
+        "v_alignbit_b32" [rule(Rule::Bits)] hot |a: u32, b: u32, c: u16| -> u32 { funnel(a, b, c.into()) }
+        "v_alignbyte_b32" [rule(Rule::Bits)] rare |a: u32, b: u32, c: u16| -> u32 { funnel(a, b, u32::from(c & 3) * 8) }
         "v_min3_i32" rare |a: i32, b: i32, c: i32| -> i32 { a.min(b).min(c) }
         "v_min3_u32" rare |a: u32, b: u32, c: u32| -> u32 { a.min(b).min(c) }
         "v_max3_i32" rare |a: i32, b: i32, c: i32| -> i32 { a.max(b).max(c) }
@@ -292,7 +301,7 @@ fn words(rows: &mut Rows) {
         "v_mqsad_pk_u16_u8" rare |a: u64, b: u32, c: u64| -> u64 {
             sliding(a, c, |window| masked_differences(window, b))
         }
-        "v_perm_b32" [rule(Rule::Merge)] hot |a: u32, b: u32, c: u32| -> u32 {
+        "v_perm_b32" [rule(Rule::Bits)] hot |a: u32, b: u32, c: u32| -> u32 {
             permute_byte(a, b, c) | permute_byte(a, b, c >> 8) << 8
                 | permute_byte(a, b, c >> 16) << 16 | permute_byte(a, b, c >> 24) << 24
         }
@@ -300,9 +309,9 @@ fn words(rows: &mut Rows) {
         "v_lshl_add_u32" hot |a: u32, b: u32, c: u32| -> u32 { (a << (b & 31)).wrapping_add(c) }
         "v_add_lshl_u32" hot |a: u32, b: u32, c: u32| -> u32 { a.wrapping_add(b) << (c & 31) }
         "v_add3_u32" hot |a: u32, b: u32, c: u32| -> u32 { a.wrapping_add(b).wrapping_add(c) }
-        "v_lshl_or_b32" [rule(Rule::Merge)] hot |a: u32, b: u32, c: u32| -> u32 { a << (b & 31) | c }
-        "v_and_or_b32" [rule(Rule::Merge)] hot |a: u32, b: u32, c: u32| -> u32 { a & b | c }
-        "v_or3_b32" [rule(Rule::Merge)] hot |a: u32, b: u32, c: u32| -> u32 { a | b | c }
+        "v_lshl_or_b32" [rule(Rule::Bits)] hot |a: u32, b: u32, c: u32| -> u32 { a << (b & 31) | c }
+        "v_and_or_b32" [rule(Rule::Bits)] hot |a: u32, b: u32, c: u32| -> u32 { a & b | c }
+        "v_or3_b32" [rule(Rule::Bits)] hot |a: u32, b: u32, c: u32| -> u32 { a | b | c }
         "v_lshl_add_u64" [rule(Rule::Packed)] hot |a: u64, b: u32, c: u64| -> u64 {
             (a << (b & 7)).wrapping_add(c)
         }
@@ -310,12 +319,12 @@ fn words(rows: &mut Rows) {
         "v_mul_hi_u32" hot |a: u32, b: u32| -> u32 { ((a as u64 * b as u64) >> 32) as u32 }
         "v_mul_hi_i32" hot |a: i32, b: i32| -> i32 { ((a as i64 * b as i64) >> 32) as i32 }
         "v_bcnt_u32_b32" rare |a: u32, b: u32| -> u32 { a.count_ones().wrapping_add(b) }
-        "v_lshlrev_b64" [rule(Rule::Copy(1))] hot |a: u32, b: u64| -> u64 { b << (a & 63) }
-        "v_lshrrev_b64" [rule(Rule::Extract)] hot |a: u32, b: u64| -> u64 { b >> (a & 63) }
-        "v_ashrrev_i64" [rule(Rule::Extract)] hot |a: u32, b: i64| -> i64 { b >> (a & 63) }
+        "v_lshlrev_b64" [rule(Rule::Bits)] hot |a: u32, b: u64| -> u64 { b << (a & 63) }
+        "v_lshrrev_b64" [rule(Rule::Bits)] hot |a: u32, b: u64| -> u64 { b >> (a & 63) }
+        "v_ashrrev_i64" [rule(Rule::Bits)] hot |a: u32, b: i64| -> i64 { b >> (a & 63) }
         "v_bfm_b32" rare |a: u32, b: u32| -> u32 { !(!0 << (a & 31)) << (b & 31) }
-        "v_cvt_pk_u16_u32" [rule(Rule::Merge)] rare |a: u32, b: u32| -> u32 { a.min(0xFFFF) | b.min(0xFFFF) << 16 }
-        "v_cvt_pk_i16_i32" [rule(Rule::Merge)] rare |a: i32, b: i32| -> i32 {
+        "v_cvt_pk_u16_u32" [rule(Rule::Pack)] rare |a: u32, b: u32| -> u32 { a.min(0xFFFF) | b.min(0xFFFF) << 16 }
+        "v_cvt_pk_i16_i32" [rule(Rule::Pack)] rare |a: i32, b: i32| -> i32 {
             a.clamp(-0x8000, 0x7FFF) & 0xFFFF | b.clamp(-0x8000, 0x7FFF) << 16
         }
         "v_add_i32" rare clamps |a: i32, b: i32| -> i32 { a as i64 + b as i64 }
@@ -339,7 +348,7 @@ fn halves(rows: &mut Rows) {
         ("v_lshrrev_b16", function!(hot |a: u16, b: u16| -> u16 { b >> (a & 15) })),
         ("v_ashrrev_i16", function!(rare |a: u16, b: i16| -> i16 { b >> (a & 15) })),
     ];
-    let shifts = shifts.map(|(name, function)| (name, function, Some(Rule::Extract)));
+    let shifts = shifts.map(|(name, function)| (name, function, Some(Rule::Bits)));
     for (name, function, rule) in
         with_packed.map(|(name, function)| (name, function, None)).into_iter().chain(shifts)
     {
@@ -366,13 +375,13 @@ fn halves(rows: &mut Rows) {
     vector_rows! { rows:
         "v_mov_b16" [rule(Rule::Copy(0))] hot |a: u16| -> u16 { a }
         "v_not_b16" rare |a: u16| -> u16 { !a }
-        "v_and_b16" [rule(Rule::Mask)] hot |a: u16, b: u16| -> u16 { a & b }
-        "v_or_b16" [rule(Rule::Merge)] hot |a: u16, b: u16| -> u16 { a | b }
+        "v_and_b16" [rule(Rule::Bits)] hot |a: u16, b: u16| -> u16 { a & b }
+        "v_or_b16" [rule(Rule::Bits)] hot |a: u16, b: u16| -> u16 { a | b }
         "v_xor_b16" hot |a: u16, b: u16| -> u16 { a ^ b }
-        "v_cvt_i32_i16" [rule(Rule::Extract)] rare |a: i16| -> i32 { a.into() }
-        "v_cvt_u32_u16" [rule(Rule::Extract)] rare |a: u16| -> u32 { a.into() }
-        "v_ashr_pk_i8_i32" [keeps_half, rule(Rule::Merge)] rare |a: i32, b: i32, c: u32| -> u16 { shifted_bytes(a, b, c, -128, 127) }
-        "v_ashr_pk_u8_i32" [keeps_half, rule(Rule::Merge)] rare |a: i32, b: i32, c: u32| -> u16 { shifted_bytes(a, b, c, 0, 255) }
+        "v_cvt_i32_i16" [rule(Rule::Bits)] rare |a: i16| -> i32 { a.into() }
+        "v_cvt_u32_u16" [rule(Rule::Bits)] rare |a: u16| -> u32 { a.into() }
+        "v_ashr_pk_i8_i32" [keeps_half, rule(Rule::Pack)] rare |a: i32, b: i32, c: u32| -> u16 { shifted_bytes(a, b, c, -128, 127) }
+        "v_ashr_pk_u8_i32" [keeps_half, rule(Rule::Pack)] rare |a: i32, b: i32, c: u32| -> u16 { shifted_bytes(a, b, c, 0, 255) }
         "v_subrev_u16" rare clamps |a: u16, b: u16| -> u16 { b as i64 - a as i64 }
         "v_mad_u32_u16" rare clamps |a: u16, b: u16, c: u32| -> u32 { a as i64 * b as i64 + c as i64 }
         "v_mad_i32_i16" rare clamps |a: i16, b: i16, c: i32| -> i32 { a as i64 * b as i64 + c as i64 }

@@ -31,7 +31,7 @@ fn brain(rows: &mut Rows) {
         "v_cvt_sr_bf16_f32" [keeps_half, approximate] rare |a: f32, b: u32| -> u16 { stochastic(BF16, a.into(), b) as u16 }
         "v_cvt_sr_f16_f32" [keeps_half, approximate] rare |a: f32, b: u32| -> u16 { stochastic(F16, a.into(), b) as u16 }
         "v_cvt_f32_bf16" rare |a: Brain| -> f32 { a.0 as f32 }
-        "v_cvt_pk_bf16_f32" [rule(Rule::Merge)] rare |a: f32, b: f32| -> Brains {
+        "v_cvt_pk_bf16_f32" [rule(Rule::Pack)] rare |a: f32, b: f32| -> Brains {
             Brains([F32.decode(a.bits()), F32.decode(b.bits())])
         }
     }
@@ -71,8 +71,8 @@ fn eight_bit(rows: &mut Rows) {
                 ..function!(rare |a: f32, b: u32| -> u32 { stochastic($format, a.into(), b) as u32 })
             };
             rows.vector(concat!("v_cvt_f32_", $name), one).form(Form::ByteSource);
-            rows.vector(concat!("v_cvt_pk_f32_", $name), two).rule(Rule::Merge);
-            rows.vector(concat!("v_cvt_pk_", $name, "_f32"), narrow).rule(Rule::Merge).keeps_half().saturates_by_mode();
+            rows.vector(concat!("v_cvt_pk_f32_", $name), two).rule(Rule::Pack);
+            rows.vector(concat!("v_cvt_pk_", $name, "_f32"), narrow).rule(Rule::Pack).keeps_half().saturates_by_mode();
             rows.vector(concat!("v_cvt_sr_", $name, "_f32"), random)
                 .form(Form::ByteResult)
                 .saturates_by_mode()

@@ -316,11 +316,12 @@ impl Operation {
     pub(super) fn form(&mut self, form: Form) -> &mut Self {
         let rule = match form {
             Form::Move | Form::Accumulator { .. } => Rule::Copy(0),
-            Form::ReadLane | Form::Swap | Form::PackedMove | Form::CrossLane => Rule::Clean,
+            Form::ReadLane | Form::Swap | Form::CrossLane => Rule::Clean,
+            Form::PackedMove => Rule::PackedMove,
             Form::Relative { .. } => Rule::Forget,
             Form::WriteLane => Rule::WriteLane,
             Form::MaskIn => Rule::Select,
-            Form::TruthTable => Rule::Merge,
+            Form::TruthTable => Rule::Bits,
             Form::MaskInOut | Form::VccIn => Rule::Compute { masked: true, sets_exec: false },
             Form::Compare { sets_exec, .. } => Rule::Compute { masked: false, sets_exec },
             _ => self.rule,

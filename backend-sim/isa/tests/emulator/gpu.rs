@@ -62,6 +62,7 @@ impl Gpu {
             watched: false,
             id,
             written: None,
+            heap: None,
             keep_alive: Some(storage),
         };
         edit(&mut region);

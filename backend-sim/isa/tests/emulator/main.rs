@@ -6,6 +6,7 @@ mod differential;
 mod encodings;
 mod features;
 mod gpu;
+mod hand_offs;
 mod hostile;
 mod instructions;
 mod maths;

@@ -327,4 +327,11 @@ hazards! {
         fix: "Read its report, which is printed in full. If one side is GPU work, wait for that work \
             before the host touches its memory.",
     }
+    UninitialisedDownload = "uninitialised-download" {
+        what: "A copy to the host includes device memory that nothing had written, and that does \
+            not look like a struct's padding.",
+        hardware: "The host gets zeros or an earlier owner's data, which is harmless unless it is used.",
+        fix: "Check that the grid covers every element, and that the kernel's inputs were uploaded. \
+            If the rest is not needed, copy only what was written.",
+    }
 }

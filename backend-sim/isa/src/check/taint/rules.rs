@@ -1,11 +1,14 @@
 //! How junk passes through each instruction.
 //!
-//! Vector registers are followed by the word, or by the half in 16-bit instructions. Wherever junk
-//! and good bits may share one, the result is taken to be good. Lane masks are followed by the bit.
+//! Vector registers are followed by the bit, in `lane_wise`. Elsewhere, junk that shares a word with
+//! good data is taken to be good. Scalar registers, and so lane masks, are followed by the bit.
 
-use super::{taint, unused};
+use super::{lane_wise, report};
+use crate::check::unused;
+use smallvec::SmallVec;
+
 use crate::base::vector::{first_lane, mask_where};
-use crate::instruction::effects::{Effects, Place, Rule};
+use crate::instruction::effects::{Effects, LaneWise, Place, Rule};
 use crate::instruction::matrix::{Shape, WaveLayout};
 use crate::instruction::registers::{EXEC, SCC};
 use crate::records::marks::{Mark, Taint};
@@ -21,19 +24,50 @@ fn words(place: Place) -> u16 {
 }
 
 /// One word of an operand, by lane.
-fn lanes(taint: &Taint, place: Place, word: u16) -> Mark {
+#[inline(always)]
+pub(super) fn word_of(taint: &Taint, place: Place, word: u16) -> Mark {
     match place {
-        Place::Vector(first, count) if word < count => taint.vector(first + word),
-        Place::Half(register, high) if word == 0 => taint.half(register, high),
-        Place::Scalar(first, count) if word < count => spread(taint.scalar(first + word as u8)),
-        _ => Mark::default(),
+        _ if word >= words(place) => Mark::default(),
+        Place::Vector(first, _) | Place::Half(first, _) => taint.vector(first + word),
+        Place::Scalar(first, _) => {
+            let mark = taint.scalar(first + word as u8);
+            Mark { bits: mark.junk as u32, ..spread(mark) }
+        }
+        Place::Constant(_) => Mark::default(),
     }
+}
+
+/// As [`word_of`], for an instruction that does not tell its bits apart.
+fn lanes(taint: &Taint, place: Place, word: u16) -> Mark {
+    word_of(taint, place, word).whole()
 }
 
 /// All of a mark if any of it.
 fn spread(mark: Mark) -> Mark {
     let all = |bits: u64| if bits != 0 { !0 } else { 0 };
     Mark { junk: all(mark.junk), computed: all(mark.computed), ..mark }
+}
+
+/// One lane of a vector register, as a scalar's mark.
+fn of_lane(mark: Mark, lane: usize) -> Mark {
+    let bits = |lanes: u64| (lanes >> lane & 1) * u64::from(mark.bits);
+    Mark {
+        junk: bits(mark.junk),
+        computed: bits(mark.computed),
+        origin: mark.origin.in_lane(lane),
+        ..mark
+    }
+}
+
+/// Whether any of these registers holds junk at all.
+#[inline(always)]
+fn has_junk(taint: &Taint, places: &[Place]) -> bool {
+    places.iter().any(|&place| match place {
+        Place::Scalar(first, count) => {
+            (first..first + count as u8).any(|it| taint.scalar_junk(it) != 0)
+        }
+        _ => place.vectors().any(|register| taint.vector_junk(register) != 0),
+    })
 }
 
 /// The lanes in which any word of any of `places` is junk.
@@ -44,20 +78,14 @@ fn any(taint: &Taint, places: &[Place]) -> Mark {
     marks.fold(Mark::default(), Mark::or)
 }
 
-/// The lanes in which every word of `place` is junk.
-fn whole(taint: &Taint, place: Place) -> Mark {
-    (0..words(place))
-        .fold(any(taint, &[place]), |mark, word| mark.only(lanes(taint, place, word).junk))
-}
-
 /// A scalar operand, by bit.
-fn bits(taint: &Taint, place: Place) -> Mark {
+pub(super) fn mask_bits(taint: &Taint, place: Place) -> Mark {
     let Place::Scalar(first, count) = place else { return Mark::default() };
     let high = if count > 1 { taint.scalar(first + 1) } else { Mark::default() };
     taint.scalar(first).or(Mark { junk: high.junk << 32, computed: high.computed << 32, ..high })
 }
 
-fn value(wave: &Wave, place: Place) -> u64 {
+pub(super) fn value(wave: &Wave, place: Place) -> u64 {
     match place {
         Place::Constant(value) => value,
         Place::Scalar(first, 2..) => wave.pair(first),
@@ -79,7 +107,18 @@ pub(crate) const FOLLOW: Handlers = Handlers::plain(|wave, op, context| {
         effects: &step.effects,
     };
     follower.check_steering();
-    follower.apply(step.rule);
+    let has_junk = |places: &[Place]| has_junk(follower.taint(), places);
+    if has_junk(&step.effects.sources)
+        || has_junk(&step.effects.results)
+        || follower.taint().scalar_junk(SCC) != 0
+    {
+        match &step.lane_wise {
+            Some(shape) => follower.lane_wise(step.rule, shape),
+            None => follower.apply(step.rule),
+        }
+    } else if let Rule::Forget = step.rule {
+        follower.apply(step.rule);
+    }
     Flow::Next
 });
 
@@ -102,21 +141,35 @@ impl Follower<'_, '_> {
 
     fn decides_branch(&mut self, mark: Mark) {
         if mark.junk != 0 {
-            taint::report(self.wave, self.pc, self.scene, mark, "decides a branch here");
+            report(self.wave, self.pc, self.scene, mark, "decides a branch here");
         }
     }
 
+    fn lane_wise(&mut self, rule: Rule, shape: &LaneWise) {
+        let mark = lane_wise::follow(self.wave, self.effects, rule, shape);
+        for &place in &self.effects.results {
+            self.write_bits(place, mark);
+        }
+        if let Rule::Compute { sets_exec: true, .. } = rule {
+            self.decides_branch(mark);
+        }
+    }
+
+    #[inline(always)]
     fn check_steering(&mut self) {
+        if !has_junk(self.taint(), &self.effects.steering) {
+            return;
+        }
         let mark = any(self.taint(), &self.effects.steering).only(self.exec);
         if mark.junk == 0 {
             return;
         }
         if self.effects.issue.is_some() {
-            return taint::report(self.wave, self.pc, self.scene, mark, "decides this address");
+            return report(self.wave, self.pc, self.scene, mark, "decides this address");
         }
         // One good bit that is set settles whether a mask is zero.
         let place = self.effects.steering[0];
-        if value(self.wave, place) & !bits(self.taint(), place).junk == 0 {
+        if value(self.wave, place) & !mask_bits(self.taint(), place).junk == 0 {
             self.decides_branch(mark);
         }
     }
@@ -137,7 +190,9 @@ impl Follower<'_, '_> {
                     });
                 }
                 Place::Half(register, high) => {
-                    self.wave.checks.taint.set_half(register, high, self.exec, marks[0])
+                    let kept = if high { 0xFFFF } else { !0xFFFF };
+                    let mark = marks[0].map_bits(|bits| bits & !kept);
+                    self.wave.checks.taint.set_part(register, self.exec, kept, mark)
                 }
                 _ => self.write_bits(place, marks[1].only(self.exec)),
             }
@@ -172,26 +227,15 @@ impl Follower<'_, '_> {
         match rule {
             Rule::Forget => self.wave.checks.taint.forget(),
             Rule::Clean => self.write_lanes(|_, _| none),
-            Rule::Copy(_) if scalar_result => self.write_scalar(bits(self.taint(), first), None),
+            Rule::Copy(_) if scalar_result => {
+                self.write_scalar(mask_bits(self.taint(), first), None)
+            }
             Rule::Copy(index) => {
                 let source = self.source(index);
-                self.write_lanes(|taint, word| lanes(taint, source, word));
+                self.write_lanes(|taint, word| word_of(taint, source, word));
             }
-            Rule::Mask if sources.iter().all(|place| !place.vectors().is_empty()) => {
-                self.apply(Rule::Merge)
-            }
-            Rule::Mask => {
-                let picks_any = (value(self.wave, first) | value(self.wave, second)) as u32 != 0;
-                self.apply(if picks_any { Rule::Extract } else { Rule::Clean });
-            }
-            Rule::Extract => self.write_lanes(|taint, _| {
-                sources.iter().fold(none, |mark, &place| mark.or(whole(taint, place)))
-            }),
-            Rule::Merge => self.write_lanes(|taint, _| {
-                sources
-                    .iter()
-                    .fold(any(taint, sources), |mark, &place| mark.only(whole(taint, place).junk))
-            }),
+            Rule::Keep => {}
+            Rule::Bits | Rule::Pack | Rule::Select => self.write_lanes(|_, _| none),
             Rule::Packed => {
                 // Packed single precision lists each source's two words one after the other.
                 let by_half = sources.iter().all(|&place| words(place) == 1)
@@ -208,50 +252,69 @@ impl Follower<'_, '_> {
             Rule::Compute { masked, sets_exec } => {
                 let (values, mask) = sources.split_at(sources.len().saturating_sub(masked.into()));
                 let mark = mask.iter().fold(any(self.taint(), values), |mark, &mask| {
-                    mark.or(bits(self.taint(), mask))
+                    mark.or(mask_bits(self.taint(), mask))
                 });
                 self.write_lanes(|_, _| mark.computed());
                 if sets_exec {
                     self.decides_branch(mark.only(self.exec));
                 }
             }
-            Rule::Select => {
-                let (chosen, unsure) = (
-                    value(self.wave, self.source(2)),
-                    bits(self.taint(), self.source(2)).computed(),
-                );
-                self.write_lanes(|taint, _| {
-                    unsure
-                        .or(lanes(taint, first, 0).only(!chosen))
-                        .or(lanes(taint, second, 0).only(chosen))
-                });
+            Rule::Swap => {
+                let registers = self.effects.results.iter().flat_map(|place| place.vectors());
+                let marks: SmallVec<[_; 2]> =
+                    registers.clone().map(|it| self.taint().vector(it)).collect();
+                for (register, mark) in registers.zip(marks.into_iter().rev()) {
+                    self.wave.checks.taint.set(register, self.exec, mark);
+                }
             }
-            Rule::ReadFirst => self.write_scalar(
-                spread(lanes(self.taint(), first, 0).only(1 << first_lane(self.exec))),
-                None,
-            ),
+            Rule::PackedMove => {
+                let sources = [first, self.source(2)];
+                self.write_lanes(|taint, word| word_of(taint, sources[usize::from(word)], 0));
+            }
+            Rule::Rows(rows) => {
+                let select = |n: usize, lane: usize| match self.source(n).vectors().next() {
+                    Some(register) => self.wave.vector(register)[lane],
+                    None => value(self.wave, self.source(n)) as u32,
+                };
+                let from = |lane| Some(rows.source(lane, [select(1, lane), select(2, lane)]));
+                let mark = word_of(self.taint(), first, 0).only(self.exec).moved(from);
+                self.write_lanes(|_, _| mark);
+            }
+            Rule::OtherHalf if self.wave.lane_count() == 32 => {}
+            Rule::OtherHalf => {
+                self.write_lanes(|taint, _| word_of(taint, first, 0).moved(|lane| Some(lane ^ 32)))
+            }
+            Rule::ReadFirst | Rule::ReadLane => {
+                let lane = match rule {
+                    Rule::ReadFirst => first_lane(self.exec),
+                    _ => value(self.wave, second) as usize % self.wave.lane_count(),
+                };
+                self.write_scalar(of_lane(word_of(self.taint(), first, 0), lane), None)
+            }
             Rule::WriteLane => {
                 self.exec = 1 << (value(self.wave, second) % self.wave.lane_count() as u64);
-                self.write_lanes(|_, _| none);
+                self.write_lanes(|taint, _| word_of(taint, first, 0));
             }
             Rule::Matrix(shape) => self.matrix(shape),
             Rule::WaveMatrix(layout) => self.wave_matrix(layout),
             Rule::And { invert, into_exec } => self.and(invert, into_exec),
             Rule::ScalarXor => {
-                let mark = bits(self.taint(), first).or(bits(self.taint(), second));
+                let mark = mask_bits(self.taint(), first).or(mask_bits(self.taint(), second));
                 let settled =
                     (value(self.wave, first) ^ value(self.wave, second)) & !mark.junk != 0;
                 self.write_scalar(mark, Some(if settled { none } else { mark }));
             }
             Rule::ScalarSelect => {
-                let chosen = bits(self.taint(), if self.wave.scc() { first } else { second });
+                let chosen = mask_bits(self.taint(), if self.wave.scc() { first } else { second });
                 self.write_scalar(spread(self.taint().scalar(SCC)).computed().or(chosen), None);
             }
             Rule::Scalar { reads_scc, sets_scc } => {
-                // Only wholly junk operands count, since the instruction may pick out good bits.
+                // Part of a lane mask does not count, since the instruction may pick out good bits.
                 let junk = |&place: &Place| {
-                    Some(bits(self.taint(), place))
-                        .filter(|mark| mark.junk.count_ones() >= 32 * u32::from(words(place)))
+                    Some(mask_bits(self.taint(), place)).filter(|mark| {
+                        mark.junk.count_ones() >= 32 * u32::from(words(place))
+                            || mark.junk & !mark.computed != 0 && words(place) == 1
+                    })
                 };
                 let carry = if reads_scc { self.taint().scalar(SCC) } else { none };
                 let mark = spread(sources.iter().filter_map(junk).fold(carry, Mark::or)).computed();
@@ -270,7 +333,7 @@ impl Follower<'_, '_> {
                 self.source(1)
             },
         ];
-        let marks = operands.map(|place| bits(self.taint(), place));
+        let marks = operands.map(|place| mask_bits(self.taint(), place));
         let values = [0, 1].map(|n| value(self.wave, operands[n]) ^ if invert[n] { !0 } else { 0 });
         let mark =
             marks[0].or(marks[1]).only((values[0] | marks[0].junk) & (values[1] | marks[1].junk));
