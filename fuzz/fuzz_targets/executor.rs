@@ -70,6 +70,7 @@ fn launch(input: &mut Unstructured<'_>) -> Result<Launch> {
         dispatch_id: 0,
         seed: 0,
         checks: input.arbitrary()?,
+is_cooperative: false,
         resident_groups: 2,
     })
 }

@@ -96,6 +96,8 @@ pub(crate) struct Arch {
     pub(crate) has_ieee_mode: bool,
     /// Every 16-bit result leaves the register's other half alone.
     pub(crate) keeps_halves: bool,
+    /// A vector load into half of a register may undo a write to the other half that overtakes it.
+    pub(crate) half_loads_disturb_other_half: bool,
     /// `v_cmpx` writes a scalar register as well as `EXEC`.
     pub(crate) cmpx_writes_mask: bool,
     /// `ds_bpermute_b32` reaches across the halves of a wave of 64.
@@ -143,6 +145,7 @@ const GFX906: Arch = {
         architected_scratch: false,
         has_ieee_mode: true,
         keeps_halves: false,
+        half_loads_disturb_other_half: false,
         cmpx_writes_mask: true,
         permutes_whole_wave: true,
         half_products_flush: false,
@@ -246,6 +249,7 @@ const GFX1102: Arch = {
         family: Family::Gfx11,
         instruction_set: "gfx1100",
         scratch_bytes: 32767 * 256,
+        half_loads_disturb_other_half: true,
         packs_item_ids: true,
         architected_scratch: true,
         atomic_add_flushes: false,
@@ -276,6 +280,7 @@ const GFX1201: Arch = {
         scratch_bytes: 262_143 * 256,
         ids_in_trap_registers: true,
         has_ieee_mode: false,
+        half_loads_disturb_other_half: false,
         permutes_whole_wave: true,
         stores_repeat_first_component: true,
         counters: WaitCounters {

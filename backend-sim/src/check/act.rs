@@ -87,6 +87,15 @@ impl Act {
             && !matches!(self.name.as_deref(), Some(WorkName::Call(_) | WorkName::Free(_)))
     }
 
+    /// Whether it is a barrier packet that HIP adds to a copy. HIP 7 marks the end of each part of its
+    /// staging buffer so, and at exit destroys the signal without a wait. No program can change that.
+    pub(super) fn is_hips_marker(&self) -> bool {
+        let is_barrier =
+            self.kernel.is_none() && matches!(self.work(), Some(WorkId::Packet { .. }));
+        is_barrier
+            && matches!(self.name.as_deref(), Some(WorkName::Call(call)) if call.starts_with("hipMemcpy"))
+    }
+
     /// Whether it stands for the free of a block, at its place among other work.
     pub(super) fn is_free(&self) -> bool {
         matches!(self.name.as_deref(), Some(WorkName::Free(_)))

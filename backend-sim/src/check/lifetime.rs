@@ -190,8 +190,9 @@ impl Lifetimes {
             (Resource::Dependency(signal.handle), "waits on"),
             (Resource::Watched(signal.handle), "waits on"),
         ];
+        let counts = |act: &Act| !act.is_hips_marker();
         let user =
-            |&(role, verb)| Some((self.unfinished(context.actor, order, role, |_| true)?, verb));
+            |&(role, verb)| Some((self.unfinished(context.actor, order, role, counts)?, verb));
         if let Some((act, verb)) = roles.iter().find_map(user) {
             let message =
                 format!("{signal} is destroyed while {act}, which {verb} it, is unfinished");

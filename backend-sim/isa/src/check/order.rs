@@ -73,8 +73,10 @@ impl View<'_> {
             let is_stale = may_be_stale && time > self.horizons.acquired_in_group;
             return is_stale.then_some(Gap::NoAcquire);
         }
-        let (is_fenced, is_acquired) =
-            (time <= seen.fenced.min(published.fenced), time <= self.horizons.acquired);
+        let is_fenced = time <= seen.fenced.min(published.fenced);
+        // A grid-wide barrier invalidates the cache before it waits, as `pass` explains.
+        let is_acquired = time <= self.horizons.acquired
+            || self.common.launch.is_cooperative && self.horizons.heard >= Heard::AfterInvalidating;
         if lingers(self.common, old) && !is_fenced {
             Some(Gap::NoRelease)
         } else if may_be_stale && !is_acquired {

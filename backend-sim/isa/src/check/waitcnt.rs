@@ -11,7 +11,7 @@ use crate::base::written::low_bits;
 use crate::instruction::effects::{Effects, Issue};
 use crate::instruction::transfer::Transfer;
 use crate::records::counters::{
-    Incoming, LDS_QUEUE, LOAD_QUEUE, Load, MOST_IN_FLIGHT, SCALAR_QUEUE, STORE_QUEUE, Use,
+    Incoming, LDS_QUEUE, LOAD_QUEUE, Load, MOST_IN_FLIGHT, SCALAR_QUEUE, STORE_QUEUE, Use, halves,
     register_name, slots,
 };
 use crate::records::log::Details;
@@ -27,8 +27,8 @@ pub(crate) const CHECK: Handlers = Handlers::plain(|wave, op, context| {
     }
     for used in detail!(op, Uses) {
         let load = counters.loads[usize::from(used.slot)];
-        let queue = load.tag as usize & 3;
-        if load.tag >> 2 > counters.retired[queue] && used.excused != Some(queue as u8) {
+        let queue = load.queue();
+        if load.ticket() > counters.retired[queue] && used.excused != Some(queue as u8) {
             report(wave, &mut context.scene, used, load);
         }
     }
@@ -38,13 +38,27 @@ pub(crate) const CHECK: Handlers = Handlers::plain(|wave, op, context| {
 #[cold]
 fn report(wave: &Wave, scene: &mut Scene<'_>, used: &Use, load: Load) {
     let (place, lane) = (scene.place, first_lane(wave.exec()));
-    let waits = scene.common.target.arch.counters.waits;
-    scene.log.report(FindingKind::MissingWaitcnt, Level::Error, [used.pc, load.pc], || {
-        let verb = if used.writes { "overwrites" } else { "reads" };
-        let wait = waits[load.tag as usize % 4 % 3];
+    let Arch { counters, half_loads_disturb_other_half, .. } = scene.common.target.arch;
+    let (waits, is_other_half) = (counters.waits, used.halves & load.halves() == 0);
+    if is_other_half
+        && !(*half_loads_disturb_other_half && used.writes && load.queue() == LOAD_QUEUE)
+    {
+        return;
+    }
+    let level = if is_other_half { Level::Warning } else { Level::Error };
+    scene.log.report(FindingKind::MissingWaitcnt, level, [used.pc, load.pc], || {
+        let verb = match used.writes {
+            _ if is_other_half => "writes the other half of",
+            true => "overwrites",
+            false => "reads",
+        };
+        let wait = waits[load.queue() % 3];
         let register = register_name(used.slot);
         Details {
             message: format!("this instruction {verb} {register} before an {wait} has guaranteed the load into it"),
+            advice: is_other_half.then_some(
+                "On gfx11 a 16-bit load can disturb the register's other half. LLVM 22 waits for it, and LLVM 21 does not.",
+            ),
             site: place.site_of(wave, used.pc, lane),
             other: Some(place.site_of(wave, load.pc, lane)),
             ..Details::default()
@@ -62,6 +76,7 @@ pub(crate) fn describe_issue(
     tainted: bool,
 ) {
     let written = || effects.results.iter().flat_map(|&place| slots(place));
+    op.scalar_dst = effects.results.first().map_or(0, |&place| halves(place));
     op.dst = written().next().unwrap_or(0);
     op.src = [written().count() as u16, issue.queue() as u16, tainted.into()];
     let capacity = if issue == Issue::Lds {
@@ -83,8 +98,7 @@ pub(crate) const ISSUE: Handlers = Handlers::plain(|wave, op, context| {
         counters.retire_all_but(queue, op.scalar[0].constant);
     }
     let ticket = counters.issued[queue];
-    counters.loads[op.dst.into()..][..count]
-        .fill(Load { tag: ticket << 2 | queue as u64, pc: op.pc });
+    counters.loads[op.dst.into()..][..count].fill(Load::new(ticket, op.scalar_dst, queue, op.pc));
     if queue != SCALAR_QUEUE {
         group.lds.clock = group.lds.clock.saturating_add(1);
         if queue == LDS_QUEUE {

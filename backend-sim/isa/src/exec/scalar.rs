@@ -110,7 +110,7 @@ pub(crate) const ONE_LANE_RESULT: Handlers = plain!(|wave, op| {
     wave.set_word(op.scalar_dst, wave.vector(op.src[0])[0])
 });
 
-pub(crate) const SLEEP: Handlers = plain!(|wave, _| wave.state = State::Idle);
+pub(crate) const SLEEP: Handlers = plain!(|wave, op| super::spin::slept(wave, op.pc));
 
 pub(crate) const INTERRUPT: Handlers = Handlers::plain(|_, _, context| {
     context.memory.interrupt();

@@ -7,6 +7,7 @@ use crate::state::wave::{State, Wave};
 /// Makes the wave give way at the end of its block if it has seen all this before.
 pub(crate) fn polled(wave: &mut Wave, poll: Poll) {
     let spin = &mut wave.spin;
+    spin.is_repeating = spin.polls.contains(&poll);
     match spin.polls.iter_mut().find(|earlier| earlier.pc == poll.pc) {
         Some(earlier) if *earlier == poll => spin.repeats = spin.repeats.wrapping_add(1),
         Some(earlier) => {
@@ -25,6 +26,15 @@ pub(crate) fn polled(wave: &mut Wave, poll: Poll) {
     spin.stuck = spin.states.contains(&state).then_some(poll);
     spin.states[spin.repeats as usize % POLLS_REMEMBERED] = state;
     wave.state = if spin.stuck.is_some() { State::Idle } else { State::Yielded };
+}
+
+/// A wave that sleeps gives way. It is idle only if it is waiting, and not if it is counting down.
+pub(crate) fn slept(wave: &mut Wave, pc: u64) {
+    let is_idle = wave.spin.is_repeating || {
+        let state = digest(wave) ^ pc;
+        std::mem::replace(&mut wave.spin.last_sleep, state) == state
+    };
+    wave.state = if is_idle { State::Idle } else { State::Yielded };
 }
 
 /// Sums each register's lanes, and mixes the sums.

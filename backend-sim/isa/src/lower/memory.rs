@@ -102,7 +102,10 @@ impl Builder {
         }
         match action {
             Action::Load { .. } => transfer.hints.slot = self.dataflow.load(true),
-            Action::Store { .. } => {
+            Action::Store { part } => {
+                if let (Some(source), ..=2) = (self.effects.sources.last_mut(), bytes) {
+                    source.halve(part.is_high());
+                }
                 let computed = self.dataflow.of(&[Place::Vector(transfer.data, words)]).computed;
                 transfer.hints.computed_from = computed;
                 transfer.hints.lanes_loads = computed & self.dataflow.by_lane;

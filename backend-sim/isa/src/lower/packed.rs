@@ -147,8 +147,14 @@ impl Builder {
         for ((operand, source), modifiers) in
             operands.iter_mut().zip(packed.sources).zip(packed.halves)
         {
-            *operand =
-                self.operand(source, if modifiers.takes_high[1] { Type::F16 } else { Type::F32 })?;
+            let [high, is_half] = modifiers.takes_high;
+            *operand = self.operand(source, if is_half { Type::F16 } else { Type::F32 })?;
+            self.effects
+                .sources
+                .last_mut()
+                .filter(|_| is_half)
+                .into_iter()
+                .for_each(|it| it.halve(high));
         }
         operands[0] = self.begin_dpp(packed.permutation, operands[0], SPARE[1], 1);
         // Conversions stage through the first temporary, so the first source goes last.
@@ -169,6 +175,7 @@ impl Builder {
         self.compute(alu, operands, inputs, if half.is_some() { SPARE[0] } else { dst }, output);
         if let Some(high) = half {
             self.effects.merges = true;
+            self.effects.results.iter_mut().for_each(|result| result.halve(high));
             let output = Output {
                 place: Some(Reshape::insert(16 * u8::from(high), 16)),
                 ..Output::default()

@@ -50,9 +50,35 @@ pub(crate) fn register_name(slot: u16) -> String {
 /// The last load into a register.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Load {
-    /// Its ticket, above two bits for its queue.
-    pub(crate) tag: u64,
+    /// Its ticket, above two bits for the halves that it fills and two for its queue.
+    tag: u64,
     pub(crate) pc: u64,
+}
+
+impl Load {
+    #[inline(always)]
+    pub(crate) fn new(ticket: u64, halves: u8, queue: usize, pc: u64) -> Self {
+        Self { tag: ticket << 4 | u64::from(halves) << 2 | queue as u64, pc }
+    }
+
+    #[inline(always)]
+    pub(crate) fn ticket(self) -> u64 {
+        self.tag >> 4
+    }
+
+    pub(crate) fn halves(self) -> u8 {
+        self.tag as u8 >> 2 & 3
+    }
+
+    #[inline(always)]
+    pub(crate) fn queue(self) -> usize {
+        self.tag as usize & 3
+    }
+}
+
+/// One bit for each half of its registers that a place has.
+pub(crate) fn halves(place: Place) -> u8 {
+    if let Place::Half(_, high) = place { 1 << u8::from(high) } else { 3 }
 }
 
 #[derive(Default)]
@@ -106,6 +132,7 @@ impl Counters {
 pub(crate) struct Use {
     pub(crate) pc: u64,
     pub(crate) slot: u16,
+    pub(crate) halves: u8,
     pub(crate) writes: bool,
     /// A load may follow another of the same in-order queue into a register.
     pub(crate) excused: Option<u8>,
@@ -134,10 +161,12 @@ impl Uses {
         for (&place, writes) in reads.chain(effects.results.iter().map(|place| (place, true))) {
             for slot in slots(place) {
                 let loads = writes && effects.issue.is_some();
-                if !std::mem::replace(&mut self.checked[usize::from(slot)], !loads) {
+                let (checked, halves) = (&mut self.checked[usize::from(slot)], halves(place));
+                if !std::mem::replace(checked, !loads && (halves == 3 || *checked)) {
                     self.pending.push(Use {
                         pc,
                         slot,
+                        halves,
                         writes,
                         excused: excused.filter(|_| writes),
                     });

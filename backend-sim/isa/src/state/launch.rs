@@ -39,6 +39,8 @@ pub struct Launch {
     pub seed: u64,
     /// Whether to run the in-kernel checks and record the footprint.
     pub checks: bool,
+    /// Its work-groups may meet at grid-wide barriers.
+    pub is_cooperative: bool,
     /// How many work-groups the hardware would hold at once.
     pub resident_groups: u32,
 }

@@ -31,12 +31,16 @@ pub(crate) struct Spin {
     pub(crate) states: [u64; POLLS_REMEMBERED],
     /// The poll at which the wave came back to exactly the same state, if it still does.
     pub(crate) stuck: Option<Poll>,
+    /// Its last poll saw what it had seen before.
+    pub(crate) is_repeating: bool,
+    /// A digest of the registers at its last sleep.
+    pub(crate) last_sleep: u64,
 }
 
 impl Spin {
     pub(crate) fn reset(&mut self) {
         self.polls.iter_mut().for_each(|poll| poll.pc = 0);
-        self.stuck = None;
+        (self.stuck, self.is_repeating) = (None, false);
     }
 }
 

@@ -16,10 +16,15 @@ test_on_every_build!(
     a_racing_read_counts_only_if_its_value_is_used,
     a_race_names_both_sides_and_is_folded,
     global_races,
+    races_between_lanes,
     groups_that_wait_for_each_other_all_finish,
     missing_waits,
     divergent_barriers,
     uninitialised_reads,
+    junk_is_followed_by_the_bit,
+    junk_is_followed_between_lanes,
+    junk_is_traced_to_its_address_and_leaves_a_copy_unwritten,
+    a_wave_that_counts_as_it_sleeps_is_not_waiting,
     stores_mark_exactly_the_bytes_they_write,
     the_group_segment_is_bounded,
     one_address_far_outside_lds_reads_zero_and_is_no_mistake,
@@ -114,7 +119,16 @@ fn a_race_names_both_sides_and_is_folded(build: Build) {
 }
 
 fn global_races(build: Build) {
-    expect(build, &["global_plain_sum", "global_neighbour_wave"], &[(GlobalRace, ERROR)]);
+    expect(
+        build,
+        &[
+            "global_plain_sum",
+            "global_neighbour_wave",
+            "global_search_during_atomics",
+            "global_lock_without_fences",
+        ],
+        &[(GlobalRace, ERROR)],
+    );
     if build.optimised {
         expect(build, &["global_flag_without_release"], &[(GlobalRace, ERROR)]);
     }
@@ -125,11 +139,20 @@ fn global_races(build: Build) {
         "global_with_barrier",
         "global_chain",
         "global_lock",
+        "global_guess_then_swap",
     ];
     expect(build, &legal, &[]);
     if has_global_sync(build) {
         expect(build, &["global_grid_sync"], &[]);
     }
+}
+
+fn races_between_lanes(build: Build) {
+    let racy = ["lanes_store_different_values", "lanes_store_far_apart", "lanes_count"];
+    expect(build, &racy, &[(GlobalRace, ERROR)]);
+    expect(build, &["lanes_share_bins"], &[(LdsRace, ERROR)]);
+    expect(build, &["lanes_repeat_an_update"], &[(GlobalRace, WARNING)]);
+    expect(build, &["lanes_store_equal_values", "lanes_set_a_bit", "lanes_transpose"], &[]);
 }
 
 fn groups_that_wait_for_each_other_all_finish(build: Build) {
@@ -162,6 +185,16 @@ fn missing_waits(build: Build) {
         expect(build, &["wait_none_for_lds"], &[(MissingWaitcnt, ERROR)]);
         expect(build, &["wait_for_lds"], &[]);
     }
+    if build.generation() >= 11 {
+        expect(build, &["wait_none_for_a_half"], &[(MissingWaitcnt, ERROR)]);
+        expect(build, &["wait_none_reading_the_other_half"], &[]);
+        let erratum = [(MissingWaitcnt, WARNING)];
+        expect(
+            build,
+            &["wait_none_writing_the_other_half"],
+            if build.generation() == 11 { &erratum } else { &[] },
+        );
+    }
     // From gfx10 on, stores have a counter of their own.
     let apart = [(MissingWaitcnt, ERROR)];
     expect(build, &["wait_past_a_store"], if build.generation() >= 10 { &apart } else { &[] });
@@ -174,7 +207,7 @@ fn divergent_barriers(build: Build) {
         &[(DivergentBarrier, ERROR), (UninitialisedRead, ERROR)],
     );
     expect(build, &["barrier_in_a_branch", "barrier_one_too_many"], &[(DivergentBarrier, WARNING)]);
-    expect(build, &["barrier_wave_leaves", "barrier_ping_pong"], &[]);
+    expect(build, &["barrier_wave_leaves", "barrier_ping_pong", "barrier_for_each_job"], &[]);
 }
 
 fn uninitialised_reads(build: Build) {
@@ -205,6 +238,46 @@ fn uninitialised_reads(build: Build) {
         expect(build, &["junk_matrix_row"], &[(UninitialisedRead, ERROR)]);
         expect(build, &["junk_matrix_padding"], &[]);
     }
+}
+
+fn junk_is_followed_by_the_bit(build: Build) {
+    let used = ["junk_shifted", "junk_signed_shift", "junk_byte_picked", "junk_merged_and_picked"];
+    expect(build, &used, &[(UninitialisedRead, ERROR)]);
+    expect(build, &["junk_merged_and_dropped", "junk_masked_away", "junk_bit_field"], &[]);
+}
+
+fn junk_is_followed_between_lanes(build: Build) {
+    for way in ["permute", "swizzle", "dpp", "readlane"] {
+        expect(build, &[&format!("junk_moved_by_{way}")], &[(UninitialisedRead, ERROR)]);
+        expect(build, &[&format!("junk_left_by_{way}")], &[]);
+    }
+    expect(build, &["idle_lane_stored"], &[(UninitialisedRead, ERROR)]);
+    expect(build, &["idle_lane_summed"], &[(UninitialisedRead, WARNING)]);
+    expect(build, &["idle_lane_selected_away"], &[]);
+}
+
+fn junk_is_traced_to_its_address_and_leaves_a_copy_unwritten(build: Build) {
+    let Case { gpu, module, fresh, .. } = case(build, "junk_copied");
+    let (copy, written) =
+        (gpu.fresh(4096), |at| doorbell_isa::Memory::region(&gpu, at).unwrap().written.unwrap());
+    written(copy).mark(0..4096);
+    [0..1300, 1304..4096].into_iter().for_each(|range| written(fresh).mark(range));
+    gpu.run_clean(&module, gpu.launch(&module, "junk_copied", 512, 128, &[copy, fresh]));
+    assert_eq!(
+        written(copy).holes(0..4096).map(|it| (it.start, it.end)).collect::<Vec<_>>(),
+        [(1300, 1304)]
+    );
+
+    let found =
+        gpu.run(&module, gpu.launch(&module, "junk_computed", 512, 128, &[fresh, copy])).findings;
+    let places: Vec<_> =
+        found.iter().map(|it| (it.address, it.site.group[0], it.site.item[0])).collect();
+    assert_eq!(places, [(Some(copy + 1300), 2, 69)]);
+}
+
+fn a_wave_that_counts_as_it_sleeps_is_not_waiting(build: Build) {
+    let Case { gpu, module, launch, .. } = case(build, "sleep_for_a_while");
+    gpu.run_clean(&module, launch);
 }
 
 fn stores_mark_exactly_the_bytes_they_write(build: Build) {

@@ -151,6 +151,7 @@ impl Gpu {
             dispatch_id: 0,
             seed: 0,
             checks: true,
+            is_cooperative: false,
             resident_groups: 32,
         }
     }

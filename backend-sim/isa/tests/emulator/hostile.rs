@@ -86,6 +86,7 @@ fn run(
         dispatch_id: 0,
         seed: 0,
         checks,
+        is_cooperative: false,
         resident_groups: 2,
     };
     let program = Arc::new(program(target, CODE, bytemuck::cast_slice(words).to_vec()));

@@ -194,6 +194,55 @@ KERNEL(global_grid_sync) {
 }
 #endif
 
+// A search for the first value that is larger than a word which other groups raise.
+KERNEL(global_search_during_atomics) {
+    if (ITEM != 0)
+        return;
+    for (uint round = 0; round < OPAQUE(4); round++) {
+        uint candidate = out[512 + round] + round + GROUP + 1;
+        if (candidate > out[OPAQUE(0)])
+            __scoped_atomic_fetch_max(out, candidate, __ATOMIC_RELAXED, AGENT);
+    }
+}
+
+KERNEL(global_guess_then_swap) {
+    uint seen = out[OPAQUE(0)];
+    while (!__scoped_atomic_compare_exchange_n(out, &seen, seen * 3 + 1, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED, AGENT)) {}
+}
+
+// Volatile accesses are waited for and miss the cache, but the lock has no fence.
+KERNEL(global_lock_without_fences) {
+    if (ITEM == 0) {
+        while (SWAP(FLAG, 1, RELAXED, AGENT)) {}
+        *(volatile __global uint *)out += 1;
+        STORE(FLAG, 0, RELAXED, AGENT);
+    }
+}
+
+// Races between lanes
+
+#define ONE_WAVE(name, statement)                                                              \
+    KERNEL(name) {                                                                             \
+        __local uint tile[32];                                                                 \
+        if (ID >= 32)                                                                          \
+            return;                                                                            \
+        uint zero = OPAQUE(0), bin = ITEM * 7 % 9 * 3;                                         \
+        tile[ITEM] = 0;                                                                        \
+        __asm__ volatile("" ::: "memory");                                                     \
+        statement;                                                                             \
+        __asm__ volatile("" ::: "memory");                                                     \
+        out[512 + ITEM] = tile[ITEM];                                                          \
+    }
+
+ONE_WAVE(lanes_store_different_values, out[zero] = ITEM)
+ONE_WAVE(lanes_store_far_apart, out[ITEM % 31 * 16] = ITEM)
+ONE_WAVE(lanes_count, out[zero] += 1)
+ONE_WAVE(lanes_share_bins, tile[bin] += 5)
+ONE_WAVE(lanes_repeat_an_update, out[zero] = out[zero] * 2 + 9)
+ONE_WAVE(lanes_store_equal_values, tile[bin] = bin)
+ONE_WAVE(lanes_set_a_bit, out[zero] |= 8)
+ONE_WAVE(lanes_transpose, tile[ITEM % 4 * 8 + ITEM / 4] += ITEM)
+
 // Wait counts
 
 #define LOADS(name, text)                                                                      \
@@ -219,6 +268,18 @@ LOADS(wait_for_oldest, TWO_LOADS WAIT_LOADS(1) USE)
 LOADS(wait_same_register, ONE_LOAD ONE_LOAD)
 // Right only where one counter has both loads and stores.
 LOADS(wait_past_a_store, "v_mov_b32 %1, 0\n" ONE_LOAD "global_store_dword %2, %1, off\n" WAIT_LOADS(1) USE)
+
+#if defined __GFX11__ || defined __GFX12__
+#define HALVES(name, text)                                                                     \
+    KERNEL(name) {                                                                             \
+        __asm__ volatile("global_load_d16_b16 v20, %0, off\n" text WAIT_ALL                    \
+                         :: "v"(out + ID) : "v20", "v21", "memory");                           \
+    }
+// `v_mov_b16` from the low half of v20 to v21, from its high half, and from v21 to its high half.
+HALVES(wait_none_for_a_half, ".long 0x7E2A3914")
+HALVES(wait_none_reading_the_other_half, ".long 0x7E2A3994")
+HALVES(wait_none_writing_the_other_half, ".long 0x7F283915")
+#endif
 
 #if defined __GFX9__ || defined __GFX10__
 #if defined __gfx942__ || defined __gfx950__
@@ -272,6 +333,16 @@ KERNEL(barrier_wave_leaves) {
     tile[ITEM] = ID;
     BARRIER();
     out[ID] = tile[63 - ITEM];
+}
+
+// The first waves' job is over, and they never come to the barriers of the others.
+KERNEL(barrier_for_each_job) {
+    if (__builtin_amdgcn_readfirstlane(ITEM) < 64) {
+        __asm__ volatile(S_BARRIER "; main" ::: "memory");
+    } else {
+        __asm__ volatile(S_BARRIER "; worker" ::: "memory");
+        __asm__ volatile(S_BARRIER "; worker again" ::: "memory");
+    }
 }
 
 KERNEL(barrier_ping_pong) {
@@ -346,6 +417,51 @@ KERNEL(junk_other_half) {
     SHORTS(out)[ID] = OPAQUE(ITEM) < 128 ? good : junk;
     SHORTS(out)[512 + ID] = SHORTS(fresh)[ID];
 }
+
+KERNEL(junk_shifted) { out[ID] = fresh[ID] << 2; }
+
+KERNEL(junk_signed_shift) { fresh[ID] = (int)fresh[ID] >> 1; }
+
+KERNEL(junk_byte_picked) { out[ID] = OPAQUE((uint)fresh[ID]) >> 16 & 255; }
+
+#define MERGED OPAQUE(+fresh[ID] << 16 | (ushort)ITEM)
+
+KERNEL(junk_merged_and_picked) { out[ID] = (MERGED >> 16) + 1; }
+
+KERNEL(junk_merged_and_dropped) { out[ID] = (MERGED & 0xFFFF) + 1; }
+
+KERNEL(junk_masked_away) { out[ID] = (OPAQUE((uint)fresh[ID]) & OPAQUE(0)) + 1; }
+
+KERNEL(junk_bit_field) { fresh[ID] = fresh[ID] & ~0x70 | ITEM % 8 << 4; }
+
+// The odd lanes hold junk, and each lane takes its neighbour's value. `kept` lanes use theirs.
+#define MOVED(name, move, kept)                                                                \
+    KERNEL(name) {                                                                             \
+        if (ITEM % 2 == 0)                                                                     \
+            fresh[ID] = 1;                                                                     \
+        int value = ((volatile __global int *)fresh)[ID];                                      \
+        value = move;                                                                          \
+        if (ITEM % 2 == kept)                                                                  \
+            out[ID] = value + 1;                                                               \
+    }
+#define MOVES(name, move) MOVED(junk_moved_by_##name, move, 0) MOVED(junk_left_by_##name, move, 1)
+
+MOVES(permute, __builtin_amdgcn_ds_bpermute(4 * (ITEM ^ 1), value))
+MOVES(swizzle, __builtin_amdgcn_ds_swizzle(value, 0x041F))
+MOVES(dpp, __builtin_amdgcn_update_dpp(0, value, 0xB1, 15, 15, true))
+MOVES(readlane, ITEM % 2 ? __builtin_amdgcn_readlane(value, 0) : __builtin_amdgcn_readlane(value, 1))
+
+#define FROM_IDLE_LANES(name, result)                                                          \
+    KERNEL(name) {                                                                             \
+        if (ITEM % 32 < 24) {                                                                  \
+            uint other = __builtin_amdgcn_ds_bpermute(4 * (ITEM ^ 16), ITEM);                  \
+            out[ID] = result;                                                                  \
+        }                                                                                      \
+    }
+
+FROM_IDLE_LANES(idle_lane_stored, other)
+FROM_IDLE_LANES(idle_lane_summed, other + ITEM)
+FROM_IDLE_LANES(idle_lane_selected_away, ITEM % 16 < 8 ? other : 0)
 
 KERNEL(junk_copied) { out[ID] = fresh[ID]; }
 
@@ -422,6 +538,11 @@ KERNEL(spin_on_last_group) {
 KERNEL(spin_on_host) {
     if (ITEM == 0)
         while (!LOAD(FLAG, ACQUIRE, __MEMORY_SCOPE_SYSTEM)) {}
+}
+
+KERNEL(sleep_for_a_while) {
+    for (uint round = 0; round < OPAQUE(1000); round++)
+        __builtin_amdgcn_s_sleep(1);
 }
 
 // Reads that race only in unoptimised code, which loads arguments that it will not use
