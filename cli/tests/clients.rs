@@ -148,6 +148,34 @@ fn mistakes_on_the_host_are_reported_with_their_lines() {
 }
 
 #[test]
+#[ignore = "needs hipcc"]
+fn mistakes_in_kernels_are_reported_with_their_lines() {
+    for level in LEVELS {
+        let program = hip("device.hip", level);
+        let listed = finish(&mut run(&[], &program)).stdout;
+        assert!(listed.lines().count() >= 30, "{listed}");
+        for (case, finding) in listed.lines().map(|line| line.split_once(':').unwrap()) {
+            passes(&program, &[case, "fixed"]);
+            let Some((severity, hazard)) = finding.split_once(':') else { continue };
+            let ran = finish(run(&OPTIONS, &program).arg(case)).expect(
+                if severity == "error" { 66 } else { 0 },
+                &[&format!("{severity}[{hazard}]")],
+            );
+            let lines = marked_lines("device.hip", &format!(" {case}"));
+            assert!(lines.iter().any(|line| ran.stderr.contains(line)), "{ran:?}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs hipcc"]
+fn without_debug_information_an_unused_exchange_is_at_most_a_warning() {
+    let program = compile("hipcc", "device.hip", "-bare", &["--offload-arch=gfx90a", "-O2"]);
+    finish(run(&OPTIONS, &program).arg("unused-exchange"))
+        .expect(0, &["warning[global-race]", "-g"]);
+}
+
+#[test]
 #[ignore = "needs hipcc and libclang-common-15-dev"]
 fn thread_sanitizer_sees_the_gpu_and_nothing_of_doorbell() {
     let flags = ["--offload-arch=gfx90a", "-O1", "-g", "-Xarch_host", "-fsanitize=thread"];

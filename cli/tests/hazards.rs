@@ -118,7 +118,8 @@ fn each_kind_has_a_case_or_a_stated_reason() {
     let page = std::fs::read_to_string(Path::new(ROOT).join("docs/findings.md")).unwrap();
     let (_, unseen) = page.split_once("## What a C program hides").expect("the section");
     for hazard in Hazard::ALL.iter().filter(|&&it| it != Hazard::Unsupported) {
-        let severity = if *hazard == Hazard::PartialWorkGroup { "warning" } else { "error" };
+        let only_warns = [Hazard::PartialWorkGroup, Hazard::UninitialisedDownload].contains(hazard);
+        let severity = if only_warns { "warning" } else { "error" };
         let has_case = findings.contains(&format!("{severity}[{hazard}]"));
         // The library's tests have the case for leaks, and `host.hip` those for the others.
         let is_rare =

@@ -60,6 +60,15 @@ for target in gfx90a gfx942; do
             [ -z "${case#*:}" ] || expect 66 "^error.${case#*:}.:" "$program" "${case%:*}"
             expect 0 "$clean" "$program" "${case%:*}" fixed
         done
+        build device $target $level -g
+        for case in $("$doorbell" run --device "$target" -- "$program" 2>/dev/null); do
+            name=${case%%:*} kind=${case##*:}
+            case $case in
+                *:error:*) expect 66 "^error.$kind.:" "$program" "$name" ;;
+                *:warning:*) expect 0 "^warning.$kind.:" "$program" "$name" ;;
+            esac
+            expect 0 "$clean" "$program" "$name" fixed
+        done
         build mistakes $target $level -g
         for case in event:missing-dependency barrier:lds-race bounds:kernel-out-of-bounds; do
             expect 66 "^error.${case#*:}.:" "$program" "${case%:*}"

@@ -39,6 +39,18 @@ int main(void) {
   }
   if (totals[0] != N || totals[1] != 2 * N) return failed("serial part");
 
+  // The critical section keeps this in generic mode, where the main wave and the workers meet at different barriers.
+  int cells[256], threads = 0;
+#pragma omp target map(from : cells) map(tofrom : threads)
+  {
+#pragma omp critical
+    threads = omp_get_num_threads();
+#pragma omp parallel for
+    for (int i = 0; i < 256; i++) cells[i] = 7;
+    threads += cells[3];
+  }
+  if (threads != 8) return failed("generic mode");
+
 #pragma omp target data map(tofrom : x)
   {
     for (int round = 0; round < 4; round++) {

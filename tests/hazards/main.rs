@@ -47,6 +47,7 @@ macro_rules! twins {
     };
 }
 
+mod downloads;
 mod hangs;
 mod kernels;
 mod lifetime;
@@ -80,6 +81,8 @@ fn every_kind_has_a_twin() {
         &[Hazard::ThreadDeadlock],
         // Never an error, so its twins are in `partial_groups`.
         &[Hazard::PartialWorkGroup],
+        // Nor is this, whose twins are in `downloads`.
+        &[Hazard::UninitialisedDownload],
         C_ONLY,
     ]
     .concat();

@@ -18,6 +18,14 @@ BUG(fresh_device_memory_computed_on, "uninitialised-read") {
             : dispatch("scale", 64, fresh, (uint64_t)64 << 32 | 0x40000000));
 }
 
+WARNED(half_filled_buffer_downloaded, "uninitialised-download") {
+  uint8_t *buffer = device_buffer();
+  run(dispatch("fill", fixed ? WORDS : WORDS / 2, buffer, 0));
+  hsa_signal_t done = new_signal(1);
+  download(host_buffer(0), buffer, (hsa_signal_t){0}, done);
+  wait_zero(done);
+}
+
 static dispatch_t twin(const char *kind, uint8_t *buffer) {
   char name[48];
   snprintf(name, sizeof name, "%s_%s", kind, fixed ? "ok" : "bug");

@@ -53,6 +53,7 @@ impl Conflict<'_> {
         let (is_volatile, hands_over) = (plain.has(Traits::DIRECT), plain.has(Traits::HANDS_OVER));
         match (plain.kind.is_plain_store(), other.kind) {
             _ if plain.kind.is_atomic() => [Quiet; 2],
+            _ if self.gap == Gap::OnlyVolatile => [Quiet, Warning],
             (true, Kind::Poll | Kind::Publish | Kind::Claim) if self.in_lds => [Quiet; 2],
             (true, Kind::Poll) if is_volatile => [Quiet; 2],
             (true, Kind::Poll) if self.gap == Gap::NoRelease => [Quiet, Error],
@@ -114,6 +115,12 @@ impl Conflict<'_> {
                 "which handed it over with no release fence, or with one that is too narrow",
                 Some(
                     "Put __threadfence, or a release of agent scope, between that access and the flag or unlock that follows it.",
+                ),
+            ),
+            Gap::OnlyVolatile => (
+                "which handed it over with no release fence. That works only because the store is volatile",
+                Some(
+                    "Put __threadfence between that store and the flag or unlock that follows it.",
                 ),
             ),
             Gap::NoAcquire => (

@@ -37,6 +37,8 @@ pub(super) enum Gap {
     NoRelease,
     NoAcquire,
     NoFence,
+    /// A volatile store was handed over with no release fence. It reaches memory all the same.
+    OnlyVolatile,
 }
 
 /// What one wave knows as it makes an access.
@@ -84,6 +86,12 @@ impl View<'_> {
         } else if old.kind.is_plain_store() && new.kind == Kind::Write && !is_fenced && !is_acquired
         {
             Some(Gap::NoFence)
+        } else if self.common.target.arch.caches.needs_write_back
+            && old.kind.is_plain_store()
+            && !is_fenced
+            && line != self.horizons.polled
+        {
+            Some(Gap::OnlyVolatile)
         } else {
             None
         }

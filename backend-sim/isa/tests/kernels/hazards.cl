@@ -449,7 +449,10 @@ KERNEL(junk_bit_field) { fresh[ID] = fresh[ID] & ~0x70 | ITEM % 8 << 4; }
 MOVES(permute, __builtin_amdgcn_ds_bpermute(4 * (ITEM ^ 1), value))
 MOVES(swizzle, __builtin_amdgcn_ds_swizzle(value, 0x041F))
 MOVES(dpp, __builtin_amdgcn_update_dpp(0, value, 0xB1, 15, 15, true))
-MOVES(readlane, ITEM % 2 ? __builtin_amdgcn_readlane(value, 0) : __builtin_amdgcn_readlane(value, 1))
+MOVES(readlane, ({
+          int even = __builtin_amdgcn_readlane(value, 0), odd = __builtin_amdgcn_readlane(value, 1);
+          ITEM % 2 ? even : odd;
+      }))
 
 #define FROM_IDLE_LANES(name, result)                                                          \
     KERNEL(name) {                                                                             \

@@ -75,7 +75,8 @@ hazards! {
             bytes 4 to 63.",
     }
     KernelOutOfBounds = "kernel-out-of-bounds" {
-        what: "A kernel touched an address outside every live allocation.",
+        what: "A kernel touched an address outside the allocation, variable, array or heap \
+            block that it meant.",
         hardware: "It faults if the page is unmapped. Otherwise it silently reads or corrupts a \
             neighbour.",
         fix: "Guard the access with the element count, and check the size of the allocation.",
@@ -105,8 +106,8 @@ hazards! {
             each call replaces the list. Lock heap memory first.",
     }
     LdsRace = "lds-race" {
-        what: "Two waves of a work-group touch the same group memory, one writes it, and no \
-            barrier orders them.",
+        what: "Two work-items of a work-group touch the same group memory, one writes it, and \
+            no barrier orders them.",
         hardware: "Results are wrong now and then, depending on timing and the compiler.",
         fix: "Put a work-group barrier (__syncthreads) between the two accesses, or make \
             both atomic.",
@@ -178,7 +179,8 @@ hazards! {
         fix: "Move the barrier out of the branch, and do not return before it.",
     }
     UninitialisedRead = "uninitialised-read" {
-        what: "A kernel used a value from memory that nothing had written.",
+        what: "A kernel used a value from memory that nothing had written, or from a lane that \
+            was not running.",
         hardware: "The value is usually zero, and sometimes what an earlier kernel left.",
         fix: "Write the memory before it is read, including the cells of work-items that are \
             out of range.",
@@ -257,8 +259,8 @@ hazards! {
             object and the signals.",
     }
     GlobalRace = "global-race" {
-        what: "Two waves of one dispatch touch the same global memory, one writes it, and \
-            nothing orders them.",
+        what: "Two work-items of one dispatch touch the same global memory, one writes it, and \
+            no barrier, or fence and flag, orders them.",
         hardware: "Results are wrong, depending on how many waves run at once.",
         fix: "Use atomics, give each work-item its own element, or hand the data over with \
             release and acquire.",
