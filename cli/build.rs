@@ -2,18 +2,31 @@
 //!
 //! `cargo install` delivers only `[[bin]]` targets, so the library has to pose as one.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::{env, fs};
 
-/// Clients that were linked against ROCr ask for each symbol under this version.
+/// The names that stand in for libc's, and so must have no version.
+const UNVERSIONED: &str = "free sigaction signal __sysv_signal open open64 __open_2 __open64_2 openat openat64 \
+    fopen fopen64 opendir scandir access faccessat stat stat64 lstat lstat64 fstatat fstatat64 statx __xstat \
+    __xstat64 readlink realpath __realpath_chk";
+
+/// Clients that were linked against ROCr ask for each of its symbols under the version `ROCR_1`.
 ///
-/// `free`, `sigaction`, `signal` and `__sysv_signal` must have no version, so that they can stand in
-/// for libc's. A script cannot say that, so `local` covers every other name without matching them.
-const VERSION_SCRIPT: &str = "ROCR_1 {
-    global: hsa_*; _amdgpu_r_debug;
-    local: [a-egi-rt-zA-Z]*; f[a-qs-z]*; _[a-zA-Z]*; __[a-rt-z]*; s[a-hj-z]*;
-};
-";
+/// A script cannot say that a name has no version. It can only leave the name out, so `local` has
+/// patterns for everything that parts from the unversioned names at some letter.
+fn version_script() -> String {
+    let names = Vec::from_iter(UNVERSIONED.split_whitespace());
+    let starts =
+        BTreeSet::from_iter(names.iter().flat_map(|name| (0..=name.len()).map(|end| &name[..end])));
+    let pattern = |start: &&str| {
+        let letters = ('a'..='z').chain('A'..='Z').chain('0'..='9').chain(['_']);
+        let others = letters.filter(|letter| !starts.contains(&*format!("{start}{letter}")));
+        format!("{start}[{}]*;", String::from_iter(others))
+    };
+    let local = String::from_iter(starts.iter().map(pattern));
+    format!("ROCR_1 {{ global: hsa_*; _amdgpu_r_debug; local: {local} }};")
+}
 
 /// The library's calls to any other of its own symbols are bound as it is linked. Its blocks must go
 /// back to whichever allocator gave them, which may be the program's.
@@ -23,7 +36,7 @@ fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     let folder = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let script = folder.join("exports.map");
-    fs::write(&script, VERSION_SCRIPT).expect("OUT_DIR is writable");
+    fs::write(&script, version_script()).expect("OUT_DIR is writable");
     let list = folder.join("replaceable.list");
     fs::write(&list, REPLACEABLE).expect("OUT_DIR is writable");
     for argument in [

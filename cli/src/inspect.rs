@@ -2,15 +2,17 @@
 
 mod text;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::io::Read;
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use doorbell::code_object::{
     self, ArgumentKind, CodeObject, Error, Function, Target, demangle, limits,
 };
+use doorbell_isa::Scanner;
 use serde::Serialize;
 
 use crate::failure::{Failure, Outcome};
@@ -21,10 +23,15 @@ use crate::output::{Bytes, Format, print_json, print_lines};
 #[command(after_help = "\
 Examples:
   doorbell inspect kernels.hsaco
+  doorbell inspect /opt/rocm/lib/librocblas.so --kernel axpy
   doorbell inspect ./my_hip_test --format json")]
 pub(crate) struct Options {
     /// A code object, an offload bundle, or a program or library built with HIP or OpenMP
     file: PathBuf,
+
+    /// List only the kernels with this in their names
+    #[arg(long, value_name = "TEXT")]
+    kernel: Option<String>,
 
     /// List the hidden arguments too; JSON always does
     #[arg(long)]
@@ -37,19 +44,40 @@ pub(crate) struct Options {
 
 const MAX_FILE_SIZE: Bytes = Bytes(8 << 30);
 
+/// With more kernels than this, the text has only a summary, unless `--kernel` picks some.
+const MAX_LISTED: usize = 1000;
+
 pub(crate) fn run(options: &Options) -> Outcome {
     let file = options.file.display().to_string();
-    let objects =
-        read(&options.file).map_err(|why| Failure::new(format!("cannot inspect {file}: {why}")))?;
-    let contents = Contents { file, code_objects: objects.iter().map(Object::of).collect() };
+    let (mut code_objects, mut scanners, mut listed) = (Vec::<Object>::new(), HashMap::new(), 0);
+    let is_limited = matches!(options.format, Format::Text) && options.kernel.is_none();
+    let visitor = |object: CodeObject| {
+        listed += object.kernels().len();
+        let is_listed = |name: &str| {
+            let is_picked = |part: &String| name.contains(part) || demangle(name).contains(part);
+            !(is_limited && listed > MAX_LISTED) && options.kernel.as_ref().is_none_or(is_picked)
+        };
+        code_objects.push(Object::of(&object, is_listed, &mut scanners));
+        ControlFlow::Continue(())
+    };
+    read(&options.file, visitor)
+        .map_err(|why| Failure::new(format!("cannot inspect {file}: {why}")))?;
+    let contents = Contents { file, code_objects };
     match options.format {
-        Format::Text => print_lines(text::lines(&contents, options.hidden))?,
+        Format::Text if is_limited && listed > MAX_LISTED => print_lines(text::summary(&contents))?,
+        Format::Text => {
+            print_lines(text::lines(&contents, options.hidden, options.kernel.is_some()))?
+        }
         Format::Json => print_json(1, &contents)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-pub(crate) fn read(path: &Path) -> Result<Vec<CodeObject>, Box<dyn std::error::Error>> {
+/// Shows `visitor` each code object in a file. A library may hold gigabytes of them.
+pub(crate) fn read(
+    path: &Path,
+    mut visitor: impl FnMut(CodeObject) -> ControlFlow<()>,
+) -> Result<(), Box<dyn std::error::Error>> {
     let metadata = fs::metadata(path)?;
     if !metadata.is_file() {
         return Err("it is not a regular file".into());
@@ -64,12 +92,19 @@ pub(crate) fn read(path: &Path) -> Result<Vec<CodeObject>, Box<dyn std::error::E
     if metadata.len() > limit.0 {
         return Err(format!("it is larger than the limit of {limit}").into());
     }
-    match code_object::extract(&fs::read(path)?)? {
-        none if none.is_empty() => Err("it holds no compiled AMD GPU code; a program's kernels \
-            may be in a library that it loads, or be compiled as it runs"
-            .into()),
-        objects => Ok(objects),
+    let mut is_empty = true;
+    code_object::visit(&fs::read(path)?, &mut |object| {
+        is_empty = false;
+        visitor(object)
+    })?;
+    if is_empty {
+        return Err(
+            "it holds no compiled AMD GPU code; a program's kernels may be in a library that \
+            it loads, or be compiled as it runs"
+                .into(),
+        );
     }
+    Ok(())
 }
 
 #[derive(Serialize)]
@@ -87,6 +122,9 @@ struct Object {
     /// Where only its features keep it off those, the `target` of a profile that would run it.
     profile_target: Option<String>,
     kernels: Vec<Kernel>,
+    /// Those that are not listed count too.
+    #[serde(skip)]
+    kernel_count: usize,
     /// `None` for a processor whose code cannot be decoded.
     unsupported_opcodes: Option<Vec<Unsupported>>,
 }
@@ -126,7 +164,11 @@ struct Unsupported {
 }
 
 impl Object {
-    fn of(object: &CodeObject) -> Self {
+    fn of(
+        object: &CodeObject,
+        is_listed: impl Fn(&str) -> bool,
+        scanners: &mut HashMap<doorbell_isa::Target, Scanner>,
+    ) -> Self {
         let target = object.target();
         let accepts = |agent: &str| agent.parse().is_ok_and(|agent: Target| target.runs_on(&agent));
         let devices: Vec<_> = crate::run::target::built_in_for(target).collect();
@@ -138,8 +180,16 @@ impl Object {
                 .filter(|_| devices.is_empty())
                 .map(|isa| profile_target(isa, target)),
             devices,
-            kernels: object.kernels().iter().map(Kernel::of).collect(),
-            unsupported_opcodes: isa.map(|isa| unsupported(object, isa)),
+            kernels: object
+                .kernels()
+                .iter()
+                .filter(|it| is_listed(&it.name))
+                .map(Kernel::of)
+                .collect(),
+            kernel_count: object.kernels().len(),
+            unsupported_opcodes: isa.map(|isa| {
+                unsupported(object, scanners.entry(isa).or_insert_with(|| Scanner::new(isa)))
+            }),
         }
     }
 }
@@ -154,7 +204,7 @@ fn profile_target(processor: doorbell_isa::Target, code: &Target) -> String {
     format!("{processor}:sramecc{}:xnack{}", sign(sramecc), sign(xnack))
 }
 
-fn unsupported(object: &CodeObject, isa: doorbell_isa::Target) -> Vec<Unsupported> {
+fn unsupported(object: &CodeObject, scanner: &mut Scanner) -> Vec<Unsupported> {
     let (mut found, mut scanned) = (Vec::new(), 0);
     let functions = object.functions();
     for (index, function) in functions.iter().enumerate() {
@@ -166,7 +216,7 @@ fn unsupported(object: &CodeObject, isa: doorbell_isa::Target) -> Vec<Unsupporte
         let code = instructions(object, function, next).unwrap_or_default();
         scanned = function.offset + code.len() as u64;
         let mut counts = BTreeMap::new();
-        for opcode in doorbell_isa::unsupported_opcodes(isa, code) {
+        for opcode in scanner.unsupported_opcodes(code) {
             *counts.entry(opcode.to_string()).or_insert(0) += 1;
         }
         found.extend(counts.into_iter().map(|(opcode, count)| Unsupported {

@@ -14,6 +14,7 @@ mod report_file;
 pub(crate) mod sandbox;
 mod sanitizer;
 mod sweep;
+mod sysfs;
 pub(crate) mod target;
 mod timeline;
 mod verdict;

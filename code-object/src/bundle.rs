@@ -3,6 +3,8 @@
 //! HIP keeps bundles in `.hip_fatbin`, LLVM's OpenMP wraps bare code objects in `.llvm.offloading`,
 //! and GCC leaves them among the constants. One search for their headers finds them all.
 
+use std::ops::ControlFlow;
+
 use memchr::memmem;
 
 use crate::compression::{self, Method};
@@ -21,7 +23,21 @@ const ARCHIVE: &[u8] = b"!<arch>\n";
 /// library, object file or archive built with HIP or OpenMP offloading. A host file with no
 /// linked AMDGPU code gives an empty list.
 pub fn extract(bytes: &[u8]) -> Result<Vec<CodeObject>, Error> {
-    let mut search = Search { found: Vec::new(), size: 0, budget: Budget::for_input(bytes) };
+    let mut found = Vec::new();
+    visit(bytes, &mut |object| {
+        found.push(object);
+        ControlFlow::Continue(())
+    })?;
+    Ok(found)
+}
+
+/// As [`extract`], one code object at a time, until `visitor` has seen enough. This is an internal.
+#[doc(hidden)]
+pub fn visit(
+    bytes: &[u8],
+    visitor: &mut dyn FnMut(CodeObject) -> ControlFlow<()>,
+) -> Result<(), Error> {
+    let mut search = Search { visitor, is_over: false, size: 0, budget: Budget::for_input(bytes) };
     match elf::device_header(bytes) {
         Ok(_) => search.add(bytes)?,
         // A host file whose headers are cut short would otherwise look like one without kernels.
@@ -38,7 +54,7 @@ pub fn extract(bytes: &[u8]) -> Result<Vec<CodeObject>, Error> {
         }
         Err(error) => return Err(error),
     }
-    Ok(search.found)
+    Ok(())
 }
 
 /// Whether a file starts as an offload bundle does, compressed or not.
@@ -46,15 +62,16 @@ pub fn is_bundle(bytes: &[u8]) -> bool {
     bytes.starts_with(BUNDLE) || bytes.starts_with(COMPRESSED)
 }
 
-struct Search {
-    found: Vec<CodeObject>,
+struct Search<'a> {
+    visitor: &'a mut dyn FnMut(CodeObject) -> ControlFlow<()>,
+    is_over: bool,
     /// Bytes decompressed or kept so far.
     size: u64,
     /// Pays for the tables of embedded ELF files, which hostile input could share among many.
     budget: Budget,
 }
 
-impl Search {
+impl Search<'_> {
     fn count(&mut self, bytes: u64) -> Result<(), Error> {
         self.size = self.size.saturating_add(bytes);
         limits::check("extracted code", self.size, limits::MAX_EXTRACTED_SIZE)
@@ -62,7 +79,7 @@ impl Search {
 
     fn add(&mut self, bytes: &[u8]) -> Result<(), Error> {
         self.count(bytes.len() as u64)?;
-        self.found.push(CodeObject::parse(bytes)?);
+        self.is_over = self.is_over || (self.visitor)(CodeObject::parse(bytes)?).is_break();
         Ok(())
     }
 
@@ -77,7 +94,7 @@ impl Search {
         starts.sort_unstable();
         let mut end = 0;
         for start in starts {
-            if start >= end {
+            if start >= end && !self.is_over {
                 let rest = &bytes[start..];
                 end =
                     start + if is_bundle(rest) { self.bundle(rest)? } else { self.embedded(rest)? };

@@ -1,14 +1,8 @@
 //! zlib and zstd, as bundles and debug sections use them.
 
-use std::io::Read;
-
 use miniz_oxide::inflate::{TINFLStatus, core as zlib};
-use ruzstd::decoding::StreamingDecoder;
 
 use crate::{Error, limits};
-
-/// clang compresses bundles with a window as large as the input, and zstd's own tools accept this.
-const MAX_ZSTD_WINDOW: u64 = 128 << 20;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Method {
@@ -44,18 +38,14 @@ fn inflate(input: &[u8], output: &mut [u8]) -> Result<usize, String> {
 }
 
 fn unzstd(input: &[u8], output: &mut [u8]) -> Result<usize, String> {
-    let mut rest = input;
-    let window = MAX_ZSTD_WINDOW.max(output.len() as u64);
-    let mut decoder =
-        StreamingDecoder::new_with_max_window_size(&mut rest, window).map_err(|e| e.to_string())?;
-    match decoder.read_exact(output).and_then(|()| decoder.read(&mut [0])) {
-        Ok(0) => {}
-        Ok(_) => return Err(WRONG_SIZE.into()),
-        Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
-            return Err(WRONG_SIZE.into());
-        }
-        Err(error) => return Err(error.to_string()),
+    let damaged = |code| {
+        format!("the zstd stream is damaged or cut short ({})", zstd_safe::get_error_name(code))
+    };
+    let taken = zstd_safe::find_frame_compressed_size(input).map_err(damaged)?;
+    if matches!(zstd_safe::get_frame_content_size(input), Ok(Some(size)) if size != output.len() as u64)
+    {
+        return Err(WRONG_SIZE.into());
     }
-    drop(decoder);
-    Ok(input.len() - rest.len())
+    let written = zstd_safe::decompress(output, &input[..taken]).map_err(damaged)?;
+    if written == output.len() { Ok(taken) } else { Err(WRONG_SIZE.into()) }
 }

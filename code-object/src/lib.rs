@@ -38,6 +38,8 @@ mod target;
 
 #[doc(hidden)]
 pub use arrays::Array;
+#[doc(hidden)]
+pub use bundle::visit;
 pub use bundle::{extract, is_bundle};
 pub use code_object::CodeObject;
 pub use demangle::demangle;

@@ -80,7 +80,7 @@ fn run(mut input: Unstructured<'_>) -> Result<()> {
     let target = Target::ALL[usize::from(choices >> 2) % Target::ALL.len()];
     let code = [input.take_rest(), &END].concat();
     assert!(doorbell_isa::list(target, &code).all(|instruction| instruction.size > 0));
-    doorbell_isa::unsupported_opcodes(target, &code);
+    doorbell_isa::Scanner::new(target).unsupported_opcodes(&code);
 
     let new = if choices & 2 == 0 { Program::new } else { Program::portable };
     let Ok(dispatch) = Dispatch::new(Arc::new(new(target, CODE, code)), launch) else {

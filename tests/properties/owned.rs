@@ -201,7 +201,10 @@ fn matches_the_model(
         compare(&program, &model, (buffer, start..start + 8))?;
     }
     drop(program);
-    let findings = sim.finish();
+    // A fault can cost a new buffer its first fill.
+    let mut findings = sim.finish();
+    findings
+        .retain(|it| fault.is_none() || it.hazard != doorbell_sim::Hazard::UninitialisedDownload);
     prop_assert!(findings.is_empty(), "{}", findings[0]);
     Ok(())
 }

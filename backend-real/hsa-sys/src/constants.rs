@@ -18,12 +18,13 @@ macro_rules! constants {
 }
 
 mod code;
+mod image;
 mod memory;
 mod queue;
 mod system;
 
-pub use self::{code::*, memory::*, queue::*, system::*};
+pub use self::{code::*, image::*, memory::*, queue::*, system::*};
 
 #[cfg(test)]
-pub(crate) const ALL: [&[(&str, i64)]; 4] =
-    [code::LISTED, memory::LISTED, queue::LISTED, system::LISTED];
+pub(crate) const ALL: [&[(&str, i64)]; 5] =
+    [code::LISTED, image::LISTED, memory::LISTED, queue::LISTED, system::LISTED];

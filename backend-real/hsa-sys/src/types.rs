@@ -151,18 +151,6 @@ handles! {
 opaque! {
     /// The start of a BRIG module.
     BrigModuleHeader,
-    /// An image's channels.
-    hsa_ext_image_format_t,
-    /// An image's shape and format.
-    hsa_ext_image_descriptor_t,
-    /// An image's size and alignment.
-    hsa_ext_image_data_info_t,
-    /// A box within an image.
-    hsa_ext_image_region_t,
-    /// A sampler's modes.
-    hsa_ext_sampler_descriptor_t,
-    /// A sampler's modes, with an addressing mode for each dimension.
-    hsa_ext_sampler_descriptor_v2_t,
     /// An image's vendor layout.
     hsa_amd_image_descriptor_t,
     /// A way to sample program counters.
@@ -176,6 +164,42 @@ structures! {
         x: u32,
         y: u32,
         z: u32,
+    }
+    /// An image's channels.
+    hsa_ext_image_format_t {
+        channel_type: hsa_ext_image_channel_type_t,
+        channel_order: hsa_ext_image_channel_order_t,
+    }
+    /// An image's shape and format.
+    hsa_ext_image_descriptor_t {
+        geometry: hsa_ext_image_geometry_t,
+        width: usize,
+        height: usize,
+        depth: usize,
+        array_size: usize,
+        format: hsa_ext_image_format_t,
+    }
+    /// An image's size and alignment.
+    hsa_ext_image_data_info_t {
+        size: usize,
+        alignment: usize,
+    }
+    /// A box within an image.
+    hsa_ext_image_region_t {
+        offset: hsa_dim3_t,
+        range: hsa_dim3_t,
+    }
+    /// A sampler's modes.
+    hsa_ext_sampler_descriptor_t {
+        coordinate_mode: hsa_ext_sampler_coordinate_mode_t,
+        filter_mode: hsa_ext_sampler_filter_mode_t,
+        address_mode: hsa_ext_sampler_addressing_mode_t,
+    }
+    /// A sampler's modes, with an addressing mode for each dimension.
+    hsa_ext_sampler_descriptor_v2_t {
+        coordinate_mode: hsa_ext_sampler_coordinate_mode_t,
+        filter_mode: hsa_ext_sampler_filter_mode_t,
+        address_modes: [hsa_ext_sampler_addressing_mode_t; 3],
     }
     /// Memory with row and slice pitches.
     hsa_pitched_ptr_t {
@@ -307,6 +331,23 @@ structures! {
         hsa_ext_program_iterate_modules: Option<unsafe extern "C" fn(hsa_ext_program_t, MemberVisitor<hsa_ext_program_t, hsa_ext_module_t>, *mut c_void) -> hsa_status_t>,
         hsa_ext_program_get_info: Option<unsafe extern "C" fn(hsa_ext_program_t, hsa_ext_program_info_t, *mut c_void) -> hsa_status_t>,
         hsa_ext_program_finalize: Option<unsafe extern "C" fn(hsa_ext_program_t, hsa_isa_t, i32, hsa_ext_control_directives_t, *const c_char, hsa_code_object_type_t, *mut hsa_code_object_t) -> hsa_status_t>,
+    }
+    /// The functions of the image extension.
+    hsa_ext_images_1_pfn_t {
+        hsa_ext_image_get_capability: Option<unsafe extern "C" fn(hsa_agent_t, hsa_ext_image_geometry_t, *const hsa_ext_image_format_t, *mut u32) -> hsa_status_t>,
+        hsa_ext_image_data_get_info: Option<unsafe extern "C" fn(hsa_agent_t, *const hsa_ext_image_descriptor_t, hsa_access_permission_t, *mut hsa_ext_image_data_info_t) -> hsa_status_t>,
+        hsa_ext_image_create: Option<unsafe extern "C" fn(hsa_agent_t, *const hsa_ext_image_descriptor_t, *const c_void, hsa_access_permission_t, *mut hsa_ext_image_t) -> hsa_status_t>,
+        hsa_ext_image_destroy: Option<unsafe extern "C" fn(hsa_agent_t, hsa_ext_image_t) -> hsa_status_t>,
+        hsa_ext_image_copy: Option<unsafe extern "C" fn(hsa_agent_t, hsa_ext_image_t, *const hsa_dim3_t, hsa_ext_image_t, *const hsa_dim3_t, *const hsa_dim3_t) -> hsa_status_t>,
+        hsa_ext_image_import: Option<unsafe extern "C" fn(hsa_agent_t, *const c_void, usize, usize, hsa_ext_image_t, *const hsa_ext_image_region_t) -> hsa_status_t>,
+        hsa_ext_image_export: Option<unsafe extern "C" fn(hsa_agent_t, hsa_ext_image_t, *mut c_void, usize, usize, *const hsa_ext_image_region_t) -> hsa_status_t>,
+        hsa_ext_image_clear: Option<unsafe extern "C" fn(hsa_agent_t, hsa_ext_image_t, *const c_void, *const hsa_ext_image_region_t) -> hsa_status_t>,
+        hsa_ext_sampler_create: Option<unsafe extern "C" fn(hsa_agent_t, *const hsa_ext_sampler_descriptor_t, *mut hsa_ext_sampler_t) -> hsa_status_t>,
+        hsa_ext_sampler_destroy: Option<unsafe extern "C" fn(hsa_agent_t, hsa_ext_sampler_t) -> hsa_status_t>,
+        hsa_ext_image_get_capability_with_layout: Option<unsafe extern "C" fn(hsa_agent_t, hsa_ext_image_geometry_t, *const hsa_ext_image_format_t, hsa_ext_image_data_layout_t, *mut u32) -> hsa_status_t>,
+        hsa_ext_image_data_get_info_with_layout: Option<unsafe extern "C" fn(hsa_agent_t, *const hsa_ext_image_descriptor_t, hsa_access_permission_t, hsa_ext_image_data_layout_t, usize, usize, *mut hsa_ext_image_data_info_t) -> hsa_status_t>,
+        hsa_ext_image_create_with_layout: Option<unsafe extern "C" fn(hsa_agent_t, *const hsa_ext_image_descriptor_t, *const c_void, hsa_access_permission_t, hsa_ext_image_data_layout_t, usize, usize, *mut hsa_ext_image_t) -> hsa_status_t>,
+        hsa_ext_sampler_create_v2: Option<unsafe extern "C" fn(hsa_agent_t, *const hsa_ext_sampler_descriptor_v2_t, *mut hsa_ext_sampler_t) -> hsa_status_t>,
     }
 }
 

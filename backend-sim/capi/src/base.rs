@@ -2,6 +2,7 @@
 
 pub(crate) mod abi;
 pub(crate) mod handles;
+pub(crate) mod hidden;
 pub(crate) mod hip_call;
 pub(crate) mod host_code;
 pub(crate) mod host_memory;

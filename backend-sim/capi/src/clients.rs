@@ -1,14 +1,15 @@
 //! Each allowance for one client's habits, with its reason.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
+use std::sync::OnceLock;
 use std::{env, fs};
 
+use doorbell_sim::{Finding, Hazard};
 use libc::FILE;
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
 use crate::base::module::Module;
-use crate::base::sites::Call;
 
 /// HIP drops every kernel that prints or asserts, in silence, unless the link to the host has atomics.
 pub(crate) const LINKS_HAVE_ATOMICS: bool = true;
@@ -16,41 +17,75 @@ pub(crate) const LINKS_HAVE_ATOMICS: bool = true;
 /// ROCr passes over a CPU that can never reach the memory being granted, so clients name one freely.
 pub(crate) const PASSES_OVER_CPU: bool = true;
 
-/// HIP gives pitched memory a pitch only on a GPU with the image extension, though such memory is
-/// ordinary. So HIP alone is told that the extension is there.
-pub(crate) fn needs_image_extension(call: Call) -> bool {
-    call.caller_defines(c"hipMallocPitch")
+/// A fault in one of ROCm's own kernels, which no program can avoid.
+pub(crate) struct Known {
+    hazard: Hazard,
+    /// How the kernel's name starts.
+    kernel: &'static str,
+    /// Part of the finding's message.
+    says: &'static str,
+    pub(crate) description: &'static str,
 }
 
-/// Every limit on images. There are none, but HIP before 6.2 (which added `hipGetProcAddress`)
-/// checks pitched memory against these. A program that does want an image is refused later.
-pub(crate) fn image_limit(call: Call) -> u32 {
-    let is_old_hip = needs_image_extension(call) && !call.caller_defines(c"hipGetProcAddress");
-    if is_old_hip { 16384 } else { 0 }
+const KNOWN: [Known; 3] = [
+    Known {
+        hazard: Hazard::GlobalRace,
+        kernel: "__amd_rocclr_initHeap",
+        says: "",
+        description: "HIP 6.0 to 6.3 set up the device heap with a kernel in which one wave fills in a header \
+            while the others clear it. ROCm 6.4 adds the barrier",
+    },
+    Known {
+        hazard: Hazard::GridLimits,
+        kernel: "__amd_rocclr_",
+        says: "was compiled for at most 256 work-items",
+        description: "HIP 6.0 to 7.2 compile their copy kernel for 256 work-items and launch it with more, \
+            which it does not mind",
+    },
+    Known {
+        hazard: Hazard::MissingWaitcnt,
+        kernel: "Cijk_",
+        says: "this instruction reads a",
+        description: "rocBLAS 7.2's dgemm kernels zero their sums with reads of LDS, and do not wait for those \
+            when alpha or K is 0. Dozens of instructions lie between",
+    },
+];
+
+/// The known fault that a finding shows. A kernel of the program's own may have any name, so this
+/// holds only in a process that has ROCm's runtime for HIP or OpenCL.
+pub(crate) fn known_fault(finding: &Finding) -> Option<&'static Known> {
+    let kernel = finding.kernel.as_deref()?;
+    let shows = |it: &&Known| {
+        it.hazard == finding.hazard
+            && kernel.starts_with(it.kernel)
+            && finding.message.contains(it.says)
+    };
+    let has_runtime = || {
+        let maps = fs::read("/proc/self/maps").unwrap_or_default();
+        ["/libamdhip64", "/libamdocl64"]
+            .iter()
+            .any(|it| String::from_utf8_lossy(&maps).contains(it))
+    };
+    static HAS_RUNTIME: OnceLock<bool> = OnceLock::new();
+    KNOWN.iter().find(shows).filter(|_| *HAS_RUNTIME.get_or_init(has_runtime))
 }
 
-/// `rocminfo` checks that the GPU driver is there before it makes any HSA call.
+/// Old releases of `rocminfo` look for the GPU's driver in the output of `lsmod`.
 ///
-/// Exporting `open` and `popen` would replace them in every process of a run. This redirects the
-/// imports of that one program, and does nothing in any other.
+/// This redirects the import of `popen` in that one program, and does nothing in any other.
 pub(crate) fn show_rocminfo_a_driver() -> Option<()> {
     let path = env::current_exe().ok()?;
     if !path.file_name()?.as_bytes().starts_with(b"rocminfo") {
         return None;
     }
-    // Releases that read the module's state from sysfs skip their checks when this is set.
-    // SAFETY: the library is being loaded ahead of `main`, so there is no other thread.
-    unsafe { env::set_var("HSA_ENABLE_DTIF", "1") };
     let bytes = fs::read(path).ok()?;
     let file = object::read::elf::ElfFile64::<object::Endianness>::parse(&*bytes).ok()?;
     let symbols = file.dynamic_symbol_table()?;
     for (offset, relocation) in file.dynamic_relocations()? {
         let RelocationTarget::Symbol(index) = relocation.target() else { continue };
-        let replacement = match symbols.symbol_by_index(index).ok()?.name().ok()? {
-            "popen" => popen as *const c_void,
-            "open" | "open64" => open as *const c_void,
-            _ => continue,
-        };
+        if symbols.symbol_by_index(index).ok()?.name().ok()? != "popen" {
+            continue;
+        }
         let slot = (Module::main().bias + offset) as usize;
         let page_size = rustix::param::page_size();
         // SAFETY: the loader put a function's address in this slot of the running program, and the
@@ -58,27 +93,17 @@ pub(crate) fn show_rocminfo_a_driver() -> Option<()> {
         unsafe {
             let page = (slot - slot % page_size) as *mut c_void;
             if libc::mprotect(page, page_size, libc::PROT_READ | libc::PROT_WRITE) == 0 {
-                (slot as *mut *const c_void).write(replacement);
+                (slot as *mut *const c_void).write(popen as *const c_void);
             }
         }
     }
     Some(())
 }
 
-/// Old releases look for the module in `lsmod`.
 unsafe extern "C" fn popen(command: *const c_char, mode: *const c_char) -> *mut FILE {
     // SAFETY: the arguments are those of `popen`.
     unsafe {
         let asks = CStr::from_ptr(command).to_string_lossy().contains("grep amdgpu");
         libc::popen(if asks { c"echo amdgpu".as_ptr() } else { command }, mode)
-    }
-}
-
-/// Linux passes the optional `mode` where it would a fixed third argument.
-unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: libc::mode_t) -> c_int {
-    // SAFETY: the arguments are those of `open`.
-    unsafe {
-        let is_driver = CStr::from_ptr(path) == c"/dev/kfd";
-        libc::open(if is_driver { c"/dev/null".as_ptr() } else { path }, flags, mode)
     }
 }

@@ -10,6 +10,7 @@ use crate::base::abi::{FromC, catch_panic};
 use crate::base::pauses;
 use crate::base::sanitizer::Sanitizer;
 use crate::base::sites::Call;
+use crate::calls::{BatchedCopy, ImageWithLevels, QueueDescription};
 use crate::process::heap;
 
 /// Jumps to `$target` with the return address as a last, floating-point argument. No HSA function
@@ -64,6 +65,30 @@ for_each_function!(exports);
 exports! {
     own fn hsa_doorbell_declare_block(start: *mut c_void, size: usize) -> hsa_status_t;
     own fn hsa_doorbell_release_block(start: *mut c_void) -> hsa_status_t;
+}
+
+// From ROCr's development branch. Their types may still change, so `hsa-sys` does not list them.
+// Those that are only refused are declared with no arguments, which C's callers may pass regardless.
+exports! {
+    newer fn hsa_amd_queue_create(agent: hsa_agent_t, descriptions: *mut QueueDescription, count: u32) -> hsa_status_t;
+    newer fn hsa_amd_memory_async_batch_copy(copies: *const BatchedCopy, count: u32, dependency_count: u32, dependencies: *const hsa_signal_t) -> hsa_status_t;
+    newer fn hsa_amd_svm_discard_batch_async(pointers: *const u64, sizes: *const usize, count: u32, dependency_count: u32, dependencies: *const hsa_signal_t, completion: hsa_signal_t) -> hsa_status_t;
+    newer fn hsa_amd_agent_preload(agent: hsa_agent_t, flags: u64) -> hsa_status_t;
+    newer fn hsa_ext_image_data_get_info_v2(agent: hsa_agent_t, descriptor: *const ImageWithLevels, access: hsa_access_permission_t, info: *mut hsa_ext_image_data_info_t) -> hsa_status_t;
+    newer fn hsa_ext_image_create_v2(agent: hsa_agent_t, descriptor: *const ImageWithLevels, data: *const c_void, access: hsa_access_permission_t, image: *mut hsa_ext_image_t) -> hsa_status_t;
+    newer fn hsa_ext_image_destroy_v2(agent: hsa_agent_t, image: hsa_ext_image_t) -> hsa_status_t;
+    newer fn hsa_ext_image_mipmap_array_get_level() -> hsa_status_t;
+    newer fn hsa_amd_image_create_v2() -> hsa_status_t;
+    newer fn hsa_amd_interop_map_buffer_with_size() -> hsa_status_t;
+    newer fn hsa_amd_external_semaphore_handle_open() -> hsa_status_t;
+    newer fn hsa_amd_external_semaphore_handle_close() -> hsa_status_t;
+    newer fn hsa_amd_queue_signal_external_semaphore() -> hsa_status_t;
+    newer fn hsa_amd_queue_wait_external_semaphore() -> hsa_status_t;
+    newer fn hsa_amd_counted_queue_acquire() -> hsa_status_t;
+    newer fn hsa_amd_counted_queue_release() -> hsa_status_t;
+    newer fn hsa_amd_signal_get_event_id() -> hsa_status_t;
+    newer fn hsa_amd_vmem_export_fabric_handle() -> hsa_status_t;
+    newer fn hsa_amd_vmem_import_fabric_handle() -> hsa_status_t;
 }
 
 /// The version of doorbell. Its presence tells this library from ROCr.

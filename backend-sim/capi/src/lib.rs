@@ -27,6 +27,7 @@ mod process;
 mod runtime;
 pub mod session;
 
+pub use process::driver_files;
 pub use process::faults::actions::{sigaction, signal, signal_once};
 pub use process::heap::free;
 pub use process::lifecycle::{on_exit, on_load};

@@ -4,6 +4,7 @@ pub(crate) mod hip_tables;
 mod hip_words;
 mod openmp_words;
 mod simulator;
+pub(crate) mod svm;
 pub(crate) mod tables;
 mod visible;
 

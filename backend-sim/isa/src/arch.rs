@@ -351,6 +351,11 @@ impl Target {
         })
     }
 
+    /// Whether it has image instructions.
+    pub fn has_images(self) -> bool {
+        self.arch.has_images
+    }
+
     /// LLVM's name for the processor.
     pub fn name(self) -> &'static str {
         self.name

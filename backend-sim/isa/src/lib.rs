@@ -47,10 +47,11 @@ pub use base::report::{
 };
 pub use base::written::WrittenMap;
 pub use decode::code::Landmarks;
+pub use instruction::format::{Number, TexelFormat};
+pub use instruction::image::{Edge, Image, Sampler, Shape};
 pub use run::dispatch::{Dispatch, Progress, Worker};
 pub use run::opcodes::{
-    Listed, OpcodeInfo, OpcodeSet, UnsupportedOpcode, list, opcodes, unsupported_opcodes,
-    vector_operands,
+    Listed, OpcodeInfo, OpcodeSet, Scanner, UnsupportedOpcode, list, opcodes, vector_operands,
 };
 pub use run::program::Program;
 pub use state::launch::Launch;

@@ -89,6 +89,9 @@ pub trait Client: Send + Sync {
     /// Puts a finding into the program's own words. It changes nothing that suppressions match.
     fn reword(&self, finding: &mut Finding);
 
+    /// Whether it is a known fault of the client's runtime, which the client counts instead.
+    fn excuses(&self, finding: &Finding) -> bool;
+
     /// A finding is new, or its count has doubled.
     fn finding(&self, finding: &Finding);
 
@@ -100,6 +103,9 @@ pub trait Client: Send + Sync {
 
     /// Whether the program gets a read-only view of each ring, so that its stores can be trapped.
     fn trap_stores(&self) -> bool;
+
+    /// Whether kernels and copies can reach all of the process's memory.
+    fn has_unified_memory(&self) -> bool;
 
     /// Whether work that touches bad memory is only cut short, so that the program can go on.
     fn survives_faults(&self) -> bool;

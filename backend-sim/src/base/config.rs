@@ -139,6 +139,8 @@ pub(crate) struct Config {
     pub(crate) thread_races: ThreadRaces,
     /// Queues this small are allowed, whatever the profile says.
     pub(crate) small_queue: u32,
+    /// Kernels and copies can reach all of the process's memory.
+    pub(crate) has_unified_memory: bool,
     /// Says why HSAIL cannot be run, if it cannot.
     pub(crate) finalizer: fn() -> Result<(), &'static str>,
 }
@@ -167,6 +169,7 @@ impl Config {
             early_slots: ReadIndexTiming::None,
             thread_races: ThreadRaces::ERRORS,
             small_queue: u32::MAX,
+            has_unified_memory: false,
             finalizer,
         }
     }

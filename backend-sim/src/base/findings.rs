@@ -59,6 +59,9 @@ impl Findings {
             list.suppressed += finding.count;
             return;
         }
+        if self.client.as_ref().is_some_and(|client| client.excuses(&finding)) {
+            return;
+        }
         if finding.fails() && list.failed_at.is_none() {
             list.failed_at = Some(self.host.step_time());
         }

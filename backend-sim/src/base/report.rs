@@ -44,6 +44,9 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// How many findings suppressions hid, repeats included.
     pub suppressed: u64,
+    /// How often each known fault of ROCm's own code was met, by its description.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub known_in_rocm: BTreeMap<String, u64>,
     /// How often each kernel was dispatched, by its demangled name.
     pub dispatches: BTreeMap<String, u64>,
     /// How many copies were made.
@@ -120,6 +123,7 @@ impl Report {
             exit_status: None,
             findings: Vec::new(),
             suppressed: 0,
+            known_in_rocm: BTreeMap::new(),
             dispatches: BTreeMap::new(),
             copies: 0,
             instructions: Instructions::default(),
@@ -162,9 +166,14 @@ impl Report {
         for finding in other.findings {
             self.add(finding);
         }
-        for (kernel, count) in other.dispatches {
-            let total = self.dispatches.entry(kernel).or_default();
-            *total = total.saturating_add(count);
+        for (ours, theirs) in [
+            (&mut self.dispatches, other.dispatches),
+            (&mut self.known_in_rocm, other.known_in_rocm),
+        ] {
+            for (name, count) in theirs {
+                let total = ours.entry(name).or_default();
+                *total = total.saturating_add(count);
+            }
         }
         self.suppressed = self.suppressed.saturating_add(other.suppressed);
         self.copies = self.copies.saturating_add(other.copies);

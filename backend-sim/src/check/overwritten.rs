@@ -156,11 +156,12 @@ impl Overwritten {
         };
         for Changed { snapshot, address, .. } in self.changed.extract_if(.., is_hosts) {
             let Snapshot { act, region, writes, waited_at, .. } = snapshot;
-            let (byte, doing) =
-                (address - region.address.0, if writes { "writing" } else { "reading" });
-            let message = format!(
-                "the host changed byte {byte} of {region}, which {act} may still have been {doing}"
+            let (byte, doing) = (
+                region.byte(findings, (address - region.address.0) as i64),
+                if writes { "writing" } else { "reading" },
             );
+            let message =
+                format!("the host changed {byte}, which {act} may still have been {doing}");
             let mut finding = Finding::new(Hazard::HostAccessInFlight, Severity::Error, message);
             finding.notes.push("the store came between that call and the wait for it; its page has other data too, so only `-fsanitize=thread` shows its line".to_owned());
             finding.labels.push(act.submitted(findings));

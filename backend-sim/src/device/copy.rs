@@ -41,6 +41,8 @@ pub struct CopyRequest {
     pub transfer: Transfer,
     /// `None` for a linear copy.
     pub rows: Option<Rows>,
+    /// Linear copies that complete with it, on the same GPU.
+    pub further: Vec<Transfer>,
     /// Copies that name one engine of one GPU run in order.
     pub engine: Option<u32>,
     /// Signals that must be seen at 0 first.
@@ -61,9 +63,9 @@ pub(crate) struct AcceptedCopy {
 }
 
 impl AcceptedCopy {
-    /// The source and destination of each row.
-    fn rows(&self) -> impl Iterator<Item = (Address, Address)> {
-        let Transfer { source, destination, .. } = self.request.transfer;
+    /// The source, destination and size of each row.
+    fn rows(&self) -> impl Iterator<Item = (Address, Address, usize)> {
+        let Transfer { source, destination, size, .. } = self.request.transfer;
         let rows = self.request.rows.unwrap_or(Rows {
             count: [1, 1],
             source_pitch: [0; 2],
@@ -71,14 +73,16 @@ impl AcceptedCopy {
         });
         let cells = (0..rows.count[1].into())
             .flat_map(move |z: u64| (0..rows.count[0].into()).map(move |y: u64| (y, z)));
-        cells.map(move |(y, z)| {
+        let rows = cells.map(move |(y, z)| {
             let step =
                 |pitch: [u64; 2]| y.wrapping_mul(pitch[0]).wrapping_add(z.wrapping_mul(pitch[1]));
             (
                 source.offset(step(rows.source_pitch)),
                 destination.offset(step(rows.destination_pitch)),
+                size,
             )
-        })
+        });
+        rows.chain(self.request.further.iter().map(|it| (it.source, it.destination, it.size)))
     }
 }
 
@@ -154,9 +158,8 @@ fn run(link: &Link, copy: &AcceptedCopy, footprint: &mut Footprint) -> Result<()
     if link.state.topology.is_dead(copy.agent) {
         return Err(Failure::of(Error::new(ErrorKind::DeviceLost, "copy", "the GPU was lost")));
     }
-    let size = copy.request.transfer.size as u64;
-    for (source, destination) in copy.rows() {
-        let mut done = 0;
+    for (source, destination, size) in copy.rows() {
+        let (mut done, size) = (0, size as u64);
         while done < size {
             let from = reach(link, copy, source.offset(done), size - done, false)?;
             let to = reach(link, copy, destination.offset(done), from.size, true)?;
@@ -189,7 +192,10 @@ fn reach(
     let piece = if copy.allows_plain_memory {
         state.host_piece(address, size)
     } else {
-        state.memory.piece(address, size)
+        state
+            .memory
+            .piece(address, size)
+            .or_else(|| state.memory.pageable_piece(address, size, write))
     };
     let allowed =
         |piece: &Piece| piece.allocation.as_ref().is_none_or(|it| it.allows(agent, write));

@@ -19,7 +19,7 @@ use super::verdicts::Verdicts;
 use crate::base::{CPU, Checks, WorkId, timestamp};
 use crate::event::{AllocationKind, Event, KernelFacts, StuckKernel};
 use crate::sink::Origin;
-use crate::state::{Allocation, Opened};
+use crate::state::{Allocation, Mapped, Opened, process_map};
 
 /// Wave-instructions between looks at other engines.
 pub(super) const SLICE: u64 = 100_000;
@@ -37,6 +37,8 @@ pub(super) struct Job {
     /// Its stores to signals and queues in this slice. The emulator holds locks while it runs, so
     /// they are released afterwards.
     unreleased: Mutex<Vec<u64>>,
+    /// The process's memory, as it was when the kernel last reached for a new part of it.
+    process: Mutex<Vec<Mapped>>,
 }
 
 /// What is known of the jobs of one simulator.
@@ -77,13 +79,30 @@ impl Jobs {
 
 struct View<'a>(&'a Link, &'a Job);
 
+impl View<'_> {
+    /// The allocation that holds `address`, and the part of it that the kernel can reach.
+    fn find(&self, address: u64) -> Option<(Arc<Allocation>, Mapped)> {
+        let Self(Link { state, .. }, job) = self;
+        if let Some(it) = state.memory.find(Address(address)) {
+            let (addresses, is_writable) =
+                (it.address.0..it.address.0 + it.size, it.allows(job.gpu, true));
+            return it.allows(job.gpu, false).then_some((it, Mapped { addresses, is_writable }));
+        }
+        let (all, mut process) = (state.memory.pageable.clone()?, lock(&job.process));
+        if !process.iter().any(|it| it.addresses.contains(&address)) {
+            *process = process_map();
+        }
+        Some((all, state.memory.pageable_around(address, &process)?))
+    }
+}
+
 // SAFETY: a region's `host` is its allocation's contents, which `keep_alive` keeps mapped, and to
-// which no reference other than to an atomic is ever made.
+// which no reference other than to an atomic is ever made. Memory that is the C program's own is
+// that program's to keep mapped.
 unsafe impl isa::Memory for View<'_> {
     fn region(&self, address: u64) -> Option<isa::Region> {
         let Self(Link { state, .. }, job) = self;
-        let allocation =
-            state.memory.find(Address(address)).filter(|it| it.allows(job.gpu, false))?;
+        let (allocation, Mapped { addresses, is_writable }) = self.find(address)?;
         let watched = allocation.kind == AllocationKind::Runtime;
         if !watched && state.config.checks == Checks::All {
             let mut reached = lock(&job.reached);
@@ -94,11 +113,15 @@ unsafe impl isa::Memory for View<'_> {
         if let Some(pages) = allocation.locked_pages() {
             lock(&job.opened).entry(allocation.number).or_insert_with(|| pages.open());
         }
+        let len = addresses.end - addresses.start;
         Some(isa::Region {
-            start: allocation.address.0,
-            len: allocation.size,
-            host: allocation.contents().pointer(),
-            writable: allocation.allows(job.gpu, true),
+            start: addresses.start,
+            len,
+            host: allocation
+                .contents()
+                .slice(addresses.start - allocation.address.0, len)
+                .pointer(),
+            writable: is_writable,
             watched,
             id: allocation.number,
             written: allocation.written.clone(),
@@ -129,7 +152,7 @@ unsafe impl isa::Memory for View<'_> {
 
 impl Job {
     pub(super) fn new(dispatch: Dispatch, attempt: &Attempt<'_>) -> Self {
-        let (is_cancelled, reached, opened, unreleased) = Default::default();
+        let (is_cancelled, reached, opened, unreleased, process) = Default::default();
         Self {
             dispatch,
             work: attempt.work,
@@ -138,6 +161,7 @@ impl Job {
             reached,
             opened,
             unreleased,
+            process,
         }
     }
 

@@ -76,6 +76,8 @@ pub enum AllocationKind {
     Code,
     /// Signals and queues.
     Runtime,
+    /// All of the process's ordinary memory, where GPUs can reach that.
+    Pageable,
 }
 
 /// How a C program's plain loads and stores of some host memory are seen.
@@ -144,13 +146,25 @@ impl Region {
 
     /// What findings call one of its bytes.
     pub(crate) fn byte(&self, findings: &Findings, offset: i64) -> String {
+        if self.kind == AllocationKind::Pageable {
+            return format!("{self} at {offset:#x}");
+        }
         findings
             .byte_of_variable(self.number, offset)
             .unwrap_or_else(|| format!("byte {offset} of {self}"))
     }
 
     pub(crate) fn origin(&self, findings: &Findings) -> Label {
-        let made = if self.kind == AllocationKind::Code { "loaded" } else { "made" };
+        let made = match self.kind {
+            AllocationKind::Code => "loaded",
+            AllocationKind::Pageable => {
+                return Label::new(
+                    "that is the heap, a stack or a variable of the host's",
+                    Vec::new(),
+                );
+            }
+            _ => "made",
+        };
         findings.label(format!("{self} was {made} here"), self.made_at)
     }
 
@@ -160,7 +174,7 @@ impl Region {
             AllocationKind::Code => "unloaded",
             AllocationKind::Locked => "unlocked",
             AllocationKind::Mapping => "unmapped",
-            AllocationKind::Pool | AllocationKind::Runtime => "freed",
+            AllocationKind::Pool | AllocationKind::Runtime | AllocationKind::Pageable => "freed",
         }
     }
 }
@@ -173,6 +187,7 @@ impl fmt::Display for Region {
             AllocationKind::Locked => "locked range",
             AllocationKind::Mapping => "mapping",
             AllocationKind::Code => "code object",
+            AllocationKind::Pageable => return f.write_str("ordinary host memory"),
             AllocationKind::Runtime => return f.write_str("the runtime's own memory"),
         };
         write!(f, "{what} {} ({} bytes)", self.number, self.size)
@@ -247,7 +262,13 @@ impl KernelFacts {
     }
 
     pub(crate) fn label(&self, what: &str, site: &isa::Site) -> Label {
-        Label::new(format!("{what} by {}", Self::lane(site)), self.frames(site))
+        let frames = self.frames(site);
+        // With no source line, this is what finds the instruction in a disassembly.
+        let code = self.code.as_ref().filter(|_| frames.iter().all(|it| it.file.is_none()));
+        let offset = code.and_then(|(_, region)| region.offset_of(site.pc));
+        let place =
+            offset.map(|offset| format!(", at {offset:#x} in its code object")).unwrap_or_default();
+        Label::new(format!("{what} by {}{place}", Self::lane(site)), frames)
     }
 
     pub(crate) fn lane(site: &isa::Site) -> String {

@@ -212,7 +212,10 @@ impl Allocations {
             .iter()
             .any(|it| it.host_address < pages.end && pages.start < it.host_address + it.size);
         let (watch, owner) = match holder {
-            Holder::Program(Watch::Pages) if is_shared || pages.is_empty() => {
+            // With unified memory, a kernel may use the host's own address of a page.
+            Holder::Program(Watch::Pages)
+                if is_shared || pages.is_empty() || self.link.state.config.has_unified_memory =>
+            {
                 (Watch::Snapshots, None)
             }
             Holder::Program(watch) => (watch, None),

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use doorbell::{Error, ErrorKind, Result, Transfer};
+use doorbell::{Address, AgentId, Error, ErrorKind, Result, SignalHandle, Transfer};
 
 use super::signals::Signals;
 use crate::base::{CPU, FaultPoint, Site, WorkId, invalid};
 use crate::device::{AcceptedCopy, CopyRequest, Link, Mail, Mailbox};
 use crate::event::{Event, Submission};
 use crate::sink::{Origin, describe_copy};
+
+const OPERATION: &str = "copy";
 
 /// Hands copies to the copy engines.
 pub struct Copies {
@@ -33,7 +35,6 @@ impl Copies {
         allows_plain_memory: bool,
         site: Site,
     ) -> Result<()> {
-        const OPERATION: &str = "copy";
         let Transfer { source, source_agent, destination, destination_agent, size, .. } =
             request.transfer;
         let state = &*self.link.state;
@@ -42,9 +43,7 @@ impl Copies {
         }
         state.topology.check_alive(source_agent, OPERATION)?;
         state.topology.check_alive(destination_agent, OPERATION)?;
-        for &signal in request.dependencies.iter().chain([&request.completion]) {
-            self.signals.get(signal, site)?;
-        }
+        self.check_signals(&request, site)?;
         if size == 0 || request.rows.is_some_and(|rows| rows.count.contains(&0)) {
             return Ok(());
         } else if state.faults.strikes(FaultPoint::Copy) {
@@ -54,6 +53,43 @@ impl Copies {
                 "the copy engine refused (injected)",
             ));
         }
+        self.send(request, allows_plain_memory, site);
+        Ok(())
+    }
+
+    /// Migrates memory to `agent`. The simulator moves nothing, so this only passes the signals on.
+    pub fn migrate(
+        &self,
+        agent: AgentId,
+        dependencies: Vec<SignalHandle>,
+        completion: SignalHandle,
+        site: Site,
+    ) -> Result<()> {
+        self.link.state.topology.check_alive(agent, OPERATION)?;
+        let transfer = Transfer::new((Address::NULL, agent), (Address::NULL, agent), 0);
+        let request = CopyRequest {
+            transfer,
+            rows: None,
+            further: Vec::new(),
+            engine: None,
+            dependencies,
+            completion,
+        };
+        if !completion.is_null() {
+            self.check_signals(&request, site)?;
+            self.send(request, false, site);
+        }
+        Ok(())
+    }
+
+    fn check_signals(&self, request: &CopyRequest, site: Site) -> Result<()> {
+        let mut signals = request.dependencies.iter().chain([&request.completion]);
+        signals.try_for_each(|&signal| self.signals.get(signal, site).map(drop))
+    }
+
+    fn send(&self, request: CopyRequest, allows_plain_memory: bool, site: Site) {
+        let (state, Transfer { source_agent, destination_agent, size, .. }) =
+            (&*self.link.state, request.transfer);
         state
             .excuse_unseen_locks(|| Some(state.signals.get(request.completion)?.word(&state.host)));
         let agent = if source_agent == CPU { destination_agent } else { source_agent };
@@ -65,7 +101,10 @@ impl Copies {
             describe_copy(
                 state,
                 &mut copy,
-                [source, destination],
+                [&request.transfer]
+                    .into_iter()
+                    .chain(&request.further)
+                    .flat_map(|it| [it.source, it.destination]),
                 &request.dependencies,
                 request.completion,
             );
@@ -80,6 +119,5 @@ impl Copies {
         if takes_guarded_memory {
             self.link.let_device_run();
         }
-        Ok(())
     }
 }

@@ -61,12 +61,12 @@ pub(crate) fn announce(
 pub(crate) fn describe_copy(
     state: &State,
     copy: &mut Submission,
-    ends: [Address; 2],
+    ends: impl Iterator<Item = Address>,
     dependencies: &[SignalHandle],
     completion: SignalHandle,
 ) {
     add_signals(state, copy, dependencies, completion);
-    for holder in ends.iter().filter_map(|&end| state.memory.piece(end, 1)?.allocation) {
+    for holder in ends.filter_map(|end| state.memory.piece(end, 1)?.allocation) {
         copy.memory.push(holder.number);
         copy.takes_guarded_memory |= holder.is_guarded();
     }

@@ -45,6 +45,8 @@ pub(crate) enum Storage {
     Native {
         _library: Arc<dyn Any + Send + Sync>,
     },
+    /// Only what the process has mapped may be touched.
+    Pageable,
     Locked {
         host: u64,
         addresses: Pages,
@@ -53,7 +55,8 @@ pub(crate) enum Storage {
     },
 }
 
-/// Memory with an address. Whoever holds one can touch its contents safely, even after it is freed.
+/// Memory with an address. Whoever holds one can touch its contents safely, even after it is freed,
+/// unless those are the program's own.
 pub struct Allocation {
     pub(crate) region: Region,
     /// The pool that it came from, if any.
@@ -100,7 +103,7 @@ impl Allocation {
             Storage::Guarded(guarded) => guarded.contents.address(),
             Storage::Pages(pages) => pages.address(),
             Storage::Mapping(backing) => backing.contents.address(),
-            Storage::Native { .. } => address,
+            Storage::Native { .. } | Storage::Pageable => address,
             Storage::Locked { host, .. } => *host,
         };
         let address = Address(address);
@@ -142,6 +145,9 @@ impl Allocation {
             Storage::Mapping(backing) => backing.contents.bytes(),
             // SAFETY: the variable is in the library, which stays open.
             Storage::Native { .. } => unsafe { Bytes::new(self.address.0, self.size) },
+            // SAFETY: only parts that were just found to be mapped are touched. The program asked for
+            // unified memory, and so must keep them mapped while its work uses them.
+            Storage::Pageable => unsafe { Bytes::new(0, self.size) },
             // SAFETY: we own the memory, or its locker promised that it stays valid while in use.
             Storage::Locked { host, .. } => unsafe { Bytes::new(*host, self.size) },
         };
@@ -156,7 +162,10 @@ impl Allocation {
                 addresses.address() + addresses.size() - self.address.0
             }
             Storage::Guarded(guarded) => guarded.view.size(),
-            Storage::Pages(_) | Storage::Mapping(_) | Storage::Native { .. } => 0,
+            Storage::Pages(_)
+            | Storage::Mapping(_)
+            | Storage::Native { .. }
+            | Storage::Pageable => 0,
         };
         (self.size..room).contains(&address.wrapping_sub(self.address.0))
     }

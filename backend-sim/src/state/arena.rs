@@ -1,6 +1,7 @@
 //! Addresses for allocations, with a gap after each so that an overrun hits no neighbour.
 
 use std::io;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, Weak};
 
 use doorbell_host::lock;
@@ -63,10 +64,16 @@ impl Arena {
 
     /// Whether `address` is in a block or a gap, and so is not ordinary host memory.
     pub(super) fn contains(&self, address: u64) -> bool {
-        lock(&self.chunks).iter().filter_map(Weak::upgrade).any(|chunk| {
+        self.extents().iter().any(|extent| extent.contains(&address))
+    }
+
+    /// The addresses that it hands out.
+    pub(super) fn extents(&self) -> Vec<Range<u64>> {
+        let extent = |chunk: Arc<Chunk>| {
             let pages = chunk.addresses.as_ref().unwrap_or(&chunk.contents);
-            address.wrapping_sub(pages.address()) < pages.size()
-        })
+            pages.address()..pages.address() + pages.size()
+        };
+        lock(&self.chunks).iter().filter_map(Weak::upgrade).map(extent).collect()
     }
 
     /// A page-aligned block with at least a page to spare after `size` bytes.

@@ -87,9 +87,11 @@ pub(crate) fn bad_access(
     }
     let just_before = above.as_ref().is_some_and(|it| it.address.0 - address <= UNDERRUN);
     if !just_before && state.is_plain_host_memory(address) {
-        let message = format!(
-            "{act} {address:#x}, which is ordinary host memory: no pool allocation or lock holds it"
-        );
+        let why = match state.config.has_unified_memory {
+            true => "the process has no such access to it itself",
+            false => "no pool allocation or lock holds it",
+        };
+        let message = format!("{act} {address:#x}, which is ordinary host memory: {why}");
         return finding(Hazard::MissingAllowAccess, message, []);
     }
     let past = below.map(|it| (address - it.address.0 - it.size, "past its end", it));

@@ -9,6 +9,7 @@ use doorbell::{Address, AgentId, Error, ErrorKind, Result};
 
 use super::allocation::{Allocation, Piece, Storage};
 use super::arena::Arena;
+use super::pageable::{self, Mapped};
 use crate::base::pages::{PAGE, Pages, is_mapped};
 use crate::base::{CPU, Config, Site};
 use crate::event::AllocationKind;
@@ -24,6 +25,8 @@ pub struct AddressMap {
     map: RwLock<Map>,
     host_arena: Arc<Arena>,
     device_arena: Arc<Arena>,
+    /// Present if memory is unified.
+    pub(crate) pageable: Option<Arc<Allocation>>,
 }
 
 #[derive(Default)]
@@ -41,7 +44,8 @@ struct Map {
 impl AddressMap {
     pub(super) fn new(config: &Config) -> Self {
         let (host_arena, device_arena) = (Arena::new(false), Arena::new(!config.profile.large_bar));
-        Self { map: RwLock::default(), host_arena, device_arena }
+        let pageable = config.has_unified_memory.then(|| pageable::allocation(config.checks));
+        Self { map: RwLock::default(), host_arena, device_arena, pageable }
     }
 
     fn read(&self) -> RwLockReadGuard<'_, Map> {
@@ -61,7 +65,31 @@ impl AddressMap {
 
     pub(crate) fn is_guarded(&self, address: Address) -> bool {
         // Most arguments are small numbers.
-        address.0 >> 32 != 0 && self.find(address).is_some_and(|it| it.is_guarded())
+        let is_pageable =
+            || self.pageable.as_ref().is_some_and(|it| it.is_guarded()) && is_mapped(address.0);
+        address.0 >> 32 != 0 && self.find(address).map_or_else(is_pageable, |it| it.is_guarded())
+    }
+
+    /// The stretch of the process's own memory around `address`, up to any that is the simulator's.
+    pub(crate) fn pageable_around(&self, address: u64, process: &[Mapped]) -> Option<Mapped> {
+        let mut found = process.iter().find(|it| it.addresses.contains(&address))?.clone();
+        if self.find(Address(address)).is_some() || self.keeps(address) {
+            return None;
+        }
+        let neighbours = self.neighbours(address).into_iter().flatten();
+        let neighbours = neighbours.map(|it| it.address.0..it.address.0 + it.size);
+        for ours in neighbours.chain(self.host_arena.extents()).chain(self.device_arena.extents()) {
+            pageable::clip(&mut found.addresses, address, ours);
+        }
+        Some(found)
+    }
+
+    /// As much of a range as GPUs can reach as ordinary host memory.
+    pub(crate) fn pageable_piece(&self, address: Address, size: u64, write: bool) -> Option<Piece> {
+        let allocation = Some(self.pageable.clone()?);
+        let around = self.pageable_around(address.0, &pageable::process_map());
+        let end = around.filter(|it| it.is_writable || !write)?.addresses.end;
+        Some(Piece { allocation, offset: address.0, size: size.min(end - address.0) })
     }
 
     /// The locked range that holds the host address `host`. Of several, the one reaching furthest.
@@ -123,6 +151,9 @@ impl AddressMap {
         let mut bytes = Vec::new();
         if self.find(address).is_some_and(is_there) {
             self.read_into(address, size, &mut bytes);
+        } else if let Some(piece) = self.pageable_piece(address, size, false) {
+            bytes.resize(piece.size as usize, 0);
+            piece.bytes(piece.size).read(0, &mut bytes);
         }
         bytes
     }

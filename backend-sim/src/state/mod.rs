@@ -15,6 +15,7 @@ mod faults;
 mod guarded;
 mod locked_pages;
 mod memory;
+mod pageable;
 mod ring;
 mod ring_table;
 mod signals;
@@ -29,6 +30,7 @@ pub use code::{Executable, Image, Symbol};
 
 pub(crate) use guarded::Guarded;
 pub(crate) use locked_pages::{LockedPages, Opened};
+pub(crate) use pageable::{Mapped, process_map};
 pub use ring::Queue;
 pub(crate) use ring::{QueueShape, Stop, WINDOW};
 pub use signals::SignalCell;

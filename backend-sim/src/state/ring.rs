@@ -360,7 +360,8 @@ impl Queue {
     }
 
     /// Kernels and some clients ring by storing here.
-    pub(super) fn register_address(&self) -> u64 {
+    /// Where a store rings the doorbell.
+    pub fn register_address(&self) -> u64 {
         self.descriptor.address() + REGISTER
     }
 

@@ -110,12 +110,14 @@ fn time<R: Runtime>(runtime: &R, lanes: &[Lane<R>], repeats: u32) -> Result<(Vec
         let bytes: usize = lanes.iter().map(|lane| lane.source.memory.size()).sum();
         Ok(bytes as f64 / start.elapsed().as_nanos().max(1) as f64)
     };
+    for lane in lanes {
+        lane.write(runtime, &lane.source, &pattern(lane.source.memory.size()))?;
+    }
     round()?;
     for lane in lanes {
-        let data = pattern(lane.source.memory.size());
         // Every byte starts out wrong, so one that is not copied shows.
-        lane.write(runtime, &lane.destination, &data.iter().map(|byte| !byte).collect::<Vec<_>>())?;
-        lane.write(runtime, &lane.source, &data)?;
+        let wrong = Vec::from_iter(pattern(lane.source.memory.size()).iter().map(|byte| !byte));
+        lane.write(runtime, &lane.destination, &wrong)?;
     }
     let rates = (0..repeats).map(|_| round()).collect::<Result<_>>()?;
     let mut valid = true;

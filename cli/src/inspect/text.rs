@@ -1,12 +1,16 @@
 //! The listing for people. It ends with what to do next, since the kernels may fill many screens.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::{Argument, Contents, Kernel, Object};
 use crate::output::{Bytes, list};
 
-pub(super) fn lines(contents: &Contents, hidden: bool) -> Vec<String> {
+pub(super) fn lines(contents: &Contents, hidden: bool, is_picked: bool) -> Vec<String> {
     let objects = &contents.code_objects;
     let mut lines = Vec::new();
-    for (number, object) in (1..).zip(objects) {
+    for (number, object) in
+        (1..).zip(objects).filter(|(_, it)| !is_picked || !it.kernels.is_empty())
+    {
         lines.push(format!(
             "Code object {number} of {}: {}, version {}",
             objects.len(),
@@ -30,12 +34,40 @@ pub(super) fn lines(contents: &Contents, hidden: bool) -> Vec<String> {
         }
         lines.push(String::new());
     }
-    let mut targets: Vec<_> =
-        objects.iter().map(|object| (&object.target, advice(object))).collect();
-    targets.sort();
-    targets.dedup();
-    lines.extend(targets.into_iter().map(|(target, advice)| format!("{target}: {advice}")));
+    if lines.is_empty() {
+        lines.push("No kernel has that in its name.".into());
+    }
+    lines.extend(what_runs_each_target(objects));
     lines
+}
+
+/// For a library with too many kernels to read through.
+pub(super) fn summary(contents: &Contents) -> Vec<String> {
+    let mut by_target = BTreeMap::<_, Vec<_>>::new();
+    contents.code_objects.iter().for_each(|it| by_target.entry(&it.target).or_default().push(it));
+    let mut lines = Vec::new();
+    for (target, objects) in by_target {
+        let kernels: usize = objects.iter().map(|it| it.kernel_count).sum();
+        let opcodes =
+            objects.iter().map(|it| it.unsupported_opcodes.as_ref()).collect::<Option<Vec<_>>>();
+        let opcodes = opcodes
+            .map(|all| list(BTreeSet::from_iter(all.into_iter().flatten().map(|it| &it.opcode))));
+        let opcodes = opcodes.as_deref().unwrap_or("not checked");
+        lines.push(format!(
+            "{target}: {kernels} kernels in {} code objects; unsupported opcodes: {opcodes}",
+            objects.len()
+        ));
+    }
+    lines.extend([
+        "To list some of the kernels, add --kernel with part of a name.".into(),
+        String::new(),
+    ]);
+    lines.extend(what_runs_each_target(&contents.code_objects));
+    lines
+}
+
+fn what_runs_each_target(objects: &[Object]) -> BTreeSet<String> {
+    objects.iter().map(|object| format!("{}: {}", object.target, advice(object))).collect()
 }
 
 fn advice(object: &Object) -> String {

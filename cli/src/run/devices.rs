@@ -36,14 +36,15 @@ impl Devices {
         };
         let path =
             if file.exists() { Some(file.into()) } else { doctor::program::find(file.as_ref()) };
-        let objects = inspect::read(path.as_deref().unwrap_or(file)).map_err(|why| refuse(&why))?;
         let (mut names, mut skipped) = (BTreeSet::new(), BTreeSet::new());
-        for object in &objects {
+        let visitor = |object: doorbell::code_object::CodeObject| {
             match target::built_in_for(object.target()).next() {
                 Some(name) => names.insert(name.to_owned()),
                 None => skipped.insert(object.target().to_string()),
             };
-        }
+            std::ops::ControlFlow::Continue(())
+        };
+        inspect::read(path.as_deref().unwrap_or(file), visitor).map_err(|why| refuse(&why))?;
         let skipped = Vec::from_iter(skipped);
         if names.is_empty() {
             return Err(refuse(&format_args!("no built-in device runs {}", skipped.join(" or "))));

@@ -86,6 +86,10 @@ pub(crate) struct Options {
     #[arg(long, value_name = "FILE")]
     suppress: Option<PathBuf>,
 
+    /// Show the known faults of ROCm's own kernels as warnings; by default they are only counted
+    #[arg(long)]
+    show_known: bool,
+
     /// Write the findings to a .json, .xml (JUnit) or .sarif file
     #[arg(long, value_name = "FILE")]
     pub(super) report: Option<PathBuf>,
@@ -129,6 +133,7 @@ impl Options {
             trap_stores: self.trap_stores,
             keep_going: self.keep_going,
             leaks: self.leaks,
+            show_known: self.show_known,
             suppressions: suppressions.unwrap_or_default(),
             trace: self.trace.is_some(),
         };

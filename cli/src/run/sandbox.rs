@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
+use doorbell_capi::driver_files;
 use doorbell_capi::session::{self, LedgerReader, Session, Settings};
 use tempfile::TempDir;
 
-use super::cannot;
+use super::{cannot, sysfs};
 use crate::failure::Failure;
 
 /// The name that linked programs ask for.
@@ -18,6 +19,7 @@ pub(crate) const SONAME: &str = "libhsa-runtime64.so.1";
 /// The name that LLVM's OpenMP opens.
 const LINK_NAME: &str = "libhsa-runtime64.so";
 const INSTALLED_NAME: &str = "doorbell-hsa";
+const DRIVER_FILES: &str = "driver";
 const TARGET_LIST: &str = "targets.lst";
 
 /// Settings that stop runtimes from hiding mistakes, unless the user has chosen otherwise.
@@ -59,6 +61,7 @@ impl Sandbox {
             }
             let target = format!("{}\n", settings.profile.processor());
             fs::write(folder.path().join(TARGET_LIST), target.repeat(settings.gpus as usize))?;
+            sysfs::write(&folder.path().join(DRIVER_FILES), &settings.profile, settings.gpus)?;
             Ok(Self { folder })
         };
         create().map_err(cannot("make a private folder (set TMPDIR to a writable one)"))
@@ -94,7 +97,11 @@ impl Sandbox {
             "TSAN_OPTIONS",
             joined(Some("ignore_noninstrumented_modules=1".into()), env::var_os("TSAN_OPTIONS")),
         );
-        // Without this, hipcc looks in sysfs, finds nothing, and builds for gfx803.
+        command.env(
+            OsStr::from_bytes(driver_files::VARIABLE.to_bytes()),
+            self.path().join(DRIVER_FILES),
+        );
+        // hipcc builds for the GPUs in this list.
         command.env("ROCM_TARGET_LST", self.path().join(TARGET_LIST));
         for (name, value) in DEFAULTS {
             if env::var_os(name).is_none_or(|choice| choice.is_empty()) {

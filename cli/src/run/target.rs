@@ -4,6 +4,7 @@
 //! the ones that do not fit: the program just crashes, gets an error or computes on the host.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 
 use doorbell::code_object::Target;
 use doorbell_sim::Profile;
@@ -22,15 +23,22 @@ pub(crate) fn built_in_for(target: &Target) -> impl Iterator<Item = &'static str
 
 /// What to do, if `program` has GPU code and none of it runs on `simulated`.
 pub(super) fn advice(program: &str, simulated: &str) -> Option<String> {
-    let objects = inspect::read(&doctor::program::find(program.as_ref())?).ok()?;
-    let fits = |agent: &Target| objects.iter().any(|object| object.target().runs_on(agent));
-    let simulated: Target = simulated.parse().ok()?;
-    if fits(&simulated) {
+    let (simulated, mut targets): (Target, _) = (simulated.parse().ok()?, Vec::new());
+    inspect::read(&doctor::program::find(program.as_ref())?, |object| {
+        targets.push(object.target().clone());
+        if object.target().runs_on(&simulated) {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    })
+    .ok()?;
+    if targets.last()?.runs_on(&simulated) {
         return None;
     }
-    let device = objects.iter().find_map(|object| built_in_for(object.target()).next());
+    let device = targets.iter().find_map(|target| built_in_for(target).next());
     let device = device.map(|name| format!("run it with `--device {name}`, or "));
-    let targets: BTreeSet<_> = objects.iter().map(|object| object.target().to_string()).collect();
+    let targets: BTreeSet<_> = targets.iter().map(Target::to_string).collect();
     Some(format!(
         "`{program}` was built for {}, and the GPU is {simulated}: {}rebuild it with `--offload-arch={}`",
         Vec::from_iter(targets).join(" and "),

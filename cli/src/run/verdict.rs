@@ -163,7 +163,12 @@ impl Verdict {
         if *processes > 1 {
             work += &format!(" from {processes} processes");
         }
-        format!("{work} ran on the simulated {device}")
+        work += &format!(" ran on the simulated {device}");
+        if !report.known_in_rocm.is_empty() {
+            let faults = count(report.known_in_rocm.len() as u64, "known fault", "known faults");
+            work += &format!(", with {faults} of ROCm's own (see --show-known)");
+        }
+        work
     }
 
     fn tally(&self) -> String {

@@ -137,6 +137,24 @@ impl<T: Copy> Out<T> {
     }
 }
 
+impl<T> Out<T> {
+    /// Where a call that is made on the caller's behalf can put its result.
+    pub(crate) fn to<R>(place: &mut T, call: impl FnOnce(Self) -> R) -> R {
+        call(Self(place))
+    }
+
+    /// Each element of an array that is both read and written, whose length is another argument.
+    pub(crate) fn elements(
+        &self,
+        count: usize,
+    ) -> Result<impl Iterator<Item = (In<T>, Self)> + use<T>> {
+        let first = self.0;
+        require(count == 0 || !first.is_null())?;
+        Ok((0..count)
+            .map(move |index| (In(first.wrapping_add(index)), Self(first.wrapping_add(index)))))
+    }
+}
+
 impl Out<*mut c_void> {
     pub(crate) fn set_address(&self, address: Address) -> Result {
         self.set(address.0 as *mut c_void)
@@ -172,8 +190,17 @@ impl Answer {
     }
 }
 
-/// A value, an array or a string to read.
+/// A value, an array or a string to read. It may also be a field of a structure that C passes.
+#[repr(transparent)]
 pub(crate) struct In<T>(*const T);
+
+impl<T> Clone for In<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for In<T> {}
 
 impl<T: Copy> In<T> {
     pub(crate) fn is_null(&self) -> bool {
@@ -213,12 +240,18 @@ impl In<c_void> {
     }
 
     pub(crate) fn as_bytes(&self) -> In<u8> {
+        self.cast()
+    }
+
+    /// For a pointer whose type another argument or field gives.
+    pub(crate) fn cast<T>(&self) -> In<T> {
         In(self.0.cast())
     }
 }
 
 /// The caller's own pointer, which is only ever handed back.
 #[derive(Clone, Copy, PartialEq)]
+#[repr(transparent)]
 pub(crate) struct Data(*mut c_void);
 
 // SAFETY: it is never dereferenced, and HSA says that callbacks run on other threads.
@@ -233,6 +266,8 @@ impl Data {
 }
 
 /// A function of the caller's, or null.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
 pub(crate) struct Callback<F>(Option<F>);
 
 impl<F: Copy> Callback<F> {

@@ -8,34 +8,35 @@ use super::prelude::*;
 /// Defines functions that refuse, whatever their arguments.
 macro_rules! refuse {
     ($($feature:literal { $($name:ident($($argument:tt),*);)* })*) => {$($(
-        pub(crate) fn $name(call: Call, $($argument: Ignored),*) -> Result {
+        pub(crate) fn $name(call: Call $(, $argument: Ignored)*) -> Result {
             Err(started()?.unsupported(call, $feature))
         }
     )*)*};
 }
 
 refuse! {
-    "images or samplers" {
-        hsa_ext_image_get_capability(_, _, _, _);
-        hsa_ext_image_get_capability_with_layout(_, _, _, _, _);
-        hsa_ext_image_data_get_info(_, _, _, _);
-        hsa_ext_image_data_get_info_with_layout(_, _, _, _, _, _, _);
-        hsa_ext_image_create(_, _, _, _, _);
-        hsa_ext_image_create_with_layout(_, _, _, _, _, _, _, _);
-        hsa_ext_image_destroy(_, _);
-        hsa_ext_image_copy(_, _, _, _, _, _);
-        hsa_ext_image_import(_, _, _, _, _, _);
-        hsa_ext_image_export(_, _, _, _, _, _);
-        hsa_ext_image_clear(_, _, _, _);
-        hsa_ext_sampler_create(_, _, _);
-        hsa_ext_sampler_create_v2(_, _, _);
-        hsa_ext_sampler_destroy(_, _);
-        hsa_amd_image_create(_, _, _, _, _, _);
-        hsa_amd_image_get_info_max_dim(_, _, _);
+    "images with several levels" {
+        hsa_ext_image_mipmap_array_get_level();
+    }
+    "semaphores shared with graphics" {
+        hsa_amd_external_semaphore_handle_open();
+        hsa_amd_external_semaphore_handle_close();
+        hsa_amd_queue_signal_external_semaphore();
+        hsa_amd_queue_wait_external_semaphore();
+    }
+    "queues that several users share" {
+        hsa_amd_counted_queue_acquire();
+        hsa_amd_counted_queue_release();
+    }
+    "driver events" {
+        hsa_amd_signal_get_event_id();
     }
     "graphics interop" {
         hsa_amd_interop_map_buffer(_, _, _, _, _, _, _, _);
+        hsa_amd_interop_map_buffer_with_size();
         hsa_amd_interop_unmap_buffer(_);
+        hsa_amd_image_create(_, _, _, _, _, _);
+        hsa_amd_image_create_v2();
     }
     "sharing between processes" {
         hsa_amd_ipc_memory_create(_, _, _);
@@ -43,6 +44,8 @@ refuse! {
         hsa_amd_ipc_memory_detach(_);
         hsa_amd_ipc_signal_create(_, _);
         hsa_amd_ipc_signal_attach(_, _);
+        hsa_amd_vmem_export_fabric_handle();
+        hsa_amd_vmem_import_fabric_handle();
     }
     "dma-buf sharing" {
         hsa_amd_portable_export_dmabuf(_, _, _, _);
@@ -54,11 +57,6 @@ refuse! {
     "direct transfers between files and GPUs" {
         hsa_amd_ais_file_read(_, _, _, _, _, _);
         hsa_amd_ais_file_write(_, _, _, _, _, _);
-    }
-    "shared virtual memory" {
-        hsa_amd_svm_attributes_set(_, _, _, _);
-        hsa_amd_svm_attributes_get(_, _, _, _);
-        hsa_amd_svm_prefetch_async(_, _, _, _, _, _);
     }
     "performance monitors" {
         hsa_amd_spm_acquire(_);

@@ -5,7 +5,7 @@ use doorbell::info::{AgentInfo, Profile};
 
 use super::prelude::*;
 use super::system::extension_mask;
-use crate::clients;
+use super::{image, newer};
 
 const NAME_SIZE: usize = 64;
 const UUID_SIZE: usize = 21;
@@ -15,7 +15,7 @@ pub(crate) fn hsa_iterate_agents(_: Call, callback: Visit<hsa_agent_t>, data: Da
 }
 
 pub(crate) fn hsa_agent_get_info(
-    call: Call,
+    _: Call,
     agent: hsa_agent_t,
     attribute: hsa_agent_info_t,
     value: Answer,
@@ -30,12 +30,7 @@ pub(crate) fn hsa_agent_get_info(
     let info = runtime.machine.state.topology.agent_info(id)?;
     match attribute {
         HSA_AMD_AGENT_INFO_CHIP_ID.. => amd_attribute(&runtime, &info, attribute, &value),
-        HSA_EXT_AGENT_INFO_IMAGE_1D_MAX_ELEMENTS.. => image_attribute(call, attribute, &value),
-        HSA_AGENT_INFO_EXTENSIONS if id != CPU && clients::needs_image_extension(call) => {
-            let mut mask = extension_mask(&info.extensions);
-            mask[0] |= 1 << HSA_EXTENSION_IMAGES;
-            value.set(mask)
-        }
+        HSA_EXT_AGENT_INFO_IMAGE_1D_MAX_ELEMENTS.. => image::limit(&runtime, id, attribute, &value),
         _ => core_attribute(&runtime, &info, attribute, &value),
     }
 }
@@ -85,18 +80,6 @@ fn core_attribute(
     }
 }
 
-/// There are no images, so every limit is 0. ROCr writes them as 32-bit numbers.
-fn image_attribute(call: Call, attribute: hsa_agent_info_t, value: &Answer) -> Result {
-    let limit = clients::image_limit(call);
-    match attribute {
-        HSA_EXT_AGENT_INFO_IMAGE_2D_MAX_ELEMENTS
-            ..=HSA_EXT_AGENT_INFO_IMAGE_2DADEPTH_MAX_ELEMENTS => value.set([limit; 2]),
-        HSA_EXT_AGENT_INFO_IMAGE_3D_MAX_ELEMENTS => value.set([limit; 3]),
-        ..=HSA_EXT_AGENT_INFO_IMAGE_LINEAR_ROW_PITCH_ALIGNMENT => value.set(limit),
-        _ => Err(unknown_attribute("an agent", attribute)),
-    }
-}
-
 fn amd_attribute(
     runtime: &Runtime,
     info: &AgentInfo,
@@ -120,7 +103,7 @@ fn amd_attribute(
         }
         // Each GPU is device 0 of a PCI bus of its own.
         HSA_AMD_AGENT_INFO_BDFID => of_gpu(info.node << 8),
-        HSA_AMD_AGENT_INFO_DOMAIN => value.set(0_u32),
+        HSA_AMD_AGENT_INFO_DOMAIN => of_gpu(crate::process::driver_files::PCI_DOMAIN),
         HSA_AMD_AGENT_INFO_MEMORY_WIDTH => of_gpu(chip.memory_bus_bits),
         HSA_AMD_AGENT_INFO_MEMORY_MAX_FREQUENCY => of_gpu(chip.memory_clock_mhz),
         HSA_AMD_AGENT_INFO_PRODUCT_NAME => value.set_padded(&info.product_name, NAME_SIZE),
@@ -172,7 +155,7 @@ fn amd_attribute(
                 system_clock_frequency: machine.state.topology.system_info().timestamp_frequency,
             })
         }
-        _ => Err(unknown_attribute("an agent", attribute)),
+        _ => newer::agent_attribute(info, attribute, value),
     }
 }
 

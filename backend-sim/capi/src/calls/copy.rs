@@ -29,7 +29,7 @@ pub(crate) fn hsa_amd_memory_fill(
     }?)
 }
 
-fn request(
+pub(super) fn request(
     transfer: Transfer,
     count: u32,
     dependencies: &In<hsa_signal_t>,
@@ -39,11 +39,18 @@ fn request(
     let dependencies =
         dependencies.slice(count as usize)?.iter().map(|it| SignalHandle(it.handle)).collect();
     let completion = SignalHandle(completion.handle);
-    Ok(CopyRequest { transfer, rows: None, engine: None, dependencies, completion })
+    Ok(CopyRequest {
+        transfer,
+        rows: None,
+        further: Vec::new(),
+        engine: None,
+        dependencies,
+        completion,
+    })
 }
 
 impl Runtime {
-    fn transfer(
+    pub(super) fn transfer(
         &self,
         to: Address,
         to_agent: hsa_agent_t,
@@ -87,6 +94,10 @@ impl Runtime {
             }
             return Err(INVALID_ARGUMENT);
         }
+        self.start_copy(call, request)
+    }
+
+    pub(super) fn start_copy(&self, call: Call, request: CopyRequest) -> Result {
         crate::hip::polls::catch_up(self);
         // SAFETY: HSA's caller keeps both ranges valid until the copy completes.
         Ok(unsafe { self.machine.copies.start(request, true, self.stack(call)) }?)

@@ -38,6 +38,17 @@ impl Runtime {
             false => allocations.allocate(pool.id, size as u64, site)?,
         })
     }
+
+    /// Fine-grained host memory that every agent can reach.
+    pub(super) fn allocate_for_all(&self, call: Call, size: usize) -> Result<Address> {
+        let (topology, site) = (&self.machine.state.topology, self.stack(call));
+        let pool =
+            topology.pools(CPU)?.find(|it| it.flags.fine_grained).ok_or(Kind::Pool.invalid())?;
+        let (address, agents) =
+            (self.allocate(call, pool, size, site)?.address, Vec::from_iter(topology.agents()));
+        self.machine.allocations.allow_access(address, &agents, PASSES_OVER_CPU, site)?;
+        Ok(address)
+    }
 }
 
 /// Unlike a pool's, a system region's memory is open to every GPU from the start.
@@ -269,18 +280,21 @@ pub(crate) fn hsa_amd_pointer_info(
     let runtime = started()?;
     let room = info.leading::<u32>()?;
     require(room > 0 && !pointer.is_null())?;
-    let allocation = find(&runtime, pointer);
-    let mut answer =
-        match (&allocation, runtime.machine.state.virtual_memory.find_reservation(pointer)) {
-            (Some(allocation), _) => describe(&runtime, allocation)?,
-            (None, Some((start, size))) => hsa_amd_pointer_info_t {
-                type_: HSA_EXT_POINTER_TYPE_RESERVED_ADDR,
-                agentBaseAddress: start.0 as *mut c_void,
-                sizeInBytes: size as usize,
-                ..Default::default()
-            },
-            (None, None) => hsa_amd_pointer_info_t::default(),
-        };
+    let plain = runtime.tables().plain_reservation(pointer);
+    let allocation = find(&runtime, pointer).filter(|_| plain.is_none());
+    let mut answer = match (
+        &allocation,
+        plain.or(runtime.machine.state.virtual_memory.find_reservation(pointer)),
+    ) {
+        (Some(allocation), _) => describe(&runtime, allocation)?,
+        (None, Some((start, size))) => hsa_amd_pointer_info_t {
+            type_: HSA_EXT_POINTER_TYPE_RESERVED_ADDR,
+            agentBaseAddress: start.0 as *mut c_void,
+            sizeInBytes: size as usize,
+            ..Default::default()
+        },
+        (None, None) => hsa_amd_pointer_info_t::default(),
+    };
     answer.size = room.min(size_of_val(&answer) as u32);
     info.set_prefix(&[answer], room as usize)?;
 

@@ -12,7 +12,7 @@ use crate::base::say;
 use crate::process::current::with_queue;
 use crate::process::{faults, fork};
 
-type ErrorCallback = Fn3<hsa_status_t, *mut hsa_queue_t, *mut c_void, ()>;
+pub(super) type ErrorCallback = Fn3<hsa_status_t, *mut hsa_queue_t, *mut c_void, ()>;
 
 impl Runtime {
     fn queue(&self, call: Call, address: Address) -> Result<Arc<Queue>> {
@@ -288,7 +288,7 @@ pub(crate) fn hsa_amd_queue_get_info(
     let agent = queue.info().agent.ok_or(Status::INVALID_QUEUE)?;
     match attribute {
         HSA_AMD_QUEUE_INFO_AGENT => value.set(agent_handle(agent)),
-        HSA_AMD_QUEUE_INFO_DOORBELL_ID => value.set(queue.info().id),
+        HSA_AMD_QUEUE_INFO_DOORBELL_ID => value.set(queue.register_address()),
         _ => Err(unknown_attribute("a queue", attribute)),
     }
 }

@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use doorbell::Capability;
 use doorbell::info::Extension;
 
+use super::newer;
 use super::prelude::*;
 use crate::process::lifecycle;
 
@@ -90,7 +91,8 @@ pub(crate) fn hsa_status_string(_: Call, status: hsa_status_t, text: Out<*const 
 }
 
 pub(crate) fn hsa_system_get_info(_: Call, attribute: hsa_system_info_t, value: Answer) -> Result {
-    let machine = &started()?.machine;
+    let runtime = started()?;
+    let machine = &runtime.machine;
     let info = || machine.state.topology.system_info();
     let extension_version = || info().amd_extension_version.ok_or(INVALID_ARGUMENT);
     match attribute {
@@ -105,9 +107,12 @@ pub(crate) fn hsa_system_get_info(_: Call, attribute: hsa_system_info_t, value: 
         HSA_AMD_SYSTEM_INFO_BUILD_VERSION => {
             value.set(concat!("doorbell ", env!("CARGO_PKG_VERSION"), "\0").as_ptr())
         }
-        HSA_AMD_SYSTEM_INFO_SVM_SUPPORTED
-        | HSA_AMD_SYSTEM_INFO_SVM_ACCESSIBLE_BY_DEFAULT
-        | HSA_AMD_SYSTEM_INFO_MWAITX_ENABLED
+        HSA_AMD_SYSTEM_INFO_SVM_SUPPORTED | HSA_AMD_SYSTEM_INFO_SVM_ACCESSIBLE_BY_DEFAULT => {
+            value.set(runtime.has_unified_memory())
+        }
+        HSA_AMD_SYSTEM_INFO_MWAITX_ENABLED
+        | newer::FABRIC_HANDLES_SUPPORTED
+        | newer::HOST_DMABUF_SUPPORTED
         | HSA_AMD_SYSTEM_INFO_DMABUF_SUPPORTED => value.set(false),
         HSA_AMD_SYSTEM_INFO_VIRTUAL_MEM_API_SUPPORTED => {
             value.set(machine.state.topology.require(CPU, Capability::VirtualMemory).is_ok())
@@ -121,9 +126,18 @@ pub(crate) fn hsa_system_get_info(_: Call, attribute: hsa_system_info_t, value: 
     }
 }
 
+/// Images are the C library's own. As in ROCr, a GPU that has none still has the extension, with
+/// limits of 0. The CPU has no extension at all.
+fn with_images(extensions: &[Extension]) -> impl Iterator<Item = Extension> {
+    extensions
+        .iter()
+        .copied()
+        .chain((!extensions.is_empty()).then_some(Extension(HSA_EXTENSION_IMAGES)))
+}
+
 pub(super) fn extension_mask(extensions: &[Extension]) -> [u8; 128] {
     let mut mask = [0; 128];
-    for Extension(bit) in extensions {
+    for Extension(bit) in with_images(extensions) {
         mask[usize::from(bit / 8)] |= 1 << (bit % 8);
     }
     mask
@@ -158,7 +172,7 @@ fn newest_minor(agent: Option<hsa_agent_t>, extension: u16, major: u16) -> Resul
         None => runtime.machine.state.topology.system_info().extensions,
     };
     let minor = if extension == HSA_EXTENSION_AMD_LOADER { 3 } else { 0 };
-    Ok((major == 1 && extensions.contains(&Extension(extension))).then_some(minor))
+    Ok((major == 1 && with_images(&extensions).any(|it| it.0 == extension)).then_some(minor))
 }
 
 fn answer_major(newest: Option<u16>, minor: &Out<u16>, result: &Out<bool>) -> Result {
@@ -218,6 +232,7 @@ pub(crate) fn hsa_system_get_extension_table(
 ) -> Result {
     let length = match extension {
         HSA_EXTENSION_AMD_LOADER => super::loader::table_length(minor),
+        HSA_EXTENSION_IMAGES => (minor == 0).then_some(super::image::FIRST_TABLE_LENGTH),
         _ => (minor == 0).then_some(usize::MAX),
     };
     started()?;
@@ -243,6 +258,9 @@ pub(crate) fn hsa_system_get_major_extension_table(
     match (extension, newest_minor(None, extension, major)?) {
         (HSA_EXTENSION_AMD_LOADER, Some(_)) => {
             table.as_out().set_prefix(&[super::loader::TABLE], length)
+        }
+        (HSA_EXTENSION_IMAGES, Some(_)) => {
+            table.as_out().set_prefix(&[super::image::TABLE], length)
         }
         (HSA_EXTENSION_FINALIZER, _) if major == 1 => {
             super::finalizer::finalizer_table(&runtime, length, &table)

@@ -3,7 +3,11 @@
 use doorbell::{Permission, Status};
 use doorbell_sim::internal::AllocationKind;
 
+use super::memory::hsa_memory_free;
 use super::prelude::*;
+
+/// `HSA_AMD_VMEM_ADDRESS_NO_REGISTER`: the reservation is ordinary host memory. HIP makes managed memory so.
+const NO_REGISTER: u64 = 1;
 
 type Backing = hsa_amd_vmem_alloc_handle_t;
 
@@ -23,10 +27,18 @@ pub(crate) fn hsa_amd_vmem_address_reserve_align(
     size: usize,
     hint: u64,
     alignment: u64,
-    _flags: u64,
+    flags: u64,
 ) -> Result {
     let runtime = started()?;
     pointer.check()?;
+    if flags & NO_REGISTER != 0 {
+        require(size > 0 && (alignment == 0 || alignment.is_power_of_two()))?;
+        let slack = alignment.saturating_sub(rustix::param::page_size() as u64);
+        let memory = runtime.allocate_for_all(call, size.saturating_add(slack as usize))?;
+        let start = memory.0.next_multiple_of(alignment.max(1));
+        runtime.tables().plain_reservations.insert(start, (size as u64, memory));
+        return pointer.set_address(Address(start));
+    }
     pointer.set_address(runtime.machine.mappings.reserve(
         size as u64,
         Address(hint),
@@ -35,9 +47,16 @@ pub(crate) fn hsa_amd_vmem_address_reserve_align(
     )?)
 }
 
-pub(crate) fn hsa_amd_vmem_address_free(_: Call, pointer: Address, size: usize) -> Result {
+pub(crate) fn hsa_amd_vmem_address_free(call: Call, pointer: Address, size: usize) -> Result {
     let runtime = started()?;
     require(!pointer.is_null())?;
+    let plain = runtime.tables().plain_reservations.remove(&pointer.0);
+    if let Some((size, memory)) = plain {
+        runtime.tables().svm.forget(
+            &(pointer.0..(pointer.0 + size).next_multiple_of(rustix::param::page_size() as u64)),
+        );
+        return hsa_memory_free(call, memory);
+    }
     Ok(runtime.machine.mappings.free_reservation(pointer, size as u64)?)
 }
 

@@ -7,7 +7,7 @@ use hsa_sys::*;
 
 use super::current::{self, NOT_INITIALIZED, Process};
 use super::monitor::Monitor;
-use super::{faults, heap};
+use super::{driver_files, faults, heap};
 use crate::base::abi::{Refusal, Result};
 use crate::base::sites::Call;
 use crate::base::{exit_now, lock};
@@ -23,6 +23,7 @@ pub extern "C" fn on_load() {
     std::panic::set_hook(Box::new(report_panic));
     faults::actions::find_libc();
     heap::find_libc();
+    driver_files::find_libc();
     reporter::join_run();
     clients::show_rocminfo_a_driver();
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use doorbell::info::PoolInfo;
 use doorbell::{AgentId, PoolId};
 use doorbell_sim::internal::{Client, DetectorNews, Machine, PageFault, Site, WorkName};
-use doorbell_sim::{Checks, Finding, Frame, Hazard};
+use doorbell_sim::{Checks, Finding, Frame, Hazard, Severity};
 use hsa_sys::*;
 
 use super::hip_tables::HipTables;
@@ -19,6 +19,7 @@ use crate::base::handles::{CPU, Handles, Kind, agent_handle};
 use crate::base::sanitizer::Sanitizer;
 use crate::base::sites::{self, Call};
 use crate::base::{lock, pauses, say};
+use crate::clients;
 use crate::session::reporter::{Reporter, Sent};
 use crate::session::{Record, Session, Settings};
 
@@ -46,8 +47,9 @@ impl Runtime {
         reporter: &'static Reporter,
         epoch: u64,
     ) -> std::result::Result<Arc<Self>, String> {
-        let settings = reporter.settings()?;
-        let Settings { trap_stores, keep_going, .. } = settings;
+        let mut settings = reporter.settings()?;
+        let has_unified_memory = settings.follow_xnack();
+        let Settings { trap_stores, keep_going, show_known, .. } = settings;
         let sanitizer = Sanitizer::find();
         sanitizer
             .zip(reporter.session())
@@ -57,6 +59,8 @@ impl Runtime {
             reporter,
             trap_stores,
             keep_going,
+            show_known,
+            has_unified_memory,
             has_faulted: AtomicBool::new(false),
             sent: Mutex::default(),
             runtime: Mutex::default(),
@@ -133,6 +137,10 @@ impl Runtime {
         self.flush();
         say(format_args!("aborting, as ROCr would: {reason}"));
         std::process::abort()
+    }
+
+    pub(crate) fn has_unified_memory(&self) -> bool {
+        self.hooks.has_unified_memory
     }
 
     pub(crate) fn tables(&self) -> MutexGuard<'_, Tables> {
@@ -226,6 +234,8 @@ struct Listener {
     reporter: &'static Reporter,
     trap_stores: bool,
     keep_going: bool,
+    show_known: bool,
+    has_unified_memory: bool,
     has_faulted: AtomicBool,
     sent: Mutex<Sent>,
     runtime: Mutex<Weak<Runtime>>,
@@ -245,6 +255,23 @@ impl Client for Listener {
     fn reword(&self, finding: &mut Finding) {
         self.hip_devices.get().inspect(|devices| hip_words::reword(finding, devices));
         openmp_words::reword(finding);
+        if let Some(known) = clients::known_fault(finding) {
+            finding.severity = Severity::Warning;
+            finding.advice = Some(format!("this is ROCm's, and harmless: {}", known.description));
+        }
+    }
+
+    fn excuses(&self, finding: &Finding) -> bool {
+        let known = clients::known_fault(finding).filter(|_| !self.show_known);
+        known
+            .inspect(|it| {
+                lock(&self.sent).known_fault(self.reporter, it.description, finding.count)
+            })
+            .is_some()
+    }
+
+    fn has_unified_memory(&self) -> bool {
+        self.has_unified_memory
     }
 
     fn finding(&self, finding: &Finding) {

@@ -1,13 +1,15 @@
 //! The objects and settings that only the C API has.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use doorbell::code_object::{CodeObject, Target};
 use doorbell::{Address, AgentId};
+use doorbell_isa::Image;
 use doorbell_sim::internal::hsail::{self, Code};
 use hsa_sys::*;
 
+use super::svm;
 use crate::base::abi::{Data, Fn2, Function};
 use crate::base::handles::Table;
 
@@ -30,6 +32,20 @@ pub(crate) struct Tables {
     pub(crate) compute_unit_masks: HashMap<Address, Vec<u32>>,
     pub(crate) kept_scratch_limits: HashMap<AgentId, u64>,
     pub(crate) noncoherent: HashSet<AgentId>,
+    /// By handle, which is the address of the descriptor.
+    pub(crate) images: HashMap<u64, Image>,
+    pub(crate) samplers: HashSet<u64>,
+    pub(crate) svm: svm::Attributes,
+    /// Reservations that are ordinary host memory, by address: the size, and the allocation.
+    pub(crate) plain_reservations: BTreeMap<u64, (u64, Address)>,
+}
+
+impl Tables {
+    /// The start and size of the reservation of ordinary memory that holds `address`.
+    pub(crate) fn plain_reservation(&self, address: Address) -> Option<(Address, u64)> {
+        let (&start, &(size, _)) = self.plain_reservations.range(..=address.0).next_back()?;
+        (address.0 - start < size).then_some((Address(start), size))
+    }
 }
 
 /// What a code object's handle leads to.

@@ -1,6 +1,6 @@
 //! Where findings go: to `doorbell run` if there is one, and otherwise to stderr.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::{Mutex, OnceLock};
 
@@ -97,6 +97,8 @@ impl Reporter {
 pub(crate) struct Sent {
     findings: Vec<Finding>,
     work: Report,
+    /// Known faults that were met since the work was last sent.
+    known: BTreeMap<String, u64>,
 }
 
 impl Sent {
@@ -128,6 +130,17 @@ impl Sent {
         }
     }
 
+    /// Counts a known fault of ROCm's. The first of each is sent at once.
+    pub(crate) fn known_fault(&mut self, reporter: &Reporter, description: &str, count: u64) {
+        if self.work.known_in_rocm.contains_key(description) {
+            *self.known.entry(description.into()).or_default() += count;
+        } else {
+            let mut news = Report::new();
+            news.known_in_rocm.insert(description.into(), count);
+            self.send(reporter, news);
+        }
+    }
+
     pub(crate) fn work(&mut self, reporter: &Reporter, summary: Summary) {
         let (mut news, sent) = (Report::new(), &self.work);
         let all = summary.instructions();
@@ -135,6 +148,7 @@ impl Sent {
             let more = count.saturating_sub(sent.dispatches.get(&kernel).copied().unwrap_or(0));
             news.dispatches.extend((more > 0).then_some((kernel, more)));
         }
+        news.known_in_rocm = std::mem::take(&mut self.known);
         news.copies = summary.copies.saturating_sub(sent.copies);
         news.suppressed = summary.suppressed.saturating_sub(sent.suppressed);
         news.instructions.exact = &all.exact - &sent.instructions.exact;

@@ -28,6 +28,8 @@ pub struct Settings {
     pub keep_going: bool,
     /// Whether what is alive at the end is reported.
     pub leaks: bool,
+    /// Whether known faults of ROCm's own kernels are shown as warnings, and not only counted.
+    pub show_known: bool,
     /// Findings to hide.
     pub suppressions: Suppressions,
     /// Whether a timeline is recorded.
@@ -47,6 +49,7 @@ impl Default for Settings {
             trap_stores: false,
             keep_going: false,
             leaks: false,
+            show_known: false,
             suppressions: Suppressions::default(),
             trace: false,
         }
@@ -60,6 +63,18 @@ impl Settings {
             return Err(Error::new(ErrorKind::Unsupported, "trap stores", "that needs x86-64"));
         }
         self.builder()?.build().map(drop)
+    }
+
+    /// Follows `HSA_XNACK`, as ROCr does on the chips that can retry a page fault. Returns whether
+    /// GPUs can then reach ordinary host memory.
+    pub(crate) fn follow_xnack(&mut self) -> bool {
+        let (profile, choice) = (&mut self.profile, std::env::var("HSA_XNACK").unwrap_or_default());
+        match &*choice {
+            "1" => profile.target = profile.target.replace("xnack-", "xnack+"),
+            "0" => profile.target = profile.target.replace("xnack+", "xnack-"),
+            _ => {}
+        }
+        profile.target.contains("xnack+") || profile.apu && choice != "0"
     }
 
     pub(crate) fn builder(&self) -> doorbell::Result<Builder> {

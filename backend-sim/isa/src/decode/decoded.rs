@@ -27,7 +27,7 @@ pub(crate) enum Undecoded {
     Illegal {
         word: u32,
     },
-    /// An image, export or interpolation instruction.
+    /// An export, an interpolation, or an image instruction that compute kernels do not use.
     Graphics {
         size: u32,
     },
@@ -39,7 +39,7 @@ impl From<Undecoded> for FaultKind {
             Undecoded::Truncated => Self::BadProgramCounter,
             Undecoded::Illegal { word } => Self::IllegalInstruction { word },
             Undecoded::Graphics { .. } => {
-                Self::Unsupported { what: "an image or graphics instruction".into() }
+                Self::Unsupported { what: "a graphics instruction".into() }
             }
         }
     }

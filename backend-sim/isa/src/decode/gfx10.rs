@@ -2,7 +2,7 @@
 
 use super::bits::Bits;
 use super::decoded::{Decoded, SEGMENTS, Undecoded};
-use super::{scalar_alu, vector_alu};
+use super::{image, scalar_alu, vector_alu};
 use crate::arch::Scope;
 use crate::instruction::operands::{
     Addressing, BufferOperands, FlatOperands, Operands, Policy, ScalarMemoryOperands, Segment,
@@ -28,7 +28,7 @@ pub(crate) fn decode(bits: Bits) -> Decoded {
             8,
             buffer(bits, true),
         ),
-        0x3C => Err(Undecoded::Graphics { size: 8 + 4 * bits.field(1, 2) }),
+        0x3C => image::decode(bits),
         0x3D => scalar_memory(bits, 16),
         0x3E => Err(Undecoded::Graphics { size: 8 }),
         _ => Err(bits.illegal()),

@@ -2,7 +2,7 @@
 
 use super::bits::Bits;
 use super::decoded::{Decoded, SEGMENTS, Undecoded};
-use super::{gfx10, scalar_alu, vector_alu};
+use super::{gfx10, image, scalar_alu, vector_alu};
 use crate::instruction::operands::{Addressing, BufferOperands, FlatOperands, Operands, Segment};
 use crate::instruction::registers::NULL;
 use crate::table::opcode_map::Encoding;
@@ -25,7 +25,7 @@ pub(crate) fn decode(bits: Bits) -> Decoded {
         0x37 => flat(bits),
         0x38 => bits.fixed(Encoding::Mubuf, bits.field(18, 8), 8, buffer(bits, false)),
         0x3A => bits.fixed(Encoding::Mtbuf, bits.field(15, 4), 8, buffer(bits, true)),
-        0x3C => Err(Undecoded::Graphics { size: 8 + 4 * bits.field(0, 1) }),
+        0x3C => image::decode(bits),
         0x3D => gfx10::scalar_memory(bits, 14),
         0x3E => Err(Undecoded::Graphics { size: 8 }),
         _ => Err(bits.illegal()),

@@ -1,8 +1,8 @@
 //! The encodings of RDNA 4. Its arithmetic is encoded as in RDNA 3, and its memory accesses anew.
 
 use super::bits::Bits;
-use super::decoded::{Decoded, SEGMENTS, Undecoded};
-use super::gfx11;
+use super::decoded::{Decoded, SEGMENTS};
+use super::{gfx11, image};
 use crate::instruction::operands::{
     Addressing, BufferOperands, FlatOperands, Operands, Policy, ScalarMemoryOperands, Segment,
     Source,
@@ -14,7 +14,7 @@ pub(crate) fn decode(bits: Bits) -> Decoded {
     match bits.field(26, 6) {
         0x00..=0x2F | 0x32 | 0x33 | 0x35 | 0x3E => gfx11::decode(bits),
         0x31 => buffer(bits),
-        0x34 | 0x39 => Err(Undecoded::Graphics { size: 12 }),
+        code @ (0x34 | 0x39) => image::decode_gfx12(bits, code == 0x39, policy(bits, 50)),
         0x36 => bits.fixed(Encoding::Ds, bits.field(18, 8), 8, Operands::Lds(bits.lds(false))),
         0x3B => flat(bits),
         0x3D => scalar_memory(bits),

@@ -1,8 +1,8 @@
 //! The encodings of Vega and CDNA.
 
 use super::bits::Bits;
-use super::decoded::{Decoded, SEGMENTS, Undecoded};
-use super::{scalar_alu, vector_alu};
+use super::decoded::{Decoded, SEGMENTS};
+use super::{image, scalar_alu, vector_alu};
 use crate::arch::{Accumulators, Scope};
 use crate::instruction::operands::{
     Addressing, BufferOperands, FlatOperands, MatrixOperands, Operands, Policy,
@@ -33,7 +33,7 @@ pub(crate) fn decode(bits: Bits) -> Decoded {
         0x1B8..=0x1BF => flat(bits),
         0x1C0..=0x1C7 => bits.fixed(Encoding::Mubuf, bits.field(18, 7), 8, buffer(bits, false)),
         0x1D0..=0x1D7 => bits.fixed(Encoding::Mtbuf, bits.field(15, 4), 8, buffer(bits, true)),
-        0x1E0..=0x1E7 if bits.arch.has_images => Err(Undecoded::Graphics { size: 8 }),
+        0x1E0..=0x1E7 if bits.arch.has_images => image::decode(bits),
         _ => Err(bits.illegal()),
     }
 }

@@ -7,5 +7,6 @@ mod gfx10;
 mod gfx11;
 mod gfx12;
 mod gfx9;
+mod image;
 mod scalar_alu;
 mod vector_alu;

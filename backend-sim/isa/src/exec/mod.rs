@@ -5,6 +5,7 @@ pub(crate) mod buffer;
 pub(crate) mod cross_lane;
 pub(crate) mod division;
 pub(crate) mod gws;
+pub(crate) mod image;
 pub(crate) mod lanes;
 pub(crate) mod matrix;
 pub(crate) mod modifiers;

@@ -3,6 +3,8 @@
 pub(crate) mod atomic;
 pub(crate) mod conversion;
 pub(crate) mod effects;
+pub(crate) mod format;
+pub(crate) mod image;
 pub(crate) mod matrix;
 pub(crate) mod operands;
 pub(crate) mod permutation;

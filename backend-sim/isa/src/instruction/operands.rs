@@ -1,5 +1,6 @@
 //! An instruction's operands and modifiers, the same whichever encoding they came in.
 
+use super::image::ADDRESSES;
 use super::permutation::Permutation;
 use super::registers::{NULL, VCC};
 use super::reshape::Reshape;
@@ -36,6 +37,7 @@ pub(crate) enum Operands {
     Lds(LdsOperands),
     Flat(FlatOperands),
     Buffer(BufferOperands),
+    Image(ImageOperands),
     /// The fields make no sense for the opcode.
     Illegal,
 }
@@ -268,4 +270,21 @@ impl Addressing {
     pub(crate) fn format(self) -> Option<u32> {
         (self.0 >> 34 & 1 != 0).then_some((self.0 >> 35) as u32)
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct ImageOperands {
+    pub(crate) values: Values,
+    pub(crate) addresses: [u16; ADDRESSES],
+    pub(crate) descriptor: u8,
+    pub(crate) sampler: u8,
+    /// `dim`, on the chips that have it.
+    pub(crate) shape: Option<u32>,
+    /// `dmask`.
+    pub(crate) channels: u32,
+    pub(crate) has_halves: bool,
+    pub(crate) is_unnormalised: bool,
+    /// It has `a16`, `r128`, `tfe` or `lwe`.
+    pub(crate) is_exotic: bool,
+    pub(crate) policy: Policy,
 }

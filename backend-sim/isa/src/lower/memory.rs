@@ -10,6 +10,7 @@ use crate::exec::scalar::{CYCLES, FENCE, TIME};
 use crate::exec::scalar_memory;
 use crate::instruction::atomic::Atomic;
 use crate::instruction::effects::{Issue, Place};
+use crate::instruction::image::ImageOp;
 use crate::instruction::operands::{Operands, Policy, ScalarMemoryOperands, Values};
 use crate::instruction::registers::{NULL, Register};
 use crate::instruction::transfer::{Action, Part, Transfer, Transposition};
@@ -26,6 +27,7 @@ impl Builder {
                     matches!(action, Action::Store { .. })
                 }
                 MemoryOp::Formatted { store, .. } => store,
+                MemoryOp::Image(op) => op == ImageOp::Store,
                 MemoryOp::Cache { writes_back, .. } => writes_back,
                 _ => false,
             };
@@ -35,6 +37,7 @@ impl Builder {
             Operands::ScalarMemory(_) => (Issue::Scalar, Scope::Agent),
             Operands::Flat(flat) => vector(flat.policy),
             Operands::Buffer(buffer) => vector(buffer.policy),
+            Operands::Image(image) => vector(image.policy),
             _ => (Issue::Lds, Scope::Group),
         };
         (self.effects.issue, self.effects.private) = (Some(issue), operands.is_stack());
@@ -51,6 +54,7 @@ impl Builder {
                 }
                 Ok(())
             }
+            (MemoryOp::Image(op), Operands::Image(operands)) => self.image(op, operands),
             (_, Operands::ScalarMemory(operands)) => self.scalar_memory(op, operands),
             (_, Operands::Lds(operands)) => self.lds(op, operands),
             (_, Operands::Flat(operands)) => self.flat(op, operands),

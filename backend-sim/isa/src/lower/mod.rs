@@ -9,6 +9,7 @@ mod compute;
 mod control;
 mod dataflow;
 mod heap;
+mod image;
 mod lds;
 mod matrix;
 mod memory;

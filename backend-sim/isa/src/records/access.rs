@@ -3,6 +3,9 @@
 use crate::instruction::atomic::Atomic;
 use crate::instruction::transfer::{Action, Transfer};
 
+/// The most waves in a work-group. An agent is its group's index times this, plus its wave's.
+pub(crate) const MAX_WAVES: usize = 32;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Read,

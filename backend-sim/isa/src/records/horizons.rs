@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::shadow::MAX_WAVES;
+use super::access::MAX_WAVES;
 use crate::base::report::Heard;
 
 /// Waves and groups past this many share entries of [`Published`], which can only hide a race.

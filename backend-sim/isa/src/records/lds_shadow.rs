@@ -1,7 +1,8 @@
 //! What is known of one work-group's LDS.
 
+use super::access::MAX_WAVES;
 use super::marks::Origin;
-use super::shadow::{LINE, Line, MAX_WAVES, Run};
+use super::shadow::{LINE, Line, Run};
 use crate::base::vector::Lanes;
 
 /// The state of one line's bytes.

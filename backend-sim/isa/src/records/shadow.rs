@@ -5,13 +5,11 @@
 
 use smallvec::SmallVec;
 
-use super::access::{Kind, Traits};
+use super::access::{Kind, MAX_WAVES, Traits};
 use super::horizons::Reach;
 use crate::base::written::low_bits;
 
 pub(crate) const LINE: u64 = 64;
-/// The most waves in a work-group. An agent is its group's index times this, plus its wave's.
-pub(crate) const MAX_WAVES: usize = 32;
 
 pub(crate) fn group_of(agent: u32) -> u32 {
     agent / MAX_WAVES as u32

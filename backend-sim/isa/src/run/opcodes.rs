@@ -173,9 +173,63 @@ impl fmt::Display for UnsupportedOpcode {
     }
 }
 
-/// Scans one function's bytes for instructions that could not be run.
-pub fn unsupported_opcodes(target: Target, code: &[u8]) -> Vec<UnsupportedOpcode> {
-    let mut problems: Vec<_> = list(target, code).filter(|it| it.problem.is_some()).collect();
+/// Looks through much code for instructions that could not be run.
+pub struct Scanner {
+    target: Target,
+    /// Instructions of one or two words that could, by hash. Code repeats itself a great deal.
+    runnable: Box<[u64]>,
+}
+
+impl Scanner {
+    const SLOT_BITS: u32 = 18;
+
+    /// A scanner that has seen nothing.
+    pub fn new(target: Target) -> Self {
+        Self { target, runnable: vec![0; 1 << Self::SLOT_BITS].into() }
+    }
+
+    /// What an instruction is remembered as, and where. One of two words is remembered only if that
+    /// differs from what its first word alone would be.
+    fn entry(bytes: &[u8]) -> (usize, u64) {
+        let mut words = [!0; 8];
+        words[..bytes.len()].copy_from_slice(bytes);
+        let key = !u64::from_le_bytes(words);
+        ((key.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - Self::SLOT_BITS)) as usize, key)
+    }
+
+    /// The size of the instruction that `code` starts with, if it is known to run.
+    fn known_size(&self, code: &[u8]) -> Option<usize> {
+        let is_known = |size: &usize| {
+            code.get(..*size)
+                .map(Self::entry)
+                .is_some_and(|(slot, key)| key != 0 && self.runnable[slot] == key)
+        };
+        [4, 8].into_iter().find(is_known)
+    }
+
+    /// Scans one function's bytes.
+    pub fn unsupported_opcodes(&mut self, code: &[u8]) -> Vec<UnsupportedOpcode> {
+        let (mut problems, mut offset) = (Vec::new(), 0);
+        while let Some(rest) = code.get(offset..) {
+            if let Some(size) = self.known_size(rest) {
+                offset += size;
+                continue;
+            }
+            let Some(listed) = list(self.target, rest).next() else { break };
+            let size = listed.size as usize;
+            if listed.problem.is_some() {
+                problems.push(Listed { offset: offset as u64, ..listed });
+            } else if size == 4 || size == 8 && rest[4..8] != [!0; 4] {
+                let (slot, key) = Self::entry(&rest[..size]);
+                self.runnable[slot] = key;
+            }
+            offset += size;
+        }
+        without_padding(problems, code)
+    }
+}
+
+fn without_padding(mut problems: Vec<Listed>, code: &[u8]) -> Vec<UnsupportedOpcode> {
     // A function of unknown size runs on into padding, which on RDNA is no valid instruction.
     let mut end = code.len() as u64;
     let is_padding =

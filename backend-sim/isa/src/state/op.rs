@@ -7,6 +7,7 @@ use crate::base::lane::Type;
 use crate::base::report::FaultKind;
 use crate::instruction::conversion::Conversion;
 use crate::instruction::effects::Step;
+use crate::instruction::image::ImageAccess;
 use crate::instruction::matrix::{Product, ScaledProduct, WaveProduct};
 use crate::instruction::permutation::Permutation;
 use crate::instruction::registers;
@@ -41,6 +42,7 @@ pub(crate) enum Detail {
     ScaledProduct(Box<ScaledProduct>),
     Conversion(Box<Conversion>),
     Transfer(Transfer),
+    Image(Box<ImageAccess>),
     Transposition(Transposition),
     Uses(Box<[Use]>),
     Taint(Box<Step>),

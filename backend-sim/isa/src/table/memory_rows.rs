@@ -6,6 +6,7 @@ use super::operation::{Meaning, MemoryOp, Rows};
 use crate::arch::Scope;
 use crate::exec::gws::GlobalSync;
 use crate::instruction::atomic::Atomic;
+use crate::instruction::image::ImageOp;
 use crate::instruction::transfer::{Action, Part};
 
 const fn load(signed: bool, part: Part) -> Action {
@@ -46,6 +47,12 @@ pub(super) fn add(rows: &mut Rows) {
     let mut add = |name: &str, op: MemoryOp| {
         rows.add(name, Meaning::Memory(op));
     };
+    add("image_load", MemoryOp::Image(ImageOp::Load));
+    add("image_store", MemoryOp::Image(ImageOp::Store));
+    add("image_get_resinfo", MemoryOp::Image(ImageOp::Measure));
+    add("image_sample", MemoryOp::Image(ImageOp::Sample));
+    add("image_sample_d", MemoryOp::Image(ImageOp::SampleWithSlopes));
+    add("image_gather4_lz", MemoryOp::Image(ImageOp::Gather));
     for (name, action, bytes) in MOVES {
         add(name, MemoryOp::Move(action, bytes));
         add(&format!("buffer_{name}"), MemoryOp::ScalarBuffer(action, bytes));

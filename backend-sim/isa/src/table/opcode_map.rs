@@ -39,7 +39,7 @@ macro_rules! encodings {
 encodings! {
     Sop2 "SOP2" Sopk "SOPK" Sop1 "SOP1" Sopc "SOPC" Sopp "SOPP" Smem "SMEM"
     Vop2 "VOP2" Vop1 "VOP1" Vopc "VOPC" Vop3 "VOP3" Vop3p "VOP3P" Vopd "VOPD"
-    Ds "DS" Flat "FLAT" Scratch "SCRATCH" Global "GLOBAL" Mubuf "MUBUF" Mtbuf "MTBUF"
+    Ds "DS" Flat "FLAT" Scratch "SCRATCH" Global "GLOBAL" Mubuf "MUBUF" Mtbuf "MTBUF" Mimg "MIMG"
 }
 
 impl Encoding {

@@ -8,6 +8,7 @@ use crate::exec::gws::GlobalSync;
 use crate::instruction::atomic::Atomic;
 use crate::instruction::conversion::Conversion;
 use crate::instruction::effects::Rule;
+use crate::instruction::image::ImageOp;
 use crate::instruction::matrix::{Element, Shape, WaveShape};
 use crate::instruction::transfer::{Action, Part};
 use crate::state::op::{Function, Handlers, Terms};
@@ -233,6 +234,7 @@ pub(crate) enum MemoryOp {
         components: u8,
         part: Option<Part>,
     },
+    Image(ImageOp),
     Swizzle,
     /// Each lane reads the lane that it names.
     Pull {
@@ -295,6 +297,7 @@ impl Operation {
         let approximate = match &self.meaning {
             Meaning::Matrix(shape) | Meaning::ScaledMatrix(shape) => shape.is_float(),
             Meaning::WaveMatrix(shape) => shape.result != Element::I32,
+            Meaning::Memory(MemoryOp::Image(op)) => op.has_sampler(),
             _ => self.vector_alu().is_some_and(|alu| alu.approximate),
         };
         if approximate { Accuracy::Approximate } else { Accuracy::Exact }

@@ -271,11 +271,61 @@ fn the_decoder_agrees_with_llvm() {
                 }
             }
         }
-        if confirmed != opcodes(target).count() {
+        if confirmed != opcodes(target).filter(|it| it.family != "MIMG").count() {
             disagreements.push(format!("{processor}: only {confirmed} opcodes were reached"));
         }
     }
     assert!(disagreements.is_empty(), "{}", disagreements.join("\n"));
+}
+
+/// Only the image instructions that compute kernels use are known, so LLVM assembles each of those.
+#[test]
+#[ignore = "needs llvm-mc-22"]
+fn image_instructions_decode_as_llvm_encodes_them() {
+    for processor in PROCESSORS {
+        let (target, generation) = (target(processor), generation(processor));
+        let names = opcodes(target).filter(|it| it.family == "MIMG").map(|it| it.mnemonic);
+        let names = Vec::from_iter(names);
+        assert_eq!(names.is_empty(), !target.has_images());
+        for name in names {
+            let (count, coordinates) = match name {
+                "image_get_resinfo" => (1, 0..0),
+                "image_sample_d" => (6, 4..6),
+                _ => (2 + usize::from(name.ends_with("_mip") || name.ends_with("_l")), 0..2),
+            };
+            // Addresses need not be neighbours on RDNA, except for the last few.
+            let step = if generation == 9 || count > 4 { 1 } else { 3 };
+            let numbers = Vec::from_iter((0..count).map(|index| format!("v{}", 20 + step * index)));
+            let addresses = match generation {
+                _ if count == 1 => "v20".into(),
+                12 if count > 4 => "[v20, v21, v22, v[23:25]]".into(),
+                _ if step == 1 => format!("v[20:{}]", 19 + count),
+                _ => format!("[{}]", numbers.join(", ")),
+            };
+            let (data, mask) = if name.contains("gather") { ("v[4:7]", 1) } else { ("v[4:5]", 5) };
+            let sampler = if name.contains("sample") || mask == 1 { ", s[16:19]" } else { "" };
+            let shape = if generation == 9 { "" } else { "dim:SQ_RSRC_IMG_2D" };
+            let text = format!("{name} {data}, {addresses}, s[8:15]{sampler} dmask:{mask} {shape}");
+            let arguments = ["-triple=amdgcn", &format!("-mcpu={processor}"), "-show-encoding"];
+            let listing =
+                String::from_utf8(run_tool("llvm-mc-22", &arguments, text.as_bytes()).stdout)
+                    .unwrap();
+            let bytes = listing.split_once("encoding: [").expect(&text).1.split([',', ']']);
+            let code = Vec::from_iter(
+                bytes.filter_map(|it| u8::from_str_radix(it.strip_prefix("0x")?, 16).ok()),
+            );
+
+            let listed = list(target, &code).next().unwrap();
+            assert_eq!((listed.opcode.unwrap().mnemonic, listed.size as usize), (name, code.len()));
+            let operands = vector_operands(target, &code).expect(&text);
+            let expected =
+                BTreeSet::from_iter(numbers[coordinates].iter().cloned().chain([data.into()]));
+            assert!(
+                operands == expected || generation == 9 && operands.contains(data),
+                "{text}: {operands:?}"
+            );
+        }
+    }
 }
 
 #[test]
@@ -290,7 +340,7 @@ fn the_documented_coverage_is_true() {
     let mut table = format!("| Target | {headings} | All |\n|---|---|---|---|---|---|\n");
     for processor in PROCESSORS {
         let count = |families: Option<&[&str]>| {
-            let all = opcodes(target(processor));
+            let all = opcodes(target(processor)).filter(|it| it.family != "MIMG");
             let all: Vec<_> =
                 all.filter(|it| families.is_none_or(|f| f.contains(&it.family))).collect();
             format!("{} / {}", all.iter().filter(|opcode| opcode.implemented).count(), all.len())

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use doorbell_isa::{
-    Access, Dispatch, FaultKind, Launch, Program, Progress, Target, Worker, unsupported_opcodes,
+    Access, Dispatch, FaultKind, Launch, Program, Progress, Scanner, Target, Worker,
 };
 
 use crate::builds::{Build, test_on_every_build};
@@ -141,7 +141,7 @@ fn a_static_scan_finds_what_cannot_run(build: Build) {
         let mut code = gpu.read::<u8>(module.base + function.offset, function.size as usize);
         // Padding is no problem.
         code.extend([0; 12]);
-        unsupported_opcodes(module.program.target(), &code)
+        Scanner::new(module.program.target()).unsupported_opcodes(&code)
     };
     let mut found: Vec<_> =
         module.object.functions().iter().flat_map(scan).map(|u| u.to_string()).collect();

@@ -6,7 +6,8 @@
 __attribute__((noinline)) static void record(__global ulong *out, uint line, ulong got, ulong want) {
     __global ulong *slot = out + 1 + 3 * (64 * out[0] + ITEM);
     slot[0] = line, slot[1] = got, slot[2] = want;
-    out[0] += 1;
+    if (ITEM == 0)
+        out[0] += 1;
 }
 
 #define KERNEL(name) __kernel void name(__global ulong *out)

@@ -39,7 +39,14 @@ impl<H: Host> Sim<H> {
         completion: SignalHandle,
     ) -> Result<()> {
         let dependencies = dependencies.to_vec();
-        let request = CopyRequest { transfer, rows, engine: None, dependencies, completion };
+        let request = CopyRequest {
+            transfer,
+            rows,
+            further: Vec::new(),
+            engine: None,
+            dependencies,
+            completion,
+        };
         // SAFETY: plain memory is not allowed, and the caller promises that nothing races.
         here(|site| unsafe { self.machine().copies.start(request, false, site) })
     }

@@ -4,15 +4,16 @@
 //! library exports `sigaction` and `signal` in place of libc's. For a signal that we handle, they
 //! change only the action that is kept here. Every other call goes straight to libc.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::mem::{transmute, zeroed};
 use std::ptr;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU32};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, Once};
 
 use libc::{sighandler_t, siginfo_t};
 
+use crate::base::hidden::Hidden;
 use crate::base::lock;
 
 pub(super) type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
@@ -27,35 +28,17 @@ unsafe extern "C" {
     fn sysv_signal(signal: c_int, handler: sighandler_t) -> sighandler_t;
 }
 
-/// A function that this library hides: libc's, or that of a sanitizer which was loaded later.
-struct Hidden {
-    name: &'static CStr,
-    address: AtomicPtr<c_void>,
-}
-
-static SIGACTION: Hidden = Hidden { name: c"sigaction", address: AtomicPtr::new(ptr::null_mut()) };
-static SIGNAL: Hidden = Hidden { name: c"signal", address: AtomicPtr::new(ptr::null_mut()) };
-
-impl Hidden {
-    /// Nothing is found if libc was loaded ahead of this library, and then `in_libc` serves.
-    fn find(&self, in_libc: *mut c_void) -> *mut c_void {
-        if self.address.load(Relaxed).is_null() {
-            // SAFETY: the name is a C string.
-            let next = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) };
-            self.address.store(if next.is_null() { in_libc } else { next }, Relaxed);
-        }
-        self.address.load(Relaxed)
-    }
-}
+static SIGACTION: Hidden = Hidden::new(c"sigaction");
+static SIGNAL: Hidden = Hidden::new(c"signal");
 
 fn real_sigaction() -> SetAction {
     // SAFETY: both functions are a `sigaction`.
-    unsafe { transmute(SIGACTION.find(__sigaction as *mut c_void)) }
+    unsafe { transmute(SIGACTION.find(|| __sigaction as *mut c_void)) }
 }
 
 fn real_signal() -> SetHandler {
     // SAFETY: both functions are a `signal`.
-    unsafe { transmute(SIGNAL.find(ssignal as *mut c_void)) }
+    unsafe { transmute(SIGNAL.find(|| ssignal as *mut c_void)) }
 }
 
 /// Looks the functions up now, since a signal handler may call them and must not run `dlsym`.

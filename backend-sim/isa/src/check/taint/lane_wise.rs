@@ -3,7 +3,7 @@
 //! Where only some bits of a result can depend on junk, the instruction's own function finds them:
 //! it is run with the junk bits clear and with them set.
 
-use super::rules::{mask_bits, value, word_of};
+use super::operands::{mask_bits, value, word_of};
 use crate::base::lane::Type;
 use crate::base::vector::{Lanes, first_lane};
 use crate::instruction::effects::{Effects, LaneWise, Place, Portion, Rule};

@@ -8,6 +8,7 @@
 mod lane_wise;
 pub(crate) mod memory;
 pub(crate) mod moves;
+mod operands;
 pub(crate) mod rules;
 
 use super::barrier;

@@ -1,0 +1,119 @@
+//! Shared virtual memory, which is there when memory is unified. Nothing ever migrates.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use doorbell::SignalHandle;
+
+use super::prelude::*;
+use crate::base::hip_call::HipCall;
+use crate::base::host_memory::is_mapped;
+use crate::process::fork::started_for_work;
+
+type Pair = hsa_amd_svm_attribute_pair_t;
+
+const FINE_GRAINED: u64 = 0;
+const INDETERMINATE: u64 = 2;
+/// The driver's default: 2⁹ pages migrate together.
+const GRANULARITY: u64 = 9;
+
+/// The whole pages of a range.
+fn pages(call: Call, pointer: Address, size: usize) -> Result<(Arc<Runtime>, Range<u64>)> {
+    let (runtime, page) = (started_for_work(call)?, rustix::param::page_size() as u64);
+    if !runtime.has_unified_memory() {
+        return Err(runtime
+            .unsupported(call, "shared virtual memory without HSA_XNACK=1 or an APU's profile"));
+    }
+    let end = pointer.0.checked_add(size as u64).and_then(|end| end.checked_next_multiple_of(page));
+    let end = end
+        .filter(|end| size > 0 && is_mapped(pointer.0) && is_mapped(end - 1))
+        .ok_or(INVALID_ARGUMENT)?;
+    Ok((runtime, pointer.0 / page * page..end))
+}
+
+pub(crate) fn hsa_amd_svm_attributes_set(
+    call: Call,
+    pointer: Address,
+    size: usize,
+    pairs: In<Pair>,
+    count: usize,
+) -> Result {
+    let (runtime, range) = pages(call, pointer, size)?;
+    let agent = |handle| runtime.agent(hsa_agent_t { handle }).map(drop);
+    let entry = |&Pair { attribute, value }: &Pair| {
+        match attribute {
+            HSA_AMD_SVM_ATTRIB_AGENT_ACCESSIBLE..=HSA_AMD_SVM_ATTRIB_AGENT_NO_ACCESS => {
+                return agent(value)
+                    .map(|()| ((HSA_AMD_SVM_ATTRIB_ACCESS_QUERY, value), attribute));
+            }
+            HSA_AMD_SVM_ATTRIB_PREFERRED_LOCATION if value != 0 => agent(value)?,
+            HSA_AMD_SVM_ATTRIB_GLOBAL_FLAG => require(value < INDETERMINATE)?,
+            _ => require(
+                attribute <= HSA_AMD_SVM_ATTRIB_GPU_EXEC
+                    && attribute != HSA_AMD_SVM_ATTRIB_PREFETCH_LOCATION,
+            )?,
+        }
+        Ok(((attribute, 0), value))
+    };
+    let entries = pairs.slice(count)?.iter().map(entry).collect::<Result<Vec<_>>>()?;
+    let mut tables = runtime.tables();
+    // HIP 6 maps managed memory itself, so what was at these addresses before went unseen.
+    if HipCall::current().is_some_and(HipCall::allocates_host_memory) {
+        tables.svm.forget(&range);
+    }
+    entries.into_iter().for_each(|(key, value)| tables.svm.set(&range, key, value));
+    Ok(())
+}
+
+pub(crate) fn hsa_amd_svm_attributes_get(
+    call: Call,
+    pointer: Address,
+    size: usize,
+    pairs: Out<Pair>,
+    count: usize,
+) -> Result {
+    let (runtime, range) = pages(call, pointer, size)?;
+    for (asked, answer) in pairs.elements(count)? {
+        let Pair { attribute, value } = asked.get()?;
+        let get = |about, default| runtime.tables().svm.get(&range, (attribute, about), default);
+        answer.set(match attribute {
+            HSA_AMD_SVM_ATTRIB_ACCESS_QUERY => {
+                runtime.agent(hsa_agent_t { handle: value })?;
+                let access = get(value, HSA_AMD_SVM_ATTRIB_AGENT_ACCESSIBLE);
+                Pair { attribute: access.unwrap_or(HSA_AMD_SVM_ATTRIB_AGENT_NO_ACCESS), value }
+            }
+            HSA_AMD_SVM_ATTRIB_GLOBAL_FLAG => {
+                Pair { attribute, value: get(0, FINE_GRAINED).unwrap_or(INDETERMINATE) }
+            }
+            HSA_AMD_SVM_ATTRIB_MIGRATION_GRANULARITY => {
+                Pair { attribute, value: get(0, GRANULARITY).unwrap_or(0) }
+            }
+            ..=HSA_AMD_SVM_ATTRIB_GPU_EXEC => Pair { attribute, value: get(0, 0).unwrap_or(0) },
+            _ => return Err(INVALID_ARGUMENT),
+        })?;
+    }
+    Ok(())
+}
+
+pub(crate) fn hsa_amd_svm_prefetch_async(
+    call: Call,
+    pointer: Address,
+    size: usize,
+    agent: hsa_agent_t,
+    count: u32,
+    dependencies: In<hsa_signal_t>,
+    completion: hsa_signal_t,
+) -> Result {
+    let (runtime, range) = pages(call, pointer, size)?;
+    let dependencies =
+        dependencies.slice(count as usize)?.iter().map(|it| SignalHandle(it.handle)).collect();
+    crate::hip::polls::catch_up(&runtime);
+    runtime.machine.copies.migrate(
+        runtime.agent(agent)?,
+        dependencies,
+        SignalHandle(completion.handle),
+        runtime.stack(call),
+    )?;
+    runtime.tables().svm.set(&range, (HSA_AMD_SVM_ATTRIB_PREFETCH_LOCATION, 0), agent.handle);
+    Ok(())
+}
