@@ -142,6 +142,12 @@ impl CodeObject {
         self.0.layout.link(&Elf::parse(self.bytes())?, base, resolve)
     }
 
+    /// Passes `patch` what [`link`](Self::link) would change, with its offset. This is an internal.
+    #[doc(hidden)]
+    pub fn relocate(&self, base: u64, resolve: &dyn Fn(&str) -> Option<u64>, patch: &mut dyn FnMut(u64, &[u8])) -> Result<(), Error> {
+        self.0.layout.relocate(&Elf::parse(self.bytes())?, base, resolve, patch)
+    }
+
     /// Every variable in global memory, static ones too, in order of offset. This is an internal.
     #[doc(hidden)]
     pub fn variables(&self) -> &[Symbol] {

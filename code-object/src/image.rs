@@ -90,8 +90,24 @@ impl Layout {
             let contents = contents(file.bytes, segment);
             image[segment.offset as usize..][..contents.len()].copy_from_slice(contents);
         }
-        relocate(file, &mut image, base, resolve)?;
+        self.relocate(file, base, resolve, &mut |offset, bytes| {
+            image[offset as usize..][..bytes.len()].copy_from_slice(bytes)
+        })?;
         Ok(image)
+    }
+
+    /// Passes each change that linking makes to `patch`, with its offset in the image.
+    pub(crate) fn relocate(
+        &self,
+        file: &Elf<'_>,
+        base: u64,
+        resolve: &dyn Fn(&str) -> Option<u64>,
+        patch: &mut dyn FnMut(u64, &[u8]),
+    ) -> Result<(), Error> {
+        relocate(file, base, resolve, &mut |offset, bytes| {
+            let fits = offset.checked_add(bytes.len() as u64).is_some_and(|end| end <= self.size);
+            fits.then(|| patch(offset, bytes)).ok_or_else(|| Error::malformed("a relocation lies outside the image"))
+        })
     }
 }
 
@@ -101,9 +117,9 @@ fn contents<'a>(file: &'a [u8], segment: &Segment) -> &'a [u8] {
 
 fn relocate(
     file: &Elf<'_>,
-    image: &mut [u8],
     base: u64,
     resolve: &dyn Fn(&str) -> Option<u64>,
+    patch: &mut dyn FnMut(u64, &[u8]) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let symbols = file.symbols(elf::SHT_DYNSYM)?;
     let mut externals = std::collections::HashMap::new();
@@ -147,11 +163,7 @@ fn relocate(
                 R_RELATIVE64 => (base.wrapping_add_signed(entry.r_addend(LE)), 8),
                 other => return Err(Error::UnsupportedRelocation(other)),
             };
-            usize::try_from(entry.r_offset(LE))
-                .ok()
-                .and_then(|offset| image.get_mut(offset..)?.get_mut(..width))
-                .ok_or_else(|| Error::malformed("a relocation lies outside the image"))?
-                .copy_from_slice(&value.to_le_bytes()[..width]);
+            patch(entry.r_offset(LE), &value.to_le_bytes()[..width])?;
         }
     }
     Ok(())

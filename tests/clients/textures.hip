@@ -22,7 +22,11 @@ __global__ void layer(float *out, Texture t, float x, float y, int n) { WITH_IMA
 __global__ void blue(float *out, Texture t) { WITH_IMAGES(*out = tex2D<float4>(t, 1.5f, 0.5f).z;) }
 
 // Releases of HIP disagree on which component is red.
-__global__ void gather(float *out, Texture t, int component) { WITH_IMAGES(*(float4 *)out = tex2Dgather<float4>(t, 3, 2, component);) }
+__global__ void gather(float *out, Texture t, int component) {
+#ifndef __gfx90a__
+  WITH_IMAGES(*(float4 *)out = tex2Dgather<float4>(t, 3, 2, component);)
+#endif
+}
 
 __global__ void mirror(hipSurfaceObject_t to, hipSurfaceObject_t from) {
   WITH_IMAGES(float value; surf2Dread(&value, from, 4 * threadIdx.x, threadIdx.y);
@@ -60,14 +64,11 @@ static Texture view(hipResourceDesc resource, hipTextureFilterMode filter = hipF
 
 static float at(Texture texture, float x, float y) { return plane<<<1, 1>>>(out, texture, x, y), result(); }
 
-// gfx90a has no instruction for it.
-static bool corners(Texture texture) {
+// It cannot gather, or blend in three dimensions.
+static bool is_gfx90a() {
   hipDeviceProp_t device;
   OK(hipGetDeviceProperties(&device, 0));
-  if (strstr(device.gcnArchName, "gfx90a")) return false;
-  gather<<<1, 1>>>(out, texture, 0);
-  if (result() <= 1) gather<<<1, 1>>>(out, texture, 1);
-  return true;
+  return strstr(device.gcnArchName, "gfx90a");
 }
 
 static void sample_arrays() {
@@ -79,24 +80,30 @@ static void sample_arrays() {
   CHECK(at(view(flat, hipFilterModePoint, hipAddressModeMirror, true), 1 + 2.5f / W, -1.5f / H) == texel(W - 3, 1));
   CHECK(at(view(flat, hipFilterModeLinear), 3.75f, 2.5f) == 0.75f * texel(3, 2) + 0.25f * texel(4, 2));
   CHECK(at(view(flat, hipFilterModeLinear), 4, 3) == (texel(3, 2) + texel(4, 2) + texel(3, 3) + texel(4, 3)) / 4);
-  if (corners(view(flat)))
+  if (!is_gfx90a()) {
+    gather<<<1, 1>>>(out, view(flat), 0);
+    if (result() <= 1) gather<<<1, 1>>>(out, view(flat), 1);
     CHECK(result(0) == texel(2, 2) && result(1) == texel(3, 2) && result(2) == texel(3, 1) && result(3) == texel(2, 1));
+    box<<<1, 1>>>(out, view(filled_array(H, D), hipFilterModeLinear), 5.5f, 4.5f, 2);
+    CHECK(result() == (texel(5, 4, 1) + texel(5, 4, 2)) / 2);
+  }
 
   line<<<1, 1>>>(out, view(filled_array(0, 0)), 11.5f);
   CHECK(result() == texel(11));
-  box<<<1, 1>>>(out, view(filled_array(H, D), hipFilterModeLinear), 5.5f, 4.5f, 2);
-  CHECK(result() == (texel(5, 4, 1) + texel(5, 4, 2)) / 2);
+  box<<<1, 1>>>(out, view(filled_array(H, D)), 5.5f, 4.5f, 1.5f);
+  CHECK(result() == texel(5, 4, 1));
   layer<<<1, 1>>>(out, view(filled_array(H, D, hipArrayLayered)), 5.5f, 4.5f, 2);
   CHECK(result() == texel(5, 4, 2));
 
   std::vector<uchar4> pixels(COUNT, make_uchar4(0, 0, 51, 0));
-  hipResourceDesc picture = filled_array(H, 0, 0, hipCreateChannelDesc<uchar4>(), pixels.data());
+  hipResourceDesc picture = filled_array(H, 0, 0, hipCreateChannelDesc(8, 8, 8, 8, hipChannelFormatKindUnsigned), pixels.data());
   blue<<<1, 1>>>(out, view(picture, hipFilterModePoint, hipAddressModeClamp, false, hipReadModeNormalizedFloat));
   CHECK(result() == 0.2f);
 }
 
 static void use_surfaces() {
-  hipResourceDesc arrays[] = {filled_array(H, 0, hipArraySurfaceLoadStore), filled_array(H, 0, hipArraySurfaceLoadStore)};
+  unsigned flags = HIP_VERSION_MAJOR > 5 ? hipArraySurfaceLoadStore : 0;
+  hipResourceDesc arrays[] = {filled_array(H, 0, flags), filled_array(H, 0, flags)};
   hipSurfaceObject_t surfaces[2];
   for (int i : {0, 1}) OK(hipCreateSurfaceObject(&surfaces[i], &arrays[i]));
   mirror<<<1, dim3(W, H)>>>(surfaces[0], surfaces[1]);

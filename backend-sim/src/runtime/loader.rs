@@ -2,16 +2,16 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use doorbell::code_object::{self, CodeObject, SymbolKind};
+use doorbell::code_object::{self, CodeObject, Segment, SymbolKind};
 use doorbell::{Address, AgentId, Error, ErrorKind, KernelObject, KernelSymbol, Result, Status};
 use doorbell_host::lock;
 use doorbell_isa::{Landmarks, Program};
 use rustc_hash::FxHashMap;
 
 use super::lifetime::retire;
-use crate::base::pages::{Bytes, PAGE};
 use crate::base::{CPU, Profile, Site};
 use crate::device::{HostKernel, Link, StandIn};
 use crate::event::{AllocationKind, Event, KernelFacts};
@@ -36,16 +36,40 @@ pub(crate) fn unreadable(error: &code_object::Error) -> Error {
     Error::new(ErrorKind::InvalidCodeObject, LOAD, error.to_string()).with_status(status)
 }
 
-/// Leaves alone the pages that are right already: a small file can claim gigabytes of zeros.
-fn write_sparsely(to: Bytes<'_>, image: &[u8]) {
-    let mut present = [0; PAGE as usize];
-    for (page, offset) in image.chunks(present.len()).zip((0..).step_by(present.len())) {
-        let present = &mut present[..page.len()];
-        to.read(offset, present);
-        if present != page {
-            to.write(offset, page);
-        }
+/// A code object's instructions, where they lie in its file.
+struct Text(CodeObject, Range<usize>);
+
+impl AsRef<[u8]> for Text {
+    fn as_ref(&self) -> &[u8] {
+        &self.0.bytes()[self.1.clone()]
     }
+}
+
+/// Fills the image, whose memory is zeros. Returns where the instructions start, and their bytes.
+fn link(
+    code_object: &CodeObject,
+    memory: &Allocation,
+    external: &dyn Fn(&str) -> Option<u64>,
+) -> Result<(u64, Box<dyn AsRef<[u8]> + Send + Sync>)> {
+    let (image, mut is_patched) = (memory.contents(), false);
+    let in_file = |it: &Segment| it.file_offset as usize..(it.file_offset + it.file_size) as usize;
+    code_object.segments().iter().for_each(|it| image.write(it.offset, &code_object.bytes()[in_file(it)]));
+    let code = Vec::from_iter(code_object.segments().iter().filter(|segment| segment.executable));
+    let start = code.first().map_or(0, |it| it.offset);
+    // Instructions come from the file, whatever size a segment claims.
+    let end = code.last().map_or(0, |it| it.offset + it.size).min(start + code_object.bytes().len() as u64);
+    let mut patch = |offset: u64, bytes: &[u8]| {
+        is_patched |= offset < end && start < offset + bytes.len() as u64;
+        image.write(offset, bytes);
+    };
+    code_object.relocate(memory.address.0, external, &mut patch).map_err(|error| unreadable(&error))?;
+    // Libraries hold gigabytes of code, so it is not copied again without need.
+    if let ([only], false) = (&code[..], is_patched) {
+        return Ok((start, Box::new(Text(code_object.clone(), in_file(only)))));
+    }
+    let mut bytes = vec![0; (end - start) as usize];
+    image.read(start, &mut bytes);
+    Ok((start, Box::new(bytes)))
 }
 
 fn landmarks(code_object: &CodeObject, base: Address) -> Landmarks {
@@ -107,8 +131,7 @@ impl Loader {
         let base = memory.address;
         let external =
             |name: &str| executable.symbol(name, Some(agent)).map(|(_, it)| it.address.0);
-        let linked = code_object.link(base.0, &external).map_err(|error| unreadable(&error))?;
-        write_sparsely(memory.contents(), &linked);
+        let (start, code) = link(&code_object, &memory, &external)?;
 
         let kernels: FxHashMap<_, _> =
             code_object.kernels().iter().map(|it| (it.symbol.as_str(), it)).collect();
@@ -135,16 +158,10 @@ impl Loader {
         });
         executable.define(LOAD, symbols.collect())?;
 
-        let code = code_object.segments().iter().filter(|segment| segment.executable);
-        let start = code.clone().map(|segment| segment.offset).min().unwrap_or(0);
-        let end = code.map(|segment| segment.offset + segment.size).max().unwrap_or(0);
-        // Instructions come from the file, whatever size a segment claims.
-        let end = end.min(start + code_object.bytes().len() as u64);
-        let code = linked[start as usize..end as usize].to_vec();
         let target = doorbell_isa::Target::from_name(&self.link.state.topology.target.to_string());
         let program = target.map(|target| {
             Arc::new(
-                Program::new(target, base.0 + start, code)
+                Program::shared(target, base.0 + start, code)
                     .with_landmarks(landmarks(&code_object, base)),
             )
         });

@@ -39,9 +39,6 @@ refuse! {
         hsa_amd_image_create_v2();
     }
     "sharing between processes" {
-        hsa_amd_ipc_memory_create(_, _, _);
-        hsa_amd_ipc_memory_attach(_, _, _, _, _);
-        hsa_amd_ipc_memory_detach(_);
         hsa_amd_ipc_signal_create(_, _);
         hsa_amd_ipc_signal_attach(_, _);
         hsa_amd_vmem_export_fabric_handle();

@@ -14,7 +14,7 @@ use doorbell_sim::internal::hsail::Code;
 use super::executable::symbol_attribute;
 use super::prelude::*;
 use crate::base::say;
-use crate::runtime::tables::StoredCode;
+use crate::runtime::tables::{Read, StoredCode};
 
 type Reader = hsa_code_object_reader_t;
 
@@ -30,6 +30,13 @@ impl StoredCode {
             .parse()
             .map_err(|_| Kind::Isa.invalid())?;
         Ok(Self::Hsail(Arc::new(code.map_err(explained)?), target))
+    }
+
+    pub(super) fn from_reader(runtime: &Runtime, read: Read) -> Result<Self> {
+        match read {
+            Read::Compiled(code) => Ok(Self::Compiled(code)),
+            Read::Other(bytes) => Self::read(runtime, &bytes),
+        }
     }
 
     fn symbol_names(&self) -> Vec<&str> {
@@ -79,11 +86,12 @@ fn check_size(size: u64) -> Result {
 }
 
 impl Runtime {
-    fn add_reader(&self, bytes: Arc<[u8]>) -> Reader {
-        Reader { handle: self.handles.handle(Kind::Reader, self.tables().readers.insert(bytes)) }
+    fn add_reader(&self, bytes: &[u8]) -> Reader {
+        let read = CodeObject::parse(bytes).map_or_else(|_| Read::Other(bytes.into()), Read::Compiled);
+        Reader { handle: self.handles.handle(Kind::Reader, self.tables().readers.insert(read)) }
     }
 
-    pub(super) fn reader(&self, reader: Reader) -> Result<Arc<[u8]>> {
+    pub(super) fn reader(&self, reader: Reader) -> Result<Read> {
         let number = self.handles.number(Kind::Reader, reader.handle)?;
         self.tables().readers.get(number).ok_or(Kind::Reader.invalid())
     }
@@ -113,7 +121,7 @@ pub(crate) fn hsa_code_object_reader_create_from_memory(
     let runtime = started()?;
     require(size > 0 && !bytes.address().is_null() && !reader.is_null())?;
     check_size(size as u64)?;
-    reader.set(runtime.add_reader(bytes.as_bytes().slice(size)?.into()))
+    reader.set(runtime.add_reader(bytes.as_bytes().slice(size)?))
 }
 
 pub(crate) fn hsa_code_object_reader_create_from_file(
@@ -144,7 +152,7 @@ pub(super) fn read_file(
     check_size(size)?;
     let mut bytes = vec![0; size as usize];
     file.read_exact_at(&mut bytes, offset).map_err(|_| Status::INVALID_FILE)?;
-    reader.set(runtime.add_reader(bytes.into()))
+    reader.set(runtime.add_reader(&bytes))
 }
 
 pub(crate) fn hsa_code_object_reader_destroy(_: Call, reader: Reader) -> Result {

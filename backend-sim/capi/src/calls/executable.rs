@@ -124,7 +124,7 @@ pub(crate) fn hsa_executable_load_agent_code_object(
     loaded: Out<hsa_loaded_code_object_t>,
 ) -> Result {
     let runtime = started()?;
-    let (executable, bytes) = (runtime.executable(executable)?, runtime.reader(reader)?);
+    let (executable, read) = (runtime.executable(executable)?, runtime.reader(reader)?);
     if executable.is_frozen() {
         return Err(Status::FROZEN_EXECUTABLE.into());
     }
@@ -132,7 +132,7 @@ pub(crate) fn hsa_executable_load_agent_code_object(
         call,
         &executable,
         runtime.agent(agent)?,
-        StoredCode::read(&runtime, &bytes)?,
+        StoredCode::from_reader(&runtime, read)?,
     )?);
     Ok(())
 }
@@ -150,7 +150,7 @@ pub(crate) fn hsa_executable_load_program_code_object(
     if executable.is_frozen() {
         return Err(Status::FROZEN_EXECUTABLE.into());
     }
-    StoredCode::read(&runtime, &bytes).and(Err(Status::INCOMPATIBLE_ARGUMENTS.into()))
+    StoredCode::from_reader(&runtime, bytes).and(Err(Status::INCOMPATIBLE_ARGUMENTS.into()))
 }
 
 pub(crate) fn hsa_executable_load_code_object(

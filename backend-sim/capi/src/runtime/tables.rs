@@ -24,7 +24,7 @@ pub(crate) struct Tables {
     pub(crate) free_handlers: HashMap<Address, Vec<(Address, FreeHandler)>>,
     pub(crate) isas: Vec<Target>,
     pub(crate) signal_groups: Table<Arc<[hsa_signal_t]>>,
-    pub(crate) readers: Table<Arc<[u8]>>,
+    pub(crate) readers: Table<Read>,
     pub(crate) code_objects: Table<StoredCode>,
     pub(crate) programs: Table<Arc<Mutex<Program>>>,
     /// The profile and rounding mode that each executable was created with.
@@ -35,6 +35,8 @@ pub(crate) struct Tables {
     /// By handle, which is the address of the descriptor.
     pub(crate) images: HashMap<u64, Image>,
     pub(crate) samplers: HashSet<u64>,
+    /// How often each allocation has been attached through a handle for sharing.
+    pub(crate) attachments: HashMap<Address, u64>,
     pub(crate) svm: svm::Attributes,
     /// Reservations that are ordinary host memory, by address: the size, and the allocation.
     pub(crate) plain_reservations: BTreeMap<u64, (u64, Address)>,
@@ -46,6 +48,13 @@ impl Tables {
         let (&start, &(size, _)) = self.plain_reservations.range(..=address.0).next_back()?;
         (address.0 - start < size).then_some((Address(start), size))
     }
+}
+
+/// What a reader holds. Anything wrong with it is reported only when it is loaded.
+#[derive(Clone)]
+pub(crate) enum Read {
+    Compiled(CodeObject),
+    Other(Arc<[u8]>),
 }
 
 /// What a code object's handle leads to.

@@ -8,12 +8,14 @@ use super::decoded::{Decoded, Undecoded};
 use super::{gfx9, gfx10, gfx11, gfx12};
 use crate::arch::{Family, Target};
 
+pub(crate) type CodeBytes = Box<dyn AsRef<[u8]> + Send + Sync>;
+
 /// The code of one loaded image.
 pub(crate) struct Code {
     pub(crate) target: Target,
     /// The device address of the first byte.
     pub(crate) base: u64,
-    pub(crate) bytes: Vec<u8>,
+    pub(crate) bytes: CodeBytes,
     pub(crate) landmarks: Landmarks,
 }
 
@@ -32,7 +34,7 @@ impl Code {
     /// The bytes from `pc` on, which are none if `pc` is outside the code.
     pub(crate) fn at(&self, pc: u64) -> &[u8] {
         let offset = usize::try_from(pc.wrapping_sub(self.base)).unwrap_or(usize::MAX);
-        self.bytes.get(offset..).unwrap_or_default()
+        (*self.bytes).as_ref().get(offset..).unwrap_or_default()
     }
 
     /// Each instruction from `pc` on with its address, up to the first that is illegal.

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::opcodes::OpcodeSet;
 use crate::arch::Target;
-use crate::decode::code::{Code, Landmarks};
+use crate::decode::code::{Code, CodeBytes, Landmarks};
 use crate::lower::block;
 use crate::lower::block::Block;
 use crate::lower::builder::Variant;
@@ -34,17 +34,22 @@ pub struct Program {
 impl Program {
     /// Wraps `code`, whose first byte is at the device address `base`.
     pub fn new(target: Target, base: u64, code: Vec<u8>) -> Self {
+        Self::shared(target, base, Box::new(code))
+    }
+
+    /// Like [`new`](Self::new), for bytes that something else holds.
+    pub fn shared(target: Target, base: u64, code: CodeBytes) -> Self {
         Self::with_simd(target, base, code, Simd::detect())
     }
 
     /// Like [`new`](Self::new), but never uses AVX2. The results are the same.
     pub fn portable(target: Target, base: u64, code: Vec<u8>) -> Self {
-        Self::with_simd(target, base, code, Simd::PORTABLE)
+        Self::with_simd(target, base, Box::new(code), Simd::PORTABLE)
     }
 
-    fn with_simd(target: Target, base: u64, code: Vec<u8>, simd: Simd) -> Self {
+    fn with_simd(target: Target, base: u64, code: CodeBytes, simd: Simd) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let pages = (0..code.len().div_ceil(4 * PAGE_WORDS)).map(|_| OnceLock::new()).collect();
+        let pages = (0..(*code).as_ref().len().div_ceil(4 * PAGE_WORDS)).map(|_| OnceLock::new()).collect();
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         Self {
             code: Code { target, base, bytes: code, landmarks: Landmarks::default() },
@@ -89,7 +94,7 @@ impl fmt::Debug for Program {
         f.debug_struct("Program")
             .field("target", &self.code.target)
             .field("base", &self.code.base)
-            .field("len", &self.code.bytes.len())
+            .field("len", &self.code.at(self.code.base).len())
             .finish_non_exhaustive()
     }
 }
