@@ -85,6 +85,32 @@ fn every_kind_of_memory_and_copy_works() {
 
 #[test]
 #[ignore = "needs hipcc"]
+fn textures_and_surfaces_work() {
+    let flags = ["--offload-arch=gfx90a", "--offload-arch=gfx906", "--offload-arch=gfx1030", "-O2"];
+    let program = compile("hipcc", "textures.hip", "", &flags);
+    let ran = finish(&mut run(&["--devices", "auto", "--timeout", "300"], program))
+        .expect(0, &["3 devices passed"]);
+    assert_eq!(
+        (ran.stdout.matches("with images").count(), ran.stderr.matches("no findings").count()),
+        (3, 3)
+    );
+}
+
+#[test]
+#[ignore = "needs hipcc"]
+fn with_xnack_ordinary_memory_is_reached_and_checked() {
+    let program =
+        compile("hipcc", "unified.hip", "", &["--offload-arch=gfx90a:xnack+", "-O2", "-g"]);
+    let unified = |case| finish(run(&OPTIONS, &program).arg(case).env("HSA_XNACK", "1"));
+    unified("").expect(0, &["no findings"]);
+    unified("refill").expect(66, &["error[host-access-in-flight]"]);
+    unified("streams").expect(66, &["error[missing-dependency]"]);
+    let apart = finish(&mut run(&OPTIONS, &program));
+    assert!(apart.status != 0 && apart.stderr.contains("set HSA_XNACK=1"), "{apart:?}");
+}
+
+#[test]
+#[ignore = "needs hipcc"]
 fn streams_graphs_cooperative_launch_and_peers_are_quiet() {
     passes(&hip("streams.hip", "-O2"), &[]);
 }
@@ -277,6 +303,9 @@ fn openmp_offloads() {
         "-Wl,-rpath,/usr/lib/llvm-19/lib",
     ];
     passes(&compile("clang-19", "openmp.c", "", &flags), &[]);
+
+    let program = compile("clang-19", "openmp_unified.c", "", &flags);
+    finish(run(&OPTIONS, &program).env("HSA_XNACK", "1")).expect(0, &["no findings"]);
 
     let program = compile("clang-19", "openmp_map.c", "", &flags);
     finish(&mut run(&OPTIONS, &program)).expect(

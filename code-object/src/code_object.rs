@@ -144,7 +144,12 @@ impl CodeObject {
 
     /// Passes `patch` what [`link`](Self::link) would change, with its offset. This is an internal.
     #[doc(hidden)]
-    pub fn relocate(&self, base: u64, resolve: &dyn Fn(&str) -> Option<u64>, patch: &mut dyn FnMut(u64, &[u8])) -> Result<(), Error> {
+    pub fn relocate(
+        &self,
+        base: u64,
+        resolve: &dyn Fn(&str) -> Option<u64>,
+        patch: &mut dyn FnMut(u64, &[u8]),
+    ) -> Result<(), Error> {
         self.0.layout.relocate(&Elf::parse(self.bytes())?, base, resolve, patch)
     }
 

@@ -106,7 +106,8 @@ impl Layout {
     ) -> Result<(), Error> {
         relocate(file, base, resolve, &mut |offset, bytes| {
             let fits = offset.checked_add(bytes.len() as u64).is_some_and(|end| end <= self.size);
-            fits.then(|| patch(offset, bytes)).ok_or_else(|| Error::malformed("a relocation lies outside the image"))
+            fits.then(|| patch(offset, bytes))
+                .ok_or_else(|| Error::malformed("a relocation lies outside the image"))
         })
     }
 }

@@ -7,12 +7,12 @@
 #             rocm-device-libs
 #   PYTHON    an interpreter with triton==3.9.0 and numpy
 #   OUT       a folder for what is built; a program there is rebuilt when its source is newer
-# It also needs clang-19 and lld-19.
+# It also needs clang-19 and lld-19. LEVELS chooses the optimisations (default: "-O2 -O0").
 set -eu
 [ $# -eq 4 ] || { sed -n '4,10s/^# //p' "$0" >&2; exit 2; }
 doorbell=$1 prefix=$2 python=$3 out=$4
 here=$(dirname "$0")
-clean='; (no findings|[0-9]+ suppressed)$'
+clean='; no findings$'
 failures=0
 
 # conda ships no HIP headers, and Triton's wheel does.
@@ -34,8 +34,7 @@ build() {
 expect() {
     wanted=$1 text=$2 status=0
     shift 2
-    "$doorbell" run --device "$target" --gpus 2 --timeout 300 --require-dispatch \
-        --suppress "$here/hip6.toml" -- "$@" >"$out/log" 2>&1 || status=$?
+    "$doorbell" run --device "$target" --gpus 2 --timeout 300 --require-dispatch ${options:-} -- "$@" >"$out/log" 2>&1 || status=$?
     if [ "$status" -eq "$wanted" ] && grep -qE "$text" "$out/log"; then
         echo "ok: $target $*"
     else
@@ -49,8 +48,15 @@ for target in gfx90a gfx942; do
     expect 0 "$clean" env TRITON_LIBHIP_PATH="$prefix/lib/libamdhip64.so" \
         TRITON_CACHE_DIR="$out/triton" sh -c 'LD_PRELOAD="$LD_PRELOAD $0" exec "$@"' \
         "$prefix/lib/libstdc++.so.6" "$python" "$here/triton_kernels.py"
-    for level in -O2 -O0; do
-        for name in vadd memory kernels streams; do
+    build unified $target -O2 -g
+    expect 0 "$clean" env HSA_XNACK=1 "$program"
+    build kernels $target -O2 -g
+    expect 0 'known faults? of ROCm' "$program"
+    options=--show-known
+    expect 0 '^warning.global-race.: in .__amd_rocclr_initHeap' "$program"
+    options=
+    for level in ${LEVELS:--O2 -O0}; do
+        for name in vadd memory kernels streams textures; do
             build $name $target $level -g
             expect 0 "$clean" "$program"
             [ $name != kernels ] || expect 134 'work-group .1,0,0., lane 5' "$program" fail

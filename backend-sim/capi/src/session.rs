@@ -13,4 +13,4 @@ mod settings;
 pub use self::folder::{FOLDER, Session, VARIABLE};
 pub use self::journal::{Journal, Record, new_lines};
 pub use self::ledger::LedgerReader;
-pub use self::settings::Settings;
+pub use self::settings::{Settings, target_under_xnack};

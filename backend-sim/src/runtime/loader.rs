@@ -53,16 +53,24 @@ fn link(
 ) -> Result<(u64, Box<dyn AsRef<[u8]> + Send + Sync>)> {
     let (image, mut is_patched) = (memory.contents(), false);
     let in_file = |it: &Segment| it.file_offset as usize..(it.file_offset + it.file_size) as usize;
-    code_object.segments().iter().for_each(|it| image.write(it.offset, &code_object.bytes()[in_file(it)]));
+    code_object
+        .segments()
+        .iter()
+        .for_each(|it| image.write(it.offset, &code_object.bytes()[in_file(it)]));
     let code = Vec::from_iter(code_object.segments().iter().filter(|segment| segment.executable));
     let start = code.first().map_or(0, |it| it.offset);
     // Instructions come from the file, whatever size a segment claims.
-    let end = code.last().map_or(0, |it| it.offset + it.size).min(start + code_object.bytes().len() as u64);
+    let end = code
+        .last()
+        .map_or(0, |it| it.offset + it.size)
+        .min(start + code_object.bytes().len() as u64);
     let mut patch = |offset: u64, bytes: &[u8]| {
         is_patched |= offset < end && start < offset + bytes.len() as u64;
         image.write(offset, bytes);
     };
-    code_object.relocate(memory.address.0, external, &mut patch).map_err(|error| unreadable(&error))?;
+    code_object
+        .relocate(memory.address.0, external, &mut patch)
+        .map_err(|error| unreadable(&error))?;
     // Libraries hold gigabytes of code, so it is not copied again without need.
     if let ([only], false) = (&code[..], is_patched) {
         return Ok((start, Box::new(Text(code_object.clone(), in_file(only)))));

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use doorbell::code_object::Target;
+use doorbell_capi::session::target_under_xnack;
 use doorbell_sim::Profile;
 
 use crate::{doctor, inspect};
@@ -16,14 +17,15 @@ pub(super) const MAX_PROGRAMS: usize = 64;
 
 /// The built-in profiles that run code for `target`, the small ones first.
 pub(crate) fn built_in_for(target: &Target) -> impl Iterator<Item = &'static str> {
-    let agent = |name: &str| Profile::built_in(name)?.target.parse().ok();
+    let agent = |name: &str| target_under_xnack(&Profile::built_in(name)?.target).parse().ok();
     let names = Profile::BUILT_IN.iter().copied();
     names.filter(move |name| agent(name).is_some_and(|agent| target.runs_on(&agent)))
 }
 
 /// What to do, if `program` has GPU code and none of it runs on `simulated`.
 pub(super) fn advice(program: &str, simulated: &str) -> Option<String> {
-    let (simulated, mut targets): (Target, _) = (simulated.parse().ok()?, Vec::new());
+    let (simulated, mut targets): (Target, _) =
+        (target_under_xnack(simulated).parse().ok()?, Vec::new());
     inspect::read(&doctor::program::find(program.as_ref())?, |object| {
         targets.push(object.target().clone());
         if object.target().runs_on(&simulated) {
@@ -38,6 +40,9 @@ pub(super) fn advice(program: &str, simulated: &str) -> Option<String> {
     }
     let device = targets.iter().find_map(|target| built_in_for(target).next());
     let device = device.map(|name| format!("run it with `--device {name}`, or "));
+    let needs_xnack =
+        |it: &Target| it.processor() == simulated.processor() && it.xnack() == Some(true);
+    let device = device.or(targets.iter().any(needs_xnack).then(|| "set HSA_XNACK=1, or ".into()));
     let targets: BTreeSet<_> = targets.iter().map(Target::to_string).collect();
     Some(format!(
         "`{program}` was built for {}, and the GPU is {simulated}: {}rebuild it with `--offload-arch={}`",

@@ -86,3 +86,17 @@ fn code_objects_are_found_inside_a_program() {
     // The self-test's kernels make doorbell itself such a program.
     assert_has(&output(&["inspect", DOORBELL]), &["gfx90a: run with", "gfx942: run with"]);
 }
+
+#[test]
+fn a_large_library_is_summed_up_until_kernels_are_picked() {
+    let (kernels, copies) = (CodeObject::parse(BASIC).unwrap().kernels().len(), 200);
+    let library = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&library, [&b"!<arch>\n"[..], &BASIC.repeat(copies)].concat()).unwrap();
+    let path = library.path().to_str().unwrap();
+    let total = format!(
+        "gfx90a: {} kernels in 200 code objects; unsupported opcodes: none",
+        kernels * copies
+    );
+    assert_has(&output(&["inspect", path]), &[&total, "--kernel", "run with --device gfx90a"]);
+    assert_eq!(output(&["inspect", path, "--kernel", "fill"]).matches("Kernel ").count(), copies);
+}

@@ -31,7 +31,7 @@ fn the_closing_line_adds_up_every_process() {
 #[test]
 fn an_error_outranks_a_gap_and_a_gap_outranks_the_commands_status() {
     let gap = "handles::the_manual_gives_each_functions_true_status";
-    launch(&[], &[gap]).expect(69, &["error[unsupported]: `hsa_amd_ipc_memory_create`"]);
+    launch(&[], &[gap]).expect(69, &["error[unsupported]: `hsa_amd_ipc_signal_create`"]);
     launch(&[], &[gap, "work::a_bad_packet_goes_to_the_queues_callback"])
         .expect(66, &["error[malformed-packet]"]);
 }

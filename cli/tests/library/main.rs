@@ -268,11 +268,14 @@ impl Hsa {
 
 mod evidence;
 mod handles;
+mod images;
 mod launched;
 mod limits;
+mod next_hip;
 mod rocr7;
 #[cfg(target_arch = "x86_64")]
 mod signal_handlers;
 #[path = "../support/run.rs"]
 mod support;
+mod unified;
 mod work;

@@ -87,7 +87,8 @@ fn check_size(size: u64) -> Result {
 
 impl Runtime {
     fn add_reader(&self, bytes: &[u8]) -> Reader {
-        let read = CodeObject::parse(bytes).map_or_else(|_| Read::Other(bytes.into()), Read::Compiled);
+        let read =
+            CodeObject::parse(bytes).map_or_else(|_| Read::Other(bytes.into()), Read::Compiled);
         Reader { handle: self.handles.handle(Kind::Reader, self.tables().readers.insert(read)) }
     }
 

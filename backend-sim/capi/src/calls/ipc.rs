@@ -15,10 +15,18 @@ fn handle_of(address: Address, number: u64) -> [u32; 8] {
     [MAGIC, std::process::id(), low, high, number_low, number_high, 0, 0]
 }
 
-pub(crate) fn hsa_amd_ipc_memory_create(_: Call, pointer: Address, size: usize, handle: Out<hsa_amd_ipc_memory_t>) -> Result {
+pub(crate) fn hsa_amd_ipc_memory_create(
+    _: Call,
+    pointer: Address,
+    size: usize,
+    handle: Out<hsa_amd_ipc_memory_t>,
+) -> Result {
     let found = started()?.machine.state.memory.find(pointer);
-    let whole = found.filter(|it| it.kind == AllocationKind::Pool && it.address == pointer && size > 0);
-    handle.set(hsa_amd_ipc_memory_t { handle: handle_of(pointer, whole.ok_or(INVALID_ARGUMENT)?.number) })
+    let whole =
+        found.filter(|it| it.kind == AllocationKind::Pool && it.address == pointer && size > 0);
+    handle.set(hsa_amd_ipc_memory_t {
+        handle: handle_of(pointer, whole.ok_or(INVALID_ARGUMENT)?.number),
+    })
 }
 
 /// The memory keeps its address. With no agents, every GPU gets access.
@@ -35,14 +43,26 @@ pub(crate) fn hsa_amd_ipc_memory_attach(
     if handle[1] != std::process::id() {
         return Err(runtime.unsupported(call, "sharing between processes"));
     }
-    let (state, address) = (&runtime.machine.state, Address(u64::from(handle[2]) | u64::from(handle[3]) << 32));
-    let memory = state.memory.find(address).filter(|it| handle_of(it.address, it.number) == handle).ok_or(INVALID_ARGUMENT)?;
+    let (state, address) =
+        (&runtime.machine.state, Address(u64::from(handle[2]) | u64::from(handle[3]) << 32));
+    let memory = state
+        .memory
+        .find(address)
+        .filter(|it| handle_of(it.address, it.number) == handle)
+        .ok_or(INVALID_ARGUMENT)?;
     let asked = runtime.agents(agents.slice(count as usize)?)?;
     let gets_access = |agent: &AgentId| {
-        memory.permission(*agent) != Permission::None || asked.contains(agent) || asked.is_empty() && *agent != CPU
+        memory.permission(*agent) != Permission::None
+            || asked.contains(agent)
+            || asked.is_empty() && *agent != CPU
     };
     let all = Vec::from_iter(state.topology.agents().filter(gets_access));
-    runtime.machine.allocations.allow_access(address, &all, PASSES_OVER_CPU, runtime.stack(call))?;
+    runtime.machine.allocations.allow_access(
+        address,
+        &all,
+        PASSES_OVER_CPU,
+        runtime.stack(call),
+    )?;
     *runtime.tables().attachments.entry(address).or_default() += 1;
     pointer.set_address(address)
 }

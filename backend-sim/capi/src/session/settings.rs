@@ -65,16 +65,10 @@ impl Settings {
         self.builder()?.build().map(drop)
     }
 
-    /// Follows `HSA_XNACK`, as ROCr does on the chips that can retry a page fault. Returns whether
-    /// GPUs can then reach ordinary host memory.
+    /// Gives the profile this process's target. Returns whether GPUs can reach ordinary host memory.
     pub(crate) fn follow_xnack(&mut self) -> bool {
-        let (profile, choice) = (&mut self.profile, std::env::var("HSA_XNACK").unwrap_or_default());
-        match &*choice {
-            "1" => profile.target = profile.target.replace("xnack-", "xnack+"),
-            "0" => profile.target = profile.target.replace("xnack+", "xnack-"),
-            _ => {}
-        }
-        profile.target.contains("xnack+") || profile.apu && choice != "0"
+        self.profile.target = target_under_xnack(&self.profile.target);
+        self.profile.target.contains("xnack+") || self.profile.apu && xnack() != Some(false)
     }
 
     pub(crate) fn builder(&self) -> doorbell::Result<Builder> {
@@ -88,5 +82,18 @@ impl Settings {
             builder = builder.threads(threads);
         }
         self.faults.iter().try_fold(builder, |builder, fault| Ok(builder.inject(fault.parse()?)))
+    }
+}
+
+fn xnack() -> Option<bool> {
+    std::env::var("HSA_XNACK").ok().filter(|it| it == "0" || it == "1").map(|it| it == "1")
+}
+
+/// A GPU's target once ROCr has followed `HSA_XNACK`, on the chips that can retry a page fault.
+pub fn target_under_xnack(target: &str) -> String {
+    match xnack() {
+        Some(true) => target.replace("xnack-", "xnack+"),
+        Some(false) => target.replace("xnack+", "xnack-"),
+        None => target.to_owned(),
     }
 }

@@ -49,7 +49,8 @@ impl Program {
 
     fn with_simd(target: Target, base: u64, code: CodeBytes, simd: Simd) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let pages = (0..(*code).as_ref().len().div_ceil(4 * PAGE_WORDS)).map(|_| OnceLock::new()).collect();
+        let pages =
+            (0..(*code).as_ref().len().div_ceil(4 * PAGE_WORDS)).map(|_| OnceLock::new()).collect();
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         Self {
             code: Code { target, base, bytes: code, landmarks: Landmarks::default() },
