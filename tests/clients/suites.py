@@ -93,7 +93,7 @@ class Sample:
     def choose(self):
         every = []
         for program in self.options.programs:
-            command = [*self.launcher, program, *self.runner.list_arguments]
+            command = [*self.launcher, program, *self.options.argument, *self.runner.list_arguments]
             listed = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
             names = dict.fromkeys(self.runner.names(listed))
             every += [(program, name) for name in names if re.search(self.options.only, name)]
@@ -105,7 +105,7 @@ class Sample:
         """Runs cases until one overruns or crashes. Returns those that have not had their turn."""
         waiting, current = list(cases), None
         deadline = time.time() + (START_UP_SECONDS if self.runner.begins else 3 * self.options.seconds)
-        command = [*self.launcher, program, *self.runner.arguments(cases)]
+        command = [*self.launcher, program, *self.options.argument, *self.runner.arguments(cases)]
         process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True)
         for line in lines(process, lambda: deadline):
             print(line, file=self.log, flush=True)
@@ -147,6 +147,7 @@ def main():
     parser.add_argument("--runner", choices=["gtest", "catch2", "ggml"], default="gtest")
     parser.add_argument("--cases", type=int, default=300)
     parser.add_argument("--only", default="", help="draw from the cases whose names match this pattern")
+    parser.add_argument("--argument", action="append", default=[], help="one more for each program")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--seconds", type=float, default=20, help="the time for each case")
     parser.add_argument("--log", default=os.devnull)

@@ -8,7 +8,7 @@ pub(crate) const PROCESSORS: [&str; 9] =
 /// The kernels of `bench.cl`.
 pub(crate) const MAIN: [&str; 5] = ["saxpy", "sgemm", "reduce", "mandel", "histogram"];
 /// The kernels of `extra.cl`.
-pub(crate) const EXTRA: [&str; 3] = ["mfma", "roots", "gather"];
+pub(crate) const EXTRA: [&str; 4] = ["mfma", "roots", "gather", "scatter"];
 const GROUP: usize = 256;
 const MANDEL_LIMIT: u32 = 256;
 
@@ -54,7 +54,7 @@ fn roots(index: usize) -> u32 {
 }
 
 impl Problem {
-    /// Matrices and images are `side` wide, a multiple of 32, and arrays `16 * side * side` long.
+    /// Matrices and images are `side` wide, a power of two from 32, and arrays `16 * side * side` long.
     pub(crate) fn new(name: &'static str, side: usize) -> Self {
         let (cells, items) = (side * side, side * side * 16);
         let words = || (0..items).map(word).collect::<Vec<_>>();
@@ -101,6 +101,11 @@ impl Problem {
             "roots" => ([cells, 1], Vec::new(), Vec::new(), (0..cells).map(roots).collect()),
             "gather" => {
                 let expected = (0..items).map(|index| word(word(index) as usize % items)).collect();
+                ([items, 1], vec![words()], vec![items as u32], expected)
+            }
+            "scatter" => {
+                let mut expected = vec![0; items];
+                (0..items).for_each(|it| expected[it * 2_654_435_761 % items] = word(it));
                 ([items, 1], vec![words()], vec![items as u32], expected)
             }
             _ => panic!("there is no benchmark kernel {name}"),

@@ -1,4 +1,4 @@
-// Three benchmark kernels of other kinds than those in bench.cl, so that tuning stays general.
+// Benchmark kernels of other kinds than those in bench.cl, so that tuning stays general.
 #include "ids.h"
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 
@@ -45,4 +45,11 @@ KERNEL gather(__global uint *out, __global const uint *in, uint n)
 {
     uint i = GROUP_ID(0) * WG + LOCAL_ID(0);
     out[i] = in[in[i] % n];
+}
+
+// Each item writes a place of its own, far from its neighbours'. n is a power of two.
+KERNEL scatter(__global uint *out, __global const uint *in, uint n)
+{
+    uint i = GROUP_ID(0) * WG + LOCAL_ID(0);
+    out[i * 2654435761u & (n - 1)] = in[i];
 }

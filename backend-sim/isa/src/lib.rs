@@ -55,4 +55,5 @@ pub use run::opcodes::{
 };
 pub use run::program::Program;
 pub use state::launch::Launch;
+pub use state::tuning::Tuning;
 pub use table::operation::Accuracy;

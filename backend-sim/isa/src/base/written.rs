@@ -87,6 +87,16 @@ impl WrittenMap {
         self.holes(range).next().is_none()
     }
 
+    /// Whether these offsets, of which there is at least one, are known to be written without a look
+    /// at any bitmap.
+    #[inline(always)]
+    pub(crate) fn is_plainly_written(&self, range: Range<u64>) -> bool {
+        let wanted = (range.start / CHUNK) as usize..=((range.end - 1) / CHUNK) as usize;
+        let chunks = self.chunks.get().and_then(|chunks| chunks.get(wanted));
+        self.all.load(Relaxed)
+            || chunks.is_some_and(|it| it.len() <= 64 && it.iter().all(|it| it.full.load(Acquire)))
+    }
+
     /// The stretches of these offsets that were never written, in order.
     pub fn holes(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> + '_ {
         let (mut at, end) = (range.start, range.end.min(self.len));
@@ -143,6 +153,7 @@ impl WrittenMap {
         words[(offset % CHUNK / 64) as usize].fetch_and(!bits, Relaxed);
     }
 
+    #[inline(always)]
     fn bitmap(&self, offset: u64) -> &[AtomicU64] {
         let words = self.len.min(CHUNK).div_ceil(64);
         self.chunk(offset).bits.get_or_init(|| (0..words).map(|_| AtomicU64::new(0)).collect())
@@ -173,7 +184,9 @@ impl WrittenMap {
         }
     }
 
-    fn word(&self, offset: u64) -> u64 {
+    /// The state of the aligned 64 bytes around `offset`.
+    #[inline(always)]
+    pub(crate) fn word(&self, offset: u64) -> u64 {
         match self.existing(offset) {
             _ if self.all.load(Relaxed) => !0,
             Some(chunk) if chunk.full.load(Acquire) => !0,
@@ -186,7 +199,9 @@ impl WrittenMap {
         }
     }
 
-    fn mark_word(&self, offset: u64, bits: u64) {
+    /// Marks some of the aligned 64 bytes around `offset`.
+    #[inline(always)]
+    pub(crate) fn mark_word(&self, offset: u64, bits: u64) {
         let offset = offset & !63;
         if offset >= self.len || bits & !self.word(offset) == 0 {
             return;
@@ -199,10 +214,12 @@ impl WrittenMap {
         }
     }
 
+    #[inline(always)]
     fn existing(&self, offset: u64) -> Option<&Chunk> {
         self.chunks.get()?.get((offset / CHUNK) as usize)
     }
 
+    #[inline(always)]
     fn chunk(&self, offset: u64) -> &Chunk {
         let all = || (0..self.len.div_ceil(CHUNK)).map(|_| Chunk::default()).collect();
         &self.chunks.get_or_init(all)[(offset / CHUNK) as usize]

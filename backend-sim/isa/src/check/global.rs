@@ -1,5 +1,6 @@
 //! Checks accesses to global memory, and records the dispatch's footprint.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::conflict::Conflict;
@@ -13,9 +14,11 @@ use crate::instruction::effects::Issue;
 use crate::instruction::transfer::{Action, Transfer};
 use crate::records::access::{Kind, MAX_WAVES, Traits};
 use crate::records::global_shadow::Class;
+use crate::records::journal::{Access, Excuse, Knowledge};
 use crate::records::log::Details;
 use crate::records::marks::{Mark, Origin, Space};
-use crate::records::shadow::{Line, Order, Record, Run, each_run_of_range, group_of};
+use crate::records::shadow::{Line, Order, Record, Run, Stamp, group_of};
+use crate::records::shape::{Shape, all_cells};
 use crate::state::context::Scene;
 use crate::state::op::Op;
 use crate::state::span::Span;
@@ -40,8 +43,8 @@ struct Visit<'a> {
     op: &'a Op,
     transfer: &'a Transfer,
     region: &'a Region,
-    /// The first lane's.
-    address: u64,
+    shape: Shape<'a>,
+    hull: Range<u64>,
     /// Absent for a scalar load.
     span: Option<&'a Span<'a>>,
 }
@@ -56,48 +59,56 @@ pub(crate) fn before(
     region: &Region,
     span: &Span<'_>,
 ) {
-    let mut runs = std::mem::take(&mut scene.group.lds.runs);
-    runs::split(span, transfer.bytes, &mut runs);
-    if wave.checks.heap_call.is_none()
-        && let Some(blocks) = region.heap.as_ref().and_then(|heap| heap.used())
-    {
-        heap::check(wave, op, scene, (transfer, span), &blocks);
-    }
-    if Kind::of(transfer) == Kind::Write {
-        lanes::check(wave, op, scene, transfer, (span, &runs), FindingKind::GlobalRace);
-    }
-    let visit = Visit { op, transfer, region, address: span.first_address(), span: Some(span) };
-    record(wave, scene, &visit, &runs, true);
+    scene.common.tuning.outlined(
+        #[inline(always)]
+        || {
+            if wave.checks.heap_call.is_none()
+                && let Some(blocks) = region.heap.as_ref().and_then(|heap| heap.used())
+            {
+                heap::check(wave, op, scene, (transfer, span), &blocks);
+            }
+            let mut room = [0; 64];
+            let shape = runs::shape(span, transfer.bytes, &mut room);
+            let visit = Visit { op, transfer, region, shape, hull: shape.hull(), span: Some(span) };
+            record(wave, scene, &visit, true);
+            follow_values(wave, scene, &visit, span);
+        },
+    )
+}
 
-    let defined =
-        |address: u64| region.written.as_ref().map_or(!0, |map| map.bits(address - region.start));
-    // A line may start before its region does.
-    let within = |run: &Run| {
-        let skipped = run.bytes.trailing_zeros();
-        (run.line + u64::from(skipped), run.bytes >> skipped)
-    };
-    let is_store = matches!(transfer.action, Action::Store { .. });
-    let all_defined = is_store
-        || region.written.is_none()
-        || runs.iter().map(within).all(|(at, bytes)| bytes & !defined(at) == 0);
+/// Keeps up with which bytes and registers are initialised.
+#[inline(always)]
+fn follow_values(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, span: &Span<'_>) {
+    let &Visit { op, transfer, region, ref shape, ref hull, .. } = visit;
+    let offsets = |range: Range<u64>| range.start - region.start..range.end - region.start;
     let tainted = wave.checks.taint.is_active();
-    if !all_defined {
-        let defined = |_: &Scene<'_>, address| defined(address);
-        taint::memory::loaded(wave, op, scene, (transfer, span), Space::Global, defined);
-    } else if tainted && !transfer.writes_memory() {
-        taint::memory::loaded_good(wave, transfer, span);
-    }
-    if let (Some(map), true) = (&region.written, transfer.writes_memory()) {
-        runs.iter().map(within).for_each(|(at, bytes)| map.mark_bits(at - region.start, bytes));
+    let mut all_defined = true;
+    if let Some(map) = &region.written
+        && !map.is_plainly_written(offsets(hull.clone()))
+    {
+        let is_written = |word: usize, bytes: u64| bytes & !map.word(word as u64 * 64) == 0;
+        all_defined = matches!(transfer.action, Action::Store { .. })
+            || shape.pieces().all(|piece| all_cells::<64>(offsets(piece), is_written));
+        if !all_defined {
+            let defined = |_: &Scene<'_>, address| map.bits(address - region.start);
+            taint::memory::loaded(wave, op, scene, (transfer, span), Space::Global, defined);
+        }
+        for piece in shape.pieces().take_while(|_| transfer.writes_memory()) {
+            all_cells::<64>(offsets(piece), |word, bytes| {
+                map.mark_word(word as u64 * 64, bytes);
+                true
+            });
+        }
     }
     if tainted && transfer.writes_memory() {
         taint::memory::to_global(wave, op, scene, (transfer, span), region);
+    } else if tainted && all_defined {
+        taint::memory::loaded_good(wave, transfer, span);
     }
-    scene.group.lds.runs = runs;
 }
 
 /// Runs after a scalar load of `size` bytes from `address`.
-#[inline]
+#[inline(always)]
 pub(crate) fn scalar_load(
     wave: &mut Wave,
     op: &Op,
@@ -111,15 +122,24 @@ pub(crate) fn scalar_load(
     let constant = !region.writable
         || address.wrapping_sub(launch.kernarg_address) < launch.kernarg_size().into();
     if constant && !scene.log.is_new_constant(op.pc, address) {
-        wave.checks.recent.note_load(transfer.hints.slot, None);
-        return;
+        return wave.checks.recent.note_load(transfer.hints.slot, None);
     }
-    let len = size.min(region.start + region.len - address);
-    let mut runs = std::mem::take(&mut scene.group.lds.runs);
-    runs.clear();
-    each_run_of_range(address, len, first_lane(wave.exec()), 0, |run| runs.push(run));
-    record(wave, scene, &Visit { op, transfer, region, address, span: None }, &runs, !constant);
-    scene.group.lds.runs = runs;
+    record_scalar(wave, op, scene, (transfer, region), address..address + size, constant);
+}
+
+#[inline(never)]
+fn record_scalar(
+    wave: &mut Wave,
+    op: &Op,
+    scene: &mut Scene<'_>,
+    (transfer, region): (&Transfer, &Region),
+    Range { start: address, end }: Range<u64>,
+    constant: bool,
+) {
+    let (size, len) = (end - address, end.min(region.start + region.len) - address);
+    let shape = Shape::unbroken(address, len as u16, first_lane(wave.exec()), 0);
+    let visit = Visit { op, transfer, region, shape, hull: shape.hull(), span: None };
+    record(wave, scene, &visit, !constant);
     if transfer.synchronises {
         order::after_poll(wave, scene, region);
     }
@@ -134,15 +154,16 @@ pub(crate) fn scalar_load(
     }
 }
 
-/// Adds runs to the footprint and, if `may_race`, compares them with earlier accesses.
+/// Adds an access to the footprint and, if `may_race`, compares it with earlier ones.
 #[inline(always)]
-fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, runs: &[Run], may_race: bool) {
+fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, may_race: bool) {
     let (shadow, pc, transfer) = (scene.common.shadow(), visit.op.pc, visit.transfer);
-    let may_race = may_race
-        && visit.region.writable
-        && (scene.common.geometry.count > 1 || scene.place.waves() > 1);
-    let kind = runs::kind(wave, scene, pc, transfer, (visit.region.id, visit.address));
-    let (horizons, recent) = (wave.checks.horizons, &wave.checks.recent);
+    let (region, shape) = (visit.region, visit.shape);
+    let may_race =
+        may_race && region.writable && (scene.common.geometry.count > 1 || scene.place.waves() > 1);
+    let first = (region.id, shape.origin + u64::from(shape.starts[0]));
+    let kind = runs::kind(wave, scene, pc, transfer, first, visit.span);
+    let (horizons, recent) = (&wave.checks.horizons, &wave.checks.recent);
     let mut traits = Traits::of(transfer);
     if let (Kind::Write, Some(span)) = (kind, visit.span) {
         let follows_fence = horizons.fence > 0 && horizons.fence >= recent.wrote;
@@ -151,24 +172,24 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, runs: &[Run
             .with(Traits::HANDS_OVER, follows_fence || recent.has_claimed);
     }
     let new = Record::new(shadow.tick(), scene.agent(wave), pc, kind, traits);
-    let stamp = transfer.writes_memory().then(|| order::release(wave, &shadow.published, &new));
-    let view = View { horizons, published: &shadow.published, common: scene.common };
-    let since = horizons.group.max(horizons.seen.told).max(horizons.fence);
-    let (class, mut start, mut end) = (Class::of(transfer), u64::MAX, 0);
-    shadow.each_line(visit.region.id, runs, |page, index, run| {
-        (start, end) = (start.min(run.start()), end.max(run.end()));
-        page.touched[class as usize][index] |= run.bytes;
-        let line = &mut page.lines[index];
-        if may_race && !line.visit(&new, run, since, |old| order_of(&view, old, &new, run)) {
-            report(wave, scene, visit, line, &new, run, &view);
-        }
-        if let Some(stamp) = stamp {
-            line.publish(stamp);
-        }
-    });
-    let site = || scene.place.site_of(wave, pc, runs[0].lanes.first.into());
-    let key = (visit.region.id, class, pc);
-    scene.log.touch(key, start..end, (&new, horizons.heard), (&wave.calls, transfer.bytes), site);
+    let access = Access {
+        record: new,
+        shape,
+        knowledge: Knowledge {
+            past: 0,
+            group: horizons.group,
+            anyone: horizons.seen.told.min(horizons.seen.retired),
+            since: horizons.group.max(horizons.seen.told).max(horizons.fence),
+            may_race,
+        },
+        reach: transfer.writes_memory().then(|| order::release(wave, &shadow.published, &new)),
+    };
+    if !put_off(scene, visit, &access) {
+        compare(wave, scene, visit, &access);
+    }
+    let site = || scene.place.site_of(wave, pc, first_lane(shape.lanes));
+    let (key, calls) = ((region.id, Class::of(transfer), pc), (&wave.calls[..], transfer.bytes));
+    scene.log.touch(key, visit.hull.clone(), (&new, horizons.heard), calls, site);
     if transfer.writes_memory() {
         wave.checks.recent.wrote = new.time;
         if !transfer.writes_registers() {
@@ -176,6 +197,61 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, runs: &[Run
             wave.checks.recent.note_store(wave.checks.counters.next_ticket(queue), new.time);
         }
     }
+}
+
+/// Leaves the access in its region's ledger. If that cannot be, the ledger is closed.
+#[inline(always)]
+fn put_off(scene: &mut Scene<'_>, visit: &Visit<'_>, access: &Access<'_>) -> bool {
+    let (common, thread, new) = (scene.common, scene.log.thread, &access.record);
+    let is_simple = common.tuning.keeps_journals
+        && Class::of(visit.transfer).journalled() == Some(new.kind)
+        && !visit.transfer.polls()
+        && !new.has(Traits::NARROW)
+        && new.time < u32::MAX
+        && (new.kind != Kind::Write || visit.span.is_some_and(runs::shows_overlaps));
+    let ledger = scene.log.ledger(visit.region.id, || {
+        let first = if is_simple { Excuse::of(new.kind) } else { Excuse::None };
+        common.shadow().ledger(visit.region, common.geometry.count, first)
+    });
+    if !ledger.is_open() {
+        return false;
+    }
+    let is_taken = is_simple && ledger.admit(thread, visit.region, access);
+    if !is_taken {
+        common.shadow().close(ledger);
+    }
+    is_taken
+}
+
+/// Records an access line by line, and reports what it races with.
+#[inline(never)]
+fn compare(wave: &Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, access: &Access<'_>) {
+    let (shadow, transfer, new) = (scene.common.shadow(), visit.transfer, &access.record);
+    let (Knowledge { since, may_race, .. }, class) = (access.knowledge, Class::of(transfer));
+    let horizons = wave.checks.horizons;
+    let view = View { horizons, published: &shadow.published, common: scene.common };
+    let mut runs = std::mem::take(&mut scene.group.lds.runs);
+    scene.common.tuning.outlined(
+        #[inline(always)]
+        || {
+            access.shape.runs(&mut runs);
+            if let (Kind::Write, Some(span)) = (new.kind, visit.span) {
+                let kind = FindingKind::GlobalRace;
+                lanes::check(wave, visit.op, scene, transfer, (span, &runs), kind);
+            }
+            shadow.each_line(visit.region.id, &runs, |page, index, run| {
+                page.touched[class as usize][index] |= run.bytes;
+                let line = &mut page.lines[index];
+                if may_race && !line.visit(new, run, since, |old| order_of(&view, old, new, run)) {
+                    report(wave, scene, visit, line, new, run, &view);
+                }
+                if let Some(reach) = access.reach {
+                    line.publish(Stamp { reach, agent: new.agent });
+                }
+            });
+        },
+    );
+    scene.group.lds.runs = runs;
 }
 
 #[inline(always)]

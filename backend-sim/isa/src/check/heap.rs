@@ -9,6 +9,7 @@ use crate::base::report::{FindingKind, Level};
 use crate::base::vector::Lanes;
 use crate::instruction::registers::V0;
 use crate::instruction::transfer::Transfer;
+use crate::records::journal::Excuse;
 use crate::records::log::Details;
 use crate::records::owners::HeapCall;
 use crate::records::shadow::each_run_of_range;
@@ -103,6 +104,7 @@ fn hand_out(wave: &Wave, op: &Op, context: &mut Context<'_>, lane: usize, size: 
         runs.push(run)
     });
     let shadow = context.scene.common.shadow();
+    shadow.close(&shadow.ledger(region, 1, Excuse::None));
     shadow.each_line(region.id, &runs, |page, index, run| page.lines[index].forget(run.bytes));
 }
 

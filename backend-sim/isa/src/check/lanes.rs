@@ -4,9 +4,10 @@
 //! of one store can race: when their values differ, or when each meant to update what was there.
 
 use crate::base::report::{Doubt, FindingKind, Level};
-use crate::base::vector::Lanes;
+use crate::base::vector::{Lanes, first_lane};
 use crate::instruction::transfer::Transfer;
 use crate::records::log::Details;
+use crate::records::recent::Spread;
 use crate::records::shadow::{LINE, Run};
 use crate::state::context::Scene;
 use crate::state::op::Op;
@@ -99,7 +100,7 @@ fn examine(
     }
     let Some([lane, first]) = different.or(equal) else { return };
     // All lanes may carry out one update on purpose, as if they were one work-item.
-    let is_sure = different.is_some() || counts(wave, transfer, span, lane);
+    let is_sure = different.is_some() || counts(wave, transfer, span);
     let level = if is_sure { Level::Error } else { Level::Warning };
     let in_lds = kind == FindingKind::LdsRace;
     let is_marked = !in_lds && scene.common.target.arch.caches.marks_atomic_stores;
@@ -136,16 +137,27 @@ fn examine(
     });
 }
 
-/// Whether equal updates look like each work-item's own share: a count, a bin or a sum.
-fn counts(wave: &Wave, transfer: &Transfer, span: &Span<'_>, lane: usize) -> bool {
-    let ([new, new_high, ..], [old, old_high, ..]) =
-        (transfer.outgoing(wave, lane), span.peek(lane));
-    let double = |low: u32, high: u32| f64::from_bits(u64::from(high) << 32 | u64::from(low));
-    let is_one = new.abs_diff(old) == 1
-        || (f32::from_bits(new) - f32::from_bits(old)).abs() == 1.0
-        || (double(new, new_high) - double(old, old_high)).abs() == 1.0;
-    let address = span.first_address();
-    is_one
-        || Lanes(span.lanes()).any(|lane| span.address(lane) != address)
-        || wave.checks.recent.loaded(transfer.hints.lanes_loads).any(|loaded| loaded != address)
+/// Whether equal updates look like each work-item's own share: a count, a bin or a sum. Lanes that
+/// act as one read no more places than they write, and change different places by different amounts.
+fn counts(wave: &Wave, transfer: &Transfer, span: &Span<'_>) -> bool {
+    let double = |[low, high, ..]: [u32; 4]| f64::from_bits(u64::from(high) << 32 | u64::from(low));
+    // As an integer, a float and a double.
+    let changes = |lane| {
+        let (new, old) = (transfer.outgoing(wave, lane), span.peek(lane));
+        [
+            f64::from(new[0].wrapping_sub(old[0]) as i32),
+            f64::from(f32::from_bits(new[0]) - f32::from_bits(old[0])),
+            double(new) - double(old),
+        ]
+    };
+    let (address, lanes) = (span.first_address(), Lanes(span.lanes()));
+    let has_several = lanes.clone().any(|lane| span.address(lane) != address);
+    let first = changes(first_lane(span.lanes()));
+    let is_step = |way: usize| {
+        first[way] != 0.0
+            && (has_several || first[way].abs() == 1.0)
+            && lanes.clone().all(|lane| changes(lane)[way] == first[way])
+    };
+    let stored = if has_several { Spread::Several } else { Spread::One };
+    (0..3).any(is_step) || wave.checks.recent.spread(transfer.hints.lanes_loads, address) > stored
 }

@@ -8,12 +8,14 @@ use crate::base::vector::{Lanes, first_lane};
 use crate::instruction::transfer::{Action, FLAT, Transfer};
 use crate::records::access::{Kind, MAX_WAVES, Traits};
 use crate::records::horizons::Reach;
+use crate::records::journal::{Access, Knowledge};
 use crate::records::log::Details;
-use crate::records::marks::Space;
-use crate::records::shadow::{LINE, Order, Record, Run, Stamp};
+use crate::records::marks::{Mark, Origin, Space};
+use crate::records::shadow::{LINE, Order, Record, Stamp};
+use crate::records::shape::Shape;
 use crate::state::context::Scene;
 use crate::state::op::Op;
-use crate::state::span::Span;
+use crate::state::span::{Pattern, Span};
 use crate::state::wave::Wave;
 
 /// Hand-written kernels switch lanes off, or fetch zeros, by giving them all one address at least
@@ -29,39 +31,50 @@ pub(crate) fn access(
     transfer: &Transfer,
     span: &Span<'_>,
 ) {
-    let mut runs = std::mem::take(&mut scene.group.lds.runs);
-    runs::split(span, transfer.bytes, &mut runs);
-    let kind = runs::kind(wave, scene, op.pc, transfer, (Touched::LDS, span.first_address()));
+    scene.common.tuning.outlined(
+        #[inline(always)]
+        || check(wave, op, scene, transfer, span),
+    )
+}
+
+#[inline(always)]
+fn check(wave: &mut Wave, op: &Op, scene: &mut Scene<'_>, transfer: &Transfer, span: &Span<'_>) {
+    let mut room = [0; 64];
+    let shape = runs::shape(span, transfer.bytes, &mut room);
+    let (hull, first) = (shape.hull(), (Touched::LDS, span.first_address()));
+    let kind = runs::kind(wave, scene, op.pc, transfer, first, Some(span));
     if transfer.hints.traced_width != 0 {
-        let (start, end) = runs
-            .iter()
-            .fold((u64::MAX, 0), |hull, run| (run.start().min(hull.0), run.end().max(hull.1)));
-        runs::trace(
-            wave,
-            scene,
-            (op.pc, transfer),
-            (Touched::LDS, start..end),
-            first_lane(span.lanes()),
-        );
+        let touched = (Touched::LDS, hull.clone());
+        runs::trace(wave, scene, (op.pc, transfer), touched, first_lane(span.lanes()));
     }
-    if kind == Kind::Write {
+    if kind == Kind::Write && span.pattern() != Pattern::Dense {
+        let mut runs = std::mem::take(&mut scene.group.lds.runs);
+        shape.runs(&mut runs);
         lanes::check(wave, op, scene, transfer, (span, &runs), FindingKind::LdsRace);
+        scene.group.lds.runs = runs;
     }
     if scene.place.waves() > 1 {
         if is_flat(op) && kind == Kind::Read && scene.common.launch.private_size() > 0 {
             unused::watch(wave, scene, op.pc, transfer, span.lanes());
         }
-        find_races(wave, op, scene, (transfer, kind), span, &runs);
+        // Whatever its cache bits say, an access to LDS is coherent and needs no fence.
+        let traits = Traits::default()
+            .with(Traits::SMALL, transfer.bytes <= 8)
+            .with(Traits::IN_PLACE, lanes::is_in_place(wave, transfer, span));
+        let time = scene.group.lds.clock.saturating_add(1);
+        let new = Record::new(time, wave.index, op.pc, kind, traits);
+        if !put_off(wave, scene, transfer, new, shape) {
+            find_races(wave, op, scene, (transfer, new), span, &shape);
+        }
     }
     if !scene.group.incoming.is_empty() && !transfer.writes_memory() {
         waitcnt::check_arrived(wave, op, scene, transfer, span);
     }
 
-    let contents = &scene.group.lds.contents;
     let tainted = wave.checks.taint.is_active();
     let is_store = matches!(transfer.action, Action::Store { .. });
     if !is_store {
-        if runs.iter().any(|run| run.bytes & !contents[(run.line / LINE) as usize].defined != 0) {
+        if !scene.group.lds.is_defined(&shape, hull.end) {
             let defined = |scene: &Scene<'_>, address| scene.group.lds.defined(address);
             taint::memory::loaded(wave, op, scene, (transfer, span), Space::Lds, defined);
         } else if tainted && !transfer.writes_memory() {
@@ -69,13 +82,37 @@ pub(crate) fn access(
         }
     }
     if transfer.writes_memory() {
-        let contents = &mut scene.group.lds.contents;
-        runs.iter().for_each(|run| contents[(run.line / LINE) as usize].defined |= run.bytes);
+        scene.group.lds.define(&shape, hull.end);
         if is_store && tainted {
             taint::memory::to_lds(wave, scene, transfer, span);
         }
     }
-    scene.group.lds.runs = runs;
+}
+
+/// Leaves the access in the group's journal. If that cannot be, the journal is closed.
+#[inline(always)]
+fn put_off(
+    wave: &Wave,
+    scene: &mut Scene<'_>,
+    transfer: &Transfer,
+    record: Record,
+    shape: Shape<'_>,
+) -> bool {
+    let lds = &mut scene.group.lds;
+    if !lds.has_journal() {
+        return false;
+    }
+    let since = lds.barrier.max(wave.checks.horizons.lds);
+    let knowledge = Knowledge { past: lds.past, group: since, anyone: 0, since, may_race: true };
+    let reach = transfer.writes_memory().then(|| Reach::all(record.time));
+    let is_taken = scene.common.tuning.keeps_journals
+        && !transfer.polls()
+        && record.time < u32::MAX
+        && lds.admit(&Access { record, shape, knowledge, reach });
+    if !is_taken {
+        lds.close_journal();
+    }
+    is_taken
 }
 
 /// Only a flat instruction's op has this flag, and only a flat or DS one comes here.
@@ -83,21 +120,17 @@ fn is_flat(op: &Op) -> bool {
     op.scalar[1].constant & FLAT != 0
 }
 
-#[inline(always)]
+#[inline(never)]
 fn find_races(
     wave: &mut Wave,
     op: &Op,
     scene: &mut Scene<'_>,
-    (transfer, kind): (&Transfer, Kind),
+    (transfer, new): (&Transfer, Record),
     span: &Span<'_>,
-    runs: &[Run],
+    shape: &Shape<'_>,
 ) {
     let lds = &mut scene.group.lds;
-    // Whatever its cache bits say, an access to LDS is coherent and needs no fence.
-    let traits = Traits::default()
-        .with(Traits::SMALL, transfer.bytes <= 8)
-        .with(Traits::IN_PLACE, lanes::is_in_place(wave, transfer, span));
-    let new = Record::new(lds.clock.saturating_add(1), wave.index, op.pc, kind, traits);
+    shape.runs(&mut lds.runs);
     let (past, barrier, horizon) = (lds.past, lds.barrier, wave.checks.horizons.lds);
     let overtaken = &lds.overtaken;
     let late = |old: &Record| {
@@ -111,7 +144,7 @@ fn find_races(
         _ => Order::Concurrent,
     };
     let (mut conflicts, mut handed) = (Vec::new(), 0);
-    for &run in runs {
+    for &run in &lds.runs {
         let line = &mut lds.lines[(run.line / LINE) as usize];
         if !line.visit(&new, run, barrier.max(horizon), order) {
             let found =
@@ -165,7 +198,7 @@ fn find_races(
 /// Some lanes pass the end of the group segment. `offset` adds to the addresses in `src[0]`.
 #[cold]
 pub(crate) fn overrun(
-    wave: &Wave,
+    wave: &mut Wave,
     op: &Op,
     scene: &mut Scene<'_>,
     transfer: &Transfer,
@@ -180,13 +213,19 @@ pub(crate) fn overrun(
     if far && !is_flat(op) && Lanes(lanes).all(|lane| addresses[lane] == first) {
         return;
     }
-    let place = scene.place;
-    scene.log.report(FindingKind::GroupSegmentTooSmall, Level::Error, [op.pc; 2], || {
+    // Spare work-items often read on and drop what they get, as rocFFT's do. A use makes it an error.
+    let (place, lane) = (scene.place, first_lane(lanes));
+    let level = if transfer.writes_memory() { Level::Error } else { Level::Warning };
+    for word in (0..transfer.words()).filter(|_| level == Level::Warning) {
+        let origin = Origin { pc: op.pc, space: Space::PastLds, ..Origin::default() };
+        wave.checks.taint.deliver(transfer, word, lanes, Mark::new(lanes, origin));
+    }
+    scene.log.report(FindingKind::GroupSegmentTooSmall, level, [op.pc; 2], || {
         let effect = if transfer.writes_memory() { "hardware drops it" } else { "hardware gives 0" };
         let (access, bytes) = (transfer.access(), transfer.bytes);
         Details {
             message: format!("this {access} of {bytes} bytes at LDS offset {address} passes the group segment of {size} bytes; {effect}"),
-            site: place.site_of(wave, op.pc, first_lane(lanes)),
+            site: place.site_of(wave, op.pc, lane),
             address: Some(address.into()),
             ..Details::default()
         }

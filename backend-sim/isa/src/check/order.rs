@@ -23,7 +23,7 @@ use crate::base::memory::Region;
 use crate::base::report::Heard;
 use crate::records::access::{Kind, Traits};
 use crate::records::horizons::{Horizons, Published, Reach};
-use crate::records::shadow::{Record, Stamp, group_of};
+use crate::records::shadow::{Record, group_of};
 use crate::state::context::{Common, Flow, Scene};
 use crate::state::op::Handlers;
 use crate::state::wave::Wave;
@@ -115,7 +115,7 @@ pub(crate) fn is_released(common: &Common, published: &Published, access: &Recor
 
 /// Hands over what a write would if it were a flag.
 #[inline(always)]
-pub(super) fn release(wave: &Wave, published: &Published, write: &Record) -> Stamp {
+pub(super) fn release(wave: &Wave, published: &Published, write: &Record) -> Reach {
     let Horizons { group, seen, fence, .. } = wave.checks.horizons;
     let (now, retired) = (write.time, wave.checks.recent.retired(write.time));
     let told = if write.kind.is_atomic() || write.has(Traits::DIRECT) { now } else { 0 };
@@ -130,8 +130,7 @@ pub(super) fn release(wave: &Wave, published: &Published, write: &Record) -> Sta
             fenced: fence.min(known),
         },
     );
-    let reach = Reach { told: now, retired: retired.max(fence), fenced: fence }.max(seen);
-    Stamp { reach, agent: write.agent }
+    Reach { told: now, retired: retired.max(fence), fenced: fence }.max(seen)
 }
 
 /// Runs just after an access that polls: the wave now knows what the value's writers knew.

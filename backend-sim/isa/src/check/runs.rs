@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use crate::base::report::Heard;
-use crate::base::vector::{Lanes, first_lane};
-use crate::base::written::low_bits;
+use crate::base::vector::{Lanes, each_lane, first_lane};
 use crate::instruction::transfer::Transfer;
 use crate::records::access::{Kind, Traits};
 use crate::records::global_shadow::Class;
-use crate::records::shadow::{LINE, Record, Run, Spacing, each_run_of_range};
+use crate::records::recent::Spread;
+use crate::records::shadow::{LINE, Record};
+use crate::records::shape::Shape;
 use crate::state::context::Scene;
 use crate::state::span::{Pattern, ROW, Span};
 use crate::state::wave::Wave;
@@ -16,41 +17,49 @@ use crate::state::wave::Wave;
 /// The first lane of each row.
 const ROW_LEADERS: u64 = u64::MAX / ((1 << ROW) - 1);
 
-/// Splits a span, whose lanes each touch `size` bytes, into runs.
+/// The shape of a span whose lanes each touch `size` bytes. It may borrow `room`.
 #[inline(always)]
-pub(crate) fn split(span: &Span<'_>, size: u8, out: &mut Vec<Run>) {
-    out.clear();
+pub(crate) fn shape<'a>(span: &Span<'a>, size: u8, room: &'a mut [u32; 64]) -> Shape<'a> {
     if let Some((first, count)) = span.unbroken() {
-        let len = count as u64 * u64::from(size);
-        return each_run_of_range(span.address(first), len, first, size, |run| out.push(run));
+        let len = count as u16 * u16::from(size);
+        return Shape::unbroken(span.address(first), len, first, size as i8);
     }
+    let (origin, offsets) = span.offsets();
     // A row that is dense or shares one address counts as a single wide lane.
-    let (lanes, size) = match span.pattern() {
+    let (lanes, len) = match span.pattern() {
         Pattern::Broadcasts => (ROW_LEADERS & span.lanes(), size),
         Pattern::Rows if size <= 8 => (ROW_LEADERS & span.lanes(), size * ROW as u8),
         _ => (span.lanes(), size),
     };
-    let (first, ones) = (first_lane(lanes), low_bits(size.into()));
+    let (first, count) = (first_lane(lanes), lanes.count_ones() as usize);
     let step = span.address((first + 1) % 64).wrapping_sub(span.address(first));
-    let stride = i8::try_from(step as i64).unwrap_or(0);
-    let start = |lane: usize, address: u64| {
-        let lanes = Spacing { first: lane as u8, origin: (address % LINE) as u8, stride };
-        Run { line: address & !(LINE - 1), bytes: 0, lanes }
+    let stride = i8::try_from(step as i64).ok().filter(|_| count > 1).unwrap_or(0);
+    let starts = if lanes != span.lanes() {
+        each_lane!(row in 64 / ROW => room[row] = offsets[ROW * row]);
+        &room[..count]
+    } else if (lanes >> first).trailing_ones() as usize == count {
+        &offsets.0[first..first + count]
+    } else {
+        room.iter_mut().zip(Lanes(lanes)).for_each(|(start, lane)| *start = offsets[lane]);
+        &room[..count]
     };
-    let mut run = start(first, span.address(first));
-    for lane in Lanes(lanes) {
-        let address = span.address(lane);
-        let (line, offset) = (address & !(LINE - 1), address % LINE);
-        if line != run.line {
-            out.push(std::mem::replace(&mut run, start(lane, address)));
-        }
-        run.bytes |= ones << offset;
-        if offset + u64::from(size) > LINE {
-            let rest = Run { bytes: ones >> (LINE - offset), ..start(lane, line + LINE) };
-            out.push(std::mem::replace(&mut run, rest));
-        }
+    Shape { origin, starts, lanes, len: len.into(), stride }
+}
+
+/// Whether a span's lanes are known to overlap only where the pieces of its shape do.
+#[inline(always)]
+pub(super) fn shows_overlaps(span: &Span<'_>) -> bool {
+    span.pattern() != Pattern::Broadcasts
+}
+
+#[inline(always)]
+fn spread(span: &Span<'_>) -> Spread {
+    let last = 63 - (span.lanes() | 1).leading_zeros() as usize;
+    match span.pattern() {
+        _ if span.address(last) == span.first_address() => Spread::One,
+        Pattern::Dense | Pattern::Rows => Spread::OneEach,
+        _ => Spread::Several,
     }
-    out.push(run);
 }
 
 /// An access's kind, as the accesses before it show it. It is noted for those after it.
@@ -61,10 +70,11 @@ pub(super) fn kind(
     pc: u64,
     transfer: &Transfer,
     (region, address): (u64, u64),
+    span: Option<&Span<'_>>,
 ) -> Kind {
     let (kind, recent) = (Kind::of(transfer), &mut wave.checks.recent);
     if kind.only_reads() {
-        recent.note_load(transfer.hints.slot, Some(address));
+        recent.note_load(transfer.hints.slot, Some((address, span.map_or(Spread::One, spread))));
     }
     match kind {
         Kind::Read => {

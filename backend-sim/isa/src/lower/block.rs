@@ -8,7 +8,8 @@ use crate::decode::code::Code;
 use crate::decode::decoded::Instruction;
 use crate::instruction::effects::Wait;
 use crate::records::counters::Uses;
-use crate::state::op::{Detail, Op, Simd};
+use crate::state::op::{Detail, Op};
+use crate::state::tuning::Tuning;
 
 /// Bounds how far a wave can run past its budget.
 const MAX_INSTRUCTIONS: usize = 256;
@@ -33,8 +34,8 @@ struct Stretch {
 }
 
 /// Lowers the instructions from `pc` up to the first that may change the flow or the mode.
-pub(crate) fn lower(code: &Code, simd: Simd, pc: u64, variant: Variant) -> Block {
-    let mut builder = Builder::new(code.target, simd, variant);
+pub(crate) fn lower(code: &Code, tuning: Tuning, pc: u64, variant: Variant) -> Block {
+    let mut builder = Builder::new(code.target, tuning, variant);
     let (mut opcodes, mut addresses, mut stretch) = (Vec::new(), Vec::new(), Stretch::default());
     (builder.pc, builder.has_source) = (pc, code.landmarks.has_source);
     while !builder.ends_block && addresses.len() < MAX_INSTRUCTIONS {

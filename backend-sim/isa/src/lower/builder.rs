@@ -7,7 +7,8 @@ use crate::base::report::FaultKind;
 use crate::exec::scalar::FAULT;
 use crate::instruction::effects::Effects;
 use crate::instruction::registers::{DISCARD, V0};
-use crate::state::op::{Detail, Handlers, Op, Scalar, Simd};
+use crate::state::op::{Detail, Handlers, Op, Scalar};
+use crate::state::tuning::Tuning;
 use crate::state::wave::{Wave, mode};
 
 /// The state that a block is specialised for: bits of `MODE`, and three of our own.
@@ -46,7 +47,7 @@ pub(super) type Lowered<T = ()> = Result<T, FaultKind>;
 
 pub(super) struct Builder {
     pub(super) target: Target,
-    simd: Simd,
+    tuning: Tuning,
     pub(super) variant: Variant,
     pub(super) ops: Vec<Op>,
     /// The length that [`Wave::v`] must have.
@@ -67,10 +68,10 @@ pub(super) struct Builder {
 }
 
 impl Builder {
-    pub(super) fn new(target: Target, simd: Simd, variant: Variant) -> Self {
+    pub(super) fn new(target: Target, tuning: Tuning, variant: Variant) -> Self {
         Self {
             target,
-            simd,
+            tuning,
             variant,
             ops: Vec::new(),
             registers: usize::from(V0) + 1,
@@ -88,7 +89,7 @@ impl Builder {
 
     pub(super) fn op(&self, handlers: Handlers, detail: Detail) -> Op {
         Op {
-            handler: handlers.select(self.simd, self.variant.lanes()),
+            handler: handlers.select(self.tuning, self.variant.lanes()),
             dst: 0,
             src: [0; 3],
             scalar_dst: DISCARD,

@@ -6,7 +6,7 @@ use crate::base::report::FaultKind;
 use crate::decode::decoded::Instruction;
 use crate::instruction::effects::Effects;
 use crate::instruction::operands::Operands;
-use crate::state::op::Simd;
+use crate::state::tuning::Tuning;
 use crate::state::wave::mode;
 use crate::table::operation::{Meaning, Operation};
 
@@ -55,7 +55,7 @@ pub(crate) fn effects_of(
     variant: Variant,
     instruction: &Instruction,
 ) -> Lowered<Vec<Effects>> {
-    let mut builder = Builder::new(target, Simd::PORTABLE, variant);
+    let mut builder = Builder::new(target, Tuning::PLAIN, variant);
     let step = |(operation, operands)| {
         builder.step(instruction, operation, &operands)?;
         Ok(std::mem::take(&mut builder.effects))

@@ -1,16 +1,21 @@
 //! What is known of the global memory that a dispatch has touched.
 
 use std::ops::Range;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::access::Kind;
+use super::coverage::Coverage;
 use super::horizons::Published;
+use super::journal::Excuse;
+use super::ledger::Ledger;
 use super::shadow::{LINE, Line, Run};
 use crate::base::lock::lock;
+use crate::base::memory::Region;
 use crate::base::report::Access;
 use crate::instruction::transfer::{Action, Transfer};
 
@@ -42,6 +47,17 @@ impl Class {
         }
     }
 
+    /// The kind of the accesses of this class that a journal may hold.
+    #[inline(always)]
+    pub(crate) fn journalled(self) -> Option<Kind> {
+        match self {
+            Self::Read => Some(Kind::Read),
+            Self::Write => Some(Kind::Write),
+            Self::Poll => None,
+            Self::Atomic => Some(Kind::Update),
+        }
+    }
+
     /// The public name, and whether memory may change.
     pub(crate) fn access(self) -> (Access, bool) {
         match self {
@@ -66,13 +82,37 @@ type Shard = FxHashMap<(u64, u64), Box<Page>>;
 pub(crate) struct DispatchChecks {
     pub(crate) clock: AtomicU64,
     pub(crate) published: Published,
+    /// A region has pages only once its ledger is closed.
+    ledgers: Mutex<FxHashMap<u64, Arc<Ledger>>>,
     shards: [Mutex<Shard>; SHARDS],
 }
 
 impl DispatchChecks {
     pub(crate) fn new(groups: u64, waves: u32) -> Self {
-        let (clock, shards) = Default::default();
-        Self { clock, published: Published::new(groups, waves), shards }
+        let (clock, ledgers, shards) = Default::default();
+        Self { clock, published: Published::new(groups, waves), ledgers, shards }
+    }
+
+    /// `first` counts only if the region has not been touched.
+    #[inline(never)]
+    pub(crate) fn ledger(&self, region: &Region, groups: u64, first: Excuse) -> Arc<Ledger> {
+        let new = || Arc::new(Ledger::new(region, groups, first));
+        lock(&self.ledgers).entry(region.id).or_insert_with(new).clone()
+    }
+
+    /// Moves a ledger's accesses to pages.
+    #[cold]
+    pub(crate) fn close(&self, ledger: &Ledger) {
+        let mut runs = Vec::new();
+        ledger.close(|access| {
+            let is_its = |class: &Class| class.journalled() == Some(access.record.kind);
+            let class = Class::ALL.iter().position(is_its).expect("it was journalled");
+            access.shape.runs(&mut runs);
+            self.each_line(ledger.region, &runs, |page, index, run| {
+                page.touched[class][index] |= run.bytes;
+                access.enter(&mut page.lines[index], run);
+            });
+        });
     }
 
     /// Once the clock runs out, everything counts as ordered.
@@ -123,29 +163,23 @@ impl DispatchChecks {
         let mut pages: Vec<_> =
             self.shards.iter().flat_map(|shard| std::mem::take(&mut *lock(shard))).collect();
         pages.sort_unstable_by_key(|&(key, _)| key);
-        let mut all = FxHashMap::<_, Vec<Range<u64>>>::default();
+        let mut all = FxHashMap::<_, Coverage>::default();
         for ((region, number), page) in pages {
             for (class, lines) in Class::ALL.into_iter().zip(&page.touched) {
                 if lines.iter().any(|&bytes| bytes != 0) {
-                    append_ranges(all.entry((region, class)).or_default(), number * PAGE, lines);
+                    all.entry((region, class)).or_default().add_lines(number * PAGE, lines);
                 }
             }
         }
-        all
-    }
-}
-
-fn append_ranges(ranges: &mut Vec<Range<u64>>, page: u64, lines: &[u64]) {
-    for (index, mut bytes) in lines.iter().copied().enumerate() {
-        while bytes != 0 {
-            let skipped = bytes.trailing_zeros();
-            let start = page + index as u64 * LINE + u64::from(skipped);
-            let end = start + u64::from((bytes >> skipped).trailing_ones());
-            match ranges.last_mut() {
-                Some(last) if last.end == start => last.end = end,
-                _ => ranges.push(start..end),
+        for (region, ledger) in std::mem::take(&mut *lock(&self.ledgers)) {
+            let journals: SmallVec<[_; 1]> = ledger.take_journals().collect();
+            for class in Class::ALL {
+                let is_held = |kind: &Kind| journals.iter().any(|journal| journal.holds(*kind));
+                if let Some(kind) = class.journalled().filter(is_held) {
+                    all.entry((region, class)).or_default().add_journals(&journals, kind);
+                }
             }
-            bytes &= bytes.wrapping_add(1 << skipped);
         }
+        all.into_iter().map(|(key, coverage)| (key, coverage.into_ranges())).collect()
     }
 }

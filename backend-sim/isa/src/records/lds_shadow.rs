@@ -1,9 +1,15 @@
 //! What is known of one work-group's LDS.
 
-use super::access::MAX_WAVES;
+use super::access::{Kind, MAX_WAVES};
+use super::journal::{Access, Excuse, Journal};
+use super::lds_claims::LdsClaims;
 use super::marks::Origin;
 use super::shadow::{LINE, Line, Run};
+use super::shape::{Shape, all_cells};
 use crate::base::vector::Lanes;
+
+/// A journal that outgrows this is replayed.
+const JOURNAL_BYTES: usize = 256 << 10;
 
 /// The state of one line's bytes.
 #[derive(Clone, Copy, Default)]
@@ -17,7 +23,13 @@ pub(crate) struct Contents {
 pub(crate) struct LdsShadow {
     pub(crate) lines: Vec<Line>,
     /// Has a spare entry at the end, so that any address can look at the next line too.
-    pub(crate) contents: Vec<Contents>,
+    contents: Vec<Contents>,
+    /// Every byte below this is defined.
+    defined_end: u64,
+    /// The accesses since the last barrier, while they have an excuse. It has none before the first.
+    journal: Journal,
+    excuse: Option<Excuse>,
+    claims: LdsClaims,
     /// By word, for the bytes to which junk was stored.
     origins: Vec<(Origin, bool)>,
     /// Counts memory instructions. It runs on from group to group, so old records need no clearing.
@@ -47,6 +59,84 @@ impl LdsShadow {
         // A dispatch that faulted may have left records one tick ahead of the clock.
         self.clock += 1;
         (self.past, self.barrier, self.overtaken) = (self.clock, self.clock, [None; MAX_WAVES]);
+        self.defined_end = 0;
+        self.claims.reserve(bytes);
+        self.begin_journal();
+    }
+
+    fn begin_journal(&mut self) {
+        self.journal.clear();
+        self.claims.clear();
+        self.excuse = None;
+    }
+
+    /// Whether accesses may still be put off.
+    #[inline(always)]
+    pub(crate) fn has_journal(&self) -> bool {
+        self.excuse != Some(Excuse::None)
+    }
+
+    /// Takes an access that cannot race with any since the last barrier. If it returns false,
+    /// [`close_journal`](Self::close_journal) must follow.
+    #[inline(always)]
+    pub(crate) fn admit(&mut self, access: &Access<'_>) -> bool {
+        let (kind, wave) = (access.record.kind, access.record.agent);
+        let excuse = self.excuse.get_or_insert(Excuse::of(kind));
+        if (*excuse, kind) == (Excuse::AllReads, Kind::Write) {
+            *excuse = Excuse::Claimed;
+            for (_, wave, shape) in self.journal.shapes() {
+                self.claims.claim(wave, &shape, false);
+            }
+        }
+        let is_excused = match (*excuse, kind) {
+            (Excuse::AllReads, Kind::Read) | (Excuse::AllUpdates, Kind::Update) => true,
+            (Excuse::Claimed, Kind::Read | Kind::Write) => {
+                self.claims.claim(wave, &access.shape, kind == Kind::Write)
+            }
+            _ => false,
+        };
+        let is_taken = is_excused && self.journal.bytes() < JOURNAL_BYTES;
+        if is_taken {
+            self.journal.push(access);
+        }
+        is_taken
+    }
+
+    /// Moves the journal's accesses to the lines. None is put off until the next barrier.
+    #[inline(never)]
+    pub(crate) fn close_journal(&mut self) {
+        for access in self.journal.accesses() {
+            access.shape.runs(&mut self.runs);
+            for &run in &self.runs {
+                access.enter(&mut self.lines[(run.line / LINE) as usize], run);
+            }
+        }
+        self.journal.clear();
+        self.excuse = Some(Excuse::None);
+    }
+
+    /// Whether every byte of a shape has been written. `end` is its hull's.
+    #[inline(always)]
+    pub(crate) fn is_defined(&self, shape: &Shape<'_>, end: u64) -> bool {
+        let has = |line: usize, bytes: u64| bytes & !self.contents[line].defined == 0;
+        end <= self.defined_end || shape.pieces().all(|piece| all_cells::<LINE>(piece, has))
+    }
+
+    /// `end` is the shape's hull's.
+    #[inline(always)]
+    pub(crate) fn define(&mut self, shape: &Shape<'_>, end: u64) {
+        if end <= self.defined_end {
+            return;
+        }
+        for piece in shape.pieces() {
+            all_cells::<LINE>(piece, |line, bytes| {
+                self.contents[line].defined |= bytes;
+                true
+            });
+        }
+        while self.contents[(self.defined_end / LINE) as usize].defined == !0 {
+            self.defined_end += LINE;
+        }
     }
 
     /// A barrier orders each wave's accesses only up to the time that `unordered` gives for it.
@@ -55,6 +145,10 @@ impl LdsShadow {
         for (slot, time) in self.overtaken.iter_mut().zip(unordered) {
             *slot = time;
             any |= slot.is_some();
+        }
+        match any {
+            true => self.close_journal(),
+            false => self.begin_journal(),
         }
         self.past = if any { self.barrier } else { self.clock };
         self.barrier = self.clock;
@@ -69,6 +163,7 @@ impl LdsShadow {
 
     /// Junk is stored to some of the four bytes from `address`.
     pub(crate) fn carry(&mut self, address: u64, bytes: u64, origin: Origin, is_result: bool) {
+        self.defined_end = self.defined_end.min(address / LINE * LINE);
         for byte in Lanes(bytes).map(|byte| address + byte as u64) {
             let (line, word) = (&mut self.contents[(byte / LINE) as usize], byte as usize / 4);
             line.defined &= !(1 << (byte % LINE));

@@ -1,12 +1,16 @@
 //! Collects findings, and the range that each instruction touched.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::global_shadow::{Class, DispatchChecks};
+use super::ledger::Ledger;
 use super::shadow::Record;
 use crate::base::report::{Doubt, Finding, FindingKind, Heard, Hull, Level, Site, Touched};
+
+const KEPT_LEDGERS: usize = 32;
 
 /// What makes two findings the same: their kind, their level and their two instructions.
 type Key = (FindingKind, Level, u64, u64);
@@ -39,8 +43,13 @@ pub(crate) struct Log {
     trails: FxHashMap<(u64, Class, u64), Trail>,
     /// The loads that a compare-and-swap has been seen to follow.
     pub(crate) guesses: FxHashSet<u64>,
+    /// The reads past the group segment whose values were used.
+    pub(crate) used_overruns: FxHashSet<u64>,
     /// Loads of constants that are already recorded, by instruction and address.
     constants: [(u64, u64); 16],
+    /// The ledgers used lately, and which of their journals is this thread's.
+    ledgers: Vec<Arc<Ledger>>,
+    pub(crate) thread: usize,
 }
 
 impl Log {
@@ -65,7 +74,7 @@ impl Log {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn touch(
         &mut self,
         key: (u64, Class, u64),
@@ -78,6 +87,25 @@ impl Log {
         let trail = self.trails.entry(key).or_insert_with(first);
         trail.hull.add(range, heard, callers.iter().rev());
         trail.ends[1] = *record;
+    }
+
+    /// A region's ledger. `find` is called if it was not used lately.
+    #[inline(always)]
+    pub(crate) fn ledger(&mut self, region: u64, find: impl FnOnce() -> Arc<Ledger>) -> &Ledger {
+        let index = self.ledgers.iter().position(|it| it.region == region).unwrap_or_else(|| {
+            if self.ledgers.len() == KEPT_LEDGERS {
+                self.ledgers.clear();
+            }
+            self.ledgers.push(find());
+            self.ledgers.len() - 1
+        });
+        &self.ledgers[index]
+    }
+
+    /// The thread is about to work on a dispatch, which may not be the last one.
+    pub(crate) fn begin(&mut self, thread: usize) {
+        self.ledgers.clear();
+        self.thread = thread;
     }
 
     #[inline(always)]
@@ -93,7 +121,7 @@ impl Log {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.findings.is_empty() && self.trails.is_empty() && self.guesses.is_empty()
+        self.findings.is_empty() && self.trails.is_empty() && self.guesses.is_empty() && self.used_overruns.is_empty()
     }
 
     /// Whether memory was touched in a way that can see another's store.
@@ -117,13 +145,17 @@ impl Log {
             }
         }
         self.guesses.extend(other.guesses.drain());
+        self.used_overruns.extend(other.used_overruns.drain());
         other.constants = Default::default();
+        other.ledgers.clear();
     }
 
     pub(crate) fn take_findings(&mut self) -> Vec<Finding> {
         let stands = |details: &Details| details.unless_guess.is_none_or(|it| !self.is_guess(it));
         let stands: Vec<_> = self.findings.iter().map(|(.., details)| stands(details)).collect();
-        let finding = |((kind, level, ..), count, details): (Key, u64, Details)| {
+        let finding = |((kind, level, pc, _), count, details): (Key, u64, Details)| {
+            let is_used = kind == FindingKind::GroupSegmentTooSmall && self.used_overruns.contains(&pc);
+            let level = if is_used { Level::Error } else { level };
             let Details { message, advice, site, other, address, doubt, .. } = details;
             Finding { kind, level, message, advice, site, other, address, doubt, count }
         };

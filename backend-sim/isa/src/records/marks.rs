@@ -12,6 +12,8 @@ pub(crate) enum Space {
     Scratch,
     /// No memory, but a lane that was not running when a shuffle read it.
     IdleLane,
+    /// The zeros that a read past the group segment gives.
+    PastLds,
 }
 
 /// The instruction that brought junk into a register.

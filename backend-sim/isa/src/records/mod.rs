@@ -2,13 +2,18 @@
 
 pub(crate) mod access;
 pub(crate) mod counters;
+pub(crate) mod coverage;
 pub(crate) mod global_shadow;
 pub(crate) mod holders;
 pub(crate) mod horizons;
+pub(crate) mod journal;
+pub(crate) mod lds_claims;
 pub(crate) mod lds_shadow;
+pub(crate) mod ledger;
 pub(crate) mod log;
 pub(crate) mod marks;
 pub(crate) mod meetings;
 pub(crate) mod owners;
 pub(crate) mod recent;
 pub(crate) mod shadow;
+pub(crate) mod shape;

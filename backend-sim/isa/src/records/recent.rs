@@ -23,11 +23,21 @@ pub(crate) struct Unretired {
     newest: (u64, u32),
 }
 
+/// How many places the lanes of one access touch.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Spread {
+    #[default]
+    One,
+    Several,
+    OneEach,
+}
+
 /// An address here is the first active lane's.
 #[derive(Default)]
 pub(crate) struct Recent {
     /// What each load of the current block read, by its slot.
     loaded: [u64; LOAD_SLOTS],
+    spreads: [Spread; LOAD_SLOTS],
     reads: [Read; READS],
     read_count: usize,
     unretired: Option<Unretired>,
@@ -43,8 +53,16 @@ impl Recent {
     }
 
     #[inline(always)]
-    pub(crate) fn note_load(&mut self, slot: u8, address: Option<u64>) {
-        self.loaded[usize::from(slot) % LOAD_SLOTS] = address.unwrap_or(NOWHERE);
+    pub(crate) fn note_load(&mut self, slot: u8, place: Option<(u64, Spread)>) {
+        let slot = usize::from(slot) % LOAD_SLOTS;
+        (self.loaded[slot], self.spreads[slot]) = place.unwrap_or((NOWHERE, Spread::One));
+    }
+
+    /// The widest spread of the loads in a set of slots, apart from those of one address.
+    pub(crate) fn spread(&self, slots: u16, except: u64) -> Spread {
+        let slots = Lanes(slots.into()).map(|slot| slot % LOAD_SLOTS);
+        let others = slots.filter(|&slot| self.loaded[slot] != except);
+        others.map(|slot| self.spreads[slot]).max().unwrap_or_default()
     }
 
     /// What the loads in a set of slots read, apart from the stack.

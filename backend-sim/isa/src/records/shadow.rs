@@ -24,19 +24,6 @@ pub(crate) struct Run {
     pub(crate) lanes: Spacing,
 }
 
-impl Run {
-    /// The address of its first byte.
-    #[inline(always)]
-    pub(crate) fn start(self) -> u64 {
-        self.line + u64::from(self.bytes.trailing_zeros())
-    }
-
-    #[inline(always)]
-    pub(crate) fn end(self) -> u64 {
-        self.line + (LINE - u64::from(self.bytes.leading_zeros()))
-    }
-}
-
 /// Enough of how a run's lanes lie to name the one that touched a byte, if they lie evenly.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Spacing {
@@ -74,7 +61,7 @@ pub(crate) struct Record {
     /// The wave, in the low five bits, and its group above them.
     pub(crate) agent: u32,
     /// The low bits of the instruction's word address, above its [`Traits`].
-    instruction: u32,
+    pub(super) instruction: u32,
     pub(crate) kind: Kind,
     lanes: Spacing,
 }
@@ -82,7 +69,11 @@ pub(crate) struct Record {
 impl Record {
     #[inline(always)]
     pub(crate) fn new(time: u32, agent: u32, pc: u64, kind: Kind, traits: Traits) -> Self {
-        let instruction = ((pc / 4) as u32) << Traits::BITS | traits.0;
+        Self::of_parts(time, agent, ((pc / 4) as u32) << Traits::BITS | traits.0, kind)
+    }
+
+    #[inline(always)]
+    pub(super) fn of_parts(time: u32, agent: u32, instruction: u32, kind: Kind) -> Self {
         Self { bytes: 0, time, agent, instruction, kind, lanes: Spacing::default() }
     }
 

@@ -81,6 +81,8 @@ struct State {
     resident: u32,
     /// Threads that hold a group.
     inside: u32,
+    /// The numbers that they go by, as a mask.
+    seats: u64,
     /// Turns in a row in which nothing happened.
     idle_turns: u64,
     fault: Option<Box<Fault>>,
@@ -108,6 +110,7 @@ impl Dispatch {
         Ok(Self {
             common: Common {
                 target: program.target(),
+                tuning: program.tuning,
                 launch,
                 geometry,
                 gws: Mutex::default(),
@@ -146,6 +149,8 @@ impl Dispatch {
                 return if self.is_done(&state) { Progress::Done } else { Progress::Busy };
             };
             state.inside += 1;
+            worker.tools.log.begin(state.seats.trailing_ones() as usize % 64);
+            state.seats |= 1 << worker.tools.log.thread;
             claim
         };
         worker.tools.blocks.begin_call();
@@ -193,6 +198,7 @@ impl Dispatch {
         };
         self.eventful.store(!state.parked.is_empty() || state.fault.is_some(), Relaxed);
         state.inside -= 1;
+        state.seats &= !(1 << worker.tools.log.thread);
         state.instructions += allowed.abs_diff(budget);
         if !worker.tools.log.is_empty() {
             state.log.get_or_insert_default().absorb(&mut worker.tools.log);

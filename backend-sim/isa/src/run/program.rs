@@ -12,7 +12,7 @@ use crate::decode::code::{Code, CodeBytes, Landmarks};
 use crate::lower::block;
 use crate::lower::block::Block;
 use crate::lower::builder::Variant;
-use crate::state::op::Simd;
+use crate::state::tuning::Tuning;
 
 /// Instruction words covered by one page of the block table.
 const PAGE_WORDS: usize = 256;
@@ -22,7 +22,7 @@ type Page = Box<[OnceLock<Arc<Block>>]>;
 /// The code of one loaded image. Data may be mixed in: only what runs is decoded.
 pub struct Program {
     code: Code,
-    simd: Simd,
+    pub(super) tuning: Tuning,
     /// Tells this program's blocks from another's in a [`BlockCache`].
     id: u64,
     /// For each word, the first variant decoded from there.
@@ -39,22 +39,13 @@ impl Program {
 
     /// Like [`new`](Self::new), for bytes that something else holds.
     pub fn shared(target: Target, base: u64, code: CodeBytes) -> Self {
-        Self::with_simd(target, base, code, Simd::detect())
-    }
-
-    /// Like [`new`](Self::new), but never uses AVX2. The results are the same.
-    pub fn portable(target: Target, base: u64, code: Vec<u8>) -> Self {
-        Self::with_simd(target, base, Box::new(code), Simd::PORTABLE)
-    }
-
-    fn with_simd(target: Target, base: u64, code: CodeBytes, simd: Simd) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let pages =
             (0..(*code).as_ref().len().div_ceil(4 * PAGE_WORDS)).map(|_| OnceLock::new()).collect();
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         Self {
             code: Code { target, base, bytes: code, landmarks: Landmarks::default() },
-            simd,
+            tuning: Tuning::best(),
             id,
             pages,
             variants: Mutex::default(),
@@ -65,6 +56,11 @@ impl Program {
     pub fn with_landmarks(mut self, landmarks: Landmarks) -> Self {
         self.code.landmarks = landmarks;
         self
+    }
+
+    /// Chooses the fast paths, for tests. Call it before anything runs.
+    pub fn with_tuning(self, tuning: Tuning) -> Self {
+        Self { tuning, ..self }
     }
 
     /// The instruction set.
@@ -80,7 +76,7 @@ impl Program {
         let word = offset as usize / 4;
         let page = self.pages[word / PAGE_WORDS]
             .get_or_init(|| (0..PAGE_WORDS).map(|_| OnceLock::new()).collect());
-        let decode = || Arc::new(block::lower(&self.code, self.simd, pc, variant));
+        let decode = || Arc::new(block::lower(&self.code, self.tuning, pc, variant));
         let first = page[word % PAGE_WORDS].get_or_init(decode);
         if first.variant == variant {
             return Some(Arc::clone(first));

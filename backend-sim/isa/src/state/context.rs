@@ -4,6 +4,7 @@ use std::sync::{Mutex, OnceLock};
 
 use super::gws::Resources;
 use super::launch::{Geometry, GroupPlace, Launch};
+use super::tuning::Tuning;
 use super::wave::{State, Wave};
 use crate::arch::Target;
 use crate::base::memory::{Memory, RegionCache};
@@ -16,6 +17,7 @@ use crate::records::owners::GroupChecks;
 /// What all of a dispatch's work-groups share. Nothing here allocates until it is used.
 pub(crate) struct Common {
     pub(crate) target: Target,
+    pub(crate) tuning: Tuning,
     pub(crate) launch: Launch,
     pub(crate) geometry: Geometry,
     pub(crate) gws: Mutex<Resources>,

@@ -8,4 +8,5 @@ pub(crate) mod op;
 pub(crate) mod scratch;
 pub(crate) mod span;
 pub(crate) mod spin;
+pub(crate) mod tuning;
 pub(crate) mod wave;

@@ -1,6 +1,7 @@
 //! The steps that instructions are lowered to, and the choice of machine code that runs them.
 
 use super::context::{Context, Flow};
+use super::tuning::Tuning;
 use super::wave::Wave;
 use crate::base::float::{Format, Rounding};
 use crate::base::lane::Type;
@@ -99,28 +100,6 @@ impl Scalar {
     }
 }
 
-/// Which host instructions handlers may use. Only [`Simd::detect`] can turn AVX2 on.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Simd {
-    avx2: bool,
-}
-
-impl Simd {
-    pub(crate) const PORTABLE: Self = Self { avx2: false };
-
-    pub(crate) fn detect() -> Self {
-        #[cfg(target_arch = "x86_64")]
-        let avx2 = is_x86_feature_detected!("avx2")
-            && is_x86_feature_detected!("fma")
-            && is_x86_feature_detected!("bmi1")
-            && is_x86_feature_detected!("bmi2")
-            && is_x86_feature_detected!("popcnt");
-        #[cfg(not(target_arch = "x86_64"))]
-        let avx2 = false;
-        Self { avx2 }
-    }
-}
-
 pub(crate) type HandlerFn = fn(&mut Wave, &Op, &mut Context<'_>) -> Flow;
 type HandlerFnWithFeatures = unsafe fn(&mut Wave, &Op, &mut Context<'_>) -> Flow;
 
@@ -140,7 +119,7 @@ impl Op {
     #[inline(always)]
     pub(crate) fn run(&self, wave: &mut Wave, context: &mut Context<'_>) -> Flow {
         // SAFETY: a handler is unsafe only in needing processor features, and `Handlers::select`
-        // picks such a one only when `Simd::detect` has seen them.
+        // picks such a one only when `Tuning::best` has seen them.
         unsafe { (self.handler.0)(wave, self, context) }
     }
 }
@@ -152,17 +131,18 @@ pub(crate) struct Handlers {
     avx2: HandlerFnWithFeatures,
     /// For waves of 32 lanes. The other builds serve those too, with half of their lanes idle.
     avx2_narrow: HandlerFnWithFeatures,
+    avx512: HandlerFnWithFeatures,
 }
 
 impl Handlers {
     /// A handler that gains nothing from wide vectors.
     pub(crate) const fn plain(run: HandlerFn) -> Self {
-        Self { portable: run, avx2: run, avx2_narrow: run }
+        Self { portable: run, avx2: run, avx2_narrow: run, avx512: run }
     }
 
-    /// `K`, compiled for any processor and for AVX2. `NARROW` is the fewest lanes that it meets.
+    /// `K`, compiled for any processor, for AVX2 and for AVX-512. `NARROW` is the fewest lanes that it meets.
     pub(crate) const fn multiversion<K: Kernel, const NARROW: usize>() -> Self {
-        #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,bmi1,bmi2,popcnt"))]
+        #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt"))]
         fn avx2<K: Kernel, const N: usize>(
             wave: &mut Wave,
             op: &Op,
@@ -170,14 +150,27 @@ impl Handlers {
         ) -> Flow {
             K::run::<N>(wave, op, context)
         }
-        Self { portable: K::run::<64>, avx2: avx2::<K, 64>, avx2_narrow: avx2::<K, NARROW> }
+        #[cfg_attr(
+            target_arch = "x86_64",
+            target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,bmi1,bmi2,lzcnt,popcnt")
+        )]
+        fn avx512<K: Kernel>(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
+            K::run::<64>(wave, op, context)
+        }
+        Self {
+            portable: K::run::<64>,
+            avx2: avx2::<K, 64>,
+            avx2_narrow: avx2::<K, NARROW>,
+            avx512: avx512::<K>,
+        }
     }
 
-    pub(crate) fn select(self, simd: Simd, lanes: u32) -> Handler {
-        Handler(match (simd.avx2, lanes) {
-            (false, _) => self.portable,
-            (true, 32) => self.avx2_narrow,
-            (true, _) => self.avx2,
+    pub(crate) fn select(self, tuning: Tuning, lanes: u32) -> Handler {
+        Handler(match lanes {
+            _ if !tuning.has_avx2() => self.portable,
+            32 => self.avx2_narrow,
+            _ if tuning.has_avx512() => self.avx512,
+            _ => self.avx2,
         })
     }
 }

@@ -178,6 +178,12 @@ impl<'a> Span<'a> {
         self.origin.wrapping_add(self.offsets.0[lane] as u64)
     }
 
+    /// An address, and each lane's offset from it.
+    #[inline(always)]
+    pub(crate) fn offsets(&self) -> (u64, &'a Vector) {
+        (self.origin, self.offsets)
+    }
+
     #[inline(always)]
     pub(crate) fn first_address(&self) -> u64 {
         self.address(first_lane(self.lanes))

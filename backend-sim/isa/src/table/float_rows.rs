@@ -190,7 +190,7 @@ fn half(rows: &mut Rows) {
         "v_dot2_f16_f16" [approximate] rare |a: Halves, b: Halves, c: Half| -> Half {
             Half(sticky_sum(a.0[0].mul_add(b.0[0], a.0[1] * b.0[1]), c.0))
         }
-        "v_sub_f16" [rounds(DIFFERENCE)] rare |a: Half, b: Half| -> Half { Half(a.0 - b.0) }
+        "v_sub_f16" [rounds(DIFFERENCE)] hot |a: Half, b: Half| -> Half { Half(a.0 - b.0) }
         "v_subrev_f16" [rounds(REVERSED_DIFFERENCE)] rare |a: Half, b: Half| -> Half { Half(b.0 - a.0) }
         "v_ldexp_f16" rare |a: Half, b: i16| -> Half { Half(a.0 * power_of_two(b.clamp(-64, 64).into()) as f32) }
     }
@@ -254,14 +254,14 @@ fn conversions(rows: &mut Rows) {
         "v_cvt_off_f32_i4" rare |a: i32| -> f32 { (a << 28 >> 28) as f32 / 16.0 }
         "v_cvt_f32_f64" [rounds(ITSELF)] hot |a: f64| -> f32 { a as f32 }
         "v_cvt_f64_f32" hot |a: f32| -> f64 { a as f64 }
-        "v_cvt_f32_ubyte0" rare |a: u32| -> f32 { a as u8 as f32 }
-        "v_cvt_f32_ubyte1" rare |a: u32| -> f32 { (a >> 8) as u8 as f32 }
-        "v_cvt_f32_ubyte2" rare |a: u32| -> f32 { (a >> 16) as u8 as f32 }
-        "v_cvt_f32_ubyte3" rare |a: u32| -> f32 { (a >> 24) as u8 as f32 }
+        "v_cvt_f32_ubyte0" hot |a: u32| -> f32 { a as u8 as f32 }
+        "v_cvt_f32_ubyte1" hot |a: u32| -> f32 { (a >> 8) as u8 as f32 }
+        "v_cvt_f32_ubyte2" hot |a: u32| -> f32 { (a >> 16) as u8 as f32 }
+        "v_cvt_f32_ubyte3" hot |a: u32| -> f32 { (a >> 24) as u8 as f32 }
         "v_cvt_u32_f64" rare |a: f64| -> u32 { a as u32 }
         "v_cvt_f64_u32" hot |a: u32| -> f64 { a as f64 }
-        "v_cvt_f16_u16" [rounds(FROM_U16)] rare |a: u16| -> Half { Half(a.into()) }
-        "v_cvt_f16_i16" [rounds(FROM_I16)] rare |a: i16| -> Half { Half(a.into()) }
+        "v_cvt_f16_u16" [rounds(FROM_U16)] hot |a: u16| -> Half { Half(a.into()) }
+        "v_cvt_f16_i16" [rounds(FROM_I16)] hot |a: i16| -> Half { Half(a.into()) }
         "v_cvt_u16_f16" rare |a: Half| -> u16 { a.0 as u16 }
         "v_cvt_i16_f16" rare |a: Half| -> i16 { a.0 as i16 }
         "v_cvt_norm_i16_f16" rare |a: Half| -> u16 { normalised(a.0.into(), true) as u16 }

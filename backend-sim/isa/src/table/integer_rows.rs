@@ -8,7 +8,7 @@ use crate::base::lane::{Lane, Type};
 use crate::base::maths::next_random;
 use crate::base::vector::{Lanes, Words};
 use crate::exec::cross_lane::{permute_rows, swap_rows};
-use crate::exec::lanes::{function, multiply_add_wide};
+use crate::exec::lanes::{map, function, multiply_add_wide};
 use crate::exec::{cross_lane, lanes};
 use crate::instruction::effects::Rule;
 use crate::instruction::permutation::RowPermutation;
@@ -43,7 +43,21 @@ fn sum_pairs(a: u32, b: u32, width: u32, signed: bool, term: impl Fn(i64, i64) -
 
 #[inline(always)]
 fn dot(a: u32, b: u32, width: u32, signed: bool) -> i64 {
-    sum_pairs(a, b, width, signed, |x, y| x * y)
+    if width == 16 {
+        sum_pairs(a, b, width, signed, |x, y| x * y)
+    } else {
+        narrow_dot([a, b], width, [signed; 2]).into()
+    }
+}
+
+/// Of bytes or nibbles. It keeps to 32 bits, of which a host vector holds more.
+#[inline(always)]
+fn narrow_dot([a, b]: [u32; 2], width: u32, signed: [bool; 2]) -> i32 {
+    let part = |word: u32, index: u32, signed: bool| {
+        let sign = i32::from(signed) << (width - 1);
+        ((word >> (width * index) & ((1 << width) - 1)) as i32 ^ sign) - sign
+    };
+    (0..32 / width).map(|index| part(a, index, signed[0]) * part(b, index, signed[1])).sum()
 }
 
 fn differences(a: u32, b: u32, width: u32) -> i64 {
@@ -108,19 +122,18 @@ const BY_TRUTH_TABLE: Handlers = hot!(|wave, op| {
 });
 
 /// Bit 0 of the immediate asks for saturation, and the next two say which sources are signed.
-fn dot_of_either_sign(wave: &mut Wave, op: &Op, width: u32) {
-    for lane in Lanes(wave.exec()) {
-        let part = |n: usize, i| {
-            element(wave.vector(op.src[n])[lane], width, i, op.immediate >> (n + 1) & 1 != 0)
-        };
-        let sum = (0..32 / width).map(|i| part(0, i) * part(1, i)).sum::<i64>() as i32;
-        let addend = wave.vector(op.src[2])[lane] as i32;
-        wave.vector_mut(op.dst)[lane] = if op.immediate & 1 != 0 {
-            addend.saturating_add(sum)
-        } else {
-            addend.wrapping_add(sum)
-        } as u32;
-    }
+#[inline(always)]
+fn dot_of_either_sign<const N: usize>(wave: &mut Wave, op: &Op, width: u32) {
+    let [saturates, signed @ ..] = [1, 2, 4].map(|bit| op.immediate & bit != 0);
+    map::<N, _, _, _, _>(
+        wave,
+        op,
+        #[inline(always)]
+        |a: u32, b: u32, c: i32| {
+            let sum = narrow_dot([a, b], width, signed);
+            if saturates { c.saturating_add(sum) } else { c.wrapping_add(sum) }
+        },
+    );
 }
 
 /// Shifts two values right, and packs them as bytes held within `low` and `high`.
@@ -243,14 +256,14 @@ fn words(rows: &mut Rows) {
     vector_rows! { rows:
         "v_not_b32" hot |a: u32| -> u32 { !a }
         "v_bfrev_b32" rare |a: u32| -> u32 { a.reverse_bits() }
-        "v_ffbh_u32" rare |a: u32| -> u32 { position(a.leading_zeros(), 32) }
+        "v_ffbh_u32" hot |a: u32| -> u32 { position(a.leading_zeros(), 32) }
         "v_ffbl_b32" rare |a: u32| -> u32 { position(a.trailing_zeros(), 32) }
         "v_ffbh_i32" rare |a: i32| -> u32 { position((a ^ a >> 31).leading_zeros(), 32) }
         "v_sat_pk_u8_i16" rare |a: u32| -> u16 { saturate_byte(a) | saturate_byte(a >> 16) << 8 }
         "v_mul_i32_i24" hot clamps |a: u32, b: u32| -> i32 { i24(a) * i24(b) }
         "v_mul_hi_i32_i24" rare |a: u32, b: u32| -> i32 { ((i24(a) * i24(b)) >> 32) as i32 }
         "v_mul_u32_u24" hot clamps |a: u32, b: u32| -> u32 { u24(a) * u24(b) }
-        "v_mul_hi_u32_u24" rare |a: u32, b: u32| -> u32 { ((u24(a) * u24(b)) >> 32) as u32 }
+        "v_mul_hi_u32_u24" hot |a: u32, b: u32| -> u32 { ((u24(a) * u24(b)) >> 32) as u32 }
         "v_min_i32" hot |a: i32, b: i32| -> i32 { a.min(b) }
         "v_max_i32" hot |a: i32, b: i32| -> i32 { a.max(b) }
         "v_min_u32" hot |a: u32, b: u32| -> u32 { a.min(b) }
@@ -276,11 +289,11 @@ fn words(rows: &mut Rows) {
         }
         "v_alignbit_b32" [rule(Rule::Bits)] hot |a: u32, b: u32, c: u16| -> u32 { funnel(a, b, c.into()) }
         "v_alignbyte_b32" [rule(Rule::Bits)] rare |a: u32, b: u32, c: u16| -> u32 { funnel(a, b, u32::from(c & 3) * 8) }
-        "v_min3_i32" rare |a: i32, b: i32, c: i32| -> i32 { a.min(b).min(c) }
-        "v_min3_u32" rare |a: u32, b: u32, c: u32| -> u32 { a.min(b).min(c) }
+        "v_min3_i32" hot |a: i32, b: i32, c: i32| -> i32 { a.min(b).min(c) }
+        "v_min3_u32" hot |a: u32, b: u32, c: u32| -> u32 { a.min(b).min(c) }
         "v_max3_i32" rare |a: i32, b: i32, c: i32| -> i32 { a.max(b).max(c) }
         "v_max3_u32" rare |a: u32, b: u32, c: u32| -> u32 { a.max(b).max(c) }
-        "v_med3_i32" rare |a: i32, b: i32, c: i32| -> i32 { middle(a, b, c) }
+        "v_med3_i32" hot |a: i32, b: i32, c: i32| -> i32 { middle(a, b, c) }
         "v_med3_u32" rare |a: u32, b: u32, c: u32| -> u32 { middle(a, b, c) }
         "v_minmax_i32" rare |a: i32, b: i32, c: i32| -> i32 { a.min(b).max(c) }
         "v_minmax_u32" rare |a: u32, b: u32, c: u32| -> u32 { a.min(b).max(c) }
@@ -318,7 +331,7 @@ fn words(rows: &mut Rows) {
         "v_mul_lo_u32" hot |a: u32, b: u32| -> u32 { a.wrapping_mul(b) }
         "v_mul_hi_u32" hot |a: u32, b: u32| -> u32 { ((a as u64 * b as u64) >> 32) as u32 }
         "v_mul_hi_i32" hot |a: i32, b: i32| -> i32 { ((a as i64 * b as i64) >> 32) as i32 }
-        "v_bcnt_u32_b32" rare |a: u32, b: u32| -> u32 { a.count_ones().wrapping_add(b) }
+        "v_bcnt_u32_b32" hot |a: u32, b: u32| -> u32 { a.count_ones().wrapping_add(b) }
         "v_lshlrev_b64" [rule(Rule::Bits)] hot |a: u32, b: u64| -> u64 { b << (a & 63) }
         "v_lshrrev_b64" [rule(Rule::Bits)] hot |a: u32, b: u64| -> u64 { b >> (a & 63) }
         "v_ashrrev_i64" [rule(Rule::Bits)] hot |a: u32, b: i64| -> i64 { b >> (a & 63) }
@@ -397,7 +410,7 @@ fn halves(rows: &mut Rows) {
 fn packed(rows: &mut Rows) {
     macro_rules! dots {
         ($($width:literal $signed:literal $result:ty),*) => {[$(
-            function!(rare clamps |a: u32, b: u32, c: $result| -> $result {
+            function!(hot clamps |a: u32, b: u32, c: $result| -> $result {
                 dot(a, b, $width, $signed) + c as i64
             })
         ),*]};
@@ -413,8 +426,8 @@ fn packed(rows: &mut Rows) {
             .form(Dot { pairs: count == 2 });
     }
     let either = |handlers| Function::custom(Type::B32, [Type::B32; 3], handlers);
-    rows.vector("v_dot4_i32_iu8", either(plain!(|wave, op| dot_of_either_sign(wave, op, 8))))
+    rows.vector("v_dot4_i32_iu8", either(hot!(|wave, op| dot_of_either_sign::<N>(wave, op, 8))))
         .form(DotOfEitherSign);
-    rows.vector("v_dot8_i32_iu4", either(plain!(|wave, op| dot_of_either_sign(wave, op, 4))))
+    rows.vector("v_dot8_i32_iu4", either(hot!(|wave, op| dot_of_either_sign::<N>(wave, op, 4))))
         .form(DotOfEitherSign);
 }

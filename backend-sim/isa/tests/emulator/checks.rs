@@ -295,6 +295,7 @@ fn the_group_segment_is_bounded(build: Build) {
         &["segment_overrun", "segment_underrun", "segment_wild_index"],
         &[(GroupSegmentTooSmall, ERROR)],
     );
+    expect(build, &["segment_overrun_dropped"], &[(GroupSegmentTooSmall, WARNING)]);
     expect(build, &["segment_unused_by_permutes"], &[]);
     let Case { gpu, module, launch, out, .. } = case(build, "segment_overrun");
     gpu.run_clean(&module, Launch { checks: false, ..launch });

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use bytemuck::Pod;
 use doorbell_code_object::CodeObject;
 use doorbell_isa::{
-    Dispatch, Launch, Level, Memory, Outcome, Program, Progress, Region, Target, Worker, WrittenMap,
+    Dispatch, Launch, Level, Memory, Outcome, Program, Progress, Region, Target, Tuning, Worker, WrittenMap,
 };
 
 /// Far more than any test needs: reaching it means that a kernel hangs.
@@ -102,20 +102,16 @@ impl Gpu {
     }
 
     pub(crate) fn load(&self, bytes: &[u8]) -> Module {
-        self.load_with(bytes, Program::new)
+        self.load_with(bytes, Tuning::best())
     }
 
-    pub(crate) fn load_with(
-        &self,
-        bytes: &[u8],
-        program: fn(Target, u64, Vec<u8>) -> Program,
-    ) -> Module {
+    pub(crate) fn load_with(&self, bytes: &[u8], tuning: Tuning) -> Module {
         let object = CodeObject::parse(bytes).unwrap();
         let target = Target::from_name(object.target().processor()).unwrap();
         let base = self.map(object.image_size() as usize, |_| {});
         let image = object.link(base, &|_| None).unwrap();
         self.write(base, &image);
-        Module { object, program: Arc::new(program(target, base, image)), base }
+        Module { object, program: Arc::new(Program::new(target, base, image).with_tuning(tuning)), base }
     }
 
     /// A one-dimensional launch with checks on. Each argument takes the size that the kernel's
@@ -196,4 +192,9 @@ impl Gpu {
 pub(crate) fn file(path: &str) -> Vec<u8> {
     let path = format!("{}/{path}", env!("CARGO_MANIFEST_DIR"));
     std::fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}"))
+}
+
+/// Each build of the handlers, and whether to run it with the checks.
+pub(crate) fn paths() -> [(bool, Tuning); 3] {
+    [(true, Tuning::best()), (true, Tuning::best().without_avx512()), (false, Tuning::PLAIN)]
 }

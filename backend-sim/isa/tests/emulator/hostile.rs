@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use doorbell_isa::{
-    Dispatch, Launch, OpcodeInfo, Program, Progress, Target, Worker, list, opcodes,
+    Dispatch, Launch, OpcodeInfo, Program, Progress, Target, Tuning, Worker, list, opcodes,
 };
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::builds::{PROCESSORS, generation, target};
 use crate::encodings::encodings;
-use crate::gpu::Gpu;
+use crate::gpu::{Gpu, paths};
 
 const CODE: u64 = 0x1000;
 const REGISTERS: u32 = 16;
@@ -60,7 +60,7 @@ fn frame(target: Target) -> [Vec<u32>; 2] {
 /// Returns the outcome and the buffer.
 fn run(
     target: Target,
-    program: fn(Target, u64, Vec<u8>) -> Program,
+    tuning: Tuning,
     words: &[u32],
     data: &[u32],
     mode: u32,
@@ -89,7 +89,7 @@ fn run(
         is_cooperative: false,
         resident_groups: 2,
     };
-    let program = Arc::new(program(target, CODE, bytemuck::cast_slice(words).to_vec()));
+    let program = Arc::new(Program::new(target, CODE, bytemuck::cast_slice(words).to_vec()).with_tuning(tuning));
     let dispatch = Dispatch::new(program, launch).unwrap();
     let done = dispatch.work(&mut Worker::default(), &gpu, 400) == Progress::Done;
     format!("{done} {:?} {:x?}", dispatch.finish().fault, gpu.read::<u32>(buffer, data.len()))
@@ -153,17 +153,17 @@ fn rounds() -> u64 {
 }
 
 #[test]
-fn avx2_and_portable_code_agree_on_every_opcode() {
+fn vector_and_portable_code_agree_on_every_opcode() {
     for (round, target) in (0..).zip(PROCESSORS.map(target).repeat(rounds() as usize)) {
         let mut random = ChaCha8Rng::seed_from_u64(round);
         let ([before, after], mut completed) = (frame(target), 0);
         for opcode in opcodes(target) {
             let (body, data) = (instruction(&mut random, target, opcode), data(&mut random));
             let (words, mode) = ([&before[..], &body, &after].concat(), mode(&mut random));
-            let [fast, portable] = [Program::new, Program::portable]
-                .map(|new| run(target, new, &words, &data, mode, false));
+            let [fast, avx2, portable] = paths()
+                .map(|(_, tuning)| run(target, tuning, &words, &data, mode, false));
             assert!(
-                fast == portable,
+                fast == portable && avx2 == portable,
                 "{target}: {} as {body:x?} in mode {mode:#x}",
                 opcode.mnemonic
             );
@@ -192,7 +192,7 @@ fn random_code_ends_in_an_outcome() {
             }
         }
         body.extend(after);
-        let outcome = run(target, Program::new, &body, &data(&mut random), mode(&mut random), true);
+        let outcome = run(target, Tuning::best(), &body, &data(&mut random), mode(&mut random), true);
         faults += u64::from(!outcome.contains(" None "));
     }
     assert!((1..1800 * rounds()).contains(&faults), "{faults} faults");

@@ -1,10 +1,10 @@
 //! Single instructions with known answers. The cases are in `instructions.cl`, `cdna4.cl` and
 //! `rdna.cl`, in `tests/kernels`.
 
-use doorbell_isa::{Launch, Program};
+use doorbell_isa::{Launch};
 
 use crate::builds::{Build, each};
-use crate::gpu::Gpu;
+use crate::gpu::{Gpu, paths};
 
 #[test]
 fn every_case_gives_its_answer() {
@@ -25,10 +25,10 @@ fn answer(build: Build) {
         _ => "rdna",
     };
     let mut wrong = Vec::new();
-    for (checks, program) in [(true, Program::new as fn(_, _, _) -> _), (false, Program::portable)]
+    for (checks, tuning) in paths()
     {
         let gpu = Gpu::default();
-        let module = gpu.load_with(&build.object(source), program);
+        let module = gpu.load_with(&build.object(source), tuning);
         for kernel in module.object.kernels() {
             let out = gpu.upload(&vec![0u64; 32_000]);
             let launch = gpu.launch(&module, &kernel.name, build.lanes, build.lanes as u16, &[out]);

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use doorbell_isa::{Dispatch, Launch, Program, Progress, Worker};
+use doorbell_isa::{Dispatch, Launch, Progress, Worker};
 
 use crate::builds::PROCESSORS;
-use crate::gpu::{Gpu, Module, file};
+use crate::gpu::{paths, Gpu, Module, file};
 
 pub(crate) struct Workload {
     pub launch: Launch,
@@ -96,11 +96,10 @@ pub(crate) fn object(target: &str) -> Vec<u8> {
 #[test]
 fn every_kernel_is_right_on_every_path() {
     for target in PROCESSORS {
-        for (checks, program) in
-            [(true, Program::new as fn(_, _, _) -> _), (false, Program::portable)]
+        for (checks, tuning) in paths()
         {
             let gpu = Gpu::default();
-            let module = gpu.load_with(&object(target), program);
+            let module = gpu.load_with(&object(target), tuning);
             for name in NAMES {
                 let work = workload(&gpu, &module, name, 4096, 32);
                 let opcodes = gpu.opcodes_of(&module, Launch { checks, seed: 7, ..work.launch });

@@ -27,6 +27,8 @@ done
 for processor in gfx1030 gfx1100 gfx1201; do
     compile rdna "$processor" O2
 done
+compile scripted gfx90a O2
+compile scripted gfx1100 O2
 compile features gfx90a O0
 compile hazards gfx90a O0
 for processor in gfx90a gfx942; do

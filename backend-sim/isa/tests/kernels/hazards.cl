@@ -497,6 +497,14 @@ KERNEL(segment_overrun) {
     out[ID] = tile[ITEM + 1];
 }
 
+KERNEL(segment_overrun_dropped) {
+    __local uint tile[128];
+    tile[ITEM] = 1;
+    BARRIER();
+    uint next = ((__local volatile uint *)tile)[ITEM + 1];
+    if (ITEM < OPAQUE(127)) out[ID] = next;
+}
+
 KERNEL(segment_underrun) {
     __local uint tile[128];
     tile[ITEM] = 1;

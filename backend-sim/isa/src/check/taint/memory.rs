@@ -139,7 +139,7 @@ pub(crate) fn to_global(
             continue;
         } else if results != 0 {
             return report(wave, op.pc, scene, mark.only(results), STORED);
-        } else if mark.origin.space == Space::IdleLane {
+        } else if matches!(mark.origin.space, Space::IdleLane | Space::PastLds) {
             return report_as(Level::Error, wave, op.pc, scene, mark, "is stored here");
         } else if is_suspect {
             return report_as(Level::Warning, wave, op.pc, scene, mark, STORED);

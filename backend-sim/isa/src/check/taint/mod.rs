@@ -37,10 +37,14 @@ fn report_as(
 ) {
     let (place, lane) = (scene.place, first_lane(mark.junk));
     let origin = mark.origin.in_lane(lane);
+    if origin.space == Space::PastLds {
+        scene.log.used_overruns.insert(origin.pc);
+        return;
+    }
     scene.log.report(FindingKind::UninitialisedRead, level, [pc, origin.pc], || {
         let source = match origin.space {
             Space::Global => "from never-written global memory".into(),
-            Space::Lds => format!("from never-written LDS, at offset {},", origin.address),
+            Space::Lds | Space::PastLds => format!("from never-written LDS, at offset {},", origin.address),
             Space::Scratch => "from never-written scratch".into(),
             Space::IdleLane => format!("that a shuffle took from idle lane {}", origin.address),
         };

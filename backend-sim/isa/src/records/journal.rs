@@ -1,0 +1,239 @@
+//! Accesses that cannot be part of a race so far, kept as a list.
+//!
+//! Most memory is only read, or has one writer for each word. Appending such accesses here is far
+//! cheaper than recording them by line. When one comes that may race, the list is replayed into the
+//! lines, which then hold what they would have held without it.
+
+use super::access::Kind;
+use super::horizons::Reach;
+use super::shadow::{Line, Order, Record, Run, Stamp, group_of};
+use super::shape::Shape;
+use crate::base::vector::first_lane;
+
+/// How many accesses may come between a load and a store to the same place that is known for the
+/// same wave's.
+const LOOK_BACK: usize = 16;
+
+/// The times that a replay needs, as the wave knew them. Neighbouring entries mostly share them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Knowledge {
+    /// Records up to this time are dead.
+    pub(crate) past: u32,
+    /// Up to these, the accesses of its own group and those of anyone are ordered before it.
+    pub(crate) group: u32,
+    pub(crate) anyone: u32,
+    /// As in [`Line::visit`].
+    pub(crate) since: u32,
+    /// It is compared with other accesses, and not merely part of the footprint.
+    pub(crate) may_race: bool,
+}
+
+/// One access.
+#[derive(Clone, Copy)]
+pub(crate) struct Access<'a> {
+    pub(crate) record: Record,
+    pub(crate) shape: Shape<'a>,
+    pub(crate) knowledge: Knowledge,
+    /// What a write hands over.
+    pub(crate) reach: Option<Reach>,
+}
+
+impl Access<'_> {
+    /// Records one of its runs in the line.
+    #[inline(always)]
+    pub(crate) fn enter(&self, line: &mut Line, run: Run) {
+        let (new, known) = (&self.record, &self.knowledge);
+        let order = |old: &Record| match old.time {
+            time if time <= known.past => Order::Past,
+            time if time <= known.anyone || old.agent == new.agent => Order::Before,
+            time if time <= known.group && group_of(old.agent) == group_of(new.agent) => {
+                Order::Before
+            }
+            _ => Order::Concurrent,
+        };
+        if known.may_race {
+            let is_quiet = line.visit(new, run, known.since, order);
+            debug_assert!(is_quiet, "an access that races was put off");
+        }
+        if let Some(reach) = self.reach {
+            line.publish(Stamp { reach, agent: new.agent });
+        }
+    }
+}
+
+/// It is packed, since a kernel that streams through memory makes one for every 256 bytes.
+#[derive(Clone, Copy)]
+struct Entry {
+    /// The shape's origin in the low 48 bits, and its length above them.
+    place: u64,
+    time: u32,
+    agent: u32,
+    instruction: u32,
+    kind: Kind,
+    pieces: u8,
+    lane: u8,
+    stride: i8,
+}
+
+impl Entry {
+    #[inline(always)]
+    fn place(shape: &Shape<'_>) -> u64 {
+        let start = if let &[only] = shape.starts { only } else { 0 };
+        (shape.origin + u64::from(start)) | u64::from(shape.len) << 48
+    }
+}
+
+/// Values that change rarely, each with the index of the first entry that has it.
+struct Changes<T>(Vec<(usize, T)>);
+
+impl<T> Default for Changes<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Copy + PartialEq> Changes<T> {
+    #[inline(always)]
+    fn note(&mut self, index: usize, value: T) {
+        if self.0.last().is_none_or(|last| last.1 != value) {
+            self.0.push((index, value));
+        }
+    }
+
+    /// The value at `index`. `cursor` follows indices that only grow.
+    #[inline(always)]
+    fn at(&self, index: usize, cursor: &mut usize) -> T {
+        *cursor += usize::from(self.0.get(*cursor + 1).is_some_and(|next| next.0 <= index));
+        self.0[*cursor].1
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Journal {
+    entries: Vec<Entry>,
+    /// For the entries of several pieces.
+    starts: Vec<u32>,
+    lanes: Vec<u64>,
+    knowledge: Changes<Knowledge>,
+    /// For writes: how far they are retired and fenced, or the maximum for up to their own time.
+    reach: Changes<[u32; 2]>,
+}
+
+impl Journal {
+    /// Addresses from here on do not fit.
+    pub(crate) const END: u64 = 1 << 48;
+
+    #[inline(always)]
+    pub(crate) fn push(&mut self, Access { record, shape, knowledge, reach }: &Access<'_>) {
+        let (index, time) = (self.entries.len(), record.time);
+        self.knowledge.note(index, *knowledge);
+        if let Some(reach) = reach {
+            let lasting = |it| if it == time { u32::MAX } else { it };
+            self.reach.note(index, [lasting(reach.retired), lasting(reach.fenced)]);
+        }
+        if shape.starts.len() > 1 {
+            self.starts.extend_from_slice(shape.starts);
+            self.lanes.push(shape.lanes);
+        }
+        self.entries.push(Entry {
+            place: Entry::place(shape),
+            time,
+            agent: record.agent,
+            instruction: record.instruction,
+            kind: record.kind,
+            pieces: shape.starts.len() as u8,
+            lane: first_lane(shape.lanes) as u8,
+            stride: shape.stride,
+        });
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.entries.clear();
+        self.starts.clear();
+        self.lanes.clear();
+        self.knowledge.0.clear();
+        self.reach.0.clear();
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub(crate) fn holds(&self, kind: Kind) -> bool {
+        self.entries.iter().any(|entry| entry.kind == kind)
+    }
+
+    /// About how much memory it takes.
+    #[inline(always)]
+    pub(crate) fn bytes(&self) -> usize {
+        size_of_val(&self.entries[..]) + size_of_val(&self.starts[..])
+    }
+
+    /// Whether the same wave has lately read just these bytes.
+    #[inline(always)]
+    pub(crate) fn has_just_read(&self, Access { record, shape, .. }: &Access<'_>) -> bool {
+        let (place, mut end) = (Entry::place(shape), self.starts.len());
+        self.entries.iter().rev().take(LOOK_BACK).any(|entry| {
+            let count = if entry.pieces > 1 { entry.pieces.into() } else { 0 };
+            end -= count;
+            (entry.place, entry.agent, entry.kind) == (place, record.agent, Kind::Read)
+                && usize::from(entry.pieces) == shape.starts.len()
+                && (count == 0 || self.starts[end..end + count] == *shape.starts)
+        })
+    }
+
+    /// The accesses' kinds, waves and shapes, oldest first.
+    #[inline(always)]
+    pub(crate) fn shapes(&self) -> impl Iterator<Item = (Kind, u32, Shape<'_>)> {
+        let (mut starts, mut lanes) = (&self.starts[..], self.lanes.iter().copied());
+        self.entries.iter().map(move |entry| {
+            let (origin, len) = (entry.place % Self::END, (entry.place >> 48) as u16);
+            let mut shape = Shape::unbroken(origin, len, entry.lane.into(), entry.stride);
+            if entry.pieces > 1 {
+                (shape.starts, starts) = starts.split_at(entry.pieces.into());
+                shape.lanes = lanes.next().unwrap_or(0);
+            }
+            (entry.kind, entry.agent, shape)
+        })
+    }
+
+    /// The accesses, oldest first.
+    pub(crate) fn accesses(&self) -> impl Iterator<Item = Access<'_>> {
+        let mut cursors = [0; 2];
+        let all = self.entries.iter().zip(self.shapes()).enumerate();
+        all.map(move |(index, (&Entry { time, instruction, .. }, (kind, agent, shape)))| Access {
+            record: Record::of_parts(time, agent, instruction, kind),
+            shape,
+            knowledge: self.knowledge.at(index, &mut cursors[0]),
+            reach: (!kind.only_reads()).then(|| {
+                let [retired, fenced] = self.reach.at(index, &mut cursors[1]);
+                Reach { told: time, retired: retired.min(time), fenced: fenced.min(time) }
+            }),
+        })
+    }
+}
+
+/// Why the accesses in a journal cannot race.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Excuse {
+    /// They are all plain reads, or all arithmetic atomics.
+    AllReads,
+    AllUpdates,
+    /// They are plain, and each has claimed its words.
+    Claimed,
+    /// There is none any more: the journal has been replayed.
+    None,
+}
+
+impl Excuse {
+    /// What could excuse a first access of this kind.
+    #[inline(always)]
+    pub(crate) fn of(kind: Kind) -> Self {
+        match kind {
+            Kind::Read => Self::AllReads,
+            Kind::Update => Self::AllUpdates,
+            Kind::Write => Self::Claimed,
+            _ => Self::None,
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Where one instruction's bytes lie.
+
+use std::ops::Range;
+
+use super::shadow::{LINE, Run, Spacing, each_run_of_range};
+use crate::base::vector::{Lanes, first_lane};
+use crate::base::written::low_bits;
+
+/// One unbroken range, or pieces of one length that is at most a line.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape<'a> {
+    pub(crate) origin: u64,
+    /// Where each piece starts, from `origin`. There is at least one.
+    pub(crate) starts: &'a [u32],
+    /// The first lane of each piece.
+    pub(crate) lanes: u64,
+    pub(crate) len: u16,
+    /// As in [`Spacing`].
+    pub(crate) stride: i8,
+}
+
+impl Shape<'_> {
+    #[inline(always)]
+    pub(crate) fn unbroken(start: u64, len: u16, lane: usize, stride: i8) -> Self {
+        Self { origin: start, starts: &[0], lanes: 1 << lane, len, stride }
+    }
+
+    #[inline(always)]
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = Range<u64>> + '_ {
+        let starts = self.starts.iter().map(|&start| self.origin + u64::from(start));
+        starts.map(|start| start..start + u64::from(self.len))
+    }
+
+    #[inline(always)]
+    pub(crate) fn hull(&self) -> Range<u64> {
+        let (least, most) = match self.starts {
+            &[only] => (only, only),
+            starts => starts.iter().fold((!0, 0), |ends, &it| (it.min(ends.0), it.max(ends.1))),
+        };
+        self.origin + u64::from(least)..self.origin + u64::from(most) + u64::from(self.len)
+    }
+
+    /// Splits it by line.
+    #[inline(always)]
+    pub(crate) fn runs(&self, out: &mut Vec<Run>) {
+        out.clear();
+        let (stride, size) = (self.stride, u64::from(self.len));
+        let (first, address) = (first_lane(self.lanes), self.origin + u64::from(self.starts[0]));
+        if self.starts.len() == 1 {
+            return each_run_of_range(address, size, first, stride as u8, |run| out.push(run));
+        }
+        let start = |lane: usize, address: u64| {
+            let lanes = Spacing { first: lane as u8, origin: (address % LINE) as u8, stride };
+            Run { line: address & !(LINE - 1), bytes: 0, lanes }
+        };
+        let (mut run, ones) = (start(first, address), low_bits(size));
+        for (lane, Range { start: address, .. }) in Lanes(self.lanes).zip(self.pieces()) {
+            let (line, offset) = (address & !(LINE - 1), address % LINE);
+            if line != run.line {
+                out.push(std::mem::replace(&mut run, start(lane, address)));
+            }
+            run.bytes |= ones << offset;
+            if offset + size > LINE {
+                let rest = Run { bytes: ones >> (LINE - offset), ..start(lane, line + LINE) };
+                out.push(std::mem::replace(&mut run, rest));
+            }
+        }
+        out.push(run);
+    }
+}
+
+/// Whether `test` holds for each cell of `WIDTH` bits that a range of bits falls in. It is given the
+/// cell's index and the bits there.
+#[inline(always)]
+pub(crate) fn all_cells<const WIDTH: u64>(
+    bits: Range<u64>,
+    mut test: impl FnMut(usize, u64) -> bool,
+) -> bool {
+    let mut at = bits.start;
+    loop {
+        let count = (WIDTH - at % WIDTH).min(bits.end - at);
+        if !test((at / WIDTH) as usize, !0 >> (64 - count) << (at % WIDTH)) {
+            return false;
+        }
+        at += count;
+        if at == bits.end {
+            return true;
+        }
+    }
+}
+
+/// The four-byte words that a range of bytes falls in.
+#[inline(always)]
+pub(crate) fn words_of(bytes: Range<u64>) -> Range<u64> {
+    bytes.start / 4..bytes.end.div_ceil(4)
+}

@@ -1,0 +1,76 @@
+//! Which fast paths the emulator takes. None of them changes a result.
+
+/// Which host instructions may be used. Only [`Tuning::best`] can turn any on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Vectors {
+    Portable,
+    Avx2,
+    Avx512,
+}
+
+/// Which fast paths to take.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    vectors: Vectors,
+    /// The race checks put off accesses that cannot race.
+    pub(crate) keeps_journals: bool,
+}
+
+impl Tuning {
+    /// None, to test the others against.
+    pub const PLAIN: Self = Self { vectors: Vectors::Portable, keeps_journals: false };
+
+    /// All that this processor can run.
+    pub fn best() -> Self {
+        Self { vectors: detect(), keeps_journals: true }
+    }
+
+    /// As on a processor that lacks AVX-512.
+    pub fn without_avx512(self) -> Self {
+        Self { vectors: self.vectors.min(Vectors::Avx2), ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_avx2(self) -> bool {
+        self.vectors >= Vectors::Avx2
+    }
+
+    pub(crate) fn has_avx512(self) -> bool {
+        self.vectors == Vectors::Avx512
+    }
+
+    /// Calls a closure that is `#[inline(always)]`, as compiled for AVX2 if that may be used.
+    #[inline(always)]
+    pub(crate) fn outlined<R>(self, body: impl FnOnce() -> R) -> R {
+        #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt"))]
+        #[inline(never)]
+        unsafe fn avx2<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        #[inline(never)]
+        fn portable<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: `detect` has seen these features.
+        if self.has_avx2() { unsafe { avx2(body) } } else { portable(body) }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn detect() -> Vectors {
+    macro_rules! has {
+        ($($feature:tt),*) => { $(is_x86_feature_detected!($feature))&&* };
+    }
+    if !has!("avx2", "fma", "bmi1", "bmi2", "lzcnt", "popcnt") {
+        Vectors::Portable
+    } else if has!("avx512f", "avx512bw", "avx512dq", "avx512vl") {
+        Vectors::Avx512
+    } else {
+        Vectors::Avx2
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn detect() -> Vectors {
+    Vectors::Portable
+}
