@@ -156,6 +156,48 @@ fn shadow() -> Result<()> {
     Ok(())
 }
 
+fn stream() -> Result<()> {
+    const WORDS: usize = 250_000_000;
+    let gpu = Device::first(&Sim::new())?;
+    let (queue, fill) = (gpu.queue(64)?, gpu.load(BASIC)?.kernel("fill")?);
+    // This resets the peak.
+    std::fs::write("/proc/self/clear_refs", "5").unwrap();
+    let mut out = gpu.buffer::<u32>(WORDS)?;
+    // SAFETY: the grid is as long as the buffer.
+    unsafe { queue.dispatch(&fill, Grid::linear(WORDS), (&mut out, 7_u32)) }?.wait()?;
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let mut words = status.split_whitespace().skip_while(|&word| word != "VmHWM:");
+    let peak = words.nth(1).unwrap().parse::<f64>().unwrap() * 1024.0;
+    println!("peak resident memory while a kernel fills 1 GB: {:.2} GB", peak / 1e9);
+    assert!(out.to_vec()?.iter().all(|&word| word == 7));
+    Ok(())
+}
+
+/// Each GPU runs a kernel of one work-group, so only running them at once can use a second core.
+fn gpus() -> Result<()> {
+    let problem = Problem::one_group();
+    let time = |threads| {
+        let sim = Sim::builder().gpus(2).threads(threads).build()?;
+        let run = |gpu: Device<Sim>| -> Result<()> {
+            let (queue, mut workload) = (gpu.queue(64)?, Workload::new(&gpu, &problem)?);
+            workload.run(&queue).and_then(|()| workload.check())
+        };
+        let gpus = Device::all(&sim)?;
+        seconds(|| {
+            std::thread::scope(|scope| {
+                gpus.into_iter().for_each(|gpu| _ = scope.spawn(|| run(gpu).unwrap()))
+            });
+            Ok(())
+        })
+    };
+    let (mut one, mut two) = (f64::INFINITY, f64::INFINITY);
+    for _ in 0..5 {
+        (one, two) = (one.min(time(1)?), two.min(time(2)?));
+    }
+    println!("two GPUs with a work-group each: {:.2}x as fast on two threads", one / two);
+    Ok(())
+}
+
 fn idle() -> Result<()> {
     let mut counter = Counter::new(&Device::first(&Sim::new())?)?;
     counter.add(1)?;
@@ -207,6 +249,8 @@ fn main() -> Result<()> {
         ("allocations", allocations),
         ("growth", growth),
         ("shadow", shadow),
+        ("stream", stream),
+        ("gpus", gpus),
         ("idle", idle),
         ("crowd", crowd),
     ])

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdio>
+#include <ctime>
 
 #define OK(call) if ((call) != hipSuccess) exit(1)
 constexpr int COUNT = 1000, BYTES = 64 << 10;
@@ -36,5 +37,10 @@ int main() {
     OK(hipStreamSynchronize(stream));
   });
   measure(stream, [&] { OK(hipMemcpy(pageable, device, BYTES, hipMemcpyDeviceToHost)); });
+
+  // This one is in processor time, of all threads.
+  clock_t start = clock();
+  for (int i = 0; i < COUNT; i++) OK(hipMemcpy(pageable, device, 8, hipMemcpyDeviceToHost));
+  printf("%f\n", (clock() - start) * 1e9 / CLOCKS_PER_SEC / COUNT);
   return pageable[0] != 2 * COUNT + 1;
 }

@@ -1,45 +1,69 @@
-//! What the checks add to HIP's launches and copies.
+//! What the checks add to HIP programs.
+//!
+//! The peer is the command in `DOORBELL_PEER`, such as an earlier release, or else `--checks off`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use doorbell::Result;
 
 use crate::{command, in_turns};
 
-const CALLS: [&str; 5] = [
+const CALLS: [&str; 6] = [
     "launches back to back",
     "a launch and its wait",
     "64 KiB pinned copies back to back",
     "a 64 KiB pinned copy and its wait",
     "a blocking 64 KiB pageable copy",
+    "an 8-byte hipMemcpy, in processor time",
 ];
 
-/// The peer is the command in `DOORBELL_PEER`, such as an earlier release, or else `--checks off`.
-pub(crate) fn calls() -> Result<()> {
-    let program = command().with_file_name("bench-hip");
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/calls.hip");
+fn peer() -> (PathBuf, &'static str) {
+    std::env::var_os("DOORBELL_PEER").map_or((command(), "off"), |peer| (peer.into(), "all"))
+}
+
+fn build(name: &str, level: &str) -> PathBuf {
+    let program = command().with_file_name(format!("bench-{name}{level}"));
+    let source = format!("{}/benches/peers/{name}.hip", env!("CARGO_MANIFEST_DIR"));
     let mut hipcc = Command::new("hipcc");
-    hipcc.args(["-O2", "--offload-arch=gfx90a", source, "-o"]).arg(&program);
-    assert!(hipcc.status().unwrap().success());
-    let run = |command: &PathBuf, checks| -> [f64; CALLS.len()] {
+    hipcc.args([level, "-g", "-w", "-std=c++17", "--offload-arch=gfx90a", &source, "-o"]);
+    assert!(hipcc.arg(&program).status().unwrap().success());
+    program
+}
+
+/// The numbers that a program prints, under doorbell and under the peer.
+fn run_both(program: &Path, argument: &str) -> [Vec<f64>; 2] {
+    [(command(), "all"), peer()].map(|(command, checks)| {
         let mut run = Command::new(command);
-        let output = run.args(["run", "--checks", checks, "--"]).arg(&program).output().unwrap();
+        run.args(["run", "--threads", "1", "--checks", checks, "--"]).arg(program).arg(argument);
+        let output = run.output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let text = String::from_utf8_lossy(&output.stdout);
-        Vec::from_iter(text.lines().map(|line| line.parse().unwrap())).try_into().unwrap()
-    };
-    let (peer, checks) = match std::env::var_os("DOORBELL_PEER") {
-        Some(peer) => (peer.into(), "all"),
-        None => (command(), "off"),
-    };
+        String::from_utf8_lossy(&output.stdout).lines().map(|line| line.parse().unwrap()).collect()
+    })
+}
+
+pub(crate) fn calls() -> Result<()> {
+    let (program, checks) = (build("calls", "-O2"), peer().1);
     let times = in_turns::<{ 2 * CALLS.len() }>(|| {
-        Ok(bytemuck::cast([run(&command(), "all"), run(&peer, checks)]))
+        Ok(run_both(&program, "").concat().try_into().unwrap())
     })?;
     let (ours, theirs) = times.split_at(CALLS.len());
     for ((call, ours), theirs) in CALLS.iter().zip(ours).zip(theirs) {
         println!(
             "HIP, {call}: {ours:.0} ns, {:.2}x the peer with --checks {checks}",
+            ours / theirs
+        );
+    }
+    Ok(())
+}
+
+pub(crate) fn sort() -> Result<()> {
+    for (level, keys) in [("-O2", "500000"), ("-O2", "10000"), ("-O0", "10000")] {
+        let (program, checks) = (build("sort", level), peer().1);
+        let [ours, theirs] = in_turns(|| Ok(run_both(&program, keys).map(|times| times[0])))?;
+        println!(
+            "rocPRIM sorts {keys} keys at {level}: {:.0} ms, {:.2}x the peer with --checks {checks}",
+            ours * 1e3,
             ours / theirs
         );
     }

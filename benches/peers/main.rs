@@ -305,6 +305,7 @@ fn main() -> Result<()> {
         ("targets", targets),
         ("dispatch", dispatch),
         ("hip", hip::calls),
+        ("sort", hip::sort),
         ("owned", owned),
         ("list", command_list),
         ("start-up", start_up),

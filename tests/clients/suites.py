@@ -46,7 +46,7 @@ class GoogleTest:
 
 class Catch2:
     begins = None
-    ends = {"skipped": r".*(HIP_SKIP_THIS_TEST|[Ss]kipp)", "passed": r"All tests passed|assertions: - none", "failed": r"test cases: .*failed"}
+    ends = {"skipped": r".*(HIP_SKIP_THIS_TEST|[Ss]kipp)", "passed": r"All tests passed|assertions: - none", "failed": r".*: FAILED:"}
     list_arguments = ["--list-test-names-only"]
     batch = 1
 

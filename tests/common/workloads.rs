@@ -120,6 +120,17 @@ impl Problem {
         }
     }
 
+    /// `mandel` on a single work-group, for a long time.
+    pub(crate) fn one_group() -> Self {
+        const LIMIT: u32 = 500_000;
+        // On this coarse grid, a point that has not escaped early never does.
+        let cell =
+            |at: usize| escape_time((at % 16) as f32 * 0.5 - 2.0, (at / 16) as f32 * 0.5 - 1.5);
+        let expected = (0..GROUP).map(cell).map(|it| if it == MANDEL_LIMIT { LIMIT } else { it });
+        let scalars = vec![16, 0.5_f32.to_bits(), LIMIT];
+        Self { scalars, expected: expected.collect(), ..Self::new("mandel", 16) }
+    }
+
     /// A sibling of one of the [`PROCESSORS`] gets its family's generic code.
     fn code(&self, processor: &str) -> Vec<u8> {
         let processor = match &processor[..5] {

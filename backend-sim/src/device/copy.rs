@@ -166,7 +166,7 @@ fn run(link: &Link, copy: &AcceptedCopy, footprint: &mut Footprint) -> Result<()
             if let Some(finding) = download::check_copy(&link.state.findings, &from, &to) {
                 link.sink.blame(copy.work, finding, false);
             }
-            to.copy_from(&from, to.size);
+            to.copy_on_threads(&from, to.size, link.state.config.threads);
             done += to.size;
             for (piece, access) in [(&from, Access::Read), (&to, Access::Write)] {
                 if let Some(allocation) =

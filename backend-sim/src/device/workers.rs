@@ -1,4 +1,4 @@
-//! The threads that help the device thread with kernels of many work-groups.
+//! The threads that help the device thread with kernels of many work-groups, and with many kernels.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, RwLock, Weak};
@@ -16,19 +16,26 @@ type Channel<T> = (Sender<T>, Receiver<T>);
 pub(super) struct Pool {
     channel: Option<Channel<Weak<Job>>>,
     started: u64,
+    /// The kernels that it has been offered, of any queue or GPU.
+    running: Vec<Weak<Job>>,
     /// Held shared for each slice that a helper runs.
     inside: Arc<RwLock<()>>,
 }
 
 impl Pool {
     pub(super) fn share(&mut self, link: &Arc<Link>, jobs: &Arc<Jobs>, job: &Arc<Job>) {
-        let threads = link.state.config.threads.into();
-        let helpers = job.dispatch.group_count().min(threads).saturating_sub(1);
+        let threads: u64 = link.state.config.threads.into();
+        self.running.retain(|job| job.strong_count() > 0);
+        // The device thread takes one group itself, unless another kernel has need of it.
+        let wanted = job.dispatch.group_count() - u64::from(self.running.is_empty());
+        let helpers = wanted.min(threads.saturating_sub(1));
+        self.running.push(Arc::downgrade(job));
         if helpers == 0 {
             return;
         }
         let (sender, receiver) = self.channel.get_or_insert_with(crossbeam_channel::unbounded);
-        while self.started < helpers {
+        let most = (helpers + self.running.len() as u64 - 1).min(threads - 1);
+        while self.started < most {
             let shared = (link.clone(), jobs.clone(), receiver.clone(), self.inside.clone());
             let task = move || help(&shared.0, &shared.1, &shared.2, &shared.3);
             // The device thread can do all the work itself.

@@ -279,8 +279,34 @@ impl Piece {
 
     /// Copies `size` bytes from the start of `from`, and with them whether they were ever written.
     pub(crate) fn copy_from(&self, from: &Self, size: u64) {
+        self.copy_on_threads(from, size, 1);
+    }
+
+    /// Like [`copy_from`](Self::copy_from), and shares a large copy among up to `threads`.
+    pub(crate) fn copy_on_threads(&self, from: &Self, size: u64, threads: u32) {
+        const LEAST_SHARE: u64 = 4 << 20;
         let _open = [self, from].map(Self::open);
-        self.bytes(size).copy_from(from.bytes(size));
+        let id = |piece: &Self| piece.allocation.as_ref().map(|it| it.number);
+        let share = size.div_ceil((size / LEAST_SHARE).clamp(1, threads.into()));
+        let copy = |start: u64| {
+            let [to, from] =
+                [self, from].map(|it| Self { offset: it.offset + start, ..it.clone() });
+            let size = share.min(size - start);
+            to.bytes(size).copy_from(from.bytes(size));
+        };
+        if share == size || id(self) == id(from) {
+            self.bytes(size).copy_from(from.bytes(size));
+        } else {
+            std::thread::scope(|scope| {
+                for start in (share..size).step_by(share as usize) {
+                    if std::thread::Builder::new().spawn_scoped(scope, move || copy(start)).is_err()
+                    {
+                        copy(start);
+                    }
+                }
+                copy(0);
+            });
+        }
         let written = |piece: &Self| piece.allocation.as_ref().and_then(|it| it.written.clone());
         match (written(self), written(from)) {
             (Some(ours), Some(theirs)) => ours.copy_from(self.offset, &theirs, from.offset, size),

@@ -18,7 +18,7 @@ use crate::records::journal::{Access, Excuse, Knowledge};
 use crate::records::log::Details;
 use crate::records::marks::{Mark, Origin, Space};
 use crate::records::shadow::{Line, Order, Record, Run, Stamp, group_of};
-use crate::records::shape::{Shape, all_cells};
+use crate::records::shape::{Cell, Shape};
 use crate::state::context::Scene;
 use crate::state::op::Op;
 use crate::state::span::Span;
@@ -68,8 +68,8 @@ pub(crate) fn before(
                 heap::check(wave, op, scene, (transfer, span), &blocks);
             }
             let mut room = [0; 64];
-            let shape = runs::shape(span, transfer.bytes, &mut room);
-            let visit = Visit { op, transfer, region, shape, hull: shape.hull(), span: Some(span) };
+            let (shape, hull) = runs::shape(span, transfer.bytes, &mut room);
+            let visit = Visit { op, transfer, region, shape, hull, span: Some(span) };
             record(wave, scene, &visit, true);
             follow_values(wave, scene, &visit, span);
         },
@@ -80,23 +80,21 @@ pub(crate) fn before(
 #[inline(always)]
 fn follow_values(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, span: &Span<'_>) {
     let &Visit { op, transfer, region, ref shape, ref hull, .. } = visit;
-    let offsets = |range: Range<u64>| range.start - region.start..range.end - region.start;
     let tainted = wave.checks.taint.is_active();
     let mut all_defined = true;
     if let Some(map) = &region.written
-        && !map.is_plainly_written(offsets(hull.clone()))
+        && !map.is_plainly_written(hull.start - region.start..hull.end - region.start)
     {
-        let is_written = |word: usize, bytes: u64| bytes & !map.word(word as u64 * 64) == 0;
+        let is_written = |cell: Cell| cell.bits & !map.word(cell.index as u64 * 64) == 0;
         all_defined = matches!(transfer.action, Action::Store { .. })
-            || shape.pieces().all(|piece| all_cells::<64>(offsets(piece), is_written));
+            || shape.all_cells::<1, 64>(region.start, is_written);
         if !all_defined {
             let defined = |_: &Scene<'_>, address| map.bits(address - region.start);
             taint::memory::loaded(wave, op, scene, (transfer, span), Space::Global, defined);
         }
-        for piece in shape.pieces().take_while(|_| transfer.writes_memory()) {
-            all_cells::<64>(offsets(piece), |word, bytes| {
-                map.mark_word(word as u64 * 64, bytes);
-                true
+        if transfer.writes_memory() {
+            shape.each_cell::<1, 64>(region.start, |it| {
+                map.mark_word(it.index as u64 * 64, it.bits)
             });
         }
     }
@@ -180,8 +178,8 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, may_race: b
             group: horizons.group,
             anyone: horizons.seen.told.min(horizons.seen.retired),
             since: horizons.group.max(horizons.seen.told).max(horizons.fence),
-            may_race,
         },
+        may_race,
         reach: transfer.writes_memory().then(|| order::release(wave, &shadow.published, &new)),
     };
     if !put_off(scene, visit, &access) {
@@ -203,7 +201,7 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, may_race: b
 #[inline(always)]
 fn put_off(scene: &mut Scene<'_>, visit: &Visit<'_>, access: &Access<'_>) -> bool {
     let (common, thread, new) = (scene.common, scene.log.thread, &access.record);
-    let is_simple = common.tuning.keeps_journals
+    let is_simple = common.tuning.takes_shortcuts
         && Class::of(visit.transfer).journalled() == Some(new.kind)
         && !visit.transfer.polls()
         && !new.has(Traits::NARROW)
@@ -227,7 +225,7 @@ fn put_off(scene: &mut Scene<'_>, visit: &Visit<'_>, access: &Access<'_>) -> boo
 #[inline(never)]
 fn compare(wave: &Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, access: &Access<'_>) {
     let (shadow, transfer, new) = (scene.common.shadow(), visit.transfer, &access.record);
-    let (Knowledge { since, may_race, .. }, class) = (access.knowledge, Class::of(transfer));
+    let (since, may_race, class) = (access.knowledge.since, access.may_race, Class::of(transfer));
     let horizons = wave.checks.horizons;
     let view = View { horizons, published: &shadow.published, common: scene.common };
     let mut runs = std::mem::take(&mut scene.group.lds.runs);

@@ -15,7 +15,7 @@ use crate::records::shadow::{LINE, Order, Record, Stamp};
 use crate::records::shape::Shape;
 use crate::state::context::Scene;
 use crate::state::op::Op;
-use crate::state::span::{Pattern, Span};
+use crate::state::span::Span;
 use crate::state::wave::Wave;
 
 /// Hand-written kernels switch lanes off, or fetch zeros, by giving them all one address at least
@@ -40,14 +40,14 @@ pub(crate) fn access(
 #[inline(always)]
 fn check(wave: &mut Wave, op: &Op, scene: &mut Scene<'_>, transfer: &Transfer, span: &Span<'_>) {
     let mut room = [0; 64];
-    let shape = runs::shape(span, transfer.bytes, &mut room);
-    let (hull, first) = (shape.hull(), (Touched::LDS, span.first_address()));
+    let (shape, hull) = runs::shape(span, transfer.bytes, &mut room);
+    let first = (Touched::LDS, span.first_address());
     let kind = runs::kind(wave, scene, op.pc, transfer, first, Some(span));
     if transfer.hints.traced_width != 0 {
         let touched = (Touched::LDS, hull.clone());
         runs::trace(wave, scene, (op.pc, transfer), touched, first_lane(span.lanes()));
     }
-    if kind == Kind::Write && span.pattern() != Pattern::Dense {
+    if kind == Kind::Write && !(runs::shows_overlaps(span) && shape.is_ascending()) {
         let mut runs = std::mem::take(&mut scene.group.lds.runs);
         shape.runs(&mut runs);
         lanes::check(wave, op, scene, transfer, (span, &runs), FindingKind::LdsRace);
@@ -103,12 +103,12 @@ fn put_off(
         return false;
     }
     let since = lds.barrier.max(wave.checks.horizons.lds);
-    let knowledge = Knowledge { past: lds.past, group: since, anyone: 0, since, may_race: true };
+    let knowledge = Knowledge { past: lds.past, group: since, anyone: 0, since };
     let reach = transfer.writes_memory().then(|| Reach::all(record.time));
-    let is_taken = scene.common.tuning.keeps_journals
+    let is_taken = scene.common.tuning.takes_shortcuts
         && !transfer.polls()
         && record.time < u32::MAX
-        && lds.admit(&Access { record, shape, knowledge, reach });
+        && lds.admit(&Access { record, shape, knowledge, may_race: true, reach });
     if !is_taken {
         lds.close_journal();
     }
@@ -196,30 +196,27 @@ fn find_races(
 }
 
 /// Some lanes pass the end of the group segment. `offset` adds to the addresses in `src[0]`.
+/// Returns whether it is a mistake.
 #[cold]
 pub(crate) fn overrun(
-    wave: &mut Wave,
+    wave: &Wave,
     op: &Op,
     scene: &mut Scene<'_>,
     transfer: &Transfer,
     lanes: u64,
     offset: u32,
     size: usize,
-) {
+) -> bool {
     let addresses = wave.vector(op.src[0]);
     let first = addresses[first_lane(lanes)];
     let address = first.wrapping_add(offset);
     let far = (address as i32).unsigned_abs() >= FAR_OUTSIDE;
     if far && !is_flat(op) && Lanes(lanes).all(|lane| addresses[lane] == first) {
-        return;
+        return false;
     }
     // Spare work-items often read on and drop what they get, as rocFFT's do. A use makes it an error.
     let (place, lane) = (scene.place, first_lane(lanes));
     let level = if transfer.writes_memory() { Level::Error } else { Level::Warning };
-    for word in (0..transfer.words()).filter(|_| level == Level::Warning) {
-        let origin = Origin { pc: op.pc, space: Space::PastLds, ..Origin::default() };
-        wave.checks.taint.deliver(transfer, word, lanes, Mark::new(lanes, origin));
-    }
     scene.log.report(FindingKind::GroupSegmentTooSmall, level, [op.pc; 2], || {
         let effect = if transfer.writes_memory() { "hardware drops it" } else { "hardware gives 0" };
         let (access, bytes) = (transfer.access(), transfer.bytes);
@@ -230,4 +227,14 @@ pub(crate) fn overrun(
             ..Details::default()
         }
     });
+    true
+}
+
+/// Marks the zeros that an [`overrun`] has read, so that a use of them is seen.
+#[cold]
+pub(crate) fn follow_overrun(wave: &mut Wave, op: &Op, transfer: &Transfer, lanes: u64) {
+    let origin = Origin { pc: op.pc, space: Space::PastLds, ..Origin::default() };
+    for word in (0..transfer.words()).filter(|_| !transfer.writes_memory()) {
+        wave.checks.taint.deliver(transfer, word, lanes, Mark::new(lanes, origin));
+    }
 }

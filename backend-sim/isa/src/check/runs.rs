@@ -17,12 +17,17 @@ use crate::state::wave::Wave;
 /// The first lane of each row.
 const ROW_LEADERS: u64 = u64::MAX / ((1 << ROW) - 1);
 
-/// The shape of a span whose lanes each touch `size` bytes. It may borrow `room`.
+/// The shape of a span whose lanes each touch `size` bytes, and its hull. It may borrow `room`.
 #[inline(always)]
-pub(crate) fn shape<'a>(span: &Span<'a>, size: u8, room: &'a mut [u32; 64]) -> Shape<'a> {
+pub(crate) fn shape<'a>(
+    span: &Span<'a>,
+    size: u8,
+    room: &'a mut [u32; 64],
+) -> (Shape<'a>, Range<u64>) {
     if let Some((first, count)) = span.unbroken() {
         let len = count as u16 * u16::from(size);
-        return Shape::unbroken(span.address(first), len, first, size as i8);
+        let shape = Shape::unbroken(span.address(first), len, first, size as i8);
+        return (shape, shape.hull());
     }
     let (origin, offsets) = span.offsets();
     // A row that is dense or shares one address counts as a single wide lane.
@@ -34,16 +39,24 @@ pub(crate) fn shape<'a>(span: &Span<'a>, size: u8, room: &'a mut [u32; 64]) -> S
     let (first, count) = (first_lane(lanes), lanes.count_ones() as usize);
     let step = span.address((first + 1) % 64).wrapping_sub(span.address(first));
     let stride = i8::try_from(step as i64).ok().filter(|_| count > 1).unwrap_or(0);
-    let starts = if lanes != span.lanes() {
-        each_lane!(row in 64 / ROW => room[row] = offsets[ROW * row]);
-        &room[..count]
-    } else if (lanes >> first).trailing_ones() as usize == count {
+    let shape = |starts| Shape { origin, starts, lanes, len: len.into(), stride };
+    if lanes != span.lanes() {
+        // Reading `room` back as a vector, so soon after it was filled by words, would stall.
+        let (mut least, mut most) = (u32::MAX, 0);
+        each_lane!(row in 64 / ROW => {
+            let start = offsets[ROW * (row & (count - 1))];
+            (room[row], least, most) = (start, least.min(start), most.max(start));
+        });
+        let hull = origin + u64::from(least)..origin + u64::from(most) + u64::from(len);
+        return (shape(&room[..count]), hull);
+    }
+    let starts = if (lanes >> first).trailing_ones() as usize == count {
         &offsets.0[first..first + count]
     } else {
         room.iter_mut().zip(Lanes(lanes)).for_each(|(start, lane)| *start = offsets[lane]);
         &room[..count]
     };
-    Shape { origin, starts, lanes, len: len.into(), stride }
+    (shape(starts), shape(starts).hull())
 }
 
 /// Whether a span's lanes are known to overlap only where the pieces of its shape do.

@@ -9,7 +9,7 @@ use crate::base::report::FindingKind;
 use crate::instruction::effects::{Effects, Place};
 use crate::instruction::registers::Register;
 use crate::instruction::transfer::Transfer;
-use crate::records::holders::{Holder, Holders, assign};
+use crate::records::holders::Holder;
 use crate::state::context::Scene;
 use crate::state::wave::Wave;
 
@@ -29,9 +29,8 @@ pub(crate) fn watch(
         return;
     }
     wave.checks.taint.activate();
-    let Holders { registers, used, .. } = &mut wave.checks.unused;
     for register in transfer.dst..transfer.dst + transfer.words() {
-        assign(registers, register.into(), lanes, Holder { load: pc, lanes }, used);
+        wave.checks.unused.set(register, lanes, Holder { load: pc, lanes });
     }
 }
 
@@ -63,7 +62,7 @@ pub(crate) fn step(wave: &mut Wave, scene: &mut Scene<'_>, effects: &Effects, mo
         vector_registers(&effects.results).enumerate().filter(|_| !effects.merges)
     {
         let new = carried.get(index).copied().unwrap_or_default();
-        assign(&mut holders.registers, register.into(), exec, new, &mut holders.used);
+        holders.set(register, exec, new);
     }
 
     let loads = &mut scene.group.loads;

@@ -204,10 +204,12 @@ fn local<const N: usize>(
     );
     let strays = lanes & !span.lanes();
     if strays != 0 {
-        if context.scene.checks {
-            check::lds::overrun(wave, op, &mut context.scene, transfer, strays, offset, size);
-        }
+        let is_mistake = context.scene.checks
+            && check::lds::overrun(wave, op, &mut context.scene, transfer, strays, offset, size);
         transfer.deliver_zeros(wave, strays);
+        if is_mistake {
+            check::lds::follow_overrun(wave, op, transfer, strays);
+        }
         if span.lanes() == 0 {
             return;
         }

@@ -160,8 +160,16 @@ impl Product {
 fn multiply<T: Accumulator, const SIZE: usize>(wave: &mut Wave, op: &Op) {
     let product = detail!(op, Product);
     let shape = product.shape;
-    let mut operands = vec![[T::default(); SIZE]; 2 * shape.blocks * shape.depth];
-    unpack(wave, op, product, &mut operands);
+    let rows = 2 * shape.blocks * shape.depth;
+    let (mut few, mut many);
+    let operands = if rows * SIZE <= 512 {
+        few = [T::default(); 512];
+        &mut few.as_chunks_mut::<SIZE>().0[..rows]
+    } else {
+        many = vec![[T::default(); SIZE]; rows];
+        &mut many[..]
+    };
+    unpack(wave, op, product, operands);
     let (a, b) = operands.split_at(operands.len() / 2);
     let words = shape.accumulator_words() as u16;
     let items = shape.registers()[2] / words;

@@ -2,7 +2,7 @@
 
 use super::builder::{Builder, Lowered, Variant};
 use super::poll;
-use crate::check::taint::rules::FOLLOW;
+use crate::check::taint::rules;
 use crate::check::waitcnt;
 use crate::decode::code::Code;
 use crate::decode::decoded::Instruction;
@@ -78,7 +78,9 @@ impl Builder {
             if self.variant.has(Variant::TAINTED)
                 && let Some(step) = self.taint_step(operation, &operands)
             {
-                self.ops.insert(first, self.op(FOLLOW, Detail::Taint(Box::new(step))));
+                let mut op = self.op(rules::FOLLOW, Detail::Taint(Box::new(step)));
+                rules::describe(&mut op, self.tuning);
+                self.ops.insert(first, op);
             }
             if self.variant.has(Variant::CHECKS) {
                 self.dataflow.step(&self.effects, operation.accumulates());

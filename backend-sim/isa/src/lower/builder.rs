@@ -47,7 +47,7 @@ pub(super) type Lowered<T = ()> = Result<T, FaultKind>;
 
 pub(super) struct Builder {
     pub(super) target: Target,
-    tuning: Tuning,
+    pub(super) tuning: Tuning,
     pub(super) variant: Variant,
     pub(super) ops: Vec<Op>,
     /// The length that [`Wave::v`] must have.

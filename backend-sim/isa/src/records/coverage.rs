@@ -5,7 +5,6 @@ use std::ops::Range;
 use super::access::Kind;
 use super::journal::Journal;
 use super::shadow::LINE;
-use super::shape::all_cells;
 
 /// Ranges in any order, which may overlap.
 #[derive(Default)]
@@ -15,6 +14,9 @@ impl Coverage {
     /// Joins the range to the last few where it can, since waves of a group run in any order.
     #[inline(always)]
     fn add(&mut self, mut range: Range<u64>) {
+        if range.is_empty() {
+            return;
+        }
         for index in (self.0.len().saturating_sub(3)..self.0.len()).rev() {
             let near = &self.0[index];
             if near.start <= range.end && range.start <= near.end {
@@ -48,14 +50,19 @@ impl Coverage {
             all.filter(|it| it.0 == kind).map(|(.., shape)| shape)
         };
         let (mut start, mut end, mut pieces) = (u64::MAX, 0, 0);
-        shapes().for_each(|shape| match shape.starts.len() {
-            1 => self.add(shape.hull()),
-            count => {
-                let hull = shape.hull();
-                (start, end) = (start.min(hull.start / LINE * LINE), end.max(hull.end));
-                pieces += count as u64;
+        let mut last = 0..0;
+        for (its_kind, _, shape) in journals.iter().flat_map(Journal::shapes) {
+            match (shape.hull(), shape.starts.len()) {
+                _ if its_kind != kind => {}
+                (hull, 1) if hull.start == last.end && !last.is_empty() => last.end = hull.end,
+                (hull, 1) => self.add(std::mem::replace(&mut last, hull)),
+                (hull, count) => {
+                    (start, end) = (start.min(hull.start / LINE * LINE), end.max(hull.end));
+                    pieces += count as u64;
+                }
             }
-        });
+        }
+        self.add(last);
         if pieces == 0 {
             return;
         }
@@ -65,14 +72,9 @@ impl Coverage {
             return broken.for_each(|shape| shape.pieces().for_each(|piece| self.add(piece)));
         }
         let mut lines = vec![0; lines as usize];
-        broken.for_each(|shape| {
-            for piece in shape.pieces() {
-                all_cells::<LINE>(piece.start - start..piece.end - start, |line, bytes| {
-                    lines[line] |= bytes;
-                    true
-                });
-            }
-        });
+        for shape in broken {
+            shape.each_cell::<1, LINE>(start, |line| lines[line.index] |= line.bits);
+        }
         self.add_lines(start, &lines);
     }
 

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::log::Details;
+use super::sieve::Sieve;
 use crate::base::report::Level;
 use crate::instruction::registers::Register;
 use crate::instruction::transfer::{Action, Transfer};
@@ -17,8 +18,10 @@ pub(crate) struct Holder {
 /// One wave's unused values.
 #[derive(Default)]
 pub(crate) struct Holders {
-    pub(crate) registers: Vec<Holder>,
-    pub(crate) scratch: Vec<Holder>,
+    registers: Vec<Holder>,
+    /// The registers that hold any.
+    sieve: Sieve,
+    scratch: Vec<Holder>,
     /// The data of the store in progress. Whatever does not go to scratch counts as used.
     pub(crate) leaving: [Holder; 4],
     /// Loads whose values were used, or lost sight of, since the group was last told.
@@ -63,13 +66,7 @@ impl Loads {
 }
 
 /// Gives `lanes` of one slot the value `new`.
-pub(crate) fn assign(
-    slots: &mut Vec<Holder>,
-    index: usize,
-    lanes: u64,
-    new: Holder,
-    used: &mut Vec<u64>,
-) {
+fn assign(slots: &mut Vec<Holder>, index: usize, lanes: u64, new: Holder, used: &mut Vec<u64>) {
     let arriving = new.lanes & lanes;
     if arriving != 0 && slots.len() <= index {
         slots.resize(index + 1, Holder::default());
@@ -88,6 +85,7 @@ pub(crate) fn assign(
 impl Holders {
     pub(crate) fn reset(&mut self) {
         self.registers.clear();
+        self.sieve = Sieve::default();
         self.scratch.clear();
         self.used.clear();
         self.leaving = Default::default();
@@ -96,6 +94,19 @@ impl Holders {
     #[inline(always)]
     pub(crate) fn is_active(&self) -> bool {
         !self.registers.is_empty()
+    }
+
+    /// Whether an instruction with these registers has anything to follow or to settle.
+    #[inline(always)]
+    pub(crate) fn concern(&self, registers: Sieve) -> bool {
+        let leaving = self.leaving.iter().fold(0, |lanes, holder| lanes | holder.lanes);
+        self.sieve.0 & registers.0 | leaving != 0 || !self.used.is_empty()
+    }
+
+    /// Gives `lanes` of a register the value `new`.
+    pub(crate) fn set(&mut self, register: Register, lanes: u64, new: Holder) {
+        assign(&mut self.registers, register.into(), lanes, new, &mut self.used);
+        self.sieve.update(&self.registers, register.into(), |holder| holder.lanes != 0);
     }
 
     pub(crate) fn register(&self, register: Register, lanes: u64) -> Holder {
@@ -115,13 +126,9 @@ impl Holders {
         match transfer.action {
             Action::Load { .. } => {
                 let register = transfer.dst + word.min(transfer.words() - 1);
-                assign(
-                    &mut self.registers,
-                    register.into(),
-                    lanes & stored.lanes,
-                    stored,
-                    &mut self.used,
-                );
+                if lanes & stored.lanes != 0 {
+                    self.set(register, lanes & stored.lanes, stored);
+                }
             }
             Action::Store { .. } if transfer.bytes >= 4 && word < transfer.words() => {
                 let leaving = &mut self.leaving[usize::from(word)];

@@ -14,6 +14,8 @@ use crate::base::vector::first_lane;
 /// same wave's.
 const LOOK_BACK: usize = 16;
 
+const MAY_RACE: u64 = 1 << 63;
+
 /// The times that a replay needs, as the wave knew them. Neighbouring entries mostly share them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Knowledge {
@@ -24,8 +26,6 @@ pub(crate) struct Knowledge {
     pub(crate) anyone: u32,
     /// As in [`Line::visit`].
     pub(crate) since: u32,
-    /// It is compared with other accesses, and not merely part of the footprint.
-    pub(crate) may_race: bool,
 }
 
 /// One access.
@@ -34,6 +34,8 @@ pub(crate) struct Access<'a> {
     pub(crate) record: Record,
     pub(crate) shape: Shape<'a>,
     pub(crate) knowledge: Knowledge,
+    /// It is compared with other accesses, and not merely part of the footprint.
+    pub(crate) may_race: bool,
     /// What a write hands over.
     pub(crate) reach: Option<Reach>,
 }
@@ -51,7 +53,7 @@ impl Access<'_> {
             }
             _ => Order::Concurrent,
         };
-        if known.may_race {
+        if self.may_race {
             let is_quiet = line.visit(new, run, known.since, order);
             debug_assert!(is_quiet, "an access that races was put off");
         }
@@ -64,7 +66,7 @@ impl Access<'_> {
 /// It is packed, since a kernel that streams through memory makes one for every 256 bytes.
 #[derive(Clone, Copy)]
 struct Entry {
-    /// The shape's origin in the low 48 bits, and its length above them.
+    /// The shape's origin in the low 48 bits, its length above them, and at the top [`MAY_RACE`].
     place: u64,
     time: u32,
     agent: u32,
@@ -124,7 +126,10 @@ impl Journal {
     pub(crate) const END: u64 = 1 << 48;
 
     #[inline(always)]
-    pub(crate) fn push(&mut self, Access { record, shape, knowledge, reach }: &Access<'_>) {
+    pub(crate) fn push(
+        &mut self,
+        Access { record, shape, knowledge, may_race, reach }: &Access<'_>,
+    ) {
         let (index, time) = (self.entries.len(), record.time);
         self.knowledge.note(index, *knowledge);
         if let Some(reach) = reach {
@@ -132,11 +137,15 @@ impl Journal {
             self.reach.note(index, [lasting(reach.retired), lasting(reach.fenced)]);
         }
         if shape.starts.len() > 1 {
-            self.starts.extend_from_slice(shape.starts);
+            // Eight rows are common, and too few to be worth a call.
+            match <[u32; 8]>::try_from(shape.starts) {
+                Ok(rows) => self.starts.extend_from_slice(&rows),
+                Err(_) => self.starts.extend_from_slice(shape.starts),
+            }
             self.lanes.push(shape.lanes);
         }
         self.entries.push(Entry {
-            place: Entry::place(shape),
+            place: Entry::place(shape) | if *may_race { MAY_RACE } else { 0 },
             time,
             agent: record.agent,
             instruction: record.instruction,
@@ -176,7 +185,7 @@ impl Journal {
         self.entries.iter().rev().take(LOOK_BACK).any(|entry| {
             let count = if entry.pieces > 1 { entry.pieces.into() } else { 0 };
             end -= count;
-            (entry.place, entry.agent, entry.kind) == (place, record.agent, Kind::Read)
+            (entry.place & !MAY_RACE, entry.agent, entry.kind) == (place, record.agent, Kind::Read)
                 && usize::from(entry.pieces) == shape.starts.len()
                 && (count == 0 || self.starts[end..end + count] == *shape.starts)
         })
@@ -187,7 +196,7 @@ impl Journal {
     pub(crate) fn shapes(&self) -> impl Iterator<Item = (Kind, u32, Shape<'_>)> {
         let (mut starts, mut lanes) = (&self.starts[..], self.lanes.iter().copied());
         self.entries.iter().map(move |entry| {
-            let (origin, len) = (entry.place % Self::END, (entry.place >> 48) as u16);
+            let (origin, len) = (entry.place % Self::END, ((entry.place & !MAY_RACE) >> 48) as u16);
             let mut shape = Shape::unbroken(origin, len, entry.lane.into(), entry.stride);
             if entry.pieces > 1 {
                 (shape.starts, starts) = starts.split_at(entry.pieces.into());
@@ -201,14 +210,17 @@ impl Journal {
     pub(crate) fn accesses(&self) -> impl Iterator<Item = Access<'_>> {
         let mut cursors = [0; 2];
         let all = self.entries.iter().zip(self.shapes()).enumerate();
-        all.map(move |(index, (&Entry { time, instruction, .. }, (kind, agent, shape)))| Access {
-            record: Record::of_parts(time, agent, instruction, kind),
-            shape,
-            knowledge: self.knowledge.at(index, &mut cursors[0]),
-            reach: (!kind.only_reads()).then(|| {
-                let [retired, fenced] = self.reach.at(index, &mut cursors[1]);
-                Reach { told: time, retired: retired.min(time), fenced: fenced.min(time) }
-            }),
+        all.map(move |(index, (&Entry { place, time, instruction, .. }, (kind, agent, shape)))| {
+            Access {
+                record: Record::of_parts(time, agent, instruction, kind),
+                shape,
+                knowledge: self.knowledge.at(index, &mut cursors[0]),
+                may_race: place & MAY_RACE != 0,
+                reach: (!kind.only_reads()).then(|| {
+                    let [retired, fenced] = self.reach.at(index, &mut cursors[1]);
+                    Reach { told: time, retired: retired.min(time), fenced: fenced.min(time) }
+                }),
+            }
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Which words of LDS have been touched since the last barrier, and by one wave or by more.
 
-use super::shape::{Shape, all_cells, words_of};
+use super::shape::Shape;
 
 /// 64 words. Each pair of masks is the words touched, and the words written.
 #[derive(Clone, Copy, Default)]
@@ -31,18 +31,21 @@ impl LdsClaims {
     /// Claims a plain access's words. It returns false if the access may race with another wave's.
     #[inline(always)]
     pub(crate) fn claim(&mut self, wave: u32, shape: &Shape<'_>, writes: bool) -> bool {
-        let mut step = |index: usize, words: u64| {
-            let cell = &mut self.cells[index];
-            if cell.round != self.round {
-                *cell = Cell { round: self.round, wave, ..Cell::default() };
-            } else if cell.wave != wave {
-                let others = [cell.others[0] | cell.own[0], cell.others[1] | cell.own[1]];
-                (cell.wave, cell.own, cell.others) = (wave, [0; 2], others);
-            }
-            cell.own[0] |= words;
-            cell.own[1] |= if writes { words } else { 0 };
-            cell.others[usize::from(!writes)] & words == 0
-        };
-        shape.pieces().all(|piece| all_cells::<64>(words_of(piece), &mut step))
+        shape.all_cells::<4, 64>(
+            0,
+            #[inline(always)]
+            |part| {
+                let (cell, words) = (&mut self.cells[part.index], part.bits);
+                if cell.round != self.round {
+                    *cell = Cell { round: self.round, wave, ..Cell::default() };
+                } else if cell.wave != wave {
+                    let others = [cell.others[0] | cell.own[0], cell.others[1] | cell.own[1]];
+                    (cell.wave, cell.own, cell.others) = (wave, [0; 2], others);
+                }
+                cell.own[0] |= words;
+                cell.own[1] |= if writes { words } else { 0 };
+                cell.others[usize::from(!writes)] & words == 0
+            },
+        )
     }
 }

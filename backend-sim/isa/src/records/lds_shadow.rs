@@ -5,7 +5,7 @@ use super::journal::{Access, Excuse, Journal};
 use super::lds_claims::LdsClaims;
 use super::marks::Origin;
 use super::shadow::{LINE, Line, Run};
-use super::shape::{Shape, all_cells};
+use super::shape::{Cell, Shape};
 use crate::base::vector::Lanes;
 
 /// A journal that outgrows this is replayed.
@@ -118,8 +118,8 @@ impl LdsShadow {
     /// Whether every byte of a shape has been written. `end` is its hull's.
     #[inline(always)]
     pub(crate) fn is_defined(&self, shape: &Shape<'_>, end: u64) -> bool {
-        let has = |line: usize, bytes: u64| bytes & !self.contents[line].defined == 0;
-        end <= self.defined_end || shape.pieces().all(|piece| all_cells::<LINE>(piece, has))
+        let has = |line: Cell| line.bits & !self.contents[line.index].defined == 0;
+        end <= self.defined_end || shape.all_cells::<1, LINE>(0, has)
     }
 
     /// `end` is the shape's hull's.
@@ -128,12 +128,7 @@ impl LdsShadow {
         if end <= self.defined_end {
             return;
         }
-        for piece in shape.pieces() {
-            all_cells::<LINE>(piece, |line, bytes| {
-                self.contents[line].defined |= bytes;
-                true
-            });
-        }
+        shape.each_cell::<1, LINE>(0, |line| self.contents[line.index].defined |= line.bits);
         while self.contents[(self.defined_end / LINE) as usize].defined == !0 {
             self.defined_end += LINE;
         }

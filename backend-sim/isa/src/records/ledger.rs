@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::access::Kind;
 use super::journal::{Access, Excuse, Journal};
-use super::shape::{Shape, all_cells, words_of};
+use super::shape::{Cell, Shape};
 use crate::base::lock::lock;
 use crate::base::memory::Region;
 
@@ -160,40 +160,43 @@ impl Claims {
     }
 
     /// Changes each cell that a shape falls in, until `change` refuses. It is given the cell's halves
-    /// and the shape's words there.
+    /// and the shape's part of it.
     #[inline(always)]
     fn update(
         &self,
         start: u64,
         shape: &Shape<'_>,
-        change: impl Fn([u32; 2], u32) -> Option<[u32; 2]>,
+        change: impl Fn([u32; 2], Cell) -> Option<[u32; 2]>,
     ) -> bool {
-        let step = |index: usize, words: u64| {
-            let new = || (0..1 << self.shift).map(|_| AtomicU64::new(0)).collect();
-            let chunk = self.chunks[index >> self.shift].get_or_init(new);
-            let cell = &chunk[index & ((1 << self.shift) - 1)];
-            let mut old = cell.load(Relaxed);
-            loop {
-                let Some([low, high]) = change([old as u32, (old >> 32) as u32], words as u32)
-                else {
-                    return false;
-                };
-                let new = u64::from(low) | u64::from(high) << 32;
-                if new == old {
-                    return true;
+        shape.all_cells::<4, 32>(
+            start,
+            #[inline(always)]
+            |part @ Cell { index, .. }| {
+                let new = || (0..1 << self.shift).map(|_| AtomicU64::new(0)).collect();
+                let chunk = self.chunks[index >> self.shift].get_or_init(new);
+                let cell = &chunk[index & ((1 << self.shift) - 1)];
+                let mut old = cell.load(Relaxed);
+                loop {
+                    let Some([low, high]) = change([old as u32, (old >> 32) as u32], part) else {
+                        return false;
+                    };
+                    let new = u64::from(low) | u64::from(high) << 32;
+                    if new == old {
+                        return true;
+                    }
+                    match cell.compare_exchange(old, new, Relaxed, Relaxed) {
+                        Ok(_) => return true,
+                        Err(now) => old = now,
+                    }
                 }
-                match cell.compare_exchange(old, new, Relaxed, Relaxed) {
-                    Ok(_) => return true,
-                    Err(now) => old = now,
-                }
-            }
-        };
-        shape.pieces().all(|it| all_cells::<32>(words_of(it.start - start..it.end - start), step))
+            },
+        )
     }
 
     #[inline(always)]
     fn read(&self, start: u64, shape: &Shape<'_>) -> bool {
-        self.update(start, shape, |[read, barred], words| {
+        self.update(start, shape, |[read, barred], part| {
+            let words = part.bits as u32;
             (barred & !read & words == 0).then_some([read | words, barred | read & words])
         })
     }
@@ -201,8 +204,10 @@ impl Claims {
     /// `was_reader` says that the same wave has read these words.
     #[inline(always)]
     fn write(&self, start: u64, shape: &Shape<'_>, was_reader: bool) -> bool {
-        self.update(start, shape, |[read, barred], words| {
-            let is_free = barred & words == 0 && (was_reader || read & words == 0);
+        self.update(start, shape, |[read, barred], part| {
+            let words = part.bits as u32;
+            let is_free =
+                !part.is_repeated && barred & words == 0 && (was_reader || read & words == 0);
             is_free.then_some([read & !words, barred | words])
         })
     }

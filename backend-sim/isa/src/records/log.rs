@@ -121,7 +121,10 @@ impl Log {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.findings.is_empty() && self.trails.is_empty() && self.guesses.is_empty() && self.used_overruns.is_empty()
+        self.findings.is_empty()
+            && self.trails.is_empty()
+            && self.guesses.is_empty()
+            && self.used_overruns.is_empty()
     }
 
     /// Whether memory was touched in a way that can see another's store.
@@ -154,7 +157,8 @@ impl Log {
         let stands = |details: &Details| details.unless_guess.is_none_or(|it| !self.is_guess(it));
         let stands: Vec<_> = self.findings.iter().map(|(.., details)| stands(details)).collect();
         let finding = |((kind, level, pc, _), count, details): (Key, u64, Details)| {
-            let is_used = kind == FindingKind::GroupSegmentTooSmall && self.used_overruns.contains(&pc);
+            let is_used =
+                kind == FindingKind::GroupSegmentTooSmall && self.used_overruns.contains(&pc);
             let level = if is_used { Level::Error } else { level };
             let Details { message, advice, site, other, address, doubt, .. } = details;
             Finding { kind, level, message, advice, site, other, address, doubt, count }

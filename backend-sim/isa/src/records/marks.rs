@@ -1,5 +1,6 @@
 //! Which registers and words of scratch hold junk: values from never-written memory.
 
+use super::sieve::Sieve;
 use crate::base::vector::first_lane;
 use crate::instruction::registers::Register;
 use crate::instruction::transfer::{Action, Part, Transfer};
@@ -171,6 +172,8 @@ pub(crate) struct Taint {
     is_active: bool,
     vectors: Marks,
     scalars: Marks,
+    /// The vector and the scalar registers that hold any.
+    pub(crate) sieves: [Sieve; 2],
     /// By word, the junk that was stored to scratch.
     pub(crate) scratch: Marks,
 }
@@ -197,6 +200,7 @@ impl Taint {
     pub(crate) fn forget(&mut self) {
         self.vectors.0.clear();
         self.scalars.0.clear();
+        self.sieves = Default::default();
     }
 
     #[inline(always)]
@@ -229,7 +233,10 @@ impl Taint {
     #[inline(always)]
     pub(crate) fn set_part(&mut self, register: Register, lanes: u64, kept: u32, mark: Mark) {
         self.is_active |= mark.junk & lanes != 0;
-        self.vectors.set(register.into(), lanes, kept, mark);
+        if mark.junk & lanes != 0 || self.vector_junk(register) & lanes != 0 {
+            self.vectors.set(register.into(), lanes, kept, mark);
+            self.sieves[0].update(&self.vectors.0, register.into(), |mark| mark.junk != 0);
+        }
     }
 
     /// Marks the `word`th register that a load fills. `mark` counts bits from the first loaded.
@@ -251,6 +258,7 @@ impl Taint {
         let mark = Mark { bits: !0, beside: 0, ..mark.only(u32::MAX.into()) };
         self.is_active |= mark.junk != 0;
         self.scalars.set(register.into(), !0, 0, mark);
+        self.sieves[1].update(&self.scalars.0, register.into(), |mark| mark.junk != 0);
     }
 
     pub(crate) fn clear(&mut self, first: Register, words: u16, lanes: u64) {

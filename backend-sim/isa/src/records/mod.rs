@@ -17,3 +17,4 @@ pub(crate) mod owners;
 pub(crate) mod recent;
 pub(crate) mod shadow;
 pub(crate) mod shape;
+pub(crate) mod sieve;

@@ -40,6 +40,60 @@ impl Shape<'_> {
         self.origin + u64::from(least)..self.origin + u64::from(most) + u64::from(self.len)
     }
 
+    /// Whether each piece ends before the next starts.
+    #[inline(always)]
+    pub(crate) fn is_ascending(&self) -> bool {
+        let pairs = self.starts.iter().zip(&self.starts[1..]);
+        pairs.fold(true, |all, (&first, &next)| all & (first + u32::from(self.len) <= next))
+    }
+
+    /// Whether `test` holds wherever it falls in a bitmap that starts at the address `base`, has a
+    /// bit for each `UNIT` bytes and `WIDTH` bits in a cell. A cell may come more than once.
+    #[inline(always)]
+    pub(crate) fn all_cells<const UNIT: u64, const WIDTH: u64>(
+        &self,
+        base: u64,
+        mut test: impl FnMut(Cell) -> bool,
+    ) -> bool {
+        let origin = self.origin.wrapping_sub(base);
+        let first = origin.wrapping_add(self.starts[0].into());
+        let mut cell = Cell { index: (first / UNIT / WIDTH) as usize, bits: 0, is_repeated: false };
+        for &start in self.starts {
+            let start = origin.wrapping_add(start.into());
+            let (mut at, end) = (start / UNIT, (start + u64::from(self.len)).div_ceil(UNIT));
+            while at < end {
+                let (index, count) = ((at / WIDTH) as usize, (WIDTH - at % WIDTH).min(end - at));
+                if index != cell.index {
+                    if !test(cell) {
+                        return false;
+                    }
+                    cell = Cell { index, bits: 0, is_repeated: false };
+                }
+                let bits = !0 >> (64 - count) << (at % WIDTH);
+                cell.is_repeated |= cell.bits & bits != 0;
+                cell.bits |= bits;
+                at += count;
+            }
+        }
+        test(cell)
+    }
+
+    #[inline(always)]
+    pub(crate) fn each_cell<const UNIT: u64, const WIDTH: u64>(
+        &self,
+        base: u64,
+        mut visit: impl FnMut(Cell),
+    ) {
+        self.all_cells::<UNIT, WIDTH>(
+            base,
+            #[inline(always)]
+            |cell| {
+                visit(cell);
+                true
+            },
+        );
+    }
+
     /// Splits it by line.
     #[inline(always)]
     pub(crate) fn runs(&self, out: &mut Vec<Run>) {
@@ -69,28 +123,11 @@ impl Shape<'_> {
     }
 }
 
-/// Whether `test` holds for each cell of `WIDTH` bits that a range of bits falls in. It is given the
-/// cell's index and the bits there.
-#[inline(always)]
-pub(crate) fn all_cells<const WIDTH: u64>(
-    bits: Range<u64>,
-    mut test: impl FnMut(usize, u64) -> bool,
-) -> bool {
-    let mut at = bits.start;
-    loop {
-        let count = (WIDTH - at % WIDTH).min(bits.end - at);
-        if !test((at / WIDTH) as usize, !0 >> (64 - count) << (at % WIDTH)) {
-            return false;
-        }
-        at += count;
-        if at == bits.end {
-            return true;
-        }
-    }
-}
-
-/// The four-byte words that a range of bytes falls in.
-#[inline(always)]
-pub(crate) fn words_of(bytes: Range<u64>) -> Range<u64> {
-    bytes.start / 4..bytes.end.div_ceil(4)
+/// Part of a bitmap: the index of a word of it, and bits there.
+#[derive(Clone, Copy)]
+pub(crate) struct Cell {
+    pub(crate) index: usize,
+    pub(crate) bits: u64,
+    /// More than one piece has some of these bits.
+    pub(crate) is_repeated: bool,
 }

@@ -142,7 +142,10 @@ impl Handlers {
 
     /// `K`, compiled for any processor, for AVX2 and for AVX-512. `NARROW` is the fewest lanes that it meets.
     pub(crate) const fn multiversion<K: Kernel, const NARROW: usize>() -> Self {
-        #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt"))]
+        #[cfg_attr(
+            target_arch = "x86_64",
+            target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt")
+        )]
         fn avx2<K: Kernel, const N: usize>(
             wave: &mut Wave,
             op: &Op,

@@ -17,6 +17,9 @@ use crate::instruction::transfer::{Action, Part, Transfer};
 /// With this few lanes, a loop over them beats a pass over the whole wave.
 const FEW_LANES: u32 = 8;
 
+/// Waves of a group run in any order, which hides a stream from the host's own prefetcher.
+const PREFETCH_DISTANCE: usize = 4 << 10;
+
 /// Each lane's 64-bit address: `base`, plus `low`, plus `high` shifted up by 32.
 #[derive(Clone, Copy)]
 pub(crate) struct Addresses<'a> {
@@ -300,6 +303,9 @@ impl<'a> Span<'a> {
         let at = |lane: usize| host.wrapping_add(self.offsets.0[lane] as usize);
         match (self.pattern, self.bytes) {
             (Pattern::Dense, 4) if self.lanes == Words::<N>::ALL => {
+                if !self.exclusive {
+                    prefetch::<N>(at(0).wrapping_add(PREFETCH_DISTANCE));
+                }
                 // SAFETY: the `N` valid words follow one another from lane 0's.
                 Words(unsafe { at(0).cast::<[u32; N]>().read_unaligned() })
             }
@@ -436,6 +442,17 @@ impl<'a> Span<'a> {
             cell.fetch_update(SeqCst, SeqCst, step).unwrap_or_else(|old| old).into()
         }
     }
+}
+
+/// Starts to bring `N` words into the cache.
+#[inline(always)]
+fn prefetch<const N: usize>(_first: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    each_lane!(line in N / 16 => {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: a prefetch never faults, and every x86-64 processor has it.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(_first.wrapping_add(64 * line).cast()) }
+    });
 }
 
 /// A word whose top bit is set if any offset passes `last`, which is below 2^31.

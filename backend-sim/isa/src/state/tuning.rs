@@ -12,17 +12,17 @@ enum Vectors {
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
     vectors: Vectors,
-    /// The race checks put off accesses that cannot race.
-    pub(crate) keeps_journals: bool,
+    /// The checks put off accesses that cannot race, and skip instructions that touch no junk.
+    pub(crate) takes_shortcuts: bool,
 }
 
 impl Tuning {
     /// None, to test the others against.
-    pub const PLAIN: Self = Self { vectors: Vectors::Portable, keeps_journals: false };
+    pub const PLAIN: Self = Self { vectors: Vectors::Portable, takes_shortcuts: false };
 
     /// All that this processor can run.
     pub fn best() -> Self {
-        Self { vectors: detect(), keeps_journals: true }
+        Self { vectors: detect(), takes_shortcuts: true }
     }
 
     /// As on a processor that lacks AVX-512.
@@ -42,7 +42,10 @@ impl Tuning {
     /// Calls a closure that is `#[inline(always)]`, as compiled for AVX2 if that may be used.
     #[inline(always)]
     pub(crate) fn outlined<R>(self, body: impl FnOnce() -> R) -> R {
-        #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt"))]
+        #[cfg_attr(
+            target_arch = "x86_64",
+            target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt")
+        )]
         #[inline(never)]
         unsafe fn avx2<R>(body: impl FnOnce() -> R) -> R {
             body()

@@ -8,7 +8,7 @@ use crate::base::lane::{Lane, Type};
 use crate::base::maths::next_random;
 use crate::base::vector::{Lanes, Words};
 use crate::exec::cross_lane::{permute_rows, swap_rows};
-use crate::exec::lanes::{map, function, multiply_add_wide};
+use crate::exec::lanes::{function, map, multiply_add_wide};
 use crate::exec::{cross_lane, lanes};
 use crate::instruction::effects::Rule;
 use crate::instruction::permutation::RowPermutation;

@@ -73,6 +73,17 @@ pub(crate) fn encodings(generation: u32) -> Vec<Encoding> {
 }
 
 impl Encoding {
+    /// Only some image opcodes are known, so these are not among [`encodings`].
+    pub(crate) fn of_image(generation: u32, mnemonic: &str) -> Self {
+        let has_sampler = mnemonic.contains("sample") || mnemonic.contains("gather");
+        let (mask, fixed, shift, count) = match generation {
+            9 | 10 => (0xFC00_0001, 0xF000_0000, 18, 128),
+            11 => (0xFC00_0000, 0xF000_0000, 18, 256),
+            _ => (0xFC00_0000, if has_sampler { 0xE400_0000 } else { 0xD000_0000 }, 14, 256),
+        };
+        Self { name: "MIMG", mask, fixed, shift, count }
+    }
+
     /// An instruction with this opcode, and with those bits of `operands` that are left.
     pub(crate) fn with(self, number: u32, operands: u128) -> u128 {
         // gfx10 keeps the top bit of a typed buffer opcode in the second word.

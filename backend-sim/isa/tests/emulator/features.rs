@@ -68,7 +68,7 @@ fn a_half_load_clears_the_other_half_only_with_sram_ecc(build: Build) {
     let usual = if build.generation() == 9 { cleared } else { kept };
     for (program, expected) in [(Program::new as fn(_, _, _) -> _, usual), (without_ecc, kept)] {
         let gpu = Gpu::default();
-        let module = gpu.load_with(&build.object("features"), program);
+        let module = gpu.load_as(&build.object("features"), program);
         let out = gpu.upload(&[0u32; 11]);
         gpu.run_clean(&module, gpu.launch(&module, "half_loads", 1, 1, &[out]));
         assert_eq!(gpu.read::<u32>(out + 4, 10), expected.repeat(5));

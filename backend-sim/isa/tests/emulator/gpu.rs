@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 use bytemuck::Pod;
 use doorbell_code_object::CodeObject;
 use doorbell_isa::{
-    Dispatch, Launch, Level, Memory, Outcome, Program, Progress, Region, Target, Tuning, Worker, WrittenMap,
+    Dispatch, Launch, Level, Memory, Outcome, Program, Progress, Region, Target, Tuning, Worker,
+    WrittenMap,
 };
 
 /// Far more than any test needs: reaching it means that a kernel hangs.
@@ -106,12 +107,22 @@ impl Gpu {
     }
 
     pub(crate) fn load_with(&self, bytes: &[u8], tuning: Tuning) -> Module {
+        self.load_as(bytes, |target, base, code| {
+            Program::new(target, base, code).with_tuning(tuning)
+        })
+    }
+
+    pub(crate) fn load_as(
+        &self,
+        bytes: &[u8],
+        program: impl Fn(Target, u64, Vec<u8>) -> Program,
+    ) -> Module {
         let object = CodeObject::parse(bytes).unwrap();
         let target = Target::from_name(object.target().processor()).unwrap();
         let base = self.map(object.image_size() as usize, |_| {});
         let image = object.link(base, &|_| None).unwrap();
         self.write(base, &image);
-        Module { object, program: Arc::new(Program::new(target, base, image).with_tuning(tuning)), base }
+        Module { object, program: Arc::new(program(target, base, image)), base }
     }
 
     /// A one-dimensional launch with checks on. Each argument takes the size that the kernel's

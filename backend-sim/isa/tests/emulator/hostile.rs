@@ -9,7 +9,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::builds::{PROCESSORS, generation, target};
-use crate::encodings::encodings;
+use crate::encodings::{Encoding, encodings};
 use crate::gpu::{Gpu, paths};
 
 const CODE: u64 = 0x1000;
@@ -23,9 +23,11 @@ const EDGES: [u32; 16] = [
 
 /// The words of an instruction with this opcode and these other fields.
 fn encode(target: Target, opcode: OpcodeInfo, fields: u128) -> Vec<u32> {
-    let all = encodings(generation(target.name()));
+    let generation = generation(target.name());
+    let mut all = encodings(generation);
+    all.push(Encoding::of_image(generation, opcode.mnemonic));
     let encoding = all.iter().find(|encoding| encoding.name == opcode.family).unwrap();
-    let bytes = encoding.with(opcode.number, fields).to_le_bytes();
+    let bytes = [encoding.with(opcode.number, fields), 0].map(u128::to_le_bytes).concat();
     let size = list(target, &bytes).next().unwrap().size;
     bytemuck::pod_collect_to_vec(&bytes[..size as usize])
 }
@@ -89,7 +91,9 @@ fn run(
         is_cooperative: false,
         resident_groups: 2,
     };
-    let program = Arc::new(Program::new(target, CODE, bytemuck::cast_slice(words).to_vec()).with_tuning(tuning));
+    let program = Arc::new(
+        Program::new(target, CODE, bytemuck::cast_slice(words).to_vec()).with_tuning(tuning),
+    );
     let dispatch = Dispatch::new(program, launch).unwrap();
     let done = dispatch.work(&mut Worker::default(), &gpu, 400) == Progress::Done;
     format!("{done} {:?} {:x?}", dispatch.finish().fault, gpu.read::<u32>(buffer, data.len()))
@@ -160,8 +164,8 @@ fn vector_and_portable_code_agree_on_every_opcode() {
         for opcode in opcodes(target) {
             let (body, data) = (instruction(&mut random, target, opcode), data(&mut random));
             let (words, mode) = ([&before[..], &body, &after].concat(), mode(&mut random));
-            let [fast, avx2, portable] = paths()
-                .map(|(_, tuning)| run(target, tuning, &words, &data, mode, false));
+            let [fast, avx2, portable] =
+                paths().map(|(_, tuning)| run(target, tuning, &words, &data, mode, false));
             assert!(
                 fast == portable && avx2 == portable,
                 "{target}: {} as {body:x?} in mode {mode:#x}",
@@ -192,7 +196,8 @@ fn random_code_ends_in_an_outcome() {
             }
         }
         body.extend(after);
-        let outcome = run(target, Tuning::best(), &body, &data(&mut random), mode(&mut random), true);
+        let outcome =
+            run(target, Tuning::best(), &body, &data(&mut random), mode(&mut random), true);
         faults += u64::from(!outcome.contains(" None "));
     }
     assert!((1..1800 * rounds()).contains(&faults), "{faults} faults");

@@ -1,7 +1,7 @@
 //! Single instructions with known answers. The cases are in `instructions.cl`, `cdna4.cl` and
 //! `rdna.cl`, in `tests/kernels`.
 
-use doorbell_isa::{Launch};
+use doorbell_isa::Launch;
 
 use crate::builds::{Build, each};
 use crate::gpu::{Gpu, paths};
@@ -25,8 +25,7 @@ fn answer(build: Build) {
         _ => "rdna",
     };
     let mut wrong = Vec::new();
-    for (checks, tuning) in paths()
-    {
+    for (checks, tuning) in paths() {
         let gpu = Gpu::default();
         let module = gpu.load_with(&build.object(source), tuning);
         for kernel in module.object.kernels() {

@@ -9,7 +9,7 @@ mod gpu;
 mod hand_offs;
 mod hostile;
 mod instructions;
-mod journals;
 mod maths;
+mod shortcuts;
 mod tools;
 mod workloads;

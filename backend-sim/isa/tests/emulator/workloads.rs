@@ -5,7 +5,7 @@ use std::sync::Arc;
 use doorbell_isa::{Dispatch, Launch, Progress, Worker};
 
 use crate::builds::PROCESSORS;
-use crate::gpu::{paths, Gpu, Module, file};
+use crate::gpu::{Gpu, Module, file, paths};
 
 pub(crate) struct Workload {
     pub launch: Launch,
@@ -96,8 +96,7 @@ pub(crate) fn object(target: &str) -> Vec<u8> {
 #[test]
 fn every_kernel_is_right_on_every_path() {
     for target in PROCESSORS {
-        for (checks, tuning) in paths()
-        {
+        for (checks, tuning) in paths() {
             let gpu = Gpu::default();
             let module = gpu.load_with(&object(target), tuning);
             for name in NAMES {

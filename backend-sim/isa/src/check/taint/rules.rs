@@ -9,15 +9,42 @@ use super::operands::{any, has_junk, lanes, mask_bits, of_lane, spread, value, w
 use super::{lane_wise, report};
 use crate::base::vector::{first_lane, mask_where};
 use crate::check::unused;
-use crate::instruction::effects::{Effects, LaneWise, Place, Rule};
+use crate::instruction::effects::{Effects, LaneWise, Place, Rule, Step};
 use crate::instruction::matrix::{Shape, WaveLayout};
 use crate::instruction::registers::{EXEC, SCC};
 use crate::records::marks::{Mark, Taint};
-use crate::state::context::{Flow, Scene};
-use crate::state::op::{Handlers, detail};
+use crate::records::sieve::Sieve;
+use crate::state::context::{Context, Flow, Scene};
+use crate::state::op::{Handlers, Op, Scalar, detail};
+use crate::state::tuning::Tuning;
 use crate::state::wave::Wave;
 
+/// Fills in a [`FOLLOW`] op. Its scalars sieve the step's vector and scalar registers, and its
+/// immediate says that the step is needed whatever those hold.
+pub(crate) fn describe(op: &mut Op, tuning: Tuning) {
+    let Step { effects, rule, .. } = &**detail!(op, Taint);
+    let places = effects.sources.iter().chain(&effects.steering).chain(&effects.results);
+    let vectors = Sieve::of(places.clone().flat_map(|place| place.vectors()).map(usize::from));
+    let scalars = places.flat_map(|&place| match place {
+        Place::Scalar(first, count) => usize::from(first)..usize::from(first) + usize::from(count),
+        _ => 0..0,
+    });
+    let scalars = Sieve::of(scalars.chain([SCC.into()]));
+    op.immediate = u64::from(matches!(rule, Rule::Forget) || !tuning.takes_shortcuts);
+    op.scalar = [vectors.0, scalars.0].map(Scalar::constant);
+}
+
 pub(crate) const FOLLOW: Handlers = Handlers::plain(|wave, op, context| {
+    let ([vectors, scalars], checks) = (op.scalar.map(|it| it.constant), &wave.checks);
+    let junk = checks.taint.sieves[0].0 & vectors | checks.taint.sieves[1].0 & scalars;
+    if junk | op.immediate != 0 || checks.unused.concern(Sieve(vectors)) {
+        follow(wave, op, context);
+    }
+    Flow::Next
+});
+
+#[inline(never)]
+fn follow(wave: &mut Wave, op: &Op, context: &mut Context<'_>) {
     let step = detail!(op, Taint);
     if wave.checks.unused.is_active() {
         unused::step(wave, &mut context.scene, &step.effects, matches!(step.rule, Rule::Copy(0)));
@@ -42,8 +69,7 @@ pub(crate) const FOLLOW: Handlers = Handlers::plain(|wave, op, context| {
     } else if let Rule::Forget = step.rule {
         follower.apply(step.rule);
     }
-    Flow::Next
-});
+}
 
 struct Follower<'a, 'b> {
     wave: &'a mut Wave,

@@ -1,6 +1,6 @@
-//! Putting accesses off changes no finding and no footprint.
+//! The checks' shortcuts change no finding and no footprint.
 
-use doorbell_isa::{FindingKind, Launch, Outcome, Tuning};
+use doorbell_isa::{Dispatch, FindingKind, Launch, Outcome, Tuning, Worker};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -9,8 +9,20 @@ use crate::gpu::{Gpu, file};
 const ITEMS: u32 = 384;
 const BYTES: u32 = 16 << 10;
 /// The bytes that each action of `scripted.cl` touches, and how often to draw it.
-const ACTIONS: [(u32, usize); 12] =
-    [(4, 8), (4, 5), (4, 3), (4, 2), (4, 1), (4, 1), (1, 1), (1, 1), (16, 2), (16, 1), (4, 4), (4, 1)];
+const ACTIONS: [(u32, usize); 12] = [
+    (4, 8),
+    (4, 5),
+    (4, 3),
+    (4, 2),
+    (4, 1),
+    (4, 1),
+    (1, 1),
+    (1, 1),
+    (16, 2),
+    (16, 1),
+    (4, 4),
+    (4, 1),
+];
 
 /// Steps mostly keep to one place for each work-item, so that a race comes late or not at all.
 fn script(random: &mut ChaCha8Rng) -> Vec<u32> {
@@ -56,17 +68,43 @@ fn random_accesses_are_judged_alike_with_and_without_journals() {
     const SCRIPTS: u64 = 400;
     for target in ["gfx90a", "gfx1100"] {
         let object = file(&format!("tests/kernels/scripted.{target}.O2.hsaco"));
-        for (kernel, race) in [("in_global", FindingKind::GlobalRace), ("in_lds", FindingKind::LdsRace)] {
+        for (kernel, race) in
+            [("in_global", FindingKind::GlobalRace), ("in_lds", FindingKind::LdsRace)]
+        {
             let mut racy = 0;
             for seed in 0..SCRIPTS {
                 let script = script(&mut ChaCha8Rng::seed_from_u64(seed));
-                let [fast, plain] =
-                    [Tuning::best(), Tuning::PLAIN].map(|it| play(&object, kernel, &script, seed, it));
+                let [fast, plain] = [Tuning::best(), Tuning::PLAIN]
+                    .map(|it| play(&object, kernel, &script, seed, it));
                 assert_eq!(fast.fault, None);
-                assert_eq!(format!("{fast:#x?}"), format!("{plain:#x?}"), "{kernel} on {target}, seed {seed}");
+                assert_eq!(
+                    format!("{fast:#x?}"),
+                    format!("{plain:#x?}"),
+                    "{kernel} on {target}, seed {seed}"
+                );
                 racy += u64::from(fast.findings.iter().any(|finding| finding.kind == race));
             }
             assert!((SCRIPTS / 10..SCRIPTS * 9 / 10).contains(&racy), "{kernel}: {racy} raced");
+        }
+    }
+}
+
+#[test]
+fn every_hazard_and_its_twins_are_judged_alike_with_and_without_shortcuts() {
+    for build in ["gfx90a.O0", "gfx90a.O2", "gfx942.O2", "gfx1100.O2"] {
+        let object = file(&format!("tests/kernels/hazards.{build}.hsaco"));
+        for kernel in Gpu::default().load(&object).object.kernels() {
+            let [fast, plain] = [Tuning::best(), Tuning::PLAIN].map(|tuning| {
+                let gpu = Gpu::default();
+                let module = gpu.load_with(&object, tuning);
+                let arguments = [gpu.upload(&[0_u32; 1024]), gpu.fresh(4096)];
+                let launch = gpu.launch(&module, &kernel.name, 512, 128, &arguments);
+                let dispatch = Dispatch::new(module.program.clone(), launch).unwrap();
+                // Some never end.
+                dispatch.work(&mut Worker::default(), &gpu, 1 << 19);
+                format!("{:#x?}", dispatch.finish())
+            });
+            assert_eq!(fast, plain, "{} of {build}", kernel.name);
         }
     }
 }

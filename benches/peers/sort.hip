@@ -1,0 +1,30 @@
+// Sorts as many keys as its argument says with rocPRIM. It prints the seconds that the GPU's work took.
+#include <hip/hip_runtime.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <rocprim/rocprim.hpp>
+#include <vector>
+
+#define OK(call) if ((call) != hipSuccess) exit(1)
+
+int main(int, char **arguments) {
+  size_t count = atoi(arguments[1]), bytes = count * sizeof(unsigned), room_bytes;
+  std::vector<unsigned> keys(count), sorted(count);
+  for (size_t i = 0; i < count; i++) keys[i] = (i ^ i >> 7) * 2654435761u;
+  unsigned *in, *out;
+  void *room;
+  OK(hipMalloc(&in, bytes));
+  OK(hipMalloc(&out, bytes));
+  OK(hipMemcpy(in, keys.data(), bytes, hipMemcpyHostToDevice));
+  OK(rocprim::radix_sort_keys(nullptr, room_bytes, in, out, count));
+  OK(hipMalloc(&room, room_bytes));
+
+  auto start = std::chrono::steady_clock::now();
+  OK(rocprim::radix_sort_keys(room, room_bytes, in, out, count));
+  OK(hipMemcpy(sorted.data(), out, bytes, hipMemcpyDeviceToHost));
+  printf("%f\n", std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  std::sort(keys.begin(), keys.end());
+  return keys != sorted;
+}
