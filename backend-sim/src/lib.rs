@@ -59,8 +59,8 @@ pub use trace::{Dispatched, Step};
 pub mod internal {
     pub use crate::api::start_machine;
     pub use crate::base::{
-        Client, DetectorNews, Findings, PageFault, Ran, Site, WorkName, is_repeat, printable,
-        timestamp,
+        Baseline, Client, DetectorNews, Findings, PageFault, Ran, Site, WorkName, is_repeat,
+        printable, source_lines, timestamp,
     };
     pub use crate::device::{CopyRequest, Rows};
     pub use crate::event::{AllocationKind, HostFault, Region, Watch};

@@ -7,6 +7,7 @@ mod backend;
 mod bandwidth;
 mod completions;
 mod doctor;
+mod explain;
 mod failure;
 mod info;
 mod inspect;
@@ -32,6 +33,7 @@ struct Cli {
 const EXAMPLES: &str = "\
 Examples:
   doorbell run -- ./my_hip_test       Run a program on the simulated GPU
+  doorbell explain lds-race           Describe a kind of finding
   doorbell inspect ./my_hip_test      List its kernels, and the --device that runs them
   doorbell info --device mi300x       Describe a simulated MI300X
   doorbell selftest --backend real    Check that a real GPU behaves as the simulator does";
@@ -39,6 +41,7 @@ Examples:
 #[derive(Subcommand)]
 enum Command {
     Run(run::Options),
+    Explain(explain::Options),
     Doctor(doctor::Options),
     Inspect(inspect::Options),
     Info(info::Options),
@@ -51,6 +54,7 @@ impl Command {
     fn run(self) -> Outcome {
         match self {
             Self::Run(options) => run::run(&options),
+            Self::Explain(options) => explain::run(&options),
             Self::Doctor(options) => doctor::run(&options),
             Self::Inspect(options) => inspect::run(&options),
             Self::Info(options) => info::run(&options),

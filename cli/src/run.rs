@@ -9,6 +9,7 @@ mod evidence;
 mod imports;
 mod options;
 mod processes;
+mod pytest;
 mod repeat;
 mod report_file;
 pub(crate) mod sandbox;
@@ -16,6 +17,7 @@ mod sanitizer;
 mod sweep;
 mod sysfs;
 pub(crate) mod target;
+mod test_names;
 mod timeline;
 mod verdict;
 
@@ -28,13 +30,15 @@ use std::time::{Duration, Instant};
 
 use doorbell_capi::session::{self, Session, Settings};
 use doorbell_sim::Profile;
-use doorbell_sim::internal::printable;
+use doorbell_sim::internal::{Baseline, printable};
+use doorbell_sim::report::Report;
 
 use self::evidence::Evidence;
 pub(crate) use self::options::Options;
 use self::processes::{Role, Supervisor};
 use self::report_file::ReportFile;
 use self::sandbox::Sandbox;
+use self::test_names::TestNames;
 use self::timeline::Timeline;
 pub(crate) use self::verdict::NOT_FOUND;
 use self::verdict::{Ending, Verdict};
@@ -69,10 +73,28 @@ pub(crate) fn run(options: &Options) -> Outcome {
         None => runner.each_seed()?,
     };
     let status = verdict.status();
+    let whole = verdict.into_report();
     if let Some(file) = report {
-        file.write(&verdict.into_report())?;
+        file.write(&whole)?;
+    }
+    if let Some(path) = &options.record_baseline {
+        record_baseline(path, &whole)?;
     }
     Ok(ExitCode::from(status))
+}
+
+/// A run that never reached the GPU must not wipe an earlier record.
+fn record_baseline(path: &Path, report: &Report) -> Result<(), Failure> {
+    if report.dispatches.is_empty() && report.findings.is_empty() {
+        say(format_args!("{} was not written, since no kernel ran", path.display()));
+        return Ok(());
+    }
+    let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
+    let text = Baseline::of(&report.findings).to_json();
+    folder.and_then(|()| fs::write(path, text)).map_err(cannot_write(path))?;
+    let findings = verdict::count(report.findings.len() as u64, "finding", "findings");
+    say(format_args!("recorded {findings}; `--baseline {}` hides what it holds", path.display()));
+    Ok(())
 }
 
 /// What stays the same from one seed to the next.
@@ -108,7 +130,8 @@ impl Runner<'_> {
         self.settings.seed = seed;
         let (session, ledger) = self.sandbox.session(&self.settings)?;
         let timeline = self.options.trace.as_deref().map(Timeline::create).transpose()?;
-        let mut evidence = Evidence::new(&session, ledger, timeline, capture.is_none());
+        let tests = TestNames::new(&self.options.command);
+        let mut evidence = Evidence::new(&session, ledger, timeline, tests, capture.is_none());
 
         let mut command = self.sandbox.command(&self.options.command[0]);
         command.args(&self.options.command[1..]).env(session::VARIABLE, session.folder());
@@ -124,7 +147,7 @@ impl Runner<'_> {
             Err(error) => Ok(Ending::NotStarted(error)),
         };
         self.supervisor.kill_all();
-        let mut facts = evidence.finish()?;
+        let mut facts = evidence.finish(&self.settings.suppressions)?;
         if matches!(&ending, Ok(Ending::Finished(status)) if status.code() == Some(NOT_FOUND.into()))
         {
             imports::report_missing(&self.sandbox, &self.options.command[0], &mut facts);

@@ -1,6 +1,6 @@
 //! The HIP and OpenMP programs in `tests/clients`, built by Debian's compilers and run unmodified.
 //!
-//! `tests/clients/hip6.sh` runs them on HIP 6, with Triton's kernels.
+//! `.ci/hip6` runs them on HIP 6, with Triton's kernels.
 
 #[path = "support/run.rs"]
 mod support;

@@ -16,6 +16,7 @@ mod memory;
 mod newer;
 mod pool;
 mod prelude;
+mod pytest;
 mod queue;
 mod signal;
 mod svm;

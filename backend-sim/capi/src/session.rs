@@ -4,11 +4,13 @@
 //! at a time, so that what it has said survives however it ends. A shared ledger takes the records
 //! that a journal cannot, and shows when one has been lost.
 
+pub(crate) mod current_test;
 mod folder;
 mod journal;
 mod ledger;
 pub(crate) mod reporter;
 mod settings;
+pub(crate) mod test_errors;
 
 pub use self::folder::{FOLDER, Session, VARIABLE};
 pub use self::journal::{Journal, Record, new_lines};

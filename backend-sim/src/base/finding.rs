@@ -48,6 +48,9 @@ pub struct Finding {
     /// What to do about it, where more is known than [`Hazard::fix`] says.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub advice: Option<String>,
+    /// The test that was running, where `doorbell run` can tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub test: Option<String>,
     /// How many times it happened.
     pub count: u64,
 }
@@ -64,6 +67,7 @@ impl Finding {
             labels: vec![],
             notes: vec![],
             advice: None,
+            test: None,
             count: 1,
         }
     }
@@ -105,9 +109,10 @@ impl Finding {
 }
 
 /// Whether one finding repeats another: the same mistake at the same places, with a message that
-/// differs at most in its numbers.
+/// differs at most in its numbers. Each test that fails has a finding of its own.
 pub fn is_repeat(one: &Finding, other: &Finding) -> bool {
     (one.hazard, one.severity, &one.kernel) == (other.hazard, other.severity, &other.kernel)
+        && (one.test == other.test || !one.fails())
         && one.stacks().eq(other.stacks())
         && one.masked_message() == other.masked_message()
 }

@@ -1,5 +1,6 @@
 //! The vocabulary: ids, findings, profiles, stored formats and raw memory. Nothing here acts.
 
+mod baseline;
 mod client;
 mod config;
 mod errors;
@@ -15,6 +16,7 @@ mod settings;
 mod suppress;
 mod text;
 
+pub use baseline::Baseline;
 pub(crate) use client::Allowances;
 pub use client::{Client, DetectorNews, PageFault, Ran, Site, WorkName};
 pub use config::Checks;
@@ -28,5 +30,4 @@ pub use ids::timestamp;
 pub(crate) use ids::{Actor, CPU, WorkId, bit};
 pub use profile::{Chip, Profile};
 pub use suppress::Suppressions;
-pub use text::printable;
-pub(crate) use text::source_lines;
+pub use text::{printable, source_lines};

@@ -134,20 +134,10 @@ impl Report {
     /// Reads what [`Format::Json`] wrote, in this release or an earlier one.
     #[track_caller]
     pub fn from_json(text: &str) -> Result<Self> {
-        match Self::parse(text.trim_start_matches('\u{feff}')) {
+        match settings::parse_json(text, VERSION) {
             Ok(report) => Ok(report),
             Err(problem) => Err(settings::refusal(READ, None, &problem)),
         }
-    }
-
-    fn parse(text: &str) -> settings::Parsed<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u64,
-        }
-        let Versioned { version } = serde_json::from_str(text).map_err(|e| e.to_string())?;
-        settings::check_version(version, VERSION)?;
-        serde_json::from_str(text).map_err(|error| error.to_string())
     }
 
     /// Adds a finding, or adds its count to the same one. Tells whether it is new.

@@ -1,6 +1,6 @@
-//! Reads the TOML files that people write by hand, however their editor saved them.
+//! Reads the files that people keep, however their editor saved them.
 //!
-//! Keys match in any letter case and with `-` for `_`, and every complaint names its line.
+//! In TOML, keys match in any letter case and with `-` for `_`, and every complaint names its line.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -8,6 +8,8 @@ use std::io::Read;
 use std::path::Path;
 
 use doorbell::{Error, ErrorKind};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -30,12 +32,16 @@ pub(crate) fn refusal(operation: &'static str, path: Option<&Path>, problem: &st
 
 /// The text of a UTF-8 or UTF-16 file.
 pub(crate) fn read_text(path: &Path) -> Parsed<String> {
+    read_text_up_to(path, MAX_FILE_SIZE)
+}
+
+pub(crate) fn read_text_up_to(path: &Path, limit: usize) -> Parsed<String> {
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(MAX_FILE_SIZE as u64 + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| error.to_string())?;
-    if bytes.len() > MAX_FILE_SIZE {
-        return Err("the file is larger than the limit of 1 MiB".into());
+    if bytes.len() > limit {
+        return Err(format!("the file is larger than the limit of {} MiB", limit >> 20));
     }
     // TOML holds no NUL and starts with ASCII, so a NUL tells UTF-16 that has no byte-order mark.
     let unit: fn([u8; 2]) -> u16 = match bytes[..] {
@@ -98,6 +104,18 @@ pub(crate) fn check_version(version: u64, newest: u64) -> Parsed<()> {
              {newest}; upgrade doorbell"
         )),
     }
+}
+
+/// Reads a JSON file's text, once its `version` is known to be one that this release reads.
+pub(crate) fn parse_json<T: DeserializeOwned>(text: &str, newest_version: u64) -> Parsed<T> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u64,
+    }
+    let text = text.trim_start_matches('\u{feff}');
+    let Versioned { version } = serde_json::from_str(text).map_err(|error| error.to_string())?;
+    check_version(version, newest_version)?;
+    serde_json::from_str(text).map_err(|error| error.to_string())
 }
 
 /// A parsed file whose `version` this release reads.

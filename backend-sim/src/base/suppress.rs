@@ -6,7 +6,7 @@ use doorbell::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::base::settings::{self, Document, Entry, Parsed};
-use crate::base::{Finding, Hazard};
+use crate::base::{Baseline, Finding, Hazard};
 
 const VERSION: u64 = 1;
 const READ: &str = "read suppressions";
@@ -37,6 +37,8 @@ const READ: &str = "read suppressions";
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Suppressions {
     rules: Vec<Rule>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    baseline: Option<Baseline>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,7 +55,7 @@ impl Suppressions {
     #[track_caller]
     pub fn from_toml(text: &str) -> Result<Self> {
         match parse(text) {
-            Ok(rules) => Ok(Self { rules }),
+            Ok(rules) => Ok(Self { rules, baseline: None }),
             Err(problem) => Err(settings::refusal(READ, None, &problem)),
         }
     }
@@ -63,7 +65,7 @@ impl Suppressions {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         match settings::read_text(path).and_then(|text| parse(&text)) {
-            Ok(rules) => Ok(Self { rules }),
+            Ok(rules) => Ok(Self { rules, baseline: None }),
             Err(problem) => Err(settings::refusal(READ, Some(path), &problem)),
         }
     }
@@ -71,6 +73,13 @@ impl Suppressions {
     /// Whether any rule hides `finding`.
     pub fn matches(&self, finding: &Finding) -> bool {
         self.rules.iter().any(|rule| rule.matches(finding))
+            || self.baseline.as_ref().is_some_and(|baseline| baseline.has(finding))
+    }
+
+    /// Internal: also hides what `doorbell run --baseline` is given.
+    #[doc(hidden)]
+    pub fn with_baseline(self, baseline: Option<Baseline>) -> Self {
+        Self { baseline, ..self }
     }
 }
 

@@ -20,7 +20,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 }
 
 /// The lines of a source file. Debug information may name anything, so only plain files are opened.
-pub(crate) fn source_lines(file: &str) -> Option<Vec<String>> {
+pub fn source_lines(file: &str) -> Option<Vec<String>> {
     const MAX_SIZE: u64 = 16 << 20;
     fs::metadata(file).ok().filter(|it| it.is_file() && (1..=MAX_SIZE).contains(&it.len()))?;
     Some(String::from_utf8_lossy(&fs::read(file).ok()?).lines().map(str::to_owned).collect())

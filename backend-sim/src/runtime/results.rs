@@ -83,6 +83,11 @@ impl Results {
         self.link.state.findings.all()
     }
 
+    /// Lets the device do what it can without the host, so that its findings come now and not later.
+    pub fn settle(&self) {
+        self.link.let_device_run();
+    }
+
     pub(crate) fn take_findings(&self) -> Vec<Finding> {
         self.link.sink.flush();
         self.link.state.findings.take()

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, IsTerminal};
 
 use doorbell_capi::session::{Journal, LedgerReader, Record, Session};
-use doorbell_sim::Finding;
 use doorbell_sim::internal::printable;
 use doorbell_sim::report::Report;
-use rustix::io::Errno;
-use rustix::process::{Pid, test_kill_process};
+use doorbell_sim::{Finding, Suppressions};
 
+use super::test_names::TestNames;
 use super::timeline::Timeline;
 use super::{print_block, sanitizer};
 use crate::failure::Failure;
@@ -23,6 +22,7 @@ pub(super) struct Evidence {
     processes: BTreeMap<Journal, Process>,
     main_process: Option<u32>,
     timeline: Option<Timeline>,
+    tests: TestNames,
     facts: Facts,
 }
 
@@ -63,6 +63,7 @@ struct Process {
     offset: u64,
     /// Its command line, once it has started a simulator.
     name: Option<String>,
+    command: Vec<String>,
     has_simulator: bool,
     is_diagnosed: bool,
     has_ended: bool,
@@ -84,6 +85,7 @@ impl Evidence {
         session: &Session,
         ledger: LedgerReader,
         timeline: Option<Timeline>,
+        tests: TestNames,
         print: bool,
     ) -> Self {
         Self {
@@ -93,6 +95,7 @@ impl Evidence {
             processes: BTreeMap::new(),
             main_process: None,
             timeline,
+            tests,
             facts: Facts { printed: print, ..Facts::default() },
         }
     }
@@ -123,12 +126,18 @@ impl Evidence {
     }
 
     /// Takes in the rest, once every process has ended.
-    pub(super) fn finish(mut self) -> Result<Facts, Failure> {
+    pub(super) fn finish(mut self, suppressions: &Suppressions) -> Result<Facts, Failure> {
         // A process in a PID namespace of its own may have been taken for dead too soon.
         self.read_journals(true)?;
         for log in self.or_lost(self.session.sanitizer_logs()) {
             log.lines().for_each(|line| print_block(printable(line)));
-            sanitizer::findings(&log).for_each(|it| self.facts.add(it));
+            for mut finding in sanitizer::findings(&log) {
+                finding.test = self.tests.of(&finding, &[]);
+                match suppressions.matches(&finding) {
+                    true => self.facts.report.suppressed += 1,
+                    false => self.facts.add(finding),
+                }
+            }
         }
         let losses = &mut self.facts.losses;
         for (journal, process) in &self.processes {
@@ -165,7 +174,7 @@ impl Evidence {
                 continue;
             }
             process.has_journal = true;
-            process.has_ended = !journal.pid().is_some_and(is_running);
+            process.has_ended = !journal.is_of_running_process();
             let records = journal.read(&mut process.offset);
             for record in self.or_lost(records) {
                 match record {
@@ -195,9 +204,12 @@ impl Evidence {
             Record::Started(command) => {
                 process.name = Some(command.join(" ").chars().take(200).collect());
                 (process.has_simulator, process.is_diagnosed) = (true, false);
-                facts.programs.extend(command.into_iter().next());
+                facts.programs.extend(command.first().cloned());
+                process.command = command;
             }
             Record::Found(mut finding) | Record::Repeated(mut finding) => {
+                let test = finding.test.take();
+                finding.test = test.or_else(|| self.tests.of(&finding, &process.command));
                 if self.main_process != Some(pid) {
                     finding.notes.push(match name {
                         "" => format!("in process {pid}"),
@@ -228,10 +240,6 @@ impl Evidence {
 
 fn unreadable(error: io::Error) -> String {
     format!("the private folder cannot be read: {error}")
-}
-
-fn is_running(pid: u32) -> bool {
-    Pid::from_raw(pid as i32).is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH))
 }
 
 pub(super) fn print_finding(finding: &Finding) {

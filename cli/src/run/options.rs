@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use doorbell_capi::session::Settings;
+use doorbell_sim::internal::Baseline;
 use doorbell_sim::{Checks, Suppressions};
 
 use super::devices::Devices;
@@ -86,6 +87,14 @@ pub(crate) struct Options {
     #[arg(long, value_name = "FILE")]
     suppress: Option<PathBuf>,
 
+    /// Hide the findings that --record-baseline put in this file, and so fail only on new ones
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+
+    /// Record this run's findings in a file, for --baseline
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["baseline", "seeds", "devices", "devices_of"])]
+    pub(super) record_baseline: Option<PathBuf>,
+
     /// Show the known faults of ROCm's own kernels as warnings; by default they are only counted
     #[arg(long)]
     show_known: bool,
@@ -119,6 +128,7 @@ impl Options {
     /// Reads and checks everything that the processes will be told.
     pub(super) fn settings(&self) -> Result<Settings, Failure> {
         let suppressions = self.suppress.as_ref().map(Suppressions::load).transpose()?;
+        let baseline = self.baseline.as_deref().map(Baseline::load).transpose()?;
         let settings = Settings {
             profile: self.device.profile()?,
             gpus: self.device.gpus(),
@@ -134,7 +144,7 @@ impl Options {
             keep_going: self.keep_going,
             leaks: self.leaks,
             show_known: self.show_known,
-            suppressions: suppressions.unwrap_or_default(),
+            suppressions: suppressions.unwrap_or_default().with_baseline(baseline),
             trace: self.trace.is_some(),
         };
         settings.validate()?;

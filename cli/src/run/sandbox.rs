@@ -11,7 +11,7 @@ use doorbell_capi::driver_files;
 use doorbell_capi::session::{self, LedgerReader, Session, Settings};
 use tempfile::TempDir;
 
-use super::{cannot, sysfs};
+use super::{cannot, pytest, sysfs};
 use crate::failure::Failure;
 
 /// The name that linked programs ask for.
@@ -20,6 +20,7 @@ pub(crate) const SONAME: &str = "libhsa-runtime64.so.1";
 const LINK_NAME: &str = "libhsa-runtime64.so";
 const INSTALLED_NAME: &str = "doorbell-hsa";
 const DRIVER_FILES: &str = "driver";
+const PYTHON: &str = "python";
 const TARGET_LIST: &str = "targets.lst";
 
 /// Settings that stop runtimes from hiding mistakes, unless the user has chosen otherwise.
@@ -62,6 +63,7 @@ impl Sandbox {
             let target = format!("{}\n", settings.profile.processor());
             fs::write(folder.path().join(TARGET_LIST), target.repeat(settings.gpus as usize))?;
             sysfs::write(&folder.path().join(DRIVER_FILES), &settings.profile, settings.gpus)?;
+            pytest::write_plug_in(&folder.path().join(PYTHON))?;
             Ok(Self { folder })
         };
         create().map_err(cannot("make a private folder (set TMPDIR to a writable one)"))
@@ -101,6 +103,8 @@ impl Sandbox {
             OsStr::from_bytes(driver_files::VARIABLE.to_bytes()),
             self.path().join(DRIVER_FILES),
         );
+        let python = joined(env::var_os("PYTHONPATH"), Some(self.path().join(PYTHON).into()));
+        command.env("PYTHONPATH", python);
         // hipcc builds for the GPUs in this list.
         command.env("ROCM_TARGET_LST", self.path().join(TARGET_LIST));
         for (name, value) in DEFAULTS {

@@ -1,5 +1,6 @@
 //! Turns what happened into an exit status, a closing line and a report.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -117,6 +118,10 @@ impl Verdict {
                 let place = finding.location().map(|at| format!(" in {at}")).unwrap_or_default();
                 say(format_args!("the {hazard} finding{place} happened {count} times"));
             }
+        }
+        let errors = report.findings.iter().filter(|finding| finding.is_error());
+        for test in BTreeSet::from_iter(errors.filter_map(|finding| finding.test.as_ref())) {
+            say(format_args!("test `{test}` had an error finding"));
         }
         report.notes.iter().for_each(say);
         match &self.ending {

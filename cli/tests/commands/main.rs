@@ -1,6 +1,7 @@
 //! Runs the `doorbell` binary's own commands, as a user would.
 
 mod bandwidth;
+mod explain;
 mod info;
 mod inspect;
 mod selftest;

@@ -9,10 +9,12 @@ use crate::base::pauses;
 use crate::base::sanitizer::Sanitizer;
 use crate::process::current::with_runtime;
 use crate::process::heap;
+use crate::session::current_test;
 
 thread_local! {
     /// HIP calls some of its own functions, and only the outermost is the program's.
     static DEPTH: Cell<u32> = const { Cell::new(0) };
+    static IS_MAIN: bool = rustix::thread::gettid() == rustix::process::getpid();
 }
 
 fn function(number: u32) -> Option<(&'static Hip, &'static str)> {
@@ -28,6 +30,9 @@ pub(super) fn enter(number: u32, arguments: &Arguments) {
     heap::catch_up();
     Sanitizer::get().inspect(|it| it.begin_call());
     with_runtime(|runtime| {
+        if IS_MAIN.with(|&it| it) {
+            current_test::follow_environment(|| runtime.end_test());
+        }
         let call = HipCall { function, stream: streams::among(runtime, arguments) };
         HipCall::set_current(Some(call));
         teardown::enter(runtime, call);

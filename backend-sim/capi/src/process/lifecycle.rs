@@ -13,7 +13,7 @@ use crate::base::sites::Call;
 use crate::base::{exit_now, lock};
 use crate::clients;
 use crate::runtime::Runtime;
-use crate::session::reporter;
+use crate::session::{current_test, reporter};
 
 /// The status of `doorbell run` for a failure of its own.
 const OWN_FAILURE: i32 = 125;
@@ -25,6 +25,7 @@ pub extern "C" fn on_load() {
     heap::find_libc();
     driver_files::find_libc();
     reporter::join_run();
+    current_test::follow_environment(|| ());
     clients::show_rocminfo_a_driver();
 }
 

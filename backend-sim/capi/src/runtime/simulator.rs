@@ -21,7 +21,7 @@ use crate::base::sites::{self, Call};
 use crate::base::{lock, pauses, say};
 use crate::clients;
 use crate::session::reporter::{Reporter, Sent};
-use crate::session::{Record, Session, Settings};
+use crate::session::{Record, Session, Settings, current_test};
 
 /// Enough for a typical test, at a cost of a few milliseconds.
 const EARLY_CALLS: u32 = 1024;
@@ -104,10 +104,21 @@ impl Runtime {
         self.conclude();
     }
 
-    /// The last report, at shut-down or at an exit without one.
-    pub(crate) fn conclude(&self) {
+    fn report_unread_errors(&self) {
         let unread = std::mem::take(&mut self.hip_tables().unread_errors);
         unread.into_iter().for_each(|it| self.machine.state.findings.report(it.finding));
+    }
+
+    /// Brings out what a test has caused, before another is blamed for it.
+    pub(crate) fn end_test(&self) {
+        self.machine.results.settle();
+        self.report_unread_errors();
+        self.flush();
+    }
+
+    /// The last report, at shut-down or at an exit without one.
+    pub(crate) fn conclude(&self) {
+        self.report_unread_errors();
         if self.settings.leaks {
             // HIP never releases what it holds itself, and the program's own calls say more.
             let is_hips = self.hooks.hip_devices.get().is_some();
@@ -255,6 +266,7 @@ impl Client for Listener {
     fn reword(&self, finding: &mut Finding) {
         self.hip_devices.get().inspect(|devices| hip_words::reword(finding, devices));
         openmp_words::reword(finding);
+        finding.test = current_test::name();
         if let Some(known) = clients::known_fault(finding) {
             finding.severity = Severity::Warning;
             finding.advice = Some(format!("this is ROCm's, and harmless: {}", known.description));

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use doorbell_sim::Finding;
 use doorbell_sim::report::Report;
-use rustix::process::{Resource, getrlimit};
+use rustix::io::Errno;
+use rustix::process::{Pid, Resource, getrlimit, test_kill_process};
 use serde::{Deserialize, Serialize};
 
 /// One line of a journal.
@@ -59,6 +60,12 @@ impl Journal {
     /// The id of the process that writes it.
     pub fn pid(&self) -> Option<u32> {
         self.0.file_stem()?.to_str()?.rsplit('-').next()?.parse().ok()
+    }
+
+    /// Whether the process that writes it is still there.
+    pub fn is_of_running_process(&self) -> bool {
+        let pid = self.pid().and_then(|pid| Pid::from_raw(pid as i32));
+        pid.is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH))
     }
 
     /// Opens the file each time, since a program may close or reuse any descriptor.

@@ -37,6 +37,7 @@ impl fmt::Display for Finding {
 
         let kernel = self.kernel.iter().map(|kernel| format!("in kernel `{}`", printable(kernel)));
         let notes = kernel
+            .chain(self.test.iter().map(|test| format!("in test `{}`", printable(test))))
             .chain(self.notes.iter().map(|note| printable(note).into_owned()))
             .chain((self.count > 1).then(|| format!("this happened {} times", self.count)))
             .chain([format!("on hardware: {}", clause(self.hazard.on_hardware()))]);

@@ -68,6 +68,7 @@ fn finding_case(index: usize, finding: &Finding) -> Case {
     // CI servers fold cases of one name, so each has its number.
     let mut name = format!("{}: {}", index + 1, finding.hazard);
     name.extend(finding.kernel.iter().map(|kernel| format!(" in {kernel}")));
+    name.extend(finding.test.iter().map(|test| format!(", in {test}")));
     Case {
         class: format!("doorbell.{}", finding.hazard),
         name,
