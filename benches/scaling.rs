@@ -160,8 +160,6 @@ fn stream() -> Result<()> {
     const WORDS: usize = 250_000_000;
     let gpu = Device::first(&Sim::new())?;
     let (queue, fill) = (gpu.queue(64)?, gpu.load(BASIC)?.kernel("fill")?);
-    // This resets the peak.
-    std::fs::write("/proc/self/clear_refs", "5").unwrap();
     let mut out = gpu.buffer::<u32>(WORDS)?;
     // SAFETY: the grid is as long as the buffer.
     unsafe { queue.dispatch(&fill, Grid::linear(WORDS), (&mut out, 7_u32)) }?.wait()?;
@@ -245,11 +243,12 @@ fn crowd() -> Result<()> {
 
 fn main() -> Result<()> {
     common::run_sections(&[
+        // It comes first, since the allocator keeps what other sections have freed.
+        ("stream", stream),
         ("memory", memory),
         ("allocations", allocations),
         ("growth", growth),
         ("shadow", shadow),
-        ("stream", stream),
         ("gpus", gpus),
         ("idle", idle),
         ("crowd", crowd),

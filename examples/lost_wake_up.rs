@@ -26,3 +26,13 @@ fn main() {
     println!("{search}");
     assert_eq!(search.failure.and_then(|it| it.hazard()), Some(Hazard::ThreadDeadlock));
 }
+
+#[cfg(test)]
+#[path = "../tests/common/manual.rs"]
+mod manual;
+
+#[test]
+fn the_manual_shows_this_output() {
+    let search = Model::new().run(wait_through_a_reaper).to_string();
+    manual::assert_blocks_are_from(include_str!("../docs/model-checking.md"), "console", &search);
+}

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use doorbell::info::PoolKind;
-use doorbell::{Device, Error, Grid, Kernel, Memory, Queue, Result, Runtime, Signal, discovery};
+use doorbell::{CommandList, Device, Error, Grid, Kernel, Memory, Queue, Result, Runtime, Signal, discovery};
 use doorbell_sim::Sim;
 
 const CODE: &[u8] = include_bytes!("kernels/basic.gfx90a.hsaco");
@@ -98,6 +98,32 @@ impl Soak {
         Ok(())
     }
 
+    fn replay(&self, gpu: &Device<Sim>, kernel: &Kernel<Sim>) -> Result<()> {
+        let (queue, mut counter) = (gpu.queue(64)?, gpu.upload(&[0_u32])?);
+        let mut list = CommandList::new(&queue);
+        list.record(kernel, Grid::linear(5), (&mut counter,))?;
+        for _ in 0..2 {
+            // SAFETY: `count` touches only its one word.
+            unsafe { list.replay()? }.wait()?;
+        }
+        drop(list);
+        assert_eq!(counter.to_vec()?, [10]);
+        self.packets.fetch_add(2, Relaxed);
+        Ok(())
+    }
+
+    /// It is long enough for the workers to share, each with a journal of its own.
+    fn fill(&self, gpu: &Device<Sim>, value: u32) -> Result<()> {
+        const ITEMS: usize = 1 << 15;
+        let (queue, fill) = (gpu.queue(64)?, gpu.load(CODE)?.kernel("fill")?);
+        let mut out = gpu.buffer::<u32>(ITEMS)?;
+        // SAFETY: the grid is as long as the buffer.
+        unsafe { queue.dispatch(&fill, Grid::linear(ITEMS), (&mut out, value))? }.wait()?;
+        assert_eq!(out.to_vec()?, [value; ITEMS]);
+        self.packets.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
     fn life(&self, number: usize) -> Result<()> {
         let sim = &self.sim;
         let gpu = Device::first(sim)?;
@@ -108,10 +134,18 @@ impl Soak {
         let pool = discovery::pool(sim, gpu.agent(), PoolKind::Coarse)?.id;
         sim.map(&sim.reserve(4096)?, 0, &sim.create_backing(pool, 4096)?)?
             .allow_access(&[gpu.agent()])?;
+        let slab = sim.allocate(pool, 4096)?;
+        for offset in [0, 1024, 0] {
+            slab.declare_block(offset, 512)?;
+            slab.release_block(offset)?;
+        }
         sim.lock(vec![0; 100].into(), &[gpu.agent()])?;
 
         let kernel = gpu.load(CODE)?.kernel("count")?;
         self.count(&gpu, &gpu.queue(64 << (number % 3))?, &kernel, 1 + number as u32 % 12)?;
+
+        self.replay(&gpu, &kernel)?;
+        self.fill(&gpu, number as u32)?;
 
         let shared = match &mut *self.shared.lock().unwrap() {
             Some(queue) => queue.clone(),

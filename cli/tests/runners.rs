@@ -103,7 +103,7 @@ fn pytest_fails_those_tests_and_they_are_named_without_the_plug_in_too() {
 fn what_a_baseline_holds_fails_no_test() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("known.json").display().to_string();
-    finish(&mut pytest(&["--record-baseline", &file], &[])).expect(66, &["recorded 3 findings"]);
+    finish(&mut pytest(&["--record-baseline", &file], &[])).expect(66, &["recorded 6 findings"]);
     let ran = finish(&mut pytest(&["--baseline", &file], &[])).expect(0, &["suppressed"]);
     assert!(ran.stdout.contains("6 passed"), "{ran:?}");
 }

@@ -19,7 +19,7 @@ const LONGEST_ARRAY: u64 = 4;
 const HANDLES: &str = "hsa_agent_t hsa_cache_t hsa_isa_t hsa_wavefront_t hsa_signal_t hsa_queue_t \
     hsa_signal_group_t hsa_region_t hsa_amd_memory_pool_t hsa_code_object_reader_t \
     hsa_executable_t hsa_executable_symbol_t hsa_code_object_t hsa_code_symbol_t \
-    hsa_amd_vmem_alloc_handle_t";
+    hsa_amd_vmem_alloc_handle_t hsa_ext_image_t hsa_ext_sampler_t";
 /// Beside handles: what was allocated or locked, and what was only reserved.
 const ALLOCATED: &str = "allocated";
 const RESERVED: &str = "reserved";
@@ -114,7 +114,7 @@ impl Caller<'_> {
         match self.known(kind) {
             Some(handle) => handle,
             None if self.byte() < 0x80 => {
-                let other = HANDLES.split(' ').nth(self.byte() as usize % 16).unwrap_or(ALLOCATED);
+                let other = HANDLES.split(' ').nth(self.byte() as usize % 18).unwrap_or(ALLOCATED);
                 self.known(other).unwrap_or(0)
             }
             None => self.number(),
@@ -144,7 +144,7 @@ impl Caller<'_> {
         let type_name = &*words.join(" ").replace("* ", "*").replace(" <", "<").replace(" >", ">");
         let handle = handle_in(type_name);
         let is_absent =
-            ["image", "ipc", "svm", "spm", "pcs"].iter().any(|it| function.contains(it));
+            ["amd_image_create", "ipc_signal", "spm", "pcs"].iter().any(|it| function.contains(it));
         match (name, type_name) {
             (_, "bool") => self.byte() % 2,
             ("allocate", _) => 0,
@@ -157,6 +157,23 @@ impl Caller<'_> {
                 }) as usize as u64
             }
             _ if is_absent => 0,
+            ("row_pitch" | "slice_pitch", _) => self.byte() % 4 * 256,
+            ("access" | "layout", _) => self.byte() % 4,
+            ("data", "*const c_void") if function.contains("image") => self.handle(ALLOCATED),
+            ("to" | "from", "*mut c_void" | "*const c_void") if function.contains("image") => {
+                HOST.as_ptr() as u64
+            }
+            (_, "*const hsa_ext_image_descriptor_t") => {
+                let format = self.byte() % 16 | (self.byte() % 10) << 32;
+                let extents = [(); 4].map(|()| self.byte() % 9);
+                let words = [&[self.byte() % 8][..], &extents, &[format]].concat();
+                self.buffer("", words)
+            }
+            // These are a few small numbers of 32 bits.
+            (_, name) if name.starts_with("*const hsa_ext_") && handle.is_none() => {
+                let words = (0..3).map(|_| self.byte() % 5 | (self.byte() % 5) << 32).collect();
+                self.buffer("", words)
+            }
             ("timeout", _) => self.byte(),
             ("bit_count", _) => self.byte() % 16 * 16,
             ("size", _) if function.contains("code_object") => CODE.len() as u64 - self.byte() / 8,

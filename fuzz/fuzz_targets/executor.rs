@@ -1,10 +1,11 @@
-//! Any bytes as a launch and its machine code.
+//! Any bytes as a launch and its machine code, for any target. The fast paths must agree with the
+//! plain ones.
 #![no_main]
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use doorbell_isa::{Dispatch, Launch, Memory, Program, Region, Target, Worker, WrittenMap};
+use doorbell_isa::{Dispatch, Launch, Memory, Program, Region, Target, Tuning, Worker, WrittenMap};
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 
 const CODE: u64 = 0x10_0000;
@@ -32,7 +33,7 @@ unsafe impl Memory for Gpu {
             id,
             written: (id == 0).then(|| self.1.clone()),
             heap: None,
-keep_alive: None,
+            keep_alive: None,
         })
     }
 
@@ -70,7 +71,7 @@ fn launch(input: &mut Unstructured<'_>) -> Result<Launch> {
         dispatch_id: 0,
         seed: 0,
         checks: input.arbitrary()?,
-is_cooperative: false,
+        is_cooperative: false,
         resident_groups: 2,
     })
 }
@@ -82,19 +83,26 @@ fn run(mut input: Unstructured<'_>) -> Result<()> {
     assert!(doorbell_isa::list(target, &code).all(|instruction| instruction.size > 0));
     doorbell_isa::Scanner::new(target).unsupported_opcodes(&code);
 
-    let new = if choices & 2 == 0 { Program::new } else { Program::portable };
-    let Ok(dispatch) = Dispatch::new(Arc::new(new(target, CODE, code)), launch) else {
-        return Ok(());
-    };
+    let [fast, plain] = [Tuning::best(), Tuning::PLAIN].map(|tuning| {
+        let program = Program::new(target, CODE, code.clone()).with_tuning(tuning);
+        Dispatch::new(Arc::new(program), launch.clone()).ok().map(execute)
+    });
+    assert_eq!(fast, plain);
+    Ok(())
+}
+
+/// Returns the findings' kinds and the footprint.
+fn execute(dispatch: Dispatch) -> String {
     let storage = [(); 2].map(|()| Box::new([const { AtomicU64::new(PATTERN) }; WORDS]));
     let gpu = Gpu(storage, Arc::new(WrittenMap::new(LENGTH)));
     dispatch.work(&mut Worker::default(), &gpu, BUDGET);
     dispatch.waiting_at();
     dispatch.stalls();
-    dispatch.finish();
+    let outcome = dispatch.finish();
 
     let [writable, read_only] = &gpu.0;
     assert_eq!(writable[WORDS - 2].load(Relaxed) >> 40, PATTERN >> 40);
     assert!(read_only.iter().chain(writable.last()).all(|word| word.load(Relaxed) == PATTERN));
-    Ok(())
+    let kinds = Vec::from_iter(outcome.findings.iter().map(|it| (it.kind, it.level, it.count)));
+    format!("{kinds:?} {:?}", outcome.footprint)
 }

@@ -19,7 +19,7 @@ const KERNELS: [&str; 10] =
 const FAULTS: [Fault; 3] = [Fault::EarlyReadIndex, Fault::BatchedReadIndex, Fault::EagerPickup];
 const AGENTS: [AgentId; 2] = [AgentId(0), AgentId(1)];
 const MOST_STEPS: usize = 100;
-const PATIENCE: Duration = Duration::from_millis(2);
+const PATIENCE: Duration = Duration::from_micros(60);
 
 /// Host memory that packets and kernels are pointed at, and must never change.
 static CANARY: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
@@ -100,7 +100,7 @@ impl World {
 
     fn packet(&self, input: &mut Unstructured<'_>) -> Result<Packet> {
         let signal = |input: &mut Unstructured<'_>| pick(input, &self.handles).map(SignalHandle);
-        let size = |input: &mut Unstructured<'_>| pick(input, &[1, 64, 3, 0, 1024, 1 << 17]);
+        let size = |input: &mut Unstructured<'_>| pick(input, &[1, 64, 3, 0, 1024, 1 << 12]);
         let done = signal(input)?;
         let packet: Packet = match input.int_in_range(0..=7)? {
             0 => BarrierPacket::and([signal(input)?, signal(input)?], done).into(),

@@ -56,7 +56,11 @@ fn bad_device_options_are_explained() {
 fn the_real_backend_sees_the_same_machine_through_the_drop_in() {
     let (real, sim) = (json(&through_the_drop_in(&["info"])), json(&["info", "--gpus", "2"]));
     assert_eq!(real["backend"], "drop-in");
-    assert_eq!(real["system"], sim["system"]);
+    // Only the C library has images, whose bit is 1.
+    let mut system = sim["system"].clone();
+    system["extensions"].as_array_mut().unwrap().insert(1, 1.into());
+    system["extension_names"].as_array_mut().unwrap().insert(1, "images".into());
+    assert_eq!(real["system"], system);
     for index in 0..3 {
         for (key, value) in sim["agents"][index].as_object().unwrap() {
             assert_eq!(&real["agents"][index][key], value, "{key} of agent {index}");

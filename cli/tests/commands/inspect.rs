@@ -50,12 +50,12 @@ fn each_target_gets_its_devices() {
 
 #[test]
 fn an_unsupported_opcode_is_found_in_its_kernel() {
-    const IMAGE_LOAD: u64 = 0x0002_0000_f000_0f00;
+    const IMAGE_GET_LOD: u64 = 0x0002_0000_f180_0f00;
     let object = CodeObject::parse(BASIC).unwrap();
     let code = object.segments().iter().find(|segment| segment.executable).unwrap();
     let start = object.kernel("scale").unwrap().entry_offset() - code.offset + code.file_offset;
     let mut bytes = BASIC.to_vec();
-    bytes[start as usize..][..8].copy_from_slice(&IMAGE_LOAD.to_le_bytes());
+    bytes[start as usize..][..8].copy_from_slice(&IMAGE_GET_LOD.to_le_bytes());
     let found = &on_file(&bytes, json)["code_objects"][0]["unsupported_opcodes"];
     assert_eq!(found.as_array().unwrap().len(), 1, "{found}");
     assert_eq!((&found[0]["function"], &found[0]["count"]), (&json!("scale"), &json!(1)));

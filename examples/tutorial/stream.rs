@@ -1,0 +1,64 @@
+//! The launch layer of the Rust tutorial: a stream whose `flush` is right for one thread only.
+
+use doorbell::aql::BarrierPacket;
+use doorbell::sync::Mutex;
+use doorbell::sync::atomic::Ordering::{Acquire, Relaxed};
+use doorbell::{Condition, Deadline, Result, Runtime, Signal, discovery, launch, thread};
+use doorbell_sim::model::Model;
+
+struct Stream<R: Runtime> {
+    ring: R::Ring,
+    done: R::Signal,
+    turn: Mutex<()>,
+}
+
+impl<R: Runtime> Stream<R> {
+    fn new(runtime: &R) -> Result<Self> {
+        let ring = runtime.create_ring(discovery::first_gpu(runtime)?.id, 2)?;
+        Ok(Self { ring, done: runtime.create_signal(0)?, turn: Mutex::new(()) })
+    }
+
+    /// Waits for everything that was submitted so far.
+    fn flush(&self) -> Result<()> {
+        self.done.store(1, Relaxed);
+        let barrier = BarrierPacket::and([], self.done.handle());
+        // SAFETY: the packet names only `done`, which outlives it.
+        unsafe { launch::submit(&self.ring, &[barrier.into()], Deadline::NEVER)? };
+        self.done.wait(Condition::Equal, 0, Deadline::NEVER, Acquire).map(drop)
+    }
+
+    fn flush_in_turn(&self) -> Result<()> {
+        let _turn = self.turn.lock().unwrap();
+        self.flush()
+    }
+}
+
+fn two_threads<R: Runtime>(runtime: &R, flush: fn(&Stream<R>) -> Result<()>) -> Result<()> {
+    let stream = Stream::new(runtime)?;
+    thread::scope(|scope| {
+        let other = scope.spawn(|| flush(&stream));
+        flush(&stream).and(other.join().unwrap())
+    })
+}
+
+fn searches() -> String {
+    let before = Model::new().run(|sim| two_threads(sim, Stream::flush));
+    let after = Model::new().run(|sim| two_threads(sim, Stream::flush_in_turn));
+    assert!(before.failure.is_some() && after.passed(), "{before}\n{after}");
+    format!("{before}\n\nwith the lock: {after}")
+}
+
+fn main() {
+    println!("{}", searches());
+}
+
+#[cfg(test)]
+#[path = "../../tests/common/manual.rs"]
+mod manual;
+
+#[test]
+fn the_tutorial_shows_this_code_and_its_output() {
+    let page = include_str!("../../docs/tutorial-rust.md");
+    manual::assert_blocks_are_from(page, "rust", include_str!("stream.rs"));
+    manual::assert_blocks_are_from(page, "text", &searches());
+}
