@@ -12,7 +12,9 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use doorbell::info::PoolKind;
-use doorbell::{CommandList, Device, Error, Grid, Kernel, Memory, Queue, Result, Runtime, Signal, discovery};
+use doorbell::{
+    CommandList, Device, Error, Grid, Kernel, Memory, Queue, Result, Runtime, Signal, discovery,
+};
 use doorbell_sim::Sim;
 
 const CODE: &[u8] = include_bytes!("kernels/basic.gfx90a.hsaco");

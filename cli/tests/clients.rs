@@ -54,6 +54,16 @@ fn vector_add_runs_and_another_target_gets_advice() {
     assert!(other.status != 0 && other.stderr.contains("--device gfx90a"), "{other:?}");
 }
 
+#[test]
+#[ignore = "needs hipcc"]
+fn a_kernel_calls_into_another_code_object() {
+    let flags = ["--offload-arch=gfx90a", "-O2", "-g"];
+    let library = [&flags[..], &["-DLIBRARY", "-shared", "-fPIC"]].concat();
+    let library = compile("hipcc", "callback.hip", "-library", &library);
+    let link = format!("-Wl,{}", library.display());
+    passes(&compile("hipcc", "callback.hip", "", &[&flags[..], &[&link]].concat()), &[]);
+}
+
 /// The other processors that HIP 5.2 knows. `.ci/rocm7` covers the newer ones.
 #[test]
 #[ignore = "needs hipcc"]

@@ -20,7 +20,8 @@ fn build_and_run(source: &str, status: i32) -> String {
     let [build, start] = ["$ hipcc ", "$ doorbell run -- "]
         .map(|prompt| TUTORIAL.lines().find_map(|line| line.strip_prefix(prompt)).unwrap());
     finish(Command::new("hipcc").args(build.split(' ')).current_dir(&folder)).expect(0, &[]);
-    let Ran { stdout, stderr, .. } = finish(run(&[], start).current_dir(&folder)).expect(status, &[]);
+    let Ran { stdout, stderr, .. } =
+        finish(run(&[], start).current_dir(&folder)).expect(status, &[]);
     (stdout + &stderr).replace(&format!("{}/", folder.path().display()), "")
 }
 
@@ -33,7 +34,8 @@ fn the_bug_is_found_as_shown_and_the_fix_works() {
     manual::assert_blocks_are_from(TUTORIAL, "cpp", SOURCE);
 
     let side = |without: char| -> String {
-        let lines = manual::blocks(TUTORIAL, "diff")[0].lines().filter(|it| !it.starts_with(without));
+        let lines =
+            manual::blocks(TUTORIAL, "diff")[0].lines().filter(|it| !it.starts_with(without));
         lines.map(|line| format!("{}\n", &line[1..])).collect()
     };
     let after = build_and_run(&SOURCE.replace(&side('+'), &side('-')), 0);

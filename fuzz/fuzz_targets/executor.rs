@@ -20,6 +20,8 @@ const BUDGET: u64 = 300;
 /// Writable memory at address 0, where empty registers point, and read-only memory after it.
 struct Gpu([Box<[AtomicU64; WORDS]>; 2], Arc<WrittenMap>);
 
+impl doorbell_isa::Programs for Gpu {}
+
 // SAFETY: each region lies within atomics that the `Gpu` owns.
 unsafe impl Memory for Gpu {
     fn region(&self, address: u64) -> Option<Region> {

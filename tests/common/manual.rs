@@ -4,7 +4,8 @@
 /// The page's code blocks that are marked as being in `language`.
 pub(crate) fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
     let fenced = page.split("```").skip(1).step_by(2);
-    let blocks = Vec::from_iter(fenced.filter_map(|it| it.strip_prefix(language)?.strip_prefix('\n')));
+    let blocks =
+        Vec::from_iter(fenced.filter_map(|it| it.strip_prefix(language)?.strip_prefix('\n')));
     assert!(!blocks.is_empty(), "the page has no `{language}` block");
     blocks
 }

@@ -49,11 +49,11 @@ pub use base::written::WrittenMap;
 pub use decode::code::Landmarks;
 pub use instruction::format::{Number, TexelFormat};
 pub use instruction::image::{Edge, Image, Sampler, Shape};
-pub use run::dispatch::{Dispatch, Progress, Worker};
+pub use run::dispatch::{Device, Dispatch, Progress, Worker};
 pub use run::opcodes::{
     Listed, OpcodeInfo, OpcodeSet, Scanner, UnsupportedOpcode, list, opcodes, vector_operands,
 };
-pub use run::program::Program;
+pub use run::program::{Program, Programs};
 pub use state::launch::Launch;
 pub use state::tuning::Tuning;
 pub use table::operation::Accuracy;

@@ -96,6 +96,12 @@ impl View<'_> {
     }
 }
 
+impl isa::Programs for View<'_> {
+    fn program_at(&self, address: u64) -> Option<Arc<isa::Program>> {
+        self.0.state.code.program_in(&self.find(address)?.0)
+    }
+}
+
 // SAFETY: a region's `host` is its allocation's contents, which `keep_alive` keeps mapped, and to
 // which no reference other than to an atomic is ever made. Memory that is the C program's own is
 // that program's to keep mapped.

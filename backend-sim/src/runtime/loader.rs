@@ -176,6 +176,7 @@ impl Loader {
         let image = Arc::new(Image {
             memory: self.link.state.memory.insert(memory),
             code_object: code_object.clone(),
+            program: program.clone(),
         });
         let variables = code_object.variables().iter();
         let variables = variables.map(|it| (it.offset..it.offset + it.size, it.name.clone()));

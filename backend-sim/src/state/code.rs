@@ -45,6 +45,8 @@ pub struct Image {
     pub code_object: CodeObject,
     /// Where. Its owner is the GPU.
     pub memory: Arc<Allocation>,
+    /// `None` for a target that the emulator does not run.
+    pub(crate) program: Option<Arc<Program>>,
 }
 
 /// A kernel or variable of an executable.
@@ -236,6 +238,12 @@ impl CodeTable {
     /// The live executables, oldest first.
     pub fn executables(&self) -> Vec<Arc<Executable>> {
         lock(&self.0).executables.values().cloned().collect()
+    }
+
+    /// The code of the live image that is in this allocation.
+    pub(crate) fn program_in(&self, memory: &Allocation) -> Option<Arc<Program>> {
+        let mut images = self.executables().into_iter().flat_map(|it| it.images());
+        images.find(|image| image.memory.number == memory.number)?.program.clone()
     }
 
     pub(crate) fn register(&self, executable: &Arc<Executable>, facts: KernelFacts, body: Body) {

@@ -92,6 +92,8 @@ fn the_manual_gives_each_functions_true_status() {
         let listed: Vec<_> = patterns.iter().filter(|(pattern, _)| fits(pattern, name)).collect();
         let [(_, status)] = listed[..] else { panic!("{name} is listed as {listed:?}") };
         let is_absent = results.contains(&(name, Some(HSA_STATUS_ERROR_NOT_SUPPORTED)));
-        assert_eq!(*status == "Absent", is_absent, "{name}");
+        // These tests have no unified memory, and `unified.rs` has those that do.
+        let needs_more = name.starts_with("hsa_amd_svm_");
+        assert_eq!(*status == "Absent" || needs_more, is_absent, "{name}");
     }
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::group::{Group, Tools, Turn};
 use super::opcodes::OpcodeSet;
-use super::program::Program;
+use super::program::{Program, Programs};
 use super::stall;
 use crate::base::lock::lock;
 use crate::base::memory::Memory;
@@ -38,6 +38,10 @@ pub enum Progress {
     /// What remains is in other threads' hands.
     Busy,
 }
+
+/// All that a dispatch can reach.
+pub trait Device: Memory + Programs {}
+impl<T: Memory + Programs> Device for T {}
 
 /// One thread's reusable buffers.
 #[derive(Default)]
@@ -142,7 +146,7 @@ impl Dispatch {
     ///
     /// Several threads may call this at once, each with its own worker. With one thread, the order
     /// of everything follows from the seed and the budgets.
-    pub fn work(&self, worker: &mut Worker, memory: &dyn Memory, budget: u64) -> Progress {
+    pub fn work(&self, worker: &mut Worker, memory: &dyn Device, budget: u64) -> Progress {
         let mut claim = {
             let mut state = lock(&self.state);
             let Some(claim) = self.claim(&mut state, false) else {
@@ -218,7 +222,7 @@ impl Dispatch {
         &self,
         claim: Claim,
         worker: &mut Worker,
-        memory: &dyn Memory,
+        memory: &dyn Device,
         budget: &mut i64,
     ) -> (Box<Group>, Turn) {
         let (mut group, mut fresh) = match claim {
@@ -234,7 +238,8 @@ impl Dispatch {
             if let Some(index) = fresh {
                 group.start(&self.common, index, preloaded);
             }
-            let turn = group.run(&self.program, &self.common, memory, &mut worker.tools, budget);
+            let turn =
+                group.run((&self.program, memory), &self.common, memory, &mut worker.tools, budget);
             let carries_on =
                 matches!(turn, Turn::Ended) && *budget > 0 && !self.eventful.load(Relaxed);
             fresh = if carries_on { self.take_index() } else { None };

@@ -1,6 +1,6 @@
 //! One work-group: its waves, its LDS and its barrier.
 
-use super::program::{BlockCache, Program};
+use super::program::{BlockCache, Reachable};
 use crate::base::memory::{Memory, RegionCache};
 use crate::base::report::{Fault, FaultKind, Site};
 use crate::base::vector::{Vector, first_lane};
@@ -143,7 +143,7 @@ impl Group {
     /// Runs the waves in turn, and takes what they execute from `budget`.
     pub(crate) fn run(
         &mut self,
-        program: &Program,
+        code: Reachable<'_>,
         common: &Common,
         memory: &dyn Memory,
         tools: &mut Tools,
@@ -180,7 +180,7 @@ impl Group {
                     wave.state = State::Ready;
                     let executed = run_wave(
                         wave,
-                        program,
+                        code,
                         &mut tools.blocks,
                         &mut context,
                         WAVE_SLICE.min(*budget),
@@ -236,15 +236,14 @@ fn open_barrier(waves: &mut [Wave], context: &mut Context<'_>) {
 #[inline]
 fn run_wave(
     wave: &mut Wave,
-    program: &Program,
+    code: Reachable<'_>,
     blocks: &mut BlockCache,
     context: &mut Context<'_>,
     limit: i64,
 ) -> i64 {
     let mut executed = 0;
     while wave.state == State::Ready && executed < limit {
-        let Some(block) = blocks.get(program, wave.pc, Variant::of(wave, context.scene.checks))
-        else {
+        let Some(block) = blocks.get(code, wave.pc, Variant::of(wave, context.scene.checks)) else {
             let _ = context.scene.raise(
                 wave,
                 wave.pc,

@@ -96,6 +96,17 @@ impl fmt::Debug for Program {
     }
 }
 
+/// The code that a kernel can reach through a function pointer, beyond its own program.
+pub trait Programs {
+    /// The loaded program that holds `address`.
+    fn program_at(&self, _address: u64) -> Option<Arc<Program>> {
+        None
+    }
+}
+
+/// A dispatch's own program, and the others.
+pub(crate) type Reachable<'a> = (&'a Program, &'a dyn Programs);
+
 /// One worker's direct-mapped cache of blocks. It also notes which opcodes run, at no cost to a
 /// block that is in the cache.
 #[derive(Default)]
@@ -126,17 +137,19 @@ impl BlockCache {
     }
 
     #[inline(always)]
-    pub(crate) fn get(&mut self, program: &Program, pc: u64, variant: Variant) -> Option<&Block> {
+    pub(crate) fn get(&mut self, code: Reachable<'_>, pc: u64, variant: Variant) -> Option<&Block> {
         let index = (pc >> 2) as usize % Self::SLOTS;
         let slot = &self.slots[index];
         if slot.pc != pc || slot.variant != variant || slot.call != self.call {
-            self.refresh(index, program, pc, variant);
+            self.refresh(index, code, pc, variant);
         }
         self.slots[index].block.as_deref()
     }
 
     #[inline(never)]
-    fn refresh(&mut self, index: usize, program: &Program, pc: u64, variant: Variant) {
+    fn refresh(&mut self, index: usize, (own, others): Reachable<'_>, pc: u64, variant: Variant) {
+        let other = own.code.at(pc).is_empty().then(|| others.program_at(pc)).flatten();
+        let program = other.as_deref().unwrap_or(own);
         let slot = &mut self.slots[index];
         if (slot.pc, slot.variant, slot.program) != (pc, variant, program.id)
             || slot.block.is_none()

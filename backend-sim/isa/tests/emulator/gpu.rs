@@ -21,6 +21,8 @@ pub(crate) struct Gpu {
     clock: AtomicU64,
 }
 
+impl doorbell_isa::Programs for Gpu {}
+
 // SAFETY: each region's storage is a slice of atomics that its `keep_alive` owns.
 unsafe impl Memory for Gpu {
     fn region(&self, address: u64) -> Option<Region> {
