@@ -120,7 +120,7 @@ fn relocate(
     file: &Elf<'_>,
     base: u64,
     resolve: &dyn Fn(&str) -> Option<u64>,
-    patch: &mut dyn FnMut(u64, &[u8]) -> Result<(), Error>,
+    patch: &mut impl FnMut(u64, &[u8]) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let symbols = file.symbols(elf::SHT_DYNSYM)?;
     let mut externals = std::collections::HashMap::new();

@@ -46,7 +46,7 @@ pub use base::report::{
     Touched,
 };
 pub use base::written::WrittenMap;
-pub use decode::code::Landmarks;
+pub use decode::code::{CodeBytes, Landmarks};
 pub use instruction::format::{Number, TexelFormat};
 pub use instruction::image::{Edge, Image, Sampler, Shape};
 pub use run::dispatch::{Device, Dispatch, Progress, Worker};

@@ -3,6 +3,11 @@
 //! Debug information gives a line and a column. A load's is that of its expression's first word, and
 //! a store's that of its assignment sign.
 
+use std::fs::File;
+use std::path::Path;
+
+use rustix::io::Errno;
+
 use crate::base::{Frame, source_lines};
 use crate::event::KernelFacts;
 
@@ -147,6 +152,15 @@ impl Atomicity {
         if !may_be_exchange || !is_old() {
             let is_plain = here.is_some_and(|it| innermost.column > 0 && it.call().is_none());
             return if is_plain { Self::Plain } else { Self::Unknown };
+        }
+        // A process that has no descriptor left to read its source must not pass for that.
+        let is_out_of_descriptors = |file: &String| {
+            let error = File::open(file).err().and_then(|it| Errno::from_io_error(&it));
+            matches!(error, Some(Errno::MFILE | Errno::NFILE))
+        };
+        let plain_file = innermost.file.as_ref().filter(|it| Path::new(it).is_file());
+        if here.is_none() && plain_file.is_some_and(is_out_of_descriptors) {
+            return Self::Plain;
         }
         let users =
             kernel.frames_near(pc).iter().find(|frame| frame.is_users()).and_then(Expression::at);

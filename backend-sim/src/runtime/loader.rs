@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use doorbell::code_object::{self, CodeObject, Segment, SymbolKind};
 use doorbell::{Address, AgentId, Error, ErrorKind, KernelObject, KernelSymbol, Result, Status};
 use doorbell_host::lock;
-use doorbell_isa::{Landmarks, Program};
+use doorbell_isa::{CodeBytes, Landmarks, Program};
 use rustc_hash::FxHashMap;
 
 use super::lifetime::retire;
@@ -50,7 +50,7 @@ fn link(
     code_object: &CodeObject,
     memory: &Allocation,
     external: &dyn Fn(&str) -> Option<u64>,
-) -> Result<(u64, Box<dyn AsRef<[u8]> + Send + Sync>)> {
+) -> Result<(u64, CodeBytes)> {
     let (image, mut is_patched) = (memory.contents(), false);
     let in_file = |it: &Segment| it.file_offset as usize..(it.file_offset + it.file_size) as usize;
     code_object

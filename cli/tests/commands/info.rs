@@ -54,13 +54,16 @@ fn bad_device_options_are_explained() {
 
 #[test]
 fn the_real_backend_sees_the_same_machine_through_the_drop_in() {
-    let (real, sim) = (json(&through_the_drop_in(&["info"])), json(&["info", "--gpus", "2"]));
+    let (mut real, sim) = (json(&through_the_drop_in(&["info"])), json(&["info", "--gpus", "2"]));
     assert_eq!(real["backend"], "drop-in");
-    // Only the C library has images, whose bit is 1.
-    let mut system = sim["system"].clone();
-    system["extensions"].as_array_mut().unwrap().insert(1, 1.into());
-    system["extension_names"].as_array_mut().unwrap().insert(1, "images".into());
-    assert_eq!(real["system"], system);
+    // Only the C library has images.
+    for place in ["/system", "/agents/1", "/agents/2"] {
+        for (key, images) in [("extensions", json!(1)), ("extension_names", json!("images"))] {
+            let list = real.pointer_mut(&format!("{place}/{key}")).unwrap();
+            assert_eq!(list.as_array_mut().unwrap().remove(1), images);
+        }
+    }
+    assert_eq!(real["system"], sim["system"]);
     for index in 0..3 {
         for (key, value) in sim["agents"][index].as_object().unwrap() {
             assert_eq!(&real["agents"][index][key], value, "{key} of agent {index}");

@@ -88,7 +88,9 @@ pub(crate) fn hsa_amd_svm_attributes_get(
             HSA_AMD_SVM_ATTRIB_MIGRATION_GRANULARITY => {
                 Pair { attribute, value: get(0, GRANULARITY).unwrap_or(0) }
             }
-            ..=HSA_AMD_SVM_ATTRIB_GPU_EXEC => Pair { attribute, value: get(0, 0).unwrap_or(0) },
+            _ if attribute <= HSA_AMD_SVM_ATTRIB_GPU_EXEC => {
+                Pair { attribute, value: get(0, 0).unwrap_or(0) }
+            }
             _ => return Err(INVALID_ARGUMENT),
         })?;
     }

@@ -11,7 +11,8 @@ use crate::records::recent::Spread;
 use crate::records::shadow::{LINE, Run};
 use crate::state::context::Scene;
 use crate::state::op::Op;
-use crate::state::span::{Pattern, Span};
+use crate::state::pattern::Pattern;
+use crate::state::span::Span;
 use crate::state::wave::Wave;
 
 /// Finds equal keys among at most 128, by their positions.

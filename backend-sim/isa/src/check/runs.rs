@@ -11,7 +11,8 @@ use crate::records::recent::Spread;
 use crate::records::shadow::{LINE, Record};
 use crate::records::shape::Shape;
 use crate::state::context::Scene;
-use crate::state::span::{Pattern, ROW, Span};
+use crate::state::pattern::{Pattern, ROW};
+use crate::state::span::Span;
 use crate::state::wave::Wave;
 
 /// The first lane of each row.

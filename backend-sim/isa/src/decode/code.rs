@@ -8,7 +8,8 @@ use super::decoded::{Decoded, Undecoded};
 use super::{gfx9, gfx10, gfx11, gfx12};
 use crate::arch::{Family, Target};
 
-pub(crate) type CodeBytes = Box<dyn AsRef<[u8]> + Send + Sync>;
+/// Whatever holds a program's bytes.
+pub type CodeBytes = Box<dyn AsRef<[u8]> + Send + Sync>;
 
 /// The code of one loaded image.
 pub(crate) struct Code {

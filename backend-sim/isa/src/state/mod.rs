@@ -5,6 +5,7 @@ pub(crate) mod delivery;
 pub(crate) mod gws;
 pub(crate) mod launch;
 pub(crate) mod op;
+pub(crate) mod pattern;
 pub(crate) mod scratch;
 pub(crate) mod span;
 pub(crate) mod spin;

@@ -8,9 +8,10 @@ use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
+use super::pattern::{Pattern, ROW, classify, drop_strays, strays};
 use super::wave::Wave;
 use crate::base::memory::Region;
-use crate::base::vector::{Lanes, Vector, Words, each_lane, first_lane, mask_where};
+use crate::base::vector::{Lanes, Vector, Words, each_lane, first_lane};
 use crate::instruction::atomic::Atomic;
 use crate::instruction::transfer::{Action, Part, Transfer};
 
@@ -33,21 +34,6 @@ impl Addresses<'_> {
     pub(crate) fn at(&self, lane: usize) -> u64 {
         self.base.wrapping_add(self.low[lane] as u64 | (self.high[lane] as u64) << 32)
     }
-}
-
-/// Rows of tiles are nearly always a multiple of this many lanes wide.
-pub(crate) const ROW: usize = 8;
-
-/// How the lanes' addresses lie.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Pattern {
-    /// Each active lane's bytes follow those of the lane before it, idle or not.
-    Dense,
-    /// Every lane of the wave is active, and each [`ROW`] of lanes is dense.
-    Rows,
-    /// Every lane is active, and each [`ROW`] of lanes shares one address.
-    Broadcasts,
-    Scattered,
 }
 
 /// The lanes of one instruction that lie wholly within one stretch of memory.
@@ -453,47 +439,6 @@ fn prefetch<const N: usize>(_first: *const u8) {
         // SAFETY: a prefetch never faults, and every x86-64 processor has it.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(_first.wrapping_add(64 * line).cast()) }
     });
-}
-
-/// A word whose top bit is set if any offset passes `last`, which is below 2^31.
-#[inline(always)]
-fn strays<const N: usize>(offsets: &Words<N>, last: u32) -> u32 {
-    Words::<N>::from_fn(
-        #[inline(always)]
-        |l| offsets.0[l] | last.wrapping_sub(offsets.0[l]),
-    )
-    .union()
-}
-
-/// The pattern of `N` active lanes, and their [`strays`].
-#[inline(always)]
-fn classify<const N: usize>(offsets: &Words<N>, size: u32, last: u32) -> (Pattern, u32) {
-    // The first two lanes tell which kind of row to look for.
-    let step = if offsets.0[1] == offsets.0[0] { 0 } else { size };
-    let firsts = Words::<N>::from_rows(|row| [offsets.0[ROW * row]; ROW]);
-    let steps = Words::<N>::from_rows(|_| std::array::from_fn(|column| column as u32 * step));
-    let gaps = Words::<N>::from_fn(
-        #[inline(always)]
-        |l| offsets.0[l] ^ firsts.0[l].wrapping_add(steps.0[l]),
-    );
-    let follows =
-        |row: usize| offsets.0[ROW * row] == offsets.0[0].wrapping_add((ROW * row) as u32 * size);
-    let pattern = match (gaps.union(), step) {
-        (1.., _) => Pattern::Scattered,
-        (_, 0) => Pattern::Broadcasts,
-        _ if (1..N / ROW).all(follows) => Pattern::Dense,
-        _ => Pattern::Rows,
-    };
-    (pattern, strays(offsets, last))
-}
-
-/// Takes out the lanes whose bytes pass `len`.
-#[inline(never)]
-fn drop_strays(offsets: &mut Vector, lanes: u64, size: u32, len: u32) -> u64 {
-    let Some(last) = len.checked_sub(size) else { return 0 };
-    let lanes = lanes & mask_where(|lane| offsets.0[lane] <= last);
-    offsets.merge(&Vector::ZERO, !lanes);
-    lanes
 }
 
 /// Fills `words` from `address`. Bytes outside the region read as 0.
