@@ -177,6 +177,10 @@ fn assertions(prefix: &Path) -> Vec<String> {
         if !declared.contains(name) {
             continue;
         }
+        // A table of functions grows at its end, so an older one stops at the first that it lacks.
+        let mut newer =
+            fields.iter().filter(|it| name.ends_with("_pfn_t") && !declared.contains(it.0));
+        let size = newer.next().map_or(size, |it| it.1);
         facts.push(format!("sizeof({name}) == {size} && alignof({name}) == {alignment}"));
         for (field, offset, spelled) in fields {
             // Releases carve new fields out of reserved ones.

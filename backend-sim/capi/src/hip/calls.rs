@@ -58,7 +58,7 @@ pub(super) fn exit(number: u32, arguments: &Arguments) {
         let call = HipCall::current()?;
         polls::exit(runtime, call);
         streams::exit(runtime, call, arguments);
-        pools::exit(runtime, call, arguments);
+        pools::exit(runtime, hip, call, arguments);
         frees::exit(runtime, hip, call, arguments);
         graphs::exit(runtime, call, arguments);
         if runtime.settings.leaks {

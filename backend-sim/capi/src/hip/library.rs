@@ -23,6 +23,10 @@ pub(super) struct Hip {
     memset_async: unsafe extern "C" fn(u64, c_int, usize, Stream) -> c_int,
     stream_device: unsafe extern "C" fn(Stream) -> c_int,
     capture_info: unsafe extern "C" fn(Stream, *mut c_int, *mut u64) -> c_int,
+    create_event: unsafe extern "C" fn(*mut u64, c_int) -> c_int,
+    record_event: unsafe extern "C" fn(u64, Stream) -> c_int,
+    wait_for_event: unsafe extern "C" fn(Stream, u64, c_int) -> c_int,
+    destroy_event: unsafe extern "C" fn(u64) -> c_int,
 }
 
 /// A `hipStream_t` that the program has just given to HIP.
@@ -60,6 +64,15 @@ impl Hip {
                 function(call, c"hipStreamGetCaptureInfo")?,
             )
         };
+        // SAFETY: as above.
+        let (create_event, record_event, wait_for_event, destroy_event) = unsafe {
+            (
+                function(call, c"hipEventCreateWithFlags")?,
+                function(call, c"hipEventRecord")?,
+                function(call, c"hipStreamWaitEvent")?,
+                function(call, c"hipEventDestroy")?,
+            )
+        };
         let module = Module::holding(name as usize as u64)?;
         let hip = HIP.get_or_init(|| {
             let mut functions: Vec<_> =
@@ -75,6 +88,10 @@ impl Hip {
                 memset_async,
                 stream_device,
                 capture_info,
+                create_event,
+                record_event,
+                wait_for_event,
+                destroy_event,
             }
         });
         Some(hip).filter(|hip| hip.module == module)
@@ -104,6 +121,30 @@ impl Hip {
     pub(super) fn store_byte(&self, address: Address, stream: Stream) {
         // SAFETY: HIP checks the address, and the stream as it would for the program.
         untraced(|| unsafe { (self.memset_async)(address.0, 0, 1, stream) });
+    }
+
+    /// An event for what `stream` has been given so far.
+    pub(super) fn mark(&self, stream: Stream) -> Option<u64> {
+        const NO_TIMING: c_int = 2;
+        let mut event = 0;
+        // SAFETY: the result has room, and HIP checks the stream as it would for the program.
+        let is_recorded = untraced(|| unsafe {
+            (self.create_event)(&mut event, NO_TIMING) == 0
+                && (self.record_event)(event, stream) == 0
+        });
+        is_recorded.then_some(event)
+    }
+
+    /// Destroys an event, and first has `waiter` wait for it.
+    ///
+    /// # Safety
+    /// The event must be a live one from [`mark`](Self::mark).
+    pub(super) unsafe fn consume(&self, event: u64, waiter: Option<Stream>) {
+        // SAFETY: the caller's promise, and HIP checks the stream.
+        untraced(|| unsafe {
+            waiter.inspect(|&stream| _ = (self.wait_for_event)(stream, event, 0));
+            (self.destroy_event)(event);
+        });
     }
 
     /// HIP's number for the GPU that `stream` is on.

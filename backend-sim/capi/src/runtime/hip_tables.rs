@@ -1,6 +1,7 @@
 //! What is known of a HIP program's objects.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 
 use doorbell::Address;
 use doorbell_sim::internal::Site;
@@ -15,16 +16,31 @@ pub(crate) struct HipTables {
     /// The number of each live stream, by its handle.
     pub(crate) streams: BTreeMap<u64, u32>,
     pub(crate) streams_created: u32,
-    /// The blocks that pools have handed out, and where each piece of them was declared.
-    pub(crate) blocks: BTreeMap<Address, Vec<Address>>,
+    /// The blocks that pools have handed out.
+    pub(crate) blocks: BTreeMap<Address, Block>,
+    /// Those that have been freed in a stream and not handed out again, oldest first.
+    pub(crate) freed_blocks: Vec<FreedBlock>,
     /// The program's allocations by number, and where it freed those that HIP has yet to free.
     pub(crate) frees: HashMap<u64, Option<Site>>,
-    /// They become findings as the process ends.
+    /// They become findings as the process, or a pytest test, ends.
     pub(crate) unread_errors: Vec<UnreadError>,
     pub(crate) graphs: Graphs,
     /// With `--leaks`: what the program has made and not released, by handle or address.
     pub(crate) alive: HashMap<u64, Made>,
     pub(crate) made: u64,
+}
+
+pub(crate) struct Block {
+    /// Where each piece of it was declared.
+    pub(crate) pieces: Vec<Address>,
+    pub(crate) size: u64,
+}
+
+pub(crate) struct FreedBlock {
+    pub(crate) addresses: Range<u64>,
+    /// HIP's handles of the stream that freed it, and of a live event just after the free.
+    pub(crate) stream: u64,
+    pub(crate) event: u64,
 }
 
 pub(crate) struct UnreadError {
