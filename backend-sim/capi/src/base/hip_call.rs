@@ -1,6 +1,8 @@
 //! The call of HIP's that a thread is inside.
 
 use std::cell::Cell;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use doorbell_sim::internal::WorkName;
 
@@ -14,6 +16,9 @@ pub(crate) struct HipCall {
 
 thread_local!(static CURRENT: Cell<Option<HipCall>> = const { Cell::new(None) });
 
+/// Whether the program has given HIP a function to call. Until then no graph can hold one.
+static HAS_CALLBACKS: AtomicBool = AtomicBool::new(false);
+
 impl HipCall {
     #[inline]
     pub(crate) fn current() -> Option<Self> {
@@ -22,6 +27,14 @@ impl HipCall {
 
     pub(crate) fn set_current(call: Option<Self>) {
         CURRENT.set(call);
+        let gives_function = |HipCall { function, .. }| {
+            ["HostNode", "HostFunc", "AddCallback", "hipGraphAddNode"]
+                .iter()
+                .any(|it| function.contains(it))
+        };
+        if !HAS_CALLBACKS.load(Relaxed) && call.is_some_and(gives_function) {
+            HAS_CALLBACKS.store(true, Relaxed);
+        }
     }
 
     /// Whether the program asks how far the GPU has come, and is told without waiting.
@@ -51,9 +64,8 @@ impl HipCall {
 
     /// Whether handlers that it sets may run a function of the program's.
     pub(crate) fn may_call_back(self) -> bool {
-        ["hipStreamAddCallback", "hipLaunchHostFunc", "hipGraphLaunch"]
-            .iter()
-            .any(|it| self.function.starts_with(it))
+        let calls = ["hipStreamAddCallback", "hipLaunchHostFunc", "hipGraphLaunch"];
+        HAS_CALLBACKS.load(Relaxed) && calls.iter().any(|it| self.function.starts_with(it))
     }
 
     /// Whether host memory that it allocates is the program's, and not HIP's own.
