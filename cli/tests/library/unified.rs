@@ -26,8 +26,8 @@ fn kernels_reach_the_hosts_own_memory_only_when_it_is_unified() {
             } else {
                 values.as_mut_ptr()
             };
-            // SAFETY: the element exists. In this case the store races with the kernel on purpose.
             scale_in_place(&hsa, pointer, || {
+                // SAFETY: the element exists. In this case the store races with the kernel on purpose.
                 _ = (case == "early").then(|| unsafe { pointer.write_volatile(9.0) })
             });
             assert!(case == "early" || values == [2.0, 4.0, 6.0]);
