@@ -118,13 +118,6 @@ impl Expression {
         (!is_member && rank > 0 && !name.is_empty()).then_some((name, rank))
     }
 
-    /// Every name on its line that a subscript follows.
-    pub(super) fn subscripted_names(&self) -> impl Iterator<Item = &str> {
-        let before_brackets =
-            self.lines[self.line].split_inclusive('[').filter_map(|it| it.strip_suffix('['));
-        before_brackets.filter_map(|text| text.trim_end().rsplit(|c| !is_word(c)).next())
-    }
-
     /// Whether a declaration at this line of the same file is of group memory.
     pub(super) fn declares_shared(&self, line: u64) -> bool {
         let text = self.lines.get((line as usize).wrapping_sub(1));

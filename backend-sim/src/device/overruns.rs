@@ -31,60 +31,32 @@ struct Subscripted {
     inlined: Vec<Frame>,
 }
 
-/// That, and where the source says so.
-struct Subscript {
-    target: Subscripted,
-    line: u32,
-    /// The other arrays in the same kind of memory that this line subscripts.
-    neighbours: Vec<String>,
-}
-
 /// The code's allocation by number, an instruction, and whether it writes.
 type Instruction = (u64, u64, bool);
 
 /// Remembers what the source says, since each dispatch runs the same instructions.
 #[derive(Default)]
-pub(super) struct Overruns(Mutex<FxHashMap<Instruction, Option<Arc<Subscript>>>>);
+pub(super) struct Overruns(Mutex<FxHashMap<Instruction, Option<Arc<Subscripted>>>>);
 
 /// One instruction's accesses to an array.
 struct Use<'a> {
     hull: &'a Hull,
     writes: bool,
-    source: Arc<Subscript>,
+    target: Arc<Subscripted>,
 }
 
 fn len(range: &Range<u64>) -> u64 {
     range.end - range.start
 }
 
-fn subscripted(object: &CodeObject, frames: &[Frame], writes: bool) -> Option<Subscript> {
+fn subscripted(object: &CodeObject, frames: &[Frame], writes: bool) -> Option<Subscripted> {
     let (here, inlined) = frames.split_first().filter(|it| it.0.is_users() && it.0.column > 0)?;
     let expression = Expression::at(here)?;
     let (name, rank) = expression.element(writes)?;
-    let function = here.function.as_ref()?;
-    let array = object.array(function, name).filter(|it| it.rank == rank)?.clone();
+    let array = object.array(here.function.as_ref()?, name).filter(|it| it.rank == rank)?.clone();
     let is_shared = expression.declares_shared(array.line);
     let inlined = if is_shared { Vec::new() } else { inlined.to_vec() };
-    let is_alike = |other: &Array| expression.declares_shared(other.line) == is_shared;
-    let neighbours = (expression.subscripted_names())
-        .filter(|&other| other != name && object.array(function, other).is_some_and(is_alike))
-        .map(str::to_owned)
-        .collect();
-    Some(Subscript {
-        target: Subscripted { array, is_shared, inlined },
-        line: here.line,
-        neighbours,
-    })
-}
-
-/// A compiler may give one array's access the column of another's on the same line. So a line counts
-/// only if each of its arrays has an instruction.
-fn is_well_placed(one: &Use<'_>, all: &[Use<'_>]) -> bool {
-    let on_line = || all.iter().filter(|it| it.source.line == one.source.line);
-    one.source
-        .neighbours
-        .iter()
-        .all(|name| on_line().any(|it| it.source.target.array.name == *name))
+    Some(Subscripted { array, is_shared, inlined })
 }
 
 impl Overruns {
@@ -94,12 +66,12 @@ impl Overruns {
         let of = |region| footprint.iter().filter(move |touched| touched.region == region);
         let uses = |region| of(region).flat_map(|touched| self.uses(attempt.kernel, touched));
 
-        let shared: Vec<_> = uses(Touched::LDS).filter(|it| it.source.target.is_shared).collect();
+        let shared: Vec<_> = uses(Touched::LDS).filter(|it| it.target.is_shared).collect();
         let too_wide = wider_than_its_array(attempt.kernel, &shared, "__shared__");
         too_wide.or_else(|| overlapping(attempt.kernel, &shared)).into_iter().for_each(report);
 
         let is_local =
-            |it: &Use<'_>| it.source.target.array.function.is_some() && !it.hull.has_other_callers;
+            |it: &Use<'_>| it.target.array.function.is_some() && !it.hull.has_other_callers;
         let locals: Vec<_> = uses(Touched::SCRATCH).filter(is_local).collect();
         wider_than_its_array(attempt.kernel, &locals, "local").into_iter().for_each(report);
 
@@ -109,7 +81,7 @@ impl Overruns {
                 let array = uses
                     .iter()
                     .find(|it| it.hull.site.pc == hull.site.pc)
-                    .map(|it| &it.source.target.array);
+                    .map(|it| &it.target.array);
                 let variables = Variables { object, base: code.address.0, kernel: attempt.kernel };
                 variables.overrun(touched, hull, array).into_iter().for_each(report);
             }
@@ -120,15 +92,16 @@ impl Overruns {
         let Some((object, code)) = &kernel.code else { return Vec::new() };
         let (mut known, writes) = (lock(&self.0), touched.modifies);
         let each = touched.hulls.iter().filter_map(|hull| {
-            let find =
-                || subscripted(object, &kernel.frames_at(hull.site.pc), writes).map(Arc::new);
-            let source =
+            let find = || {
+                let found = subscripted(object, &kernel.frames_at(hull.site.pc), writes);
+                found.filter(|_| !kernel.borrows_its_place(hull.site.pc)).map(Arc::new)
+            };
+            let target =
                 known.entry((code.number, hull.site.pc, writes)).or_insert_with(find).clone()?;
-            let (Array { size, element, .. }, width) =
-                (&source.target.array, u64::from(hull.width));
+            let (Array { size, element, .. }, width) = (&target.array, u64::from(hull.width));
             let may_be_merged =
                 width > *element && (len(&hull.range) <= width || *size < MERGEABLE);
-            (!may_be_merged).then_some(Use { hull, writes, source })
+            (!may_be_merged).then_some(Use { hull, writes, target })
         });
         each.collect()
     }
@@ -136,14 +109,14 @@ impl Overruns {
 
 impl Use<'_> {
     fn shares_array(&self, other: &Self) -> bool {
-        self.source.target == other.source.target
-            && (self.source.target.is_shared || self.hull.site.callers == other.hull.site.callers)
+        self.target == other.target
+            && (self.target.is_shared || self.hull.site.callers == other.hull.site.callers)
     }
 
     /// An array is aligned, so an access that starts at an odd place is the likelier to be wrong.
     fn trust(&self) -> (bool, u32) {
         (
-            len(&self.hull.range) == self.source.target.array.size && self.writes,
+            len(&self.hull.range) == self.target.array.size && self.writes,
             self.hull.range.start.trailing_zeros().min(4),
         )
     }
@@ -153,11 +126,11 @@ fn finding(kernel: &KernelFacts, why: &str, mut uses: [&Use<'_>; 2]) -> Finding 
     uses.sort_by_key(|it| it.trust());
     let mut finding = kernel.finding(Hazard::KernelOutOfBounds, Severity::Error, why);
     let count = if std::ptr::eq(uses[0], uses[1]) { 1 } else { 2 };
-    for Use { hull, writes, source } in &uses[..count] {
+    for Use { hull, writes, target } in &uses[..count] {
         let (done, Range { start, end }) = (if *writes { "written" } else { "read" }, &hull.range);
         let what = format!(
             "`{}` is {done} here, at offsets {start} to {}, first",
-            source.target.array.name,
+            target.array.name,
             end - 1
         );
         finding.labels.push(kernel.label(&what, &hull.site));
@@ -168,18 +141,14 @@ fn finding(kernel: &KernelFacts, why: &str, mut uses: [&Use<'_>; 2]) -> Finding 
 /// Two uses of one array that together span more bytes than it has.
 fn wider_than_its_array(kernel: &KernelFacts, uses: &[Use<'_>], sort: &str) -> Option<Finding> {
     let lone = uses.iter().map(|it| [it, it]);
-    let sure = Vec::from_iter(uses.iter().filter(|it| is_well_placed(it, uses)));
-    let pairs = sure.iter().filter_map(|&low| {
+    let pairs = uses.iter().filter_map(|low| {
         Some([
             low,
-            sure.iter()
-                .copied()
-                .filter(|it| it.shares_array(low))
-                .max_by_key(|it| it.hull.range.end)?,
+            uses.iter().filter(|it| it.shares_array(low)).max_by_key(|it| it.hull.range.end)?,
         ])
     });
     lone.chain(pairs).find_map(|[low, high]| {
-        let (Array { name, size, .. }, span) = (&low.source.target.array, high.hull.range.end - low.hull.range.start);
+        let (Array { name, size, .. }, span) = (&low.target.array, high.hull.range.end - low.hull.range.start);
         // An array whose every index is a constant may have been split up.
         let is_indexed = [low, high].iter().any(|it| len(&it.hull.range) > it.hull.width.into());
         let why = format!("indexes the {sort} array `{name}` ({size} bytes) out of bounds: its accesses span {span} bytes");
@@ -189,14 +158,13 @@ fn wider_than_its_array(kernel: &KernelFacts, uses: &[Use<'_>], sort: &str) -> O
 
 /// Uses of two arrays in LDS that touch the same bytes.
 fn overlapping(kernel: &KernelFacts, uses: &[Use<'_>]) -> Option<Finding> {
-    let sure = Vec::from_iter(uses.iter().filter(|it| is_well_placed(it, uses)));
-    let mut pairs = sure.iter().flat_map(|&one| sure.iter().map(move |&other| [one, other]));
+    let mut pairs = uses.iter().flat_map(|one| uses.iter().map(move |other| [one, other]));
     let [one, other] = pairs.find(|[one, other]| {
         one.hull.range.contains(&other.hull.range.start) && !one.shares_array(other)
     })?;
     let why = format!(
         "indexes a __shared__ array out of bounds: its accesses to `{}` and to `{}` meet at LDS offset {}",
-        one.source.target.array.name, other.source.target.array.name, other.hull.range.start
+        one.target.array.name, other.target.array.name, other.hull.range.start
     );
     Some(finding(kernel, &why, [one, other]))
 }

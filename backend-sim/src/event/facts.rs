@@ -249,16 +249,38 @@ impl KernelFacts {
         [site.pc].into_iter().chain(calls).flat_map(|pc| self.frames_near(pc)).collect()
     }
 
+    /// The code from `pc` to the end of its file, and the target that it is for.
+    fn code_from(&self, pc: u64) -> Option<(isa::Target, &[u8])> {
+        let (object, region) = self.code.as_ref()?;
+        let offset = region.offset_of(pc)?;
+        let segment = object.segments().iter().rfind(|it| it.offset <= offset)?;
+        let start = offset - segment.offset + segment.file_offset;
+        let target = isa::Target::from_name(&object.target().to_string())?;
+        Some((target, object.bytes().get(start as usize..)?))
+    }
+
     /// Whether the instruction reaches memory through the scalar unit.
     pub(crate) fn is_scalar_access(&self, site: &isa::Site) -> bool {
-        let family = |(object, region): &(CodeObject, Region)| {
-            let offset = region.offset_of(site.pc)?;
-            let segment = object.segments().iter().rfind(|it| it.offset <= offset)?;
-            let start = offset - segment.offset + segment.file_offset;
-            let target = isa::Target::from_name(&object.target().to_string())?;
-            Some(isa::list(target, object.bytes().get(start as usize..)?).next()?.opcode?.family)
+        let first =
+            self.code_from(site.pc).and_then(|(target, code)| isa::list(target, code).next());
+        first.and_then(|it| it.opcode).is_some_and(|opcode| opcode.family == "SMEM")
+    }
+
+    /// Whether it is in one of RDNA's clauses and not its first. LLVM gives a whole clause one line
+    /// and column, so such an instruction has another's.
+    pub(crate) fn borrows_its_place(&self, pc: u64) -> bool {
+        const LONGEST_CLAUSE: u64 = 64 * 12;
+        let covers = |distance: u64| {
+            let (target, code) = self.code_from(pc.checked_sub(distance)?)?;
+            let mut listed = isa::list(target, code);
+            listed.next()?.opcode.filter(|it| it.mnemonic == "s_clause")?;
+            let ends = listed.take(usize::from(code[0] & 63)).scan(4, |end, instruction| {
+                *end += u64::from(instruction.size);
+                Some(*end)
+            });
+            Some(ends.take_while(|&end| end <= distance).last() == Some(distance))
         };
-        self.code.as_ref().and_then(family) == Some("SMEM")
+        (4..=LONGEST_CLAUSE).step_by(4).any(|distance| covers(distance) == Some(true))
     }
 
     pub(crate) fn label(&self, what: &str, site: &isa::Site) -> Label {
