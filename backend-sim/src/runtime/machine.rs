@@ -110,6 +110,9 @@ impl Machine {
         self.state.host.wake(&self.link.watchers);
         self.link.threads.join_all();
         self.handlers.forget();
+        // Memory that is still locked is the program's, which goes on using it.
+        let locks = self.state.memory.locks_in(0..u64::MAX);
+        locks.iter().filter_map(|lock| lock.locked_pages()).for_each(|pages| pages.give_up());
     }
 }
 

@@ -122,6 +122,18 @@ fn pointer_info_knows_locked_memory_and_keeps_to_the_callers_size() {
 }
 
 #[test]
+fn locked_memory_is_the_programs_again_after_a_shut_down_with_no_wait() {
+    let (hsa, mut values) = (Hsa::start(), vec![1.0_f32; 4096]);
+    let host = values.as_mut_ptr().cast::<c_void>();
+    let alias = get!(hsa_amd_memory_lock(host, 4 * 4096, null_mut(), 0) -> *mut c_void);
+    let (source, done) = (hsa.allocate(hsa.gpu, 4 * 4096), signal(1));
+    write(source, &[2.0_f32; 4096]);
+    ok!(hsa_amd_memory_async_copy(alias, hsa.cpu, source, hsa.gpu, 4 * 4096, 0, null_mut(), done));
+    drop(hsa);
+    assert_eq!(read::<f32, 1>(host.wrapping_byte_add(2 * 4096)), [2.0]);
+}
+
+#[test]
 fn two_mappings_of_one_backing_share_their_bytes() {
     let hsa = Hsa::start();
     let mut first = null_mut();
