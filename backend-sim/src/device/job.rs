@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 use doorbell::{Address, AgentId};
 use doorbell_host::lock;
 use doorbell_isa::{self as isa, Dispatch, OpcodeSet, Progress};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::attempt::Attempt;
 use super::completion::{announce_store, release_store};
@@ -36,7 +36,7 @@ pub(super) struct Job {
     opened: Mutex<FxHashMap<u64, Opened>>,
     /// Its stores to signals and queues in this slice. The emulator holds locks while it runs, so
     /// they are released afterwards.
-    unreleased: Mutex<Vec<u64>>,
+    unreleased: Mutex<(Vec<u64>, FxHashSet<u64>)>,
     /// The process's memory, as it was when the kernel last reached for a new part of it.
     process: Mutex<Vec<Mapped>>,
 }
@@ -149,10 +149,8 @@ unsafe impl isa::Memory for View<'_> {
 
     fn wrote_watched(&self, address: u64) {
         announce_store(self.0, self.1.work, address);
-        let mut unreleased = lock(&self.1.unreleased);
-        if !unreleased.contains(&address) {
-            unreleased.push(address);
-        }
+        let (order, seen) = &mut *lock(&self.1.unreleased);
+        order.extend(seen.insert(address).then_some(address));
     }
 }
 
@@ -190,7 +188,7 @@ impl Job {
             lock(&jobs.opcodes).union(opcodes);
         }
         link.state.host.note_work();
-        let stores = std::mem::take(&mut *lock(&self.unreleased));
+        let (stores, _) = std::mem::take(&mut *lock(&self.unreleased));
         stores.into_iter().for_each(|address| release_store(link, address));
         progress
     }
