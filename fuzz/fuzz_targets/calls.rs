@@ -181,7 +181,7 @@ impl Caller<'_> {
                 self.size() % (1 << 16)
             }
             ("size", "usize") => self.size(),
-            ("size", _) => 1 << (self.byte() % 8 + 4) << (self.byte() / 0xF0 * 20),
+            ("size", _) => 1 << (self.byte() % 8 + 4) << (self.byte() / 0xF0 * 21),
             ("count", _) if function == "hsa_amd_memory_fill" => self.size() / 4,
             _ if name.ends_with("count") && !type_name.starts_with('*') => {
                 self.byte() % (LONGEST_ARRAY + 1)

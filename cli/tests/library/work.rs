@@ -130,7 +130,7 @@ fn locked_memory_is_the_programs_again_after_a_shut_down_with_no_wait() {
     write(source, &[2.0_f32; 4096]);
     ok!(hsa_amd_memory_async_copy(alias, hsa.cpu, source, hsa.gpu, 4 * 4096, 0, null_mut(), done));
     drop(hsa);
-    assert_eq!(read::<f32, 1>(host.wrapping_byte_add(2 * 4096)), [2.0]);
+    assert_eq!(std::hint::black_box(&values)[2048], 2.0);
 }
 
 #[test]

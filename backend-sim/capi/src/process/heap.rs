@@ -135,8 +135,14 @@ pub(crate) fn catch_up() {
 
 #[cold]
 fn pass_on() {
-    HAS_NEWS.store(false, Relaxed);
-    let Some(runtime) = current::runtime() else { return };
+    // The frees must count as the host's, and come before the freeing thread's next call. So the handler
+    // thread leaves them alone, and the news stands until they have been passed on.
+    static PASSING: Mutex<()> = Mutex::new(());
+    if std::thread::current().name().is_some_and(|name| name.starts_with("doorbell-")) {
+        return;
+    }
+    let Some(runtime) = current::runtime() else { return HAS_NEWS.store(false, Relaxed) };
+    let _turn = lock(&PASSING);
     let freed = std::mem::take(&mut *lock(&FREED));
     for (addresses, stack) in freed {
         let site = sites::of_stack(stack);
@@ -145,4 +151,6 @@ fn pass_on() {
             .for_each(|&it| runtime.machine.allocations.note_freed_while_locked(it, site));
         runtime.hip_tables().graphs.note_freed(&addresses, site);
     }
+    let later = lock(&FREED);
+    HAS_NEWS.store(!later.is_empty(), Relaxed);
 }
