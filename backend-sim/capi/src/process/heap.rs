@@ -138,7 +138,9 @@ fn pass_on() {
     // The frees must count as the host's, and come before the freeing thread's next call. So the handler
     // thread leaves them alone, and the news stands until they have been passed on.
     static PASSING: Mutex<()> = Mutex::new(());
-    if std::thread::current().name().is_some_and(|name| name.starts_with("doorbell-")) {
+    if rustix::thread::name()
+        .is_ok_and(|name| [c"doorbell-handle", c"doorbell-device"].contains(&&*name))
+    {
         return;
     }
     let Some(runtime) = current::runtime() else { return HAS_NEWS.store(false, Relaxed) };
