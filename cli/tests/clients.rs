@@ -64,6 +64,13 @@ fn a_kernel_calls_into_another_code_object() {
     passes(&compile("hipcc", "callback.hip", "", &[&flags[..], &[&link]].concat()), &[]);
 }
 
+#[test]
+#[ignore = "needs hipcc"]
+fn kernels_on_two_threads_never_see_half_of_a_pair() {
+    let options = ["--checks", "off", "--threads", "2", "--timeout", "300"];
+    finish(&mut run(&options, hip("pairs.hip", "-O2"))).expect(0, &["4 dispatches"]);
+}
+
 /// The other processors that HIP 5.2 knows. `.ci/rocm7` covers the newer ones.
 #[test]
 #[ignore = "needs hipcc"]

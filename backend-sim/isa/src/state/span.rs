@@ -218,6 +218,11 @@ impl<'a> Span<'a> {
                 }
                 8 => [word(0), word(1), 0, 0],
                 12 => [word(0), word(1), word(2), 0],
+                16 if pointer.cast::<AtomicU64>().is_aligned() => {
+                    let [low, high] =
+                        [0, 1].map(|half| (*pointer.cast::<AtomicU64>().add(half)).load(Relaxed));
+                    [low as u32, (low >> 32) as u32, high as u32, (high >> 32) as u32]
+                }
                 16 => pointer.cast::<[u32; 4]>().read_unaligned(),
                 _ => [0; 4],
             }
@@ -243,6 +248,12 @@ impl<'a> Span<'a> {
                 }
                 8 => pointer.cast::<[u32; 2]>().write_unaligned([words[0], words[1]]),
                 12 => pointer.cast::<[u32; 3]>().write_unaligned([words[0], words[1], words[2]]),
+                16 if pointer.cast::<AtomicU64>().is_aligned() => {
+                    for (half, pair) in words.as_chunks::<2>().0.iter().enumerate() {
+                        let value = u64::from(pair[0]) | u64::from(pair[1]) << 32;
+                        (*pointer.cast::<AtomicU64>().add(half)).store(value, Relaxed);
+                    }
+                }
                 16 => pointer.cast::<[u32; 4]>().write_unaligned(words),
                 _ => {}
             }
@@ -255,6 +266,9 @@ impl<'a> Span<'a> {
         let bulk = !transfer.synchronises && self.lanes.count_ones() > FEW_LANES;
         match transfer.action {
             Action::Load { .. } if bulk && self.bytes < 4 => self.load_short::<N>(wave, transfer),
+            Action::Load { .. } if bulk && !self.exclusive && self.bytes.is_multiple_of(8) => {
+                self.load_pairs::<N>(wave, transfer);
+            }
             Action::Load { .. } if bulk => {
                 for word in 0..self.bytes / 4 {
                     let value = self.gather::<N>(word);
@@ -308,6 +322,29 @@ impl<'a> Span<'a> {
                 // SAFETY: as above.
                 |l| unsafe { host.add(self.offsets.0[l] as usize).cast::<u32>().read_unaligned() },
             ),
+        }
+    }
+
+    /// Reads each aligned eight bytes at once, as hardware does. RCCL puts a value beside its flag in
+    /// such a pair, and a kernel on another thread may be storing it.
+    #[inline(never)]
+    fn load_pairs<const N: usize>(&self, wave: &mut Wave, transfer: &Transfer) {
+        assert!(self.lanes != 0);
+        for pair in 0..self.bytes / 8 {
+            let (low, high) = Words::<N>::pair_from_fn(|lane| {
+                let pointer = self.pointer(lane).wrapping_add(8 * pair).cast::<u64>();
+                // SAFETY: all 64 offsets are valid for `bytes` bytes, and the atomic is aligned.
+                let value = unsafe {
+                    match pointer.is_aligned() {
+                        true => (*pointer.cast::<AtomicU64>()).load(Relaxed),
+                        false => pointer.read_unaligned(),
+                    }
+                };
+                (value as u32, (value >> 32) as u32)
+            });
+            let first = transfer.dst + 2 * pair as u16;
+            wave.vector_mut(first).merge(&low, self.lanes);
+            wave.vector_mut(first + 1).merge(&high, self.lanes);
         }
     }
 
