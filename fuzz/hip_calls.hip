@@ -1,7 +1,7 @@
 // Random HIP calls on a few streams and buffers. Usage: hip_calls SEED ordered|careless
 //
 // An ordered program waits for a buffer's last use before the next, so it must get no finding and the
-// right values. A careless one leaves some waits out, and must still run to its end.
+// right values. A careless one leaves dozens of waits out, so it must get an error, and still run to its end.
 #include <hip/hip_runtime.h>
 
 #include <cstdio>

@@ -1,6 +1,6 @@
-//! The HIP and OpenMP programs in `tests/clients`, built by Debian's compilers and run unmodified.
+//! What the options of `doorbell run` do to real HIP and OpenMP programs, built by Debian's compilers.
 //!
-//! `.ci/hip6` runs them on HIP 6, with Triton's kernels.
+//! `tests/clients/cases.py` checks the programs' own cases, on each release of HIP.
 
 #[path = "support/run.rs"]
 mod support;
@@ -11,7 +11,6 @@ use std::process::Command;
 
 use support::{Ran, finish, run};
 
-const LEVELS: [&str; 2] = ["-O2", "-O0"];
 const OPTIONS: [&str; 5] = ["--gpus", "2", "--timeout", "300", "--require-dispatch"];
 
 fn source(name: &str) -> PathBuf {
@@ -46,10 +45,8 @@ fn marked_lines(name: &str, marker: &str) -> Vec<String> {
 
 #[test]
 #[ignore = "needs hipcc"]
-fn vector_add_runs_and_another_target_gets_advice() {
+fn a_program_for_another_target_gets_advice() {
     let program = hip("vadd.hip", "-O2");
-    passes(&program, &[]);
-
     let other = finish(&mut run(&["--device", "gfx942", "--timeout", "300"], &program));
     assert!(other.status != 0 && other.stderr.contains("--device gfx90a"), "{other:?}");
 }
@@ -96,12 +93,6 @@ fn one_command_shows_a_sum_that_assumes_64_lanes() {
 
 #[test]
 #[ignore = "needs hipcc"]
-fn every_kind_of_memory_and_copy_works() {
-    passes(&hip("memory.hip", "-O2"), &[]);
-}
-
-#[test]
-#[ignore = "needs hipcc"]
 fn textures_and_surfaces_work() {
     let flags = ["--offload-arch=gfx90a", "--offload-arch=gfx906", "--offload-arch=gfx1030", "-O2"];
     let program = compile("hipcc", "textures.hip", "", &flags);
@@ -124,90 +115,6 @@ fn with_xnack_ordinary_memory_is_reached_and_checked() {
     unified("streams").expect(66, &["error[missing-dependency]"]);
     let apart = finish(&mut run(&OPTIONS, &program));
     assert!(apart.status != 0 && apart.stderr.contains("set HSA_XNACK=1"), "{apart:?}");
-}
-
-#[test]
-#[ignore = "needs hipcc"]
-fn streams_graphs_cooperative_launch_and_peers_are_quiet() {
-    passes(&hip("streams.hip", "-O2"), &[]);
-}
-
-#[test]
-#[ignore = "needs hipcc"]
-fn device_code_prints_allocates_and_asserts() {
-    let line = marked_lines("kernels.hip", "// the assertion").remove(0);
-    for level in LEVELS {
-        let program = hip("kernels.hip", level);
-        let Ran { stdout, .. } = passes(&program, &[]);
-        assert!(stdout.contains("hello 7 3.50 from 0\n"), "{stdout}");
-        assert!(stdout.contains("hello 7 3.50 from 1\n"), "{stdout}");
-
-        let aborted = 128 + libc::SIGABRT;
-        finish(run(&OPTIONS, &program).arg("fail"))
-            .expect(aborted, &["all_positive", "work-group (1,0,0)", "lane 5", &line]);
-    }
-}
-
-#[test]
-#[ignore = "needs hipcc"]
-fn everyday_mistakes_are_reported_with_their_lines() {
-    for level in LEVELS {
-        let program = hip("mistakes.hip", level);
-        for (case, hazard) in [
-            ("event", "error[missing-dependency]"),
-            ("barrier", "error[lds-race]"),
-            ("bounds", "error[kernel-out-of-bounds]"),
-        ] {
-            let lines = marked_lines("mistakes.hip", &format!("// {case}:"));
-            let parts: Vec<_> = lines.iter().map(String::as_str).chain([hazard]).collect();
-            finish(run(&OPTIONS, &program).arg(case)).expect(66, &parts);
-            passes(&program, &[case, "fixed"]);
-        }
-    }
-}
-
-#[test]
-#[ignore = "needs hipcc"]
-fn mistakes_on_the_host_are_reported_with_their_lines() {
-    for level in LEVELS {
-        let program = hip("host.hip", level);
-        let listed = finish(&mut run(&[], &program)).stdout;
-        assert!(listed.lines().count() >= 30, "{listed}");
-        for (case, hazard) in listed.lines().map(|line| line.split_once(':').unwrap()) {
-            passes(&program, &[case, "fixed"]);
-            if !hazard.is_empty() {
-                let (line, error) = (
-                    marked_lines("host.hip", &format!("// {case}")).remove(0),
-                    format!("error[{hazard}]"),
-                );
-                let ran = finish(run(&OPTIONS, &program).arg(case)).expect(66, &[&error, &line]);
-                assert!(
-                    !["packet", "hsa_amd"].iter().any(|word| ran.stderr.contains(word)),
-                    "{ran:?}"
-                );
-            }
-        }
-    }
-}
-
-#[test]
-#[ignore = "needs hipcc"]
-fn mistakes_in_kernels_are_reported_with_their_lines() {
-    for level in LEVELS {
-        let program = hip("device.hip", level);
-        let listed = finish(&mut run(&[], &program)).stdout;
-        assert!(listed.lines().count() >= 30, "{listed}");
-        for (case, finding) in listed.lines().map(|line| line.split_once(':').unwrap()) {
-            passes(&program, &[case, "fixed"]);
-            let Some((severity, hazard)) = finding.split_once(':') else { continue };
-            let ran = finish(run(&OPTIONS, &program).arg(case)).expect(
-                if severity == "error" { 66 } else { 0 },
-                &[&format!("{severity}[{hazard}]")],
-            );
-            let lines = marked_lines("device.hip", &format!(" {case}"));
-            assert!(lines.iter().any(|line| ran.stderr.contains(line)), "{ran:?}");
-        }
-    }
 }
 
 #[test]
@@ -295,22 +202,8 @@ fn a_process_in_an_awkward_state_gets_the_right_verdict() {
 }
 
 #[test]
-#[ignore = "needs hipcc and librocprim-dev"]
-fn rocprim_reduces_scans_and_sorts() {
-    let flags = ["--offload-arch=gfx90a", "-O2", "-std=c++14"];
-    passes(&compile("hipcc", "rocprim.hip", "", &flags), &[]);
-}
-
-#[test]
-#[ignore = "needs hipcc and librocrand-dev"]
-fn rocrand_draws_what_its_engines_draw_on_the_host() {
-    let flags = ["--offload-arch=gfx90a", "-O2", "-lrocrand"];
-    passes(&compile("hipcc", "rocrand.hip", "", &flags), &[]);
-}
-
-#[test]
 #[ignore = "needs clang-19, libomp-19-dev and rocm-device-libs"]
-fn openmp_offloads() {
+fn a_wrong_map_is_told_in_the_words_of_openmp() {
     let flags = [
         "-O2",
         "-g",
@@ -319,11 +212,6 @@ fn openmp_offloads() {
         "--rocm-device-lib-path=/usr/lib/x86_64-linux-gnu/amdgcn/bitcode",
         "-Wl,-rpath,/usr/lib/llvm-19/lib",
     ];
-    passes(&compile("clang-19", "openmp.c", "", &flags), &[]);
-
-    let program = compile("clang-19", "openmp_unified.c", "", &flags);
-    finish(run(&OPTIONS, &program).env("HSA_XNACK", "1")).expect(0, &["no findings"]);
-
     let program = compile("clang-19", "openmp_map.c", "", &flags);
     finish(&mut run(&OPTIONS, &program)).expect(
         66,

@@ -366,7 +366,7 @@ static const struct {
 
 int main(int argc, char **argv) {
   if (argc == 1) {
-    for (auto &c : cases) printf("%s:%s\n", c.name, c.finding);
+    for (auto &c : cases) printf("%s:%s%s\n", c.name, *c.finding ? "error:" : "", c.finding);
     return 0;
   }
   fixed = argc > 2;

@@ -1,4 +1,4 @@
-// Three everyday mistakes. Usage: mistakes event|barrier|bounds [fixed]
+// Three everyday mistakes. Usage: mistakes event|barrier|bounds [fixed]. With no argument it lists them.
 // The tests find the lines that a report must name by the comments at their ends.
 #include <string>
 
@@ -56,7 +56,8 @@ void bounds(bool fixed) {
 }
 
 int main(int argc, char **argv) {
-  const std::string name = argc > 1 ? argv[1] : "";
+  if (argc == 1) return puts("event:error:missing-dependency\nbarrier:error:lds-race\nbounds:error:kernel-out-of-bounds") < 0;
+  const std::string name = argv[1];
   CHECK(name == "event" || name == "barrier" || name == "bounds");
   (name == "event" ? event : name == "barrier" ? barrier : bounds)(argc > 2);
 }

@@ -3,7 +3,7 @@
 
 Usage: suites.py [OPTION...] PROGRAM... -- LAUNCHER...
 LAUNCHER is the command that each program is appended to, and ends in `doorbell run ... --`.
-It fails if a case fails, or if an error or a gap in doorbell is not among the judged ones in suites.toml.
+It fails if a listing fails, or if a failed or late case, an error or a gap in doorbell is not among the judged ones in suites.toml.
 """
 
 import argparse
@@ -23,6 +23,8 @@ import tomllib
 
 # Loading a large program and its kernels is not part of any case.
 START_UP_SECONDS = 300
+# The statuses of `doorbell run` for findings, which are judged one by one.
+ERROR_FINDING, UNSUPPORTED = 66, 69
 
 
 class GoogleTest:
@@ -88,14 +90,18 @@ class Sample:
         self.runner = {"gtest": GoogleTest, "catch2": Catch2, "ggml": Ggml}[options.runner]()
         self.results = collections.defaultdict(list)
         self.findings = collections.Counter()
+        self.faults = []
         self.log = open(options.log, "w")
 
     def choose(self):
         every = []
         for program in self.options.programs:
             command = [*self.launcher, program, *self.options.argument, *self.runner.list_arguments]
-            listed = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
-            names = dict.fromkeys(self.runner.names(listed))
+            listed = subprocess.run(command, capture_output=True, text=True, errors="replace")
+            names = dict.fromkeys(self.runner.names(listed.stdout))
+            # Catch2 exits with the number of its cases.
+            if not names or (listed.returncode and self.options.runner != "catch2"):
+                self.faults.append(f"{program} listed {len(names)} cases, with status {listed.returncode}")
             every += [(program, name) for name in names if re.search(self.options.only, name)]
         chosen = set(random.Random(self.options.seed).sample(every, min(self.options.cases, len(every))))
         print(f"{len(chosen)} of {len(every)} cases", flush=True)
@@ -122,18 +128,23 @@ class Sample:
         is_late = time.time() >= deadline
         if is_late:
             os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        status = process.wait()
         if waiting:
             case = current or waiting[0]
             self.results["out of time" if is_late else "failed"].append(case)
             waiting.remove(case)
+        elif status not in (0, ERROR_FINDING, UNSUPPORTED) and not set(cases) & set(self.results["failed"]):
+            self.faults.append(f"{program} {'hung' if is_late else f'ended with status {status}'} after {cases[-1]}")
         return waiting
 
     def problems(self):
         judged = tomllib.loads(pathlib.Path(__file__).with_suffix(".toml").read_text())
-        for case in self.results["failed"]:
-            if not any(fnmatch.fnmatch(case, it["case"]) for it in judged["failure"]):
-                yield f"failed: {case}"
+        yield from self.faults
+        # A hang cannot be told from a slow case by its time, so neither passes unless it has been judged.
+        for result, verdicts in ("failed", judged["failure"]), ("out of time", judged["slow"]):
+            for case in self.results[result]:
+                if not any(fnmatch.fnmatch(case, it["case"]) for it in verdicts):
+                    yield f"{result}: {case}"
         for severity, hazard, message in self.findings:
             is_judged = any(hazard == it["hazard"] and it["kernel"] in message for it in judged["finding"])
             if (severity == "error" or hazard == "unsupported") and not is_judged:
@@ -149,7 +160,7 @@ def main():
     parser.add_argument("--only", default="", help="draw from the cases whose names match this pattern")
     parser.add_argument("--argument", action="append", default=[], help="one more for each program")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--seconds", type=float, default=20, help="the time for each case")
+    parser.add_argument("--seconds", type=float, default=600, help="the time for each case")
     parser.add_argument("--log", default=os.devnull)
     sample = Sample(parser.parse_args(sys.argv[1:split]), sys.argv[split + 1:])
 
@@ -159,7 +170,7 @@ def main():
         while cases:
             size = sample.runner.batch
             cases = sample.run(program, cases[:size]) + cases[size:]
-    print(", ".join(f"{len(cases)} {result}" for result, cases in sorted(sample.results.items())))
+    print(", ".join(f"{len(cases)} {result}" for result, cases in sorted(sample.results.items()) if cases))
     for (severity, hazard), count in collections.Counter(key[:2] for key in sample.findings).items():
         print(f"{count} of {severity}[{hazard}]")
     problems = list(sample.problems()) + ([] if sample.results["passed"] else ["nothing passed"])

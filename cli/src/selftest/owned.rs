@@ -154,11 +154,14 @@ pub(super) fn buffered_printing<R: Runtime>(on: &Fixture<R>) -> Verdict {
 }
 
 pub(super) fn device_malloc<R: Runtime>(on: &Fixture<R>) -> Verdict {
-    let (borrow, mut out) = (on.load(&SERVICES)?.kernel("borrow")?, on.gpu.buffer::<u64>(3)?);
+    // No result is 1, so this fails if the kernel does not run.
+    let (borrow, mut out) = (on.load(&SERVICES)?.kernel("borrow")?, on.gpu.upload(&[1_u64; 3])?);
     // SAFETY: `borrow` writes three elements, and memory that it has been given.
     unsafe { on.queue()?.dispatch(&borrow, Grid::linear(1), (&mut out, 2_u64 << 20))? };
-    let slab = out.to_vec()?[0];
-    ensure("the kernel gets a slab that is aligned to its size", slab != 0 && slab % (2 << 20) == 0)
+    let out = out.to_vec()?;
+    let is_slab = |&slab: &u64| slab != 0 && slab % (2 << 20) == 0;
+    ensure("the kernel gets slabs that are aligned to their size", out[..2].iter().all(is_slab))?;
+    same_elements("the end of the heap's table", &out[2..], &[0])
 }
 
 pub(super) fn cooperative_launch<R: Runtime>(on: &Fixture<R>) -> Verdict {
