@@ -3,23 +3,28 @@
 use std::ffi::c_void;
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use doorbell::Permission;
+use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 pub(crate) const PAGE: u64 = 4096;
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 const LAZY: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
 
-/// A mapping, committed as it is touched and unmapped on drop.
+/// A mapping that only clients dereference, so it may have any protection. It is unmapped on drop.
 #[derive(Debug)]
-pub(crate) struct Pages {
+pub(crate) struct Window {
     address: u64,
     size: u64,
 }
+
+/// A mapping that is readable and writable for all its life, and committed as it is touched.
+#[derive(Debug)]
+pub(crate) struct Pages(Window);
 
 fn pointer(address: u64) -> *mut c_void {
     std::ptr::with_exposed_provenance_mut(address as usize)
@@ -45,76 +50,52 @@ pub(crate) unsafe fn protect(addresses: Range<u64>, permission: Permission) -> i
     }?)
 }
 
-impl Pages {
-    /// Zeroed memory.
-    pub(crate) fn zeroed(size: u64) -> io::Result<Self> {
-        Self::anonymous(0, size, READ_WRITE)
-    }
-
+impl Window {
     /// Addresses that fault when touched, at `hint` if that is free.
     pub(crate) fn inaccessible(hint: u64, size: u64) -> io::Result<Self> {
-        Self::anonymous(hint, size, ProtFlags::empty())
+        Self::anonymous(hint, size, ProtFlags::empty(), LAZY)
     }
 
-    fn anonymous(hint: u64, size: u64, protection: ProtFlags) -> io::Result<Self> {
+    /// A view of a file from [`Pages::in_file`], in which stores fault.
+    pub(crate) fn read_only(file: &OwnedFd, size: u64) -> io::Result<Self> {
+        Self::of_file(file, size, ProtFlags::READ)
+    }
+
+    fn anonymous(hint: u64, size: u64, protection: ProtFlags, flags: MapFlags) -> io::Result<Self> {
         // SAFETY: without `FIXED`, the kernel picks addresses that nothing else uses.
-        let start = unsafe { mm::mmap_anonymous(pointer(hint), size as usize, protection, LAZY)? };
+        let start = unsafe { mm::mmap_anonymous(pointer(hint), size as usize, protection, flags)? };
         Ok(Self { address: start.expose_provenance() as u64, size })
     }
 
-    /// Two views of the same zeroed memory.
-    pub(crate) fn twins(size: u64) -> io::Result<[Self; 2]> {
-        let (flags, length) = (MapFlags::SHARED | MapFlags::NORESERVE, size as usize);
-        let adopt = |start: *mut c_void| Self { address: start.expose_provenance() as u64, size };
-        // SAFETY: the kernel picks both places. Remapping none of a shared mapping only duplicates it.
-        unsafe {
-            let first = adopt(mm::mmap_anonymous(pointer(0), length, READ_WRITE, flags)?);
-            let second =
-                adopt(mm::mremap(pointer(first.address), 0, length, mm::MremapFlags::MAYMOVE)?);
-            Ok([first, second])
-        }
-    }
-
-    /// Sets what may be done with whole pages of a view that only clients dereference.
-    pub(crate) fn protect(&self, addresses: Range<u64>, permission: Permission) -> io::Result<()> {
-        assert!(self.address <= addresses.start && addresses.end <= self.address + self.size);
-        // SAFETY: the range is inside our own mapping, of which no `Bytes` is made.
-        unsafe { protect(addresses, permission) }
-    }
-
-    /// Gives the pages of one of [`Pages::twins`] back to the system. They read as zeros in both.
-    pub(crate) fn discard_shared(&self) {
-        // SAFETY: the range stays valid, and nothing relies on its contents.
-        let _ =
-            unsafe { mm::madvise(pointer(self.address), self.size as usize, Advice::LinuxRemove) };
-    }
-
-    /// A file of zeros that can be mapped more than once.
-    pub(crate) fn file(size: u64) -> io::Result<OwnedFd> {
-        let file = rustix::fs::memfd_create("doorbell", rustix::fs::MemfdFlags::CLOEXEC)?;
-        rustix::fs::ftruncate(&file, size)?;
-        Ok(file)
-    }
-
-    /// A view of such a file.
-    pub(crate) fn of_file(file: impl AsFd, size: u64, writable: bool) -> io::Result<Self> {
-        let protection = if writable { READ_WRITE } else { ProtFlags::READ };
+    fn of_file(file: &OwnedFd, size: u64, protection: ProtFlags) -> io::Result<Self> {
         // SAFETY: without `FIXED`, the kernel picks addresses that nothing else uses.
         let start =
             unsafe { mm::mmap(pointer(0), size as usize, protection, MapFlags::SHARED, file, 0)? };
         Ok(Self { address: start.expose_provenance() as u64, size })
     }
 
-    /// Replaces part of an inaccessible mapping with a view of `file`, or with nothing again.
+    fn contains(&self, address: u64, size: u64) -> bool {
+        let offset = address.checked_sub(self.address);
+        offset.and_then(|offset| offset.checked_add(size)).is_some_and(|end| end <= self.size)
+    }
+
+    /// Sets what may be done with whole pages.
+    pub(crate) fn protect(&self, addresses: Range<u64>, permission: Permission) -> io::Result<()> {
+        assert!(self.contains(addresses.start, addresses.end.wrapping_sub(addresses.start)));
+        // SAFETY: the range is inside our own mapping, of which no `Bytes` is made.
+        unsafe { protect(addresses, permission) }
+    }
+
+    /// Replaces a part with a view of `file`, or with nothing again.
     pub(crate) fn overlay(
         &self,
         address: u64,
         size: u64,
         file: Option<(&OwnedFd, bool)>,
     ) -> io::Result<()> {
-        assert!(address >= self.address && address - self.address + size <= self.size);
+        assert!(self.contains(address, size));
         let (at, size) = (pointer(address), size as usize);
-        // SAFETY: the range is inside our own mapping, which only clients ever dereference.
+        // SAFETY: the range is inside our own mapping, of which no `Bytes` is made.
         unsafe {
             match file {
                 Some((file, writable)) => {
@@ -127,14 +108,6 @@ impl Pages {
         Ok(())
     }
 
-    /// Asks for huge pages, or for none. It is only advice, so a refusal is ignored.
-    pub(crate) fn huge(self, wanted: bool) -> Self {
-        let advice = if wanted { Advice::LinuxHugepage } else { Advice::LinuxNoHugepage };
-        // SAFETY: the range is our own mapping, and this advice leaves its contents alone.
-        let _ = unsafe { mm::madvise(pointer(self.address), self.size as usize, advice) };
-        self
-    }
-
     pub(crate) fn address(&self) -> u64 {
         self.address
     }
@@ -142,17 +115,65 @@ impl Pages {
     pub(crate) fn size(&self) -> u64 {
         self.size
     }
+}
 
-    /// The contents, which must not be [`Pages::inaccessible`].
-    pub(crate) fn bytes(&self) -> Bytes<'_> {
-        Bytes { address: self.address, size: self.size, owner: std::marker::PhantomData }
+impl Drop for Window {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and every `Bytes` of it has ended with its borrow of `Pages`.
+        let _ = unsafe { mm::munmap(pointer(self.address), self.size as usize) };
     }
 }
 
-impl Drop for Pages {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is ours, and every `Bytes` of it has ended with the borrow.
-        let _ = unsafe { mm::munmap(pointer(self.address), self.size as usize) };
+impl Pages {
+    /// Zeroed memory.
+    pub(crate) fn zeroed(size: u64) -> io::Result<Self> {
+        Window::anonymous(0, size, READ_WRITE, LAZY).map(Self)
+    }
+
+    /// Zeroed memory, and a second view of it.
+    pub(crate) fn with_window(size: u64) -> io::Result<(Self, Window)> {
+        let first = Window::anonymous(0, size, READ_WRITE, MapFlags::SHARED | MapFlags::NORESERVE)?;
+        // SAFETY: the kernel picks the place. Remapping none of a shared mapping only duplicates it.
+        let second = unsafe {
+            mm::mremap(pointer(first.address), 0, size as usize, mm::MremapFlags::MAYMOVE)?
+        };
+        Ok((Self(first), Window { address: second.expose_provenance() as u64, size }))
+    }
+
+    /// Zeroed memory, and its file, which can be mapped again and can never shrink.
+    pub(crate) fn in_file(size: u64) -> io::Result<(Self, OwnedFd)> {
+        let file = fs::memfd_create("doorbell", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        fs::ftruncate(&file, size)?;
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK)?;
+        Ok((Self(Window::of_file(&file, size, READ_WRITE)?), file))
+    }
+
+    /// Gives the memory of [`Pages::with_window`] back to the system. It reads as zeros in both views.
+    pub(crate) fn discard_shared(&self) {
+        let Window { address, size } = self.0;
+        // SAFETY: the range stays valid, and nothing relies on its contents.
+        let _ = unsafe { mm::madvise(pointer(address), size as usize, Advice::LinuxRemove) };
+    }
+
+    /// Asks for huge pages, or for none. It is only advice, so a refusal is ignored.
+    pub(crate) fn huge(self, wanted: bool) -> Self {
+        let advice = if wanted { Advice::LinuxHugepage } else { Advice::LinuxNoHugepage };
+        // SAFETY: the range is our own mapping, and this advice leaves its contents alone.
+        let _ = unsafe { mm::madvise(pointer(self.address()), self.size() as usize, advice) };
+        self
+    }
+
+    pub(crate) fn address(&self) -> u64 {
+        self.0.address
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.0.size
+    }
+
+    pub(crate) fn bytes(&self) -> Bytes<'_> {
+        // SAFETY: the mapping lasts for the borrow, and nothing can change its protection.
+        unsafe { Bytes::new(self.address(), self.size()) }
     }
 }
 

@@ -162,18 +162,16 @@ fn run(link: &Link, copy: &AcceptedCopy, footprint: &mut Footprint) -> Result<()
         let (mut done, size) = (0, size as u64);
         while done < size {
             let from = reach(link, copy, source.offset(done), size - done, false)?;
-            let to = reach(link, copy, destination.offset(done), from.size, true)?;
+            let to = reach(link, copy, destination.offset(done), from.size(), true)?;
             if let Some(finding) = download::check_copy(&link.state.findings, &from, &to) {
                 link.sink.blame(copy.work, finding, false);
             }
-            to.copy_on_threads(&from, to.size, link.state.config.threads);
-            done += to.size;
+            to.copy_on_threads(&from, to.size(), link.state.config.threads);
+            done += to.size();
             for (piece, access) in [(&from, Access::Read), (&to, Access::Write)] {
-                if let Some(allocation) =
-                    piece.allocation.as_ref().filter(|_| link.sink.is_watched())
-                {
-                    let start = allocation.address.0 + piece.offset;
-                    footprint.add(allocation, access, start..start + to.size);
+                if let Some(allocation) = piece.allocation().filter(|_| link.sink.is_watched()) {
+                    let start = allocation.address.0 + piece.offset();
+                    footprint.add(allocation, access, start..start + to.size());
                 }
             }
         }
@@ -190,15 +188,15 @@ fn reach(
 ) -> Result<Piece, Box<Failure>> {
     let (state, agent) = (&*link.state, copy.agent);
     let piece = if copy.allows_plain_memory {
-        state.host_piece(address, size)
+        // SAFETY: only `Copies::start` allows plain memory, and its caller vouches for the rows.
+        unsafe { state.host_piece(address, size) }
     } else {
         state
             .memory
             .piece(address, size)
             .or_else(|| state.memory.pageable_piece(address, size, write))
     };
-    let allowed =
-        |piece: &Piece| piece.allocation.as_ref().is_none_or(|it| it.allows(agent, write));
+    let allowed = |piece: &Piece| piece.allocation().is_none_or(|it| it.allows(agent, write));
     piece.filter(allowed).ok_or_else(|| {
         let who = match state.findings.work_name(copy.site).as_deref() {
             Some(WorkName::Call(call) | WorkName::Free(call)) => call.clone(),

@@ -11,10 +11,10 @@ const MAX_PADDING: u64 = 15;
 const MAX_STRUCT: u64 = 256;
 
 pub(crate) fn check_copy(findings: &Findings, from: &Piece, to: &Piece) -> Option<Finding> {
-    let is_download = to.allocation.as_ref().is_none_or(|it| it.owner == CPU);
-    let source = from.allocation.as_ref().filter(|_| is_download)?;
-    let start = source.address.0 + from.offset;
-    check(findings, source, std::slice::from_ref(&(start..start + to.size)))
+    let is_download = to.allocation().is_none_or(|it| it.owner == CPU);
+    let source = from.allocation().filter(|_| is_download)?;
+    let start = source.address.0 + from.offset();
+    check(findings, source, std::slice::from_ref(&(start..start + to.size())))
 }
 
 /// The finding for a download of these addresses, if it has holes other than padding.

@@ -8,7 +8,7 @@ use doorbell_isa::WrittenMap;
 
 use super::lifetime::{charge, retire};
 use super::virtual_memory::Mappings;
-use crate::base::pages::{PAGE, Pages};
+use crate::base::pages::{PAGE, Window};
 use crate::base::{CPU, Checks, Fault, FaultPoint, Site, bit, invalid, out_of_resources};
 use crate::device::Link;
 use crate::event::{AllocationKind, Event, Watch};
@@ -223,7 +223,7 @@ impl Allocations {
         };
         // SAFETY: that is what the caller of `lock` promised, and unlocking gives the pages up.
         let guard = (watch == Watch::Pages).then(|| unsafe { LockedPages::new(pages) });
-        let addresses = Pages::inaccessible(0, size + 2 * PAGE)
+        let addresses = Window::inaccessible(0, size + 2 * PAGE)
             .map_err(|error| out_of_resources(OPERATION, &error))?;
         let address = addresses.address() + host % PAGE;
         let storage = Storage::Locked { host, addresses, guard, _owner: owner };

@@ -168,34 +168,41 @@ impl HostAccess {
         }
         let mut done = 0;
         while done < size {
-            let from = self.blocking_piece(source.offset(done), size - done, false, site)?;
-            let to = self.blocking_piece(destination.offset(done), from.size, true, site)?;
+            // SAFETY: both pieces lie within the ends that the caller vouches for.
+            let (from, to) = unsafe {
+                let from = self.blocking_piece(source.offset(done), size - done, false, site)?;
+                let to = self.blocking_piece(destination.offset(done), from.size(), true, site)?;
+                (from, to)
+            };
             for (piece, write) in [(&from, false), (&to, true)] {
                 piece
-                    .allocation
+                    .allocation()
                     .iter()
-                    .for_each(|it| self.tell(it, piece.offset, to.size, write, site));
+                    .for_each(|it| self.tell(it, piece.offset(), to.size(), write, site));
             }
             let findings = &self.link.state.findings;
             if let Some(mut finding) = download::check_copy(findings, &from, &to) {
                 finding.labels.insert(0, findings.label("the copy was made here", site));
                 findings.report(finding);
             }
-            to.copy_from(&from, to.size);
-            done += to.size;
+            to.copy_from(&from, to.size());
+            done += to.size();
         }
         self.link.alarm.wake();
         Ok(())
     }
 
-    fn blocking_piece(
+    /// # Safety
+    /// As for [`HostAccess::copy`], for this range.
+    unsafe fn blocking_piece(
         &self,
         address: Address,
         size: u64,
         write: bool,
         site: Site,
     ) -> Result<Piece> {
-        self.link.state.host_piece(address, size).ok_or_else(|| {
+        // SAFETY: the caller's promise.
+        unsafe { self.link.state.host_piece(address, size) }.ok_or_else(|| {
             let finding =
                 explain::bad_copy(&self.link.state, "a blocking copy", CPU, address.0, write, site);
             let error =
@@ -223,7 +230,7 @@ impl HostAccess {
             .state
             .memory
             .piece(address, size)
-            .filter(|piece| piece.size == size)
+            .filter(|piece| piece.size() == size)
             .ok_or_else(|| {
                 invalid(
                     OPERATION,
@@ -231,10 +238,10 @@ impl HostAccess {
                 )
                 .with_status(Status::INVALID_ALLOCATION)
             })?;
-        piece.allocation.iter().for_each(|it| self.tell(it, piece.offset, size, true, site));
+        piece.allocation().iter().for_each(|it| self.tell(it, piece.offset(), size, true, site));
         let _open = piece.open();
-        piece.bytes(size).fill(value.to_le_bytes());
-        piece.allocation.inspect(|it| it.mark_written(piece.offset..piece.offset + size));
+        piece.bytes().fill(value.to_le_bytes());
+        piece.allocation().inspect(|it| it.mark_written(piece.offset()..piece.offset() + size));
         self.link.alarm.wake();
         Ok(())
     }

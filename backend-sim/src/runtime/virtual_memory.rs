@@ -6,7 +6,7 @@ use doorbell::{Address, AgentId, Capability, Error, Permission, PoolId, Result, 
 use doorbell_host::lock;
 
 use super::lifetime::{charge, retire};
-use crate::base::pages::{PAGE, Pages};
+use crate::base::pages::{PAGE, Pages, Window};
 use crate::base::{CPU, Site, bit, invalid, out_of_resources};
 use crate::device::Link;
 use crate::event::{AllocationKind, Event};
@@ -53,7 +53,7 @@ impl Mappings {
                 format!("the alignment {alignment} is no power of two"),
             ));
         }
-        let pages = Pages::inaccessible(hint.0, size.saturating_add(alignment))
+        let pages = Window::inaccessible(hint.0, size.saturating_add(alignment))
             .map_err(|error| out_of_resources(OPERATION, &error))?;
         let address = pages.address().next_multiple_of(alignment);
         self.link
@@ -107,9 +107,7 @@ impl Mappings {
             return Err(invalid(OPERATION, format!("{pool} is not a GPU's")));
         }
         charge(&self.link.state, pool, size)?;
-        let made =
-            Pages::file(size).and_then(|file| Ok((Pages::of_file(&file, size, true)?, file)));
-        let (contents, file) = made.map_err(|error| {
+        let (contents, file) = Pages::in_file(size).map_err(|error| {
             self.link.state.memory.refund(owner, size);
             out_of_resources(OPERATION, &error)
         })?;

@@ -66,7 +66,7 @@ pub(crate) fn describe_copy(
     completion: SignalHandle,
 ) {
     add_signals(state, copy, dependencies, completion);
-    for holder in ends.filter_map(|end| state.memory.piece(end, 1)?.allocation) {
+    for holder in ends.filter_map(|end| state.memory.piece(end, 1)?.allocation().cloned()) {
         copy.memory.push(holder.number);
         copy.takes_guarded_memory |= holder.is_guarded();
     }

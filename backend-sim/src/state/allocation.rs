@@ -15,7 +15,7 @@ use doorbell_isa::{HeapBlocks, WrittenMap};
 use super::arena::Block;
 use super::guarded::Guarded;
 use super::locked_pages::{LockedPages, Opened};
-use crate::base::pages::{Bytes, Pages};
+use crate::base::pages::{Bytes, Pages, Window};
 use crate::base::{Site, bit};
 use crate::event::{AllocationKind, Region, Watch};
 
@@ -49,7 +49,7 @@ pub(crate) enum Storage {
     Pageable,
     Locked {
         host: u64,
-        addresses: Pages,
+        addresses: Window,
         guard: Option<Arc<LockedPages>>,
         _owner: Option<Vec<u8>>,
     },
@@ -256,18 +256,42 @@ impl fmt::Debug for Allocation {
 /// A run of bytes in one allocation, or with none in plain host memory.
 #[derive(Clone)]
 pub(crate) struct Piece {
-    pub(crate) allocation: Option<Arc<Allocation>>,
-    /// From the allocation's start, or else from address 0.
-    pub(crate) offset: u64,
-    pub(crate) size: u64,
+    allocation: Option<Arc<Allocation>>,
+    offset: u64,
+    size: u64,
 }
 
 impl Piece {
-    pub(crate) fn bytes(&self, size: u64) -> Bytes<'_> {
+    /// As many of `size` bytes at `offset` as the allocation has.
+    pub(super) fn of(allocation: Arc<Allocation>, offset: u64, size: u64) -> Self {
+        let size = size.min(allocation.size.saturating_sub(offset));
+        Self { allocation: Some(allocation), offset, size }
+    }
+
+    /// # Safety
+    /// The range must be valid for the reads and writes that are made of the piece and its clones.
+    pub(super) unsafe fn plain(address: Address, size: u64) -> Self {
+        Self { allocation: None, offset: address.0, size }
+    }
+
+    pub(crate) fn allocation(&self) -> Option<&Arc<Allocation>> {
+        self.allocation.as_ref()
+    }
+
+    /// From the allocation's start, or else from address 0.
+    pub(crate) fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub(crate) fn bytes(&self) -> Bytes<'_> {
         match &self.allocation {
-            Some(allocation) => allocation.contents().slice(self.offset, size),
-            // SAFETY: pieces with no allocation are made only for callers that vouch for them.
-            None => unsafe { Bytes::new(self.offset, size) },
+            Some(allocation) => allocation.contents().slice(self.offset, self.size),
+            // SAFETY: the caller of `Piece::plain` vouched for the range.
+            None => unsafe { Bytes::new(self.offset, self.size) },
         }
     }
 
@@ -288,14 +312,12 @@ impl Piece {
         let _open = [self, from].map(Self::open);
         let id = |piece: &Self| piece.allocation.as_ref().map(|it| it.number);
         let share = size.div_ceil((size / LEAST_SHARE).clamp(1, threads.into()));
-        let copy = |start: u64| {
-            let [to, from] =
-                [self, from].map(|it| Self { offset: it.offset + start, ..it.clone() });
-            let size = share.min(size - start);
-            to.bytes(size).copy_from(from.bytes(size));
+        let copy_part = |start, size| {
+            self.bytes().slice(start, size).copy_from(from.bytes().slice(start, size))
         };
+        let copy = |start: u64| copy_part(start, share.min(size - start));
         if share == size || id(self) == id(from) {
-            self.bytes(size).copy_from(from.bytes(size));
+            copy_part(0, size);
         } else {
             std::thread::scope(|scope| {
                 for start in (share..size).step_by(share as usize) {

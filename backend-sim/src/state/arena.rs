@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use doorbell_host::lock;
 
-use crate::base::pages::{Bytes, PAGE, Pages};
+use crate::base::pages::{Bytes, PAGE, Pages, Window};
 
 /// Blocks up to this size are cut from shared chunks: a process has only so many mappings.
 const LARGEST_SHARED: u64 = 2 << 20;
@@ -35,7 +35,14 @@ struct State {
 #[derive(Debug)]
 struct Chunk {
     contents: Pages,
-    addresses: Option<Pages>,
+    addresses: Option<Window>,
+}
+
+impl Chunk {
+    /// The first of the addresses that it hands out.
+    fn address(&self) -> u64 {
+        self.addresses.as_ref().map_or(self.contents.address(), Window::address)
+    }
 }
 
 #[derive(Debug)]
@@ -52,7 +59,7 @@ impl Arena {
     }
 
     fn chunk(&self, size: u64, huge: bool) -> io::Result<Arc<Chunk>> {
-        let addresses = self.hidden.then(|| Pages::inaccessible(0, size)).transpose()?;
+        let addresses = self.hidden.then(|| Window::inaccessible(0, size)).transpose()?;
         let chunk = Arc::new(Chunk { contents: Pages::zeroed(size)?.huge(huge), addresses });
         let mut chunks = lock(&self.chunks);
         if chunks.len() == chunks.capacity() {
@@ -69,10 +76,7 @@ impl Arena {
 
     /// The addresses that it hands out.
     pub(super) fn extents(&self) -> Vec<Range<u64>> {
-        let extent = |chunk: Arc<Chunk>| {
-            let pages = chunk.addresses.as_ref().unwrap_or(&chunk.contents);
-            pages.address()..pages.address() + pages.size()
-        };
+        let extent = |chunk: Arc<Chunk>| chunk.address()..chunk.address() + chunk.contents.size();
         lock(&self.chunks).iter().filter_map(Weak::upgrade).map(extent).collect()
     }
 
@@ -82,7 +86,7 @@ impl Arena {
         if padded > LARGEST_SHARED {
             let size = padded + LARGEST_SHARED;
             let chunk = self.chunk(size + HUGE_PAGE, true)?;
-            let start = chunk.addresses.as_ref().unwrap_or(&chunk.contents).address();
+            let start = chunk.address();
             let offset = start.next_multiple_of(HUGE_PAGE) - start;
             return Ok(Block { chunk, offset, size, arena: None });
         }
@@ -106,7 +110,7 @@ impl Arena {
 
 impl Block {
     pub(super) fn address(&self) -> u64 {
-        self.chunk.addresses.as_ref().unwrap_or(&self.chunk.contents).address() + self.offset
+        self.chunk.address() + self.offset
     }
 
     pub(crate) fn contents(&self) -> Bytes<'_> {

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use doorbell::Permission;
 use doorbell_host::lock;
 
-use crate::base::pages::{PAGE, Pages};
+use crate::base::pages::{PAGE, Pages, Window};
 
 /// Each takes at least two of the 65,530 mappings that a process may have.
 const MOST: usize = 8192;
@@ -18,7 +18,7 @@ static COUNT: AtomicUsize = AtomicUsize::new(0);
 
 pub(crate) struct Guarded {
     pub(crate) contents: Pages,
-    pub(super) view: Pages,
+    pub(super) view: Window,
     /// Whether it may still be protected.
     is_in_use: Mutex<bool>,
 }
@@ -29,7 +29,7 @@ impl Guarded {
         if COUNT.load(Relaxed) >= MOST {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
-        let [contents, view] = Pages::twins(size.next_multiple_of(PAGE) + PAGE)?;
+        let (contents, view) = Pages::with_window(size.next_multiple_of(PAGE) + PAGE)?;
         COUNT.fetch_add(1, Relaxed);
         Ok(Self { contents, view, is_in_use: Mutex::new(true) })
     }

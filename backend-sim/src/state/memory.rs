@@ -86,10 +86,10 @@ impl AddressMap {
 
     /// As much of a range as GPUs can reach as ordinary host memory.
     pub(crate) fn pageable_piece(&self, address: Address, size: u64, write: bool) -> Option<Piece> {
-        let allocation = Some(self.pageable.clone()?);
+        let allocation = self.pageable.clone()?;
         let around = self.pageable_around(address.0, &pageable::process_map());
         let end = around.filter(|it| it.is_writable || !write)?.addresses.end;
-        Some(Piece { allocation, offset: address.0, size: size.min(end - address.0) })
+        Some(Piece::of(allocation, address.0, size.min(end - address.0)))
     }
 
     /// The locked range that holds the host address `host`. Of several, the one reaching furthest.
@@ -118,12 +118,7 @@ impl AddressMap {
             Some(found) => (found.clone(), found.address.0),
             None => self.find_lock(address.0).map(|lock| (lock.clone(), lock.host_address))?,
         };
-        let offset = address.0 - start;
-        Some(Piece {
-            size: size.min(allocation.size - offset),
-            allocation: Some(allocation),
-            offset,
-        })
+        Some(Piece::of(allocation, address.0 - start, size))
     }
 
     /// Replaces `bytes` with as many of `size` bytes at `address` as its allocation has.
@@ -152,8 +147,8 @@ impl AddressMap {
         if self.find(address).is_some_and(is_there) {
             self.read_into(address, size, &mut bytes);
         } else if let Some(piece) = self.pageable_piece(address, size, false) {
-            bytes.resize(piece.size as usize, 0);
-            piece.bytes(piece.size).read(0, &mut bytes);
+            bytes.resize(piece.size() as usize, 0);
+            piece.bytes().read(0, &mut bytes);
         }
         bytes
     }

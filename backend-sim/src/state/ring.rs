@@ -14,7 +14,7 @@ use doorbell::{
 use doorbell_host::{Host, WaitList, Word};
 use doorbell_isa::{GROUP_APERTURE, PRIVATE_APERTURE};
 
-use crate::base::pages::{Bytes, PAGE, Pages};
+use crate::base::pages::{Bytes, PAGE, Pages, Window};
 use crate::base::{Config, Finding, Findings, Hazard, Severity, Site, invalid};
 use crate::event::{Indices, QueueFacts, RingSnapshot};
 
@@ -70,7 +70,7 @@ pub struct Queue {
     pub(crate) descriptor: Arc<Pages>,
     pub(crate) slots: Arc<Pages>,
     /// Where clients see the slots, if that is a read-only view whose stores are trapped.
-    view: Option<Pages>,
+    view: Option<Window>,
     rung: CachePadded<Rung>,
     seen: CachePadded<Seen>,
     /// Packets below this id have been told of. It changes only while the event log is held.
@@ -115,8 +115,8 @@ impl Queue {
         let bytes = (u64::from(size) * 64).next_multiple_of(PAGE);
         let (slots, view) =
             if gpu.is_some() && config.client.as_ref().is_some_and(|it| it.trap_stores()) {
-                let file = Pages::file(bytes)?;
-                (Pages::of_file(&file, bytes, true)?, Some(Pages::of_file(&file, bytes, false)?))
+                let (slots, file) = Pages::in_file(bytes)?;
+                (slots, Some(Window::read_only(&file, bytes)?))
             } else {
                 (Pages::zeroed(bytes)?, None)
             };
@@ -356,7 +356,7 @@ impl Queue {
 
     /// Where the program's pointer to the slots leads.
     pub(crate) fn client_slots(&self) -> u64 {
-        self.view.as_ref().unwrap_or(&self.slots).address()
+        self.view.as_ref().map_or(self.slots.address(), Window::address)
     }
 
     /// Kernels and some clients ring by storing here.

@@ -8,11 +8,11 @@ use doorbell_host::lock;
 
 use super::allocation::{Allocation, Backing};
 use crate::base::Site;
-use crate::base::pages::Pages;
+use crate::base::pages::Window;
 
 pub(crate) struct Reservation {
     pub(crate) size: u64,
-    pub(crate) pages: Pages,
+    pub(crate) pages: Window,
     pub(crate) made_at: Site,
 }
 

@@ -76,10 +76,14 @@ impl State {
 
     /// A piece for the CPU, to which plain host memory is open too. Freed memory and the gaps
     /// around allocations are not.
-    pub(crate) fn host_piece(&self, address: Address, size: u64) -> Option<Piece> {
-        let plain = Piece { allocation: None, offset: address.0, size };
+    ///
+    /// # Safety
+    /// If the runtime does not know the range, it must be valid for the uses made of the piece.
+    pub(crate) unsafe fn host_piece(&self, address: Address, size: u64) -> Option<Piece> {
+        // SAFETY: the caller's promise.
+        let plain = || unsafe { Piece::plain(address, size) };
         self.memory
             .piece(address, size)
-            .or_else(|| self.is_plain_host_memory(address.0).then_some(plain))
+            .or_else(|| self.is_plain_host_memory(address.0).then(plain))
     }
 }
