@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use common::BASIC;
-use common::workloads::{EXTRA, MAIN, Problem, Workload};
+use common::problems::Problem;
+use common::workloads::Workload;
 use doorbell::{Buffer, Device, Grid, Kernel, Queue, Result};
 use doorbell_sim::{Checks, Sim};
 use heap::{CALLS, LIVE, PEAK};
@@ -133,12 +134,10 @@ fn growth() -> Result<()> {
 }
 
 fn shadow() -> Result<()> {
-    for problem in MAIN
-        .into_iter()
-        .chain(EXTRA)
-        .map(|name| Problem::new(name, 1024))
-        .filter(|it| !["sgemm", "mfma"].contains(&it.name))
+    for name in
+        ["saxpy", "reduce", "mandel", "histogram", "add_bytes", "stencil", "gather", "scatter"]
     {
+        let problem = Problem::new(name, 1024);
         let gpu = Device::first(&Sim::new())?;
         let (queue, mut workload) = (gpu.queue(64)?, Workload::new(&gpu, &problem)?);
         let before = LIVE.load(Relaxed);

@@ -5,7 +5,8 @@ mod common;
 
 use std::time::Instant;
 
-use common::workloads::{EXTRA, MAIN, Problem, Workload};
+use common::problems::{self, Problem};
+use common::workloads::Workload;
 use criterion::Criterion;
 use doorbell::{Device, Grid, Result};
 use doorbell_sim::{Checks, Sim};
@@ -23,7 +24,7 @@ fn main() -> Result<()> {
         let mut group = criterion.benchmark_group(format!("checks {checks}"));
         group.bench_function("round trip", |bencher| bencher.iter(|| dispatch().wait().unwrap()));
         group.bench_function("back to back", |bencher| bencher.iter(dispatch));
-        for name in MAIN.into_iter().chain(EXTRA) {
+        for name in problems::names() {
             let problem = Problem::new(name, 256);
             let mut workload = Workload::new(&gpu, &problem)?;
             let mut timed_and_checked = || {

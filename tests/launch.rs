@@ -5,7 +5,8 @@ mod common;
 use std::time::Duration;
 
 use common::BASIC;
-use common::workloads::{EXTRA, MAIN, Problem, Workload};
+use common::problems::{self, MAIN, Problem};
+use common::workloads::Workload;
 use doorbell::launch::HiddenArguments;
 use doorbell::{Address, Device, ErrorKind, Grid, GroupMemory, Result, Status};
 use doorbell_sim::{Checks, Fault, FaultPoint, Hazard, Profile, Sim};
@@ -26,8 +27,8 @@ fn the_benchmark_kernels_match_the_host() -> Result<()> {
                 Sim::builder().device(Profile::load(device)?).checks(checks).threads(2).build()?;
             let gpu = Device::first(&sim)?;
             let queue = gpu.queue(64)?;
-            for name in MAIN.into_iter().chain(EXTRA) {
-                let problem = Problem::new(name, 64);
+            for name in problems::names() {
+                let problem = Problem::new(name, 32);
                 let mut workload = Workload::new(&gpu, &problem)?;
                 workload.run(&queue)?;
                 workload.check()?;

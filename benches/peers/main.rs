@@ -2,20 +2,25 @@
 
 #[path = "../../tests/common/mod.rs"]
 mod common;
+#[path = "../../backend-sim/isa/tests/emulator/gpu.rs"]
+#[expect(dead_code, reason = "the emulator's tests use the rest")]
+mod gpu;
 mod hip;
 mod opencl;
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use common::workloads::{EXTRA, MAIN, PROCESSORS, Problem, Workload};
+use common::problems::{self, HELD_OUT, MAIN, PROCESSORS, Problem, TUNED};
+use common::workloads::Workload;
 use common::{BASIC, GPU, Launch, submit, wait};
 use doorbell::launch::ToKernarg;
 use doorbell::{CommandList, Device, Executable, Grid, Memory, Result, Runtime, Signal};
-use doorbell_sim::{Checks, Profile, Sim};
+use doorbell_sim::{Builder, Checks, Profile, Sim};
 use opencl::Peer;
+use rustix::time::{ClockId, clock_gettime};
 
 const POCL: &str = "libOpenCL.so.1";
 const OCLGRIND: &str = "/usr/lib/oclgrind/liboclgrind-rt.so";
@@ -44,51 +49,89 @@ fn geometric_mean(values: &[f64]) -> f64 {
     (values.iter().map(|value| value.ln()).sum::<f64>() / values.len() as f64).exp()
 }
 
-fn simulated(problem: &Problem, checks: Checks, threads: u32) -> Result<f64> {
-    simulated_on(PROCESSORS[0], problem, checks, threads)
+/// The seconds of processor time that all of this process's threads spend during `run`.
+fn processor_time(run: impl FnOnce()) -> f64 {
+    let now = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
+    let start = now();
+    run();
+    (now() - start).as_secs_f64()
 }
 
-fn simulated_on(device: &str, problem: &Problem, checks: Checks, threads: u32) -> Result<f64> {
-    let sim = Sim::builder().device(Profile::load(device)?).checks(checks).threads(threads);
+/// The least time of four checked runs, as `clock` measures it.
+fn simulated_by(
+    sim: Builder,
+    problem: &Problem,
+    clock: impl Fn(&mut dyn FnMut()) -> f64,
+) -> Result<f64> {
     let gpu = Device::first(&sim.build()?)?;
     let (queue, mut workload) = (gpu.queue(64)?, Workload::new(&gpu, problem)?);
     (0..4).try_fold(f64::INFINITY, |least, _| {
-        let time = best(1, || workload.run(&queue).unwrap());
+        let time = clock(&mut || workload.run(&queue).unwrap());
         workload.check().map(|()| least.min(time))
     })
+}
+
+/// Processor time, with one worker thread.
+fn simulated_on(device: &str, problem: &Problem, checks: Checks) -> Result<f64> {
+    let sim = Sim::builder().device(Profile::load(device)?).checks(checks).threads(1);
+    simulated_by(sim, problem, |run| processor_time(run))
+}
+
+fn simulated(problem: &Problem, checks: Checks) -> Result<f64> {
+    simulated_on(PROCESSORS[0], problem, checks)
+}
+
+/// The wave-instructions that a problem takes. Only the emulator's own interface counts them.
+fn instructions(problem: &Problem) -> f64 {
+    let gpu = gpu::Gpu::default();
+    let module = gpu.load(&gpu::file(&format!("tests/kernels/{}", problem.file(PROCESSORS[0]))));
+    gpu.run_clean(&module, gpu.pose(&module, problem).0).instructions as f64
 }
 
 fn kernels() -> Result<()> {
     let pocl = Peer::open(POCL);
     println!(
-        "{:<16}{:>9}{:>9}{:>8}{:>9}{:>8}{:>13}",
-        "kernel", "PoCL ms", "off ms", "ratio", "all ms", "ratio", "two threads"
+        "Processor time in ms, its ratio to PoCL's, and millions of wave-instructions a second"
     );
-    let row = |name: &str, [peer, off, all, two]: [f64; 4]| {
-        let (off_ratio, all_ratio, speed_up) = (off / peer, all / peer, off / two);
-        println!(
-            "{name:<16}{:>9.2}{:>9.2}{off_ratio:>7.2}x{:>9.2}{all_ratio:>7.2}x{speed_up:>12.2}x",
-            peer * 1e3,
-            off * 1e3,
-            all * 1e3
-        );
+    println!("{:<20}{:>8}{:>24}{:>24}", "kernel", "PoCL", "checks off", "all checks");
+    let row = |name: &str, [peer, off, all, instructions]: [f64; 4]| {
+        let [off, all] = [off, all].map(|time| {
+            format!("{:>9.2}{:>7.2}x{:>7.0}", time * 1e3, time / peer, instructions / time / 1e6)
+        });
+        println!("{name:<20}{:>8.2}{off}{all}", peer * 1e3);
     };
-    for names in [&MAIN[..], &EXTRA] {
-        let mut rows = Vec::new();
+    let mean = |name: &str, rows: &[[f64; 4]]| {
+        let column = |column: usize| Vec::from_iter(rows.iter().map(|row| row[column]));
+        row(name, [0, 1, 2, 3].map(|it| geometric_mean(&column(it))));
+    };
+    let mut rows = Vec::new();
+    for (set, names) in [("five", &MAIN[..]), ("tuned", &TUNED), ("held out", &HELD_OUT)] {
         for problem in names.iter().map(|name| Problem::new(name, SIDE)) {
-            let ours = |checks, threads| simulated(&problem, checks, threads);
+            let (ours, count) = (|checks| simulated(&problem, checks), instructions(&problem));
             rows.push(in_turns(|| {
-                let peer = pocl.time(&problem, 4);
-                Ok([peer, ours(Checks::Off, 1)?, ours(Checks::All, 1)?, ours(Checks::Off, 2)?])
+                Ok([pocl.time(&problem, 4), ours(Checks::Off)?, ours(Checks::All)?, count])
             })?);
             row(problem.name, rows[rows.len() - 1]);
         }
-        row(
-            "geometric mean",
-            [0, 1, 2, 3].map(|column| {
-                geometric_mean(&rows.iter().map(|row| row[column]).collect::<Vec<_>>())
-            }),
-        );
+        mean(&format!("= mean, {set}"), &rows[rows.len() - names.len()..]);
+    }
+    mean("= mean, wide set", &rows[MAIN.len()..]);
+    Ok(())
+}
+
+/// The speed-up on two worker threads, in elapsed time, so it needs an idle machine.
+fn threads() -> Result<()> {
+    for problem in MAIN.map(|name| Problem::new(name, SIDE)) {
+        let time = |checks, threads| {
+            simulated_by(Sim::builder().checks(checks).threads(threads), &problem, |run| {
+                best(1, run)
+            })
+        };
+        let speed_up = |checks| {
+            in_turns(|| Ok([time(checks, 1)?, time(checks, 2)?])).map(|[one, two]| one / two)
+        };
+        let (off, all) = (speed_up(Checks::Off)?, speed_up(Checks::All)?);
+        println!("{}: {off:.2}x with checks off, {all:.2}x with all", problem.name);
     }
     Ok(())
 }
@@ -102,7 +145,7 @@ fn targets() -> Result<()> {
             let times = in_turns(|| {
                 let mut times = [0.0; PROCESSORS.len()];
                 for (time, device) in times.iter_mut().zip(PROCESSORS) {
-                    *time = simulated_on(device, &problem, checks, 1)?;
+                    *time = simulated_on(device, &problem, checks)?;
                 }
                 Ok(times)
             })?;
@@ -118,7 +161,7 @@ fn oclgrind() -> Result<()> {
     let (peer, problems) = (Peer::open(OCLGRIND), MAIN.map(|name| Problem::new(name, SIDE)));
     let theirs = geometric_mean(&problems.each_ref().map(|problem| peer.time(problem, 1)));
     let ours = geometric_mean(
-        &problems.iter().map(|it| simulated(it, Checks::All, 1)).collect::<Result<Vec<_>>>()?,
+        &problems.iter().map(|it| simulated(it, Checks::All)).collect::<Result<Vec<_>>>()?,
     );
     println!(
         "Oclgrind with --data-races: {:.0} ms, {:.0}x doorbell's time with all checks",
@@ -302,6 +345,7 @@ fn start_up() -> Result<()> {
 fn main() -> Result<()> {
     common::run_sections(&[
         ("kernels", kernels),
+        ("threads", threads),
         ("targets", targets),
         ("dispatch", dispatch),
         ("hip", hip::calls),

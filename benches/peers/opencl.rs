@@ -1,12 +1,12 @@
-//! Just enough OpenCL to time the benchmark kernels on a peer. It frees nothing.
+//! Just enough OpenCL to time the benchmark kernels on a peer. It frees only buffers.
 
 use std::ffi::{CString, c_void};
 use std::ptr::{null, null_mut};
 
 use libloading::Library;
 
-use crate::best;
-use crate::common::workloads::Problem;
+use crate::common::problems::Problem;
+use crate::{best, processor_time};
 
 type Handle = *mut c_void;
 const NOTHING: *const c_void = null();
@@ -54,7 +54,7 @@ impl Peer {
         let sources = [
             include_str!("../../tests/kernels/ids.h"),
             include_str!("../../tests/kernels/bench.cl"),
-            include_str!("../../tests/kernels/extra.cl"),
+            include_str!("../../tests/kernels/wide.cl"),
         ];
         let source = CString::new(sources.concat().replace("#include \"ids.h\"", "")).unwrap();
         let text = source.as_ptr();
@@ -106,7 +106,7 @@ impl Peer {
         }
     }
 
-    /// The least seconds of `repeats` checked runs.
+    /// The least seconds of processor time of `repeats` checked runs.
     pub(crate) fn time(&self, problem: &Problem, repeats: usize) -> f64 {
         const COPY_HOST_POINTER: u64 = 1 << 5;
         let (library, kernel) = (&self.library, self.kernel(problem.name));
@@ -120,20 +120,24 @@ impl Peer {
         for (index, (size, value)) in (0..).zip(arguments) {
             call!(library, clSetKernelArg(kernel => Handle, index => u32, size => usize, value => *const c_void));
         }
-        let launch = self.launcher(
-            kernel,
-            problem.grid,
-            if problem.grid[1] == 1 { [256, 1] } else { [16, 16] },
-        );
+        let launch = self.launcher(kernel, problem.grid, problem.workgroup());
         let (mut output, size) = (problem.initial.clone(), problem.initial.len() * 4);
         let run = |_| {
             call!(library, clEnqueueWriteBuffer(self.queue => Handle, buffers[0] => Handle, 1 => u32, 0 => usize, size => usize, problem.initial.as_ptr() => *const u32, 0 => u32, NOTHING => _, NOTHING => _));
-            let time = best(1, || launch(1, 1));
+            let time = processor_time(|| launch(1, 1));
             call!(library, clEnqueueReadBuffer(self.queue => Handle, buffers[0] => Handle, 1 => u32, 0 => usize, size => usize, output.as_mut_ptr() => *mut u32, 0 => u32, NOTHING => _, NOTHING => _));
-            assert!(output == problem.expected, "the peer's {} gave a wrong answer", problem.name);
+            assert!(
+                problem.is_solved_by(&output),
+                "the peer's {} gave a wrong answer",
+                problem.name
+            );
             time
         };
-        (0..repeats).map(run).fold(f64::INFINITY, f64::min)
+        let least = (0..repeats).map(run).fold(f64::INFINITY, f64::min);
+        for buffer in buffers {
+            call!(library, clReleaseMemObject(buffer => Handle));
+        }
+        least
     }
 
     /// Seconds for each empty dispatch: the round trip, and back to back.

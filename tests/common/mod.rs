@@ -1,6 +1,7 @@
 //! What the tests of raw launch logic share.
 #![allow(dead_code)] // Each test file uses its own part.
 
+pub(crate) mod problems;
 pub(crate) mod workloads;
 
 use std::sync::atomic::Ordering::Acquire;

@@ -20,7 +20,7 @@ basic() { compile "$1" basic.cl "$2" "$3" -cl-std=CL2.0 -fvisibility=protected; 
 
 for processor in gfx90a gfx942; do
     compile "bench.$processor.hsaco" bench.cl "$processor" 5
-    compile "extra.$processor.hsaco" extra.cl "$processor" 5
+    compile "wide.$processor.hsaco" wide.cl "$processor" 5 -g0
     compile "services.$processor.hsaco" services.cl "$processor" 5 -cl-std=CL2.0
     compile "print_buffer.$processor.hsaco" print_buffer.cl "$processor" 5 -cl-std=CL2.0
     basic "basic.$processor.hsaco" "$processor" 5

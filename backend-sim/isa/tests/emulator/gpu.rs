@@ -10,6 +10,8 @@ use doorbell_isa::{
     WrittenMap,
 };
 
+use crate::problems::Problem;
+
 /// Far more than any test needs: reaching it means that a kernel hangs.
 const PATIENCE: u64 = 2_000;
 
@@ -163,6 +165,19 @@ impl Gpu {
             is_cooperative: false,
             resident_groups: 32,
         }
+    }
+
+    /// Uploads a benchmark kernel's problem. Returns its launch, and where its output is.
+    pub(crate) fn pose(&self, module: &Module, problem: &Problem) -> (Launch, u64) {
+        let buffers = [&problem.initial].into_iter().chain(&problem.inputs);
+        let scalars = problem.scalars.iter().map(|&it| it.into());
+        let arguments = Vec::from_iter(buffers.map(|it| self.upload(it)).chain(scalars));
+        let ([x, y], [width, height]) = (problem.grid, problem.workgroup());
+        let (grid, workgroup) = ([x as u32, y as u32, 1], [width as u16, height as u16, 1]);
+        (
+            Launch { grid, workgroup, ..self.launch(module, problem.name, 1, 1, &arguments) },
+            arguments[0],
+        )
     }
 
     /// Works until the dispatch is done or only waits.

@@ -1,127 +1,69 @@
-//! The five benchmark kernels, against answers computed on the host.
+//! The benchmark kernels, against answers computed on the host.
 
 use std::sync::Arc;
 
-use doorbell_isa::{Dispatch, Launch, Progress, Worker};
+use doorbell_isa::{Dispatch, Launch, Outcome, Progress, Tuning, Worker};
 
-use crate::builds::PROCESSORS;
-use crate::gpu::{Gpu, Module, file, paths};
+use crate::builds::Build;
+use crate::gpu::{Gpu, file, paths};
+use crate::problems::{self, HELD_OUT, MAIN, PROCESSORS, Problem, TUNED};
 
-pub(crate) struct Workload {
-    pub launch: Launch,
-    pub output: u64,
-    pub initial: Vec<u32>,
-    pub expected: Vec<u32>,
+fn object(problem: &Problem, processor: &str) -> Vec<u8> {
+    file(&format!("../../tests/kernels/{}", problem.file(processor)))
 }
 
-pub(crate) const NAMES: [&str; 5] = ["saxpy", "sgemm", "reduce", "mandel", "histogram"];
-
-fn word(index: usize) -> u32 {
-    let scrambled = (index as u32).wrapping_mul(2654435761);
-    (scrambled ^ scrambled >> 15).wrapping_mul(2246822519)
+fn solve(problem: &Problem, object: &[u8], checks: bool, tuning: Tuning) -> (Outcome, Vec<u32>) {
+    let gpu = Gpu::default();
+    let module = gpu.load_with(object, tuning);
+    let (launch, output) = gpu.pose(&module, problem);
+    let outcome = gpu.run_clean(&module, Launch { checks, seed: 7, ..launch });
+    (outcome, gpu.read(output, problem.initial.len()))
 }
 
-/// Small integers, so that every sum is exact.
-fn floats(count: usize, from: usize) -> Vec<f32> {
-    (from..from + count).map(|index| (word(index) >> 28) as f32).collect()
-}
-
-fn escape_count(x: usize, y: usize, step: f32, limit: u32) -> u32 {
-    let (cr, ci) = (x as f32 * step - 2.0, y as f32 * step - 1.5);
-    let (mut zr, mut zi, mut count) = (0f32, 0f32, 0);
-    while count < limit && zr * zr + zi * zi <= 4.0 {
-        (zr, zi, count) = (zr * zr - zi * zi + cr, 2.0 * zr * zi + ci, count + 1);
+/// Every path gives the right answer, and the same bits and footprint as the plain one.
+fn compare_paths(problem: &Problem, object: &[u8], build: &str) {
+    let plain = solve(problem, object, true, Tuning::PLAIN);
+    assert!(problem.is_solved_by(&plain.1), "{} on {build}", problem.name);
+    for (checks, tuning) in paths().into_iter().chain([(false, Tuning::best())]) {
+        let (outcome, output) = solve(problem, object, checks, tuning);
+        assert!(output == plain.1, "{} on {build}, {tuning:?}", problem.name);
+        assert_eq!(outcome.instructions, plain.0.instructions);
+        assert!(!checks || outcome.footprint == plain.0.footprint, "{} on {build}", problem.name);
     }
-    count
-}
-
-/// Linear kernels get `items` work-items, and the others a square of `side`.
-pub(crate) fn workload(
-    gpu: &Gpu,
-    module: &Module,
-    name: &str,
-    items: usize,
-    side: usize,
-) -> Workload {
-    let words: Vec<u32> = (0..items).map(word).collect();
-    let mut initial = None;
-    let (arguments, expected): (Vec<u64>, Vec<u32>) = match name {
-        "saxpy" => {
-            let (x, y) = (floats(items, 0), floats(items, items));
-            initial = Some(y.iter().map(|y| y.to_bits()).collect());
-            let sums = x.iter().zip(&y).map(|(x, y)| (3.0 * x + y).to_bits());
-            (vec![gpu.upload(&x), 3f32.to_bits().into()], sums.collect())
-        }
-        "sgemm" => {
-            let (a, b) = (floats(side * side, 0), floats(side * side, items));
-            let cell = |i: usize| {
-                (0..side).map(|k| a[i / side * side + k] * b[k * side + i % side]).sum::<f32>()
-            };
-            (
-                vec![gpu.upload(&a), gpu.upload(&b), side as u64],
-                (0..side * side).map(|i| cell(i).to_bits()).collect(),
-            )
-        }
-        "reduce" => {
-            let sums =
-                words.chunks(256).map(|chunk| chunk.iter().fold(0u32, |a, &b| a.wrapping_add(b)));
-            (vec![gpu.upload(&words)], sums.collect())
-        }
-        "mandel" => {
-            let step = 3.0 / side as f32;
-            let counts =
-                (0..side * side).map(|i| escape_count(i % side, i / side, step, side as u32));
-            (vec![side as u64, step.to_bits().into(), side as u64], counts.collect())
-        }
-        _ => {
-            let mut bins = vec![0; 256];
-            words.iter().for_each(|word| bins[(word >> 24) as usize] += 1);
-            (vec![gpu.upload(&words)], bins)
-        }
-    };
-    let initial = initial.unwrap_or_else(|| vec![0; expected.len()]);
-    let output = gpu.upload(&initial);
-    let mut launch =
-        gpu.launch(module, name, items as u32, 256, &[&[output], &arguments[..]].concat());
-    if matches!(name, "sgemm" | "mandel") {
-        (launch.grid, launch.workgroup) = ([side as u32, side as u32, 1], [16, 16, 1]);
-    }
-    Workload { launch, output, initial, expected }
-}
-
-pub(crate) fn object(target: &str) -> Vec<u8> {
-    file(&format!("../../tests/kernels/bench.{target}.hsaco"))
 }
 
 #[test]
 fn every_kernel_is_right_on_every_path() {
-    for target in PROCESSORS {
-        for (checks, tuning) in paths() {
-            let gpu = Gpu::default();
-            let module = gpu.load_with(&object(target), tuning);
-            for name in NAMES {
-                let work = workload(&gpu, &module, name, 4096, 32);
-                let opcodes = gpu.opcodes_of(&module, Launch { checks, seed: 7, ..work.launch });
-                assert_eq!(
-                    gpu.read::<u32>(work.output, work.expected.len()),
-                    work.expected,
-                    "{name} on {target}"
-                );
-                assert!(opcodes.iter().any(|opcode| opcode.mnemonic == "s_endpgm"));
-            }
+    for name in problems::names() {
+        let problem = Problem::new(name, 32);
+        for processor in if MAIN.contains(&name) { &PROCESSORS[..] } else { &PROCESSORS[..2] } {
+            compare_paths(&problem, &object(&problem, processor), processor);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs clang-22"]
+fn the_wide_set_is_right_on_every_path_on_rdna() {
+    let folder = format!("{}/../../tests/kernels", env!("CARGO_MANIFEST_DIR"));
+    for processor in ["gfx1030", "gfx1100", "gfx1201"] {
+        let arguments = ["-x", "cl", "-I", &folder];
+        let object = Build::usual(processor).compile(&arguments, "#include \"wide.cl\"");
+        for name in TUNED.into_iter().chain(HELD_OUT) {
+            compare_paths(&Problem::new(name, 32), &object, processor);
         }
     }
 }
 
 #[test]
 fn threads_share_a_dispatch() {
-    let gpu = Gpu::default();
-    let module = gpu.load(&object("gfx90a"));
-    for name in NAMES {
-        let work = workload(&gpu, &module, name, 16384, 48);
-        let alone = gpu.run_clean(&module, work.launch.clone());
-        gpu.write(work.output, &work.initial);
-        let dispatch = Dispatch::new(Arc::clone(&module.program), work.launch).unwrap();
+    for problem in problems::names().map(|name| Problem::new(name, 32)) {
+        let (gpu, object) = (Gpu::default(), object(&problem, "gfx90a"));
+        let module = gpu.load(&object);
+        let (launch, output) = gpu.pose(&module, &problem);
+        let alone = gpu.run_clean(&module, launch.clone());
+        gpu.write(output, &problem.initial);
+        let dispatch = Dispatch::new(Arc::clone(&module.program), launch).unwrap();
         std::thread::scope(|scope| {
             for _ in 0..3 {
                 scope.spawn(|| {
@@ -132,8 +74,10 @@ fn threads_share_a_dispatch() {
                 });
             }
         });
-        let shared = dispatch.finish();
-        assert_eq!(gpu.read::<u32>(work.output, work.expected.len()), work.expected, "{name}");
+        let (shared, name) = (dispatch.finish(), problem.name);
+        assert!(problem.is_solved_by(&gpu.read(output, problem.initial.len())), "{name}");
+        let ranges = |it: &Outcome| Vec::from_iter(it.footprint.iter().map(|it| it.ranges.clone()));
+        assert!(ranges(&shared) == ranges(&alone), "{name}");
         assert_eq!((shared.instructions, shared.findings), (alone.instructions, vec![]));
     }
 }
