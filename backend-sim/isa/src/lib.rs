@@ -20,7 +20,7 @@
 //! - `table` gives each operation's meaning once, and maps each chip's opcodes to them.
 //! - `exec` holds the ops' handlers. The hot ones are generic over the number of lanes.
 //! - `check` holds the race, wait-count, barrier and uninitialised-value checks.
-//! - `state` holds waves and ops. Only `state::span` touches host memory.
+//! - `state` holds waves and ops. Only `state::span` touches host memory, through `base::racy`.
 //! - `records` holds what the checks remember.
 //! - `instruction` holds operands, and the shapes of transfers and matrices.
 //! - `arch` says how the chips differ.

@@ -38,7 +38,7 @@ impl Type {
         matches!(self, Self::B16 | Self::F16 | Self::Bf16)
     }
 
-    pub(crate) fn format(self) -> Option<Format> {
+    pub(crate) const fn format(self) -> Option<Format> {
         match self {
             Self::F16 => Some(F16),
             Self::Bf16 => Some(BF16),

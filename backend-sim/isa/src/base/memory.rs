@@ -22,7 +22,8 @@ pub(crate) const SCRATCH_BASE: u64 = 0xF000 << 32;
 /// For every [`Region`] returned, `host` must be valid for reads of `len` bytes, and for writes if
 /// `writable`, until the region is dropped. That is no later than the end of the
 /// [`work`](crate::Dispatch::work) call that asked for it. No Rust reference may cover those bytes
-/// meanwhile, other than to atomics or cells.
+/// meanwhile, other than to atomics or cells. Kernels may race with each other, and with any other
+/// access that is atomic or made outside Rust.
 pub unsafe trait Memory: Sync {
     /// The mapping that holds `address`, if this GPU may touch it.
     fn region(&self, address: u64) -> Option<Region>;

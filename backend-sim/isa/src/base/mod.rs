@@ -6,6 +6,8 @@ pub(crate) mod lane;
 pub(crate) mod lock;
 pub(crate) mod maths;
 pub(crate) mod memory;
+pub(crate) mod racy;
 pub(crate) mod report;
+pub(crate) mod simd;
 pub(crate) mod vector;
 pub(crate) mod written;

@@ -1,8 +1,12 @@
 //! A vector register, and lane masks. The loops here are shaped for the auto-vectoriser, and use
 //! `while` so that unoptimised builds stay usable.
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::*;
 use std::mem::MaybeUninit;
 use std::ops::{Index, IndexMut};
+
+use super::simd::{Portable, Simd};
 
 /// One 32-bit value for each of `N` lanes. Hot handlers compute only as many as the wave has.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,6 +40,16 @@ static EXPANDED: [[u32; 8]; 256] = {
         i += 1;
     }
     table
+};
+
+/// Plain integers, aligned to at most 64 bytes.
+#[cfg(target_arch = "x86_64")]
+trait HostVector: Copy {}
+#[cfg(target_arch = "x86_64")]
+const _: () = {
+    impl HostVector for __m128i {}
+    impl HostVector for __m256i {}
+    impl HostVector for __m512i {}
 };
 
 impl<const N: usize> Words<N> {
@@ -94,60 +108,102 @@ impl<const N: usize> Words<N> {
         Self(unsafe { rows.as_ptr().cast::<[u32; N]>().read() })
     }
 
+    /// The `index`th vector of the host among its lanes.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    fn part<T: HostVector>(&self, index: usize) -> T {
+        assert!(index < size_of::<Self>() / size_of::<T>());
+        // SAFETY: the part lies within `self`, which is aligned for it, and any bits are valid.
+        unsafe { self.0.as_ptr().cast::<T>().add(index).read() }
+    }
+
+    /// Fills sixteen lanes at a time.
+    #[inline(always)]
+    pub(crate) fn from_sixteens(part: impl Fn(usize) -> [u32; 16]) -> Self {
+        let mut words = Self::ZERO;
+        each_lane!(index in N / 16 => words.0.as_chunks_mut::<16>().0[index] = part(index));
+        words
+    }
+
     /// All-ones in the lanes of `mask`, and zero elsewhere.
     #[inline(always)]
-    pub(crate) fn expand(mask: u64) -> Self {
+    pub(crate) fn expand<V: Simd>(mask: u64) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if const { V::BITS >= 512 } {
+            return Self::from_sixteens(
+                #[inline(always)]
+                // SAFETY: `V` vouches for the instruction, and both types are 64 bytes of integers.
+                |index| unsafe {
+                    std::mem::transmute::<__m512i, [u32; 16]>(_mm512_movm_epi32(
+                        (mask >> (16 * index)) as u16,
+                    ))
+                },
+            );
+        }
         Self::from_rows(
             #[inline(always)]
             |row| EXPANDED[(mask >> (8 * row)) as u8 as usize],
         )
     }
 
-    /// The mask of the lanes whose top bit is set. The optimiser does not find this form itself.
-    #[cfg(target_arch = "x86_64")]
+    /// The mask of the lanes whose top bit is set. The optimiser does not find these forms itself.
     #[inline(always)]
-    pub(crate) fn signs(&self) -> u64 {
-        use std::arch::x86_64::{__m128i, _mm_movemask_epi8, _mm_packs_epi16, _mm_packs_epi32};
-        let (sixteens, mut mask) = (self.0.as_chunks::<16>().0, 0);
-        each_lane!(index in N / 16 => {
-            // SAFETY: both types are 64 bytes of plain integers, and every x86-64 processor has SSE2.
-            let signs = unsafe {
-                let [a, b, c, d] = std::mem::transmute::<[u32; 16], [__m128i; 4]>(sixteens[index]);
-                _mm_movemask_epi8(_mm_packs_epi16(_mm_packs_epi32(a, b), _mm_packs_epi32(c, d)))
-            };
-            mask |= (signs as u64) << (16 * index)
-        });
-        mask
-    }
-
-    /// The mask of the lanes whose top bit is set.
-    #[cfg(not(target_arch = "x86_64"))]
-    #[inline(always)]
-    pub(crate) fn signs(&self) -> u64 {
+    pub(crate) fn signs<V: Simd>(&self) -> u64 {
         let mut mask = 0;
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: `V` vouches for the wider instructions, and every x86-64 processor has SSE2.
+        unsafe {
+            if const { V::BITS >= 512 } {
+                each_lane!(i in N / 16 => mask |= u64::from(_mm512_movepi32_mask(self.part(i))) << (16 * i));
+            } else if const { V::BITS >= 256 } {
+                each_lane!(i in N / 8 => mask |= (_mm256_movemask_ps(_mm256_castsi256_ps(self.part(i))) as u64) << (8 * i));
+            } else {
+                each_lane!(i in N / 4 => mask |= (_mm_movemask_ps(_mm_castsi128_ps(self.part(i))) as u64) << (4 * i));
+            }
+        }
+        #[cfg(not(target_arch = "x86_64"))]
         each_lane!(lane in N => mask |= ((self.0[lane] >> 31) as u64) << lane);
         mask
     }
 
-    /// The bits that are set in any lane. The optimiser would take 32 lanes one at a time.
+    /// Whether any lane has any of `bits`.
     #[inline(always)]
-    pub(crate) fn union(&self) -> u32 {
-        let (rows, mut sum) = (self.0.as_chunks::<8>().0, [0; 8]);
-        each_lane!(row in N / 8 => each_lane!(l in 8 => sum[l] |= rows[row][l]));
-        // SAFETY: both types are 32 bytes of plain integers.
-        let [a, b, c, d] = unsafe { std::mem::transmute::<[u32; 8], [u64; 4]>(sum) };
-        let pair = a | b | c | d;
-        pair as u32 | (pair >> 32) as u32
+    pub(crate) fn has_any<V: Simd>(&self, bits: u32) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: `V` vouches for the instructions.
+        unsafe {
+            if const { V::BITS >= 512 } {
+                let mut all = self.part(0);
+                each_lane!(i in N / 16 => all = _mm512_or_si512(all, self.part(i)));
+                return _mm512_test_epi32_mask(all, _mm512_set1_epi32(bits as i32)) != 0;
+            } else if const { V::BITS >= 256 } {
+                let mut all = self.part(0);
+                each_lane!(i in N / 8 => all = _mm256_or_si256(all, self.part(i)));
+                return _mm256_testz_si256(all, _mm256_set1_epi32(bits as i32)) == 0;
+            }
+        }
+        let mut all = 0;
+        each_lane!(lane in N => all |= self.0[lane]);
+        all & bits != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn differs_from<V: Simd>(&self, other: &Self) -> bool {
+        Self::from_fn(
+            #[inline(always)]
+            |lane| self.0[lane] ^ other.0[lane],
+        )
+        .has_any::<V>(!0)
     }
 
     /// The mask of the lanes for which `test` holds.
     #[inline(always)]
-    pub(crate) fn mask_where(test: impl Fn(usize) -> bool) -> u64 {
+    pub(crate) fn mask_where<V: Simd>(test: impl Fn(usize) -> bool) -> u64 {
         Self::from_fn(
             #[inline(always)]
             |lane| (test(lane) as u32).wrapping_neg(),
         )
-        .signs()
+        .signs::<V>()
     }
 }
 
@@ -161,10 +217,16 @@ impl Vector {
     /// Takes the lanes of `mask` from `new`.
     #[inline(always)]
     pub(crate) fn merge<const N: usize>(&mut self, new: &Words<N>, mask: u64) {
+        self.merge_with::<N, Portable>(new, mask);
+    }
+
+    /// [`merge`](Self::merge), in a given build.
+    #[inline(always)]
+    pub(crate) fn merge_with<const N: usize, V: Simd>(&mut self, new: &Words<N>, mask: u64) {
         if mask == Words::<N>::ALL {
             self.set(new);
         } else {
-            let take = Words::<N>::expand(mask);
+            let take = Words::<N>::expand::<V>(mask);
             each_lane!(l in N => self.0[l] ^= (self.0[l] ^ new.0[l]) & take.0[l]);
         }
     }
@@ -195,7 +257,7 @@ impl<const N: usize> IndexMut<usize> for Words<N> {
 /// The mask of the lanes for which `test` holds.
 #[inline(always)]
 pub(crate) fn mask_where(test: impl Fn(usize) -> bool) -> u64 {
-    Vector::mask_where(test)
+    Vector::mask_where::<Portable>(test)
 }
 
 /// The set bits of a mask, lowest first.

@@ -1,13 +1,14 @@
 //! Sends each lane of a vector memory instruction to global memory, LDS or scratch.
 
 use super::{scratch, spin};
-use crate::base::memory::{GROUP_APERTURE, PRIVATE_APERTURE};
+use crate::base::memory::{GROUP_APERTURE, Memory, PRIVATE_APERTURE, Region};
 use crate::base::report::{Access, FaultKind};
-use crate::base::vector::{Lanes, Vector, first_lane, mask_where};
+use crate::base::simd::{Portable, Simd};
+use crate::base::vector::{Lanes, Vector, Words, first_lane, mask_where};
 use crate::check;
 use crate::instruction::registers::{M0, Register};
 use crate::instruction::transfer::{Action, FLAT, Transfer, WIDE};
-use crate::state::context::{Context, Flow};
+use crate::state::context::{Context, Flow, Scene};
 use crate::state::op::{Handlers, Op, detail, hot, plain};
 use crate::state::span::{Addresses, Span};
 use crate::state::spin::{Poll, Polled};
@@ -30,6 +31,13 @@ impl Pointer {
         let high = if self.wide { wave.vector(self.register + 1) } else { &Vector::ZERO };
         Addresses { base: self.base, low: wave.vector(self.register), high }
     }
+
+    /// Hardware picks the aperture before it adds the instruction's offset.
+    #[inline(always)]
+    fn aperture(self, addresses: Addresses<'_>, lane: usize) -> Option<u64> {
+        let aperture = (addresses.high[lane] as u64) << 32;
+        (self.flat && matches!(aperture, GROUP_APERTURE | PRIVATE_APERTURE)).then_some(aperture)
+    }
 }
 
 pub(crate) const GLOBAL: Handlers = hot!(|wave, op, context| {
@@ -37,11 +45,26 @@ pub(crate) const GLOBAL: Handlers = hot!(|wave, op, context| {
     let base = op.scalar[0].pair(wave).wrapping_add(op.immediate);
     let pointer =
         Pointer { base, register: op.src[0], wide: flags & WIDE != 0, flat: flags & FLAT != 0 };
-    global::<N>(wave, op, context, detail!(op, Transfer), pointer, wave.exec())
+    let transfer = detail!(op, Transfer);
+    if global_dense::<N, V>(wave, op, context, transfer, pointer) {
+        return Flow::Next;
+    }
+    global_outlined::<N, V>(wave, op, context, transfer, pointer, wave.exec())
 });
 
 pub(crate) const LOCAL: Handlers = hot!(|wave, op, context| {
-    local::<N>(wave, op, context, detail!(op, Transfer), op.immediate as u32, wave.exec());
+    let (transfer, offset) = (detail!(op, Transfer), op.immediate as u32);
+    if may_be_dense::<N, V>(wave, transfer)
+        && let Some(span) =
+            Span::dense_local::<N, V>(context.lds, wave.vector(op.src[0]), offset, transfer.bytes)
+    {
+        if context.scene.checks {
+            check::lds::access(wave, op, &mut context.scene, transfer, &span);
+        }
+        span.perform::<N, V>(wave, transfer);
+    } else {
+        local_outlined::<N, V>(wave, op, context, transfer, offset, wave.exec());
+    }
     Flow::Next
 });
 
@@ -56,15 +79,79 @@ pub(crate) const COUNT: Handlers = Handlers::plain(|wave, op, context| {
     let (transfer, exec) = (detail!(op, Transfer), wave.exec());
     *wave.vector_mut(op.src[0]) = Vector::splat(wave.word(M0) & 0xFFFF);
     *wave.vector_mut(transfer.data) = Vector::splat(exec.count_ones());
-    local_outlined(wave, op, context, transfer, op.immediate as u32, exec & exec.wrapping_neg());
+    local_outlined::<64, Portable>(
+        wave,
+        op,
+        context,
+        transfer,
+        op.immediate as u32,
+        exec & exec.wrapping_neg(),
+    );
     let old = wave.vector(transfer.dst)[first_lane(exec)];
     wave.write(transfer.dst, &Vector::splat(old));
     Flow::Next
 });
 
+/// Whether to try the way of the commonest access: a plain one by all lanes, one after another.
+#[inline(always)]
+fn may_be_dense<const N: usize, V: Simd>(wave: &Wave, transfer: &Transfer) -> bool {
+    V::BITS > 0
+        && wave.exec() == Words::<N>::ALL
+        && !transfer.synchronises
+        && !matches!(transfer.action, Action::Atomic { .. })
+}
+
+/// Serves a dense access that cannot fault. Returns whether it was one.
+#[inline(always)]
+fn global_dense<const N: usize, V: Simd>(
+    wave: &mut Wave,
+    op: &Op,
+    context: &mut Context<'_>,
+    transfer: &Transfer,
+    pointer: Pointer,
+) -> bool {
+    let addresses = pointer.addresses(wave);
+    if may_be_dense::<N, V>(wave, transfer)
+        && pointer.aperture(addresses, 0).is_none()
+        && let Some(region) = context.regions.find(context.memory, addresses.at(0))
+        && (region.writable || !transfer.writes_memory())
+        && let Some(span) = Span::dense_global::<N, V>(region, addresses, transfer.bytes)
+    {
+        serve::<N, V>(wave, op, (&mut context.scene, context.memory), transfer, region, &span);
+        return true;
+    }
+    false
+}
+
+/// Checks and makes an access to one region.
+#[inline(always)]
+fn serve<const N: usize, V: Simd>(
+    wave: &mut Wave,
+    op: &Op,
+    (scene, memory): (&mut Scene<'_>, &dyn Memory),
+    transfer: &Transfer,
+    region: &Region,
+    span: &Span<'_>,
+) {
+    if scene.checks {
+        check::global::before(wave, op, scene, transfer, region, span);
+    }
+    span.perform::<N, V>(wave, transfer);
+    if transfer.writes_memory() {
+        scene.progressed |= !transfer.polls();
+        if let (Some(written), false) = (&region.written, scene.checks) {
+            // Nothing tracks bytes without checks, so a later check must assume the best.
+            written.mark_all();
+        }
+        if region.watched {
+            Lanes(span.lanes()).for_each(|lane| memory.wrote_watched(span.address(lane)));
+        }
+    }
+}
+
 /// Serves the lanes region by region. Nearly always one pass takes them all.
 #[inline(always)]
-pub(crate) fn global<const N: usize>(
+fn global<const N: usize, V: Simd>(
     wave: &mut Wave,
     op: &Op,
     context: &mut Context<'_>,
@@ -75,10 +162,8 @@ pub(crate) fn global<const N: usize>(
     while lanes != 0 {
         let (lane, addresses) = (first_lane(lanes), pointer.addresses(wave));
         let address = addresses.at(lane);
-        // Hardware picks the aperture before it adds the instruction's offset.
-        let aperture = (addresses.high[lane] as u64) << 32;
-        if pointer.flat && matches!(aperture, GROUP_APERTURE | PRIVATE_APERTURE) {
-            match through_aperture(wave, op, context, transfer, aperture, lanes) {
+        if let Some(aperture) = pointer.aperture(addresses, lane) {
+            match through_aperture::<N, V>(wave, op, context, transfer, aperture, lanes) {
                 Some(rest) => lanes = rest,
                 None => return Flow::Leave,
             }
@@ -87,8 +172,14 @@ pub(crate) fn global<const N: usize>(
         let Some(region) = context.regions.find(context.memory, address) else {
             return context.scene.raise(wave, op.pc, lane, stray(address, transfer, false));
         };
-        let span =
-            Span::global::<N>(region, address, addresses, lanes, transfer.bytes, context.offsets);
+        let span = Span::global::<N, V>(
+            region,
+            address,
+            addresses,
+            lanes,
+            transfer.bytes,
+            context.offsets,
+        );
         let fits = span.lanes() >> lane & 1 != 0;
         if !fits || transfer.writes_memory() && !region.writable {
             return context.scene.raise(wave, op.pc, lane, stray(address, transfer, fits));
@@ -104,22 +195,7 @@ pub(crate) fn global<const N: usize>(
         }
 
         let scene = &mut context.scene;
-        if scene.checks {
-            check::global::before(wave, op, scene, transfer, region, &span);
-        }
-        span.perform::<N>(wave, transfer);
-
-        if transfer.writes_memory() {
-            scene.progressed |= !transfer.polls();
-            if let (Some(written), false) = (&region.written, scene.checks) {
-                // Nothing tracks bytes without checks, so a later check must assume the best.
-                written.mark_all();
-            }
-            if region.watched {
-                Lanes(span.lanes())
-                    .for_each(|lane| context.memory.wrote_watched(span.address(lane)));
-            }
-        }
+        serve::<N, V>(wave, op, (scene, context.memory), transfer, region, &span);
         if transfer.polls() {
             if scene.checks {
                 check::order::after_poll(wave, scene, region);
@@ -132,9 +208,9 @@ pub(crate) fn global<const N: usize>(
     Flow::Next
 }
 
-/// [`global`], for callers too rare to deserve a copy of their own.
-#[inline(never)]
-pub(crate) fn global_outlined(
+/// [`global`], in one copy for each build.
+#[inline(always)]
+pub(crate) fn global_outlined<const N: usize, V: Simd>(
     wave: &mut Wave,
     op: &Op,
     context: &mut Context<'_>,
@@ -142,12 +218,15 @@ pub(crate) fn global_outlined(
     pointer: Pointer,
     lanes: u64,
 ) -> Flow {
-    global::<64>(wave, op, context, transfer, pointer, lanes)
+    V::outlined(
+        #[inline(always)]
+        || global::<N, V>(wave, op, context, transfer, pointer, lanes),
+    )
 }
 
 /// Serves the lanes that point into one aperture. Returns the others, unless there was a fault.
 #[inline(never)]
-fn through_aperture(
+fn through_aperture<const N: usize, V: Simd>(
     wave: &mut Wave,
     op: &Op,
     context: &mut Context<'_>,
@@ -159,7 +238,7 @@ fn through_aperture(
     let inside = lanes & mask_where(|lane| high[lane] == (aperture >> 32) as u32);
     let offset = op.immediate as u32;
     if aperture == GROUP_APERTURE {
-        local_outlined(wave, op, context, transfer, offset, inside);
+        local_outlined::<N, V>(wave, op, context, transfer, offset, inside);
     } else if scratch::access(wave, op, context, transfer, Some(op.src[0]), offset, inside)
         == Flow::Leave
     {
@@ -182,7 +261,7 @@ pub(crate) fn memory_fault(address: u64, size: u32, access: Access, read_only: b
 
 /// An LDS access at `src[0]` plus `offset`.
 #[inline(always)]
-fn local<const N: usize>(
+fn local<const N: usize, V: Simd>(
     wave: &mut Wave,
     op: &Op,
     context: &mut Context<'_>,
@@ -194,7 +273,7 @@ fn local<const N: usize>(
         return;
     }
     let size = context.lds.len();
-    let span = Span::local::<N>(
+    let span = Span::local::<N, V>(
         context.lds,
         wave.vector(op.src[0]),
         offset,
@@ -217,14 +296,14 @@ fn local<const N: usize>(
     if context.scene.checks {
         check::lds::access(wave, op, &mut context.scene, transfer, &span);
     }
-    span.perform::<N>(wave, transfer);
+    span.perform::<N, V>(wave, transfer);
     if transfer.polls() {
         note_poll(wave, op, transfer, &span, Polled::Lds);
     }
 }
 
-#[inline(never)]
-fn local_outlined(
+#[inline(always)]
+fn local_outlined<const N: usize, V: Simd>(
     wave: &mut Wave,
     op: &Op,
     context: &mut Context<'_>,
@@ -232,7 +311,10 @@ fn local_outlined(
     offset: u32,
     lanes: u64,
 ) {
-    local::<64>(wave, op, context, transfer, offset, lanes);
+    V::outlined(
+        #[inline(always)]
+        || local::<N, V>(wave, op, context, transfer, offset, lanes),
+    );
 }
 
 #[inline(never)]

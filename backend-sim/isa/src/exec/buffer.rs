@@ -7,7 +7,8 @@ use super::access::Pointer;
 use super::{access, scratch};
 use crate::arch::Family;
 use crate::base::memory::SCRATCH_BASE;
-use crate::base::vector::{Vector, mask_where};
+use crate::base::simd::Simd;
+use crate::base::vector::{Vector, Words};
 use crate::instruction::operands::Addressing;
 use crate::instruction::transfer::{Action, Transfer};
 use crate::state::context::{Context, Flow};
@@ -83,7 +84,10 @@ pub(crate) const ACCESS: Handlers = hot!(|wave, op, context| {
         (Descriptor::read(wave, op.scalar[0].register), Addressing(op.immediate));
     let into_scratch = descriptor.base().wrapping_sub(SCRATCH_BASE);
     if into_scratch >> 32 != 0 {
-        return through(wave, op, context, transfer, 0);
+        return V::outlined(
+            #[inline(always)]
+            || through::<N, V>(wave, op, context, transfer, 0),
+        );
     }
     // The base and the scalar offset count bytes of the whole wave.
     let frame =
@@ -102,8 +106,8 @@ pub(crate) const ACCESS: Handlers = hot!(|wave, op, context| {
 
 /// Accesses global memory, `extra` bytes on from where the instruction points. Lanes out of the
 /// descriptor's range load 0 and store nothing.
-#[inline(never)]
-pub(crate) fn through(
+#[inline(always)]
+pub(crate) fn through<const N: usize, V: Simd>(
     wave: &mut Wave,
     op: &Op,
     context: &mut Context<'_>,
@@ -124,10 +128,10 @@ pub(crate) fn through(
     let (check, swizzle) = (descriptor.range_check(family, addressing), descriptor.swizzle(family));
     let in_range = |extra: u32, bytes: u8| {
         let within = |limit: u32| match limit.checked_sub(bytes.into()) {
-            Some(last) => mask_where(|lane| offset(lane, extra) <= last),
+            Some(last) => Words::<N>::mask_where::<V>(|lane| offset(lane, extra) <= last),
             None => 0,
         };
-        let indexed = || mask_where(|lane| index(lane) < descriptor.records());
+        let indexed = || Words::<N>::mask_where::<V>(|lane| index(lane) < descriptor.records());
         exec & match check {
             RangeCheck::Bytes => within(descriptor.records().saturating_sub(scalar_offset)),
             RangeCheck::Index => indexed(),
@@ -158,7 +162,9 @@ pub(crate) fn through(
         };
         let base = descriptor.base() + u64::from(scalar_offset);
         let pointer = Pointer { base, register: op.src[1], wide: false, flat: false };
-        if access::global_outlined(wave, op, context, &transfer, pointer, lanes) == Flow::Leave {
+        if access::global_outlined::<N, V>(wave, op, context, &transfer, pointer, lanes)
+            == Flow::Leave
+        {
             return Flow::Leave;
         }
         if lanes != exec {

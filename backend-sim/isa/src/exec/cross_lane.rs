@@ -7,10 +7,10 @@ use crate::state::op::{Handlers, Op, detail, hot, plain};
 use crate::state::wave::Wave;
 
 pub(crate) const SELECT: Handlers = hot!(|wave, op| {
-    let take = Words::<N>::expand(op.scalar[0].pair(wave));
+    let take = Words::<N>::expand::<V>(op.scalar[0].pair(wave));
     let (a, b) = (&wave.vector(op.src[0]).0, &wave.vector(op.src[1]).0);
     let out = Words::<N>::from_fn(|l| a[l] ^ (a[l] ^ b[l]) & take.0[l]);
-    wave.write(op.dst, &out)
+    wave.write_with::<N, V>(op.dst, &out)
 });
 
 pub(crate) const SWAP: Handlers = plain!(|wave, op| {
@@ -91,7 +91,7 @@ macro_rules! count_below {
             let (a, b) = (&wave.vector(op.src[0]).0, &wave.vector(op.src[1]).0);
             let below = |lane: usize| (((1u64 << lane) - 1) >> $half) as u32;
             let out = Words::<N>::from_fn(|l| (a[l] & below(l)).count_ones().wrapping_add(b[l]));
-            wave.write(op.dst, &out)
+            wave.write_with::<N, V>(op.dst, &out)
         })
     };
 }
@@ -106,14 +106,14 @@ pub(crate) const PERMUTE: Handlers = hot!(|wave, op| {
     let active = if exec == Words::<N>::ALL || pattern.fetches_inactive {
         !0
     } else {
-        Words::<N>::mask_where(|lane| exec >> from(lane) & 1 != 0)
+        Words::<N>::mask_where::<V>(|lane| exec >> from(lane) & 1 != 0)
     };
     let valid = pattern.sourced & active;
-    let keep = Words::<N>::expand(valid);
+    let keep = Words::<N>::expand::<V>(valid);
     for word in 0..op.immediate as u16 {
         let source = &wave.vector(op.src[0] + word).0;
         let out = Words::<N>::from_fn(|lane| source[from(lane)] & keep.0[lane]);
-        wave.write(op.dst + word, &out);
+        wave.write_with::<N, V>(op.dst + word, &out);
     }
     wave.set_pair(SAVED_EXEC, exec);
     wave.set_pair(EXEC, exec & pattern.enabled & if pattern.zero_fills { !0 } else { valid })
@@ -126,7 +126,7 @@ pub(crate) const PULL: Handlers = hot!(|wave, op| {
     source.merge(wave.vector(op.src[1]), wave.exec() | op.scalar[1].constant);
     let addresses = &wave.vector(op.src[0]).0;
     let out = Words::<N>::from_fn(|lane| source.0[op.addressed_lane(lane, addresses[lane])]);
-    wave.write(op.dst, &out)
+    wave.write_with::<N, V>(op.dst, &out)
 });
 
 /// `ds_permute_b32`: each lane writes to the lane it names.

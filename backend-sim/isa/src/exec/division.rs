@@ -2,6 +2,7 @@
 
 use super::lanes::{by_lane, inputs};
 use crate::base::float::{F32, F64, Format, Rounding};
+use crate::base::simd::Simd;
 use crate::base::vector::{Lanes, Words};
 use crate::instruction::registers::VCC;
 use crate::state::op::{Op, detail};
@@ -41,7 +42,7 @@ fn scale_for_division(format: Format, [value, denominator, numerator]: [u64; 3])
 }
 
 #[inline(always)]
-pub(crate) fn divide_scale<const N: usize>(wave: &mut Wave, op: &Op, format: Format) {
+pub(crate) fn divide_scale<const N: usize, V: Simd>(wave: &mut Wave, op: &Op, format: Format) {
     let top = u16::from(format == F64);
     let (denominators, numerators) = (wave.vector(op.src[1] + top), wave.vector(op.src[2] + top));
     let moderate = |word: u32| {
@@ -49,7 +50,7 @@ pub(crate) fn divide_scale<const N: usize>(wave: &mut Wave, op: &Op, format: For
             < format.bias() as u32 / 3
     };
     let unchanged = wave.exec()
-        & Words::<N>::mask_where(
+        & Words::<N>::mask_where::<V>(
             #[inline(always)]
             |lane| moderate(denominators[lane]) & moderate(numerators[lane]),
         );

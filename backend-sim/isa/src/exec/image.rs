@@ -6,6 +6,7 @@
 use super::access::{self, Pointer};
 use super::texel::{element, set_element};
 use crate::base::report::FaultKind;
+use crate::base::simd::Portable;
 use crate::base::vector::{Lanes, first_lane};
 use crate::instruction::image::{Image, ImageAccess, ImageOp, Sampler, Shape};
 use crate::instruction::transfer::Transfer;
@@ -78,8 +79,14 @@ impl TextureUnit<'_, '_> {
         let transfer = Transfer { bytes: self.image.format.bytes() as u8, ..self.access.transfer };
         self.wave.checks.taint.clear(transfer.dst, 4, !0);
         let pointer = Pointer { base: 0, register, wide: true, flat: false };
-        let flow =
-            access::global_outlined(self.wave, self.op, self.context, &transfer, pointer, lanes);
+        let flow = access::global_outlined::<64, Portable>(
+            self.wave,
+            self.op,
+            self.context,
+            &transfer,
+            pointer,
+            lanes,
+        );
         (flow == Flow::Next).then_some(lanes)
     }
 

@@ -2,6 +2,7 @@
 
 use crate::base::float::Format;
 use crate::base::lane::Lane;
+use crate::base::simd::Simd;
 use crate::base::vector::{Lanes, Vector, Words, each_lane};
 use crate::instruction::registers::{EXEC, Register};
 use crate::state::op::{Function, Handlers, OnBits, Op, detail, plain};
@@ -41,7 +42,7 @@ macro_rules! function {
         }
     }};
     (@hot $apply:ident) => {
-        $crate::state::op::hot!(|wave, op| $crate::exec::lanes::map::<N, _, _, _, _>(wave, op, $apply))
+        $crate::state::op::hot!(|wave, op| $crate::exec::lanes::map::<N, V, _, _, _, _>(wave, op, $apply))
     };
     (@rare $apply:ident) => {
         $crate::exec::lanes::BY_LANE
@@ -75,7 +76,7 @@ impl<'a> LaneReader<'a> {
 
 /// Computes all `N` lanes at once, and keeps the active ones.
 #[inline(always)]
-pub(crate) fn map<const N: usize, A: Lane, B: Lane, C: Lane, R: Lane>(
+pub(crate) fn map<const N: usize, V: Simd, A: Lane, B: Lane, C: Lane, R: Lane>(
     wave: &mut Wave,
     op: &Op,
     apply: impl Fn(A, B, C) -> R,
@@ -84,7 +85,6 @@ pub(crate) fn map<const N: usize, A: Lane, B: Lane, C: Lane, R: Lane>(
     let a = LaneReader::of::<A>(wave, op.src[0]);
     let b = LaneReader::of::<B>(wave, op.src[1]);
     let c = LaneReader::of::<C>(wave, op.src[2]);
-    let mut nans = 0;
     macro_rules! compute {
         ($lane:ident, $mask:expr) => {
             Words::<N>::pair_from_fn(
@@ -92,9 +92,7 @@ pub(crate) fn map<const N: usize, A: Lane, B: Lane, C: Lane, R: Lane>(
                 |$lane| {
                     let mask = $mask;
                     let (a, b) = (a.masked($lane, mask), b.masked($lane, mask));
-                    let result = apply(a, b, c.masked($lane, mask));
-                    nans |= (result.nan() as u32).wrapping_neg() & mask;
-                    let bits = result.bits();
+                    let bits = apply(a, b, c.masked($lane, mask)).bits();
                     (bits as u32, (bits >> 32) as u32)
                 },
             )
@@ -102,17 +100,27 @@ pub(crate) fn map<const N: usize, A: Lane, B: Lane, C: Lane, R: Lane>(
     }
     let (low, high) = if R::FLOAT && exec != Words::<N>::ALL {
         // Idle lanes hold anything, and hosts are very slow on denormals.
-        let active = Words::<N>::expand(exec);
+        let active = Words::<N>::expand::<V>(exec);
         compute!(lane, active.0[lane])
     } else {
         compute!(lane, !0)
     };
-    if nans != 0 {
-        return by_lane(wave, op);
+    if let Some(format) = const { R::TYPE.format() } {
+        // The top bit says that the lane holds a NaN or, in double precision, an infinity.
+        let (top, shift) = if R::WIDE { (&high, 32) } else { (&low, 0) };
+        let magnitude = ((format.sign() - 1) >> shift) as u32;
+        let largest = (format.infinity() >> shift) as u32 - R::WIDE as u32;
+        let excess = Words::<N>::from_fn(
+            #[inline(always)]
+            |lane| largest.wrapping_sub(top.0[lane] & magnitude),
+        );
+        if excess.has_any::<V>(1 << 31) && excess.signs::<V>() & exec != 0 {
+            return by_lane(wave, op);
+        }
     }
-    wave.vector_mut(op.dst).merge(&low, exec);
+    wave.vector_mut(op.dst).merge_with::<N, V>(&low, exec);
     if R::WIDE {
-        wave.vector_mut(op.dst + 1).merge(&high, exec);
+        wave.vector_mut(op.dst + 1).merge_with::<N, V>(&high, exec);
     }
 }
 
@@ -171,7 +179,7 @@ const UNORDERED: u64 = 8;
 pub(crate) const SETS_EXEC: u64 = 16;
 
 #[inline(always)]
-pub(crate) fn compare<const N: usize, T: Lane + PartialOrd>(wave: &mut Wave, op: &Op) {
+pub(crate) fn compare<const N: usize, V: Simd, T: Lane + PartialOrd>(wave: &mut Wave, op: &Op) {
     let (mut a, mut b) =
         (LaneReader::of::<T>(wave, op.src[0]), LaneReader::of::<T>(wave, op.src[1]));
     // Negating and swapping reduce the sixteen predicates to five.
@@ -182,7 +190,7 @@ pub(crate) fn compare<const N: usize, T: Lane + PartialOrd>(wave: &mut Wave, op:
     }
     macro_rules! holds {
         (|$x:ident, $y:ident| $test:expr) => {
-            Words::<N>::mask_where(
+            Words::<N>::mask_where::<V>(
                 #[inline(always)]
                 |lane| {
                     let ($x, $y) = (a.get::<T>(lane), b.get::<T>(lane));
@@ -216,14 +224,14 @@ pub(crate) fn set_condition(wave: &mut Wave, op: &Op, mask: u64) {
 /// Adds or subtracts, with a carry in from `scalar[0]` and out to `scalar_dst`. The immediate asks
 /// for saturation.
 #[inline(always)]
-pub(crate) fn carry<const N: usize, const SUBTRACT: bool, const CARRY_IN: bool>(
+pub(crate) fn carry<const N: usize, V: Simd, const SUBTRACT: bool, const CARRY_IN: bool>(
     wave: &mut Wave,
     op: &Op,
     [a, b]: [Register; 2],
 ) {
     let (a, b) = (&wave.vector(a).0, &wave.vector(b).0);
     let minus_carry =
-        if CARRY_IN { Words::<N>::expand(op.scalar[0].pair(wave)) } else { Words::ZERO };
+        if CARRY_IN { Words::<N>::expand::<V>(op.scalar[0].pair(wave)) } else { Words::ZERO };
     let (out, top) = Words::<N>::pair_from_fn(
         #[inline(always)]
         |l| {
@@ -237,8 +245,8 @@ pub(crate) fn carry<const N: usize, const SUBTRACT: bool, const CARRY_IN: bool>(
             }
         },
     );
-    let carries = top.signs() & wave.exec();
-    wave.write(op.dst, &out);
+    let carries = top.signs::<V>() & wave.exec();
+    wave.write_with::<N, V>(op.dst, &out);
     if op.immediate != 0 {
         for lane in Lanes(carries) {
             wave.vector_mut(op.dst)[lane] = if SUBTRACT { 0 } else { !0 };
@@ -249,7 +257,10 @@ pub(crate) fn carry<const N: usize, const SUBTRACT: bool, const CARRY_IN: bool>(
 
 /// A 32 by 32-bit product plus a 64-bit addend, with the sum's 65th bit out to `scalar_dst`.
 #[inline(always)]
-pub(crate) fn multiply_add_wide<const N: usize, const SIGNED: bool>(wave: &mut Wave, op: &Op) {
+pub(crate) fn multiply_add_wide<const N: usize, V: Simd, const SIGNED: bool>(
+    wave: &mut Wave,
+    op: &Op,
+) {
     let (a, b) = (&wave.vector(op.src[0]).0, &wave.vector(op.src[1]).0);
     let c = LaneReader::of::<u64>(wave, op.src[2]);
     let (mut low, mut high, mut top) = (Words::<N>::ZERO, Words::<N>::ZERO, Words::<N>::ZERO);
@@ -264,9 +275,9 @@ pub(crate) fn multiply_add_wide<const N: usize, const SIGNED: bool>(wave: &mut W
         let (x, y, sum) = ((product >> 32) as u32, c.1[l], high.0[l]);
         top.0[l] = x & y | (x | y) & if SIGNED { sum } else { !sum };
     });
-    let carries = top.signs() & wave.exec();
-    wave.write(op.dst, &low);
-    wave.write(op.dst + 1, &high);
+    let carries = top.signs::<V>() & wave.exec();
+    wave.write_with::<N, V>(op.dst, &low);
+    wave.write_with::<N, V>(op.dst + 1, &high);
     if op.immediate != 0 {
         for lane in Lanes(wave.exec()) {
             let carried = carries >> lane & 1 != 0;

@@ -15,18 +15,18 @@ pub(crate) const BROADCAST: Handlers = hot!(|wave, op| {
 
 /// Copies a scalar to the active lanes.
 pub(crate) const FILL: Handlers =
-    hot!(|wave, op| wave.write(op.dst, &Words::<N>::splat(op.scalar[0].word(wave))));
+    hot!(|wave, op| wave.write_with::<N, V>(op.dst, &Words::<N>::splat(op.scalar[0].word(wave))));
 
 pub(crate) const COPY: Handlers = hot!(|wave, op| {
     let value = Words::<N>::of(wave.vector(op.src[0]));
-    wave.write(op.dst, &value)
+    wave.write_with::<N, V>(op.dst, &value)
 });
 
 pub(crate) const RESHAPE: Handlers = hot!(|wave, op| {
     let shape = *detail!(op, Reshape);
     let (source, old) = (&wave.vector(op.src[0]).0, &wave.vector(op.dst).0);
     let out = Words::<N>::from_fn(|lane| shape.apply(source[lane], old[lane]));
-    wave.write(op.dst, &out)
+    wave.write_with::<N, V>(op.dst, &out)
 });
 
 /// Turns denormals into zeros. The immediate is the exponent's mask. `src[0]` holds the exponent,
@@ -36,7 +36,7 @@ pub(crate) const FLUSH: Handlers = hot!(|wave, op| {
     let (top, word) = (&wave.vector(op.src[0]).0, &wave.vector(op.src[1]).0);
     let out =
         Words::<N>::from_fn(|l| if top[l] & exponent == 0 { word[l] & !mantissa } else { word[l] });
-    wave.write(op.dst, &out)
+    wave.write_with::<N, V>(op.dst, &out)
 });
 
 /// Turns denormals into zeros in both halves of a register.

@@ -9,6 +9,7 @@ use super::access::{Pointer, memory_fault};
 use super::buffer::Descriptor;
 use super::{access, spin};
 use crate::base::report::Access;
+use crate::base::simd::Portable;
 use crate::base::vector::{Vector, first_lane};
 use crate::check;
 use crate::instruction::transfer::Transfer;
@@ -110,7 +111,7 @@ fn write(
     *wave.vector_mut(op.src[0]) = Vector::ZERO;
     let transfer = Transfer { bytes: 4 * words as u8, ..*transfer };
     let pointer = Pointer { base: address, register: op.src[0], wide: false, flat: false };
-    let flow = access::global_outlined(wave, op, context, &transfer, pointer, 1);
+    let flow = access::global_outlined::<64, Portable>(wave, op, context, &transfer, pointer, 1);
     if transfer.writes_registers() {
         for word in 0..words {
             wave.s[first + word] = wave.vector(transfer.dst + word as u16)[0];

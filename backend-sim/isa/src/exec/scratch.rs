@@ -1,6 +1,7 @@
 //! Accesses to a wave's private memory.
 
 use crate::base::report::{FaultKind, Touched};
+use crate::base::simd::Portable;
 use crate::base::vector::{Lanes, Vector, each_lane, first_lane};
 use crate::check;
 use crate::instruction::registers::Register;
@@ -32,7 +33,7 @@ pub(crate) fn access(
     }
     let (mut shared, mut differences) = (offset, 0);
     if let Some(register) = register {
-        let (own, active) = (wave.vector(register), Vector::expand(lanes));
+        let (own, active) = (wave.vector(register), Vector::expand::<Portable>(lanes));
         let first = own[first_lane(lanes)];
         each_lane!(l => differences |= (own.0[l] ^ first) & active.0[l]);
         shared = offset.wrapping_add(first);

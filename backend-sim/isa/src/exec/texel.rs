@@ -4,6 +4,7 @@ use super::buffer;
 use super::buffer::Descriptor;
 use crate::arch::Family;
 use crate::base::report::FaultKind;
+use crate::base::simd::Portable;
 use crate::base::vector::{Lanes, first_lane};
 use crate::instruction::format::TexelFormat;
 use crate::instruction::operands::Addressing;
@@ -68,12 +69,18 @@ fn access(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
         wave.checks.taint.clear(raw, 4, !0);
         return match bytes {
             0 => Flow::Next,
-            _ => buffer::through(wave, op, context, &moved(Action::Store { part: Part::Whole }), 0),
+            _ => buffer::through::<64, Portable>(
+                wave,
+                op,
+                context,
+                &moved(Action::Store { part: Part::Whole }),
+                0,
+            ),
         };
     }
 
     let load = moved(Action::Load { signed: false, part: Part::Whole });
-    if bytes != 0 && buffer::through(wave, op, context, &load, 0) == Flow::Leave {
+    if bytes != 0 && buffer::through::<64, Portable>(wave, op, context, &load, 0) == Flow::Leave {
         return Flow::Leave;
     }
     for lane in Lanes(wave.exec()) {

@@ -6,6 +6,7 @@ use super::wave::Wave;
 use crate::base::float::{Format, Rounding};
 use crate::base::lane::Type;
 use crate::base::report::FaultKind;
+use crate::base::simd::{Portable, Simd};
 use crate::instruction::conversion::Conversion;
 use crate::instruction::effects::Step;
 use crate::instruction::image::ImageAccess;
@@ -124,56 +125,72 @@ impl Op {
     }
 }
 
-/// The builds of one handler.
+/// The builds of one handler. The wider ones come for waves of 32 lanes and of 64.
 #[derive(Clone, Copy)]
 pub(crate) struct Handlers {
+    /// It serves waves of 32 lanes too, with half of its lanes idle.
     portable: HandlerFn,
-    avx2: HandlerFnWithFeatures,
-    /// For waves of 32 lanes. The other builds serve those too, with half of their lanes idle.
-    avx2_narrow: HandlerFnWithFeatures,
-    avx512: HandlerFnWithFeatures,
+    avx2: [HandlerFnWithFeatures; 2],
+    avx512: [HandlerFnWithFeatures; 2],
 }
+
+/// Defines a [`Simd`] build, and its way into a [`Kernel`]. Nothing else can name the type.
+macro_rules! build {
+    ($name:ident, $bits:literal, $features:literal) => {
+        struct $name;
+
+        // SAFETY: only `run` names the type, and that needs the features.
+        unsafe impl Simd for $name {
+            const BITS: usize = if cfg!(target_arch = "x86_64") { $bits } else { 0 };
+
+            #[inline(always)]
+            fn outlined<R>(body: impl FnOnce() -> R) -> R {
+                #[cfg_attr(target_arch = "x86_64", target_feature(enable = $features))]
+                #[inline(never)]
+                unsafe fn call<R>(body: impl FnOnce() -> R) -> R {
+                    body()
+                }
+                // SAFETY: the caller has the type, so the processor has the features.
+                unsafe { call(body) }
+            }
+        }
+
+        impl $name {
+            #[cfg_attr(target_arch = "x86_64", target_feature(enable = $features))]
+            unsafe fn run<K: Kernel, const N: usize>(
+                wave: &mut Wave,
+                op: &Op,
+                context: &mut Context<'_>,
+            ) -> Flow {
+                K::run::<N, Self>(wave, op, context)
+            }
+        }
+    };
+}
+build!(Avx2, 256, "avx2,fma,bmi1,bmi2,lzcnt,popcnt");
+build!(Avx512, 512, "avx512f,avx512bw,avx512dq,avx512vl,bmi1,bmi2,lzcnt,popcnt");
 
 impl Handlers {
     /// A handler that gains nothing from wide vectors.
     pub(crate) const fn plain(run: HandlerFn) -> Self {
-        Self { portable: run, avx2: run, avx2_narrow: run, avx512: run }
+        Self { portable: run, avx2: [run; 2], avx512: [run; 2] }
     }
 
     /// `K`, compiled for any processor, for AVX2 and for AVX-512. `NARROW` is the fewest lanes that it meets.
     pub(crate) const fn multiversion<K: Kernel, const NARROW: usize>() -> Self {
-        #[cfg_attr(
-            target_arch = "x86_64",
-            target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt")
-        )]
-        fn avx2<K: Kernel, const N: usize>(
-            wave: &mut Wave,
-            op: &Op,
-            context: &mut Context<'_>,
-        ) -> Flow {
-            K::run::<N>(wave, op, context)
-        }
-        #[cfg_attr(
-            target_arch = "x86_64",
-            target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,bmi1,bmi2,lzcnt,popcnt")
-        )]
-        fn avx512<K: Kernel>(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
-            K::run::<64>(wave, op, context)
-        }
         Self {
-            portable: K::run::<64>,
-            avx2: avx2::<K, 64>,
-            avx2_narrow: avx2::<K, NARROW>,
-            avx512: avx512::<K>,
+            portable: K::run::<64, Portable>,
+            avx2: [Avx2::run::<K, NARROW>, Avx2::run::<K, 64>],
+            avx512: [Avx512::run::<K, NARROW>, Avx512::run::<K, 64>],
         }
     }
 
     pub(crate) fn select(self, tuning: Tuning, lanes: u32) -> Handler {
-        Handler(match lanes {
-            _ if !tuning.has_avx2() => self.portable,
-            32 => self.avx2_narrow,
-            _ if tuning.has_avx512() => self.avx512,
-            _ => self.avx2,
+        let size = usize::from(lanes == 64);
+        Handler(match () {
+            () if tuning.has_avx512() => self.avx512[size],
+            () if tuning.has_avx2() => self.avx2[size],
+            () => self.portable,
         })
     }
 }
@@ -181,11 +198,12 @@ impl Handlers {
 /// The body of a multiversioned handler. It must be `#[inline(always)]`. No lane from `N` on is
 /// active.
 pub(crate) trait Kernel {
-    fn run<const N: usize>(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow;
+    fn run<const N: usize, V: Simd>(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow;
 }
 
 /// Makes [`Handlers`] for a hot handler. With two parameters, the body cannot leave the block.
-/// The body sees the number of lanes as `N`. A leading `64` says that it never meets fewer.
+/// The body sees the number of lanes as `N`, and its build as `V`.
+/// A leading `64` says that it never meets fewer.
 macro_rules! hot {
     (|$($parameter:ident),*| $body:expr) => {
         $crate::state::op::hot!(32 |$($parameter),*| $body)
@@ -200,7 +218,7 @@ macro_rules! hot {
         struct Body;
         impl $crate::state::op::Kernel for Body {
             #[inline(always)]
-            fn run<const N: usize>(
+            fn run<const N: usize, V: $crate::base::simd::Simd>(
                 $wave: &mut $crate::state::wave::Wave,
                 $op: &$crate::state::op::Op,
                 $context: &mut $crate::state::context::Context<'_>,

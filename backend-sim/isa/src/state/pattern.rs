@@ -1,6 +1,7 @@
 //! How the offsets of one instruction's lanes lie, and whether any is out of bounds.
 
-use crate::base::vector::{Vector, Words, mask_where};
+use crate::base::simd::Simd;
+use crate::base::vector::{Vector, Words, each_lane, mask_where};
 
 /// Rows of tiles are nearly always a multiple of this many lanes wide.
 pub(crate) const ROW: usize = 8;
@@ -17,36 +18,70 @@ pub(crate) enum Pattern {
     Scattered,
 }
 
-/// A word whose top bit is set if any offset passes `last`, which is below 2^31.
+/// The most bytes that a lane moves.
+const WIDEST: usize = 16;
+
+/// For waves of 32 and of 64 lanes, and for each size, the offsets of lanes that follow one another.
+static STEPS: [[Vector; WIDEST + 1]; 2] = {
+    let mut table = [[Vector::ZERO; WIDEST + 1]; 2];
+    each_lane!(wide in 2 => each_lane!(size in WIDEST + 1 => each_lane!(lane in 32 << wide => {
+        table[wide][size].0[lane] = (lane * size) as u32
+    })));
+    table
+};
+
+/// The offsets of `N` dense lanes from the first. Further lanes have 0.
 #[inline(always)]
-pub(super) fn strays<const N: usize>(offsets: &Words<N>, last: u32) -> u32 {
+pub(super) fn steps<const N: usize>(size: u32) -> &'static Vector {
+    &STEPS[N / 64][size as usize]
+}
+
+/// Whether all `N` lanes are dense, and share their `high` word.
+#[inline(always)]
+pub(super) fn is_dense<const N: usize, V: Simd>(low: &Vector, high: &Vector, size: u32) -> bool {
+    let (first, steps) = (low.0[0], steps::<N>(size));
+    first.checked_add(steps.0[N - 1]) == Some(low.0[N - 1])
+        && !Words::<N>::from_fn(
+            #[inline(always)]
+            |l| low.0[l].wrapping_sub(steps.0[l]) ^ first | high.0[l] ^ high.0[0],
+        )
+        .has_any::<V>(!0)
+}
+
+/// Whether any offset passes `last`, which is below 2^31.
+#[inline(always)]
+pub(super) fn has_strays<const N: usize, V: Simd>(offsets: &Words<N>, last: u32) -> bool {
     Words::<N>::from_fn(
         #[inline(always)]
         |l| offsets.0[l] | last.wrapping_sub(offsets.0[l]),
     )
-    .union()
+    .has_any::<V>(1 << 31)
 }
 
-/// The pattern of `N` active lanes, and their [`strays`].
+/// The pattern of `N` active lanes.
 #[inline(always)]
-pub(super) fn classify<const N: usize>(offsets: &Words<N>, size: u32, last: u32) -> (Pattern, u32) {
+pub(super) fn classify<const N: usize, V: Simd>(offsets: &Words<N>, size: u32) -> Pattern {
     // The first two lanes tell which kind of row to look for.
-    let step = if offsets.0[1] == offsets.0[0] { 0 } else { size };
-    let firsts = Words::<N>::from_rows(|row| [offsets.0[ROW * row]; ROW]);
-    let steps = Words::<N>::from_rows(|_| std::array::from_fn(|column| column as u32 * step));
-    let gaps = Words::<N>::from_fn(
+    let is_shared = offsets.0[1] == offsets.0[0];
+    let steps = steps::<N>(if is_shared { 0 } else { size });
+    // Where lane 0 would be, going by each lane.
+    let origins = Words::<N>::from_fn(
         #[inline(always)]
-        |l| offsets.0[l] ^ firsts.0[l].wrapping_add(steps.0[l]),
+        |l| offsets.0[l].wrapping_sub(steps.0[l]),
     );
-    let follows =
-        |row: usize| offsets.0[ROW * row] == offsets.0[0].wrapping_add((ROW * row) as u32 * size);
-    let pattern = match (gaps.union(), step) {
-        (1.., _) => Pattern::Scattered,
-        (_, 0) => Pattern::Broadcasts,
-        _ if (1..N / ROW).all(follows) => Pattern::Dense,
-        _ => Pattern::Rows,
-    };
-    (pattern, strays(offsets, last))
+    let by_row = Words::<N>::from_rows(
+        #[inline(always)]
+        |row| [origins.0[ROW * row]; ROW],
+    );
+    if origins.differs_from::<V>(&by_row) {
+        Pattern::Scattered
+    } else if is_shared {
+        Pattern::Broadcasts
+    } else if origins.differs_from::<V>(&Words::splat(offsets.0[0])) {
+        Pattern::Rows
+    } else {
+        Pattern::Dense
+    }
 }
 
 /// Takes out the lanes whose bytes pass `len`.

@@ -1,16 +1,18 @@
 //! The only code that touches host memory.
 //!
 //! A [`Span`] is made only by checking each lane's bytes against a region or against LDS, so its
-//! methods are safe. Other threads use regions at the same time. Accesses that can take part in
-//! synchronisation are host atomics; the rest are raw copies, as racy as the guest makes them.
+//! methods are safe. Other threads use regions at the same time, so every access goes through
+//! [`racy`].
 
 use std::marker::PhantomData;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::fence;
 
-use super::pattern::{Pattern, ROW, classify, drop_strays, strays};
+use super::pattern::{Pattern, ROW, classify, drop_strays, has_strays, is_dense, steps};
 use super::wave::Wave;
 use crate::base::memory::Region;
+use crate::base::racy;
+use crate::base::simd::Simd;
 use crate::base::vector::{Lanes, Vector, Words, each_lane, first_lane};
 use crate::instruction::atomic::Atomic;
 use crate::instruction::transfer::{Action, Part, Transfer};
@@ -20,6 +22,8 @@ const FEW_LANES: u32 = 8;
 
 /// Waves of a group run in any order, which hides a stream from the host's own prefetcher.
 const PREFETCH_DISTANCE: usize = 4 << 10;
+/// The next few work-groups usually take the tiles to the right of this one.
+const ROW_PREFETCH_DISTANCE: usize = 128;
 
 /// Each lane's 64-bit address: `base`, plus `low`, plus `high` shifted up by 32.
 #[derive(Clone, Copy)]
@@ -53,9 +57,61 @@ pub(crate) struct Span<'a> {
 }
 
 impl<'a> Span<'a> {
+    /// All `N` lanes, if they are dense and fall within `region`. It is a quicker [`global`](Self::global).
+    #[inline(always)]
+    pub(crate) fn dense_global<const N: usize, V: Simd>(
+        region: &'a Region,
+        addresses: Addresses<'_>,
+        bytes: u8,
+    ) -> Option<Self> {
+        let origin = addresses.at(0);
+        let offset = origin.wrapping_sub(region.start);
+        let fits = region.len.saturating_sub(offset) >= N as u64 * u64::from(bytes);
+        (fits && is_dense::<N, V>(addresses.low, addresses.high, bytes.into())).then(|| {
+            let host = region.host.wrapping_add(offset as usize);
+            Self { origin, writable: region.writable, ..Self::dense::<N>(host, bytes) }
+        })
+    }
+
+    /// Likewise for [`local`](Self::local).
+    #[inline(always)]
+    pub(crate) fn dense_local<const N: usize, V: Simd>(
+        lds: &'a mut [u8],
+        addresses: &Vector,
+        offset: u32,
+        bytes: u8,
+    ) -> Option<Self> {
+        let start = addresses.0[0].wrapping_add(offset) as usize;
+        if !is_dense::<N, V>(addresses, &Vector::ZERO, bytes.into()) {
+            return None;
+        }
+        let host = lds.get_mut(start..)?.get_mut(..N * usize::from(bytes))?.as_mut_ptr();
+        Some(Self {
+            origin: start as u64,
+            exclusive: true,
+            writable: true,
+            ..Self::dense::<N>(host, bytes)
+        })
+    }
+
+    #[inline(always)]
+    fn dense<const N: usize>(host: *mut u8, bytes: u8) -> Self {
+        Self {
+            offsets: steps::<N>(bytes.into()),
+            host,
+            origin: 0,
+            lanes: Words::<N>::ALL,
+            bytes: bytes.into(),
+            pattern: Pattern::Dense,
+            exclusive: false,
+            writable: false,
+            memory: PhantomData,
+        }
+    }
+
     /// The lanes that fall within `region`, and near enough to `address` for 32-bit offsets.
     #[inline(always)]
-    pub(crate) fn global<const N: usize>(
+    pub(crate) fn global<const N: usize, V: Simd>(
         region: &'a Region,
         address: u64,
         addresses: Addresses<'_>,
@@ -80,13 +136,13 @@ impl<'a> Span<'a> {
         Self {
             origin,
             writable: region.writable,
-            ..Self::within(host, len, near, offsets, lanes, bytes)
+            ..Self::within::<N, V>(host, len, near, offsets, lanes, bytes)
         }
     }
 
     /// The lanes that fall within `lds`. Addresses wrap at 32 bits.
     #[inline(always)]
-    pub(crate) fn local<const N: usize>(
+    pub(crate) fn local<const N: usize, V: Simd>(
         lds: &'a mut [u8],
         addresses: &Vector,
         offset: u32,
@@ -99,12 +155,12 @@ impl<'a> Span<'a> {
             |l| addresses.0[l].wrapping_add(offset),
         );
         let len = lds.len().min(i32::MAX as usize) as u32;
-        let span = Self::within(lds.as_mut_ptr(), len, near, offsets, lanes, bytes);
+        let span = Self::within::<N, V>(lds.as_mut_ptr(), len, near, offsets, lanes, bytes);
         Self { exclusive: true, writable: true, ..span }
     }
 
     #[inline(always)]
-    fn within<const N: usize>(
+    fn within<const N: usize, V: Simd>(
         host: *mut u8,
         len: u32,
         near: Words<N>,
@@ -112,30 +168,32 @@ impl<'a> Span<'a> {
         mut lanes: u64,
         bytes: u8,
     ) -> Self {
-        offsets.set(&near);
         offsets.0[N..].fill(0);
         lanes &= Words::<N>::ALL;
         let size = bytes as u32;
         // An offset is stray if it, or what is left after its bytes, is negative as an `i32`.
         let last = len.wrapping_sub(size);
-        let (mut pattern, signs) = if lanes == Words::<N>::ALL {
-            classify(&near, size, last)
+        offsets.set(&near);
+        let (mut pattern, strays) = if lanes == Words::<N>::ALL {
+            (classify::<N, V>(&near, size), has_strays::<N, V>(&near, last))
         } else {
-            let (first, active) = (first_lane(lanes), Words::<N>::expand(lanes));
-            let start = offsets.0[first].wrapping_sub(first as u32 * size);
-            let kept = Words::<N>::from_fn(
+            let (first, active) = (first_lane(lanes), Words::<N>::expand::<V>(lanes));
+            let steps = steps::<N>(size);
+            let start = offsets.0[first].wrapping_sub(steps.0[first]);
+            let (kept, gaps) = Words::<N>::pair_from_fn(
                 #[inline(always)]
-                |l| near.0[l] & active.0[l],
+                |l| {
+                    (
+                        near.0[l] & active.0[l],
+                        (near.0[l] ^ start.wrapping_add(steps.0[l])) & active.0[l],
+                    )
+                },
             );
             offsets.set(&kept);
-            let gaps = Words::<N>::from_fn(
-                #[inline(always)]
-                |l| (kept.0[l] ^ start.wrapping_add(l as u32 * size)) & active.0[l],
-            );
-            let pattern = if gaps.union() == 0 { Pattern::Dense } else { Pattern::Scattered };
-            (pattern, strays(&kept, last))
+            let pattern = if gaps.has_any::<V>(!0) { Pattern::Scattered } else { Pattern::Dense };
+            (pattern, has_strays::<N, V>(&kept, last))
         };
-        if (signs | last) >> 31 != 0 {
+        if strays || last >> 31 != 0 {
             (lanes, pattern) = (drop_strays(offsets, lanes, size, len), Pattern::Scattered);
         }
         let (bytes, memory) = (bytes as usize, PhantomData);
@@ -197,64 +255,44 @@ impl<'a> Span<'a> {
         Lanes(self.lanes).find(|&lane| self.pointer(lane).addr() & (self.bytes - 1) != 0)
     }
 
-    /// The bytes that one of the span's lanes addresses, padded with zeros.
+    /// The bytes that one of the span's lanes addresses, padded with zeros. Eight go at a time, as on
+    /// hardware: RCCL puts a value beside its flag in such a pair, and another thread may be storing it.
     #[inline(always)]
     pub(crate) fn peek(&self, lane: usize) -> [u32; 4] {
         assert!(self.lanes != 0);
-        let pointer = self.pointer(lane);
-        // SAFETY: `bytes` bytes at `pointer` are valid, no arm reads more, and the atomics are aligned.
-        unsafe {
-            let word = |index: usize| pointer.cast::<u32>().add(index).read_unaligned();
+        let (first, second) = (self.pointer(lane), self.pointer(lane).wrapping_add(8));
+        // SAFETY: `bytes` bytes at `first` are valid, and no arm reads more.
+        let (low, high) = unsafe {
             match self.bytes {
-                1 => [pointer.read_volatile().into(), 0, 0, 0],
-                2 => [pointer.cast::<u16>().read_unaligned().into(), 0, 0, 0],
-                4 if pointer.cast::<u32>().is_aligned() => {
-                    [(*pointer.cast::<AtomicU32>()).load(Relaxed), 0, 0, 0]
-                }
-                4 => [word(0), 0, 0, 0],
-                8 if pointer.cast::<AtomicU64>().is_aligned() => {
-                    let value = (*pointer.cast::<AtomicU64>()).load(Relaxed);
-                    [value as u32, (value >> 32) as u32, 0, 0]
-                }
-                8 => [word(0), word(1), 0, 0],
-                12 => [word(0), word(1), word(2), 0],
-                16 if pointer.cast::<AtomicU64>().is_aligned() => {
-                    let [low, high] =
-                        [0, 1].map(|half| (*pointer.cast::<AtomicU64>().add(half)).load(Relaxed));
-                    [low as u32, (low >> 32) as u32, high as u32, (high >> 32) as u32]
-                }
-                16 => pointer.cast::<[u32; 4]>().read_unaligned(),
-                _ => [0; 4],
+                1 => (racy::load::<1>(first), 0),
+                2 => (racy::load::<2>(first), 0),
+                4 => (racy::load::<4>(first), 0),
+                8 => (racy::load::<8>(first), 0),
+                12 => (racy::load::<8>(first), racy::load::<4>(second)),
+                16 => (racy::load::<8>(first), racy::load::<8>(second)),
+                _ => (0, 0),
             }
-        }
+        };
+        [low as u32, (low >> 32) as u32, high as u32, (high >> 32) as u32]
     }
 
     #[inline(always)]
     fn poke(&self, lane: usize, words: [u32; 4]) {
         assert!(self.lanes != 0 && self.writable);
-        let pointer = self.pointer(lane);
+        let (first, second) = (self.pointer(lane), self.pointer(lane).wrapping_add(8));
+        let pair = |index: usize| u64::from(words[index]) | u64::from(words[index + 1]) << 32;
         // SAFETY: as in `peek`, and the memory is writable.
         unsafe {
             match self.bytes {
-                1 => pointer.write_volatile(words[0] as u8),
-                2 => pointer.cast::<u16>().write_unaligned(words[0] as u16),
-                4 if pointer.cast::<u32>().is_aligned() => {
-                    (*pointer.cast::<AtomicU32>()).store(words[0], Relaxed);
-                }
-                4 => pointer.cast::<u32>().write_unaligned(words[0]),
-                8 if pointer.cast::<AtomicU64>().is_aligned() => {
-                    let value = u64::from(words[0]) | u64::from(words[1]) << 32;
-                    (*pointer.cast::<AtomicU64>()).store(value, Relaxed);
-                }
-                8 => pointer.cast::<[u32; 2]>().write_unaligned([words[0], words[1]]),
-                12 => pointer.cast::<[u32; 3]>().write_unaligned([words[0], words[1], words[2]]),
-                16 if pointer.cast::<AtomicU64>().is_aligned() => {
-                    for (half, pair) in words.as_chunks::<2>().0.iter().enumerate() {
-                        let value = u64::from(pair[0]) | u64::from(pair[1]) << 32;
-                        (*pointer.cast::<AtomicU64>().add(half)).store(value, Relaxed);
-                    }
-                }
-                16 => pointer.cast::<[u32; 4]>().write_unaligned(words),
+                1 => racy::store::<1>(first, pair(0)),
+                2 => racy::store::<2>(first, pair(0)),
+                4 => racy::store::<4>(first, pair(0)),
+                8 | 12 | 16 => racy::store::<8>(first, pair(0)),
+                _ => {}
+            }
+            match self.bytes {
+                12 => racy::store::<4>(second, pair(2)),
+                16 => racy::store::<8>(second, pair(2)),
                 _ => {}
             }
         }
@@ -262,106 +300,246 @@ impl<'a> Span<'a> {
 
     /// Carries out `transfer` for the span's lanes.
     #[inline(always)]
-    pub(crate) fn perform<const N: usize>(&self, wave: &mut Wave, transfer: &Transfer) {
-        let bulk = !transfer.synchronises && self.lanes.count_ones() > FEW_LANES;
-        match transfer.action {
-            Action::Load { .. } if bulk && self.bytes < 4 => self.load_short::<N>(wave, transfer),
-            Action::Load { .. } if bulk && !self.exclusive && self.bytes.is_multiple_of(8) => {
-                self.load_pairs::<N>(wave, transfer);
+    pub(crate) fn perform<const N: usize, V: Simd>(&self, wave: &mut Wave, transfer: &Transfer) {
+        let is_dense = V::BITS > 0 && self.pattern == Pattern::Dense;
+        if transfer.synchronises
+            || self.lanes.count_ones() <= FEW_LANES
+                && !(is_dense && V::BITS >= 512 && self.bytes == 4)
+        {
+            return self.by_lane(wave, transfer);
+        }
+        match (transfer.action, self.bytes) {
+            (Action::Load { .. }, 4) => {
+                let value = self.load_words::<N, V>();
+                wave.vector_mut(transfer.dst).merge_with::<N, V>(&value, self.lanes);
             }
-            Action::Load { .. } if bulk => {
-                for word in 0..self.bytes / 4 {
-                    let value = self.gather::<N>(word);
-                    wave.vector_mut(transfer.dst + word as u16).merge(&value, self.lanes);
-                }
-            }
-            Action::Store { .. }
-                if self.bytes == 4
-                    && bulk
-                    && self.pattern == Pattern::Dense
-                    && self.lanes == Words::<N>::ALL =>
-            {
-                assert!(self.writable);
+            (Action::Store { .. }, 4) if V::BITS > 0 => {
                 // Any store may be a release, so it stays behind earlier accesses.
                 fence(Release);
-                // SAFETY: the `N` valid words follow one another from lane 0's, and are writable.
-                unsafe {
-                    self.pointer(0)
-                        .cast::<[u32; N]>()
-                        .write_unaligned(Words::<N>::of(wave.vector(transfer.data)).0)
-                }
+                self.store_words::<N, V>(wave.vector(transfer.data));
             }
+            (Action::Load { .. }, _) => V::outlined(
+                #[inline(always)]
+                || match self.bytes {
+                    1 => self.load_short::<N, V, 1>(wave, transfer),
+                    2 => self.load_short::<N, V, 2>(wave, transfer),
+                    8 => self.load_wide::<N, V, 2>(wave, transfer),
+                    16 => self.load_wide::<N, V, 4>(wave, transfer),
+                    _ => self.by_lane(wave, transfer),
+                },
+            ),
+            (Action::Store { part }, _) if self.is_whole::<N, V>(Pattern::Dense) => V::outlined(
+                #[inline(always)]
+                || {
+                    fence(Release);
+                    let shift = if part == Part::High { 16 } else { 0 };
+                    match self.bytes {
+                        1 => self.store_short::<N, V, 1>(wave.vector(transfer.data), shift),
+                        2 => self.store_short::<N, V, 2>(wave.vector(transfer.data), shift),
+                        8 => self.store_wide::<N, V, 2>(wave, transfer),
+                        16 => self.store_wide::<N, V, 4>(wave, transfer),
+                        _ => self.by_lane(wave, transfer),
+                    }
+                },
+            ),
             _ => self.by_lane(wave, transfer),
         }
     }
 
-    /// The `word`th word of every lane.
+    /// Whether all `N` lanes lie in this pattern, and the build has vectors to move them with.
     #[inline(always)]
-    fn gather<const N: usize>(&self, word: usize) -> Words<N> {
-        assert!(self.lanes != 0 && 4 * word + 4 <= self.bytes);
-        let host = self.host.wrapping_add(4 * word);
-        let at = |lane: usize| host.wrapping_add(self.offsets.0[lane] as usize);
-        match (self.pattern, self.bytes) {
-            (Pattern::Dense, 4) if self.lanes == Words::<N>::ALL => {
-                if !self.exclusive {
-                    prefetch::<N>(at(0).wrapping_add(PREFETCH_DISTANCE));
-                }
-                // SAFETY: the `N` valid words follow one another from lane 0's.
-                Words(unsafe { at(0).cast::<[u32; N]>().read_unaligned() })
-            }
-            (Pattern::Rows, 4) if self.lanes == Words::<N>::ALL => Words::<N>::from_rows(
-                // SAFETY: the row's valid words follow one another from its first lane's.
-                |row| unsafe { at(ROW * row).cast::<[u32; ROW]>().read_unaligned() },
-            ),
-            (Pattern::Broadcasts, _) => Words::<N>::from_rows(
-                // SAFETY: all 64 offsets are valid for `bytes` bytes, which include this word.
-                |row| [unsafe { at(ROW * row).cast::<u32>().read_unaligned() }; ROW],
-            ),
-            _ => Words::<N>::from_fn(
-                #[inline(always)]
-                // SAFETY: as above.
-                |l| unsafe { host.add(self.offsets.0[l] as usize).cast::<u32>().read_unaligned() },
-            ),
+    fn is_whole<const N: usize, V: Simd>(&self, pattern: Pattern) -> bool {
+        V::BITS > 0 && self.pattern == pattern && self.lanes == Words::<N>::ALL
+    }
+
+    /// Where lane 0 would be, if the span is dense.
+    #[inline(always)]
+    fn dense_start(&self) -> *mut u8 {
+        let first = first_lane(self.lanes);
+        self.pointer(first).wrapping_sub(first * self.bytes)
+    }
+
+    /// Fetches what a stream of dense spans, each of this many bytes, will soon come to.
+    #[inline(always)]
+    fn prefetch(&self, bytes: usize) {
+        if !self.exclusive {
+            let ahead = self.pointer(0).wrapping_add(PREFETCH_DISTANCE);
+            each_lane!(line in bytes.div_ceil(64) => racy::prefetch(ahead.wrapping_add(64 * line)));
         }
     }
 
-    /// Reads each aligned eight bytes at once, as hardware does. RCCL puts a value beside its flag in
-    /// such a pair, and a kernel on another thread may be storing it.
-    #[inline(never)]
-    fn load_pairs<const N: usize>(&self, wave: &mut Wave, transfer: &Transfer) {
-        assert!(self.lanes != 0);
-        for pair in 0..self.bytes / 8 {
-            let (low, high) = Words::<N>::pair_from_fn(|lane| {
-                let pointer = self.pointer(lane).wrapping_add(8 * pair).cast::<u64>();
-                // SAFETY: all 64 offsets are valid for `bytes` bytes, and the atomic is aligned.
-                let value = unsafe {
-                    match pointer.is_aligned() {
-                        true => (*pointer.cast::<AtomicU64>()).load(Relaxed),
-                        false => pointer.read_unaligned(),
-                    }
-                };
-                (value as u32, (value >> 32) as u32)
+    #[inline(always)]
+    fn prefetch_rows<const N: usize>(&self) {
+        if !self.exclusive {
+            each_lane!(pair in N / ROW / 2 => {
+                racy::prefetch(self.pointer(2 * ROW * pair).wrapping_add(ROW_PREFETCH_DISTANCE))
             });
-            let first = transfer.dst + 2 * pair as u16;
-            wave.vector_mut(first).merge(&low, self.lanes);
-            wave.vector_mut(first + 1).merge(&high, self.lanes);
         }
     }
 
-    #[inline(never)]
-    fn load_short<const N: usize>(&self, wave: &mut Wave, transfer: &Transfer) {
-        assert!(self.lanes != 0);
-        let raw = match self.bytes {
-            2 => Words::<N>::from_fn(|lane| {
-                // SAFETY: all 64 offsets are valid for `bytes` bytes.
-                unsafe { self.pointer(lane).cast::<u16>().read_unaligned() }.into()
-            }),
+    /// The value at each of `N` lanes' addresses, whether the lane is active or not.
+    #[inline(always)]
+    fn gather<const N: usize, const BYTES: usize>(&self) -> Words<N> {
+        assert!(self.lanes != 0 && self.bytes == BYTES);
+        Words::<N>::from_fn(
+            #[inline(always)]
+            // SAFETY: all 64 offsets are valid for `bytes` bytes.
+            |lane| unsafe { racy::load::<BYTES>(self.pointer(lane)) as u32 },
+        )
+    }
+
+    /// Idle lanes get anything.
+    #[inline(always)]
+    fn load_words<const N: usize, V: Simd>(&self) -> Words<N> {
+        assert!(self.lanes != 0 && self.bytes == 4);
+        if self.is_whole::<N, V>(Pattern::Dense) {
+            self.prefetch(4 * N);
+            // SAFETY: the `N` valid words follow one another from lane 0's.
+            Words(unsafe { racy::load_block::<V, N>(self.pointer(0)) })
+        } else if self.is_whole::<N, V>(Pattern::Rows) {
+            self.prefetch_rows::<N>();
+            Words::<N>::from_rows(
+                #[inline(always)]
+                // SAFETY: the row's valid words follow one another from its first lane's.
+                |row| unsafe { racy::load_block::<V, ROW>(self.pointer(ROW * row)) },
+            )
+        } else if self.is_whole::<N, V>(Pattern::Broadcasts) {
+            Words::<N>::from_rows(
+                #[inline(always)]
+                // SAFETY: all 64 offsets are valid for a word.
+                |row| [unsafe { racy::load::<4>(self.pointer(ROW * row)) } as u32; ROW],
+            )
+        } else if V::BITS >= 512 && self.pattern == Pattern::Dense {
+            let start = self.dense_start();
+            Words::<N>::from_sixteens(
+                #[inline(always)]
+                // SAFETY: each active lane's word is valid, and lies its number of words from `start`.
+                |part| unsafe {
+                    racy::load_masked::<V>(
+                        start.wrapping_add(64 * part),
+                        (self.lanes >> (16 * part)) as u16,
+                    )
+                },
+            )
+        } else {
+            self.gather::<N, 4>()
+        }
+    }
+
+    #[inline(always)]
+    fn store_words<const N: usize, V: Simd>(&self, data: &Vector) {
+        assert!(self.lanes != 0 && self.bytes == 4 && self.writable);
+        if self.is_whole::<N, V>(Pattern::Dense) {
+            self.prefetch(4 * N);
+            // SAFETY: as in `load_words`, and the memory is writable.
+            unsafe { racy::store_block::<V, N>(self.pointer(0), &Words::<N>::of(data).0) }
+        } else if self.is_whole::<N, V>(Pattern::Rows) {
+            self.prefetch_rows::<N>();
+            let rows = data.0.as_chunks::<ROW>().0;
             // SAFETY: as above.
-            _ => Words::<N>::from_fn(|lane| unsafe { self.pointer(lane).read() }.into()),
+            each_lane!(row in N / ROW => unsafe { racy::store_block::<V, ROW>(self.pointer(ROW * row), &rows[row]) });
+        } else if V::BITS >= 512 && self.pattern == Pattern::Dense {
+            let (start, parts) = (self.dense_start(), data.0.as_chunks::<16>().0);
+            each_lane!(part in N / 16 => {
+                let mask = (self.lanes >> (16 * part)) as u16;
+                // SAFETY: as above.
+                unsafe { racy::store_masked::<V>(start.wrapping_add(64 * part), mask, parts[part]) }
+            });
+        } else {
+            self.store::<4>(|lane| [data[lane], 0, 0, 0]);
+        }
+    }
+
+    #[inline(always)]
+    fn load_short<const N: usize, V: Simd, const BYTES: usize>(
+        &self,
+        wave: &mut Wave,
+        transfer: &Transfer,
+    ) {
+        assert!(self.bytes == BYTES);
+        let raw = if self.is_whole::<N, V>(Pattern::Dense) {
+            self.prefetch(BYTES * N);
+            let mut bytes = [[0; 4]; 32];
+            each_lane!(part in BYTES * N / 32 => {
+                // SAFETY: the `N` valid values follow one another from lane 0's.
+                let words = unsafe { racy::load_block::<V, 8>(self.pointer(0).wrapping_add(32 * part)) };
+                each_lane!(word in 8 => bytes[8 * part + word] = words[word].to_le_bytes())
+            });
+            // Left to itself, the optimiser would pick the words apart one value at a time.
+            let bytes = std::hint::black_box(&bytes).as_flattened();
+            Words::<N>::from_fn(
+                #[inline(always)]
+                |lane| match BYTES {
+                    1 => bytes[lane].into(),
+                    _ => u16::from_le_bytes(bytes.as_chunks().0[lane]).into(),
+                },
+            )
+        } else {
+            self.gather::<N, BYTES>()
         };
         let (shape, old) = (transfer.widening(), wave.vector_mut(transfer.dst));
-        let new = Words::<N>::from_fn(|lane| shape.apply(raw[lane], old[lane]));
-        old.merge(&new, self.lanes);
+        let new = Words::<N>::from_fn(
+            #[inline(always)]
+            |lane| shape.apply(raw[lane], old[lane]),
+        );
+        old.merge_with::<N, V>(&new, self.lanes);
+    }
+
+    #[inline(always)]
+    fn store_short<const N: usize, V: Simd, const BYTES: usize>(&self, data: &Vector, shift: u32) {
+        assert!(self.is_whole::<N, V>(Pattern::Dense) && self.bytes == BYTES && self.writable);
+        self.prefetch(BYTES * N);
+        let mut words = [[0; 4]; 32];
+        let bytes = words.as_flattened_mut();
+        each_lane!(lane in N => match BYTES {
+            1 => bytes[lane] = (data.0[lane] >> shift) as u8,
+            _ => bytes.as_chunks_mut().0[lane] = ((data.0[lane] >> shift) as u16).to_le_bytes(),
+        });
+        let parts = std::hint::black_box(&words).as_chunks::<8>().0;
+        each_lane!(part in BYTES * N / 32 => {
+            let to = self.pointer(0).wrapping_add(32 * part);
+            // SAFETY: the `N` valid values follow one another from lane 0's, and are writable.
+            unsafe { racy::store_block::<V, 8>(to, &parts[part].map(u32::from_le_bytes)) }
+        });
+    }
+
+    /// Loads `W` words for each lane.
+    #[inline(always)]
+    fn load_wide<const N: usize, V: Simd, const W: usize>(
+        &self,
+        wave: &mut Wave,
+        transfer: &Transfer,
+    ) {
+        assert!(self.lanes != 0 && self.bytes == 4 * W);
+        let mut values = [[0; W]; N];
+        if self.is_whole::<N, V>(Pattern::Dense) {
+            self.prefetch(4 * W * N);
+            let parts = values.as_flattened_mut().as_chunks_mut::<N>().0;
+            // SAFETY: the `N` valid values follow one another from lane 0's.
+            each_lane!(part in W => parts[part] = unsafe { racy::load_block::<V, N>(self.pointer(0).wrapping_add(4 * N * part)) });
+        } else {
+            // SAFETY: all 64 offsets are valid for `bytes` bytes.
+            each_lane!(lane in N => values[lane] = unsafe { racy::load_block::<V, W>(self.pointer(lane)) });
+        }
+        let mut words = [Words::<N>::ZERO; W];
+        let values = std::hint::black_box(&values);
+        each_lane!(lane in N => each_lane!(word in W => words[word].0[lane] = values[lane][word]));
+        each_lane!(word in W => wave.vector_mut(transfer.dst + word as u16).merge_with::<N, V>(&words[word], self.lanes));
+    }
+
+    #[inline(always)]
+    fn store_wide<const N: usize, V: Simd, const W: usize>(
+        &self,
+        wave: &Wave,
+        transfer: &Transfer,
+    ) {
+        assert!(self.is_whole::<N, V>(Pattern::Dense) && self.bytes == 4 * W && self.writable);
+        self.prefetch(4 * W * N);
+        let (data, mut values) = (&wave.v[transfer.data.into()..][..W], [[0; W]; N]);
+        each_lane!(lane in N => each_lane!(word in W => values[lane][word] = data[word].0[lane]));
+        let parts = std::hint::black_box(&values).as_flattened().as_chunks::<N>().0;
+        // SAFETY: the `N` valid values follow one another from lane 0's, and are writable.
+        each_lane!(part in W => unsafe { racy::store_block::<V, N>(self.pointer(0).wrapping_add(4 * N * part), &parts[part]) });
     }
 
     /// A loop of its own for each size, with no choices left inside.
@@ -369,7 +547,11 @@ impl<'a> Span<'a> {
     fn store<const BYTES: usize>(&self, words: impl Fn(usize) -> [u32; 4]) {
         assert!(self.bytes == BYTES);
         let sized = Self { bytes: BYTES, ..*self };
-        Lanes(self.lanes).for_each(|lane| sized.poke(lane, words(lane)));
+        if self.lanes == !0 {
+            each_lane!(lane => sized.poke(lane, words(lane)));
+        } else {
+            Lanes(self.lanes).for_each(|lane| sized.poke(lane, words(lane)));
+        }
     }
 
     #[inline(never)]
@@ -432,7 +614,7 @@ impl<'a> Span<'a> {
             if self.exclusive {
                 pointer.write_unaligned(pointer.read_unaligned().wrapping_add(value));
             } else if pointer.is_aligned() {
-                AtomicU32::from_ptr(pointer).fetch_add(value, SeqCst);
+                racy::add(pointer.cast(), value);
             }
         }
     }
@@ -448,50 +630,48 @@ impl<'a> Span<'a> {
             self.poke(lane, [new as u32, (new >> 32) as u32, 0, 0]);
             return old;
         }
-        assert!(
-            self.lanes != 0
-                && self.writable
-                && self.bytes >= 4
-                && pointer.addr() & (self.bytes - 1) == 0
-        );
-        if self.bytes == 8 {
-            // SAFETY: the eight bytes are valid, writable and aligned.
-            let cell = unsafe { AtomicU64::from_ptr(pointer.cast()) };
-            cell.fetch_update(SeqCst, SeqCst, |old| Some(new(old))).unwrap_or_else(|old| old)
-        } else {
-            // SAFETY: the four bytes are valid, writable and aligned.
-            let cell = unsafe { AtomicU32::from_ptr(pointer.cast()) };
-            let step = |old: u32| Some(new(old.into()) as u32);
-            cell.fetch_update(SeqCst, SeqCst, step).unwrap_or_else(|old| old).into()
+        let is_aligned = matches!(self.bytes, 4 | 8) && pointer.addr() & (self.bytes - 1) == 0;
+        assert!(self.writable && is_aligned);
+        loop {
+            let [low, high, ..] = self.peek(lane);
+            let old = u64::from(low) | u64::from(high) << 32;
+            // SAFETY: the bytes are valid, writable and aligned.
+            let held = unsafe {
+                match self.bytes {
+                    4 => racy::compare_exchange::<4>(pointer, old, new(old)),
+                    _ => racy::compare_exchange::<8>(pointer, old, new(old)),
+                }
+            };
+            if held == old {
+                return old;
+            }
         }
     }
 }
 
-/// Starts to bring `N` words into the cache.
-#[inline(always)]
-fn prefetch<const N: usize>(_first: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    each_lane!(line in N / 16 => {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: a prefetch never faults, and every x86-64 processor has it.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(_first.wrapping_add(64 * line).cast()) }
-    });
-}
-
 /// Fills `words` from `address`. Bytes outside the region read as 0.
-#[inline]
+#[inline(always)]
 pub(crate) fn read_words(region: &Region, address: u64, words: &mut [u32]) {
     let offset = address.wrapping_sub(region.start);
     let available = region.len.saturating_sub(offset) as usize;
     let host = region.host.wrapping_add(offset as usize);
-    if available >= size_of_val(words) {
-        for (index, word) in words.iter_mut().enumerate() {
-            // SAFETY: the word lies within the region. It is read bytewise-aligned.
-            *word = u32::from_ne_bytes(unsafe { host.add(4 * index).cast::<[u8; 4]>().read() });
-        }
-    } else {
+    if available < size_of_val(words) {
         words.fill(0);
-        // SAFETY: `available` bytes lie within the region, and `words` is longer.
-        unsafe { words.as_mut_ptr().cast::<u8>().copy_from(host, available) };
+        for byte in 0..available {
+            // SAFETY: the byte lies within the region.
+            words[byte / 4] |=
+                (unsafe { racy::load::<1>(host.wrapping_add(byte)) } as u32) << (byte % 4 * 8);
+        }
+        return;
+    }
+    let (pairs, rest) = words.as_chunks_mut::<2>();
+    for (index, pair) in pairs.iter_mut().enumerate() {
+        // SAFETY: the pair lies within the region.
+        let value = unsafe { racy::load::<8>(host.wrapping_add(8 * index)) };
+        *pair = [value as u32, (value >> 32) as u32];
+    }
+    if let [last] = rest {
+        // SAFETY: the word lies within the region.
+        *last = unsafe { racy::load::<4>(host.wrapping_add(8 * pairs.len())) } as u32;
     }
 }

@@ -2,6 +2,7 @@
 
 use super::scratch::Scratch;
 use super::spin::Spin;
+use crate::base::simd::{Portable, Simd};
 use crate::base::vector::{Vector, Words};
 use crate::instruction::registers::{EXEC, Register, SCC, V0, VCC};
 use crate::records::owners::WaveChecks;
@@ -155,8 +156,18 @@ impl Wave {
     /// Writes the active lanes of a register.
     #[inline(always)]
     pub(crate) fn write<const N: usize>(&mut self, register: Register, value: &Words<N>) {
+        self.write_with::<N, Portable>(register, value);
+    }
+
+    /// [`write`](Self::write), in a given build.
+    #[inline(always)]
+    pub(crate) fn write_with<const N: usize, V: Simd>(
+        &mut self,
+        register: Register,
+        value: &Words<N>,
+    ) {
         let exec = self.exec();
-        self.vector_mut(register).merge(value, exec);
+        self.vector_mut(register).merge_with::<N, V>(value, exec);
     }
 
     /// One lane of a register, or of a pair if `wide`.

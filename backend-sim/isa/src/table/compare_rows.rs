@@ -3,9 +3,10 @@
 use super::operation::{Form, Rows};
 use crate::base::float::{F16, F32, F64, Format};
 use crate::base::lane::{Half, Lane, Type};
+use crate::base::simd::Simd;
 use crate::base::vector::Words;
 use crate::exec::lanes::{LaneReader, compare, set_condition};
-use crate::state::op::{Function, Op, hot, plain};
+use crate::state::op::{Function, Op, hot};
 use crate::state::wave::Wave;
 
 /// Each one's position is the bit set of outcomes that `compare` takes.
@@ -17,9 +18,9 @@ const INTEGER_PREDICATES: &[&str] = &["f", "lt", "eq", "le", "gt", "ne", "ge", "
 
 /// Tests whether the first source is in one of the classes that the second has bits for.
 #[inline(always)]
-fn classify<const N: usize, T: Lane>(wave: &mut Wave, op: &Op, format: Format) {
+fn classify<const N: usize, V: Simd, T: Lane>(wave: &mut Wave, op: &Op, format: Format) {
     let (values, classes) = (LaneReader::of::<T>(wave, op.src[0]), wave.vector(op.src[1]));
-    let mask = Words::<N>::mask_where(
+    let mask = Words::<N>::mask_where::<V>(
         #[inline(always)]
         |lane| classes[lane] >> format.class(values.get::<T>(lane).bits()) & 1 != 0,
     );
@@ -28,20 +29,20 @@ fn classify<const N: usize, T: Lane>(wave: &mut Wave, op: &Op, format: Format) {
 
 pub(super) fn add(rows: &mut Rows) {
     let families = [
-        ("f16", Type::F16, plain!(|wave, op| compare::<64, Half>(wave, op))),
-        ("f32", Type::F32, hot!(|wave, op| compare::<N, f32>(wave, op))),
-        ("f64", Type::F64, hot!(|wave, op| compare::<N, f64>(wave, op))),
-        ("i16", Type::B16, plain!(|wave, op| compare::<64, i16>(wave, op))),
-        ("u16", Type::B16, plain!(|wave, op| compare::<64, u16>(wave, op))),
-        ("i32", Type::B32, hot!(|wave, op| compare::<N, i32>(wave, op))),
-        ("u32", Type::B32, hot!(|wave, op| compare::<N, u32>(wave, op))),
-        ("i64", Type::I64, hot!(|wave, op| compare::<N, i64>(wave, op))),
-        ("u64", Type::U64, hot!(|wave, op| compare::<N, u64>(wave, op))),
+        ("f16", Type::F16, hot!(|wave, op| compare::<N, V, Half>(wave, op))),
+        ("f32", Type::F32, hot!(|wave, op| compare::<N, V, f32>(wave, op))),
+        ("f64", Type::F64, hot!(|wave, op| compare::<N, V, f64>(wave, op))),
+        ("i16", Type::B16, hot!(|wave, op| compare::<N, V, i16>(wave, op))),
+        ("u16", Type::B16, hot!(|wave, op| compare::<N, V, u16>(wave, op))),
+        ("i32", Type::B32, hot!(|wave, op| compare::<N, V, i32>(wave, op))),
+        ("u32", Type::B32, hot!(|wave, op| compare::<N, V, u32>(wave, op))),
+        ("i64", Type::I64, hot!(|wave, op| compare::<N, V, i64>(wave, op))),
+        ("u64", Type::U64, hot!(|wave, op| compare::<N, V, u64>(wave, op))),
     ];
     let classes = [
-        ("f32", Type::F32, hot!(|wave, op| classify::<N, u32>(wave, op, F32))),
-        ("f64", Type::F64, hot!(|wave, op| classify::<N, u64>(wave, op, F64))),
-        ("f16", Type::F16, plain!(|wave, op| classify::<64, u16>(wave, op, F16))),
+        ("f32", Type::F32, hot!(|wave, op| classify::<N, V, u32>(wave, op, F32))),
+        ("f64", Type::F64, hot!(|wave, op| classify::<N, V, u64>(wave, op, F64))),
+        ("f16", Type::F16, hot!(|wave, op| classify::<N, V, u16>(wave, op, F16))),
     ];
     for (sets_exec, prefix) in [(false, "v_cmp"), (true, "v_cmpx")] {
         for (suffix, kind, handlers) in classes {

@@ -204,9 +204,9 @@ fn division(rows: &mut Rows) {
     macro_rules! steps {
         ($T:ty, $format:ident) => {{
             let fma = function!(rare |a: $T, b: $T, c: $T| -> $T { a.mul_add(b, c) });
-            let scale = hot!(|wave, op| divide_scale::<N>(wave, op, $format));
+            let scale = hot!(|wave, op| divide_scale::<N, V>(wave, op, $format));
             let rescale = hot!(|wave, op| if wave.pair(VCC) & wave.exec() == 0 {
-                map::<N, _, _, _, _>(wave, op, <$T>::mul_add)
+                map::<N, V, _, _, _, _>(wave, op, <$T>::mul_add)
             } else {
                 fused_and_rescaled(wave, op, $format)
             });

@@ -6,6 +6,7 @@ use super::operation::{Form, Rows, vector_rows};
 use super::scalar_rows::position;
 use crate::base::lane::{Lane, Type};
 use crate::base::maths::next_random;
+use crate::base::simd::Simd;
 use crate::base::vector::{Lanes, Words};
 use crate::exec::cross_lane::{permute_rows, swap_rows};
 use crate::exec::lanes::{function, map, multiply_add_wide};
@@ -123,9 +124,9 @@ const BY_TRUTH_TABLE: Handlers = hot!(|wave, op| {
 
 /// Bit 0 of the immediate asks for saturation, and the next two say which sources are signed.
 #[inline(always)]
-fn dot_of_either_sign<const N: usize>(wave: &mut Wave, op: &Op, width: u32) {
+fn dot_of_either_sign<const N: usize, V: Simd>(wave: &mut Wave, op: &Op, width: u32) {
     let [saturates, signed @ ..] = [1, 2, 4].map(|bit| op.immediate & bit != 0);
-    map::<N, _, _, _, _>(
+    map::<N, V, _, _, _, _>(
         wave,
         op,
         #[inline(always)]
@@ -224,7 +225,7 @@ fn carries(rows: &mut Rows) {
     use Type::{B32, B128, I64, U64};
     macro_rules! carry {
         ($subtract:literal, $carry_in:literal, $a:literal, $b:literal) => {
-            hot!(|wave, op| lanes::carry::<N, $subtract, $carry_in>(
+            hot!(|wave, op| lanes::carry::<N, V, $subtract, $carry_in>(
                 wave,
                 op,
                 [op.src[$a], op.src[$b]]
@@ -244,8 +245,8 @@ fn carries(rows: &mut Rows) {
         rows.vector(name, function).form(form);
     }
     let wide = |kind, handlers| Function::custom(kind, [B32, B32, kind], handlers);
-    let unsigned = hot!(|wave, op| multiply_add_wide::<N, false>(wave, op));
-    let signed = hot!(|wave, op| multiply_add_wide::<N, true>(wave, op));
+    let unsigned = hot!(|wave, op| multiply_add_wide::<N, V, false>(wave, op));
+    let signed = hot!(|wave, op| multiply_add_wide::<N, V, true>(wave, op));
     // The addend's high word is often undefined when only the low word of the result is used.
     rows.vector("v_mad_u64_u32", wide(U64, unsigned)).form(MaskOut).rule(Rule::Packed);
     rows.vector("v_mad_i64_i32", wide(I64, signed)).form(MaskOut).rule(Rule::Packed);
@@ -426,8 +427,8 @@ fn packed(rows: &mut Rows) {
             .form(Dot { pairs: count == 2 });
     }
     let either = |handlers| Function::custom(Type::B32, [Type::B32; 3], handlers);
-    rows.vector("v_dot4_i32_iu8", either(hot!(|wave, op| dot_of_either_sign::<N>(wave, op, 8))))
+    rows.vector("v_dot4_i32_iu8", either(hot!(|wave, op| dot_of_either_sign::<N, V>(wave, op, 8))))
         .form(DotOfEitherSign);
-    rows.vector("v_dot8_i32_iu4", either(hot!(|wave, op| dot_of_either_sign::<N>(wave, op, 4))))
+    rows.vector("v_dot8_i32_iu4", either(hot!(|wave, op| dot_of_either_sign::<N, V>(wave, op, 4))))
         .form(DotOfEitherSign);
 }

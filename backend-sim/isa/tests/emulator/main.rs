@@ -13,6 +13,7 @@ mod maths;
 #[path = "../../../../tests/common/problems.rs"]
 #[expect(dead_code, reason = "the benchmarks use the rest")]
 mod problems;
+mod races;
 mod shortcuts;
 mod tools;
 mod workloads;
