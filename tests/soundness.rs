@@ -97,3 +97,50 @@ fn a_batch_as_large_as_the_ring_passes_a_read_index_that_lags() -> Result<()> {
     }
     wait(&done)
 }
+
+#[test]
+fn an_atomic_access_waits_for_another_threads_write() -> Result<()> {
+    use doorbell::Memory;
+
+    const SIZE: usize = 1 << 20;
+
+    let sim = Sim::builder().checks(doorbell_sim::Checks::Off).build()?;
+    let memory = host_memory(&sim, SIZE)?;
+    std::thread::scope(|scope| {
+        let writer =
+            scope.spawn(|| (1..=200).try_for_each(|turn| memory.write(0, &vec![turn; SIZE])));
+        while !writer.is_finished() {
+            // Whichever way the bytes are copied, a write that is under way has reached only one.
+            for [first, second] in [[SIZE / 4, SIZE / 2], [SIZE / 2, SIZE / 4]] {
+                assert!(memory.atomic_load(first)? <= memory.atomic_load(second)?);
+            }
+        }
+        writer.join().unwrap()
+    })
+}
+
+#[test]
+fn an_exchange_waits_for_another_threads_read() -> Result<()> {
+    use doorbell::Memory;
+
+    const SIZE: usize = 1 << 20;
+    let sim = Sim::builder().checks(doorbell_sim::Checks::Off).build()?;
+    let (memory, places) = (host_memory(&sim, SIZE)?, [SIZE / 4, SIZE / 2]);
+    std::thread::scope(|scope| {
+        let reader = scope.spawn(|| {
+            let mut words = vec![0_u64; SIZE / 8];
+            for _ in 0..200 {
+                memory.read(0, bytemuck::cast_slice_mut(&mut words))?;
+                let [first, second] = places.map(|offset| words[offset / 8]);
+                assert!(first == second || first == second + 1, "{first} and {second}");
+            }
+            Ok(())
+        });
+        for turn in (1..).take_while(|_| !reader.is_finished()) {
+            places
+                .into_iter()
+                .try_for_each(|offset| memory.atomic_exchange(offset, turn).map(drop))?;
+        }
+        reader.join().unwrap()
+    })
+}

@@ -34,7 +34,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use order::{Moment, Stamp, Unordered, acquires, releases};
 pub use scenario::{Choice, Subject, ThreadNumber};
-pub use shared::{Host, Join, Timeline, WaitList, Word};
+pub use shared::{Host, Join, OsThreadLock, Timeline, WaitList, Word};
 
 /// Locks, poisoned or not: the state must stay readable to explain a panic.
 ///

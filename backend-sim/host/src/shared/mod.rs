@@ -4,11 +4,13 @@
 mod host;
 mod object;
 mod os;
+mod os_thread_lock;
 mod wait_list;
 mod word;
 
 pub use host::{Host, Join, Timeline};
 pub(crate) use object::{Object, fence};
 pub(crate) use os::bequeath;
+pub use os_thread_lock::OsThreadLock;
 pub use wait_list::WaitList;
 pub use word::Word;

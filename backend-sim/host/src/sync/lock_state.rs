@@ -2,9 +2,13 @@
 //!
 //! A thread on the OS holds a lock of std's. A scenario cannot, since a failed execution never
 //! drops its guards, and a static lock would stay taken for the rest of the process. So a scenario
-//! takes std's lock only to leave its id there, and an id counts only while that execution runs.
+//! takes std's lock only to leave its id there.
+//!
+//! An execution may end with the lock still held, by failing or by leaking a guard. If no guard of
+//! its has been dereferenced, the lock is free again. Otherwise a reference to the data may have
+//! escaped, so the lock is *abandoned*: nobody gets it again.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{LockResult, PoisonError, TryLockError, TryLockResult};
 use std::thread::panicking;
@@ -14,10 +18,25 @@ use super::Operation;
 use crate::scenario::{Execution, Hold};
 use crate::shared::Object;
 
+/// Beside an execution's id: one of its guards has been dereferenced.
+const LENT: u64 = 1 << 63;
+
+const ABANDONED: &str = "an execution of a model checker ended while it held this lock, by failing or \
+    by leaking a guard. Its data may still be borrowed, so it stays locked. Look at the first \
+    failure in this process, or make the lock inside the scenario";
+
+#[derive(PartialEq)]
+enum Holder {
+    None,
+    Scenario,
+    Abandoned,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct LockState {
     pub(super) object: Object,
-    /// The execution whose threads hold the lock, or 0. It is set under std's lock.
+    /// The execution whose threads hold the lock, or 0. It is set under std's lock, and [`LENT`]
+    /// is added later.
     execution: AtomicU64,
     is_poisoned: AtomicBool,
 }
@@ -34,8 +53,44 @@ impl LockState {
     /// Ask only while holding std's lock.
     #[inline]
     pub(super) fn is_held_by_scenario(&self) -> bool {
-        let execution = self.execution.load(Acquire);
-        execution != 0 && Execution::is_running(execution)
+        self.holder() != Holder::None
+    }
+
+    #[inline]
+    fn holder(&self) -> Holder {
+        loop {
+            let held = self.execution.load(Acquire);
+            if held == 0 {
+                return Holder::None;
+            } else if Execution::is_running(held & !LENT) {
+                return Holder::Scenario;
+            } else if held & LENT == 0 {
+                _ = self.execution.compare_exchange(held, 0, AcqRel, Acquire);
+            } else if self.execution.load(Acquire) == held {
+                // It did not unlock just before it ended.
+                return Holder::Abandoned;
+            }
+        }
+    }
+
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.holder() == Holder::Abandoned
+    }
+
+    /// What a new guard must keep: its execution's id, or 0 if it `is_real` and holds std's lock.
+    #[inline]
+    pub(super) fn ticket(&self, is_real: bool) -> u64 {
+        if is_real { 0 } else { self.execution.load(Relaxed) & !LENT }
+    }
+
+    /// A guard must call this before it makes a reference to the data.
+    #[inline]
+    pub(super) fn lend(&self, ticket: u64) {
+        if ticket != 0 {
+            let found = self.execution.compare_exchange(ticket, ticket | LENT, AcqRel, Acquire);
+            let is_held = found.is_ok() || found == Err(ticket | LENT);
+            assert!(is_held, "this guard has outlived the execution that locked it");
+        }
     }
 
     /// Takes std's lock, at a time when no scenario holds this one.
@@ -43,10 +98,11 @@ impl LockState {
     pub(super) fn take<G>(&self, lock: impl Fn() -> LockResult<G>) -> G {
         loop {
             let guard = lock().unwrap_or_else(PoisonError::into_inner);
-            if !self.is_held_by_scenario() {
-                return guard;
+            match self.holder() {
+                Holder::None => return guard,
+                Holder::Scenario => drop(guard),
+                Holder::Abandoned => panic!("{ABANDONED}"),
             }
-            drop(guard);
             std::thread::sleep(Duration::from_micros(50));
         }
     }
@@ -81,11 +137,11 @@ impl LockState {
     }
 
     /// Undoes [`LockState::enter`].
-    pub(super) fn leave(&self, verb: &'static str) {
-        let Some(execution) = Execution::current() else { return };
-        let state = self.object.state_in(&execution);
+    pub(super) fn leave(&self, ticket: u64, verb: &'static str) {
         // A guard that was kept from an earlier execution holds nothing in this one.
-        let Some(holders) = state.holders.get().0.checked_sub(1) else { return };
+        let Some(execution) = Execution::current().filter(|it| it.id == ticket) else { return };
+        let state = self.object.state_in(&execution);
+        let holders = state.holders.get().0 - 1;
         state.holders.set((holders, false));
         if holders == 0 {
             self.execution.store(0, Release);

@@ -30,6 +30,7 @@ pub struct MutexGuard<'a, T: ?Sized + 'a> {
     pub(super) mutex: &'a Mutex<T>,
     /// `None` in a scenario.
     pub(super) real: Option<std::sync::MutexGuard<'a, ()>>,
+    ticket: u64,
     was_panicking: bool,
 }
 
@@ -78,7 +79,7 @@ impl<T: ?Sized> Mutex<T> {
             None => self.state.try_take(self.real.try_lock()).map(|real| self.guard(Some(real))),
             Some(operation) => {
                 operation.switch_point(Access::Write);
-                let is_free = operation.state.holders.get().0 == 0;
+                let is_free = operation.state.holders.get().0 == 0 && !self.state.is_abandoned();
                 if attempt_fails(&operation, is_free, &[&self.state.object]) {
                     return Err(TryLockError::WouldBlock);
                 }
@@ -97,7 +98,8 @@ impl<T: ?Sized> Mutex<T> {
     #[inline]
     fn guard<'a>(&'a self, real: Option<std::sync::MutexGuard<'a, ()>>) -> MutexGuard<'a, T> {
         self.state.object.acquire();
-        MutexGuard { mutex: self, real, was_panicking: std::thread::panicking() }
+        let ticket = self.state.ticket(real.is_some());
+        MutexGuard { mutex: self, real, ticket, was_panicking: std::thread::panicking() }
     }
 
     /// Whether a thread has panicked while it had the lock.
@@ -185,6 +187,7 @@ impl<T: ?Sized> Deref for MutexGuard<'_, T> {
 
     #[inline]
     fn deref(&self) -> &T {
+        self.mutex.state.lend(self.ticket);
         // SAFETY: the guard has the lock.
         unsafe { &*self.mutex.data.get() }
     }
@@ -193,6 +196,7 @@ impl<T: ?Sized> Deref for MutexGuard<'_, T> {
 impl<T: ?Sized> DerefMut for MutexGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
+        self.mutex.state.lend(self.ticket);
         // SAFETY: the guard has the lock, and is borrowed exclusively.
         unsafe { &mut *self.mutex.data.get() }
     }
@@ -205,7 +209,7 @@ impl<T: ?Sized> Drop for MutexGuard<'_, T> {
         state.poison_on_panic(self.was_panicking);
         state.object.release();
         if self.real.is_none() {
-            state.leave("unlocks");
+            state.leave(self.ticket, "unlocks");
         }
     }
 }

@@ -171,8 +171,8 @@ impl Drop for Turn<'_> {
             state.poison_on_panic(false);
             state.object.release();
         }
-        if self.operation.is_some() {
-            state.leave("ends");
+        if let Some(operation) = &self.operation {
+            state.leave(operation.execution.id, "ends");
         }
         drop(waiters.lock());
         waiters.wake(self.operation.as_ref());

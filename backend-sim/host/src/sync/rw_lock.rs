@@ -42,6 +42,7 @@ pub struct RwLockReadGuard<'a, T: ?Sized + 'a> {
     data: NonNull<T>,
     /// `None` in a scenario.
     real: Option<std::sync::RwLockReadGuard<'a, ()>>,
+    ticket: u64,
 }
 
 /// As [`std::sync::RwLockWriteGuard`].
@@ -51,6 +52,7 @@ pub struct RwLockWriteGuard<'a, T: ?Sized + 'a> {
     lock: &'a RwLock<T>,
     /// `None` in a scenario.
     real: Option<std::sync::RwLockWriteGuard<'a, ()>>,
+    ticket: u64,
     was_panicking: bool,
 }
 
@@ -79,7 +81,7 @@ impl RawLock {
         };
         operation.switch_point(access);
         let unlocks = &[&self.state.object, &self.readers][..=usize::from(writes)];
-        if !may_wait && attempt_fails(operation, is_free(), unlocks) {
+        if !may_wait && attempt_fails(operation, is_free() && !self.state.is_abandoned(), unlocks) {
             return false;
         }
         state.waiting.borrow_mut().extend(writes.then_some(me));
@@ -170,7 +172,8 @@ impl<T: ?Sized> RwLock<T> {
     ) -> LockResult<RwLockReadGuard<'a, T>> {
         self.raw.state.object.acquire();
         let data = NonNull::new(self.data.get()).expect("a field's address is not null");
-        self.raw.state.result(RwLockReadGuard { raw: &self.raw, data, real })
+        let ticket = self.raw.state.ticket(real.is_some());
+        self.raw.state.result(RwLockReadGuard { raw: &self.raw, data, real, ticket })
     }
 
     #[inline]
@@ -180,7 +183,8 @@ impl<T: ?Sized> RwLock<T> {
     ) -> LockResult<RwLockWriteGuard<'a, T>> {
         self.raw.acquire_all();
         let was_panicking = std::thread::panicking();
-        self.raw.state.result(RwLockWriteGuard { lock: self, real, was_panicking })
+        let ticket = self.raw.state.ticket(real.is_some());
+        self.raw.state.result(RwLockWriteGuard { lock: self, real, ticket, was_panicking })
     }
 
     /// Whether a thread has panicked while it had the lock to write.
@@ -227,6 +231,7 @@ impl<T: ?Sized> Deref for RwLockReadGuard<'_, T> {
 
     #[inline]
     fn deref(&self) -> &T {
+        self.raw.state.lend(self.ticket);
         // SAFETY: the guard borrows the lock, and keeps writers out.
         unsafe { self.data.as_ref() }
     }
@@ -237,6 +242,7 @@ impl<T: ?Sized> Deref for RwLockWriteGuard<'_, T> {
 
     #[inline]
     fn deref(&self) -> &T {
+        self.lock.raw.state.lend(self.ticket);
         // SAFETY: the guard has the lock alone.
         unsafe { &*self.lock.data.get() }
     }
@@ -245,6 +251,7 @@ impl<T: ?Sized> Deref for RwLockWriteGuard<'_, T> {
 impl<T: ?Sized> DerefMut for RwLockWriteGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
+        self.lock.raw.state.lend(self.ticket);
         // SAFETY: the guard has the lock alone, and is borrowed exclusively.
         unsafe { &mut *self.lock.data.get() }
     }
@@ -255,7 +262,7 @@ impl<T: ?Sized> Drop for RwLockReadGuard<'_, T> {
     fn drop(&mut self) {
         self.raw.readers.release();
         if self.real.is_none() {
-            self.raw.state.leave("unlocks");
+            self.raw.state.leave(self.ticket, "unlocks");
         }
     }
 }
@@ -267,7 +274,7 @@ impl<T: ?Sized> Drop for RwLockWriteGuard<'_, T> {
         state.poison_on_panic(self.was_panicking);
         state.object.release();
         if self.real.is_none() {
-            state.leave("unlocks");
+            state.leave(self.ticket, "unlocks");
         }
     }
 }

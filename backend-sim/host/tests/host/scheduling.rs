@@ -228,3 +228,47 @@ fn searches_that_run_at_once_can_share_a_static_lock() {
         (0..100).for_each(|_| scenario());
     });
 }
+
+#[test]
+fn a_lock_whose_data_may_still_be_borrowed_is_never_given_out_again() {
+    static LEAKED: Mutex<u32> = Mutex::new(0);
+    static READ: RwLock<u32> = RwLock::new(0);
+    static FAILED: Mutex<u32> = Mutex::new(0);
+    static ESCAPED: std::sync::Mutex<Option<(&mut u32, &u32)>> = std::sync::Mutex::new(None);
+    let once = crate::searching::seeds(1);
+    once.passes(|| {
+        let guards = Box::leak(Box::new((LEAKED.lock().unwrap(), READ.read().unwrap())));
+        *ESCAPED.lock().unwrap() = Some((&mut *guards.0, &*guards.1));
+    });
+    once.fails(|| {
+        let guard = FAILED.lock().unwrap();
+        assert_eq!(*guard, 1);
+    });
+    let are_locked = || {
+        assert!(
+            LEAKED.try_lock().is_err() && READ.try_write().is_err() && FAILED.try_lock().is_err()
+        )
+    };
+    are_locked();
+    once.passes(are_locked);
+    let cause = once.fails(|| drop(LEAKED.lock())).cause;
+    assert!(matches!(&cause, Cause::Panic(text) if text.contains("stays locked")), "{cause:?}");
+    assert!(std::panic::catch_unwind(|| drop(READ.write())).is_err());
+}
+
+#[test]
+fn a_guard_that_outlives_its_execution_reaches_nothing_and_unlocks_nothing() {
+    use std::cell::RefCell;
+
+    static LOCK: Mutex<u32> = Mutex::new(0);
+    thread_local! {
+        static KEPT: RefCell<Option<doorbell_host::sync::MutexGuard<'static, u32>>> = RefCell::default();
+    }
+    crate::searching::seeds(2).passes(|| {
+        let guard = LOCK.lock().unwrap();
+        let Some(stale) = KEPT.take() else { return KEPT.set(Some(guard)) };
+        assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| *stale)).is_err());
+        drop(stale);
+        assert!(LOCK.try_lock().is_err());
+    });
+}

@@ -1,9 +1,9 @@
 //! Simulated memory. Each is live until its drop, so freeing it cannot fail.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use doorbell::{Address, AgentId, Error, ErrorKind, Memory, Permission, Reservation, Result};
-use doorbell_host::lock;
+use doorbell_host::OsThreadLock;
 
 use super::site::here;
 use crate::base::Site;
@@ -16,8 +16,8 @@ use crate::state::Allocation;
 pub struct SimMemory {
     machine: Arc<Machine>,
     allocation: Arc<Allocation>,
-    /// Held for each read or write, so that safe code cannot race. Aliases share one.
-    host: Arc<Mutex<()>>,
+    /// Held for each access, atomic or not, so that safe code cannot race. Aliases share one.
+    host: Arc<OsThreadLock>,
     _reservation: Option<Arc<Reserved>>,
 }
 
@@ -38,7 +38,7 @@ pub struct SimBacking {
     machine: Arc<Machine>,
     handle: u64,
     size: usize,
-    host: Arc<Mutex<()>>,
+    host: Arc<OsThreadLock>,
 }
 
 impl SimMemory {
@@ -57,7 +57,7 @@ impl SimMemory {
     #[track_caller]
     fn access(&self, offset: usize, size: usize, write: bool, touch: impl FnOnce()) -> Result<()> {
         let in_turn = || {
-            let _turn = lock(&self.host);
+            let _turn = self.host.lock();
             touch();
         };
         here(|site| {
@@ -110,11 +110,13 @@ impl Memory for SimMemory {
     }
 
     fn atomic_load(&self, offset: usize) -> Result<u64> {
+        let _turn = self.host.lock();
         here(|site| self.machine.host_access.exchange(&self.allocation, offset as u64, None, site))
     }
 
     fn atomic_exchange(&self, offset: usize, value: u64) -> Result<u64> {
         let (allocation, offset) = (&self.allocation, offset as u64);
+        let _turn = self.host.lock();
         here(|site| self.machine.host_access.exchange(allocation, offset, Some(value), site))
     }
 
