@@ -1,13 +1,21 @@
 //! Asynchronous copies, with any number of dependencies.
+//!
+//! ROCr takes five, so a copy with more is *held back* until signal handlers have seen them all met.
+//! ROCr's rings run in order, and a later copy that waited on one for the held copy would keep that
+//! from ever running. So while any copy is held back, later copies that have dependencies are too.
 
 use std::ptr;
 use std::sync::atomic::{Ordering, fence};
 
-use doorbell::{Address, Error, ErrorKind, Result, Rows, SignalHandle, Transfer};
+use doorbell::{
+    Address, Condition, Deadline, Error, ErrorKind, Result, Rows, Signal, SignalHandle, Status,
+    Transfer,
+};
 use hsa_sys::*;
 
 use crate::callback::callback;
 use crate::session::{Session, invalid};
+use crate::signal::RocrSignal;
 
 const COPY: &str = "copy";
 /// ROCr keeps a copy's dependencies in an array of this length, and does not check that they fit.
@@ -15,6 +23,7 @@ const MAX_DEPENDENCIES: usize = 5;
 /// Well inside the 32 bits that ROCr has for a row.
 const MAX_PITCH: usize = 1 << 31;
 
+#[derive(Clone, Copy)]
 struct Request {
     session: &'static Session,
     transfer: Transfer,
@@ -24,11 +33,13 @@ struct Request {
     completion: hsa_signal_t,
 }
 
-/// A copy with more dependencies than ROCr takes. Signal handlers wait for them one after another,
-/// and the copy starts once the rest fit.
-struct Chain {
+/// A copy that is held back. It counts in [`Session::held_copies`] until ROCr has all of it.
+struct Held {
     request: Request,
+    /// Those that no handler has seen met yet.
     dependencies: Vec<SignalHandle>,
+    /// Once ROCr has refused its rows as one copy: the next row, and the signal of the one before.
+    by_row: Option<(usize, RocrSignal)>,
 }
 
 /// # Safety
@@ -43,7 +54,7 @@ pub(crate) unsafe fn start(
 ) -> Result<()> {
     let from = session.agent(COPY, transfer.source_agent)?;
     let to = session.agent(COPY, transfer.destination_agent)?;
-    // A chain would find this out too late to return it.
+    // A held copy would find this out too late to return it.
     if transfer.source.is_null() || transfer.destination.is_null() || completion.is_null() {
         return Err(invalid(COPY, "an address or the completion signal is null"));
     }
@@ -69,21 +80,40 @@ pub(crate) unsafe fn start(
     }
     let completion = hsa_signal_t { handle: completion.0 };
     let request = Request { session, transfer, rows, agents: [from.raw, to.raw], completion };
-    // SAFETY: the caller's promise is the same.
-    let status = unsafe {
-        match dependencies.len() {
-            // An empty copy is over at once, so its caller need keep nothing alive for a chain.
-            _ if transfer.size == 0 || rows.is_some_and(|rows| rows.count == 0) => {
-                request.submit(&[])
-            }
-            ..=MAX_DEPENDENCIES => request.submit(dependencies),
-            _ => Box::new(Chain { request, dependencies: dependencies.to_vec() }).advance(),
-        }
-    };
+    // An empty copy is over at once, so its caller need keep nothing alive for a handler.
+    let is_empty = transfer.size == 0 || rows.is_some_and(|rows| rows.count == 0);
+    let dependencies = if is_empty { &[] } else { dependencies };
+    // Acquire pairs with the drop of a `Held`, so ROCr has that copy before this one.
+    let room = if session.held_copies.load(Ordering::Acquire) == 0 { MAX_DEPENDENCIES } else { 0 };
+    if dependencies.len() > room {
+        session.held_copies.fetch_add(1, Ordering::Relaxed);
+        let held = Held { request, dependencies: dependencies.to_vec(), by_row: None };
+        // SAFETY: the caller's promise is the same.
+        return session.check(COPY, unsafe { Box::new(held).advance() });
+    }
+    // SAFETY: the dependencies fit, and the rest is the caller's promise.
+    let status = unsafe { request.submit(dependencies) };
+    if request.lacks_sdma(status) {
+        let message = "ROCr copies rows only on an SDMA engine, and has none for this GPU";
+        return Err(Error::new(ErrorKind::Unsupported, COPY, message).with_status(Status(status)));
+    }
     session.check(COPY, status)
 }
 
 impl Request {
+    /// Whether `status` is how ROCr refuses rows under `HSA_ENABLE_SDMA=0`.
+    fn lacks_sdma(&self, status: hsa_status_t) -> bool {
+        self.rows.is_some() && status == HSA_STATUS_ERROR_OUT_OF_RESOURCES
+    }
+
+    /// One of `rows`, as a linear copy.
+    fn row(&self, rows: Rows, index: usize) -> Self {
+        let mut transfer = self.transfer;
+        transfer.source = transfer.source.offset((index * rows.source_pitch) as u64);
+        transfer.destination = transfer.destination.offset((index * rows.destination_pitch) as u64);
+        Self { transfer, rows: None, ..*self }
+    }
+
     /// # Safety
     /// As for [`start`], with no more than [`MAX_DEPENDENCIES`].
     unsafe fn submit(&self, dependencies: &[SignalHandle]) -> hsa_status_t {
@@ -133,42 +163,85 @@ impl Request {
     }
 }
 
-impl Chain {
-    /// Waits for one more dependency, or starts the copy.
+impl Held {
+    /// Waits for one more dependency, or starts the copy or its next row.
     ///
     /// # Safety
     /// As for [`start`].
     unsafe fn advance(mut self: Box<Self>) -> hsa_status_t {
-        if self.dependencies.len() <= MAX_DEPENDENCIES {
-            // SAFETY: they fit, and the rest is the caller's promise.
-            return unsafe { self.request.submit(&self.dependencies) };
+        if let Some(next) = self.dependencies.pop() {
+            // SAFETY: the caller keeps the dependencies alive.
+            return unsafe { self.resume_after(hsa_signal_t { handle: next.0 }) };
         }
-        let next = hsa_signal_t { handle: self.dependencies.swap_remove(0).0 };
+        let request = self.request;
+        if self.by_row.is_none() {
+            // SAFETY: every dependency has been met, and the rest is the caller's promise.
+            let status = unsafe { request.submit(&[]) };
+            if !request.lacks_sdma(status) {
+                return status;
+            }
+            self.by_row = RocrSignal::new(request.session, 0).ok().map(|signal| (0, signal));
+        }
+        let (Some(rows), Some((index, signal))) = (request.rows, &mut self.by_row) else {
+            return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
+        };
+        let mut row = request.row(rows, *index);
+        *index += 1;
+        let is_last = *index == rows.count;
+        if !is_last {
+            signal.store(1, Ordering::Relaxed);
+            row.completion = signal.raw;
+        }
+        // SAFETY: the row is part of the caller's copy. Its signal is the caller's, or lives in `self`.
+        unsafe {
+            match row.submit(&[]) {
+                HSA_STATUS_SUCCESS if !is_last => self.resume_after(row.completion),
+                status => status,
+            }
+        }
+    }
+
+    /// Has a handler call [`Held::advance`] once `signal` is 0.
+    ///
+    /// # Safety
+    /// As for [`start`], and `signal` must live until then.
+    unsafe fn resume_after(self: Box<Self>, signal: hsa_signal_t) -> hsa_status_t {
         let watch = self.request.session.hsa.hsa_amd_signal_async_handler;
-        let chain = Box::into_raw(self);
-        // SAFETY: the signal lives until the copy is complete, and the handler expects a chain.
+        let held = Box::into_raw(self);
+        // SAFETY: the signal is alive, and the handler expects a `Held`.
         let status =
-            unsafe { watch(next, HSA_SIGNAL_CONDITION_EQ, 0, Some(on_dependency), chain.cast()) };
-        if status != HSA_STATUS_SUCCESS {
-            // SAFETY: this is the box from above, and ROCr has not kept it.
-            drop(unsafe { Box::from_raw(chain) });
+            unsafe { watch(signal, HSA_SIGNAL_CONDITION_EQ, 0, Some(on_met), held.cast()) };
+        if status == HSA_STATUS_SUCCESS {
+            return status;
+        }
+        // SAFETY: this is the box from above, and ROCr has not kept it.
+        let held = unsafe { Box::from_raw(held) };
+        if let Some((_, row_done)) = &held.by_row {
+            // A row is under way, and the failure must not tell the caller that its memory is free.
+            _ = row_done.wait(Condition::Less, 1, Deadline::NEVER, Ordering::Acquire);
         }
         status
     }
 }
 
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.request.session.held_copies.fetch_sub(1, Ordering::Release);
+    }
+}
+
 /// # Safety
-/// `chain` must come from [`Chain::advance`], which gives it up.
-unsafe extern "C" fn on_dependency(_: i64, chain: *mut c_void) -> bool {
+/// `held` must come from [`Held::resume_after`], which gives it up.
+unsafe extern "C" fn on_met(_: i64, held: *mut c_void) -> bool {
     // SAFETY: a handler that returns `false` is called once.
-    let chain = unsafe { Box::from_raw(chain.cast::<Chain>()) };
+    let held = unsafe { Box::from_raw(held.cast::<Held>()) };
     callback(|| {
         // ROCr loads the value relaxed; this pairs with the release that stored it.
         fence(Ordering::Acquire);
-        let Request { session, completion, .. } = chain.request;
+        let Request { session, completion, .. } = held.request;
         // SAFETY: the copy is not complete, so all that it names is alive.
         unsafe {
-            if chain.advance() != HSA_STATUS_SUCCESS {
+            if held.advance() != HSA_STATUS_SUCCESS {
                 (session.hsa.hsa_signal_store_screlease)(completion, -1);
             }
         }

@@ -119,14 +119,6 @@ impl Library {
     }
 
     /// Loads this file and no other.
-    #[deprecated = "loading a library runs its code, which is not safe: use `Library::open`"]
-    #[track_caller]
-    pub fn at(path: impl AsRef<Path>) -> Result<Self> {
-        // SAFETY: nothing vouches for the file, which is why this function is deprecated.
-        unsafe { Self::open(path) }
-    }
-
-    /// Loads this file and no other.
     ///
     /// # Safety
     /// Loading the file runs its initialisers, which must be sound. If it exports HSA's functions,

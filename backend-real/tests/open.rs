@@ -11,9 +11,6 @@ fn a_path_that_holds_no_library_is_named() {
     for path in [text, folder.path().join("absent.so"), folder.path().into()] {
         // SAFETY: none of these is a library, so no code runs.
         let error = unsafe { Library::open(&path) }.unwrap_err();
-        #[expect(deprecated)]
-        let old = Library::at(&path).unwrap_err();
-        assert_eq!(old.message(), error.message());
         assert_eq!((error.kind(), error.location().file()), (ErrorKind::NoLibrary, file!()));
         assert!(error.message().starts_with(path.to_str().unwrap()), "{error}");
     }

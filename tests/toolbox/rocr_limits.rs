@@ -111,3 +111,28 @@ fn dropping_a_signal_drops_its_handlers_and_calls_none() {
         Ok(())
     });
 }
+
+#[test]
+fn a_copy_may_follow_one_that_has_many_dependencies() {
+    scenario(Setup::default(), |runtime| {
+        let (cpu, gpu) = (discovery::first_cpu(runtime)?.id, discovery::first_gpu(runtime)?.id);
+        let memory = runtime.allocate(discovery::pool(runtime, cpu, PoolKind::Fine)?.id, 3)?;
+        memory.allow_access(&[gpu])?;
+        memory.write(0, &[7, 0, 0])?;
+        let ends = [0, 1, 2].map(|offset| (memory.address().offset(offset), gpu));
+        let gates: Vec<_> = (0..6).map(|_| runtime.create_signal(1).unwrap()).collect();
+        let handles: Vec<_> = gates.iter().map(Signal::handle).collect();
+        let [first, second] = [runtime.create_signal(1)?, runtime.create_signal(1)?];
+        // SAFETY: the memory and the signals outlive the wait.
+        unsafe {
+            runtime.copy(Transfer::new(ends[0], ends[1], 1), &handles, first.handle())?;
+            runtime.copy(Transfer::new(ends[1], ends[2], 1), &[first.handle()], second.handle())?;
+        }
+        gates.iter().for_each(|gate| gate.store(0, Release));
+        second.wait(Condition::Equal, 0, Duration::from_secs(60).into(), Acquire)?;
+        let mut copied = [0; 3];
+        memory.read(0, &mut copied)?;
+        assert_eq!(copied, [7; 3]);
+        Ok(())
+    });
+}

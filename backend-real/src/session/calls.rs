@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::CStr;
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use bytemuck::Pod;
 use doorbell::{AgentId, Error, ErrorKind, PoolId, Result, SignalHandle, Status};
@@ -25,6 +26,8 @@ pub(crate) struct Session {
     pub(crate) queues: Queues<OwnedQueue>,
     /// Every signal that its owner has not dropped.
     pub(crate) signals: Mutex<HashMap<SignalHandle, Arc<OwnedSignal>>>,
+    /// How many copies ROCr has yet to be given.
+    pub(crate) held_copies: AtomicUsize,
 }
 
 #[derive(Clone, Copy)]

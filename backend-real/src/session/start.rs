@@ -55,6 +55,7 @@ impl Session {
             ticks_per_second: 0,
             queues: Queues::new(),
             signals: Mutex::default(),
+            held_copies: 0.into(),
         };
         let hsa = &*library.functions;
         session.ticks_per_second = session.system_attribute(HSA_SYSTEM_INFO_TIMESTAMP_FREQUENCY)?;
