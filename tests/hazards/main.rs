@@ -47,6 +47,7 @@ macro_rules! twins {
     };
 }
 
+mod copy_rings;
 mod downloads;
 mod hangs;
 mod kernels;

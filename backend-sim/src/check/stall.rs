@@ -79,13 +79,21 @@ impl Stall<'_> {
     }
 
     fn follow(&self, start: Node, first: Option<String>) -> Option<Finding> {
-        let (mut node, mut visited) = (start, rustc_hash::FxHashSet::default());
+        let (mut node, mut visited) = (start, rustc_hash::FxHashMap::default());
+        // The latest copy that only its ring holds up, and why.
+        let mut ring_link = None::<(Node, String)>;
         let (mut chain, mut labels) = (Vec::from_iter(first), Vec::new());
         let mut finding = loop {
-            if !visited.insert(node) {
-                let message = "packets or copies wait for each other in a cycle".to_owned();
+            if visited.contains_key(&node) {
+                let message = match ring_link {
+                    Some((from, why)) if visited[&from] >= visited[&node] => format!(
+                        "copies deadlock on an in-order ring: {why}, which cannot start until the later copy is complete"
+                    ),
+                    _ => "packets or copies wait for each other in a cycle".to_owned(),
+                };
                 break Finding::new(Hazard::BarrierDeadlock, Severity::Error, message);
             }
+            visited.insert(node, visited.len());
             let link = match node {
                 Node::Signal(signal) => self.behind_signal(signal),
                 Node::Work(work) => self.behind_work(work),
@@ -95,6 +103,9 @@ impl Stall<'_> {
                 Link::Nothing => return None,
                 Link::Cause(finding) => break finding,
                 Link::To(next, why, label) => {
+                    if let [Node::Work(WorkId::Copy(_)), Node::Work(_)] = [node, next] {
+                        ring_link = Some((node, why.clone()));
+                    }
                     chain.push(why);
                     labels.extend(label);
                     node = next;
@@ -189,7 +200,24 @@ impl Stall<'_> {
                     "submitted here",
                 ))
             }
-            (WorkId::Copy(_), ..) => Link::Nothing,
+            (WorkId::Copy(_), ..) => self.ahead_on_ring(work, pending),
+        }
+    }
+
+    /// The oldest copy that blocks the ring of `copy`, whose own dependencies are met.
+    fn ahead_on_ring(&self, work: WorkId, copy: &Pending) -> Link {
+        let ring = |it: &Pending| it.submission.ring.map(|ring| (it.submission.agent, ring));
+        let blocks = |other: &Pending| {
+            ring(other).is_some() && ring(other) == ring(copy) && !other.unmet.is_empty()
+        };
+        let ahead = self.order.pending.iter().filter(|(other, it)| **other < work && blocks(it));
+        match ahead.min_by_key(|(other, _)| **other) {
+            Some((&other, blocker)) => Link::To(
+                Node::Work(other),
+                format!("{} is queued behind {}", copy.act, blocker.act),
+                Some(copy.act.submitted(self.context.findings)),
+            ),
+            None => Link::Nothing,
         }
     }
 

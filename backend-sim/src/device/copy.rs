@@ -1,4 +1,8 @@
 //! The copy engines. Copies are ordered only by their signals, or by naming one engine.
+//!
+//! As in ROCr, a copy that waits for a signal also holds up the later copies on its ring. ROCr does
+//! not promise which copies share a ring, so that orders nothing: once they are ready, copies of one
+//! ring may run in any order.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,8 +19,8 @@ use super::footprint::Footprint;
 use super::handlers::Handlers;
 use super::link::Link;
 use super::step::{Ended, Failure, Step};
-use crate::base::{PageFault, Site, WorkId, WorkName, timestamp};
-use crate::event::Event;
+use crate::base::{CPU, PageFault, Site, WorkId, WorkName, timestamp};
+use crate::event::{CopyRing, Event};
 use crate::sink::Origin;
 use crate::state::{Piece, State, explain};
 
@@ -49,6 +53,28 @@ pub struct CopyRequest {
     pub dependencies: Vec<SignalHandle>,
     /// Decremented at the end.
     pub completion: SignalHandle,
+}
+
+impl CopyRequest {
+    /// The ring that ROCr's `GpuAgent::GetBlitObject` picks, on a GPU with no xGMI engines.
+    pub(crate) fn ring(&self) -> Option<CopyRing> {
+        /// ROCr's default for `HSA_FORCE_SDMA_SIZE`: a smaller copy within a GPU goes to an engine.
+        const LEAST_FOR_KERNEL: usize = 1 << 20;
+        let Transfer { source_agent: from, destination_agent: to, size, .. } = self.transfer;
+        // A copy between CPUs has a thread of its own, and a migration is run by a handler.
+        if [from, to] == [CPU; 2] || size == 0 {
+            return None;
+        }
+        Some(match self.engine {
+            Some(_) if from == to => CopyRing::Kernel,
+            Some(engine) => CopyRing::Engine(engine),
+            None if from == CPU => CopyRing::Engine(0),
+            None if from == to && self.rows.is_none() && size >= LEAST_FOR_KERNEL => {
+                CopyRing::Kernel
+            }
+            None => CopyRing::Engine(1),
+        })
+    }
 }
 
 pub(crate) struct AcceptedCopy {
@@ -117,11 +143,13 @@ impl CopyEngines {
     ) -> Step {
         let (host, mut step) = (&link.state.host, Step::Idle);
         let (mut ready, mut taken_engines) = (Vec::new(), FxHashSet::default());
+        let mut blocked_rings = FxHashSet::default();
         for (index, Waiting { copy, timeline, is_slow }) in self.waiting.iter_mut().enumerate() {
             // Stopping soon after the first that is ready keeps a long chain linear.
             if ready.first().is_some_and(|first| index >= first + CHOICE) {
                 break;
             }
+            let ring = copy.request.ring().map(|ring| (copy.agent, ring));
             let (work, unmet) = (copy.work, &mut copy.request.dependencies);
             let its_turn =
                 copy.request.engine.is_none_or(|engine| taken_engines.insert((copy.agent, engine)));
@@ -133,7 +161,10 @@ impl CopyEngines {
             host.acting_for(timeline, || {
                 unmet.retain(|&signal| !dependency_met(link, work, signal, |value| value == 0))
             });
-            if unmet.is_empty() && its_turn || link.state.topology.is_dead(copy.agent) {
+            let is_blocked =
+                !unmet.is_empty() || ring.is_some_and(|it| blocked_rings.contains(&it));
+            blocked_rings.extend(ring.filter(|_| is_blocked));
+            if !is_blocked && its_turn || link.state.topology.is_dead(copy.agent) {
                 ready.push(index);
             }
         }

@@ -349,6 +349,7 @@ pub(crate) struct Submission {
     pub(crate) packet: Option<Packet>,
     /// The engine that a copy names.
     pub(crate) engine: Option<u32>,
+    pub(crate) ring: Option<CopyRing>,
     /// How many bytes a copy moves in each row.
     pub(crate) bytes: usize,
     pub(crate) kernel: Option<Arc<KernelFacts>>,
@@ -372,6 +373,7 @@ impl Submission {
             agent,
             packet,
             engine,
+            ring: None,
             bytes,
             kernel,
             kernargs,
@@ -426,4 +428,13 @@ pub(crate) struct Waiter {
     pub(crate) awaited: Awaited,
     pub(crate) site: Site,
     pub(crate) has_time_out: bool,
+}
+
+/// An in-order ring of one GPU, on which a copy that waits holds up the later ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum CopyRing {
+    /// Uploads go to SDMA engine 0, and most other copies to engine 1.
+    Engine(u32),
+    /// The queue of ROCr's copy kernel.
+    Kernel,
 }

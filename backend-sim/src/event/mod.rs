@@ -9,7 +9,7 @@ mod touch;
 
 pub use facts::{AllocationKind, Region, Watch};
 pub(crate) use facts::{
-    Awaited, Kernargs, KernelFacts, QueueFacts, SignalName, Submission, Waiter,
+    Awaited, CopyRing, Kernargs, KernelFacts, QueueFacts, SignalName, Submission, Waiter,
 };
 pub use record::HostFault;
 pub(crate) use record::{Completion, Event, Indices, KernelEnd, Record, RingEvent, RingStep};

@@ -96,8 +96,8 @@ impl Copies {
         let work = WorkId::Copy(self.count.fetch_add(1, SeqCst) + 1);
         let mut takes_guarded_memory = false;
         self.link.sink.emit(Origin::Call(site), || {
-            let mut copy =
-                Submission { engine: request.engine, bytes: size, ..Submission::new(work, agent) };
+            let (engine, ring) = (request.engine, request.ring());
+            let mut copy = Submission { engine, ring, bytes: size, ..Submission::new(work, agent) };
             describe_copy(
                 state,
                 &mut copy,

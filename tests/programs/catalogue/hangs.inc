@@ -49,6 +49,15 @@ BUG(barrier_or_of_nothing, "wait-never-satisfied") {
   wait_zero(p.completion_signal);
 }
 
+BUG(copy_ahead_of_its_dependency, "barrier-deadlock") {
+  uint8_t *host = host_buffer(1), *first = device_buffer(), *second = device_buffer();
+  hsa_signal_t earlier = new_signal(1), later = new_signal(1);
+  if (fixed) upload(second, host, NO_SIGNAL, earlier);
+  upload(first, host, earlier, later);
+  if (!fixed) upload(second, host, NO_SIGNAL, earlier);
+  wait_zero(later);
+}
+
 BUG(kernel_spins_on_an_unset_flag, "wait-never-satisfied") {
   uint8_t *flag = host_buffer(0);
   hsa_signal_t done = launch(new_queue(), dispatch("wait_flag", 64, flag, 0));

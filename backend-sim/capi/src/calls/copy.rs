@@ -131,14 +131,18 @@ pub(crate) fn hsa_amd_memory_async_copy_on_engine(
     dependencies: In<hsa_signal_t>,
     completion: hsa_signal_t,
     engine: hsa_amd_sdma_engine_id_t,
-    _force_sdma: bool,
+    force_sdma: bool,
 ) -> Result {
     let runtime = started_for_work(call)?;
-    let transfer = runtime.transfer(to, to_agent, from, from_agent, size)?;
+    let mut transfer = runtime.transfer(to, to_agent, from, from_agent, size)?;
     let [to_agent, from_agent] = [runtime.agent(to_agent)?, runtime.agent(from_agent)?];
     // Within one GPU ROCr takes any engine, though it does not list them all as free.
     let from_agent = if to_agent == from_agent { CPU } else { from_agent };
     require(engine.is_power_of_two() && engine & runtime.engines_from(from_agent) != 0)?;
+    // Unless it is forced to, it then uses its copy kernel and not that engine's ring.
+    if force_sdma {
+        transfer.source_agent = from_agent;
+    }
     let request = request(transfer, count, &dependencies, completion)?;
     runtime.submit(call, CopyRequest { engine: Some(engine.ilog2()), ..request })
 }
@@ -184,7 +188,11 @@ pub(crate) fn hsa_amd_memory_async_copy_rect(
     let (from, source_pitch) = corner(from.get()?, from_offset.get()?, range)?;
     require((hsaHostToDevice..=hsaDeviceToDevice).contains(&direction))?;
     runtime.gpu(agent)?;
-    let transfer = runtime.transfer(to, agent, from, agent, range.x as usize)?;
+    let mut transfer = runtime.transfer(to, agent, from, agent, range.x as usize)?;
+    // The direction picks the ring.
+    if direction == hsaHostToDevice {
+        transfer.source_agent = CPU;
+    }
     let rows = Rows { count: [range.y, range.z], source_pitch, destination_pitch };
     let request = request(transfer, count, &dependencies, completion)?;
     runtime.submit(call, CopyRequest { rows: Some(rows), ..request })

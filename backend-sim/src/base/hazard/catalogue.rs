@@ -143,10 +143,10 @@ hazards! {
             one.",
     }
     BarrierDeadlock = "barrier-deadlock" {
-        what: "Packets wait for each other in a cycle.",
+        what: "Packets or copies wait for each other in a cycle.",
         hardware: "The queues hang for good, with no error.",
         fix: "Submit each producer ahead of the packet that waits for it, or on a queue that \
-            the wait does not block.",
+            the wait does not block. A copy that waits also blocks later copies on its ring.",
     }
     KernargReusedInFlight = "kernarg-reused-in-flight" {
         what: "Kernel arguments were changed or freed before their dispatch completed.",
