@@ -35,6 +35,8 @@ pub struct KernelSymbol {
     pub uniform_workgroups: bool,
     /// What the packet processor reads to start it, if it was compiled for the GPU.
     pub descriptor: Option<Descriptor>,
+    /// Whether it is known to be right with a partial work-group.
+    pub(crate) partial_workgroups: bool,
     pub(crate) printf_formats: Arc<[String]>,
 }
 
@@ -53,6 +55,7 @@ impl KernelSymbol {
             max_workgroup_size: None,
             required_workgroup_size: None,
             uniform_workgroups: false,
+            partial_workgroups: false,
             descriptor: None,
             printf_formats: Arc::default(),
         }
@@ -90,6 +93,7 @@ impl KernelSymbol {
             max_workgroup_size: Some(kernel.max_workgroup_size).filter(|&size| size != 0),
             required_workgroup_size: kernel.required_workgroup_size,
             uniform_workgroups: kernel.uniform_workgroups,
+            partial_workgroups: kernel.partial_workgroups,
             descriptor: Some(kernel.descriptor),
             printf_formats: kernel.printf_formats.clone(),
         }

@@ -43,6 +43,11 @@ impl Descriptor {
         self.properties() & (1 << 11) != 0
     }
 
+    /// Whether the kernel is given the address of its dispatch packet, which has the grid's size.
+    pub fn reads_dispatch_packet(&self) -> bool {
+        self.properties() & (1 << 1) != 0
+    }
+
     /// Work-items in a wavefront: 32 or 64.
     pub fn wavefront_size(&self) -> u32 {
         if self.properties() & (1 << 10) != 0 { 32 } else { 64 }

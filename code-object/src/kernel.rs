@@ -36,6 +36,10 @@ pub struct Kernel {
     pub required_workgroup_size: Option<[u32; 3]>,
     /// Whether the code assumes that no work-group is partial.
     pub uniform_workgroups: bool,
+    /// Whether it is known to be right with a partial work-group, as OpenCL is from 2.0 on. Neither
+    /// this nor [`uniform_workgroups`](Self::uniform_workgroups) holds where the metadata cannot tell:
+    /// code objects before v5, and LLVM 15's, do not record that assumption.
+    pub partial_workgroups: bool,
     /// Work-items in a wavefront: 32 or 64.
     pub wavefront_size: u32,
     /// The formats of its buffered `printf` calls, as the metadata's `amdhsa.printf` lists them.
@@ -60,6 +64,7 @@ impl Kernel {
             max_workgroup_size: 1024,
             required_workgroup_size: None,
             uniform_workgroups: false,
+            partial_workgroups: false,
             wavefront_size: descriptor.wavefront_size(),
             printf_formats: Arc::default(),
         }

@@ -37,6 +37,8 @@ pub(crate) struct KernelEntry {
     required_workgroup_size: Option<[u32; 3]>,
     #[serde(rename = ".uniform_work_group_size", default)]
     uniform_workgroups: u32,
+    #[serde(rename = ".language_version")]
+    language_version: Option<[u32; 2]>,
     /// Its note's.
     #[serde(skip)]
     printf_formats: Arc<[String]>,
@@ -102,6 +104,11 @@ impl KernelEntry {
         }
         kernel.required_workgroup_size = self.required_workgroup_size.filter(|s| *s != [0; 3]);
         kernel.uniform_workgroups = self.uniform_workgroups != 0;
+        // HIP's kernels claim to be OpenCL 2.0 once the device libraries are linked in, but only
+        // OpenCL's own name the types of their arguments.
+        let is_opencl = kernel.arguments.iter().any(|it| it.type_name.is_some());
+        kernel.partial_workgroups =
+            is_opencl && self.language_version >= Some([2, 0]) && !kernel.uniform_workgroups;
         kernel.printf_formats = self.printf_formats;
         Ok(())
     }

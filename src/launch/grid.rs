@@ -1,26 +1,39 @@
 //! The shape of a dispatch.
 
+use doorbell_code_object::{ArgumentKind, Hidden};
+
 use super::limits::Limits;
 use crate::KernelSymbol;
 
 /// The work-items of a dispatch, how they are grouped, and their extra memory.
 ///
-/// Sizes count work-items. If the grid is not a multiple of its work-group, the last work-group is
-/// partial. HIP's kernels do not expect that, so give them [`Grid::whole_workgroups`].
+/// Sizes count work-items, and exactly that many run. Some kernels, HIP's among them, compute wrong
+/// values if the last work-group is partial. For those the default work-group divides the grid, and
+/// a work-group that does not is refused.
 ///
 /// ```
+/// let each = doorbell::Grid::linear(900);
 /// let tiles = doorbell::Grid::new([640, 480]).workgroup([16, 16]);
-/// let for_hip = doorbell::Grid::linear(1000).whole_workgroups(); // 4 work-groups of 256
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grid {
     pub(super) dimensions: u16,
     size: [usize; 3],
     workgroup: Option<[usize; 3]>,
-    whole: bool,
+    edge: Edge,
     pub(super) group_memory: u32,
     pub(super) stack: Option<u32>,
 }
+
+/// What to do where the grid ends inside a work-group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Edge {
+    AsKernelNeeds,
+    RoundUp,
+    Partial,
+}
+
+const WAVE: usize = 64;
 
 impl Grid {
     /// A grid of one dimension.
@@ -35,14 +48,14 @@ impl Grid {
             dimensions: N as u16,
             size,
             workgroup: None,
-            whole: false,
+            edge: Edge::AsKernelNeeds,
             group_memory: 0,
             stack: None,
         }
     }
 
     /// Sets the work-group's shape. By default it is the one that the kernel requires, or else up
-    /// to 256 work-items.
+    /// to 256 work-items. Set it for a kernel that counts on a certain size or number of work-groups.
     #[must_use]
     pub fn workgroup<const N: usize>(self, items: [usize; N]) -> Self {
         let dimensions = self.dimensions.max(N as u16);
@@ -53,7 +66,14 @@ impl Grid {
     /// must then compare its index with the number of elements, since some work-items are spare.
     #[must_use]
     pub fn whole_workgroups(self) -> Self {
-        Self { whole: true, ..self }
+        Self { edge: Edge::RoundUp, ..self }
+    }
+
+    /// Lets the last work-group be partial for any kernel. It is for one that you know to be right
+    /// with that, though its code object does not say so.
+    #[must_use]
+    pub fn partial_workgroups(self) -> Self {
+        Self { edge: Edge::Partial, ..self }
     }
 
     /// Adds dynamic group memory, as HIP's `extern __shared__` needs.
@@ -82,12 +102,22 @@ impl Grid {
         if size.contains(&0) {
             return Err(format!("the grid {size:?} has an extent of zero"));
         }
-        let group = self.workgroup.or(required).unwrap_or_else(|| self.default_workgroup(most));
+        let chosen = self.workgroup.or(required);
+        let mut group = chosen.unwrap_or_else(|| self.default_workgroup(most));
         if group.contains(&0) {
             return Err(format!("the work-group {group:?} has an extent of zero"));
         }
+        let is_partial = (0..3).any(|axis| !size[axis].is_multiple_of(group[axis]));
+        let mut is_misfit = false;
+        if is_partial && self.edge == Edge::AsKernelNeeds && needs_whole_workgroups(kernel) {
+            if chosen.is_none() && reads_grid(kernel) {
+                group = std::array::from_fn(|axis| divisor(size[axis], group[axis]));
+            } else {
+                is_misfit = true;
+            }
+        }
         let groups: [usize; 3] = std::array::from_fn(|axis| size[axis].div_ceil(group[axis]));
-        let size = match self.whole {
+        let size = match self.edge == Edge::RoundUp {
             true => std::array::from_fn(|axis| groups[axis].saturating_mul(group[axis])),
             false => size,
         };
@@ -108,6 +138,13 @@ impl Grid {
         if group.iter().product::<usize>() > most {
             return Err(format!("the work-group {group:?} exceeds the {most} items of `{name}`"));
         }
+        if is_misfit {
+            return Err(format!(
+                "`{name}` may compute wrong values in a partial work-group, and the grid {size:?} is \
+                 no multiple of {group:?}; if the kernel checks its index, round the grid up with \
+                 `Grid::whole_workgroups`"
+            ));
+        }
         Ok((size.map(|n| n as u32), group.map(|n| n as u16)))
     }
 
@@ -119,6 +156,33 @@ impl Grid {
             (left, widest) = (left / extent, 256);
             extent
         })
+    }
+}
+
+/// Whether the kernel can learn the size of its grid and work-group.
+fn reads_grid(kernel: &KernelSymbol) -> bool {
+    let mut arguments = kernel.arguments.iter().flatten();
+    kernel.descriptor.is_some_and(|it| it.reads_dispatch_packet())
+        || arguments.any(|it| matches!(it.kind, ArgumentKind::Hidden(Hidden::BlockCount(_))))
+}
+
+/// Whether a partial work-group may make the kernel go wrong. Older code objects do not say that
+/// they assume whole ones, so each kernel that could tell the difference is taken to.
+fn needs_whole_workgroups(kernel: &KernelSymbol) -> bool {
+    match kernel.uniform_workgroups {
+        true => reads_grid(kernel) || kernel.group_segment_size > 0,
+        false => reads_grid(kernel) && !kernel.partial_workgroups,
+    }
+}
+
+/// An extent of at most `most` that divides `items`. Kernels that shuffle or reduce need whole waves,
+/// and often a power of two, so that comes before the largest.
+fn divisor(items: usize, most: usize) -> usize {
+    let divisors = || (1..=most).rev().filter(|&extent| items.is_multiple_of(extent));
+    let of_whole_waves = divisors().find(|&extent| extent >= WAVE && extent.is_power_of_two());
+    match items.is_multiple_of(most) {
+        true => most,
+        false => of_whole_waves.or_else(|| divisors().next()).unwrap_or(1),
     }
 }
 

@@ -35,6 +35,7 @@ basic basic.gfx1100.hsaco gfx1100 5
 basic basic.gfx90a.v4.hsaco gfx90a 4
 basic basic.gfx90a.v6.hsaco gfx90a 6
 compile uniform.gfx90a.hsaco uniform.cl gfx90a 5 -cl-uniform-work-group-size
+compile uniform.gfx90a.v4.hsaco uniform.cl gfx90a 4 -cl-uniform-work-group-size
 compile sample.gfx90a.hsaco sample.cl gfx90a 5
 
 "$clang" -x hip --cuda-device-only --no-gpu-bundle-output --offload-arch=gfx90a -nogpulib -nogpuinc -O2 \
