@@ -59,13 +59,13 @@ fn lost_update<H: Host>(sim: &Sim<H>) -> Result<()> {
 }
 
 #[test]
-fn a_race_between_spawned_threads_is_a_warning_until_asked_for() {
-    for search in searches!(lost_update) {
+fn a_race_between_spawned_threads_is_an_error_unless_turned_off() {
+    for search in searches!(lost_update, host_races(false)) {
         let first = &search.warnings[0];
         assert!(search.passed(), "{search}");
         assert_eq!((first.hazard, first.severity), (Hazard::HostRace, Severity::Warning));
     }
-    for failure in fails(searches!(lost_update, host_races(true)), Some(Hazard::HostRace)) {
+    for failure in fails(searches!(lost_update), Some(Hazard::HostRace)) {
         let labels = &failure.findings[0].labels[..2];
         let lines: Vec<_> = labels.iter().map(|it| it.location().unwrap()).collect();
         assert!(lines.iter().all(|it| it.file.as_deref() == Some(file!())), "{failure}");
@@ -120,15 +120,9 @@ fn relayed<H: Host>(sim: &Sim<H>, others: usize, relay: fn(&dyn Signal)) -> Resu
 
 #[test]
 fn only_a_read_modify_write_continues_a_release_sequence() {
-    passes(searches!(
-        |sim| relayed(sim, 0, |flag| flag.update(SignalOp::Add, 1, Relaxed)),
-        host_races(true)
-    ));
+    passes(searches!(|sim| relayed(sim, 0, |flag| flag.update(SignalOp::Add, 1, Relaxed))));
     for others in [0, 200] {
-        let stored = searches!(
-            move |sim| relayed(sim, others, |flag| flag.store(2, Relaxed)),
-            host_races(true)
-        );
+        let stored = searches!(move |sim| relayed(sim, others, |flag| flag.store(2, Relaxed)));
         fails(stored, Some(Hazard::HostRace));
     }
 }
@@ -154,8 +148,8 @@ fn handed_over_unseen<H: Host>(sim: &Sim<H>) -> Result<()> {
 
 #[test]
 fn a_std_mutex_may_hand_over_a_signal_unless_host_races_are_errors() {
-    passes(searches!(handed_over_unseen));
-    let strict = Model::new().host_races(true).run(handed_over_unseen);
+    passes(searches!(handed_over_unseen, host_races(false)));
+    let strict = Model::new().run(handed_over_unseen);
     assert!(strict.failure.is_some(), "{strict}");
 }
 

@@ -291,8 +291,8 @@ fn copies_wait_for_their_dependencies_and_reach_locked_memory() -> Result<()> {
     let (locked, device, back) =
         (sim.lock([9; 8].into(), &[])?, device_memory(&sim, 8)?, host_memory(&sim, 8)?);
     let [gate, up, down] = [(); 3].map(|()| sim.create_signal(1).unwrap());
-    copy(&sim, &device, &back, &[up.handle()], &down)?;
     copy(&sim, &locked, &device, &[gate.handle()], &up)?;
+    copy(&sim, &device, &back, &[up.handle()], &down)?;
     assert!(stays_unfinished(&down));
     gate.store(0, Release);
     wait(&down)?;
@@ -358,4 +358,55 @@ fn a_sweep_finds_the_error_path_that_leaks() {
         (failure.fault, failure.findings[0].hazard),
         (Some(Fault::Nth(FaultPoint::Allocation, 1)), Hazard::Leak)
     );
+}
+
+/// The first allocation's failure makes `hang` run, which must not return.
+fn hang_on_error(hang: fn(&Sim) -> Result<()>) -> doorbell_sim::SweepFailure {
+    let sweep = Sweep::new().sim(Sim::builder().hang_timeout(Duration::from_millis(500)));
+    let failure = sweep.run(move |sim| device_memory(sim, 4).map(drop).or_else(|_| hang(sim)));
+    let failure = failure.unwrap_err();
+    assert_eq!(failure.fault, Some(Fault::Nth(FaultPoint::Allocation, 1)), "{failure}");
+    failure
+}
+
+#[test]
+fn a_sweep_finds_the_error_path_that_hangs() {
+    let parked = hang_on_error(|_| {
+        loop {
+            doorbell::thread::park();
+        }
+    });
+    assert!(parked.message.unwrap().starts_with("it hangs"));
+    let waiting = hang_on_error(|sim| wait(&sim.create_signal(1)?));
+    assert_eq!(waiting.findings[0].hazard, Hazard::WaitNeverSatisfied);
+}
+
+#[test]
+fn a_sweep_finds_the_error_path_that_retries_for_ever() {
+    let retrying = hang_on_error(|sim| {
+        let never = sim.create_signal(1)?;
+        loop {
+            let deadline = Duration::from_millis(30).into();
+            _ = never.wait(
+                doorbell::Condition::Equal,
+                0,
+                deadline,
+                std::sync::atomic::Ordering::Acquire,
+            );
+        }
+    });
+    assert!(retrying.message.unwrap().starts_with("it hangs"));
+}
+
+#[test]
+fn a_sweep_lets_a_long_time_out_run_its_course() {
+    let sweep =
+        Sweep::new().points([]).sim(Sim::builder().hang_timeout(Duration::from_millis(250)));
+    sweep.check(|sim| {
+        let never = std::sync::Arc::new(sim.create_signal(1)?);
+        let waited =
+            doorbell::Device::first(sim)?.event_from(never).wait_until(Duration::from_secs(1));
+        assert_eq!(waited.unwrap_err().kind(), ErrorKind::TimedOut);
+        Ok(())
+    });
 }

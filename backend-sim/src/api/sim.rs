@@ -75,7 +75,7 @@ impl<H: Host> Sim<H> {
     }
 
     /// Starts a thread on this simulator's host, with a clone of the simulator.
-    /// Code that starts its own threads uses [`doorbell::thread`], which is checked more strictly.
+    /// Code that starts its own threads uses [`doorbell::thread`].
     pub fn spawn<T: Send + 'static>(
         &self,
         task: impl FnOnce(&Self) -> T + Send + 'static,

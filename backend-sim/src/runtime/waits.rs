@@ -1,7 +1,7 @@
 //! Blocking the host, and noticing when it would block for ever.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -26,12 +26,20 @@ pub struct Waits {
     waiters: Mutex<Vec<Waiter>>,
     /// The length of `waiters`, for those who cannot afford the lock.
     count: AtomicUsize,
+    time_outs: AtomicU64,
 }
 
 impl Waits {
     pub(super) fn new(link: &Arc<Link>, handlers: &Arc<Handlers>, jobs: &Arc<Jobs>) -> Self {
         let (link, handlers, jobs) = (link.clone(), handlers.clone(), jobs.clone());
-        Self { link, handlers, jobs, waiters: Mutex::default(), count: 0.into() }
+        Self {
+            link,
+            handlers,
+            jobs,
+            waiters: Mutex::default(),
+            count: 0.into(),
+            time_outs: 0.into(),
+        }
     }
 
     /// Blocks until `ready` (true) or the deadline (false). It orders nothing: the caller loads
@@ -65,6 +73,7 @@ impl Waits {
                 Some(patience) if !has_time_out => self.watch_over(list, patience, &is_over),
                 _ => Ok(state.host.block(list, left(), &is_over)),
             };
+            self.time_outs.fetch_add(matches!(outcome, Ok(false)).into(), Relaxed);
             self.change_waiters(|all| all.retain(|waiter| waiter.actor != actor));
         }
         tell(Event::WaitEnded { is_met: matches!(outcome, Ok(true)) });
@@ -105,6 +114,11 @@ impl Waits {
 
     pub(super) fn has_waiters(&self) -> bool {
         self.count.load(Relaxed) > 0
+    }
+
+    /// How many waits have reached their deadline.
+    pub(crate) fn time_outs(&self) -> u64 {
+        self.time_outs.load(Relaxed)
     }
 
     /// Those with no time-out first.

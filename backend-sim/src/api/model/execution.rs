@@ -20,7 +20,7 @@ const SMALLEST_QUEUE: u32 = 2;
 const UNFINISHED_TOLD: usize = 4;
 
 /// What both searches can be asked for.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(super) struct Options {
     pub(super) builder: Builder,
     pub(super) host_races: bool,
@@ -29,8 +29,16 @@ pub(super) struct Options {
     pub(super) replay: Option<Replay>,
 }
 
+impl Default for Options {
+    fn default() -> Self {
+        let (builder, racing_time_outs, faults, replay) = Default::default();
+        Self { builder, host_races: true, racing_time_outs, faults, replay }
+    }
+}
+
 impl Options {
-    /// The set-up of each execution. Races that an unseen lock might excuse are `lenient` by default.
+    /// The set-up of each execution. Without `host_races`, races that an unseen lock might excuse
+    /// are `lenient`.
     pub(super) fn config(&self, lenient: ThreadRaces) -> Config {
         Config {
             threads: 1,

@@ -67,8 +67,8 @@ impl Model {
         self
     }
 
-    /// Makes it an error, and not a warning, when threads from [`Sim::spawn`] race on HSA memory.
-    /// Turn it on unless std's locks, which cannot be seen, order those threads. For threads from
+    /// Whether it is an error when threads from [`Sim::spawn`] race on HSA memory, as by default.
+    /// Turn it off only if std's locks, which cannot be seen, order those threads. For threads from
     /// [`doorbell::thread`] a race is always an error.
     pub fn host_races(mut self, are_errors: bool) -> Self {
         self.options.host_races = are_errors;
