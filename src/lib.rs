@@ -64,8 +64,8 @@ pub use hsail::Hsail;
 pub use kernel::{KernelSymbol, Variable};
 pub use launch::{ByValue, Grid, GroupMemory};
 pub use owned::{
-    Argument, ArgumentList, Arguments, Buffer, BufferPool, CommandList, Device, Event, Finished,
-    Kernel, Module, Pending, Printed, Queue, View, ViewMut,
+    Argument, ArgumentList, Arguments, Buffer, BufferPool, CommandList, Destination, Device, Event,
+    Finished, Kernel, Module, Pending, Printed, Queue, View, ViewMut,
 };
 pub use ring::{Priority, QueueConfig, QueueErrorHandler, Ring};
 pub use rows::Rows;

@@ -126,6 +126,9 @@ pub trait Runtime: Clone + Send + Sync + 'static {
     /// `completion` when done. A copy that fails makes `completion` negative. As on ROCr, a copy of zero bytes
     /// succeeds and never touches the signal.
     ///
+    /// A copy that waits may hold up later copies of its GPU, since ROCr puts them on in-order
+    /// rings. So submit each copy after those that it depends on. That sharing orders nothing.
+    ///
     /// # Safety
     /// Both ranges and all the signals must be this runtime's and stay alive until completion, and
     /// nothing else may write the source or touch the destination while the copy can run.
@@ -142,7 +145,7 @@ pub trait Runtime: Clone + Send + Sync + 'static {
     ///
     /// # Errors
     /// [`Unsupported`](crate::ErrorKind::Unsupported) if the backend cannot do it as one copy.
-    /// ROCr needs pitches that are multiples of four.
+    /// ROCr needs pitches that are multiples of four, and SDMA engines that are not turned off.
     ///
     /// # Safety
     /// As for [`Runtime::copy`], for each row.

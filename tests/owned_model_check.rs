@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
 
 use doorbell::info::{PoolKind, QueueType};
 use doorbell::{
@@ -15,13 +16,13 @@ use doorbell::{
     QueueConfig, Result, Runtime, Signal, discovery, thread,
 };
 use doorbell_sim::model::{Model, Seeds};
-use doorbell_sim::{Host, Loom, Profile, Sim};
+use doorbell_sim::{FaultPoint, Host, Loom, Profile, Sim};
 
 const SERVICES: &[u8] = include_bytes!("kernels/services.gfx90a.hsaco");
 
 #[track_caller]
 fn check(scenario: impl Fn(&Sim<Loom>) -> Result<()> + Send + Sync + 'static) -> u64 {
-    Model::new().host_races(true).check(scenario)
+    Model::new().check(scenario)
 }
 
 /// Runs `theirs` on a new thread and `ours` on this one.
@@ -211,7 +212,7 @@ fn an_event_that_is_seen_complete_makes_untracked_results_visible() {
 fn small() -> Model {
     let mut profile = Profile::default();
     profile.compute_units = 1;
-    Model::new().host_races(true).sim(Sim::builder().device(profile))
+    Model::new().sim(Sim::builder().device(profile))
 }
 
 #[test]
@@ -261,4 +262,42 @@ fn a_cooperative_launch_and_a_timed_fill_work_under_the_checker() {
         assert_eq!(out.to_vec()?, [1, 0]);
         filled.times().map(|times| assert!(times.start <= times.end))
     });
+}
+
+#[test]
+fn threads_publish_in_the_order_of_their_claims() {
+    check(|sim| {
+        let queue = Device::first(sim)?.queue(2)?;
+        beside(|| queue.marker().map(drop), || queue.marker().map(drop))?;
+        let steps: Vec<_> = sim.steps().iter().map(ToString::to_string).collect();
+        let place = |text| steps.iter().position(|it| it.contains(text)).unwrap();
+        assert!(place("rings queue 0 with 0") < place("claims packet 1"), "{steps:#?}");
+        Ok(())
+    });
+}
+
+#[test]
+fn two_owners_of_a_global_do_not_race() {
+    Seeds::new(0..200).check(|sim| {
+        let gpu = Device::first(sim)?;
+        let module = gpu.load(include_bytes!("kernels/basic.gfx90a.hsaco"))?;
+        let set = |value: u32| {
+            let mut tally = module.global("tally")?;
+            tally.write(&[value])?;
+            tally.to_vec().map(|it| assert!(it == [1] || it == [2], "{it:?}"))
+        };
+        beside(|| set(1), || set(2))
+    });
+}
+
+#[test]
+fn a_copy_behind_a_hung_kernel_leaks_nothing() {
+    fn scenario<H: Host>(sim: &Sim<H>) -> Result<()> {
+        let gpu = Device::first(sim)?.with_timeout(Duration::from_millis(200))?;
+        let (queue, x, mut y) = (gpu.queue(64)?, gpu.upload(&[1_u32])?, gpu.buffer::<u32>(1)?);
+        add!(queue, adder(sim, &gpu)?, gpu.host_buffer::<u32>(1)?, 1)?;
+        queue.copy(&x, &mut y)?;
+        y.to_vec().map(drop)
+    }
+    Model::new().faults([FaultPoint::Hang]).check(scenario);
 }

@@ -1,6 +1,6 @@
 //! A two-layer network's forward pass, with half of each batch on each of two queues.
 
-use doorbell::{Buffer, CommandList, Device, Grid, Result, Runtime};
+use doorbell::{Buffer, CommandList, Device, Grid, Result, Runtime, ViewMut};
 
 const CODE: &[u8] = include_bytes!("dense.bundle");
 
@@ -35,11 +35,11 @@ pub(crate) fn forward<R: Runtime>(runtime: &R, shape: Shape) -> Result<Vec<f32>>
     let mut output = gpu.host_buffer::<f32>(2 * samples * widths[2])?;
     let (first, second) = output.split_at_mut(samples * widths[2])?;
     let mut lists = Vec::new();
-    for (half, (queue, mut y)) in queues.iter().zip([first, second]).enumerate() {
+    for (half, (queue, y)) in queues.iter().zip([first, second]).enumerate() {
         let x = input.slice(half * samples * widths[0]..(half + 1) * samples * widths[0])?;
         let mut hidden = pool.buffer::<f32>(queue, samples * widths[1])?;
         let mut list = CommandList::new(queue);
-        let mut record = |layer: usize, y: &mut Buffer<R, f32>, x: &Buffer<R, f32>| {
+        let mut record = |layer: usize, y: ViewMut<R, f32>, x: &Buffer<R, f32>| {
             let (inputs, outputs) = (widths[layer], widths[layer + 1]);
             let weights = layers[layer].slice(..inputs * outputs)?;
             let bias = layers[layer].slice(inputs * outputs..)?;
@@ -48,8 +48,8 @@ pub(crate) fn forward<R: Runtime>(runtime: &R, shape: Shape) -> Result<Vec<f32>>
             let arguments = (y, x, weights, bias, batch, inputs, outputs, FLOORS[layer]);
             list.record(&dense, grid, arguments)
         };
-        record(0, &mut hidden, &x)?;
-        record(1, &mut y, &hidden)?;
+        record(0, hidden.slice_mut(..)?, &x)?;
+        record(1, y, &hidden)?;
         lists.push(list);
     }
 

@@ -30,3 +30,4 @@ pub use limits::Limits;
 pub(crate) use prepare::occupancy;
 pub use prepare::prepare;
 pub use submit::submit;
+pub(crate) use submit::submit_locked;

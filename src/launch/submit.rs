@@ -19,6 +19,22 @@ use crate::{Deadline, Error, ErrorKind, Result, Ring};
 /// must keep to the protocol: none may move its write index back.
 #[track_caller]
 pub unsafe fn submit(ring: &impl Ring, packets: &[Packet], deadline: Deadline) -> Result<u64> {
+    // SAFETY: the caller's promise is the same.
+    unsafe { submit_locked(ring, packets, deadline, || ()) }
+}
+
+/// As [`submit`], holding what `lock` returns from the claim to the doorbell. Producers that share
+/// a lock therefore publish in order of claim, and each still waits for room with its own deadline.
+///
+/// # Safety
+/// As for [`submit`].
+#[track_caller]
+pub(crate) unsafe fn submit_locked<G>(
+    ring: &impl Ring,
+    packets: &[Packet],
+    deadline: Deadline,
+    lock: impl Fn() -> G,
+) -> Result<u64> {
     let count = packets.len() as u64;
     if count == 0 || count > ring.size() {
         let message = format!("a batch holds 1 to {} packets here, not {count}", ring.size());
@@ -34,15 +50,16 @@ pub unsafe fn submit(ring: &impl Ring, packets: &[Packet], deadline: Deadline) -
     let needed =
         if deadline == Deadline::NEVER { count.min(ring.size().div_ceil(2)) } else { count };
     let mut first = ring.write_index(Ordering::Relaxed);
-    loop {
+    let _guard = loop {
         // Acquire pairs with the processor's release of the read index: it has copied the slot
         // and reset its header before we write there.
         ring.wait_for_space(first + needed - 1, deadline, Ordering::Acquire)?;
+        let guard = lock();
         match ring.claim(first, count, Ordering::Relaxed) {
-            Ok(()) => break,
+            Ok(()) => break guard,
             Err(next) => first = next,
         }
-    }
+    };
 
     let last = first + count - 1;
     // Acquire, here and below, is for the same reason as above.

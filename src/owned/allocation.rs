@@ -1,6 +1,7 @@
 //! Memory of a runtime's, and which GPUs may use it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use smallvec::SmallVec;
 
@@ -20,7 +21,15 @@ enum Source<R: Runtime> {
     /// Whoever made it has granted access.
     Adopted(R::Memory),
     /// The variables of an executable, which only its own GPU reaches.
-    Code { executable: R::Executable, gpu: AgentId },
+    Code { executable: R::Executable, gpu: AgentId, copies: CopyLock },
+}
+
+/// Any number of buffers may name one variable, so no borrow keeps two threads' copies apart. A
+/// copy holds this from its look for conflicting work until it is on record itself.
+pub(super) struct CopyLock {
+    /// A copy between two modules locks the lower number first.
+    pub(super) number: u64,
+    pub(super) mutex: Mutex<()>,
 }
 
 type Granted = SmallVec<[AgentId; 2]>;
@@ -57,7 +66,10 @@ impl<R: Runtime> Allocation<R> {
 
     /// Its variables may be at any address.
     pub(super) fn code(executable: R::Executable, gpu: AgentId) -> Arc<Self> {
-        let source = Source::Code { executable, gpu };
+        static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
+        let number = NEXT_NUMBER.fetch_add(1, Ordering::Relaxed);
+        let copies = CopyLock { number, mutex: Mutex::new(()) };
+        let source = Source::Code { executable, gpu, copies };
         Arc::new(Self { address: Address::NULL, size: usize::MAX, source })
     }
 
@@ -79,6 +91,13 @@ impl<R: Runtime> Allocation<R> {
     pub(super) fn executable(&self) -> Option<&R::Executable> {
         match &self.source {
             Source::Code { executable, .. } => Some(executable),
+            _ => None,
+        }
+    }
+
+    pub(super) fn copy_lock(&self) -> Option<&CopyLock> {
+        match &self.source {
+            Source::Code { copies, .. } => Some(copies),
             _ => None,
         }
     }

@@ -24,6 +24,8 @@ pub(super) struct Shared<R: Runtime> {
     /// Host memory through which the host reads and writes the rest.
     pub(super) staging: Arc<Arena<R>>,
     pub(super) heap: Mutex<Heap<R>>,
+    /// ROCr gives all cooperative queues of a GPU one ring, so they share its producers' lock.
+    pub(super) cooperative_producer: Arc<Mutex<()>>,
     spares: Arc<Spares<R>>,
     pub(super) gpu: AgentInfo,
     pub(super) limits: Limits,
@@ -52,6 +54,7 @@ impl<R: Runtime> Context<R> {
             copies: InFlight::new(),
             staging: Arena::new(host_memory, gpu.id, false),
             heap: Mutex::new(Heap { table: None, blocks: Vec::new() }),
+            cooperative_producer: Arc::default(),
             spares: Spares::new(),
             limits: Limits::of(runtime, gpu.id)?,
             kernarg_memory: place(discovery::pool(runtime, cpu, PoolKind::Kernarg)?.id, cpu),
@@ -117,7 +120,14 @@ impl<R: Runtime> Clone for Context<R> {
 
 impl<R: Runtime> Drop for Shared<R> {
     fn drop(&mut self) {
-        // A copy cannot be cancelled, so what a stuck one uses must never be freed.
-        self.copies.drain().into_iter().for_each(std::mem::forget);
+        // A copy that was given up on ends by itself, once the queue that held it up has stopped.
+        let ends = |copy: &Event<R>| {
+            !std::thread::panicking()
+                && !copy.is_held_up()
+                && (copy.wait().is_ok() || !copy.is_running())
+        };
+        // A copy cannot be cancelled, so what a stuck one uses must never be freed. Those after it
+        // may be behind it on its ring.
+        self.copies.drain().into_iter().skip_while(ends).for_each(std::mem::forget);
     }
 }

@@ -16,6 +16,7 @@ use super::pool::BufferPool;
 use super::queue::Queue;
 use super::region::Region;
 use super::transfer;
+use super::view::Destination;
 use crate::info::{AgentInfo, AgentKind, PoolInfo};
 use crate::{
     AgentId, Capability, Error, ErrorKind, Hsail, QueueConfig, Result, Runtime, discovery,
@@ -176,8 +177,12 @@ impl<R: Runtime> Device<R> {
     /// Starts a copy between buffers of one length, ordered after earlier work on either, and
     /// on no queue. [`Queue::copy`] also keeps it in order with a queue's work.
     #[track_caller]
-    pub fn copy<T: Pod>(&self, from: &Buffer<R, T>, to: &mut Buffer<R, T>) -> Result<Event<R>> {
-        transfer::copy(&self.0, from.ends(to)?, None)
+    pub fn copy<T: Pod>(
+        &self,
+        from: &Buffer<R, T>,
+        to: &mut impl Destination<R, T>,
+    ) -> Result<Event<R>> {
+        transfer::copy(&self.0, from.ends(to.buffer())?, None)
     }
 
     #[track_caller]

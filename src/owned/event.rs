@@ -1,17 +1,18 @@
 //! One piece of submitted work: its signal, what it keeps alive, and how its failure spreads.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
-use std::task::Waker;
 use std::time::Duration;
 
 use smallvec::{Array, SmallVec};
 
 use super::allocation::Allocation;
 use super::lock::{Mutex, lock, unshared};
+use super::wakers::Wakers;
 use crate::{
     AgentId, Condition, Deadline, Error, ErrorKind, Result, Ring, Runtime, Signal, SignalHandle,
 };
@@ -67,7 +68,7 @@ pub(super) struct State<R: Runtime> {
     settled: bool,
     error: Option<Error>,
     /// Shared with the signal's handler, which may outlive this use of the signal.
-    tasks: Option<Arc<Mutex<Vec<Waker>>>>,
+    wakers: Option<Arc<Wakers>>,
 }
 
 pub(super) struct Kernargs<R: Runtime> {
@@ -211,7 +212,7 @@ impl<R: Runtime> Event<R> {
             overdue: false,
             settled: false,
             error: None,
-            tasks: None,
+            wakers: None,
         });
         let (handle, runtime, home) = (signal.handle(), runtime.identity(), Weak::new());
         let work = Work { signal, handle, runtime, home, timeout, state };
@@ -279,31 +280,21 @@ impl<R: Runtime> Event<R> {
         Ok(())
     }
 
-    /// Has `waker` woken once the signal is below 1.
+    /// The tasks that await this work.
+    pub(super) fn wakers(&self) -> Arc<Wakers> {
+        lock(&self.work().state).wakers.get_or_insert_default().clone()
+    }
+
+    /// Has its [`Event::wakers`] woken once the signal is below 1.
     #[track_caller]
-    pub(super) fn wake_when_complete(&self, waker: &Waker) -> Result<()> {
-        let tasks = lock(&self.work().state).tasks.get_or_insert_default().clone();
-        let mut waiting = lock(&tasks);
-        // One handler serves them all. If it is left from the signal's last use and fires early,
-        // the tasks only poll again.
-        let is_watched = !waiting.is_empty();
-        if !waiting.iter().any(|known| known.will_wake(waker)) {
-            waiting.push(waker.clone());
-        }
-        drop(waiting);
-        if is_watched {
-            return Ok(());
-        }
-        let wake = move || {
-            let waiting = std::mem::take(&mut *lock(&tasks));
-            waiting.into_iter().for_each(Waker::wake);
-        };
-        let wake_later = wake.clone();
+    pub(super) fn watch(&self) -> Result<()> {
+        let wakers = self.wakers();
         let handler = Box::new(move |_| {
-            wake_later();
+            wakers.wake_all();
             false
         });
-        self.work().signal.watch(Condition::Less, 1, handler).inspect_err(|_| wake())
+        let watched = self.work().signal.watch(Condition::Less, 1, handler);
+        watched.inspect_err(|_| self.wakers().wake_all())
     }
 
     /// The signal, for a packet of `ring`.
@@ -353,6 +344,20 @@ impl<R: Runtime> Event<R> {
 
     pub(super) fn is_running(&self) -> bool {
         matches!(self.is_complete(), Ok(false))
+    }
+
+    /// Whether a copy waits for unfinished work of a queue's, itself or through other copies.
+    pub(super) fn is_held_up(&self) -> bool {
+        let (mut copies, mut seen) = (vec![self.clone()], HashSet::new());
+        while let Some(copy) = copies.pop() {
+            let mut dependencies = lock(&copy.work().state).held.dependencies.clone();
+            dependencies.retain(|it| seen.insert(it.signal()) && it.is_running());
+            if dependencies.iter().any(|it| it.position.is_some()) {
+                return true;
+            }
+            copies.extend(dependencies);
+        }
+        false
     }
 
     pub(super) fn is_settled(&self) -> bool {

@@ -6,6 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use super::event::{Event, Pending};
+use super::wakers::Slot;
 use crate::{Result, Runtime};
 
 /// The future of an [`Event`] or a [`Pending`] dispatch, which ends as its `wait` does.
@@ -15,6 +16,7 @@ use crate::{Result, Runtime};
 pub struct Finished<R: Runtime, A> {
     event: Event<R>,
     output: Option<A>,
+    slot: Option<Slot>,
     awaited_at: &'static Location<'static>,
 }
 
@@ -29,7 +31,10 @@ impl<R: Runtime, A> Future for Finished<R, A> {
         if self.event.is_complete().map_err(|error| error.at(awaited_at))? {
             return Poll::Ready(Ok(self.output.take().expect("a future is not polled once ready")));
         }
-        self.event.wake_when_complete(context.waker()).map_err(|error| error.at(awaited_at))?;
+        let Self { event, slot, .. } = &mut *self;
+        if slot.get_or_insert_with(|| event.wakers().slot()).set(context.waker().clone()) {
+            event.watch().map_err(|error| error.at(awaited_at))?;
+        }
         Poll::Pending
     }
 }
@@ -40,7 +45,7 @@ impl<R: Runtime> IntoFuture for Event<R> {
 
     #[track_caller]
     fn into_future(self) -> Self::IntoFuture {
-        Finished { event: self, output: Some(()), awaited_at: Location::caller() }
+        Finished { event: self, output: Some(()), slot: None, awaited_at: Location::caller() }
     }
 }
 
@@ -51,7 +56,7 @@ impl<R: Runtime, A> IntoFuture for Pending<R, A> {
     #[track_caller]
     fn into_future(self) -> Self::IntoFuture {
         let (event, arguments) = self.into_parts();
-        Finished { event, output: Some(arguments), awaited_at: Location::caller() }
+        Finished { event, output: Some(arguments), slot: None, awaited_at: Location::caller() }
     }
 }
 

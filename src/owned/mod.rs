@@ -4,8 +4,9 @@
 //! event holds what its work needs until that work is seen to be complete. Nothing rests on a
 //! destructor running, so `mem::forget` can only leak.
 //!
-//! No mutex here is held across a wait for the device. They are taken in this order: a queue's
-//! services, their server, any one other, an event's, and that of the spares.
+//! No mutex here is held across a wait for the device, but for a producer's, between the two parts
+//! of a batch that fills over half its ring. They are taken in this order: a queue's
+//! services, their server, modules' copy locks, any one other, an event's, and that of the spares.
 
 mod allocation;
 mod arena;
@@ -29,6 +30,7 @@ mod stream;
 mod transfer;
 mod uses;
 mod view;
+mod wakers;
 
 pub use argument::{Argument, ArgumentList, Arguments};
 pub use buffer::Buffer;
@@ -40,4 +42,4 @@ pub use module::{Kernel, Module};
 pub use pool::BufferPool;
 pub use queue::Queue;
 pub use services::Printed;
-pub use view::{View, ViewMut};
+pub use view::{Destination, View, ViewMut};

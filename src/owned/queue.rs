@@ -1,6 +1,6 @@
 //! A queue that runs its work in order and keeps alive what that uses.
 
-use std::borrow::{Borrow, BorrowMut};
+use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -18,10 +18,12 @@ use super::services::Printed;
 use super::stream::Stream;
 use super::transfer;
 use super::uses::Access;
+use super::view::Destination;
 use crate::info::QueueInfo;
 use crate::{Grid, Result, Ring, Rows, Runtime};
 
-/// A queue whose work runs in order. Any number of threads may share it.
+/// A queue whose work runs in order. Any number of threads may share it, and their packets are
+/// published in the order of their slots.
 ///
 /// An error on the device stops the queue for good and fails its unfinished work, along with any
 /// queue that is waiting for that work. Other queues carry on.
@@ -48,7 +50,8 @@ impl<R: Runtime> Queue<R> {
     /// write one that is passed by shared reference. Memory that it reaches in another way, such as
     /// by an [`Address`](crate::Address), must stay alive and free of conflicting use until it
     /// completes. An [`ArgumentList`](crate::ArgumentList) borrows nothing, so during this call no
-    /// other thread may start a conflicting use of its buffers.
+    /// other thread may start a conflicting use of its buffers. The same goes for the
+    /// [globals](crate::Module::global) of the kernel's module.
     #[track_caller]
     pub unsafe fn dispatch<A: Arguments<R>>(
         &self,
@@ -88,9 +91,9 @@ impl<R: Runtime> Queue<R> {
     pub fn copy<T: Pod>(
         &self,
         from: &impl Borrow<Buffer<R, T>>,
-        to: &mut impl BorrowMut<Buffer<R, T>>,
+        to: &mut impl Destination<R, T>,
     ) -> Result<Event<R>> {
-        let ends = from.borrow().ends(to.borrow_mut())?;
+        let ends = from.borrow().ends(to.buffer())?;
         let start = self.start_copies(Some(ends.0), ends.1)?;
         let last = transfer::copy(&self.stream().context, ends, Some(&start))?;
         self.end_copies(start, Some(last))
@@ -102,10 +105,10 @@ impl<R: Runtime> Queue<R> {
     pub fn copy_rows<T: Pod>(
         &self,
         from: &impl Borrow<Buffer<R, T>>,
-        to: &mut impl BorrowMut<Buffer<R, T>>,
+        to: &mut impl Destination<R, T>,
         rows: Rows,
     ) -> Result<Event<R>> {
-        let (from, to) = (from.borrow(), to.borrow_mut());
+        let (from, to) = (from.borrow(), to.buffer());
         const COPY: &str = "copy rows";
         if rows.source_pitch.min(rows.destination_pitch) < rows.len {
             return Err(invalid(COPY, format!("a pitch is shorter than a row in {rows:?}")));
@@ -128,12 +131,8 @@ impl<R: Runtime> Queue<R> {
 
     /// Starts setting every element to `value`, in order with this queue's other work.
     #[track_caller]
-    pub fn fill<T: Pod>(
-        &self,
-        to: &mut impl BorrowMut<Buffer<R, T>>,
-        value: T,
-    ) -> Result<Event<R>> {
-        let to = &to.borrow_mut().region;
+    pub fn fill<T: Pod>(&self, to: &mut impl Destination<R, T>, value: T) -> Result<Event<R>> {
+        let to = &to.buffer().region;
         let (start, pattern) = (self.start_copies(None, to)?, bytemuck::bytes_of(&value));
         let last = transfer::fill(&self.stream().context, to, pattern, Some(&start))?;
         self.end_copies(start, last)

@@ -7,9 +7,11 @@ use smallvec::SmallVec;
 use super::context::Context;
 use super::event::{Dependent, Event, Events, Position, QueueNumber};
 use super::in_flight::InFlight;
+use super::lock::{Mutex, lock};
 use super::region::Region;
 use super::uses::Access;
 use crate::aql::{BarrierPacket, Packet};
+use crate::info::QueueType;
 use crate::sync::{Arc, OnceLock, Weak};
 use crate::{Error, ErrorKind, QueueConfig, Result, Ring, Runtime, launch};
 
@@ -21,6 +23,9 @@ pub(super) struct Stream<R: Runtime> {
     shared: Arc<Shared<R>>,
     pub(super) number: QueueNumber,
     pub(super) timed: bool,
+    /// Held from a claim to its doorbell. AMD reports that some hosts misread packets which are
+    /// published out of order.
+    producer: Arc<Mutex<()>>,
     pub(super) context: Context<R>,
 }
 
@@ -41,6 +46,10 @@ impl<R: Runtime> Stream<R> {
     ) -> Result<Self> {
         let target = Arc::new(OnceLock::<Weak<Shared<R>>>::new());
         let (timed, users_handler) = (config.timed, config.on_error.take());
+        let producer = match config.queue_type {
+            QueueType::Cooperative => context.cooperative_producer.clone(),
+            _ => Arc::default(),
+        };
         let config = config.on_error({
             let target = target.clone();
             move |error| {
@@ -57,7 +66,7 @@ impl<R: Runtime> Stream<R> {
         let shared = Arc::new(Shared { ring, in_flight: InFlight::new() });
         target.get_or_init(|| Arc::downgrade(&shared));
         let number = QueueNumber::MIN.saturating_add(NEXT_NUMBER.fetch_add(1, Ordering::Relaxed));
-        Ok(Self { shared, number, timed, context: context.clone() })
+        Ok(Self { shared, number, timed, producer, context: context.clone() })
     }
 
     pub(super) fn ring(&self) -> &R::Ring {
@@ -144,9 +153,10 @@ impl<R: Runtime> Stream<R> {
         let Shared { ring, in_flight } = &*self.shared;
         let last = packets.len() - 1;
         packets[last].completion_signal = event.admit(ring)?;
+        let (deadline, producer) = (self.context.timeout.into(), || lock(&self.producer));
         // SAFETY: the event goes into `in_flight`, which keeps it until it is complete or the
         // ring has stopped. The rest is the caller's promise.
-        let id = match unsafe { launch::submit(ring, packets, self.context.timeout.into()) } {
+        let id = match unsafe { launch::submit_locked(ring, packets, deadline, producer) } {
             Ok(first) => first + last as u64,
             Err(error) => {
                 if ring.status().is_err() {
@@ -200,7 +210,13 @@ impl<R: Runtime> Dependent for Shared<R> {
 impl<R: Runtime> Drop for Stream<R> {
     fn drop(&mut self) {
         if !self.shared.in_flight.drain().is_empty() {
-            self.abandon();
+            let message = match std::thread::panicking() {
+                true => "its queue was dropped by a panic",
+                false => {
+                    "a wait for its queue's work timed out, so dropping the queue abandoned it"
+                }
+            };
+            self.shared.stop(&Error::new(ErrorKind::QueueStopped, "finish the work", message));
         }
     }
 }

@@ -6,6 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::context::Context;
 use super::event::{Event, Events};
+use super::lock::{MutexGuard, lock};
 use super::region::Region;
 use super::uses::Access;
 use crate::{ErrorKind, Memory, Result, Rows, Runtime, Transfer};
@@ -26,6 +27,7 @@ pub(super) fn copy<R: Runtime>(
     ends: Ends<'_, R>,
     after: Option<&Event<R>>,
 ) -> Result<Event<R>> {
+    let _locks = lock_globals(ends);
     let dependencies = conflicts(context, ends, after)?;
     let event = start(context, ends, None, dependencies)?;
     Ok(record(ends, event, after))
@@ -39,6 +41,7 @@ pub(super) fn copy_rows<R: Runtime>(
     rows: Rows,
     after: &Event<R>,
 ) -> Result<Event<R>> {
+    let _locks = lock_globals(ends);
     let dependencies = conflicts(context, ends, Some(after))?;
     match start(context, ends, Some(rows), dependencies.clone()) {
         Err(error) if error.kind() == ErrorKind::Unsupported => {}
@@ -79,6 +82,16 @@ pub(super) fn fill<R: Runtime>(
         filled += size;
     }
     Ok(Some(last))
+}
+
+/// Takes the [`CopyLock`](super::allocation::CopyLock) of each end that has one.
+#[track_caller]
+fn lock_globals<'a, R: Runtime>((from, to): Ends<'a, R>) -> SmallVec<[MutexGuard<'a, ()>; 2]> {
+    let mut locks: SmallVec<[_; 2]> =
+        [from, to].into_iter().filter_map(|end| end.allocation().copy_lock()).collect();
+    locks.sort_by_key(|it| it.number);
+    locks.dedup_by_key(|it| it.number);
+    locks.into_iter().map(|it| lock(&it.mutex)).collect()
 }
 
 /// Grants access to both ends, and returns all that a copy between them must wait for.

@@ -103,14 +103,17 @@ impl<R: Runtime> Uses<R> {
         }
     }
 
-    /// Forgets the uses of a range, all of which have ended.
+    /// Forgets the uses of a range that have ended. Another owner of a global may have added more.
     pub(super) fn forget(&self, range: &Range<u64>) {
         if range.is_empty() {
             return;
         }
         let mut map = lock(&self.0);
         let index = map.isolate(range, true).start;
-        map.size -= map.segments[index].uses.drain(..).count();
+        let Map { segments, size, .. } = &mut *map;
+        *size -= segments[index].size();
+        segments[index].uses.retain(|old| !old.event.is_settled());
+        *size += segments[index].size();
     }
 
     /// Gives each use's event, for a block that is being freed.

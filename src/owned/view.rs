@@ -1,9 +1,9 @@
 //! Slices, splits and casts of a buffer.
 
-use std::borrow::{Borrow, BorrowMut};
+use std::borrow::Borrow;
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Bound, Deref, DerefMut, RangeBounds};
+use std::ops::{Bound, Deref, RangeBounds};
 
 use bytemuck::Pod;
 
@@ -14,8 +14,56 @@ use crate::{Result, Runtime};
 /// A borrowed part of a [`Buffer`]. It dereferences to a buffer, so it goes wherever `&Buffer` does.
 pub struct View<'a, R: Runtime, T>(Buffer<R, T>, PhantomData<&'a ()>);
 
-/// A part of a [`Buffer`] that may be written. It goes wherever `&mut Buffer` does.
+/// A part of a [`Buffer`] that may be written: by the host, by a kernel, or as a [`Destination`].
+///
+/// It never lends a `&mut Buffer`, since that could be swapped out to become a second owner:
+///
+/// ```compile_fail,E0596
+/// # let gpu = doorbell::Device::first(&doorbell_sim::Sim::new())?;
+/// let mut x = gpu.buffer::<u32>(2)?;
+/// let alias = std::mem::replace(&mut *x.slice_mut(..)?, gpu.buffer(2)?);
+/// # Ok::<(), doorbell::Error>(())
+/// ```
+///
+/// ```compile_fail,E0277
+/// # let gpu = doorbell::Device::first(&doorbell_sim::Sim::new())?;
+/// let mut x = gpu.buffer::<u32>(2)?;
+/// let mut view = x.slice_mut(..)?;
+/// let alias: &mut doorbell::Buffer<doorbell_sim::Sim, u32> = std::borrow::BorrowMut::borrow_mut(&mut view);
+/// # Ok::<(), doorbell::Error>(())
+/// ```
 pub struct ViewMut<'a, R: Runtime, T>(Buffer<R, T>, PhantomData<&'a mut ()>);
+
+/// What a copy or a fill may write: a [`Buffer`] or a [`ViewMut`]. The trait is sealed.
+pub trait Destination<R: Runtime, T>: sealed::Destination<R, T> {}
+
+impl<R: Runtime, T, D: sealed::Destination<R, T>> Destination<R, T> for D {}
+
+mod sealed {
+    use super::{Buffer, Runtime};
+
+    pub trait Destination<R: Runtime, T> {
+        fn buffer(&self) -> &Buffer<R, T>;
+    }
+}
+
+impl<R: Runtime, T> sealed::Destination<R, T> for Buffer<R, T> {
+    fn buffer(&self) -> &Buffer<R, T> {
+        self
+    }
+}
+
+impl<R: Runtime, T> sealed::Destination<R, T> for ViewMut<'_, R, T> {
+    fn buffer(&self) -> &Buffer<R, T> {
+        &self.0
+    }
+}
+
+impl<R: Runtime, T, D: sealed::Destination<R, T>> sealed::Destination<R, T> for &mut D {
+    fn buffer(&self) -> &Buffer<R, T> {
+        D::buffer(self)
+    }
+}
 
 impl<R: Runtime, T: Pod> Buffer<R, T> {
     /// A range of the elements. Work on it conflicts only with work on ranges that overlap it.
@@ -105,6 +153,33 @@ impl<'a, R: Runtime, T: Pod> View<'a, R, T> {
 }
 
 impl<'a, R: Runtime, T: Pod> ViewMut<'a, R, T> {
+    /// As [`Buffer::write`].
+    #[track_caller]
+    pub fn write(&mut self, values: &[T]) -> Result<()> {
+        self.0.write(values)
+    }
+
+    /// As [`Buffer::slice_mut`].
+    #[track_caller]
+    pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, R, T>> {
+        self.0.slice_mut(range)
+    }
+
+    /// As [`Buffer::split_at_mut`].
+    #[track_caller]
+    pub fn split_at_mut(
+        &mut self,
+        middle: usize,
+    ) -> Result<(ViewMut<'_, R, T>, ViewMut<'_, R, T>)> {
+        self.0.split_at_mut(middle)
+    }
+
+    /// As [`Buffer::cast_mut`].
+    #[track_caller]
+    pub fn cast_mut<U: Pod>(&mut self) -> Result<ViewMut<'_, R, U>> {
+        self.0.cast_mut()
+    }
+
     /// As [`Buffer::slice_mut`], in place of this view.
     #[track_caller]
     pub fn into_slice(mut self, range: impl RangeBounds<usize>) -> Result<Self> {
@@ -156,17 +231,3 @@ macro_rules! views {
 }
 
 views!(View, ViewMut);
-
-// Swapping the buffer out lets it outlive the borrow. That is sound, since it shares its parent's
-// memory and list of uses, and no Rust reference ever points into the memory.
-impl<R: Runtime, T> DerefMut for ViewMut<'_, R, T> {
-    fn deref_mut(&mut self) -> &mut Buffer<R, T> {
-        &mut self.0
-    }
-}
-
-impl<R: Runtime, T> BorrowMut<Buffer<R, T>> for ViewMut<'_, R, T> {
-    fn borrow_mut(&mut self) -> &mut Buffer<R, T> {
-        self
-    }
-}

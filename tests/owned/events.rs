@@ -146,3 +146,32 @@ fn a_queue_takes_an_error_handler_and_not_a_single_producer() {
         Ok(())
     });
 }
+
+#[test]
+fn a_future_holds_only_its_latest_waker_and_lets_go_of_that_when_dropped() {
+    on_gpu(|gpu, _| {
+        let queue = gpu.queue(64)?;
+        let (gate, event) = (Gate::on(gpu, &queue)?, queue.marker()?);
+        let tasks = [(); 2].map(|()| Arc::new(Task(mpsc::channel().0)));
+        let mut future = event.clone().into_future();
+        for task in &tasks {
+            let waker = Waker::from(task.clone());
+            assert!(pin!(&mut future).poll(&mut Context::from_waker(&waker)).is_pending());
+        }
+        assert_eq!(tasks.each_ref().map(Arc::strong_count), [1, 2]);
+        drop(future);
+        assert_eq!(tasks.each_ref().map(Arc::strong_count), [1, 1]);
+        block_on(event, || drop(gate))
+    });
+}
+
+#[test]
+fn work_that_a_dropped_queue_gave_up_on_tells_of_the_time_out() {
+    on_gpu(|gpu, _| {
+        let queue = gpu.with_timeout(Duration::from_millis(20))?.queue(64)?;
+        let (_gate, event) = (Gate::on(gpu, &queue)?, queue.marker()?);
+        drop(queue);
+        refused(event.wait(), doorbell::ErrorKind::QueueStopped, "timed out");
+        Ok(())
+    });
+}
