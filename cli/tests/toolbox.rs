@@ -15,6 +15,8 @@ mod setup;
 mod support;
 #[path = "../../tests/toolbox/timeline.rs"]
 mod timeline;
+#[path = "../../examples/tutorial/stream.rs"]
+mod tutorial;
 #[path = "../../tests/toolbox/virtual_memory.rs"]
 mod virtual_memory;
 
@@ -46,6 +48,49 @@ fn a_c_program_finalizes_stores_links_and_runs_hsail() {
     let said = ["`&scaled` is called, and no module defines it", "no findings"];
     finish(&mut command(&[])).expect(0, &said);
     finish(command(&[]).env("PATH", "")).expect(2, &["gccbrig-11", "libhsail-rt-11-dev"]);
+}
+
+#[test]
+fn the_rust_tutorials_layer_ships() {
+    backend::scenario(setup::Setup::default(), |_| tutorial::ship());
+}
+
+/// The injected fault refuses the first copy with the status that ROCr gives rows under
+/// `HSA_ENABLE_SDMA=0`.
+const NO_SDMA: Option<&str> = Some("copy:1");
+
+#[test]
+fn a_queue_copies_rows_with_no_sdma_engine() {
+    backend::scenario(setup::Setup { inject: NO_SDMA, ..Default::default() }, |runtime| {
+        let gpu = doorbell::Device::first(runtime)?;
+        let (mut from, mut to) = (gpu.host_buffer::<u32>(6)?, gpu.host_buffer::<u32>(3)?);
+        from.write(&[1, 2, 3, 4, 5, 6])?;
+        gpu.queue(64)?.copy_rows(&from, &mut to, doorbell::Rows::new(3, 1).source_pitch(2))?;
+        assert_eq!(to.to_vec()?, [1, 3, 5]);
+        Ok(())
+    });
+}
+
+#[test]
+fn rows_that_were_held_back_are_copied_with_no_sdma_engine() {
+    use std::sync::atomic::Ordering::{Acquire, Release};
+
+    use doorbell::{Condition, Deadline, Device, Rows, Runtime, Signal, Transfer};
+
+    backend::scenario(setup::Setup { inject: NO_SDMA, ..Default::default() }, |runtime| {
+        let gpu = Device::first(runtime)?;
+        let (mut from, to) = (gpu.host_buffer::<u32>(6)?, gpu.host_buffer::<u32>(3)?);
+        from.write(&[1, 2, 3, 4, 5, 6])?;
+        let (gate, done) = (runtime.create_signal(1)?, runtime.create_signal(1)?);
+        let transfer = Transfer::new((from.address(), gpu.agent()), (to.address(), gpu.agent()), 4);
+        let rows = Rows::new(3, 4).source_pitch(8);
+        // SAFETY: the buffers and the signals outlive the wait.
+        unsafe { runtime.copy_rows(transfer, rows, &[gate.handle(); 6], done.handle())? };
+        gate.store(0, Release);
+        assert_eq!(done.wait(Condition::Less, 1, Deadline::NEVER, Acquire)?, 0);
+        assert_eq!(to.to_vec()?, [1, 3, 5]);
+        Ok(())
+    });
 }
 
 /// The safe API cannot make most of these mistakes.

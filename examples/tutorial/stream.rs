@@ -4,9 +4,8 @@ use doorbell::aql::BarrierPacket;
 use doorbell::sync::Mutex;
 use doorbell::sync::atomic::Ordering::{Acquire, Relaxed};
 use doorbell::{Condition, Deadline, Result, Runtime, Signal, discovery, launch, thread};
-use doorbell_sim::model::Model;
 
-struct Stream<R: Runtime> {
+pub(crate) struct Stream<R: Runtime> {
     ring: R::Ring,
     done: R::Signal,
     turn: Mutex<()>,
@@ -14,12 +13,12 @@ struct Stream<R: Runtime> {
 
 impl<R: Runtime> Stream<R> {
     fn new(runtime: &R) -> Result<Self> {
-        let ring = runtime.create_ring(discovery::first_gpu(runtime)?.id, 2)?;
+        let ring = runtime.create_ring(discovery::first_gpu(runtime)?.id, 64)?;
         Ok(Self { ring, done: runtime.create_signal(0)?, turn: Mutex::new(()) })
     }
 
     /// Waits for everything that was submitted so far.
-    fn flush(&self) -> Result<()> {
+    pub(crate) fn flush(&self) -> Result<()> {
         self.done.store(1, Relaxed);
         let barrier = BarrierPacket::and([], self.done.handle());
         // SAFETY: the packet names only `done`, which outlives it.
@@ -27,13 +26,16 @@ impl<R: Runtime> Stream<R> {
         self.done.wait(Condition::Equal, 0, Deadline::NEVER, Acquire).map(drop)
     }
 
-    fn flush_in_turn(&self) -> Result<()> {
+    pub(crate) fn flush_in_turn(&self) -> Result<()> {
         let _turn = self.turn.lock().unwrap();
         self.flush()
     }
 }
 
-fn two_threads<R: Runtime>(runtime: &R, flush: fn(&Stream<R>) -> Result<()>) -> Result<()> {
+pub(crate) fn two_threads<R: Runtime>(
+    runtime: &R,
+    flush: fn(&Stream<R>) -> Result<()>,
+) -> Result<()> {
     let stream = Stream::new(runtime)?;
     thread::scope(|scope| {
         let other = scope.spawn(|| flush(&stream));
@@ -41,24 +43,6 @@ fn two_threads<R: Runtime>(runtime: &R, flush: fn(&Stream<R>) -> Result<()>) -> 
     })
 }
 
-fn searches() -> String {
-    let before = Model::new().run(|sim| two_threads(sim, Stream::flush));
-    let after = Model::new().run(|sim| two_threads(sim, Stream::flush_in_turn));
-    assert!(before.failure.is_some() && after.passed(), "{before}\n{after}");
-    format!("{before}\n\nwith the lock: {after}")
-}
-
-fn main() {
-    println!("{}", searches());
-}
-
-#[cfg(test)]
-#[path = "../../tests/common/manual.rs"]
-mod manual;
-
-#[test]
-fn the_tutorial_shows_this_code_and_its_output() {
-    let page = include_str!("../../docs/tutorial-rust.md");
-    manual::assert_blocks_are_from(page, "rust", include_str!("stream.rs"));
-    manual::assert_blocks_are_from(page, "text", &searches());
+pub(crate) fn ship() -> Result<()> {
+    two_threads(&doorbell_real::Rocr::open()?, Stream::flush_in_turn)
 }
