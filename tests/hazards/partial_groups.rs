@@ -57,7 +57,7 @@ fn so_is_one_from_hipcc_in_each_version_of_code_object() -> Result<()> {
     std::fs::write(&source, text).unwrap();
     for version in 3..=5 {
         let mut hipcc = Command::new("hipcc");
-        hipcc.args(["--genco", "--offload-arch=gfx90a", "-O2", "-o"]).args([&code, &source]);
+        hipcc.args(["--genco", "--offload-arch=gfx90a:xnack-", "-O2", "-o"]).args([&code, &source]);
         assert!(hipcc.arg(format!("-mcode-object-version={version}")).status().unwrap().success());
         is_right_or_refused(&std::fs::read(&code).unwrap(), "stride")?;
     }
