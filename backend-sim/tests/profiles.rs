@@ -64,11 +64,10 @@ fn the_way_a_file_was_saved_makes_no_difference() {
         .replace("mi300x", " MI300X ")
         .replace("gfx942:sramecc", "GFX942:SRAMECC")
         .replace("1.5 GiB", "1536mib");
-    let files: [Vec<u8>; 5] = [
+    let files: [Vec<u8>; 4] = [
         marked.clone().into(),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(SAMPLE, u16::to_le_bytes),
         shouted.into(),
     ];
     let folder = tempfile::tempdir().unwrap();
@@ -76,6 +75,20 @@ fn the_way_a_file_was_saved_makes_no_difference() {
     for bytes in files {
         fs::write(&path, bytes).unwrap();
         assert_eq!(Profile::load(&path).unwrap(), Profile::from_toml(SAMPLE).unwrap());
+    }
+    for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+        fs::write(&path, utf16(SAMPLE, unit)).unwrap();
+        let error = Profile::load(&path).unwrap_err().to_string();
+        assert!(error.contains("UTF-16 with no byte-order mark"), "{error}");
+    }
+}
+
+#[test]
+fn a_size_means_the_same_however_it_is_spelt() {
+    let sizes = ["1.5 GiB", " 1_536\u{a0}MIB ", "+1572864kib", "1610612736", "1610612736.9 B"];
+    for size in sizes {
+        let profile = Profile::from_toml(&format!("version = 1\ndevice_memory = '{size}'"));
+        assert_eq!(profile.unwrap().device_memory, 3 << 29, "{size}");
     }
 }
 

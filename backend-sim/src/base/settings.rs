@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use bytesize::ByteSize;
 use doorbell::{Error, ErrorKind};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -30,7 +31,7 @@ pub(crate) fn refusal(operation: &'static str, path: Option<&Path>, problem: &st
     Error::new(ErrorKind::InvalidArgument, operation, printable(&message))
 }
 
-/// The text of a UTF-8 or UTF-16 file.
+/// The text of a file in UTF-8, or in the UTF-16 that its byte-order mark names.
 pub(crate) fn read_text(path: &Path) -> Parsed<String> {
     read_text_up_to(path, MAX_FILE_SIZE)
 }
@@ -43,20 +44,17 @@ pub(crate) fn read_text_up_to(path: &Path, limit: usize) -> Parsed<String> {
     if bytes.len() > limit {
         return Err(format!("the file is larger than the limit of {} MiB", limit >> 20));
     }
-    // TOML holds no NUL and starts with ASCII, so a NUL tells UTF-16 that has no byte-order mark.
-    let unit: fn([u8; 2]) -> u16 = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..0x80, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..0x80, ..] => u16::from_be_bytes,
-        _ => {
-            return String::from_utf8(bytes).map_err(|error| {
-                let good = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-                format!("line {}: the text is not UTF-8; save it as UTF-8", line_after(good))
-            });
+    let (text, encoding, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+    let is_bad = |c| c == '\0' || is_damaged && c == char::REPLACEMENT_CHARACTER;
+    match text.find(is_bad).map(|at| (line_after(text[..at].as_bytes()), text.contains('\0'))) {
+        None => Ok(text.into_owned()),
+        Some((line, true)) => Err(format!(
+            "line {line}: the text has NUL bytes, as UTF-16 with no byte-order mark does; save it as UTF-8"
+        )),
+        Some((line, false)) => {
+            Err(format!("line {line}: the text is not {}; save it as UTF-8", encoding.name()))
         }
-    };
-    let (pairs, odd) = bytes.as_chunks::<2>();
-    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-    text.ok().filter(|_| odd.is_empty()).ok_or_else(|| "the UTF-16 text is damaged".into())
+    }
 }
 
 fn line_after(bytes: &[u8]) -> usize {
@@ -249,12 +247,9 @@ impl<'a> Entry<'a> {
 
 /// `GB` is refused, since it means a power of ten to some and a power of two to GPU makers.
 fn parse_size(text: &str) -> Option<u64> {
-    let text = text.trim().replace('_', "").to_ascii_lowercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let power = ["b", "kib", "mib", "gib", "tib"].iter().position(|&name| name == unit);
-    let scale = 1_u128 << (10 * power.or(unit.is_empty().then_some(0))?);
-    let (whole, fraction) = number.trim().split_once('.').unwrap_or((number.trim(), ""));
-    let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
-    let divisor = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
-    (digits.checked_mul(scale)? / divisor).try_into().ok()
+    let text = text.replace('_', "").replace(char::is_whitespace, " ").to_lowercase();
+    let unit = text.trim_end().trim_start_matches(|c: char| !c.is_alphabetic());
+    let ByteSize(bytes) = text.trim_start().trim_start_matches('+').parse().ok()?;
+    // The parser gives the largest number for a size that does not fit.
+    (["", "b", "kib", "mib", "gib", "tib"].contains(&unit) && bytes != u64::MAX).then_some(bytes)
 }

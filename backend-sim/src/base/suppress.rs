@@ -151,27 +151,7 @@ fn names_function(pattern: &str, signature: &str) -> bool {
     glob(pattern, signature) || glob(pattern, name.trim_start_matches("::"))
 }
 
-/// Only `*` and `?` are special, since C++ names are full of the brackets that glob crates interpret.
+/// Only `*` and `?` are special, since C++ names are full of brackets.
 fn glob(pattern: &str, text: &str) -> bool {
-    let (mut pattern, mut text) = (pattern.chars(), text.chars());
-    // Where to try again, one character further on, if the text after the last `*` does not match.
-    let mut retry = None;
-    loop {
-        let wanted = pattern.next();
-        if wanted == Some('*') {
-            retry = Some((pattern.clone(), text.clone()));
-            continue;
-        }
-        match (wanted, text.next()) {
-            (None, None) => return true,
-            (Some(wanted), Some(found)) if wanted == found || wanted == '?' => {}
-            _ => {
-                let Some((after_star, start)) = &mut retry else { return false };
-                if start.next().is_none() {
-                    return false;
-                }
-                (pattern, text) = (after_star.clone(), start.clone());
-            }
-        }
-    }
+    wildmatch::WildMatch::new(pattern).matches(text)
 }
