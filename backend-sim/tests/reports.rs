@@ -133,6 +133,53 @@ fn sarif_points_at_the_users_line_and_the_other_side() {
 }
 
 #[test]
+fn sarif_meets_the_requirements_of_github() {
+    let mut report = Report::new();
+    (report.command, report.exit_status) = (vec!["./build/my test".into()], Some(66));
+    let places = [
+        vec![],
+        vec![Frame::new(Some("kernel".into()), None, 0, 0)],
+        vec![frame("src/a.hip", 0, 7)],
+        vec![frame("build/../src/./a.hip", 3, 0)],
+        vec![frame("", 0, 0)],
+    ];
+    for (&hazard, frames) in Hazard::ALL.iter().zip(places.iter().cycle()) {
+        let mut finding = Finding::new(hazard, Severity::Error, "wrong");
+        finding.labels = vec![Label::new("here", frames.clone()); 101];
+        report.add(finding);
+    }
+    let run = |report: &Report| {
+        serde_json::from_str::<Value>(&report.render(Format::Sarif)).unwrap()["runs"][0].take()
+    };
+    let log = run(&report);
+    let program = ("build/my%20test", 1);
+    let wanted = [program, program, ("src/a.hip", 1), ("src/a.hip", 3), (".", 1)];
+    for (result, (uri, line)) in log["results"].as_array().unwrap().iter().zip(wanted) {
+        let place = serde_json::json!({
+            "artifactLocation": { "uri": uri }, "region": { "startLine": line },
+        });
+        assert_eq!(result["locations"][0]["physicalLocation"], place);
+        let related = result["relatedLocations"].as_array().unwrap();
+        assert!(related.len() <= 100 && related.iter().all(|it| it["physicalLocation"] == place));
+    }
+    for rule in log["tool"]["driver"]["rules"].as_array().unwrap() {
+        for part in ["shortDescription", "fullDescription", "help"] {
+            assert!((1..=1000).contains(&rule[part]["text"].as_str().unwrap().len()), "{rule}");
+        }
+    }
+    assert_eq!(log["invocations"][0]["executionSuccessful"], true);
+
+    let warning = Finding::new(Hazard::LdsRace, Severity::Warning, "suspect");
+    report.findings = vec![warning; 25_000];
+    report.findings.push(Finding::new(Hazard::Leak, Severity::Error, "wrong"));
+    report.exit_status = Some(125);
+    let log = run(&report);
+    assert_eq!(log["results"].as_array().unwrap().len(), 25_000);
+    assert_eq!(log["results"][0]["ruleId"], "leak");
+    assert_eq!(log["invocations"][0]["executionSuccessful"], false);
+}
+
+#[test]
 fn hostile_names_stay_text_in_every_format() {
     let mut finding = Finding::new(Hazard::LdsRace, Severity::Error, HOSTILE);
     let place = Frame::new(Some(HOSTILE.into()), Some(HOSTILE.into()), 1, 1);

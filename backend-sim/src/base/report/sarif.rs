@@ -1,7 +1,10 @@
 //! SARIF 2.1.0: a rule for each hazard that was found, and a result for each finding.
+//!
+//! GitHub's code scanning asks more than the schema does, and refuses a whole file for one fault.
+//! Each result needs a file and a line, and there are limits on results and on their locations.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use serde_json::{Value, json};
 
@@ -11,9 +14,28 @@ use crate::base::{Finding, Frame, Hazard, Label, printable};
 const SCHEMA: &str =
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 
+/// GitHub's limits, for a run and for one result.
+const MAX_RESULTS: usize = 25_000;
+const MAX_RELATED_LOCATIONS: usize = 100;
+
 pub(super) fn log(report: &Report) -> Value {
     let hazards: BTreeSet<_> = report.findings.iter().map(|finding| finding.hazard).collect();
-    let mut invocation = json!({ "executionSuccessful": true, "arguments": report.command });
+    let mut findings = Vec::from_iter(&report.findings);
+    let mut notes = report.notes.clone();
+    if findings.len() > MAX_RESULTS {
+        notes.insert(format!("{} more findings are left out", findings.len() - MAX_RESULTS));
+        findings.sort_by_key(|finding| !finding.is_error());
+        findings.truncate(MAX_RESULTS);
+    }
+    let notifications = notes.iter().map(|note| json!({ "message": message([note]) }));
+    let mut invocation = json!({
+        // After a time-out, a failure of doorbell or a command that never ran, the absence of a
+        // result must not close its alert.
+        "executionSuccessful": !matches!(report.exit_status, Some(124..=127)),
+        "arguments": report.command,
+        "toolExecutionNotifications": notifications.collect::<Value>(),
+    });
+    let program = report.command.first().filter(|it| !it.is_empty()).map_or("doorbell", |it| it);
     if let Some(status) = report.exit_status {
         invocation["exitCode"] = status.into();
     }
@@ -27,7 +49,7 @@ pub(super) fn log(report: &Report) -> Value {
                 "rules": hazards.into_iter().map(rule).collect::<Value>(),
             } },
             "invocations": [invocation],
-            "results": report.findings.iter().map(result).collect::<Value>(),
+            "results": findings.iter().map(|it| result(it, program)).collect::<Value>(),
             "properties": {
                 "device": report.device,
                 "seed": report.seed,
@@ -48,7 +70,12 @@ fn rule(hazard: Hazard) -> Value {
     })
 }
 
-fn result(finding: &Finding) -> Value {
+/// A finding with no source file, as from a build without `-g`, is put at the top of the `program`.
+fn result(finding: &Finding, program: &str) -> Value {
+    let place = finding.location().cloned().unwrap_or_else(|| {
+        let innermost = finding.labels.iter().find_map(|label| label.frames.first());
+        Frame::new(innermost.and_then(|it| it.function.clone()), Some(program.into()), 0, 0)
+    });
     // What has no place in a file goes in the message, so that no viewer loses it.
     let unplaced = finding.labels.iter().filter(|label| label.location().is_none());
     let lines = [finding.message.clone()]
@@ -70,8 +97,8 @@ fn result(finding: &Finding) -> Value {
         "level": finding.severity.to_string(),
         "message": message(lines),
         "occurrenceCount": finding.count.max(1),
-        "locations": finding.location().map(location).into_iter().collect::<Value>(),
-        "relatedLocations": related.collect::<Value>(),
+        "locations": [location(&place)],
+        "relatedLocations": related.take(MAX_RELATED_LOCATIONS).collect::<Value>(),
         "stacks": stacks.map(|(_, label)| stack(label)).collect::<Value>(),
     })
 }
@@ -97,9 +124,9 @@ fn location(frame: &Frame) -> Value {
     if let Some(file) = &frame.file {
         let physical = &mut location["physicalLocation"];
         physical["artifactLocation"] = json!({ "uri": uri(file) });
-        let numbers = [("startLine", frame.line), ("startColumn", frame.column)];
-        for (key, number) in numbers.into_iter().take_while(|&(_, number)| number != 0) {
-            physical["region"][key] = number.into();
+        physical["region"] = json!({ "startLine": frame.line.max(1) });
+        if frame.line != 0 && frame.column != 0 {
+            physical["region"]["startColumn"] = frame.column.into();
         }
     }
     location
@@ -109,8 +136,16 @@ fn location(frame: &Frame) -> Value {
 /// named relative to that.
 fn uri(file: &str) -> String {
     let here = std::env::current_dir().ok().filter(|folder| folder.parent().is_some());
-    let path = Path::new(file);
-    let path = here.and_then(|here| path.strip_prefix(here).ok()).unwrap_or(path);
+    // A build in a folder of its own names its sources as in `build/../src/a.hip`.
+    let mut whole = PathBuf::new();
+    for part in Path::new(file).components() {
+        match (part, whole.components().next_back()) {
+            (Component::ParentDir, Some(Component::Normal(_))) => _ = whole.pop(),
+            _ => whole.push(part),
+        }
+    }
+    let path = here.and_then(|here| whole.strip_prefix(here).ok()).unwrap_or(&whole);
+    let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
     let mut uri = String::from(if path.is_absolute() { "file://" } else { "" });
     for byte in path.to_string_lossy().trim_start_matches("./").bytes() {
         if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
