@@ -9,7 +9,8 @@ use std::{env, fs};
 /// The names that stand in for libc's, and so must have no version.
 const UNVERSIONED: &str = "free sigaction signal __sysv_signal open open64 __open_2 __open64_2 openat openat64 \
     fopen fopen64 opendir scandir access faccessat stat stat64 lstat lstat64 fstatat fstatat64 statx __xstat \
-    __xstat64 readlink realpath __realpath_chk";
+    __xstat64 readlink realpath __realpath_chk _exit _Exit execve execv execvp execvpe execl execlp execle \
+    fexecve execveat";
 
 /// Clients that were linked against ROCr ask for each of its symbols under the version `ROCR_1`.
 ///

@@ -183,6 +183,10 @@ impl Library {
         let blocks = declare.ok().zip(release.ok());
         let blocks = blocks
             .map(|(declare, release)| BlockFunctions { declare: *declare, release: *release });
+        // SAFETY: as above. With this, a trap that the caller gets as an error fails no `doorbell run`.
+        let _ =
+            unsafe { library.get::<extern "C" fn() -> u32>(b"hsa_doorbell_note_rust_backend\0") }
+                .map(|it| it());
         std::mem::forget(library);
         let path = file_of(functions.hsa_init as *const c_void).unwrap_or_else(|| path.into());
         Ok(Self { path, origin, drop_in, blocks, functions: functions.into() })

@@ -58,6 +58,49 @@ unsafe extern "C" fn free(block: *mut c_void) {
     std::arch::naked_asm!("b {}", sym doorbell_capi::free);
 }
 
+/// Exports each function that ends a process's program, as a jump to [`depart`] with its index.
+macro_rules! replace_departures {
+    ($($index:literal: $name:ident),*) => {$(
+        // SAFETY: the jump changes only a scratch register, which holds no argument.
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::naked_asm!("mov r11d, {}", "jmp {}", const $index, sym depart);
+            #[cfg(target_arch = "aarch64")]
+            std::arch::naked_asm!("mov x9, {}", "b {}", const $index, sym depart);
+        }
+    )*};
+}
+
+doorbell_capi::for_each_departure!(replace_departures);
+
+/// Lets the kernels finish, and goes on to libc's function. Some of those take any number of
+/// arguments, which Rust cannot pass on.
+// SAFETY: the stack and the registers of integer arguments are as the caller left them at the jump.
+// None of these functions takes any other kind.
+#[unsafe(naked)]
+unsafe extern "C" fn depart() {
+    #[cfg(target_arch = "x86_64")]
+    std::arch::naked_asm!(
+        "push rdi; push rsi; push rdx; push rcx; push r8; push r9; push rax",
+        "mov rdi, r11; call {}; mov r11, rax",
+        "pop rax; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi",
+        "jmp r11",
+        sym doorbell_capi::before_departure,
+    );
+    #[cfg(target_arch = "aarch64")]
+    std::arch::naked_asm!(
+        "stp x29, x30, [sp, #-80]!",
+        "stp x0, x1, [sp, #16]; stp x2, x3, [sp, #32]; stp x4, x5, [sp, #48]; stp x6, x7, [sp, #64]",
+        "mov x0, x9; bl {}; mov x16, x0",
+        "ldp x0, x1, [sp, #16]; ldp x2, x3, [sp, #32]; ldp x4, x5, [sp, #48]; ldp x6, x7, [sp, #64]",
+        "ldp x29, x30, [sp], #80",
+        "br x16",
+        sym doorbell_capi::before_departure,
+    );
+}
+
 /// `pthread_atfork` needs this, and the start files that would define it are left out.
 #[unsafe(no_mangle)]
 #[allow(non_upper_case_globals)]

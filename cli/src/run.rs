@@ -4,6 +4,7 @@
 //! in a private folder. [`processes`] starts and ends them, [`sandbox`] makes them load the
 //! library, [`evidence`] merges what they wrote, and [`verdict`] judges it.
 
+mod crashes;
 mod devices;
 mod evidence;
 mod imports;
@@ -146,6 +147,7 @@ impl Runner<'_> {
             }
             Err(error) => Ok(Ending::NotStarted(error)),
         };
+        evidence.note_ending(ending.as_ref().ok().and_then(Ending::status));
         self.supervisor.kill_all();
         let mut facts = evidence.finish(&self.settings.suppressions)?;
         if matches!(&ending, Ok(Ending::Finished(status)) if status.code() == Some(NOT_FOUND.into()))
@@ -183,6 +185,9 @@ impl Runner<'_> {
         if !self.wait_for(STRAGGLER_GRACE, evidence, |supervisor, _| !supervisor.has_children())? {
             say("ending the processes that the command left running");
             evidence.abandon_running_processes();
+            // That brings out the findings of the kernels which they are running.
+            let _ = session.request_diagnosis();
+            self.wait_for(DIAGNOSIS_GRACE, evidence, |_, evidence| evidence.is_diagnosed())?;
         }
         Ok(Ending::Finished(status))
     }

@@ -121,10 +121,16 @@ fn each_kind_has_a_case_or_a_stated_reason() {
         let only_warns = [Hazard::PartialWorkGroup, Hazard::UninitialisedDownload].contains(hazard);
         let severity = if only_warns { "warning" } else { "error" };
         let has_case = findings.contains(&format!("{severity}[{hazard}]"));
-        // The library's tests have the case for leaks, and `host.hip` those for the others.
-        let is_rare =
-            [Hazard::Leak, Hazard::ThreadDeadlock, Hazard::UnreadError, Hazard::ThreadSanitizer]
-                .contains(hazard);
+        // The library's tests have the cases for leaks, traps and crashes, and `host.hip` those for the others.
+        let is_rare = [
+            Hazard::Leak,
+            Hazard::ThreadDeadlock,
+            Hazard::UnreadError,
+            Hazard::ThreadSanitizer,
+            Hazard::KernelTrap,
+            Hazard::ProcessCrashed,
+        ]
+        .contains(hazard);
         let reason = if is_rare { "Only" } else { "Never" };
         assert!(has_case || unseen.contains(&format!("| `{hazard}` | {reason}")), "{hazard}");
     }

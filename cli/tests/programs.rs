@@ -78,7 +78,7 @@ fn legal_ways_to_start_and_end_are_quiet() {
         lifecycle(&[], way).expect(0, &["no findings"]);
     }
     finish(&mut run(&[], compile("unload.c", "unload", &["-ldl"]))).expect(0, &["no findings"]);
-    lifecycle(&[], "null_pointer").expect(139, &["no findings"]);
+    lifecycle(&[], "null_pointer").expect(139, &["; 1 process crashed\n"]);
 }
 
 #[test]

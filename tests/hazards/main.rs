@@ -66,6 +66,8 @@ const C_ONLY: &[Hazard] = &[
     Hazard::HostAccessInFlight,
     Hazard::UnreadError,
     Hazard::ThreadSanitizer,
+    Hazard::KernelTrap,
+    Hazard::ProcessCrashed,
 ];
 
 #[test]

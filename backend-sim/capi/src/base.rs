@@ -35,9 +35,11 @@ pub(crate) fn print(text: String) {
 
 /// Ends the process without its exit handlers, which would call the runtime that is stuck.
 pub(crate) fn exit_now(status: i32) -> ! {
-    // SAFETY: a null stream means every stream, and `_exit` has no conditions.
+    // This library replaces `_exit` with one that waits for kernels, so it makes the system call.
+    // SAFETY: a null stream means every stream, and the call takes only a number.
     unsafe {
         libc::fflush(ptr::null_mut());
-        libc::_exit(status)
+        libc::syscall(libc::SYS_exit_group, status);
     }
+    unreachable!("`exit_group` does not return")
 }

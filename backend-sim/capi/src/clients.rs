@@ -5,17 +5,48 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
 use std::{env, fs};
 
+use doorbell_sim::internal::Site;
 use doorbell_sim::{Finding, Hazard};
 use libc::FILE;
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
 use crate::base::module::Module;
+use crate::base::sites::{self, Call};
 
 /// HIP drops every kernel that prints or asserts, in silence, unless the link to the host has atomics.
 pub(crate) const LINKS_HAVE_ATOMICS: bool = true;
 
 /// ROCr passes over a CPU that can never reach the memory being granted, so clients name one freely.
 pub(crate) const PASSES_OVER_CPU: bool = true;
+
+/// Whether a runtime launches this kernel for itself. No program may use these names: C and C++
+/// reserve the prefix of HIP's and OpenCL's, and those of OpenMP's constructors are no identifiers.
+pub(crate) fn is_runtime_kernel(name: &str) -> bool {
+    name.starts_with("__amd_rocclr_")
+        || ["amdgcn.device.init", "amdgcn.device.fini"].contains(&name)
+}
+
+/// Whether HIP or OpenCL makes a copy with this kernel.
+pub(crate) fn is_copy_kernel(name: &str) -> bool {
+    name.starts_with("__amd_rocclr_copy")
+}
+
+/// The program or library that `doorbell-real` is linked into, if there is one.
+static RUST_BACKEND: OnceLock<Module> = OnceLock::new();
+
+/// `doorbell-real` returns a trap to its caller as an error, which a Rust test may expect.
+pub(crate) fn note_rust_backend(call: Call) {
+    let caller = sites::return_addresses(call.caller());
+    if let Some(module) = caller.first().copied().and_then(Module::holding) {
+        RUST_BACKEND.get_or_init(|| module);
+    }
+}
+
+/// Whether `doorbell-real` made this call, and not, say, a HIP beside it.
+pub(crate) fn is_from_rust_backend(site: Site) -> bool {
+    let (module, callers) = (RUST_BACKEND.get(), sites::return_addresses(site));
+    module.zip(callers.first()).is_some_and(|(module, caller)| module.addresses.contains(caller))
+}
 
 /// A fault in one of ROCm's own kernels, which no program can avoid.
 pub(crate) struct Known {

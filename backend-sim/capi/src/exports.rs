@@ -11,7 +11,7 @@ use crate::base::pauses;
 use crate::base::sanitizer::Sanitizer;
 use crate::base::sites::Call;
 use crate::calls::{BatchedCopy, ImageWithLevels, QueueDescription};
-use crate::process::heap;
+use crate::process::{heap, latest_call};
 
 /// Jumps to `$target` with the return address as a last, floating-point argument. No HSA function
 /// takes one, so that register is free however many others are in use.
@@ -38,7 +38,7 @@ fn watched<T>(call: Call, act: impl FnOnce() -> T) -> T {
     }
     heap::catch_up();
     Sanitizer::get().inspect(|it| it.begin_call());
-    let result = act();
+    let result = latest_call::around_hsa(call, act);
     Sanitizer::get().inspect(|it| it.end_call());
     result
 }
@@ -65,6 +65,7 @@ for_each_function!(exports);
 exports! {
     own fn hsa_doorbell_declare_block(start: *mut c_void, size: usize) -> hsa_status_t;
     own fn hsa_doorbell_release_block(start: *mut c_void) -> hsa_status_t;
+    own fn hsa_doorbell_note_rust_backend() -> hsa_status_t;
 }
 
 // From ROCr's development branch. Their types may still change, so `hsa-sys` does not list them.

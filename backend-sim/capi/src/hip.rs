@@ -15,5 +15,6 @@ mod pools;
 mod streams;
 mod teardown;
 mod tracer;
+mod work;
 
 pub(crate) use tracer::attach;

@@ -27,6 +27,7 @@ mod process;
 mod runtime;
 pub mod session;
 
+pub use process::departure::before_departure;
 pub use process::driver_files;
 pub use process::faults::actions::{sigaction, signal, signal_once};
 pub use process::heap::free;

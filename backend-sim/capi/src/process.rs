@@ -1,9 +1,11 @@
-//! What a process has once: the current runtime, the monitor, and fault handlers.
+//! What a process has once: the current runtime, the monitor, fault handlers, and its end.
 
 pub(crate) mod current;
+pub(crate) mod departure;
 pub mod driver_files;
 pub(crate) mod faults;
 pub(crate) mod fork;
 pub(crate) mod heap;
+pub(crate) mod latest_call;
 pub(crate) mod lifecycle;
 mod monitor;

@@ -2,7 +2,7 @@
 //!
 //! `run` writes the [`Settings`]. Each process appends [`Record`]s to a journal of its own, a line
 //! at a time, so that what it has said survives however it ends. A shared ledger takes the records
-//! that a journal cannot, and shows when one has been lost.
+//! that a journal cannot, and shows when one has been lost or a process has crashed.
 
 pub(crate) mod current_test;
 mod folder;
@@ -11,8 +11,11 @@ mod ledger;
 pub(crate) mod reporter;
 mod settings;
 pub(crate) mod test_errors;
+pub(crate) mod vitals;
+mod work;
 
 pub use self::folder::{FOLDER, Session, VARIABLE};
 pub use self::journal::{Journal, Record, new_lines};
 pub use self::ledger::LedgerReader;
 pub use self::settings::{Settings, target_under_xnack};
+pub use self::vitals::LastState;

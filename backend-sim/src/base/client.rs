@@ -98,6 +98,13 @@ pub trait Client: Send + Sync {
     /// A loaded kernel is launched for the first time.
     fn first_dispatch(&self, kernel: &str);
 
+    /// Whether a kernel may be unfinished from now on. It is true before a doorbell rings, and false
+    /// before the last kernel's completion can be seen.
+    fn set_kernels_pending(&self, are_pending: bool);
+
+    /// Whether a queue that was created at this site gives its errors to the program as values.
+    fn returns_queue_errors(&self, created: Site) -> bool;
+
     /// A kernel or copy faulted. This runs on the handler thread, before the queue's own handler.
     fn page_fault(&self, fault: &PageFault);
 

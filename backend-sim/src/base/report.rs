@@ -47,15 +47,25 @@ pub struct Report {
     /// How often each known fault of ROCm's own code was met, by its description.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub known_in_rocm: BTreeMap<String, u64>,
-    /// How often each kernel was dispatched, by its demangled name.
+    /// How often each of the program's kernels was dispatched, by its demangled name.
     pub dispatches: BTreeMap<String, u64>,
-    /// How many copies were made.
+    /// How many copies the program made.
     pub copies: u64,
+    /// The same for the kernels with which HIP, OpenCL or OpenMP copy, fill and set up.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub runtime_dispatches: BTreeMap<String, u64>,
+    /// How many transfers HIP gave to the copy engines, for the program's copies or for itself.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub runtime_copies: u64,
     /// The instructions that kernels executed.
     pub instructions: Instructions,
     /// What else limits the verdict, such as evidence that was lost or a query that was refused.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub notes: BTreeSet<String>,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 /// The mnemonics of executed instructions, by how closely the simulator can follow hardware.
@@ -126,6 +136,8 @@ impl Report {
             known_in_rocm: BTreeMap::new(),
             dispatches: BTreeMap::new(),
             copies: 0,
+            runtime_dispatches: BTreeMap::new(),
+            runtime_copies: 0,
             instructions: Instructions::default(),
             notes: BTreeSet::new(),
         }
@@ -158,6 +170,7 @@ impl Report {
         }
         for (ours, theirs) in [
             (&mut self.dispatches, other.dispatches),
+            (&mut self.runtime_dispatches, other.runtime_dispatches),
             (&mut self.known_in_rocm, other.known_in_rocm),
         ] {
             for (name, count) in theirs {
@@ -167,6 +180,7 @@ impl Report {
         }
         self.suppressed = self.suppressed.saturating_add(other.suppressed);
         self.copies = self.copies.saturating_add(other.copies);
+        self.runtime_copies = self.runtime_copies.saturating_add(other.runtime_copies);
         self.instructions.exact.extend(other.instructions.exact);
         self.instructions.approximate.extend(other.instructions.approximate);
         self.notes.extend(other.notes);

@@ -62,7 +62,7 @@ impl Attempt<'_> {
     }
 
     /// Where a fault happened, for an error's one line.
-    fn whereabouts(&self, site: &isa::Site) -> String {
+    pub(super) fn whereabouts(&self, site: &isa::Site) -> String {
         let label = self.kernel.label("", site);
         let line =
             label.location().and_then(|it| Some(format!(", at {}:{}", it.file.as_ref()?, it.line)));
@@ -74,6 +74,20 @@ impl Attempt<'_> {
             kind: FaultKind::Unsupported { what },
             site: isa::Site::default(),
         })
+    }
+
+    /// The hazard of stopping the queue in a way that has no kind of its own.
+    ///
+    /// In Rust there is none: both backends return the trap as an error, which a test may well expect.
+    /// A C program is told only by a callback, and HIP may pass that on as a status which nobody reads.
+    pub(super) fn trap_hazard(&self) -> Option<Hazard> {
+        let (state, WorkId::Packet { queue, .. }) = (&self.link.state, self.work) else {
+            return None;
+        };
+        let client = state.config.client.as_ref()?;
+        let ours = state.rings.live().into_iter().find(|it| it.info.id == queue);
+        let is_returned = ours.is_some_and(|it| client.returns_queue_errors(it.made_at));
+        (!is_returned).then_some(Hazard::KernelTrap)
     }
 
     /// Reports a fault that is a hazard, and gives ROCr's error for it.
@@ -125,6 +139,7 @@ impl Attempt<'_> {
             _ => (None, KernelTrap, Status::EXCEPTION),
         };
         let why = format!("stopped: {}", fault.kind);
+        let hazard = hazard.or_else(|| self.trap_hazard());
         if let Some(hazard) = hazard {
             let mut finding = self.kernel.finding(hazard, Severity::Error, &why);
             finding.labels.push(self.kernel.label("reached here", &fault.site));

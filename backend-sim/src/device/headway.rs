@@ -32,6 +32,10 @@ impl Headway {
         self.slices_at_advance.store(self.slices.load(Relaxed), Relaxed);
     }
 
+    pub(super) fn slices(&self) -> u64 {
+        self.slices.load(Relaxed)
+    }
+
     pub(super) fn note_slice(&self, may_be_waiting: bool) {
         self.slices.fetch_add(if may_be_waiting { WEIGHT_IF_WAITING } else { 1 }, Relaxed);
     }

@@ -1,8 +1,8 @@
 //! A compiled kernel on the emulator, and its view of memory.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 
+use doorbell::aql::KernelDispatchPacket;
 use doorbell::{Address, AgentId};
 use doorbell_host::lock;
 use doorbell_isa::{self as isa, Dispatch, OpcodeSet, Progress};
@@ -29,7 +29,8 @@ pub(super) struct Job {
     pub(super) dispatch: Dispatch,
     work: WorkId,
     gpu: AgentId,
-    pub(super) is_cancelled: AtomicBool,
+    /// Whether it was cut short. Each slice holds this shared, so none is running once it is set.
+    is_abandoned: RwLock<bool>,
     /// Everything that it was given access to, which may since have been freed.
     reached: Mutex<Vec<Arc<Allocation>>>,
     /// Keeps the locked ranges that it has reached from being protected.
@@ -41,26 +42,45 @@ pub(super) struct Job {
     process: Mutex<Vec<Mapped>>,
 }
 
+/// A job that outlasted its first slice, with what is needed to report on it from any thread.
+#[derive(Clone)]
+struct Long {
+    job: Weak<Job>,
+    kernel: Arc<KernelFacts>,
+    packet: KernelDispatchPacket,
+    packet_address: u64,
+}
+
 /// What is known of the jobs of one simulator.
 #[derive(Default)]
 pub(crate) struct Jobs {
-    /// Those that outlasted their first slice.
-    long: Mutex<Vec<(Weak<Job>, Arc<KernelFacts>)>>,
+    long: Mutex<Vec<Long>>,
     opcodes: Mutex<OpcodeSet>,
     verdicts: Verdicts,
     overruns: Overruns,
 }
 
 impl Jobs {
-    pub(super) fn note_long(&self, job: &Arc<Job>, kernel: &Arc<KernelFacts>) {
+    pub(super) fn note_long(&self, job: &Arc<Job>, kernel: &Arc<KernelFacts>, of: &Attempt<'_>) {
         let mut long = lock(&self.long);
-        long.retain(|it| it.0.strong_count() > 0);
-        long.push((Arc::downgrade(job), kernel.clone()));
+        long.retain(|it| it.job.strong_count() > 0);
+        let (job, kernel) = (Arc::downgrade(job), kernel.clone());
+        long.push(Long { job, kernel, packet: *of.packet, packet_address: of.packet_address });
+    }
+
+    /// Stops each running kernel for good, reports what was found in it, and says where it was.
+    pub(crate) fn abandon(&self, link: &Link) -> Vec<String> {
+        let long = lock(&self.long).clone();
+        let abandon = |Long { job, kernel, packet, packet_address }: &Long| {
+            let (job, packet_address) = (job.upgrade()?, *packet_address);
+            job.abandon(self, &Attempt { link, work: job.work, kernel, packet, packet_address })
+        };
+        long.iter().filter_map(abandon).collect()
     }
 
     /// Where each unfinished kernel is.
     pub(crate) fn stuck(&self) -> FxHashMap<WorkId, StuckKernel> {
-        let describe = |(job, kernel): &(Weak<Job>, Arc<KernelFacts>)| {
+        let describe = |Long { job, kernel, .. }: &Long| {
             let job = job.upgrade()?;
             let cause = job.dispatch.stalls().first().map(|it| kernel.translate(it));
             let sites = job.dispatch.waiting_at();
@@ -156,12 +176,12 @@ unsafe impl isa::Memory for View<'_> {
 
 impl Job {
     pub(super) fn new(dispatch: Dispatch, attempt: &Attempt<'_>) -> Self {
-        let (is_cancelled, reached, opened, unreleased, process) = Default::default();
+        let (is_abandoned, reached, opened, unreleased, process) = Default::default();
         Self {
             dispatch,
             work: attempt.work,
             gpu: attempt.kernel.agent,
-            is_cancelled,
+            is_abandoned,
             reached,
             opened,
             unreleased,
@@ -177,7 +197,10 @@ impl Job {
         budget: u64,
     ) -> Progress {
         let begun = self.dispatch.groups_begun();
-        let progress = self.dispatch.work(worker, &View(link, self), budget);
+        let progress = match self.is_abandoned.read().as_deref() {
+            Ok(false) => self.dispatch.work(worker, &View(link, self), budget),
+            _ => return Progress::Busy,
+        };
         if progress == Progress::Running {
             link.headway.note_slice(self.dispatch.may_be_waiting());
             if self.dispatch.groups_begun() > begun {
@@ -211,14 +234,37 @@ impl Job {
         }
     }
 
-    /// Reports what the emulator found in a kernel that is done, and gathers what it touched.
-    pub(super) fn finish(&self, jobs: &Jobs, attempt: &Attempt<'_>) -> Result<Ended, Box<Failure>> {
-        let (mut outcome, mut footprint) = (self.dispatch.finish(), Footprint::default());
+    fn report(&self, jobs: &Jobs, attempt: &Attempt<'_>, outcome: &mut isa::Outcome) {
         lock(&self.opened).clear();
         // A divergent barrier is the cause of the races and uninitialised reads that come with it.
         outcome.findings.sort_by_key(|it| it.kind != isa::FindingKind::DivergentBarrier);
         outcome.findings.iter().for_each(|finding| jobs.verdicts.report(attempt, finding));
         jobs.overruns.report(attempt, &outcome.footprint);
+    }
+
+    /// Stops the kernel for good, once no thread is inside it, and reports what was found so far.
+    /// Says how far it had come, unless it had ended.
+    pub(super) fn abandon(&self, jobs: &Jobs, attempt: &Attempt<'_>) -> Option<String> {
+        let mut is_abandoned = self.is_abandoned.write().unwrap_or_else(PoisonError::into_inner);
+        *is_abandoned = true;
+        let (begun, groups) = (self.dispatch.groups_begun(), self.dispatch.group_count());
+        let (wave, mut outcome) =
+            (self.dispatch.waiting_at().into_iter().next(), self.dispatch.finish());
+        drop(is_abandoned);
+        // Whether a wave spins in vain is for the diagnosis of a hang to say.
+        outcome.findings.retain(|it| it.kind != isa::FindingKind::IntraWaveSpin);
+        self.report(jobs, attempt, &mut outcome);
+        let place = wave.as_ref().map(|it| format!(", {}", attempt.whereabouts(it)));
+        (wave.is_some() || begun < groups).then(|| {
+            let (name, place) = (attempt.kernel.name(), place.unwrap_or_default());
+            format!("`{name}` was still running, with {begun} of {groups} work-groups begun{place}")
+        })
+    }
+
+    /// Reports what the emulator found in a kernel that is done, and gathers what it touched.
+    pub(super) fn finish(&self, jobs: &Jobs, attempt: &Attempt<'_>) -> Result<Ended, Box<Failure>> {
+        let (mut outcome, mut footprint) = (self.dispatch.finish(), Footprint::default());
+        self.report(jobs, attempt, &mut outcome);
         if outcome.findings.iter().any(|it| it.kind == isa::FindingKind::UninitialisedCopy) {
             self.check_download(attempt, &outcome.footprint);
         }

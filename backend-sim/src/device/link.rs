@@ -1,10 +1,11 @@
 //! Where host and device meet: the steps that either side may take, and their events.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crossbeam_utils::CachePadded;
 use doorbell::Result;
+use doorbell::aql::PacketType;
 use doorbell_host::{WaitList, Word, acquires};
 
 use super::alarm::Alarm;
@@ -13,7 +14,7 @@ use super::own_threads::OwnThreads;
 use crate::base::Site;
 use crate::event::{Event, RingEvent, RingStep};
 use crate::sink::{Origin, Sink, announce};
-use crate::state::{Queue, SignalCell, State};
+use crate::state::{Queue, SignalCell, State, Stop};
 
 pub(crate) struct Link {
     pub(crate) state: Arc<State>,
@@ -23,6 +24,8 @@ pub(crate) struct Link {
     pub(crate) threads: OwnThreads,
     /// Woken when a signal changes that a handler, or a wait for several signals, watches.
     pub(crate) watchers: WaitList,
+    /// Some kernel never ends because the user asked for that.
+    pub(super) has_injected_hang: AtomicBool,
 }
 
 impl Link {
@@ -35,6 +38,7 @@ impl Link {
             headway: CachePadded::default(),
             threads,
             watchers: WaitList::default(),
+            has_injected_hang: false.into(),
             state,
         })
     }
@@ -42,6 +46,7 @@ impl Link {
     /// Rings a hardware queue's doorbell, and tells of the packets that this submits.
     #[inline]
     pub(crate) fn ring(&self, queue: &Queue, id: u64, order: Ordering, origin: Origin) {
+        self.state.config.client.iter().for_each(|client| client.set_kernels_pending(true));
         let mut batch = self.sink.begin(origin);
         queue.ring(id);
         if self.sink.is_watched() {
@@ -69,13 +74,50 @@ impl Link {
 
     /// Pages are guarded only once work has run, and the host must not get ahead of that by luck.
     pub(crate) fn let_device_run(&self) {
+        self.let_device_run_until(&|| false);
+    }
+
+    /// The same, unless the caller `has_given_up`.
+    pub(crate) fn let_device_run_until(&self, has_given_up: &dyn Fn() -> bool) {
         if self.state.host.thread().is_none() {
             return;
         }
         let queued = |it: &Arc<Queue>| it.rung_end().saturating_sub(it.read_index().peek());
         let backlog: u64 = self.state.rings.live().iter().map(|it| queued(it).min(it.size())).sum();
-        self.alarm.wait_until_idle(self.headway.limit(backlog));
+        let is_in_vain = self.headway.limit(backlog);
+        self.alarm.wait_until_idle(|| is_in_vain() || has_given_up());
         self.sink.flush();
+    }
+
+    /// A number that grows while some kernel computes, and not while kernels only spin.
+    pub(crate) fn slices_run(&self) -> u64 {
+        self.headway.slices()
+    }
+
+    /// Whether a running queue still holds a kernel's packet. A slot is reset as its kernel ends.
+    pub(crate) fn has_pending_kernel(&self) -> bool {
+        let holds_kernel = |queue: &Arc<Queue>| {
+            let read = queue.read_index().peek();
+            let mut ids = read..queue.write_index().peek().min(read.saturating_add(queue.size()));
+            queue.info.agent.is_some()
+                && queue.stop().peek() == Stop::Running as u64
+                && ids.any(|id| queue.header(id).packet_type() == Some(PacketType::KernelDispatch))
+        };
+        !self.has_injected_hang.load(Ordering::SeqCst)
+            && self.state.rings.live().iter().any(holds_kernel)
+    }
+
+    /// Tells the client if no kernel is pending any more.
+    pub(crate) fn review_pending_kernels(&self) {
+        if let Some(client) =
+            self.state.config.client.as_ref().filter(|_| !self.has_pending_kernel())
+        {
+            client.set_kernels_pending(false);
+            // A packet is published before its doorbell rings, so this sees any ring that was undone.
+            if self.has_pending_kernel() {
+                client.set_kernels_pending(true);
+            }
+        }
     }
 
     /// Loads a signal by `load`, for the program, and tells what that may have taught it.

@@ -132,6 +132,9 @@ impl Processor {
             if let Some(Active { id, packet, started, .. }) = self.active.remove(index) {
                 // The slot goes back first, so that a completion proves that there is room.
                 self.release(&shared.link, false);
+                if self.active.is_empty() && self.fetcher.next >= self.queue.rung_end() {
+                    shared.link.review_pending_kernels();
+                }
                 complete(
                     &shared.link,
                     self.work(id),
@@ -284,7 +287,8 @@ impl Processor {
 
     /// Drops all work, and lets go of the queue.
     pub(super) fn halt(&mut self, shared: &Shared) {
-        self.active.drain(..).filter_map(|it| it.run).for_each(|run| shared.compute.cancel(run));
+        let runs = self.active.drain(..).filter_map(|it| it.run);
+        runs.for_each(|run| shared.compute.cancel(run, &self.queue));
         self.has_stopped = true;
         // Release pairs with the acquire of whoever inactivates the queue, or asks for its status.
         self.queue.stop().store(Stop::Done as u64, Release);

@@ -54,7 +54,10 @@ impl Phase {
     pub(super) fn first(link: &Link) -> Self {
         match [FaultPoint::Trap, FaultPoint::Hang].map(|point| link.state.faults.strikes(point)) {
             [true, _] => Self::Trapping,
-            [false, true] => Self::Hung,
+            [false, true] => {
+                link.has_injected_hang.store(true, SeqCst);
+                Self::Hung
+            }
             [false, false] => Self::Ready,
         }
     }
@@ -125,7 +128,7 @@ impl ComputeUnits {
                 let turn = slice(&job, FIRST_SLICE)?;
                 if let Turn::Paused(_) = turn {
                     let job = Arc::new(job);
-                    jobs.note_long(&job, &run.kernel.facts);
+                    jobs.note_long(&job, &run.kernel.facts, &attempt);
                     pool.share(link, jobs, &job);
                     run.phase = Phase::Emulated(job);
                 }
@@ -134,11 +137,17 @@ impl ComputeUnits {
         }
     }
 
-    /// Returns once no thread of the pool is inside the kernel.
-    pub(super) fn cancel(&self, run: Run) {
-        if let Phase::Emulated(job) = run.phase {
-            job.is_cancelled.store(true, SeqCst);
-            self.pool.quiesce();
+    /// Returns once no thread of the pool is inside the kernel, with its findings so far reported.
+    pub(super) fn cancel(&self, run: Run, queue: &Queue) {
+        if let Phase::Emulated(job) = &run.phase {
+            let attempt = Attempt {
+                link: &self.link,
+                work: WorkId::Packet { queue: queue.info.id, id: run.id },
+                kernel: &run.kernel.facts,
+                packet: &run.packet,
+                packet_address: run.packet_address,
+            };
+            job.abandon(&self.jobs, &attempt);
         } else if let Phase::OnThread(thread) = run.phase {
             thread.is_cancelled.store(true, SeqCst);
         }

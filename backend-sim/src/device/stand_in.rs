@@ -13,7 +13,7 @@ use doorbell_isa::Access;
 use super::attempt::Attempt;
 use super::footprint::Footprint;
 use super::step::{Ended, Failure};
-use crate::base::{Label, Site, WorkId};
+use crate::base::{Label, Severity, Site, WorkId};
 use crate::state::Allocation;
 
 pub(crate) type StandIn = Arc<dyn Fn(&mut Invocation<'_>) -> Result<()> + Send + Sync>;
@@ -56,6 +56,10 @@ pub(super) fn invoke(
         (None, Ok(Err(error))) => format!("failed: {error}"),
         (None, Err(panic)) => format!("panicked: {}", panic_text(&*panic)),
     };
+    if let Some(hazard) = attempt.trap_hazard() {
+        let finding = attempt.kernel.finding(hazard, Severity::Error, &why);
+        attempt.link.sink.blame(attempt.work, finding, false);
+    }
     Err(Failure::of(Error::new(
         ErrorKind::KernelTrap,
         "run a kernel",

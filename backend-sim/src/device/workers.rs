@@ -1,7 +1,6 @@
 //! The threads that help the device thread with kernels of many work-groups, and with many kernels.
 
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, RwLock, Weak};
+use std::sync::{Arc, Weak};
 
 use crossbeam_channel::{Receiver, Sender};
 use doorbell_isa::{Progress, Worker};
@@ -18,8 +17,6 @@ pub(super) struct Pool {
     started: u64,
     /// The kernels that it has been offered, of any queue or GPU.
     running: Vec<Weak<Job>>,
-    /// Held shared for each slice that a helper runs.
-    inside: Arc<RwLock<()>>,
 }
 
 impl Pool {
@@ -36,8 +33,8 @@ impl Pool {
         let (sender, receiver) = self.channel.get_or_insert_with(crossbeam_channel::unbounded);
         let most = (helpers + self.running.len() as u64 - 1).min(threads - 1);
         while self.started < most {
-            let shared = (link.clone(), jobs.clone(), receiver.clone(), self.inside.clone());
-            let task = move || help(&shared.0, &shared.1, &shared.2, &shared.3);
+            let shared = (link.clone(), jobs.clone(), receiver.clone());
+            let task = move || help(&shared.0, &shared.1, &shared.2);
             // The device thread can do all the work itself.
             if link.threads.spawn("worker", true, task).is_err() {
                 break;
@@ -46,24 +43,15 @@ impl Pool {
         }
         (0..helpers.min(self.started)).for_each(|_| _ = sender.send(Arc::downgrade(job)));
     }
-
-    /// Waits for the slices that are running now.
-    pub(super) fn quiesce(&self) {
-        drop(self.inside.write());
-    }
 }
 
-fn help(link: &Link, jobs: &Jobs, offers: &Receiver<Weak<Job>>, inside: &RwLock<()>) {
+fn help(link: &Link, jobs: &Jobs, offers: &Receiver<Weak<Job>>) {
     let mut worker = Worker::default();
     for job in offers.iter().filter_map(|job| job.upgrade()) {
         link.alarm.worker_began();
         // A kernel that only spins is left to the device thread, which naps between looks.
         let mut patience = 64;
         while patience > 0 {
-            let _inside = inside.read();
-            if job.is_cancelled.load(SeqCst) {
-                break;
-            }
             match job.work(link, jobs, &mut worker, SLICE) {
                 Progress::Running => patience = 64,
                 Progress::Waiting => patience -= 1,

@@ -88,6 +88,26 @@ impl Results {
         self.link.let_device_run();
     }
 
+    /// As [`Results::settle`], unless the caller `has_given_up`.
+    pub fn settle_until(&self, has_given_up: &dyn Fn() -> bool) {
+        self.link.let_device_run_until(has_given_up);
+    }
+
+    /// Stops the running kernels for good, since the process is ending, and reports what was found in
+    /// them. Describes each kernel that is left unfinished.
+    pub fn abandon_kernels(&self) -> Vec<String> {
+        let mut unfinished = self.jobs.abandon(&self.link);
+        if unfinished.is_empty() && self.link.has_pending_kernel() {
+            unfinished.push("a kernel was still in its queue".into());
+        }
+        unfinished
+    }
+
+    /// Tells the client if no kernel is pending any more, as after a queue has stopped.
+    pub fn review_pending_kernels(&self) {
+        self.link.review_pending_kernels();
+    }
+
     pub(crate) fn take_findings(&self) -> Vec<Finding> {
         self.link.sink.flush();
         self.link.state.findings.take()

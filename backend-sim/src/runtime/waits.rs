@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use doorbell::{Deadline, Error, ErrorKind, Result};
 use doorbell_host::{WaitList, lock};
 
-use crate::base::{Finding, Site};
+use crate::base::{Finding, Hazard, Site};
 use crate::device::{Handlers, Jobs, Link};
 use crate::event::{Awaited, Event, SignalSnapshot, Standstill, Waiter};
 use crate::sink::Origin;
@@ -180,11 +180,15 @@ impl Waits {
     ///
     /// Unless it `is_proven` that no thread can go on, a wait whose only fault is that nobody has
     /// ended it yet is a warning, and only what lasts is told: a program that is merely slow is
-    /// often between two steps of a submission.
+    /// often between two steps of a submission. While a kernel computes, it may yet end any wait.
     pub fn diagnose(&self, is_proven: bool) -> Vec<Finding> {
         let mut stalls = self.stalls(is_proven);
         if !is_proven && !stalls.is_empty() {
+            let before = self.link.slices_run();
             std::thread::sleep(SECOND_LOOK);
+            if self.link.slices_run() != before {
+                stalls.retain(|it| it.hazard != Hazard::WaitNeverSatisfied || it.is_error());
+            }
             let later = self.stalls(is_proven);
             stalls.retain(|it| later.iter().any(|again| again.message == it.message));
         }

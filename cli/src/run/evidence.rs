@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, IsTerminal};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use doorbell_capi::session::{Journal, LedgerReader, Record, Session};
 use doorbell_sim::internal::printable;
 use doorbell_sim::report::Report;
 use doorbell_sim::{Finding, Suppressions};
 
+use super::crashes::Crash;
 use super::test_names::TestNames;
 use super::timeline::Timeline;
 use super::{print_block, sanitizer};
@@ -21,6 +24,9 @@ pub(super) struct Evidence {
     received: u64,
     processes: BTreeMap<Journal, Process>,
     main_process: Option<u32>,
+    main_status: Option<ExitStatus>,
+    /// The processes that were still running when the run ended them, which is no crash.
+    survivors: BTreeSet<Journal>,
     timeline: Option<Timeline>,
     tests: TestNames,
     facts: Facts,
@@ -40,6 +46,8 @@ pub(super) struct Facts {
     pub(super) activities: Vec<String>,
     /// Whether the library ended a process that could never have gone on.
     pub(super) hung: bool,
+    /// The processes that used the GPU, and did not end in an orderly way.
+    pub(super) crashes: Vec<Crash>,
     /// Failures of the library itself.
     pub(super) failures: Vec<String>,
     /// Why findings may be missing.
@@ -94,6 +102,8 @@ impl Evidence {
             received: 0,
             processes: BTreeMap::new(),
             main_process: None,
+            main_status: None,
+            survivors: BTreeSet::new(),
             timeline,
             tests,
             facts: Facts { printed: print, ..Facts::default() },
@@ -125,10 +135,40 @@ impl Evidence {
         }
     }
 
+    /// Takes the command's status, if it has one, just before all that is left is killed.
+    pub(super) fn note_ending(&mut self, status: Option<ExitStatus>) {
+        self.main_status = status;
+        let journals = self.session.journals().unwrap_or_default().into_iter();
+        let journals = journals.chain(self.processes.keys().cloned());
+        self.survivors = journals.filter(Journal::is_of_running_process).collect();
+    }
+
+    fn find_crashes(&mut self) {
+        let mut states = self.or_lost(self.ledger.last_states());
+        for (journal, process) in &self.processes {
+            let Some(mut state) = states.remove(&journal.key()) else { continue };
+            let status = self.main_status.filter(|_| journal.pid() == self.main_process);
+            state.signal = state.signal.or(status.and_then(|status| status.signal()));
+            if state.signal.is_none() && self.survivors.contains(journal) {
+                continue;
+            }
+            let name = process.describe(journal);
+            if state.has_pending_kernel {
+                self.facts.losses.insert(format!("{name} ended before its kernels did"));
+            }
+            // With a status and no signal, it exited by a system call of its own.
+            if state.signal.is_some() || status.is_none() {
+                let program = process.command.first().cloned();
+                self.facts.crashes.push(Crash { process: name, program, state });
+            }
+        }
+    }
+
     /// Takes in the rest, once every process has ended.
     pub(super) fn finish(mut self, suppressions: &Suppressions) -> Result<Facts, Failure> {
         // A process in a PID namespace of its own may have been taken for dead too soon.
         self.read_journals(true)?;
+        self.find_crashes();
         for log in self.or_lost(self.session.sanitizer_logs()) {
             log.lines().for_each(|line| print_block(printable(line)));
             for mut finding in sanitizer::findings(&log) {
@@ -229,6 +269,9 @@ impl Evidence {
                 process.is_diagnosed = true;
                 let named = |activity| format!("`{name}`: {activity}");
                 facts.activities.extend(activities.iter().map(named));
+            }
+            Record::Unfinished(kernel) => {
+                facts.losses.insert(format!("{} ended while {kernel}", process.describe(journal)));
             }
             Record::Hung => facts.hung = true,
             Record::Failed(reason) => facts.failures.push(reason),

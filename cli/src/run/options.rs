@@ -79,7 +79,7 @@ pub(crate) struct Options {
     #[arg(long)]
     leaks: bool,
 
-    /// Fail if no kernel ran, as when a program falls back to the host
+    /// Fail if no kernel of the program's own ran, as when a program falls back to the host
     #[arg(long)]
     pub(super) require_dispatch: bool,
 

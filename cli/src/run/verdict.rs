@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use doorbell_capi::session::Settings;
 use doorbell_sim::report::Report;
-use doorbell_sim::{Finding, Hazard, Severity};
+use doorbell_sim::{Finding, Hazard, Severity, Suppressions};
 
+use super::crashes::signal_name;
 use super::evidence::{Facts, print_finding};
 use super::processes::shell_status;
 use super::{Options, say, target};
@@ -28,6 +29,12 @@ pub(super) enum Ending {
     NotStarted(io::Error),
     /// `run` itself was killed.
     Abandoned,
+}
+
+impl Ending {
+    pub(super) fn status(&self) -> Option<ExitStatus> {
+        if let Self::Finished(status) = self { Some(*status) } else { None }
+    }
 }
 
 pub(super) struct Verdict {
@@ -55,13 +62,34 @@ impl Verdict {
         report.notes.extend(losses.chain(failures).chain(facts.refusals.iter().cloned()));
         let lacks_dispatch = options.require_dispatch && report.dispatches.is_empty();
         let target = settings.profile.target.clone();
-        Self { ending, facts, lacks_dispatch, target, interruption: None }
+        let mut verdict = Self { ending, facts, lacks_dispatch, target, interruption: None };
+        verdict.report_crashes(&settings.suppressions);
+        verdict
+    }
+
+    /// A crash that the command's status shows is left at that. One that it hides is an error.
+    fn report_crashes(&mut self, suppressions: &Suppressions) {
+        let is_hidden = self.ending.status().is_some_and(|status| status.success())
+            && !self.facts.report.findings.iter().any(Finding::is_error);
+        let crashes = std::mem::take(&mut self.facts.crashes);
+        for crash in &crashes {
+            let finding = Some(crash.finding()).filter(|_| is_hidden && crash.is_fault());
+            match finding {
+                Some(finding) if !suppressions.matches(&finding) => self.facts.add(finding),
+                _ => {
+                    self.facts.report.suppressed += u64::from(finding.is_some());
+                    self.facts.report.notes.insert(crash.to_string());
+                }
+            }
+        }
+        self.facts.crashes = crashes;
     }
 
     /// Adds what an earlier run of the same sweep did.
     pub(super) fn follow(&mut self, earlier: Self) {
         self.facts.report.merge(earlier.facts.report);
         self.facts.processes += earlier.facts.processes;
+        self.facts.crashes.extend(earlier.facts.crashes);
     }
 
     /// Names all the devices that a sweep ran on, and says what it left out.
@@ -136,13 +164,11 @@ impl Verdict {
             Ending::Finished(_) if self.facts.hung => {
                 say("ended a process that would have waited for ever");
             }
-            Ending::Finished(status) if status.signal().is_some() => {
-                say(format_args!(
-                    "the command was ended by {}",
-                    status.to_string().replace(':', "")
-                ));
+            Ending::Finished(status) => {
+                if let Some(signal) = status.signal() {
+                    say(format_args!("the command was ended by {}", signal_name(signal)));
+                }
             }
-            Ending::Finished(_) => {}
         }
         if self.status() != 0 || report.dispatches.is_empty() {
             let programs = self.facts.programs.iter().take(target::MAX_PROGRAMS);
@@ -169,6 +195,10 @@ impl Verdict {
             work += &format!(" from {processes} processes");
         }
         work += &format!(" ran on the simulated {device}");
+        if !report.runtime_dispatches.is_empty() {
+            let own = count(report.runtime_dispatches.values().sum(), "dispatch", "dispatches");
+            work += &format!(", besides {own} of the runtime's own");
+        }
         if !report.known_in_rocm.is_empty() {
             let faults = count(report.known_in_rocm.len() as u64, "known fault", "known faults");
             work += &format!(", with {faults} of ROCm's own (see --show-known)");
@@ -182,12 +212,16 @@ impl Verdict {
         let is_warning = |it: &Finding| it.severity == Severity::Warning && !is_unsupported(it);
         // A program that went on to run kernels was only probing.
         let refusals = if report.dispatches.is_empty() { self.facts.refusals.len() } else { 0 };
+        let crashes = &self.facts.crashes;
+        let faults = crashes.iter().filter(|crash| crash.is_fault()).count();
         let parts = [
             (number(Finding::is_error) as u64, "error", "errors"),
             (number(is_warning) as u64, "warning", "warnings"),
             (number(is_unsupported) as u64, "unsupported feature", "unsupported features"),
             (report.suppressed, "suppressed", "suppressed"),
             (refusals as u64, "refused query", "refused queries"),
+            (faults as u64, "process crashed", "processes crashed"),
+            ((crashes.len() - faults) as u64, "process was killed", "processes were killed"),
         ];
         let parts = parts.into_iter().filter(|&(number, ..)| number > 0);
         let mut parts: Vec<_> = parts.map(|(number, one, many)| count(number, one, many)).collect();

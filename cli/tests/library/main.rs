@@ -203,10 +203,19 @@ fn dispatch(
 }
 
 /// The same, with the rest of the packet as given.
-fn submit(queue: *mut hsa_queue_t, mut packet: hsa_kernel_dispatch_packet_t) {
+fn submit(queue: *mut hsa_queue_t, packet: hsa_kernel_dispatch_packet_t) {
+    submit_groups(queue, packet, 1, 64);
+}
+
+fn submit_groups(
+    queue: *mut hsa_queue_t,
+    mut packet: hsa_kernel_dispatch_packet_t,
+    groups: u32,
+    size: u16,
+) {
     packet.header = 1;
-    (packet.workgroup_size_x, packet.workgroup_size_y, packet.workgroup_size_z) = (64, 1, 1);
-    (packet.grid_size_x, packet.grid_size_y, packet.grid_size_z) = (64, 1, 1);
+    (packet.workgroup_size_x, packet.workgroup_size_y, packet.workgroup_size_z) = (size, 1, 1);
+    (packet.grid_size_x, packet.grid_size_y, packet.grid_size_z) = (groups * u32::from(size), 1, 1);
     let id = call!(hsa_queue_add_write_index_relaxed(queue, 1));
     // SAFETY: the queue is alive and has room, and the slot is aligned.
     let doorbell = unsafe {
@@ -266,6 +275,7 @@ impl Hsa {
     }
 }
 
+mod endings;
 mod evidence;
 mod handles;
 mod images;

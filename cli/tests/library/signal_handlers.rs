@@ -136,8 +136,9 @@ fn the_library_exports_nothing_else_that_could_hide_a_programs_symbol() {
     let names = defined.map(|symbol| symbol.name().unwrap());
     let mut others: Vec<_> = names.filter(|name| !name.starts_with("hsa_")).collect();
     others.sort_unstable();
-    let expected = "__open64_2 __open_2 __realpath_chk __sysv_signal __xstat __xstat64 _amdgpu_r_debug \
-        access faccessat fopen fopen64 free fstatat fstatat64 lstat lstat64 open open64 openat openat64 \
+    let expected = "_Exit __open64_2 __open_2 __realpath_chk __sysv_signal __xstat __xstat64 _amdgpu_r_debug \
+        _exit access execl execle execlp execv execve execveat execvp execvpe \
+        faccessat fexecve fopen fopen64 free fstatat fstatat64 lstat lstat64 open open64 openat openat64 \
         opendir readlink realpath scandir sigaction signal stat stat64 statx";
     assert_eq!(others.join(" "), expected);
 }

@@ -67,6 +67,12 @@ pub(crate) fn hsa_queue_create(
     queue.set(address.get_or_init(|| created.info().address).0 as *mut hsa_queue_t)
 }
 
+/// `doorbell-real` calls this as it loads the library. It is internal.
+pub(crate) fn hsa_doorbell_note_rust_backend(call: Call) -> Result {
+    crate::clients::note_rust_backend(call);
+    Ok(())
+}
+
 fn queue_failed(
     runtime: &Runtime,
     error: &Error,
@@ -81,7 +87,7 @@ fn queue_failed(
     runtime.flush();
     match callback {
         Some(callback) => {
-            // A callback gets only the status, and a trap is no finding.
+            // A callback gets only the status, and the finding may be suppressed.
             if matches!(error.kind(), ErrorKind::KernelTrap | ErrorKind::MemoryFault) {
                 say(error.message());
             }

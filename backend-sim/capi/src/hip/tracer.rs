@@ -4,11 +4,13 @@ use std::cell::{Cell, UnsafeCell};
 use std::ffi::{c_int, c_void};
 use std::mem::transmute;
 use std::ptr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use doorbell_sim::Checks;
 
 use super::library::{Arguments, Hip};
-use super::{calls, teardown};
+use super::{calls, teardown, work};
 use crate::base::say;
 use crate::base::sites::Call;
 use crate::runtime::Runtime;
@@ -32,16 +34,36 @@ pub(crate) fn attach(call: Call, runtime: &Runtime) {
         return;
     }
     teardown::prepare_for_exit();
-    if runtime.settings.checks == Checks::Off {
-        return;
-    }
-    match Hip::find(call)
-        .and_then(|hip| attach_to_6_or_7(call, hip).or_else(|| attach_to_5_2(call, hip)))
-    {
+    let is_checking = runtime.settings.checks != Checks::Off;
+    IS_CHECKING.store(is_checking, Relaxed);
+    let trace = |hip| {
+        let newer = attach_to_6_or_7(call, hip).map(|()| work::OF_HIP_6_AND_7);
+        let types = newer.or_else(|| attach_to_5_2(call, hip).map(|()| work::OF_HIP_5_2))?;
+        work::attach(call, hip, runtime, types)
+    };
+    match Hip::find(call).and_then(trace) {
+        _ if !is_checking => {}
         Some(()) => runtime.speak_of_hip(),
         None => say(
             "this release of HIP cannot be traced (5.2, 6 and 7 can), so only its HSA calls are checked",
         ),
+    }
+}
+
+/// With checks off, the program's work is still counted.
+static IS_CHECKING: AtomicBool = AtomicBool::new(false);
+
+fn enter(function: u32, arguments: &Arguments) {
+    work::enter(function);
+    if IS_CHECKING.load(Relaxed) {
+        calls::enter(function, arguments);
+    }
+}
+
+fn exit(function: u32, arguments: &Arguments) {
+    work::exit(function, arguments);
+    if IS_CHECKING.load(Relaxed) {
+        calls::exit(function, arguments);
     }
 }
 
@@ -79,11 +101,11 @@ fn attach_to_6_or_7(call: Call, hip: &Hip) -> Option<()> {
 unsafe extern "C" fn on_call(domain: u32, _: u32, trace: *mut Trace) -> c_int {
     extern "C" fn on_enter(function: u32, trace: *mut Trace) {
         // SAFETY: HIP gives back the trace that `on_call` filled in.
-        guarded(|| calls::enter(function, unsafe { &(*trace).record.arguments }));
+        guarded(|| enter(function, unsafe { &(*trace).record.arguments }));
     }
     extern "C" fn on_exit(function: u32, trace: *mut Trace) {
         // SAFETY: as above.
-        guarded(|| calls::exit(function, unsafe { &(*trace).record.arguments }));
+        guarded(|| exit(function, unsafe { &(*trace).record.arguments }));
     }
     if domain != API_DOMAIN || trace.is_null() {
         return -1;
@@ -133,13 +155,7 @@ extern "C" fn on_activity(
 unsafe extern "C" fn on_phase(_: u32, function: u32, record: *const Record, _: *mut c_void) {
     // SAFETY: HIP passes the record that `on_activity` gave it.
     let Record { phase, arguments, .. } = unsafe { &*record };
-    guarded(|| {
-        if *phase == 0 {
-            calls::enter(function, arguments)
-        } else {
-            calls::exit(function, arguments)
-        }
-    });
+    guarded(|| if *phase == 0 { enter(function, arguments) } else { exit(function, arguments) });
 }
 
 fn attach_to_5_2(call: Call, hip: &Hip) -> Option<()> {

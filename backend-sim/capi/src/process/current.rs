@@ -15,6 +15,7 @@ use crate::base::abi::{Refusal, Result};
 use crate::base::sites::Call;
 use crate::runtime::Runtime;
 use crate::session::reporter::Reporter;
+use crate::session::vitals::{Table, Vitals};
 
 pub(crate) const NOT_INITIALIZED: Refusal = Refusal(HSA_STATUS_ERROR_NOT_INITIALIZED);
 
@@ -45,6 +46,12 @@ impl Process {
     pub(super) fn get() -> Option<&'static Self> {
         // SAFETY: the pointer is null, or to a `Process` that is never freed.
         unsafe { PROCESS.load(Acquire).as_ref() }
+    }
+
+    /// See [`Reporter::vitals`].
+    #[inline]
+    pub(super) fn vitals() -> Option<(&'static Table, &'static Vitals)> {
+        Self::get()?.reporter.vitals()
     }
 
     pub(super) fn get_or_create() -> &'static Self {

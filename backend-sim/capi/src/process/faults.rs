@@ -31,6 +31,11 @@ pub(super) fn install(settings: &Settings) {
     if settings.trap_stores {
         stepping::install();
     }
+    for signal in
+        [libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSYS, libc::SIGTRAP]
+    {
+        actions::notice_crash(signal);
+    }
     if settings.trap_stores || settings.checks != Checks::Off {
         actions::stay_in_front();
     }

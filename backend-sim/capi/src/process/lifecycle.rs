@@ -7,7 +7,7 @@ use hsa_sys::*;
 
 use super::current::{self, NOT_INITIALIZED, Process};
 use super::monitor::Monitor;
-use super::{driver_files, faults, heap};
+use super::{departure, driver_files, faults, heap, latest_call};
 use crate::base::abi::{Refusal, Result};
 use crate::base::sites::Call;
 use crate::base::{exit_now, lock};
@@ -24,6 +24,7 @@ pub extern "C" fn on_load() {
     faults::actions::find_libc();
     heap::find_libc();
     driver_files::find_libc();
+    departure::on_load();
     reporter::join_run();
     current_test::follow_environment(|| ());
     clients::show_rocminfo_a_driver();
@@ -33,8 +34,10 @@ pub extern "C" fn on_load() {
 pub extern "C" fn on_exit() {
     if let Some(runtime) = current::runtime() {
         heap::catch_up();
+        runtime.finish_kernels();
         runtime.conclude();
     }
+    departure::note_orderly_end();
 }
 
 pub(crate) fn init() -> Result {
@@ -53,7 +56,9 @@ pub(crate) fn init() -> Result {
 }
 
 fn start(process: &'static Process) -> std::result::Result<(Arc<Runtime>, Monitor), String> {
+    departure::on_start();
     let runtime = Runtime::start(&process.reporter, current::epoch())?;
+    latest_call::note_init();
     let monitor = Monitor::start(runtime.clone()).inspect_err(|_| runtime.machine.stop());
     let monitor = monitor.map_err(|error| error.to_string())?;
     faults::install(&runtime.settings);
@@ -86,6 +91,7 @@ fn report_panic(panic: &PanicHookInfo<'_>) {
     let message = text.or(panic.payload().downcast_ref().copied()).unwrap_or("no message");
     current::reporter().failed(&format!("a bug in doorbell{place}: {message}"));
     if std::thread::current().name().is_some_and(|name| name.starts_with("doorbell-")) {
+        Process::vitals().inspect(|(_, vitals)| vitals.leave());
         exit_now(OWN_FAILURE);
     }
 }

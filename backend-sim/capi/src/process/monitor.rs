@@ -12,6 +12,7 @@ use std::time::Duration;
 use doorbell_sim::{Checks, Finding, Hazard, Severity};
 
 use self::threads::Threads;
+use super::departure;
 use crate::base::sanitizer::Sanitizer;
 use crate::base::{exit_now, say};
 use crate::runtime::Runtime;
@@ -64,6 +65,10 @@ struct Watch {
 
 impl Watch {
     fn tick(&mut self, runtime: &Runtime) {
+        departure::serve(runtime);
+        if runtime.reporter.vitals().is_some_and(|(_, it)| it.has_pending_kernel()) {
+            runtime.machine.results.review_pending_kernels();
+        }
         let progress = runtime.machine.waits.progress();
         let is_still = std::mem::replace(&mut self.progress, progress) == progress;
         self.watch_callback(runtime, is_still);
@@ -131,11 +136,13 @@ fn threads(runtime: &Runtime) -> Option<Threads> {
 }
 
 fn end_hung_process(runtime: &Runtime) -> ! {
+    runtime.machine.results.abandon_kernels();
     runtime.flush();
     if !runtime.reporter.record(&Record::Hung) {
         say("ending a process that would have waited for ever");
     }
     let is_explained = runtime.machine.results.findings().iter().any(Finding::is_error);
+    runtime.reporter.vitals().inspect(|(_, vitals)| vitals.leave());
     exit_now(if is_explained { ERROR_FINDING } else { TIMED_OUT })
 }
 
@@ -159,7 +166,8 @@ fn answer(runtime: &Runtime) {
         Some(place) => format!("{}: {place}", it.text),
         None => it.text,
     });
-    runtime.reporter.record(&Record::Diagnosed(
-        activity.map(str::to_owned).into_iter().chain(places).collect(),
-    ));
+    let kernels = runtime.machine.results.abandon_kernels();
+    runtime.flush();
+    let activities = activity.map(str::to_owned).into_iter().chain(kernels).chain(places);
+    runtime.reporter.record(&Record::Diagnosed(activities.collect()));
 }

@@ -1,7 +1,7 @@
 //! Starts and stops a simulator, and passes on what it finds.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use doorbell::info::PoolInfo;
@@ -33,6 +33,8 @@ pub(crate) struct Runtime {
     pub(crate) handles: Handles,
     pub(crate) reporter: &'static Reporter,
     pub(crate) settings: Settings,
+    /// The copies that the program has asked of HIP, once HIP is traced.
+    pub(crate) traced_copies: OnceLock<AtomicU64>,
     /// How many more frequent calls may have their whole stack taken.
     early_calls: AtomicU32,
     hooks: Arc<Listener>,
@@ -48,6 +50,7 @@ impl Runtime {
         epoch: u64,
     ) -> std::result::Result<Arc<Self>, String> {
         let mut settings = reporter.settings()?;
+        reporter.claim_vitals()?;
         let has_unified_memory = settings.follow_xnack();
         let Settings { trap_stores, keep_going, show_known, .. } = settings;
         let sanitizer = Sanitizer::find();
@@ -83,6 +86,7 @@ impl Runtime {
             handles,
             reporter,
             settings,
+            traced_copies: OnceLock::new(),
             early_calls,
             hooks,
             tables,
@@ -101,10 +105,11 @@ impl Runtime {
     pub(crate) fn stop(&self, call: Call) {
         self.machine.results.check_teardown(self.stack(call));
         self.machine.stop();
+        self.hooks.set_kernels_pending(false);
         self.conclude();
     }
 
-    fn report_unread_errors(&self) {
+    pub(crate) fn report_unread_errors(&self) {
         let unread = std::mem::take(&mut self.hip_tables().unread_errors);
         unread.into_iter().for_each(|it| self.machine.state.findings.report(it.finding));
     }
@@ -114,6 +119,24 @@ impl Runtime {
         self.machine.results.settle();
         self.report_unread_errors();
         self.flush();
+    }
+
+    /// Lets the kernels of a process that is ending run to their ends, unless `--timeout` passes.
+    pub(crate) fn let_kernels_end(&self) {
+        let session = self.reporter.session();
+        self.machine.results.settle_until(&|| session.is_some_and(Session::wants_diagnosis));
+    }
+
+    /// The same, and then stops those that do not end. They were not fully checked, so the run fails.
+    pub(crate) fn finish_kernels(&self) {
+        self.let_kernels_end();
+        for kernel in self.machine.results.abandon_kernels() {
+            if !self.reporter.record(&Record::Unfinished(kernel.clone())) {
+                say(format_args!("the process is ending, and {kernel}"));
+            }
+        }
+        self.flush();
+        self.hooks.set_kernels_pending(false);
     }
 
     /// The last report, at shut-down or at an exit without one.
@@ -140,7 +163,7 @@ impl Runtime {
         let (findings, summary) = (self.machine.results.findings(), self.machine.results.summary());
         let mut sent = lock(&self.hooks.sent);
         findings.iter().for_each(|finding| sent.finding(self.reporter, finding));
-        sent.work(self.reporter, summary);
+        sent.work(self.reporter, summary, self.traced_copies.get().map(|it| it.load(Relaxed)));
     }
 
     /// Ends the process as ROCr does after an error that nobody handles.
@@ -292,6 +315,14 @@ impl Client for Listener {
 
     fn first_dispatch(&self, kernel: &str) {
         lock(&self.sent).first_dispatch(self.reporter, kernel);
+    }
+
+    fn set_kernels_pending(&self, are_pending: bool) {
+        self.reporter.vitals().inspect(|(_, vitals)| vitals.set_pending_kernel(are_pending));
+    }
+
+    fn returns_queue_errors(&self, created: Site) -> bool {
+        clients::is_from_rust_backend(created)
     }
 
     fn page_fault(&self, fault: &PageFault) {

@@ -27,6 +27,8 @@ pub enum Record {
     Tracing(PathBuf),
     /// The answer to a request for a diagnosis: what the process is busy with, if anything.
     Diagnosed(Vec<String>),
+    /// The process ended with this kernel unfinished.
+    Unfinished(String),
     /// The library ended the process, because it could never have gone on.
     Hung,
     /// The library itself failed, for this reason.
@@ -38,7 +40,7 @@ pub enum Record {
 impl Record {
     /// Whether a run could pass wrongly without this record.
     pub fn bears_on_verdict(&self) -> bool {
-        matches!(self, Self::Found(_) | Self::Hung | Self::Failed(_))
+        matches!(self, Self::Found(_) | Self::Unfinished(_) | Self::Hung | Self::Failed(_))
     }
 }
 
@@ -60,6 +62,11 @@ impl Journal {
     /// The id of the process that writes it.
     pub fn pid(&self) -> Option<u32> {
         self.0.file_stem()?.to_str()?.rsplit('-').next()?.parse().ok()
+    }
+
+    /// What stands for its process among the ledger's vitals.
+    pub fn key(&self) -> u64 {
+        super::vitals::key(self.0.file_name().unwrap_or_default().as_encoded_bytes())
     }
 
     /// Whether the process that writes it is still there.

@@ -1,12 +1,14 @@
 //! A small file that every process of a run maps into memory as it loads the library.
 //!
 //! A store to it needs no descriptor, no disk space, no path and no permission, so it still works
-//! in a process that can no longer append to its journal. It holds two things:
+//! in a process that can no longer append to its journal. It holds:
 //!
 //! - A count of the records that bear on the verdict. A process adds to it before it writes one,
 //!   so `doorbell run` knows when one has gone missing, whatever the cause.
 //! - The records that could not be appended, as far as they fit.
+//! - Each process's [vitals](super::vitals).
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::mem::offset_of;
@@ -18,6 +20,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 
 use super::journal::{Journal, Record};
+use super::vitals::{self, LastState};
 
 const CAPACITY: usize = 256 << 10;
 
@@ -28,6 +31,7 @@ pub(super) struct Ledger {
     /// How much of `lines` has been claimed. A claimed byte is 0 until it is written.
     claimed: AtomicU64,
     lines: [AtomicU8; CAPACITY],
+    pub(super) vitals: vitals::Table,
 }
 
 impl Ledger {
@@ -102,6 +106,13 @@ impl LedgerReader {
         Ok(records)
     }
 
+    /// The processes that have not left in an orderly way, by [`Journal::key`].
+    pub fn last_states(&self) -> io::Result<BTreeMap<u64, LastState>> {
+        let mut table = vec![0; size_of::<vitals::Table>()];
+        self.file.read_exact_at(&mut table, offset_of!(Ledger, vitals) as u64)?;
+        Ok(vitals::last_states(&table))
+    }
+
     /// How many records that bear on the verdict were begun, once every process has ended.
     pub fn announced(&self) -> io::Result<u64> {
         if self.file.metadata()?.nlink() == 0 {
@@ -127,5 +138,33 @@ mod tests {
         assert!(counts > 100 && failures > 100);
         assert_eq!(reader.read().unwrap().len(), counts + failures);
         assert!(reader.read().unwrap().is_empty());
+    }
+
+    #[test]
+    fn a_crash_is_kept_however_many_processes_come_and_go() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("ledger");
+        let reader = LedgerReader::create(&path).unwrap();
+        let table = &Ledger::map(&path).unwrap().vitals;
+        let crashed = table.claim(1).unwrap();
+        crashed.set_call(table.mark("hipMemcpyAsync"));
+        crashed.crash(libc::SIGBUS);
+        for owner in 2..10_000 {
+            let other = table.claim(owner).unwrap();
+            other.set_call(table.mark(&format!("hsa_{}", owner % 1500)));
+            other.set_pending_kernel(true);
+            other.leave();
+        }
+        table.claim(10_000).unwrap().set_call(table.mark("hsa_7").returned());
+        let state = |signal, name: &str, is_inside| LastState {
+            signal,
+            call: Some((name.into(), is_inside)),
+            has_pending_kernel: false,
+        };
+        let wanted = [
+            (1, state(Some(libc::SIGBUS), "hipMemcpyAsync", true)),
+            (10_000, state(None, "hsa_7", false)),
+        ];
+        assert_eq!(reader.last_states().unwrap(), wanted.into());
     }
 }

@@ -13,6 +13,8 @@ use super::folder::Session;
 use super::journal::{Journal, Record};
 use super::ledger::Ledger;
 use super::settings::Settings;
+use super::vitals::{Table, Vitals};
+use super::work;
 use crate::base::{lock, print, say};
 
 /// A process's link to its run, which forked children inherit.
@@ -37,12 +39,31 @@ pub(crate) struct Reporter {
     /// The lock keeps lines whole.
     journal: Option<(&'static Link, Mutex<Journal>)>,
     refused: Mutex<BTreeSet<String>>,
+    vitals: OnceLock<(&'static Table, &'static Vitals)>,
 }
 
 impl Reporter {
     pub(crate) fn new() -> Self {
         let journal = link().map(|link| (link, link.session.new_journal().into()));
-        Self { journal, refused: Mutex::default() }
+        Self { journal, refused: Mutex::default(), vitals: OnceLock::new() }
+    }
+
+    /// From now on `doorbell run` notices if this process does not leave in an orderly way.
+    pub(crate) fn claim_vitals(&self) -> Result<(), String> {
+        if let (Some((Link { ledger: Ok(ledger), .. }, journal)), None) =
+            (&self.journal, self.vitals.get())
+        {
+            let slot = ledger.vitals.claim(lock(journal).key());
+            let slot = slot.ok_or("too many processes of this run are alive or have crashed")?;
+            self.vitals.get_or_init(|| (&ledger.vitals, slot));
+        }
+        Ok(())
+    }
+
+    /// This process's slot, and the table that it is in. It takes no lock.
+    #[inline]
+    pub(crate) fn vitals(&self) -> Option<(&'static Table, &'static Vitals)> {
+        self.vitals.get().copied()
     }
 
     pub(crate) fn session(&self) -> Option<&'static Session> {
@@ -123,10 +144,9 @@ impl Sent {
 
     /// Sends a kernel's first dispatch at once, so that it is known however the process ends.
     pub(crate) fn first_dispatch(&mut self, reporter: &Reporter, kernel: &str) {
-        if !self.work.dispatches.contains_key(kernel) {
-            let mut news = Report::new();
-            news.dispatches.insert(kernel.into(), 1);
-            self.send(reporter, news);
+        let Report { dispatches, runtime_dispatches, .. } = &self.work;
+        if !dispatches.contains_key(kernel) && !runtime_dispatches.contains_key(kernel) {
+            self.send(reporter, work::apart([(kernel.into(), 1)].into(), 0, Some(0)));
         }
     }
 
@@ -141,15 +161,26 @@ impl Sent {
         }
     }
 
-    pub(crate) fn work(&mut self, reporter: &Reporter, summary: Summary) {
-        let (mut news, sent) = (Report::new(), &self.work);
-        let all = summary.instructions();
-        for (kernel, count) in summary.dispatches {
-            let more = count.saturating_sub(sent.dispatches.get(&kernel).copied().unwrap_or(0));
-            news.dispatches.extend((more > 0).then_some((kernel, more)));
+    pub(crate) fn work(
+        &mut self,
+        reporter: &Reporter,
+        summary: Summary,
+        traced_copies: Option<u64>,
+    ) {
+        let (all, sent) = (summary.instructions(), &self.work);
+        let mut news = work::apart(summary.dispatches, summary.copies, traced_copies);
+        for (counts, sent) in [
+            (&mut news.dispatches, &sent.dispatches),
+            (&mut news.runtime_dispatches, &sent.runtime_dispatches),
+        ] {
+            counts.retain(|kernel, count| {
+                *count = count.saturating_sub(sent.get(kernel).copied().unwrap_or(0));
+                *count > 0
+            });
         }
         news.known_in_rocm = std::mem::take(&mut self.known);
-        news.copies = summary.copies.saturating_sub(sent.copies);
+        news.copies = news.copies.saturating_sub(sent.copies);
+        news.runtime_copies = news.runtime_copies.saturating_sub(sent.runtime_copies);
         news.suppressed = summary.suppressed.saturating_sub(sent.suppressed);
         news.instructions.exact = &all.exact - &sent.instructions.exact;
         news.instructions.approximate = &all.approximate - &sent.instructions.approximate;

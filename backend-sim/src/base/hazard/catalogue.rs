@@ -336,4 +336,18 @@ hazards! {
         fix: "Check that the grid covers every element, and that the kernel's inputs were uploaded. \
             If the rest is not needed, copy only what was written.",
     }
+    KernelTrap = "kernel-trap" {
+        what: "A kernel stopped at a failed assertion, an abort, a trap or an instruction that the \
+            GPU refuses.",
+        hardware: "The queue stops. The runtime aborts the process, or fails every later call.",
+        fix: "Fix the condition that the assertion states. If a test means to trap, suppress this \
+            finding for its kernel.",
+    }
+    ProcessCrashed = "process-crashed" {
+        what: "A process that used the GPU crashed, and the command that started it exited with 0 \
+            all the same.",
+        hardware: "The same process crashes, and its work is left undone.",
+        fix: "Run that process under a debugger, and have its parent check its status. If a test \
+            means to crash, suppress this finding.",
+    }
 }

@@ -60,7 +60,7 @@ fn command_case(report: &Report) -> Case {
         name: if report.command.is_empty() { "run".into() } else { report.command.join(" ") },
         verdict: if status == 0 { Verdict::Passed } else { Verdict::Failed },
         message: format!("exit status {status}"),
-        details: String::new(),
+        details: Vec::from_iter(report.notes.iter().cloned()).join("\n"),
     }
 }
 

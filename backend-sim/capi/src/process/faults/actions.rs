@@ -15,6 +15,7 @@ use libc::{sighandler_t, siginfo_t};
 
 use crate::base::hidden::Hidden;
 use crate::base::lock;
+use crate::process::departure;
 
 pub(super) type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
 type Action = libc::sigaction;
@@ -86,6 +87,28 @@ pub(super) fn install(signal: c_int, handler: Handler, flags: c_int) {
     });
 }
 
+/// Has the process's kernels finished before `signal` ends it, unless it has a handler. The program
+/// may replace this one freely, and crash reporters put it back before they raise the signal again.
+pub(super) fn notice_crash(signal: c_int) {
+    extern "C" fn on_crash(signal: c_int) {
+        departure::before_crash(signal);
+        // SAFETY: the default action is always valid.
+        unsafe {
+            real_signal()(signal, libc::SIG_DFL);
+            libc::raise(signal);
+        }
+    }
+    let ours = action(on_crash as *const () as sighandler_t, libc::SA_ONSTACK | libc::SA_NODEFER);
+    let mut old = ours;
+    // SAFETY: both actions are valid, and the handler has the signature for no `SA_SIGINFO`.
+    unsafe {
+        if real_sigaction()(signal, ptr::null(), &mut old) == 0 && old.sa_sigaction == libc::SIG_DFL
+        {
+            real_sigaction()(signal, &ours, ptr::null_mut());
+        }
+    }
+}
+
 /// From now on the program cannot replace our handlers.
 pub(super) fn stay_in_front() {
     extern "C" fn adopt() {
@@ -120,6 +143,7 @@ pub(super) fn pass_on(signal: c_int, info: *mut siginfo_t, context: *mut c_void)
             return;
         }
         if [libc::SIG_DFL, libc::SIG_IGN].contains(&wanted.sa_sigaction) {
+            departure::before_crash(signal);
             real_signal()(signal, libc::SIG_DFL);
             // A bad access comes again by itself, and so leaves a true core dump.
             if signal != libc::SIGSEGV || !is_fault {

@@ -1,0 +1,155 @@
+//! Finishes a process's kernels before it ends, however it ends, so that none of their findings is lost.
+//!
+//! | The process | Is held up by |
+//! |---|---|
+//! | Returns from `main`, or calls `exit` or `quick_exit` | Exit handlers |
+//! | Calls `_exit`, or replaces itself with `exec` | Exports in place of libc's functions |
+//! | Aborts or faults | A handler, where the signal's action was the default |
+//! | Is killed, or makes the system call itself | Nothing. Its vitals show that, and whether a kernel was pending. |
+//!
+//! The caller may be a signal handler, or hold any lock. So it only asks, and sleeps while the
+//! monitor does the work.
+
+use std::ffi::{c_int, c_void};
+use std::sync::Once;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::time::{Duration, Instant};
+use std::{ptr, thread};
+
+use super::current::{self, Process};
+use super::latest_call;
+use crate::base::hidden::Hidden;
+use crate::runtime::Runtime;
+use crate::session::Record;
+
+/// With no progress for so long, the monitor is taken to need a lock that the leaving thread holds.
+/// The vitals then still show a kernel that is pending.
+const PATIENCE: Duration = Duration::from_secs(5);
+const NAP: Duration = Duration::from_millis(1);
+
+/// The process that last started a runtime. A child of `vfork` shares this memory, and not its kernels.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+static REQUESTS: AtomicU64 = AtomicU64::new(0);
+static SERVED: AtomicU64 = AtomicU64::new(0);
+static IS_CRASHING: AtomicBool = AtomicBool::new(false);
+
+unsafe extern "C" {
+    fn __cxa_at_quick_exit(function: extern "C" fn(), library: *mut c_void) -> c_int;
+}
+
+/// Has `$each!` declare the functions of libc that end a process's program with no exit handler.
+#[macro_export]
+macro_rules! for_each_departure {
+    ($each:ident) => {
+        $each! {
+            0: _exit, 1: _Exit, 2: execve, 3: execv, 4: execvp, 5: execvpe, 6: execl, 7: execlp,
+            8: execle, 9: fexecve, 10: execveat
+        }
+    };
+}
+
+macro_rules! hide {
+    ($($index:literal: $name:ident),*) => {
+        static IN_LIBC: [Hidden; [$($index),*].len()] = [$(Hidden::new(
+            match std::ffi::CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
+                Ok(name) => name,
+                Err(_) => unreachable!(),
+            }
+        )),*];
+    };
+}
+for_each_departure!(hide);
+
+/// Looks libc's functions up now, since their callers must not run `dlsym`.
+pub(super) fn on_load() {
+    IN_LIBC.iter().for_each(|function| _ = function.find_anywhere());
+    // The first to be registered runs last, after any handler that waits for a kernel.
+    // SAFETY: the library is never unmapped.
+    unsafe { __cxa_at_quick_exit(leave, ptr::null_mut()) };
+}
+
+/// A runtime has started in this process.
+pub(super) fn on_start() {
+    /// The destructors that follow may unload the kernels' code. They may also tell a kernel to end,
+    /// so none is given up yet.
+    extern "C" fn before_destructors() {
+        current::runtime().inspect(|runtime| runtime.let_kernels_end());
+    }
+    static REGISTERED: Once = Once::new();
+    // SAFETY: the library is never unmapped.
+    REGISTERED.call_once(|| _ = unsafe { libc::atexit(before_destructors) });
+    if OWNER.swap(std::process::id(), SeqCst) != std::process::id() {
+        // A forked child may have inherited these from another thread.
+        SERVED.store(REQUESTS.load(SeqCst), SeqCst);
+        IS_CRASHING.store(false, SeqCst);
+    }
+}
+
+fn is_owner() -> bool {
+    OWNER.load(SeqCst) == std::process::id()
+}
+
+/// Prepares for the function with this index in [`for_each_departure`], and gives its address in libc.
+pub extern "C" fn before_departure(index: usize) -> *mut c_void {
+    leave();
+    IN_LIBC[index].find_anywhere()
+}
+
+extern "C" fn leave() {
+    if is_owner() {
+        wait_for_monitor();
+        note_orderly_end();
+    }
+}
+
+/// Tells `doorbell run` that the end of this process is no crash.
+pub(super) fn note_orderly_end() {
+    if !is_owner() {
+        return;
+    }
+    // Another thread's crash has only been put off, and must still be what ends the process.
+    while IS_CRASHING.load(SeqCst) {
+        thread::sleep(NAP);
+    }
+    Process::vitals().inspect(|(_, vitals)| vitals.leave());
+}
+
+/// For the handler of a signal that is about to end the process.
+pub(super) fn before_crash(signal: c_int) {
+    if !is_owner() {
+        return;
+    }
+    IS_CRASHING.store(true, SeqCst);
+    Process::vitals().inspect(|(_, vitals)| vitals.crash(signal));
+    wait_for_monitor();
+    if let (Some(mark), Some((_, vitals))) = (latest_call::of_this_thread(), Process::vitals()) {
+        vitals.set_call(mark);
+    }
+}
+
+fn wait_for_monitor() {
+    let Some(runtime) = current::runtime() else { return };
+    let request = REQUESTS.fetch_add(1, SeqCst) + 1;
+    let mut last = (runtime.machine.waits.progress(), Instant::now());
+    while SERVED.load(SeqCst) < request && last.1.elapsed() < PATIENCE {
+        thread::sleep(NAP);
+        let progress = runtime.machine.waits.progress();
+        if progress != last.0 {
+            last = (progress, Instant::now());
+        }
+    }
+}
+
+/// The monitor's part.
+pub(super) fn serve(runtime: &Runtime) {
+    let requests = REQUESTS.load(SeqCst);
+    if SERVED.load(SeqCst) < requests {
+        if !IS_CRASHING.load(SeqCst) {
+            runtime.report_unread_errors();
+        }
+        runtime.finish_kernels();
+        runtime.reporter.record(&Record::Stopped);
+        SERVED.store(requests, SeqCst);
+    }
+}
