@@ -33,6 +33,13 @@ fn end_by(way: &str) {
     unsafe extern "C" {
         fn quick_exit(status: libc::c_int) -> !;
     }
+    extern "C" fn report(signal: libc::c_int) {
+        // SAFETY: the default action is always valid.
+        unsafe {
+            libc::signal(signal, libc::SIG_DFL);
+            libc::raise(signal);
+        }
+    }
     // SAFETY: the lists of C strings end in null, and the faults are meant.
     unsafe {
         match way {
@@ -44,6 +51,10 @@ fn end_by(way: &str) {
                 libc::execl(shell, shell, c"-c".as_ptr(), script, shell, a, b, c, d, e, f, end)
             }
             "abort" => libc::abort(),
+            "abort with a reporter" => {
+                libc::signal(libc::SIGABRT, report as *const () as usize);
+                libc::abort()
+            }
             "fault" => libc::strlen(std::hint::black_box(std::ptr::dangling())) as i32,
             "fault in a call" => {
                 call!(hsa_system_get_info(HSA_SYSTEM_INFO_TIMESTAMP, 8 as _)) as i32
@@ -84,7 +95,7 @@ fn a_process_that_does_not_wait_loses_no_finding() {
         launch(&format!("global_race_bug/go/{way}")).expect(66, &[RACE, "; 2 errors\n"]);
         launch(&format!("global_race_ok/go/{way}")).expect(0, &["1 dispatch", "; no findings\n"]);
     }
-    for way in ["abort", "fault", "SIGFPE"] {
+    for way in ["abort", "abort with a reporter", "fault", "SIGFPE"] {
         launch(&format!("global_race_bug/go/{way}"))
             .expect(66, &[RACE, "; 2 errors, 1 process crashed\n"]);
     }
@@ -105,6 +116,7 @@ fn a_run_that_could_not_finish_a_kernel_does_not_pass() {
 fn a_crash_is_told_with_the_latest_call() {
     for (way, status, told) in [
         ("abort", 134, "crashed with signal 6 (SIGABRT) after hsa_signal_wait_scacquire"),
+        ("abort with a reporter", 134, "crashed with signal 6 (SIGABRT) after hsa_signal_wait"),
         ("fault", 139, "crashed with signal 11 (SIGSEGV) after hsa_signal_wait_scacquire"),
         ("fault in a call", 139, "crashed with signal 11 (SIGSEGV) in hsa_system_get_info"),
         ("SIGFPE", 136, "crashed with signal 8 (SIGFPE) after hsa_signal_wait_scacquire"),

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | Returns from `main`, or calls `exit` or `quick_exit` | Exit handlers |
 //! | Calls `_exit`, or replaces itself with `exec` | Exports in place of libc's functions |
-//! | Aborts or faults | A handler, where the signal's action was the default |
+//! | Aborts or faults | A handler, in place of the signal's default action |
 //! | Is killed, or makes the system call itself | Nothing. Its vitals show that, and whether a kernel was pending. |
 //!
 //! The caller may be a signal handler, or hold any lock. So it only asks, and sleeps while the
@@ -86,7 +86,7 @@ pub(super) fn on_start() {
     }
 }
 
-fn is_owner() -> bool {
+pub(super) fn is_owner() -> bool {
     OWNER.load(SeqCst) == std::process::id()
 }
 

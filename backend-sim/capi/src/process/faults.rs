@@ -31,11 +31,7 @@ pub(super) fn install(settings: &Settings) {
     if settings.trap_stores {
         stepping::install();
     }
-    for signal in
-        [libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSYS, libc::SIGTRAP]
-    {
-        actions::notice_crash(signal);
-    }
+    actions::CRASHES.into_iter().for_each(actions::notice_crash);
     if settings.trap_stores || settings.checks != Checks::Off {
         actions::stay_in_front();
     }

@@ -59,7 +59,8 @@ fn start(process: &'static Process) -> std::result::Result<(Arc<Runtime>, Monito
     departure::on_start();
     let runtime = Runtime::start(&process.reporter, current::epoch())?;
     latest_call::note_init();
-    let monitor = Monitor::start(runtime.clone()).inspect_err(|_| runtime.machine.stop());
+    let monitor =
+        Monitor::start(runtime.clone(), departure::serve).inspect_err(|_| runtime.machine.stop());
     let monitor = monitor.map_err(|error| error.to_string())?;
     faults::install(&runtime.settings);
     Ok((runtime, monitor))

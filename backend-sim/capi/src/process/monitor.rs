@@ -12,7 +12,6 @@ use std::time::Duration;
 use doorbell_sim::{Checks, Finding, Hazard, Severity};
 
 use self::threads::Threads;
-use super::departure;
 use crate::base::sanitizer::Sanitizer;
 use crate::base::{exit_now, say};
 use crate::runtime::Runtime;
@@ -33,11 +32,13 @@ pub(crate) struct Monitor {
 }
 
 impl Monitor {
-    pub(crate) fn start(runtime: Arc<Runtime>) -> io::Result<Self> {
+    /// Each tick begins with `serve`, which does what other threads cannot do for themselves.
+    pub(crate) fn start(runtime: Arc<Runtime>, serve: fn(&Runtime)) -> io::Result<Self> {
         let (keep_going, stop) = mpsc::channel();
         let thread = thread::Builder::new().name("doorbell-monitor".into()).spawn(move || {
             let mut watch = Watch::default();
             while stop.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+                serve(&runtime);
                 watch.tick(&runtime);
             }
         })?;
@@ -65,7 +66,6 @@ struct Watch {
 
 impl Watch {
     fn tick(&mut self, runtime: &Runtime) {
-        departure::serve(runtime);
         if runtime.reporter.vitals().is_some_and(|(_, it)| it.has_pending_kernel()) {
             runtime.machine.results.review_pending_kernels();
         }

@@ -2,7 +2,8 @@
 //!
 //! Guarded pages and `--trap-stores` cannot work if the program replaces those handlers. So the
 //! library exports `sigaction` and `signal` in place of libc's. For a signal that we handle, they
-//! change only the action that is kept here. Every other call goes straight to libc.
+//! change only the action that is kept here. Every other call goes to libc, though the default
+//! action of a signal that ends the process is given a handler that first lets kernels finish.
 
 use std::ffi::{c_int, c_void};
 use std::mem::{transmute, zeroed};
@@ -87,8 +88,18 @@ pub(super) fn install(signal: c_int, handler: Handler, flags: c_int) {
     });
 }
 
-/// Has the process's kernels finished before `signal` ends it, unless it has a handler. The program
-/// may replace this one freely, and crash reporters put it back before they raise the signal again.
+/// The signals of a crash, besides SIGSEGV.
+pub(super) const CRASHES: [c_int; 6] =
+    [libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSYS, libc::SIGTRAP];
+
+/// A crash reporter puts the default action back, and then raises its signal again.
+fn keep_noticing(signal: c_int) {
+    if CRASHES.contains(&signal) && departure::is_owner() {
+        notice_crash(signal);
+    }
+}
+
+/// If `signal` has its default action, has the process's kernels finished before it takes effect.
 pub(super) fn notice_crash(signal: c_int) {
     extern "C" fn on_crash(signal: c_int) {
         departure::before_crash(signal);
@@ -171,7 +182,9 @@ pub unsafe fn sigaction(signal: c_int, new: *const Action, old: *mut Action) -> 
     // SAFETY: the caller's promise is that each pointer is null or valid.
     unsafe {
         if !is_kept(signal) {
-            return real_sigaction()(signal, new, old);
+            let status = real_sigaction()(signal, new, old);
+            keep_noticing(signal);
+            return status;
         }
         let before = exchange(signal, new.as_ref().copied());
         if !old.is_null() {
@@ -190,7 +203,9 @@ pub unsafe fn signal(signal: c_int, handler: sighandler_t) -> sighandler_t {
         return exchange(signal, Some(action(handler, libc::SA_RESTART))).sa_sigaction;
     }
     // SAFETY: the caller's promise.
-    unsafe { real_signal()(signal, handler) }
+    let old = unsafe { real_signal()(signal, handler) };
+    keep_noticing(signal);
+    old
 }
 
 /// Stands in for `__sysv_signal`, which is what `signal` means in strict ISO C.
@@ -203,5 +218,7 @@ pub unsafe fn signal_once(signal: c_int, handler: sighandler_t) -> sighandler_t 
         return exchange(signal, Some(action(handler, flags))).sa_sigaction;
     }
     // SAFETY: the caller's promise.
-    unsafe { sysv_signal(signal, handler) }
+    let old = unsafe { sysv_signal(signal, handler) };
+    keep_noticing(signal);
+    old
 }
