@@ -32,6 +32,7 @@ fn built_in_profiles_are_valid_and_carry_their_products_values() {
         it.validate().unwrap();
         assert_eq!((&*it.name, it.processor(), it.compute_units, it.device_memory >> 10), row);
         assert_eq!(it.apu, name == "mi300a");
+        assert_eq!(it.large_bar, name.starts_with("mi"));
     }
     assert_eq!(Profile::built_in("gfx90a"), Some(Profile::default()));
 }
@@ -44,6 +45,15 @@ fn a_version_1_file_sets_every_field() {
     (written["device_memory"], written["group_memory"]) = ((3 << 29).into(), (32 << 10).into());
     written.as_object_mut().unwrap().retain(|key, _| key != "version" && key != "base");
     assert_eq!(profile, written);
+}
+
+#[test]
+fn a_version_1_file_keeps_the_small_bar_that_its_base_had() {
+    let has_large_bar = |text: &str| Profile::from_toml(text).unwrap().large_bar;
+    assert!(!has_large_bar("version = 1\nbase = 'mi300x'"));
+    assert!(has_large_bar("version = 1\nbase = 'mi300x'\nlarge_bar = true"));
+    assert!(has_large_bar("version = 2\nbase = 'mi300x'"));
+    assert!(!has_large_bar("version = 2\nbase = 'mi300x'\nlarge_bar = false"));
 }
 
 #[test]
@@ -151,8 +161,8 @@ fn each_mistake_is_named_with_its_line() {
 
 #[test]
 fn a_newer_or_missing_version_is_refused_before_any_key() {
-    assert!(complaint("new_key = 1\nversion = 2").contains("version 2 is newer"));
-    assert!(complaint("").contains("`version = 1`"));
+    assert!(complaint("new_key = 1\nversion = 3").contains("version 3 is newer"));
+    assert!(complaint("").contains("`version = 2`"));
 }
 
 #[test]

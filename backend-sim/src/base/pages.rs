@@ -148,13 +148,6 @@ impl Pages {
         Ok((Self(Window::of_file(&file, size, READ_WRITE)?), file))
     }
 
-    /// Gives the memory of [`Pages::with_window`] back to the system. It reads as zeros in both views.
-    pub(crate) fn discard_shared(&self) {
-        let Window { address, size } = self.0;
-        // SAFETY: the range stays valid, and nothing relies on its contents.
-        let _ = unsafe { mm::madvise(pointer(address), size as usize, Advice::LinuxRemove) };
-    }
-
     /// Asks for huge pages, or for none. It is only advice, so a refusal is ignored.
     pub(crate) fn huge(self, wanted: bool) -> Self {
         let advice = if wanted { Advice::LinuxHugepage } else { Advice::LinuxNoHugepage };
@@ -280,6 +273,13 @@ impl<'a> Bytes<'a> {
         for offset in (0..self.size).step_by(block.len()) {
             self.write(offset, &block[..(self.size - offset).min(1024) as usize]);
         }
+    }
+
+    /// Gives whole pages of [`Pages::with_window`] back to the system. They read as zeros in both views.
+    pub(crate) fn discard_shared(self) {
+        // SAFETY: the range stays valid, and nothing relies on its contents.
+        let _ =
+            unsafe { mm::madvise(pointer(self.address), self.size as usize, Advice::LinuxRemove) };
     }
 
     /// Gives whole private pages back to the system. They stay mapped, and read as zeros.

@@ -17,7 +17,7 @@ use crate::base::settings::{self, Parsed};
 /// ```
 /// use doorbell_sim::Profile;
 ///
-/// let profile = Profile::from_toml("version = 1\nbase = 'mi210'\ndevice_memory = '2 GiB'")?;
+/// let profile = Profile::from_toml("version = 2\nbase = 'mi210'\ndevice_memory = '2 GiB'")?;
 /// assert_eq!((profile.compute_units, profile.device_memory), (104, 2 << 30));
 /// # Ok::<(), doorbell::Error>(())
 /// ```
@@ -115,8 +115,8 @@ impl Profile {
         Some(built_in::make(index))
     }
 
-    /// Reads `version = 1`, an optional `base` that names a built-in profile, and any fields of
-    /// this type to override.
+    /// Reads `version = 2`, an optional `base` that names a built-in profile, and any fields of
+    /// this type to override. With `version = 1`, `large_bar` is not taken from the base.
     #[track_caller]
     pub fn from_toml(text: &str) -> Result<Self> {
         match file::parse(text, "custom") {

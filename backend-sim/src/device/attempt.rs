@@ -10,7 +10,7 @@ use doorbell_isa::{self as isa, Access, FaultKind};
 use super::footprint::Footprint;
 use super::link::Link;
 use super::step::Failure;
-use crate::base::{Checks, Hazard, Label, PageFault, Severity, WorkId};
+use crate::base::{Checks, Finding, Hazard, Label, PageFault, Severity, WorkId};
 use crate::event::{KernelEnd, KernelFacts};
 use crate::state::explain;
 
@@ -164,6 +164,42 @@ impl Attempt<'_> {
         line: Option<Label>,
     ) -> Box<Failure> {
         let (state, agent) = (&*self.link.state, self.kernel.agent);
+        let finding = self.bad_access(address, size, write, site, line);
+        let place = site.map(|site| format!(", {}", self.whereabouts(site))).unwrap_or_default();
+        let error =
+            Error::new(ErrorKind::MemoryFault, OPERATION, format!("{}{place}", finding.message));
+        self.link.sink.blame(self.work, finding, false);
+        let read_only = write
+            && state
+                .memory
+                .find(Address(address))
+                .is_some_and(|it| it.allows(agent, false) && !it.allows(agent, true));
+        let page_fault =
+            Some(PageFault { agent, address: Address(address), read_only, error: error.clone() });
+        Box::new(Failure { error, page_fault, is_explained: true })
+    }
+
+    /// Reports a read outside an allocation that a GPU lets pass, since the page is mapped.
+    pub(super) fn overread(&self, address: u64, size: u64, inner: &isa::Finding) {
+        let mut finding = self.bad_access(address, size, false, Some(&inner.site), None);
+        finding.count = inner.count;
+        finding.notes.push(
+            "the read stays in a page that is mapped, so it does not fault; here the bytes outside \
+             read as 0, and on a GPU they may hold anything"
+                .into(),
+        );
+        self.link.sink.blame(self.work, finding, false);
+    }
+
+    fn bad_access(
+        &self,
+        address: u64,
+        size: u64,
+        write: bool,
+        site: Option<&isa::Site>,
+        line: Option<Label>,
+    ) -> Finding {
+        let (state, agent) = (&*self.link.state, self.kernel.agent);
         let mut finding = explain::bad_access(
             state,
             &format!("`{}`", self.kernel.name()),
@@ -180,18 +216,7 @@ impl Attempt<'_> {
         let here = site
             .map(|site| self.kernel.label(if write { "written here" } else { "read here" }, site));
         finding.labels.splice(0..0, here.or(line));
-        let place = site.map(|site| format!(", {}", self.whereabouts(site))).unwrap_or_default();
-        let error =
-            Error::new(ErrorKind::MemoryFault, OPERATION, format!("{}{place}", finding.message));
-        self.link.sink.blame(self.work, finding, false);
-        let read_only = write
-            && state
-                .memory
-                .find(Address(address))
-                .is_some_and(|it| it.allows(agent, false) && !it.allows(agent, true));
-        let page_fault =
-            Some(PageFault { agent, address: Address(address), read_only, error: error.clone() });
-        Box::new(Failure { error, page_fault, is_explained: true })
+        finding
     }
 
     /// The mistake with the arguments that a fault at `address` comes from, if it does.

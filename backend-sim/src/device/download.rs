@@ -26,6 +26,7 @@ pub(super) fn check(
     let (written, base) = (source.written.as_ref()?, source.address.0);
     let hole = ranges.iter().find_map(|range| {
         let offsets = range.start - base..range.end - base;
+        source.note_host_touches(offsets.clone());
         telling_hole(written.holes(offsets.clone()), offsets)
     })?;
     let message = format!(

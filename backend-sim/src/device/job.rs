@@ -133,6 +133,7 @@ unsafe impl isa::Memory for View<'_> {
         if !watched && state.config.checks == Checks::All {
             let mut reached = lock(&job.reached);
             if let Err(index) = reached.binary_search_by_key(&allocation.number, |it| it.number) {
+                allocation.note_host_touches(0..allocation.size);
                 reached.insert(index, allocation.clone());
             }
         }
@@ -154,6 +155,11 @@ unsafe impl isa::Memory for View<'_> {
             heap: allocation.heap.clone(),
             keep_alive: Some(allocation),
         })
+    }
+
+    fn is_page_readable(&self, address: u64) -> bool {
+        let mut neighbours = self.0.state.memory.neighbours(address).into_iter().flatten();
+        neighbours.any(|it| it.shares_page_with(address) && it.allows(self.1.gpu, false))
     }
 
     // Every store to a signal wakes its waiters.

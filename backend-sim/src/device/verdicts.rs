@@ -48,6 +48,9 @@ impl Verdicts {
     }
 
     pub(super) fn report(&self, attempt: &Attempt<'_>, inner: &isa::Finding) {
+        if let (FindingKind::Overread { size }, Some(address)) = (inner.kind, inner.address) {
+            return attempt.overread(address, size.into(), inner);
+        }
         let (level, note) = self.settle(attempt.kernel, inner);
         if level == Level::Quiet {
             return;
@@ -58,6 +61,11 @@ impl Verdicts {
         if let Some(address) = inner.address.filter(|_| is_global)
             && let Some(allocation) = attempt.link.state.memory.find(Address(address))
         {
+            // The host may have written it while the kernel ran.
+            let offset = address - allocation.address.0;
+            if inner.kind == FindingKind::UninitialisedRead && allocation.host_has_touched(offset) {
+                return;
+            }
             name_memory(attempt, &mut finding, inner.kind, &allocation, address);
         }
         finding.notes.extend(note.map(str::to_owned));

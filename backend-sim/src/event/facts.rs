@@ -319,7 +319,7 @@ impl KernelFacts {
             FindingKind::GroupSegmentTooSmall => Hazard::GroupSegmentTooSmall,
             FindingKind::IntraWaveSpin => Hazard::IntraWaveSpin,
             FindingKind::UninitialisedCopy => Hazard::UninitialisedDownload,
-            FindingKind::HeapOverrun => Hazard::KernelOutOfBounds,
+            FindingKind::HeapOverrun | FindingKind::Overread { .. } => Hazard::KernelOutOfBounds,
             FindingKind::HeapUseAfterFree => Hazard::MemoryFreedInFlight,
         };
         let other_side = match inner.kind {

@@ -8,12 +8,12 @@ use doorbell_isa::WrittenMap;
 
 use super::lifetime::{charge, retire};
 use super::virtual_memory::Mappings;
-use crate::base::pages::{PAGE, Window};
+use crate::base::pages::{PAGE, Window, is_mapped};
 use crate::base::{CPU, Checks, Fault, FaultPoint, Site, bit, invalid, out_of_resources};
 use crate::device::Link;
 use crate::event::{AllocationKind, Event, Watch};
 use crate::sink::Origin;
-use crate::state::{Allocation, Guarded, LockedPages, State, Storage};
+use crate::state::{Allocation, Guarded, LockedPages, State, Storage, explain};
 
 /// Allocates, pins, grants and frees memory.
 pub struct Allocations {
@@ -68,10 +68,9 @@ impl Allocations {
         };
         let mut allocation = fresh.inspect_err(|_| memory.refund(pool.owner, size))?;
         (allocation.pool, allocation.region.coarse) = (Some(pool.id), pool.flags.coarse_grained);
-        if config.checks == Checks::All && pool.owner != CPU && !config.profile.large_bar {
-            allocation.written = Some(Arc::new(WrittenMap::new(size)));
-        }
         if config.checks == Checks::All && pool.owner != CPU {
+            let written = WrittenMap::new(size).with_outside_writer(config.profile.large_bar);
+            allocation.written = Some(Arc::new(written));
             allocation.heap = Some(Arc::default());
         }
         if config.injects(Fault::DirtyMemory) {
@@ -113,13 +112,16 @@ impl Allocations {
         }
         let (State { memory, topology, .. }, set) =
             (&*self.link.state, self.agent_set(agents, OPERATION)?);
-        let found = memory.find(address).filter(|it| it.address == address);
+        // ROCr takes any address of a mapping, and HIP's pools give it that of a block.
+        let found = memory
+            .find(address)
+            .filter(|it| it.address == address || it.kind == AllocationKind::Mapping);
         let allocation = found
             .or_else(|| memory.find_lock(address.0))
             .ok_or_else(|| not_an_allocation(OPERATION, address))?;
         if allocation.kind == AllocationKind::Mapping {
             let all: Vec<_> = agents.iter().map(|&agent| (agent, Permission::ReadWrite)).collect();
-            return self.mappings.set_access(address, allocation.size, &all, site);
+            return self.mappings.set_access(allocation.address, allocation.size, &all, site);
         }
         let mut granted = set | bit(allocation.owner);
         for &agent in agents {
@@ -128,7 +130,10 @@ impl Allocations {
             {
                 continue;
             } else if agent != CPU || !passes_over_cpu {
-                let message = format!("{agent} can never reach {allocation}");
+                let why =
+                    explain::small_bar(&self.link.state, &allocation).filter(|_| agent == CPU);
+                let why = why.map(|why| format!(": {why}")).unwrap_or_default();
+                let message = format!("{agent} can never reach {allocation}{why}");
                 return Err(Error::new(ErrorKind::AccessDenied, OPERATION, message)
                     .with_status(Status::OUT_OF_RESOURCES));
             }
@@ -233,6 +238,27 @@ impl Allocations {
         allocation.region.coarse = pool.is_none_or(|pool| pool.flags.coarse_grained);
         allocation.grant_only(set | bit(CPU));
         Ok(self.link.state.memory.insert(allocation))
+    }
+
+    /// Lets every GPU reach the program's own memory at the host's address, as shared virtual memory does.
+    ///
+    /// # Safety
+    /// The range must stay mapped while work uses it.
+    pub unsafe fn share_in_place(&self, host: u64, size: u64, site: Site) {
+        let (kind, storage) = (AllocationKind::Locked, Storage::InPlace);
+        let mut allocation = Allocation::new(kind, host, size, CPU, storage, site);
+        allocation.region.coarse = false;
+        allocation.grant_only(u64::MAX);
+        self.link.state.memory.insert(allocation);
+    }
+
+    /// Ends the sharing of ranges that the program has since unmapped. A driver is told of that at once.
+    pub fn forget_unmapped(&self, site: Site) {
+        for it in self.link.state.memory.locks_in(0..u64::MAX) {
+            if matches!(it.storage, Storage::InPlace) && !is_mapped(it.host_address) {
+                retire(&self.link, &it, site);
+            }
+        }
     }
 
     /// The program is giving the memory at `host` back to its heap, though that is still locked.

@@ -39,6 +39,7 @@ impl HostAccess {
         self.tell(allocation, offset, size, write, site);
         touch();
         if write {
+            allocation.mark_written(offset..offset + size);
             self.link.alarm.wake_spinning_kernels();
         }
         Ok(())

@@ -57,9 +57,9 @@ pub(super) fn retire(
     sink.emit(Origin::Call(site), || Event::Freed { region: allocation.region, contents_live_on });
     allocation.stop_guarding();
     if let Storage::Block(block) = &allocation.storage {
-        block.contents().discard();
+        block.discard();
     } else if let Storage::Guarded(guarded) = &allocation.storage {
-        guarded.contents.discard_shared();
+        guarded.contents.bytes().discard_shared();
     }
     true
 }

@@ -175,7 +175,7 @@ impl Mappings {
         }
     }
 
-    /// Maps all of a backing inside one reservation, with access for nobody.
+    /// Maps the first `size` bytes of a backing inside one reservation, with access for nobody.
     pub fn map(
         &self,
         address: Address,
@@ -187,13 +187,13 @@ impl Mappings {
         let backing =
             self.backing(handle).map_err(|error| error.with_status(Status::INVALID_ARGUMENT))?;
         let mut tables = self.link.state.virtual_memory.tables();
-        if size != backing.contents.size() {
+        if size > backing.contents.size() {
             return Err(invalid(
                 OPERATION,
-                format!("the backing has {} bytes, not {size}", backing.contents.size()),
+                format!("the backing has only {} bytes, not {size}", backing.contents.size()),
             ));
         }
-        if tables.reservation(address, size).is_none() || !address.0.is_multiple_of(PAGE) {
+        if tables.reservation(address, size).is_none() || !(address.0 | size).is_multiple_of(PAGE) {
             return Err(invalid(
                 OPERATION,
                 format!("{size} bytes at {address} are not whole pages of one reservation"),

@@ -15,7 +15,7 @@ use doorbell_isa::{HeapBlocks, WrittenMap};
 use super::arena::Block;
 use super::guarded::Guarded;
 use super::locked_pages::{LockedPages, Opened};
-use crate::base::pages::{Bytes, Pages, Window};
+use crate::base::pages::{Bytes, PAGE, Pages, Window};
 use crate::base::{Site, bit};
 use crate::event::{AllocationKind, Region, Watch};
 
@@ -45,6 +45,8 @@ pub(crate) enum Storage {
     Native {
         _library: Arc<dyn Any + Send + Sync>,
     },
+    /// The program's own memory, which GPUs reach at the host's address.
+    InPlace,
     /// Only what the process has mapped may be touched.
     Pageable,
     Locked {
@@ -68,7 +70,7 @@ pub struct Allocation {
     writers: AtomicU64,
     /// How many locks of a range have yet to be undone.
     pub(super) locks: AtomicU64,
-    /// Only for memory that the host cannot write unseen.
+    /// Only for device memory. Call [`Allocation::note_host_touches`] before relying on it.
     pub(crate) written: Option<Arc<WrittenMap>>,
     /// For memory that the device heap may be in.
     pub(crate) heap: Option<Arc<HeapBlocks>>,
@@ -103,7 +105,7 @@ impl Allocation {
             Storage::Guarded(guarded) => guarded.contents.address(),
             Storage::Pages(pages) => pages.address(),
             Storage::Mapping(backing) => backing.contents.address(),
-            Storage::Native { .. } | Storage::Pageable => address,
+            Storage::Native { .. } | Storage::InPlace | Storage::Pageable => address,
             Storage::Locked { host, .. } => *host,
         };
         let address = Address(address);
@@ -149,7 +151,9 @@ impl Allocation {
             // unified memory, and so must keep them mapped while its work uses them.
             Storage::Pageable => unsafe { Bytes::new(0, self.size) },
             // SAFETY: we own the memory, or its locker promised that it stays valid while in use.
-            Storage::Locked { host, .. } => unsafe { Bytes::new(*host, self.size) },
+            Storage::Locked { .. } | Storage::InPlace => unsafe {
+                Bytes::new(self.host_address, self.size)
+            },
         };
         all.slice(0, self.size)
     }
@@ -165,6 +169,7 @@ impl Allocation {
             Storage::Pages(_)
             | Storage::Mapping(_)
             | Storage::Native { .. }
+            | Storage::InPlace
             | Storage::Pageable => 0,
         };
         (self.size..room).contains(&address.wrapping_sub(self.address.0))
@@ -232,6 +237,35 @@ impl Allocation {
 
     pub(crate) fn is_freed(&self) -> bool {
         self.freed_at.get().is_some()
+    }
+
+    /// Counts as written each page at these offsets that the host has touched through a large BAR.
+    pub(crate) fn note_host_touches(&self, offsets: Range<u64>) {
+        if let (Some(written), Some(block)) = (&self.written, self.behind_large_bar())
+            && !written.is_written(offsets.clone())
+        {
+            block.each_touched(offsets, |pages| written.mark(pages));
+        }
+    }
+
+    /// Whether the host has touched the page at `offset` through a large BAR.
+    pub(crate) fn host_has_touched(&self, offset: u64) -> bool {
+        let mut is_touched = false;
+        if let Some(block) = self.behind_large_bar() {
+            block.each_touched(offset..offset + 1, |_| is_touched = true);
+        }
+        is_touched
+    }
+
+    fn behind_large_bar(&self) -> Option<&Block> {
+        let Storage::Block(block) = &self.storage else { return None };
+        self.written.as_ref()?.has_outside_writer().then_some(block)
+    }
+
+    /// Whether a GPU maps the page of `address` in order to reach this.
+    pub(crate) fn shares_page_with(&self, address: u64) -> bool {
+        let Address(start) = self.address;
+        (start / PAGE..(start + self.size).div_ceil(PAGE)).contains(&(address / PAGE))
     }
 
     pub(crate) fn mark_written(&self, offsets: Range<u64>) {
@@ -310,6 +344,7 @@ impl Piece {
     pub(crate) fn copy_on_threads(&self, from: &Self, size: u64, threads: u32) {
         const LEAST_SHARE: u64 = 4 << 20;
         let _open = [self, from].map(Self::open);
+        from.allocation.iter().for_each(|it| it.note_host_touches(from.offset..from.offset + size));
         let id = |piece: &Self| piece.allocation.as_ref().map(|it| it.number);
         let share = size.div_ceil((size / LEAST_SHARE).clamp(1, threads.into()));
         let copy_part = |start, size| {

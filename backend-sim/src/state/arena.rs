@@ -1,12 +1,15 @@
 //! Addresses for allocations, with a gap after each so that an overrun hits no neighbour.
 
+use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, Weak};
 
 use doorbell_host::lock;
 
 use crate::base::pages::{Bytes, PAGE, Pages, Window};
+use crate::base::{Checks, Config};
 
 /// Blocks up to this size are cut from shared chunks: a process has only so many mappings.
 const LARGEST_SHARED: u64 = 2 << 20;
@@ -15,11 +18,31 @@ const LARGEST_CHUNK: u64 = 256 << 20;
 /// Large blocks start on a huge page, as the driver's do. Device `malloc` relies on it.
 const HUGE_PAGE: u64 = 2 << 20;
 
+/// What the host finds at an arena's addresses.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum HostView {
+    /// Nothing, so that it faults on them.
+    Hidden,
+    /// The very mapping that the device uses.
+    Contents,
+    /// A second mapping of the contents, whose page tables show what the host has touched.
+    Twin,
+}
+
+impl HostView {
+    pub(super) fn of_device(config: &Config) -> Self {
+        match (config.profile.large_bar, config.checks) {
+            (false, _) => Self::Hidden,
+            (true, Checks::All) => Self::Twin,
+            (true, _) => Self::Contents,
+        }
+    }
+}
+
 /// Hands out blocks whose sizes are powers of two.
 #[derive(Debug)]
 pub(super) struct Arena {
-    /// Whether addresses are apart from contents, so that the host faults on them.
-    hidden: bool,
+    view: HostView,
     state: Mutex<State>,
     chunks: Mutex<Vec<Weak<Chunk>>>,
 }
@@ -36,6 +59,7 @@ struct State {
 struct Chunk {
     contents: Pages,
     addresses: Option<Window>,
+    view: HostView,
 }
 
 impl Chunk {
@@ -54,13 +78,17 @@ pub(crate) struct Block {
 }
 
 impl Arena {
-    pub(super) fn new(hidden: bool) -> Arc<Self> {
-        Arc::new(Self { hidden, state: Mutex::default(), chunks: Mutex::default() })
+    pub(super) fn new(view: HostView) -> Arc<Self> {
+        Arc::new(Self { view, state: Mutex::default(), chunks: Mutex::default() })
     }
 
     fn chunk(&self, size: u64, huge: bool) -> io::Result<Arc<Chunk>> {
-        let addresses = self.hidden.then(|| Window::inaccessible(0, size)).transpose()?;
-        let chunk = Arc::new(Chunk { contents: Pages::zeroed(size)?.huge(huge), addresses });
+        let (contents, addresses) = match self.view {
+            HostView::Hidden => (Pages::zeroed(size)?, Some(Window::inaccessible(0, size)?)),
+            HostView::Contents => (Pages::zeroed(size)?, None),
+            HostView::Twin => Pages::with_window(size).map(|(ours, hosts)| (ours, Some(hosts)))?,
+        };
+        let chunk = Arc::new(Chunk { contents: contents.huge(huge), addresses, view: self.view });
         let mut chunks = lock(&self.chunks);
         if chunks.len() == chunks.capacity() {
             chunks.retain(|chunk| chunk.strong_count() > 0);
@@ -115,6 +143,37 @@ impl Block {
 
     pub(crate) fn contents(&self) -> Bytes<'_> {
         self.chunk.contents.bytes().slice(self.offset, self.size)
+    }
+
+    /// Gives its pages back to the system. They read as zeros, and count as untouched.
+    pub(crate) fn discard(&self) {
+        match self.chunk.view {
+            HostView::Twin => self.contents().discard_shared(),
+            _ => self.contents().discard(),
+        }
+    }
+
+    /// Calls `visit` with the offsets of each page in `offsets` that the host may have touched.
+    ///
+    /// The system maps a page into the host's view at the first touch, even one by a system call.
+    /// If it will not say which are mapped, they all count.
+    pub(super) fn each_touched(&self, offsets: Range<u64>, mut visit: impl FnMut(Range<u64>)) {
+        /// An entry's bits for a page that is present, and one that is swapped out.
+        const IN_USE: u64 = 3 << 62;
+        let Ok(table) = File::open("/proc/self/pagemap") else { return visit(offsets) };
+        let (mut entries, page) = ([0_u64; 1024], rustix::param::page_size() as u64);
+        let pages =
+            (self.address() + offsets.start) / page..(self.address() + offsets.end).div_ceil(page);
+        for first in pages.clone().step_by(entries.len()) {
+            let entries = &mut entries[..(pages.end - first).min(1024) as usize];
+            if table.read_exact_at(bytemuck::cast_slice_mut(entries), first * 8).is_err() {
+                entries.fill(IN_USE);
+            }
+            for (number, _) in (first..).zip(entries).filter(|it| *it.1 & IN_USE != 0) {
+                let offset = |number: u64| (number * page).saturating_sub(self.address());
+                visit(offset(number)..offset(number + 1));
+            }
+        }
     }
 }
 

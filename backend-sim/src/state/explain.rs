@@ -4,7 +4,7 @@ use doorbell::{Address, AgentId};
 
 use super::allocation::Allocation;
 use super::whole::State;
-use crate::base::{Finding, Hazard, Label, Severity, Site};
+use crate::base::{CPU, Finding, Hazard, Label, Severity, Site};
 use crate::event::AllocationKind;
 
 /// An access further than this from every allocation is not described by its distance.
@@ -129,9 +129,25 @@ pub(crate) fn host_touch(
 ) -> Finding {
     let byte = allocation.byte(&state.findings, offset as i64);
     let message = format!("the host touches {byte}, to which the CPU has no such access");
-    finding(
+    let mut finding = finding(
         Hazard::HostAccessToDeviceMemory,
         message,
         [state.findings.label("touched here", site), allocation.origin(&state.findings)],
-    )
+    );
+    finding.notes.extend(small_bar(state, allocation));
+    finding
+}
+
+/// Says so if only the size of the BAR keeps the CPU from an allocation.
+pub(crate) fn small_bar(state: &State, allocation: &Allocation) -> Option<String> {
+    let profile = &state.config.profile;
+    let is_cause =
+        !profile.large_bar && allocation.owner != CPU && allocation.kind == AllocationKind::Pool;
+    is_cause.then(|| {
+        format!(
+            "the simulated {} has a small BAR, which hides its memory from the CPU; for a large \
+             one, use an Instinct's profile such as `mi300x`, or set `large_bar = true`",
+            profile.name
+        )
+    })
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use doorbell::{Address, AgentId, Error, ErrorKind, Result};
 
 use super::allocation::{Allocation, Piece, Storage};
-use super::arena::Arena;
+use super::arena::{Arena, HostView};
 use super::pageable::{self, Mapped};
 use crate::base::pages::{PAGE, Pages, is_mapped};
 use crate::base::{CPU, Config, Site};
@@ -43,7 +43,8 @@ struct Map {
 
 impl AddressMap {
     pub(super) fn new(config: &Config) -> Self {
-        let (host_arena, device_arena) = (Arena::new(false), Arena::new(!config.profile.large_bar));
+        let (host_arena, device_arena) =
+            (Arena::new(HostView::Contents), Arena::new(HostView::of_device(config)));
         let pageable = config.has_unified_memory.then(|| pageable::allocation(config.checks));
         Self { map: RwLock::default(), host_arena, device_arena, pageable }
     }

@@ -281,6 +281,7 @@ mod handles;
 mod images;
 mod launched;
 mod limits;
+mod memory;
 mod next_hip;
 mod rocr7;
 #[cfg(target_arch = "x86_64")]

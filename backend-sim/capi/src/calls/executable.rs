@@ -112,6 +112,8 @@ pub(crate) fn hsa_executable_destroy(call: Call, executable: hsa_executable_t) -
     let runtime = started()?;
     let number = runtime.executable(executable)?.handle;
     runtime.tables().executable_modes.remove(&number);
+    // HIP unmaps a library's managed variables just before it destroys that library's code.
+    runtime.machine.allocations.forget_unmapped(runtime.stack(call));
     Ok(runtime.machine.loader.destroy(number, runtime.stack(call))?)
 }
 

@@ -290,6 +290,7 @@ pub(crate) fn hsa_amd_pointer_info(
         (None, Some((start, size))) => hsa_amd_pointer_info_t {
             type_: HSA_EXT_POINTER_TYPE_RESERVED_ADDR,
             agentBaseAddress: start.0 as *mut c_void,
+            hostBaseAddress: start.0 as *mut c_void,
             sizeInBytes: size as usize,
             ..Default::default()
         },

@@ -1,5 +1,6 @@
-//! Shared virtual memory, which is there when memory is unified. Nothing ever migrates.
+//! Shared virtual memory. Nothing ever migrates.
 
+use std::ffi::CStr;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,15 +13,24 @@ use crate::process::fork::started_for_work;
 
 type Pair = hsa_amd_svm_attribute_pair_t;
 
+const NEW_IN_HIP_7: &CStr = c"hipDrvLaunchKernelEx";
+
 const FINE_GRAINED: u64 = 0;
 const INDETERMINATE: u64 = 2;
 /// The driver's default: 2⁹ pages migrate together.
 const GRANULARITY: u64 = 9;
 
+/// Today's drivers offer it even to a GPU that cannot retry a fault, and HIP 7's managed variables
+/// work only with it. Other callers get it only with unified memory. They would share memory that
+/// they map themselves, whose bounds and whose end of life the simulator does not see.
+pub(super) fn is_offered(runtime: &Runtime, call: Call) -> bool {
+    runtime.has_unified_memory() || call.caller_defines(NEW_IN_HIP_7)
+}
+
 /// The whole pages of a range.
 fn pages(call: Call, pointer: Address, size: usize) -> Result<(Arc<Runtime>, Range<u64>)> {
     let (runtime, page) = (started_for_work(call)?, rustix::param::page_size() as u64);
-    if !runtime.has_unified_memory() {
+    if !is_offered(&runtime, call) {
         return Err(runtime
             .unsupported(call, "shared virtual memory without HSA_XNACK=1 or an APU's profile"));
     }
@@ -56,6 +66,15 @@ pub(crate) fn hsa_amd_svm_attributes_set(
         Ok(((attribute, 0), value))
     };
     let entries = pairs.slice(count)?.iter().map(entry).collect::<Result<Vec<_>>>()?;
+    let (memory, allocations) = (&runtime.machine.state.memory, &runtime.machine.allocations);
+    let is_known = memory.find(pointer).or_else(|| memory.find_lock(pointer.0)).is_some();
+    let grants = entries.iter().any(|&((key, _), value)| {
+        key == HSA_AMD_SVM_ATTRIB_ACCESS_QUERY && value != HSA_AMD_SVM_ATTRIB_AGENT_NO_ACCESS
+    });
+    if grants && !is_known && !runtime.has_unified_memory() {
+        // SAFETY: HSA's caller keeps shared memory mapped for as long as it is in use.
+        unsafe { allocations.share_in_place(pointer.0, size as u64, runtime.stack(call)) };
+    }
     let mut tables = runtime.tables();
     // HIP 6 maps managed memory itself, so what was at these addresses before went unseen.
     if HipCall::current().is_some_and(HipCall::allocates_host_memory) {

@@ -90,7 +90,11 @@ pub(crate) fn hsa_status_string(_: Call, status: hsa_status_t, text: Out<*const 
     text.set(status_text(status).ok_or(INVALID_ARGUMENT)?.as_ptr().cast())
 }
 
-pub(crate) fn hsa_system_get_info(_: Call, attribute: hsa_system_info_t, value: Answer) -> Result {
+pub(crate) fn hsa_system_get_info(
+    call: Call,
+    attribute: hsa_system_info_t,
+    value: Answer,
+) -> Result {
     let runtime = started()?;
     let machine = &runtime.machine;
     let info = || machine.state.topology.system_info();
@@ -107,9 +111,8 @@ pub(crate) fn hsa_system_get_info(_: Call, attribute: hsa_system_info_t, value: 
         HSA_AMD_SYSTEM_INFO_BUILD_VERSION => {
             value.set(concat!("doorbell ", env!("CARGO_PKG_VERSION"), "\0").as_ptr())
         }
-        HSA_AMD_SYSTEM_INFO_SVM_SUPPORTED | HSA_AMD_SYSTEM_INFO_SVM_ACCESSIBLE_BY_DEFAULT => {
-            value.set(runtime.has_unified_memory())
-        }
+        HSA_AMD_SYSTEM_INFO_SVM_SUPPORTED => value.set(super::svm::is_offered(&runtime, call)),
+        HSA_AMD_SYSTEM_INFO_SVM_ACCESSIBLE_BY_DEFAULT => value.set(runtime.has_unified_memory()),
         HSA_AMD_SYSTEM_INFO_MWAITX_ENABLED
         | newer::FABRIC_HANDLES_SUPPORTED
         | newer::HOST_DMABUF_SUPPORTED

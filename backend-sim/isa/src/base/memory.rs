@@ -27,6 +27,10 @@ pub(crate) const SCRATCH_BASE: u64 = 0xF000 << 32;
 pub unsafe trait Memory: Sync {
     /// The mapping that holds `address`, if this GPU may touch it.
     fn region(&self, address: u64) -> Option<Region>;
+    /// Whether a GPU would have mapped the page of `address`, for a region that lies partly in it.
+    fn is_page_readable(&self, _address: u64) -> bool {
+        false
+    }
     /// A wave sent the interrupt message.
     fn interrupt(&self);
     /// The time in nanoseconds.

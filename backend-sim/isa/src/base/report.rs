@@ -294,6 +294,11 @@ pub enum FindingKind {
     UninitialisedCopy,
     /// An LDS access passes the packet's group segment: reads give 0 and writes are dropped.
     GroupSegmentTooSmall,
+    /// A load leaves its region but not the region's pages. The bytes outside read as 0.
+    Overread {
+        /// The number of bytes.
+        size: u8,
+    },
     /// An access lies just outside a block from the device heap. The other side is its `malloc`.
     HeapOverrun,
     /// A block from the device heap is used or freed after its `free`, which is the other side.

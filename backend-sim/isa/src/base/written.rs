@@ -17,6 +17,7 @@ pub struct WrittenMap {
     len: u64,
     /// Everything counts as written, whatever the chunks say.
     all: AtomicBool,
+    has_outside_writer: bool,
     chunks: OnceLock<Box<[Chunk]>>,
 }
 
@@ -29,7 +30,22 @@ struct Chunk {
 impl WrittenMap {
     /// A map of `len` bytes, none of them written.
     pub fn new(len: u64) -> Self {
-        Self { len, all: AtomicBool::new(false), chunks: OnceLock::new() }
+        Self {
+            len,
+            all: AtomicBool::new(false),
+            has_outside_writer: false,
+            chunks: OnceLock::new(),
+        }
+    }
+
+    /// Says whether the host can store to the memory while kernels run, so that they may wait for it.
+    pub fn with_outside_writer(self, has_outside_writer: bool) -> Self {
+        Self { has_outside_writer, ..self }
+    }
+
+    /// See [`with_outside_writer`](Self::with_outside_writer).
+    pub fn has_outside_writer(&self) -> bool {
+        self.has_outside_writer
     }
 
     /// Marks the bytes at these offsets as written.

@@ -157,8 +157,10 @@ fn record_scalar(
 fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, may_race: bool) {
     let (shadow, pc, transfer) = (scene.common.shadow(), visit.op.pc, visit.transfer);
     let (region, shape) = (visit.region, visit.shape);
-    let may_race =
-        may_race && region.writable && (scene.common.geometry.count > 1 || scene.place.waves() > 1);
+    let may_race = may_race
+        && wave.checks.heap_call.is_none()
+        && region.writable
+        && (scene.common.geometry.count > 1 || scene.place.waves() > 1);
     let first = (region.id, shape.origin + u64::from(shape.starts[0]));
     let kind = runs::kind(wave, scene, pc, transfer, first, visit.span);
     let (horizons, recent) = (&wave.checks.horizons, &wave.checks.recent);

@@ -2,6 +2,9 @@
 //!
 //! The allocator is ordinary device code. Ops at its entry and its return learn of each block, and
 //! ask for a few more bytes than the program did, so that an overrun lands in no other block.
+//!
+//! The allocator is trusted, as ThreadSanitizer trusts `malloc`: its own accesses race with nothing.
+//! It orders them by means that no program can change, and its blocks reach a new owner in order.
 
 use crate::base::blocks::{Block, Blocks};
 use crate::base::memory::Region;

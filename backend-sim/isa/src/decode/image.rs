@@ -38,14 +38,19 @@ pub(super) fn decode(bits: Bits) -> Decoded {
         channels: bits.field(8, 4),
         has_halves: bits.flag(63),
         is_unnormalised: bits.flag(12),
-        is_exotic: any(bits, &[15, 17]) || bits.flag(16) && !accumulator,
+        has_short_addresses: false,
+        is_exotic: bits.flag(17) || bits.flag(16) && !accumulator,
         policy: bits.policy([13, 25, 7]),
     };
     let more_words = match bits.arch.family {
-        Family::Gfx9 => 0,
+        Family::Gfx9 => {
+            operands.has_short_addresses = bits.flag(15);
+            0
+        }
         Family::Gfx10 => {
             operands.shape = Some(bits.field(3, 3));
-            operands.is_exotic |= bits.flag(62);
+            operands.has_short_addresses = bits.flag(62);
+            operands.is_exotic |= bits.flag(15);
             bits.field(1, 2)
         }
         Family::Gfx11 | Family::Gfx12 => {
@@ -55,7 +60,8 @@ pub(super) fn decode(bits: Bits) -> Decoded {
                 shape: Some(bits.field(2, 3)),
                 has_halves: bits.flag(17),
                 is_unnormalised: bits.flag(7),
-                is_exotic: any(bits, &[15, 16, 53, 54]),
+                has_short_addresses: bits.flag(16),
+                is_exotic: any(bits, &[15, 53, 54]),
                 policy: bits.policy([14, 12, 13]),
                 ..operands
             };
@@ -78,7 +84,8 @@ pub(super) fn decode_gfx12(bits: Bits, has_sampler: bool, policy: Policy) -> Dec
         channels: bits.field(22, 4),
         has_halves: bits.flag(5),
         is_unnormalised: bits.flag(13),
-        is_exotic: any(bits, if has_sampler { &[3, 4, 6, 40] } else { &[4, 6, 55] }),
+        has_short_addresses: bits.flag(6),
+        is_exotic: any(bits, if has_sampler { &[3, 4, 40] } else { &[4, 55] }),
         policy,
     };
     finish(bits, bits.field(14, 8), 12, operands)

@@ -1,6 +1,6 @@
 //! Sends each lane of a vector memory instruction to global memory, LDS or scratch.
 
-use super::{scratch, spin};
+use super::{overread, scratch, spin};
 use crate::base::memory::{GROUP_APERTURE, Memory, PRIVATE_APERTURE, Region};
 use crate::base::report::{Access, FaultKind};
 use crate::base::simd::{Portable, Simd};
@@ -170,6 +170,10 @@ fn global<const N: usize, V: Simd>(
             continue;
         }
         let Some(region) = context.regions.find(context.memory, address) else {
+            if overread::load(wave, op, context, transfer, lane, address) {
+                lanes &= lanes - 1;
+                continue;
+            }
             return context.scene.raise(wave, op.pc, lane, stray(address, transfer, false));
         };
         let span = Span::global::<N, V>(
@@ -182,6 +186,10 @@ fn global<const N: usize, V: Simd>(
         );
         let fits = span.lanes() >> lane & 1 != 0;
         if !fits || transfer.writes_memory() && !region.writable {
+            if overread::load(wave, op, context, transfer, lane, address) {
+                lanes &= lanes - 1;
+                continue;
+            }
             return context.scene.raise(wave, op.pc, lane, stray(address, transfer, fits));
         }
         if let Action::Atomic { .. } = transfer.action
@@ -200,7 +208,8 @@ fn global<const N: usize, V: Simd>(
             if scene.checks {
                 check::order::after_poll(wave, scene, region);
             }
-            let memory = if region.written.is_some() { Polled::Device } else { Polled::Shared };
+            let is_private = region.written.as_ref().is_some_and(|it| !it.has_outside_writer());
+            let memory = if is_private { Polled::Device } else { Polled::Shared };
             note_poll(wave, op, transfer, &span, memory);
         }
         lanes &= !span.lanes();

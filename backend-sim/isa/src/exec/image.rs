@@ -5,6 +5,7 @@
 
 use super::access::{self, Pointer};
 use super::texel::{element, set_element};
+use crate::base::float::half_to_single;
 use crate::base::report::FaultKind;
 use crate::base::simd::Portable;
 use crate::base::vector::{Lanes, first_lane};
@@ -56,11 +57,18 @@ struct TextureUnit<'a, 'b> {
 impl TextureUnit<'_, '_> {
     /// Each lane's coordinates by axis, as they are in its registers.
     fn coordinates(&self) -> [[u32; 3]; 64] {
-        let registers = &self.access.addresses[self.access.op.coordinates(self.shape)];
+        let ImageAccess { op, addresses, has_short_addresses, .. } = *self.access;
+        let coordinate = |index: usize, lane: usize| {
+            if !has_short_addresses {
+                return self.wave.vector(addresses[index])[lane];
+            }
+            let short = (self.wave.vector(addresses[index / 2])[lane] >> (index % 2 * 16)) as u16;
+            if op.has_sampler() { half_to_single(short.into()).to_bits() } else { short.into() }
+        };
         std::array::from_fn(|lane| {
             let mut place = [0; 3];
-            for (&axis, &register) in self.shape.axes().iter().zip(registers) {
-                place[axis] = self.wave.vector(register)[lane];
+            for (&axis, index) in self.shape.axes().iter().zip(op.coordinates(self.shape)) {
+                place[axis] = coordinate(index, lane);
             }
             place
         })

@@ -10,6 +10,7 @@ pub(crate) mod lanes;
 pub(crate) mod matrix;
 pub(crate) mod modifiers;
 pub(crate) mod narrow;
+mod overread;
 pub(crate) mod scalar;
 pub(crate) mod scalar_memory;
 pub(crate) mod scratch;

@@ -7,7 +7,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use super::access::{Pointer, memory_fault};
 use super::buffer::Descriptor;
-use super::{access, spin};
+use super::{access, overread, spin};
 use crate::base::report::Access;
 use crate::base::simd::Portable;
 use crate::base::vector::{Vector, first_lane};
@@ -75,8 +75,7 @@ fn access(
         let end = region.start + region.len;
         end - address >= size || address.wrapping_add(size - 1) / block == (end - 1) / block
     }) else {
-        let fault = memory_fault(address, size as u32, Access::Read, false);
-        return context.scene.raise(wave, op.pc, first_lane(wave.exec()), fault);
+        return load_outside(wave, op, context, transfer, address, words);
     };
     read_words(region, address, &mut wave.s[op.scalar_dst.into()..][..words]);
     if size < 4 {
@@ -90,6 +89,28 @@ fn access(
         let value = wave.word(op.scalar_dst).into();
         spin::polled(wave, Poll { pc: op.pc, address, value, memory: Polled::Shared });
     }
+    Flow::Next
+}
+
+/// A load that no one region holds.
+#[cold]
+fn load_outside(
+    wave: &mut Wave,
+    op: &Op,
+    context: &mut Context<'_>,
+    transfer: &Transfer,
+    address: u64,
+    words: usize,
+) -> Flow {
+    let (lane, size) = (first_lane(wave.exec()), unit(transfer) as u8 * words as u8);
+    let Some(mut loaded) = overread::read(wave, op, context, lane, address, size) else {
+        let fault = memory_fault(address, size.into(), Access::Read, false);
+        return context.scene.raise(wave, op.pc, lane, fault);
+    };
+    if size < 4 {
+        loaded[0] = transfer.widening().apply(loaded[0], 0);
+    }
+    wave.s[op.scalar_dst.into()..][..words].copy_from_slice(&loaded[..words]);
     Flow::Next
 }
 

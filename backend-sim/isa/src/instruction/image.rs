@@ -277,6 +277,8 @@ pub(crate) struct ImageAccess {
     pub(crate) channels: u32,
     /// Two values share each register.
     pub(crate) has_halves: bool,
+    /// Two coordinates share each register.
+    pub(crate) has_short_addresses: bool,
     pub(crate) is_unnormalised: bool,
     /// Between memory and four temporaries. Its size is not known yet.
     pub(crate) transfer: Transfer,

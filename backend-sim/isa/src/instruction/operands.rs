@@ -284,7 +284,9 @@ pub(crate) struct ImageOperands {
     pub(crate) channels: u32,
     pub(crate) has_halves: bool,
     pub(crate) is_unnormalised: bool,
-    /// It has `a16`, `r128`, `tfe` or `lwe`.
+    /// `a16`.
+    pub(crate) has_short_addresses: bool,
+    /// It has `r128`, `tfe` or `lwe`.
     pub(crate) is_exotic: bool,
     pub(crate) policy: Policy,
 }

@@ -14,14 +14,16 @@ impl Builder {
     pub(super) fn image(&mut self, op: ImageOp, operands: &ImageOperands) -> Lowered {
         let ImageOperands { values, channels, has_halves, is_unnormalised, policy, .. } = *operands;
         let shape = operands.shape.map(Shape::from_field);
-        if operands.is_exotic || shape == Some(None) {
+        let has_short_addresses = operands.has_short_addresses;
+        let has_short_slopes = has_short_addresses && op == ImageOp::SampleWithSlopes;
+        if operands.is_exotic || has_short_slopes || shape == Some(None) {
             return Err(unsupported(
-                "an image access with a16, r128, tfe, a cube or several samples",
+                "an image access with r128, tfe, 16-bit slopes, a cube or several samples",
             ));
         }
         let shape = shape.flatten();
         for index in op.coordinates(shape.unwrap_or(Shape::Line)) {
-            self.address(operands.addresses[index], 1)?;
+            self.address(operands.addresses[index >> u8::from(has_short_addresses)], 1)?;
         }
         // On gfx9, only the descriptor tells how many of these are read.
         let addresses = operands.addresses.map(|number| V0 + number.min(255));
@@ -61,6 +63,7 @@ impl Builder {
             data,
             channels,
             has_halves,
+            has_short_addresses,
             is_unnormalised,
             transfer,
         };

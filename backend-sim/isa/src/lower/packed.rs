@@ -128,7 +128,11 @@ impl Builder {
             ..Input::PLAIN
         };
         let dst = self.vector_result(packed.dst, 1, false)?;
-        let output = Output { clamp: packed.clamp, ..Output::default() };
+        // Only integer sums saturate. ROCm's `fdot2` always sets the bit, and expects no clamping.
+        let output = Output {
+            clamp: packed.clamp && alu.function.result.format().is_none(),
+            ..Output::default()
+        };
         let op = self.compute(alu, operands, [Input::PLAIN, Input::PLAIN, addend], dst, output);
         let [a, b, _] = packed.halves.map(|modifiers| u64::from(modifiers.negate[0]));
         op.immediate = u64::from(packed.clamp) | a << 1 | b << 2;

@@ -1,5 +1,8 @@
 //! The built-in profiles. The values of products come from published `rocminfo` listings,
 //! except where a comment says that they are guessed.
+//!
+//! An Instinct's BAR covers all its memory. A Radeon's does only if the host has resized it, so
+//! theirs is small: a program that works with that works with either.
 
 use super::Profile;
 
@@ -166,6 +169,7 @@ fn mi210() -> Profile {
         device_memory: 67_092_480 << 10,
         host_memory: 256 * GIB,
         fine_device_pool: false,
+        large_bar: true,
         ..gfx90a()
     }
 }
@@ -192,6 +196,7 @@ fn mi300x() -> Profile {
         shader_engines: 32,
         device_memory: 201_310_208 << 10,
         host_memory: 256 * GIB,
+        large_bar: true,
         ..gfx942()
     }
 }
@@ -209,6 +214,7 @@ fn mi300a() -> Profile {
         coherent_host_access: true,
         device_memory: 128 * GIB,
         host_memory: 128 * GIB,
+        large_bar: true,
         ..gfx942()
     }
 }
@@ -222,6 +228,7 @@ fn mi350x() -> Profile {
         shader_engines: 32,
         device_memory: 288 * GIB,
         host_memory: 512 * GIB,
+        large_bar: true,
         ..gfx950()
     }
 }

@@ -3,7 +3,7 @@
 use super::Profile;
 use crate::base::settings::{self, Document, Entry, Parsed};
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 
 /// Lists each field once, with the function that reads it.
 macro_rules! fields {
@@ -42,6 +42,8 @@ pub(super) fn parse(text: &str, name: &str) -> Parsed<Profile> {
     let find = |key: &str| entries.iter().find(|entry| entry.key == key);
     let base = find("base").map_or_else(|| Ok(Profile::default()), base)?;
     let mut profile = Profile { name: name.into(), ..base };
+    // When version 1 was the newest, every base had a small BAR.
+    profile.large_bar &= find("version").map(Entry::number).transpose()? != Some(1_u64);
     for entry in &entries {
         set(&mut profile, entry)?;
     }
