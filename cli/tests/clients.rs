@@ -65,7 +65,7 @@ fn a_kernel_calls_into_another_code_object() {
 #[ignore = "needs hipcc"]
 fn kernels_on_two_threads_never_see_half_of_a_pair() {
     let options = ["--checks", "off", "--threads", "2", "--timeout", "300"];
-    finish(&mut run(&options, hip("pairs.hip", "-O2"))).expect(0, &["4 dispatches"]);
+    finish(&mut run(&options, hip("pairs.hip", "-O2"))).expect(0, &["2 dispatches of 2 kernels"]);
 }
 
 /// The other processors that HIP 5.2 knows. `.ci/rocm7` covers the newer ones.
