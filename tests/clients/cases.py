@@ -158,7 +158,8 @@ class Runner:
         """What is wrong with one run, or nothing."""
         command = ["env", *program.environment.split(), *program.environment_on.get(target, "").split()]
         options = f"{program.options} {run.options}".split()
-        command += [str(self.doorbell), "run", "--device", target, "--gpus", "2", "--require-dispatch", *options]
+        command += [str(self.doorbell), "run", "--gpus", "2", "--require-dispatch", *options]
+        command += [] if "--device" in options else ["--device", target]
         command += [] if "--timeout" in options else ["--timeout", "900"]
         command += ["--", str(binary), *run.arguments.split()]
         places = [place for marker in run.lines for place in program.places(marker)]

@@ -12,12 +12,13 @@ inline void require(bool holds, const char *what, const char *file, int line) {
   exit(1);
 }
 
-inline void require_success(hipError_t status, const char *file, int line) {
+inline void require_success(hipError_t status, const char *call, const char *file, int line) {
+  if (status != hipSuccess) fprintf(stderr, "%s:%d: %s\n", file, line, call);
   require(status == hipSuccess, hipGetErrorName(status), file, line);
 }
 
 #define CHECK(condition) require((condition), #condition, __FILE__, __LINE__)
-#define OK(call) require_success((call), __FILE__, __LINE__)
+#define OK(call) require_success((call), #call, __FILE__, __LINE__)
 
 template <class T> struct DeviceArray {
   T *data;

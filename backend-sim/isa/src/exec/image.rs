@@ -58,17 +58,16 @@ impl TextureUnit<'_, '_> {
     /// Each lane's coordinates by axis, as they are in its registers.
     fn coordinates(&self) -> [[u32; 3]; 64] {
         let ImageAccess { op, addresses, has_short_addresses, .. } = *self.access;
-        let coordinate = |index: usize, lane: usize| {
-            if !has_short_addresses {
-                return self.wave.vector(addresses[index])[lane];
-            }
-            let short = (self.wave.vector(addresses[index / 2])[lane] >> (index % 2 * 16)) as u16;
-            if op.has_sampler() { half_to_single(short.into()).to_bits() } else { short.into() }
-        };
         std::array::from_fn(|lane| {
             let mut place = [0; 3];
-            for (&axis, index) in self.shape.axes().iter().zip(op.coordinates(self.shape)) {
-                place[axis] = coordinate(index, lane);
+            let fields = op.coordinates(self.shape, has_short_addresses);
+            for (&axis, (index, shift)) in self.shape.axes().iter().zip(fields) {
+                let word = self.wave.vector(addresses[index])[lane] >> shift;
+                place[axis] = match (has_short_addresses, op.has_sampler()) {
+                    (false, _) => word,
+                    (true, false) => word & 0xFFFF,
+                    (true, true) => half_to_single(u64::from(word & 0xFFFF)).to_bits(),
+                };
             }
             place
         })

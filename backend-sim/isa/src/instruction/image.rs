@@ -240,26 +240,35 @@ pub(crate) enum ImageOp {
     Sample,
     /// Two derivatives for each axis come before the coordinates.
     SampleWithSlopes,
+    /// The same with derivatives of 16 bits, two to a register.
+    SampleWithShortSlopes,
     /// Gives one channel of each of the four texels that a linear filter would blend.
     Gather,
 }
 
 impl ImageOp {
     pub(crate) fn has_sampler(self) -> bool {
-        matches!(self, Self::Sample | Self::SampleWithSlopes | Self::Gather)
+        !matches!(self, Self::Load | Self::Store | Self::Measure)
     }
 
-    /// The positions of the coordinates among the addresses.
-    pub(crate) fn coordinates(self, shape: Shape) -> std::ops::Range<usize> {
+    /// For each coordinate, its position among the addresses and the bit at which it starts.
+    pub(crate) fn coordinates(
+        self,
+        shape: Shape,
+        are_short: bool,
+    ) -> impl Iterator<Item = (usize, u32)> {
         let count = shape.axes().len();
-        match self {
-            Self::Measure => 0..0,
-            Self::SampleWithSlopes => {
-                let slopes = 2 * (count - usize::from(shape.has_layers()));
-                slopes..slopes + count
-            }
-            _ => 0..count,
-        }
+        let sloped = count - usize::from(shape.has_layers());
+        let (first, count) = match self {
+            Self::Measure => (0, 0),
+            Self::SampleWithSlopes => (2 * sloped, count),
+            Self::SampleWithShortSlopes => (2 * sloped.div_ceil(2), count),
+            _ => (0, count),
+        };
+        (0..count).map(move |index| match are_short {
+            true => (first + index / 2, index as u32 % 2 * 16),
+            false => (first + index, 0),
+        })
     }
 }
 

@@ -15,15 +15,19 @@ impl Builder {
         let ImageOperands { values, channels, has_halves, is_unnormalised, policy, .. } = *operands;
         let shape = operands.shape.map(Shape::from_field);
         let has_short_addresses = operands.has_short_addresses;
-        let has_short_slopes = has_short_addresses && op == ImageOp::SampleWithSlopes;
-        if operands.is_exotic || has_short_slopes || shape == Some(None) {
-            return Err(unsupported(
-                "an image access with r128, tfe, 16-bit slopes, a cube or several samples",
-            ));
+        // Only on gfx9 does `a16` shorten the derivatives too.
+        let op = match (op, self.target.arch.family) {
+            (ImageOp::SampleWithSlopes, Family::Gfx9) if has_short_addresses => {
+                ImageOp::SampleWithShortSlopes
+            }
+            _ => op,
+        };
+        if operands.is_exotic || shape == Some(None) {
+            return Err(unsupported("an image access with r128, tfe, a cube or several samples"));
         }
         let shape = shape.flatten();
-        for index in op.coordinates(shape.unwrap_or(Shape::Line)) {
-            self.address(operands.addresses[index >> u8::from(has_short_addresses)], 1)?;
+        for (index, _) in op.coordinates(shape.unwrap_or(Shape::Line), has_short_addresses) {
+            self.address(operands.addresses[index], 1)?;
         }
         // On gfx9, only the descriptor tells how many of these are read.
         let addresses = operands.addresses.map(|number| V0 + number.min(255));

@@ -52,6 +52,7 @@ pub(super) fn add(rows: &mut Rows) {
     add("image_get_resinfo", MemoryOp::Image(ImageOp::Measure));
     add("image_sample", MemoryOp::Image(ImageOp::Sample));
     add("image_sample_d", MemoryOp::Image(ImageOp::SampleWithSlopes));
+    add("image_sample_d_g16", MemoryOp::Image(ImageOp::SampleWithShortSlopes));
     add("image_gather4_lz", MemoryOp::Image(ImageOp::Gather));
     for (name, action, bytes) in MOVES {
         add(name, MemoryOp::Move(action, bytes));

@@ -302,6 +302,7 @@ fn image_instructions_decode_as_llvm_encodes_them() {
             let (count, coordinates) = match name {
                 "image_get_resinfo" => (1, 0..0),
                 "image_sample_d" => (6, 4..6),
+                "image_sample_d_g16" => (4, 2..4),
                 _ => (2 + usize::from(name.ends_with("_mip") || name.ends_with("_l")), 0..2),
             };
             // Addresses need not be neighbours on RDNA, except for the last few.
