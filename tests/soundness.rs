@@ -129,7 +129,7 @@ fn an_exchange_waits_for_another_threads_read() -> Result<()> {
     std::thread::scope(|scope| {
         let reader = scope.spawn(|| {
             let mut words = vec![0_u64; SIZE / 8];
-            for _ in 0..200 {
+            for _ in 0..5000 {
                 memory.read(0, bytemuck::cast_slice_mut(&mut words))?;
                 let [first, second] = places.map(|offset| words[offset / 8]);
                 assert!(first == second || first == second + 1, "{first} and {second}");
