@@ -20,7 +20,8 @@
 //! - `table` gives each operation's meaning once, and maps each chip's opcodes to them.
 //! - `exec` holds the ops' handlers. The hot ones are generic over the number of lanes.
 //! - `check` holds the race, wait-count, barrier and uninitialised-value checks.
-//! - `state` holds waves and ops. Only `state::span` touches host memory, through `base::racy`.
+//! - `state` holds waves and ops. Only `state::span` touches host memory, through
+//!   `base::racy`.
 //! - `records` holds what the checks remember.
 //! - `instruction` holds operands, and the shapes of transfers and matrices.
 //! - `arch` says how the chips differ.
@@ -41,6 +42,7 @@ mod table;
 pub use arch::Target;
 pub use base::blocks::HeapBlocks;
 pub use base::memory::{GROUP_APERTURE, Memory, PRIVATE_APERTURE, Region};
+pub use base::racy::racy_copy;
 pub use base::report::{
     Access, Doubt, Fault, FaultKind, Finding, FindingKind, Heard, Hull, Level, Outcome, Site,
     Touched,

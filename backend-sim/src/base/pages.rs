@@ -226,14 +226,14 @@ impl<'a> Bytes<'a> {
     pub(crate) fn read(self, offset: u64, to: &mut [u8]) {
         let from = self.slice(offset, to.len() as u64);
         // SAFETY: the source is in bounds, and `to` is a slice of the same length.
-        unsafe { std::ptr::copy(from.pointer(), to.as_mut_ptr(), to.len()) }
+        unsafe { doorbell_isa::racy_copy(from.pointer(), to.as_mut_ptr(), to.len()) }
     }
 
     #[inline]
     pub(crate) fn write(self, offset: u64, from: &[u8]) {
         let to = self.slice(offset, from.len() as u64);
         // SAFETY: the destination is in bounds, and `from` is a slice of the same length.
-        unsafe { std::ptr::copy(from.as_ptr(), to.pointer(), from.len()) }
+        unsafe { doorbell_isa::racy_copy(from.as_ptr(), to.pointer(), from.len()) }
     }
 
     /// Reads whole aligned words, so that it may race with any other access of this kind.
@@ -264,7 +264,7 @@ impl<'a> Bytes<'a> {
     pub(crate) fn copy_from(self, from: Bytes<'_>) {
         assert_eq!(self.size, from.size);
         // SAFETY: both are valid for this size, and `copy` allows overlap.
-        unsafe { std::ptr::copy(from.pointer(), self.pointer(), self.size as usize) }
+        unsafe { doorbell_isa::racy_copy(from.pointer(), self.pointer(), self.size as usize) }
     }
 
     /// Repeats `pattern` from the first byte to the last.

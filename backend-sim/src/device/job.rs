@@ -203,7 +203,10 @@ impl Job {
         budget: u64,
     ) -> Progress {
         let begun = self.dispatch.groups_begun();
+        // Helpers are offered a kernel only after its first slice.
+        let is_alone = begun == 0 || link.state.config.threads == 1;
         let progress = match self.is_abandoned.read().as_deref() {
+            Ok(false) if is_alone => self.dispatch.work_alone(worker, &View(link, self), budget),
             Ok(false) => self.dispatch.work(worker, &View(link, self), budget),
             _ => return Progress::Busy,
         };

@@ -29,10 +29,15 @@ pub(crate) struct Block {
 }
 
 impl HeapBlocks {
+    #[inline(always)]
+    pub(crate) fn is_used(&self) -> bool {
+        self.is_used.load(Acquire)
+    }
+
     /// `None` if it has never held a block.
     #[inline(always)]
     pub(crate) fn used(&self) -> Option<MutexGuard<'_, Blocks>> {
-        self.is_used.load(Acquire).then(|| lock(&self.blocks))
+        self.is_used().then(|| lock(&self.blocks))
     }
 
     pub(crate) fn add(&self, new: Block) {

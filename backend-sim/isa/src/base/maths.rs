@@ -37,6 +37,7 @@ extremes! {
     max64, max_number64, maximum64: f64, i64, F64, >;
 }
 
+#[inline(always)]
 pub(crate) fn median_number(a: f32, b: f32, c: f32) -> f32 {
     if a.is_nan() || b.is_nan() || c.is_nan() {
         min_number32(min_number32(a, b), c)
@@ -45,6 +46,7 @@ pub(crate) fn median_number(a: f32, b: f32, c: f32) -> f32 {
     }
 }
 
+#[inline(always)]
 pub(crate) fn median(a: f32, b: f32, c: f32) -> f32 {
     if a.is_nan() || b.is_nan() || c.is_nan() {
         return min32(min32(a, b), c);
@@ -55,6 +57,27 @@ pub(crate) fn median(a: f32, b: f32, c: f32) -> f32 {
 #[inline(always)]
 pub(crate) fn flush(value: f32) -> f32 {
     if value.abs() < f32::MIN_POSITIVE { 0f32.copysign(value) } else { value }
+}
+
+/// Rust's casts, which saturate and turn a NaN into 0, in a form that vectorises.
+macro_rules! truncations {
+    ($($name:ident: $F:ty => $I:ty;)*) => {$(
+        #[inline(always)]
+        pub(crate) fn $name(value: $F) -> $I {
+            let (low, high) = (<$I>::MIN as $F, <$I>::MAX as $F);
+            let inside = if (value > low) & (value < high) { value } else { 0.0 };
+            // SAFETY: it is finite and within the integer's range, since `high` is at most one past it.
+            let whole = unsafe { inside.to_int_unchecked() };
+            if value >= high { <$I>::MAX } else if value <= low { <$I>::MIN } else { whole }
+        }
+    )*};
+}
+
+truncations! {
+    single_to_u32: f32 => u32;
+    single_to_i32: f32 => i32;
+    double_to_u32: f64 => u32;
+    double_to_i32: f64 => i32;
 }
 
 /// A sum rounded to odd, which can be rounded again to a narrower format with no further error.

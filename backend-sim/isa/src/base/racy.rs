@@ -106,6 +106,18 @@ pub(crate) unsafe fn store_masked<V: Simd>(to: *mut u8, mask: u16, words: [u32; 
     }
 }
 
+/// Like [`std::ptr::copy`], for bytes that a kernel may be using. A copy that races with a write
+/// gets a mixture of old bytes and new.
+///
+/// # Safety
+///
+/// `from` must be valid for reads of `len` bytes, and `to` for writes.
+#[inline]
+pub unsafe fn racy_copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller vouches for the bytes.
+    unsafe { host::copy(from, to, len) }
+}
+
 /// Starts to bring the line at an address, which need not be valid, into the cache.
 #[inline(always)]
 pub(crate) fn prefetch(_at: *const u8) {
@@ -161,6 +173,19 @@ mod host {
             4 => access!(writes "mov [{}], {:e}", in(reg) to, in(reg) value),
             8 => access!(writes "mov [{}], {:r}", in(reg) to, in(reg) value),
             _ => unreachable!(),
+        }
+    }
+
+    /// The C library's `memmove` is the quickest, and is itself assembly. Called from here, it is no
+    /// longer a copy that the compiler may assume to be free of races.
+    #[inline(always)]
+    pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+        unsafe extern "C" {
+            fn memmove(to: *mut u8, from: *const u8, len: usize) -> *mut u8;
+        }
+        // SAFETY: the call follows the System V ABI, and touches only the caller's bytes.
+        unsafe {
+            asm!("call {}", in(reg) memmove as *const (), in("rdi") to, in("rsi") from, in("rdx") len, clobber_abi("sysv64"))
         }
     }
 
@@ -279,6 +304,24 @@ mod atomics {
         }
     }
 
+    pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+        // Eight bytes go at a time, and then the rest singly.
+        let (pairs, steps) = (len / 8, len / 8 + len % 8);
+        for step in 0..steps {
+            // Where the two overlap, each byte must be read before it is overwritten.
+            let step = if to.cast_const() > from { steps - 1 - step } else { step };
+            // SAFETY: the bytes lie within both ranges.
+            unsafe {
+                match step.checked_sub(pairs) {
+                    None => store::<8>(to.add(8 * step), load::<8>(from.add(8 * step))),
+                    Some(byte) => {
+                        store::<1>(to.add(8 * pairs + byte), load::<1>(from.add(8 * pairs + byte)))
+                    }
+                }
+            }
+        }
+    }
+
     #[inline(always)]
     pub(crate) unsafe fn add(to: *mut u8, value: u32) {
         // SAFETY: the word is valid, writable and aligned.
@@ -323,6 +366,14 @@ mod tests {
                 assert_eq!(loaded, VALUE & !0 >> (64 - 8 * $bytes));
                 assert_eq!(memory.map(u64::to_le_bytes).as_flattened(), expected);
             })*
+            for (from, to) in [(0, 3), (3, 0), (1, 30)] {
+                let mut bytes: [u8; 50] = std::array::from_fn(|index| index as u8);
+                let (mut expected, at) = (bytes, bytes.as_mut_ptr());
+                expected.copy_within(from..from + 19, to);
+                // SAFETY: both ranges lie within `bytes`.
+                unsafe { super::$module::copy(at.add(from), at.add(to), 19) };
+                assert_eq!(bytes, expected);
+            }
             let mut cell = 7_u64 << 32 | 1;
             let at = (&raw mut cell).cast();
             // SAFETY: the cell is eight aligned bytes.

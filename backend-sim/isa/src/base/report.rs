@@ -200,19 +200,19 @@ impl Hull {
     }
 
     #[inline(always)]
-    pub(crate) fn add<'a>(
-        &mut self,
-        range: Range<u64>,
-        heard: Heard,
-        callers: impl Iterator<Item = &'a u64>,
-    ) {
+    pub(crate) fn add(&mut self, range: Range<u64>, heard: Heard) {
         self.range = self.range.start.min(range.start)..self.range.end.max(range.end);
         self.heard = self.heard.max(heard);
+    }
+
+    #[inline(never)]
+    pub(crate) fn add_callers<'a>(&mut self, callers: impl Iterator<Item = &'a u64>) {
         self.has_other_callers = self.has_other_callers || !callers.eq(&self.site.callers);
     }
 
     pub(crate) fn merge(&mut self, other: &Self) {
-        self.add(other.range.clone(), other.heard, other.site.callers.iter());
+        self.add(other.range.clone(), other.heard);
+        self.add_callers(other.site.callers.iter());
         self.has_other_callers |= other.has_other_callers;
     }
 }

@@ -70,27 +70,24 @@ impl<const N: usize> Words<N> {
 
     #[inline(always)]
     pub(crate) fn from_fn(mut value: impl FnMut(usize) -> u32) -> Self {
-        Self::pair_from_fn(
-            #[inline(always)]
-            |lane| (value(lane), 0),
-        )
-        .0
+        let mut words = MaybeUninit::<Self>::uninit();
+        let lanes = words.as_mut_ptr().cast::<[u32; N]>();
+        // SAFETY: each word is written through a pointer, and all `N` are before they are read.
+        unsafe {
+            each_lane!(lane in N => (*lanes)[lane] = value(lane));
+            words.assume_init()
+        }
     }
 
     /// Fills two vectors in one pass. The optimiser does not always remove a first pass of zeros.
     #[inline(always)]
     pub(crate) fn pair_from_fn(mut values: impl FnMut(usize) -> (u32, u32)) -> (Self, Self) {
-        let (mut first, mut second) = ([MaybeUninit::uninit(); N], [MaybeUninit::uninit(); N]);
-        each_lane!(lane in N => {
-            let pair = values(lane);
-            (first[lane], second[lane]) = (MaybeUninit::new(pair.0), MaybeUninit::new(pair.1));
-        });
-        // SAFETY: all `N` words of each were written.
+        let mut both = MaybeUninit::<(Self, Self)>::uninit();
+        let at = both.as_mut_ptr();
+        // SAFETY: as in `from_fn`.
         unsafe {
-            (
-                Self(first.as_ptr().cast::<[u32; N]>().read()),
-                Self(second.as_ptr().cast::<[u32; N]>().read()),
-            )
+            each_lane!(lane in N => ((*at).0.0[lane], (*at).1.0[lane]) = values(lane));
+            both.assume_init()
         }
     }
 
@@ -114,7 +111,21 @@ impl<const N: usize> Words<N> {
     fn part<T: HostVector>(&self, index: usize) -> T {
         assert!(index < size_of::<Self>() / size_of::<T>());
         // SAFETY: the part lies within `self`, which is aligned for it, and any bits are valid.
-        unsafe { self.0.as_ptr().cast::<T>().add(index).read() }
+        unsafe { *(self as *const Self as *const T).add(index) }
+    }
+
+    /// Each even lane, with the odd one after it as its high half.
+    #[inline(always)]
+    pub(crate) fn twos(&self) -> &[u64] {
+        const { assert!(cfg!(target_endian = "little")) };
+        // SAFETY: the words are aligned for it, and any bits are valid.
+        unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), N / 2) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn twos_mut(&mut self) -> &mut [u64] {
+        // SAFETY: as in `twos`.
+        unsafe { std::slice::from_raw_parts_mut(self.0.as_mut_ptr().cast(), N / 2) }
     }
 
     /// Fills sixteen lanes at a time.

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::conflict::Conflict;
 use super::order::{self, Gap, View};
+use super::runs::Extent;
 use super::{heap, lanes, runs, taint};
 use crate::arch::Scope;
 use crate::base::memory::Region;
@@ -15,10 +16,11 @@ use crate::instruction::transfer::{Action, Transfer};
 use crate::records::access::{Kind, MAX_WAVES, Traits};
 use crate::records::global_shadow::Class;
 use crate::records::journal::{Access, Excuse, Knowledge};
-use crate::records::log::Details;
+use crate::records::ledger::Admission;
+use crate::records::log::{Details, Log};
 use crate::records::marks::{Mark, Origin, Space};
 use crate::records::shadow::{Line, Order, Record, Run, Stamp, group_of};
-use crate::records::shape::{Cell, Shape};
+use crate::records::shape::Cell;
 use crate::state::context::Scene;
 use crate::state::op::Op;
 use crate::state::span::Span;
@@ -39,47 +41,56 @@ impl Scene<'_> {
 }
 
 /// One instruction's access to one region.
+#[derive(Clone)]
 struct Visit<'a> {
     op: &'a Op,
-    transfer: &'a Transfer,
+    /// A copy, whose fields the optimiser knows. Code that is not inlined gets a copy of it in turn.
+    transfer: Transfer,
     region: &'a Region,
-    shape: Shape<'a>,
-    hull: Range<u64>,
+    extent: Extent<'a>,
     /// Absent for a scalar load.
     span: Option<&'a Span<'a>>,
 }
 
 /// Runs just before a vector access, so that whoever sees its effect also finds its record.
-#[inline(never)]
+#[inline(always)]
 pub(crate) fn before(
     wave: &mut Wave,
     op: &Op,
     scene: &mut Scene<'_>,
     transfer: &Transfer,
     region: &Region,
-    span: &Span<'_>,
+    span: Span<'_>,
 ) {
-    scene.common.tuning.outlined(
-        #[inline(always)]
-        || {
-            if wave.checks.heap_call.is_none()
-                && let Some(blocks) = region.heap.as_ref().and_then(|heap| heap.used())
-            {
-                heap::check(wave, op, scene, (transfer, span), &blocks);
-            }
-            let mut room = [0; 64];
-            let (shape, hull) = runs::shape(span, transfer.bytes, &mut room);
-            let visit = Visit { op, transfer, region, shape, hull, span: Some(span) };
-            record(wave, scene, &visit, true);
-            follow_values(wave, scene, &visit, span);
-        },
-    )
+    if region.heap.as_ref().is_some_and(|heap| heap.is_used()) {
+        check_heap(wave, op, scene, (transfer, &{ span }), region);
+    }
+    runs::specialised!(scene.common.tuning, |wave: &mut Wave, op: &Op, scene: &mut Scene<'_>, region: &Region; transfer, span, extent| {
+        let visit = Visit { op, transfer, region, extent, span: Some(span) };
+        record(wave, scene, &visit, true);
+        follow_values(wave, scene, &visit, span);
+    })
+}
+
+#[inline(never)]
+fn check_heap(
+    wave: &mut Wave,
+    op: &Op,
+    scene: &mut Scene<'_>,
+    access: (&Transfer, &Span<'_>),
+    region: &Region,
+) {
+    if wave.checks.heap_call.is_none()
+        && let Some(blocks) = region.heap.as_ref().and_then(|heap| heap.used())
+    {
+        heap::check(wave, op, scene, access, &blocks);
+    }
 }
 
 /// Keeps up with which bytes and registers are initialised.
 #[inline(always)]
 fn follow_values(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, span: &Span<'_>) {
-    let &Visit { op, transfer, region, ref shape, ref hull, .. } = visit;
+    let &Visit { op, transfer, region, extent: Extent { shape, ref hull, .. }, .. } = visit;
     let tainted = wave.checks.taint.is_active();
     let mut all_defined = true;
     if let Some(map) = &region.written
@@ -90,7 +101,7 @@ fn follow_values(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, span
             || shape.all_cells::<1, 64>(region.start, is_written);
         if !all_defined {
             let defined = |_: &Scene<'_>, address| map.bits(address - region.start);
-            taint::memory::loaded(wave, op, scene, (transfer, span), Space::Global, defined);
+            taint::memory::loaded(wave, op, scene, (&{ transfer }, span), Space::Global, defined);
         }
         if transfer.writes_memory() {
             shape.each_cell::<1, 64>(region.start, |it| {
@@ -99,9 +110,9 @@ fn follow_values(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, span
         }
     }
     if tainted && transfer.writes_memory() {
-        taint::memory::to_global(wave, op, scene, (transfer, span), region);
+        taint::memory::to_global(wave, op, scene, (&{ transfer }, span), region);
     } else if tainted && all_defined {
-        taint::memory::loaded_good(wave, transfer, span);
+        taint::memory::loaded_good(wave, &{ transfer }, span);
     }
 }
 
@@ -122,7 +133,7 @@ pub(crate) fn scalar_load(
     if constant && !scene.log.is_new_constant(op.pc, address) {
         return wave.checks.recent.note_load(transfer.hints.slot, None);
     }
-    record_scalar(wave, op, scene, (transfer, region), address..address + size, constant);
+    record_scalar(wave, op, scene, (&{ *transfer }, region), address..address + size, constant);
 }
 
 #[inline(never)]
@@ -135,8 +146,8 @@ fn record_scalar(
     constant: bool,
 ) {
     let (size, len) = (end - address, end.min(region.start + region.len) - address);
-    let shape = Shape::unbroken(address, len as u16, first_lane(wave.exec()), 0);
-    let visit = Visit { op, transfer, region, shape, hull: shape.hull(), span: None };
+    let extent = Extent::unbroken(address, len as u16, first_lane(wave.exec()), 0);
+    let visit = Visit { op, transfer: *transfer, region, extent, span: None };
     record(wave, scene, &visit, !constant);
     if transfer.synchronises {
         order::after_poll(wave, scene, region);
@@ -155,23 +166,22 @@ fn record_scalar(
 /// Adds an access to the footprint and, if `may_race`, compares it with earlier ones.
 #[inline(always)]
 fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, may_race: bool) {
-    let (shadow, pc, transfer) = (scene.common.shadow(), visit.op.pc, visit.transfer);
-    let (region, shape) = (visit.region, visit.shape);
+    let (shadow, pc, transfer) = (scene.common.shadow(), visit.op.pc, &visit.transfer);
+    let (region, shape, company) = (visit.region, visit.extent.shape, scene.log.company);
     let may_race = may_race
         && wave.checks.heap_call.is_none()
         && region.writable
         && (scene.common.geometry.count > 1 || scene.place.waves() > 1);
-    let first = (region.id, shape.origin + u64::from(shape.starts[0]));
-    let kind = runs::kind(wave, scene, pc, transfer, first, visit.span);
+    let kind = runs::kind(wave, scene, pc, transfer, region.id, &visit.extent);
     let (horizons, recent) = (&wave.checks.horizons, &wave.checks.recent);
     let mut traits = Traits::of(transfer);
-    if let (Kind::Write, Some(span)) = (kind, visit.span) {
+    if kind == Kind::Write {
         let follows_fence = horizons.fence > 0 && horizons.fence >= recent.wrote;
         traits = traits
-            .with(Traits::IN_PLACE, lanes::is_in_place(wave, transfer, span))
+            .with(Traits::IN_PLACE, lanes::is_in_place(wave, transfer, visit.extent.first))
             .with(Traits::HANDS_OVER, follows_fence || recent.has_claimed);
     }
-    let new = Record::new(shadow.tick(), scene.agent(wave), pc, kind, traits);
+    let new = Record::new(shadow.tick(company), scene.agent(wave), pc, kind, traits);
     let access = Access {
         record: new,
         shape,
@@ -182,14 +192,20 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, may_race: b
             since: horizons.group.max(horizons.seen.told).max(horizons.fence),
         },
         may_race,
-        reach: transfer.writes_memory().then(|| order::release(wave, &shadow.published, &new)),
+        reach: transfer.writes_memory().then(
+            #[inline(always)]
+            || order::release(wave, company, &shadow.published, &new),
+        ),
     };
     if !put_off(scene, visit, &access) {
-        compare(wave, scene, visit, &access);
+        // Copies, so that the optimiser can keep the originals in registers.
+        compare(wave, scene, &visit.clone(), &{ access });
     }
-    let site = || scene.place.site_of(wave, pc, first_lane(shape.lanes));
+    let (place, lanes) = (scene.place, shape.lanes);
+    let (seen, lane) = (&*wave, first_lane(lanes));
+    let site = move || place.site_of(seen, pc, lane);
     let (key, calls) = ((region.id, Class::of(transfer), pc), (&wave.calls[..], transfer.bytes));
-    scene.log.touch(key, visit.hull.clone(), (&new, horizons.heard), calls, site);
+    scene.log.touch(key, visit.extent.hull.clone(), (&new, horizons.heard), calls, site);
     if transfer.writes_memory() {
         wave.checks.recent.wrote = new.time;
         if !transfer.writes_registers() {
@@ -202,31 +218,30 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, may_race: b
 /// Leaves the access in its region's ledger. If that cannot be, the ledger is closed.
 #[inline(always)]
 fn put_off(scene: &mut Scene<'_>, visit: &Visit<'_>, access: &Access<'_>) -> bool {
-    let (common, thread, new) = (scene.common, scene.log.thread, &access.record);
+    let (common, new) = (scene.common, &access.record);
     let is_simple = common.tuning.takes_shortcuts
-        && Class::of(visit.transfer).journalled() == Some(new.kind)
+        && Class::of(&visit.transfer).journalled() == Some(new.kind)
         && !visit.transfer.polls()
         && !new.has(Traits::NARROW)
         && new.time < u32::MAX
         && (new.kind != Kind::Write || visit.span.is_some_and(runs::shows_overlaps));
-    let ledger = scene.log.ledger(visit.region.id, || {
-        let first = if is_simple { Excuse::of(new.kind) } else { Excuse::None };
-        common.shadow().ledger(visit.region, common.geometry.count, first)
-    });
-    if !ledger.is_open() {
-        return false;
+    let (region, kind, Log { ledgers, company, .. }) = (visit.region, new.kind, &mut *scene.log);
+    let find = move || {
+        let first = if is_simple { Excuse::of(kind) } else { Excuse::None };
+        common.shadow().ledger(region, common.geometry.count, first)
+    };
+    match ledgers.offer(*company, region, (access, is_simple), find) {
+        Admission::Taken => return true,
+        Admission::Refused(ledger) => common.shadow().close(&ledger, ledgers),
+        Admission::Closed => {}
     }
-    let is_taken = is_simple && ledger.admit(thread, visit.region, access);
-    if !is_taken {
-        common.shadow().close(ledger);
-    }
-    is_taken
+    false
 }
 
 /// Records an access line by line, and reports what it races with.
 #[inline(never)]
 fn compare(wave: &Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, access: &Access<'_>) {
-    let (shadow, transfer, new) = (scene.common.shadow(), visit.transfer, &access.record);
+    let (shadow, transfer, new) = (scene.common.shadow(), &visit.transfer, &access.record);
     let (since, may_race, class) = (access.knowledge.since, access.may_race, Class::of(transfer));
     let horizons = wave.checks.horizons;
     let view = View { horizons, published: &shadow.published, common: scene.common };
@@ -278,7 +293,7 @@ fn report(
     run: Run,
     view: &View<'_>,
 ) {
-    let (pc, transfer, common, place) = (visit.op.pc, visit.transfer, scene.common, scene.place);
+    let (pc, transfer, common, place) = (visit.op.pc, &visit.transfer, scene.common, scene.place);
     let unchanged = visit.span.map_or(0, |span| runs::unchanged(wave, transfer, span, run.line));
     for (old, byte) in line.resolve(new, run, unchanged, &|old| order_of(view, old, new, run)) {
         let same_group = group_of(old.agent) == group_of(new.agent);

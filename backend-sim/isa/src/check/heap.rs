@@ -107,7 +107,7 @@ fn hand_out(wave: &Wave, op: &Op, context: &mut Context<'_>, lane: usize, size: 
         runs.push(run)
     });
     let shadow = context.scene.common.shadow();
-    shadow.close(&shadow.ledger(region, 1, Excuse::None));
+    shadow.close(&shadow.ledger(region, 1, Excuse::None), &mut context.scene.log.ledgers);
     shadow.each_line(region.id, &runs, |page, index, run| page.lines[index].forget(run.bytes));
 }
 

@@ -72,9 +72,9 @@ pub(super) fn check(
 
 /// Whether a store sends something computed from what was just loaded from the same place.
 #[inline(always)]
-pub(super) fn is_in_place(wave: &Wave, transfer: &Transfer, span: &Span<'_>) -> bool {
+pub(super) fn is_in_place(wave: &Wave, transfer: &Transfer, first_address: u64) -> bool {
     let slots = transfer.hints.computed_from;
-    slots != 0 && wave.checks.recent.loaded(slots).any(|it| it == span.first_address())
+    slots != 0 && wave.checks.recent.loaded(slots).any(|it| it == first_address)
 }
 
 #[inline(never)]
@@ -89,7 +89,7 @@ fn examine(
     let mut firsts = Firsts::new();
     let pairs = Lanes(span.lanes()).map(|lane| [lane, firsts.find(lane, |it| span.address(it))]);
     let (mut equal, mut different) = (None, None);
-    let in_place = is_in_place(wave, transfer, span);
+    let in_place = is_in_place(wave, transfer, span.first_address());
     for [lane, first] in pairs.filter(|[lane, first]| lane != first) {
         let value = transfer.outgoing(wave, lane);
         if value != transfer.outgoing(wave, first) {

@@ -2,6 +2,7 @@
 
 use super::conflict::Conflict;
 use super::order::Gap;
+use super::runs::Extent;
 use super::{barrier, lanes, runs, taint, unused, waitcnt};
 use crate::base::report::{FindingKind, Level, Touched};
 use crate::base::vector::{Lanes, first_lane};
@@ -23,52 +24,56 @@ use crate::state::wave::Wave;
 const FAR_OUTSIDE: u32 = 1 << 20;
 
 /// Runs just before an access.
-#[inline(never)]
+#[inline(always)]
 pub(crate) fn access(
     wave: &mut Wave,
     op: &Op,
     scene: &mut Scene<'_>,
     transfer: &Transfer,
-    span: &Span<'_>,
+    span: Span<'_>,
 ) {
-    scene.common.tuning.outlined(
-        #[inline(always)]
-        || check(wave, op, scene, transfer, span),
-    )
+    runs::specialised!(scene.common.tuning, |wave: &mut Wave, op: &Op, scene: &mut Scene<'_>; transfer, span, extent| {
+        check(wave, op, scene, (transfer, span), extent)
+    })
 }
 
+/// Code that is not inlined gets copies, so that the optimiser goes on knowing the originals.
 #[inline(always)]
-fn check(wave: &mut Wave, op: &Op, scene: &mut Scene<'_>, transfer: &Transfer, span: &Span<'_>) {
-    let mut room = [0; 64];
-    let (shape, hull) = runs::shape(span, transfer.bytes, &mut room);
-    let first = (Touched::LDS, span.first_address());
-    let kind = runs::kind(wave, scene, op.pc, transfer, first, Some(span));
+fn check(
+    wave: &mut Wave,
+    op: &Op,
+    scene: &mut Scene<'_>,
+    (transfer, span): (Transfer, &Span<'_>),
+    extent: Extent<'_>,
+) {
+    let kind = runs::kind(wave, scene, op.pc, &transfer, Touched::LDS, &extent);
+    let Extent { shape, hull, first, .. } = extent;
     if transfer.hints.traced_width != 0 {
         let touched = (Touched::LDS, hull.clone());
-        runs::trace(wave, scene, (op.pc, transfer), touched, first_lane(span.lanes()));
+        runs::trace(wave, scene, (op.pc, &{ transfer }), touched, first_lane(span.lanes()));
     }
     if kind == Kind::Write && !(runs::shows_overlaps(span) && shape.is_ascending()) {
         let mut runs = std::mem::take(&mut scene.group.lds.runs);
         shape.runs(&mut runs);
-        lanes::check(wave, op, scene, transfer, (span, &runs), FindingKind::LdsRace);
+        lanes::check(wave, op, scene, &{ transfer }, (span, &runs), FindingKind::LdsRace);
         scene.group.lds.runs = runs;
     }
     if scene.place.waves() > 1 {
         if is_flat(op) && kind == Kind::Read && scene.common.launch.private_size() > 0 {
-            unused::watch(wave, scene, op.pc, transfer, span.lanes());
+            unused::watch(wave, scene, op.pc, &{ transfer }, span.lanes());
         }
         // Whatever its cache bits say, an access to LDS is coherent and needs no fence.
         let traits = Traits::default()
             .with(Traits::SMALL, transfer.bytes <= 8)
-            .with(Traits::IN_PLACE, lanes::is_in_place(wave, transfer, span));
+            .with(Traits::IN_PLACE, lanes::is_in_place(wave, &transfer, first));
         let time = scene.group.lds.clock.saturating_add(1);
         let new = Record::new(time, wave.index, op.pc, kind, traits);
-        if !put_off(wave, scene, transfer, new, shape) {
-            find_races(wave, op, scene, (transfer, new), span, &shape);
+        if !put_off(wave, scene, &transfer, new, shape) {
+            find_races(wave, op, scene, (&{ transfer }, new), span, &{ shape });
         }
     }
     if !scene.group.incoming.is_empty() && !transfer.writes_memory() {
-        waitcnt::check_arrived(wave, op, scene, transfer, span);
+        waitcnt::check_arrived(wave, op, scene, &{ transfer }, span);
     }
 
     let tainted = wave.checks.taint.is_active();
@@ -76,15 +81,15 @@ fn check(wave: &mut Wave, op: &Op, scene: &mut Scene<'_>, transfer: &Transfer, s
     if !is_store {
         if !scene.group.lds.is_defined(&shape, hull.end) {
             let defined = |scene: &Scene<'_>, address| scene.group.lds.defined(address);
-            taint::memory::loaded(wave, op, scene, (transfer, span), Space::Lds, defined);
+            taint::memory::loaded(wave, op, scene, (&{ transfer }, span), Space::Lds, defined);
         } else if tainted && !transfer.writes_memory() {
-            taint::memory::loaded_good(wave, transfer, span);
+            taint::memory::loaded_good(wave, &{ transfer }, span);
         }
     }
     if transfer.writes_memory() {
         scene.group.lds.define(&shape, hull.end);
         if is_store && tainted {
-            taint::memory::to_lds(wave, scene, transfer, span);
+            taint::memory::to_lds(wave, scene, &{ transfer }, span);
         }
     }
 }

@@ -22,6 +22,7 @@ use crate::arch::Scope;
 use crate::base::memory::Region;
 use crate::base::report::Heard;
 use crate::records::access::{Kind, Traits};
+use crate::records::company::Company;
 use crate::records::horizons::{Horizons, Published, Reach};
 use crate::records::shadow::{Record, group_of};
 use crate::state::context::{Common, Flow, Scene};
@@ -115,13 +116,19 @@ pub(crate) fn is_released(common: &Common, published: &Published, access: &Recor
 
 /// Hands over what a write would if it were a flag.
 #[inline(always)]
-pub(super) fn release(wave: &Wave, published: &Published, write: &Record) -> Reach {
+pub(super) fn release(
+    wave: &Wave,
+    company: Company,
+    published: &Published,
+    write: &Record,
+) -> Reach {
     let Horizons { group, seen, fence, .. } = wave.checks.horizons;
     let (now, retired) = (write.time, wave.checks.recent.retired(write.time));
     let told = if write.kind.is_atomic() || write.has(Traits::DIRECT) { now } else { 0 };
     // A fence covers what the rest of the group did before it, and another wave's fence counts too.
     let known = group.max(seen.told);
     published.raise(
+        company,
         write.agent,
         Reach { told, retired, fenced: fence.min(retired) },
         Reach {
@@ -193,7 +200,7 @@ pub(crate) const WRITE_BACK: Handlers = Handlers::plain(|wave, _, context| {
 /// The wave has come to a global barrier or semaphore.
 pub(crate) fn arrive(wave: &Wave, scene: &Scene<'_>) {
     let all = Reach::all(scene.global_time());
-    scene.common.shadow().published.raise(scene.agent(wave), all, all);
+    scene.common.shadow().published.raise(scene.log.company, scene.agent(wave), all, all);
 }
 
 /// The wave has passed a global barrier or semaphore. A grid sync may invalidate the cache before

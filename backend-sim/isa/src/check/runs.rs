@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use crate::base::report::Heard;
-use crate::base::vector::{Lanes, each_lane, first_lane};
+use crate::base::simd::Portable;
+use crate::base::vector::{Lanes, Vector, each_lane, first_lane};
 use crate::instruction::transfer::Transfer;
 use crate::records::access::{Kind, Traits};
 use crate::records::global_shadow::Class;
@@ -18,18 +19,82 @@ use crate::state::wave::Wave;
 /// The first lane of each row.
 const ROW_LEADERS: u64 = u64::MAX / ((1 << ROW) - 1);
 
-/// The shape of a span whose lanes each touch `size` bytes, and its hull. It may borrow `room`.
-#[inline(always)]
-pub(crate) fn shape<'a>(
-    span: &Span<'a>,
-    size: u8,
-    room: &'a mut [u32; 64],
-) -> (Shape<'a>, Range<u64>) {
-    if let Some((first, count)) = span.unbroken() {
-        let len = count as u16 * u16::from(size);
-        let shape = Shape::unbroken(span.address(first), len, first, size as i8);
-        return (shape, shape.hull());
+/// Where an access lies.
+#[derive(Clone)]
+pub(super) struct Extent<'a> {
+    pub(super) shape: Shape<'a>,
+    pub(super) hull: Range<u64>,
+    /// The first active lane's address.
+    pub(super) first: u64,
+    pub(super) spread: Spread,
+}
+
+impl<'a> Extent<'a> {
+    /// One range, whose lanes are `stride` apart.
+    #[inline(always)]
+    pub(super) fn unbroken(first: u64, len: u16, lane: usize, stride: u8) -> Self {
+        let shape = Shape::unbroken(first, len, lane, stride as i8);
+        let spread =
+            if stride == 0 || len == stride.into() { Spread::One } else { Spread::OneEach };
+        Self { shape, hull: first..first + u64::from(len), first, spread }
     }
+
+    /// Of a span whose lanes each touch `size` bytes, if they cover one range.
+    #[inline(always)]
+    pub(super) fn if_unbroken(span: &Span<'_>, size: u8) -> Option<Self> {
+        let (lane, count) = span.unbroken()?;
+        Some(Self::unbroken(span.address(lane), count as u16 * u16::from(size), lane, size))
+    }
+
+    /// Of any other span. It may borrow `room`.
+    #[inline(always)]
+    pub(super) fn broken(span: &Span<'a>, size: u8, room: &'a mut Room) -> Self {
+        let (shape, hull) = broken_shape(span, size, room);
+        Self { shape, hull, first: span.first_address(), spread: spread(span) }
+    }
+}
+
+/// Runs `$body` with the transfer and extent of an access. It is compiled apart for plain loads and
+/// plain stores, and for those that cover one range, since most of its work then folds away.
+macro_rules! specialised {
+    ($tuning:expr, |$($name:ident: $type:ty),*; $transfer:ident, $span:ident, $extent:ident| $body:expr) => {{
+        use $crate::check::runs::Extent;
+        use $crate::state::tuning::outlined;
+        let (tuning, is_unbroken) = ($tuning, $span.unbroken().is_some());
+        let $span = &{ $span };
+        if !tuning.takes_shortcuts || !$transfer.is_plain() {
+            outlined!(tuning, |$($name: $type,)* $transfer: &Transfer, $span: &Span<'_>| {
+                let (mut room, size) = (Default::default(), $transfer.bytes);
+                let unbroken = Extent::if_unbroken($span, size);
+                let $extent = unbroken.unwrap_or_else(|| Extent::broken($span, size, &mut room));
+                let $transfer = *$transfer;
+                $body
+            })
+        } else if is_unbroken {
+            outlined!(tuning, |$($name: $type,)* $transfer: &Transfer, $span: &Span<'_>| {
+                let $extent = Extent::if_unbroken($span, $transfer.bytes).expect("it is unbroken");
+                $transfer.as_plain(#[inline(always)] |$transfer| $body)
+            })
+        } else {
+            outlined!(tuning, |$($name: $type,)* $transfer: &Transfer, $span: &Span<'_>| {
+                let mut room = Default::default();
+                let $extent = Extent::broken($span, $transfer.bytes, &mut room);
+                $transfer.as_plain(#[inline(always)] |$transfer| $body)
+            })
+        }
+    }};
+}
+pub(super) use specialised;
+
+/// Where the starts of a shape's pieces are kept, if they are not the span's own offsets.
+#[derive(Default)]
+pub(super) struct Room {
+    rows: Option<[u32; 64 / ROW]>,
+    lanes: Option<[u32; 64]>,
+}
+
+#[inline(always)]
+fn broken_shape<'a>(span: &Span<'a>, size: u8, room: &'a mut Room) -> (Shape<'a>, Range<u64>) {
     let (origin, offsets) = span.offsets();
     // A row that is dense or shares one address counts as a single wide lane.
     let (lanes, len) = match span.pattern() {
@@ -38,26 +103,28 @@ pub(crate) fn shape<'a>(
         _ => (span.lanes(), size),
     };
     let (first, count) = (first_lane(lanes), lanes.count_ones() as usize);
-    let step = span.address((first + 1) % 64).wrapping_sub(span.address(first));
-    let stride = i8::try_from(step as i64).ok().filter(|_| count > 1).unwrap_or(0);
+    let step = i64::from(offsets[(first + 1) % 64]) - i64::from(offsets[first]);
+    let stride = i8::try_from(step).ok().filter(|_| count > 1).unwrap_or(0);
     let shape = |starts| Shape { origin, starts, lanes, len: len.into(), stride };
     if lanes != span.lanes() {
-        // Reading `room` back as a vector, so soon after it was filled by words, would stall.
+        let starts: [_; 64 / ROW] = std::array::from_fn(|row| offsets[ROW * (row & (count - 1))]);
         let (mut least, mut most) = (u32::MAX, 0);
-        each_lane!(row in 64 / ROW => {
-            let start = offsets[ROW * (row & (count - 1))];
-            (room[row], least, most) = (start, least.min(start), most.max(start));
-        });
+        each_lane!(row in 64 / ROW => (least, most) = (least.min(starts[row]), most.max(starts[row])));
         let hull = origin + u64::from(least)..origin + u64::from(most) + u64::from(len);
-        return (shape(&room[..count]), hull);
+        return (shape(&room.rows.insert(starts)[..count]), hull);
     }
+    // Idle lanes have the offset 0, which can only be taken for the least.
+    let active = Vector::expand::<Portable>(lanes);
+    let (mut least, mut most) = (u32::MAX, 0);
+    each_lane!(l => (least, most) = (least.min(offsets.0[l] | !active.0[l]), most.max(offsets.0[l])));
     let starts = if (lanes >> first).trailing_ones() as usize == count {
         &offsets.0[first..first + count]
     } else {
-        room.iter_mut().zip(Lanes(lanes)).for_each(|(start, lane)| *start = offsets[lane]);
-        &room[..count]
+        let starts = room.lanes.insert([0; 64]);
+        Lanes(lanes).enumerate().for_each(|(index, lane)| starts[index % 64] = offsets[lane]);
+        &starts[..count]
     };
-    (shape(starts), shape(starts).hull())
+    (shape(starts), origin + u64::from(least)..origin + u64::from(most) + u64::from(len))
 }
 
 /// Whether a span's lanes are known to overlap only where the pieces of its shape do.
@@ -83,12 +150,12 @@ pub(super) fn kind(
     scene: &mut Scene<'_>,
     pc: u64,
     transfer: &Transfer,
-    (region, address): (u64, u64),
-    span: Option<&Span<'_>>,
+    region: u64,
+    &Extent { first: address, spread, .. }: &Extent<'_>,
 ) -> Kind {
     let (kind, recent) = (Kind::of(transfer), &mut wave.checks.recent);
     if kind.only_reads() {
-        recent.note_load(transfer.hints.slot, Some((address, span.map_or(Spread::One, spread))));
+        recent.note_load(transfer.hints.slot, Some((address, spread)));
     }
     match kind {
         Kind::Read => {

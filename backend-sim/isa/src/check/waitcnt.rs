@@ -8,21 +8,21 @@ use crate::arch::Arch;
 use crate::base::report::{FindingKind, Level};
 use crate::base::vector::{Lanes, first_lane};
 use crate::base::written::low_bits;
-use crate::instruction::effects::{Effects, Issue};
+use crate::instruction::effects::{Effects, Issue, Wait};
 use crate::instruction::transfer::Transfer;
 use crate::records::counters::{
     Incoming, LDS_QUEUE, LOAD_QUEUE, Load, MOST_IN_FLIGHT, SCALAR_QUEUE, STORE_QUEUE, Use, halves,
     register_name, slots,
 };
 use crate::records::log::Details;
-use crate::state::context::{Flow, Scene};
-use crate::state::op::{Handlers, Op, Scalar, detail};
+use crate::state::context::{Context, Flow, Scene};
+use crate::state::op::{Detail, Handlers, Op, Scalar, detail};
 use crate::state::span::Span;
 use crate::state::wave::Wave;
 
 pub(crate) const CHECK: Handlers = Handlers::plain(|wave, op, context| {
     let counters = &wave.checks.counters;
-    if (0..3).all(|queue| counters.issued[queue] == counters.retired[queue]) {
+    if counters.is_idle() {
         return Flow::Next;
     }
     for used in detail!(op, Uses) {
@@ -89,6 +89,7 @@ pub(crate) fn describe_issue(
 
 /// Follows each memory instruction. If that gave the wave its first uninitialised value, it also
 /// leaves the block, so that the wave goes on in the variant that follows such values.
+/// Otherwise it goes on to any wait that [`add_wait`] has given it.
 pub(crate) const ISSUE: Handlers = Handlers::plain(|wave, op, context| {
     let [count, queue, tainted] = op.src.map(usize::from);
     let (counters, group) = (&mut wave.checks.counters, &mut *context.scene.group);
@@ -98,7 +99,13 @@ pub(crate) const ISSUE: Handlers = Handlers::plain(|wave, op, context| {
         counters.retire_all_but(queue, op.scalar[0].constant);
     }
     let ticket = counters.issued[queue];
-    counters.loads[op.dst.into()..][..count].fill(Load::new(ticket, op.scalar_dst, queue, op.pc));
+    let load = Load::new(ticket, op.scalar_dst, queue, op.pc);
+    match &mut counters.loads[op.dst.into()..][..count] {
+        [] => {}
+        [only] => *only = load,
+        [first, second] => (*first, *second) = (load, load),
+        several => several.fill(load),
+    }
     if queue != SCALAR_QUEUE {
         group.lds.clock = group.lds.clock.saturating_add(1);
         if queue == LDS_QUEUE {
@@ -116,31 +123,48 @@ pub(crate) const ISSUE: Handlers = Handlers::plain(|wave, op, context| {
         wave.pc = op.immediate;
         return Flow::Leave;
     }
+    if let Detail::Wait(counts) = op.detail {
+        wait(wave, context, counts);
+    }
     Flow::Next
 });
 
-/// The immediate's bytes are the counts of a [`Wait`], by queue.
 pub(crate) const WAIT: Handlers = Handlers::plain(|wave, op, context| {
-    let (counts, checks) = (op.immediate.to_le_bytes(), &mut wave.checks);
-    for queue in [LDS_QUEUE, LOAD_QUEUE, STORE_QUEUE] {
-        checks.counters.retire_all_but(queue, counts[queue].into());
-    }
-    if counts[SCALAR_QUEUE] == 0 {
-        checks.counters.retire_all_but(SCALAR_QUEUE, 0);
-    }
-    let stored =
-        checks.counters.retired[Issue::of_stores(context.scene.common.target.arch).queue()];
-    checks.recent.retire(stored);
-    let retired = checks.counters.retired[LOAD_QUEUE];
-    if !context.scene.group.incoming.is_empty() {
-        context
-            .scene
-            .group
-            .incoming
-            .retain(|load| load.wave != wave.index || load.ticket > retired);
-    }
+    wait(wave, context, *detail!(op, Wait));
     Flow::Next
 });
+
+/// Makes an [`ISSUE`] or [`WAIT`] op wait for this too.
+pub(crate) fn add_wait(op: &mut Op, Wait(counts): Wait) {
+    let earlier = if let Detail::Wait(Wait(counts)) = op.detail { counts } else { counts };
+    op.detail = Detail::Wait(Wait(std::array::from_fn(|queue| counts[queue].min(earlier[queue]))));
+}
+
+#[inline(always)]
+fn wait(wave: &mut Wave, context: &mut Context<'_>, Wait(counts): Wait) {
+    let checks = &mut wave.checks;
+    for queue in [LDS_QUEUE, LOAD_QUEUE, STORE_QUEUE] {
+        if counts[queue] != Wait::ANY {
+            checks.counters.retire_all_but(queue, counts[queue].into());
+        }
+    }
+    if counts[SCALAR_QUEUE] == 0 {
+        checks.counters.retired[SCALAR_QUEUE] = checks.counters.issued[SCALAR_QUEUE];
+    }
+    if checks.recent.has_unretired() {
+        let queue = Issue::of_stores(context.scene.common.target.arch).queue();
+        checks.recent.retire(checks.counters.retired[queue]);
+    }
+    if !context.scene.group.incoming.is_empty() {
+        forget_arrived(wave, &mut context.scene.group.incoming);
+    }
+}
+
+#[inline(never)]
+fn forget_arrived(wave: &Wave, incoming: &mut Vec<Incoming>) {
+    let retired = wave.checks.counters.retired[LOAD_QUEUE];
+    incoming.retain(|load| load.wave != wave.index || load.ticket > retired);
+}
 
 /// Notes a load into LDS. `src[0]` holds its addresses, to which the immediate adds.
 /// `scalar[0]` is their stride.

@@ -10,6 +10,7 @@ use crate::instruction::registers::{M0, Register};
 use crate::instruction::transfer::{Action, FLAT, Transfer, WIDE};
 use crate::state::context::{Context, Flow, Scene};
 use crate::state::op::{Handlers, Op, detail, hot, plain};
+use crate::state::pattern::may_follow;
 use crate::state::span::{Addresses, Span};
 use crate::state::spin::{Poll, Polled};
 use crate::state::wave::Wave;
@@ -49,7 +50,7 @@ pub(crate) const GLOBAL: Handlers = hot!(|wave, op, context| {
     if global_dense::<N, V>(wave, op, context, transfer, pointer) {
         return Flow::Next;
     }
-    global_outlined::<N, V>(wave, op, context, transfer, pointer, wave.exec())
+    global::<N, V>(wave, op, context, transfer, pointer, wave.exec())
 });
 
 pub(crate) const LOCAL: Handlers = hot!(|wave, op, context| {
@@ -59,7 +60,7 @@ pub(crate) const LOCAL: Handlers = hot!(|wave, op, context| {
             Span::dense_local::<N, V>(context.lds, wave.vector(op.src[0]), offset, transfer.bytes)
     {
         if context.scene.checks {
-            check::lds::access(wave, op, &mut context.scene, transfer, &span);
+            check::lds::access(wave, op, &mut context.scene, transfer, span);
         }
         span.perform::<N, V>(wave, transfer);
     } else {
@@ -95,10 +96,7 @@ pub(crate) const COUNT: Handlers = Handlers::plain(|wave, op, context| {
 /// Whether to try the way of the commonest access: a plain one by all lanes, one after another.
 #[inline(always)]
 fn may_be_dense<const N: usize, V: Simd>(wave: &Wave, transfer: &Transfer) -> bool {
-    V::BITS > 0
-        && wave.exec() == Words::<N>::ALL
-        && !transfer.synchronises
-        && !matches!(transfer.action, Action::Atomic { .. })
+    V::BITS > 0 && wave.exec() == Words::<N>::ALL && transfer.is_plain()
 }
 
 /// Serves a dense access that cannot fault. Returns whether it was one.
@@ -112,12 +110,13 @@ fn global_dense<const N: usize, V: Simd>(
 ) -> bool {
     let addresses = pointer.addresses(wave);
     if may_be_dense::<N, V>(wave, transfer)
+        && may_follow::<N>(addresses.low, transfer.bytes.into())
         && pointer.aperture(addresses, 0).is_none()
         && let Some(region) = context.regions.find(context.memory, addresses.at(0))
         && (region.writable || !transfer.writes_memory())
         && let Some(span) = Span::dense_global::<N, V>(region, addresses, transfer.bytes)
     {
-        serve::<N, V>(wave, op, (&mut context.scene, context.memory), transfer, region, &span);
+        serve::<N, V>(wave, op, (&mut context.scene, context.memory), transfer, region, span);
         return true;
     }
     false
@@ -131,7 +130,7 @@ fn serve<const N: usize, V: Simd>(
     (scene, memory): (&mut Scene<'_>, &dyn Memory),
     transfer: &Transfer,
     region: &Region,
-    span: &Span<'_>,
+    span: Span<'_>,
 ) {
     if scene.checks {
         check::global::before(wave, op, scene, transfer, region, span);
@@ -144,14 +143,26 @@ fn serve<const N: usize, V: Simd>(
             written.mark_all();
         }
         if region.watched {
-            Lanes(span.lanes()).for_each(|lane| memory.wrote_watched(span.address(lane)));
+            tell_watcher(memory, &{ span });
         }
     }
 }
 
+#[cold]
+fn tell_watcher(memory: &dyn Memory, span: &Span<'_>) {
+    Lanes(span.lanes()).for_each(|lane| memory.wrote_watched(span.address(lane)));
+}
+
+/// Whether the portable build is serving a wave of 32 lanes. It must see the same patterns in them
+/// as the other builds do, since those decide how often a race is counted.
+#[inline(always)]
+fn is_narrower<const N: usize, V: Simd>(wave: &Wave) -> bool {
+    V::BITS == 0 && N == 64 && wave.lane_count() == 32
+}
+
 /// Serves the lanes region by region. Nearly always one pass takes them all.
 #[inline(always)]
-fn global<const N: usize, V: Simd>(
+pub(crate) fn global<const N: usize, V: Simd>(
     wave: &mut Wave,
     op: &Op,
     context: &mut Context<'_>,
@@ -159,78 +170,66 @@ fn global<const N: usize, V: Simd>(
     pointer: Pointer,
     mut lanes: u64,
 ) -> Flow {
+    if is_narrower::<N, V>(wave) {
+        return global::<32, Portable>(wave, op, context, transfer, pointer, lanes);
+    }
     while lanes != 0 {
-        let (lane, addresses) = (first_lane(lanes), pointer.addresses(wave));
-        let address = addresses.at(lane);
-        if let Some(aperture) = pointer.aperture(addresses, lane) {
-            match through_aperture::<N, V>(wave, op, context, transfer, aperture, lanes) {
-                Some(rest) => lanes = rest,
-                None => return Flow::Leave,
-            }
-            continue;
-        }
-        let Some(region) = context.regions.find(context.memory, address) else {
-            if overread::load(wave, op, context, transfer, lane, address) {
-                lanes &= lanes - 1;
-                continue;
-            }
-            return context.scene.raise(wave, op.pc, lane, stray(address, transfer, false));
-        };
-        let span = Span::global::<N, V>(
-            region,
-            address,
-            addresses,
-            lanes,
-            transfer.bytes,
-            context.offsets,
+        let rest = V::outlined(
+            #[inline(always)]
+            || one_region::<N, V>(wave, op, context, transfer, pointer, lanes),
         );
-        let fits = span.lanes() >> lane & 1 != 0;
-        if !fits || transfer.writes_memory() && !region.writable {
-            if overread::load(wave, op, context, transfer, lane, address) {
-                lanes &= lanes - 1;
-                continue;
-            }
-            return context.scene.raise(wave, op.pc, lane, stray(address, transfer, fits));
-        }
-        if let Action::Atomic { .. } = transfer.action
-            && let Some(lane) = span.misaligned()
-        {
-            let kind = FaultKind::MisalignedAtomic {
-                address: span.address(lane),
-                size: transfer.bytes.into(),
-            };
-            return context.scene.raise(wave, op.pc, lane, kind);
-        }
-
-        let scene = &mut context.scene;
-        serve::<N, V>(wave, op, (scene, context.memory), transfer, region, &span);
-        if transfer.polls() {
-            if scene.checks {
-                check::order::after_poll(wave, scene, region);
-            }
-            let is_private = region.written.as_ref().is_some_and(|it| !it.has_outside_writer());
-            let memory = if is_private { Polled::Device } else { Polled::Shared };
-            note_poll(wave, op, transfer, &span, memory);
-        }
-        lanes &= !span.lanes();
+        let Some(rest) = rest else { return Flow::Leave };
+        lanes = rest;
     }
     Flow::Next
 }
 
-/// [`global`], in one copy for each build.
+/// Serves the lanes that point where the first does. Returns the others, unless there was a fault.
 #[inline(always)]
-pub(crate) fn global_outlined<const N: usize, V: Simd>(
+fn one_region<const N: usize, V: Simd>(
     wave: &mut Wave,
     op: &Op,
     context: &mut Context<'_>,
     transfer: &Transfer,
     pointer: Pointer,
     lanes: u64,
-) -> Flow {
-    V::outlined(
-        #[inline(always)]
-        || global::<N, V>(wave, op, context, transfer, pointer, lanes),
-    )
+) -> Option<u64> {
+    let (lane, addresses) = (first_lane(lanes), pointer.addresses(wave));
+    let address = addresses.at(lane);
+    if let Some(aperture) = pointer.aperture(addresses, lane) {
+        return through_aperture::<N, V>(wave, op, context, transfer, aperture, lanes);
+    }
+    let Some(region) = context.regions.find(context.memory, address) else {
+        return outside(wave, op, context, transfer, (address, false), lanes);
+    };
+    let span =
+        Span::global::<N, V>(region, address, addresses, lanes, transfer.bytes, context.offsets);
+    let fits = span.lanes() >> lane & 1 != 0;
+    if !fits || transfer.writes_memory() && !region.writable {
+        return outside(wave, op, context, transfer, (address, fits), lanes);
+    }
+    if let Action::Atomic { .. } = transfer.action
+        && let Some(lane) = span.misaligned()
+    {
+        let kind = FaultKind::MisalignedAtomic {
+            address: span.address(lane),
+            size: transfer.bytes.into(),
+        };
+        let _ = context.scene.raise(wave, op.pc, lane, kind);
+        return None;
+    }
+
+    let scene = &mut context.scene;
+    serve::<N, V>(wave, op, (scene, context.memory), transfer, region, span);
+    if transfer.polls() {
+        if scene.checks {
+            check::order::after_poll(wave, scene, region);
+        }
+        let is_private = region.written.as_ref().is_some_and(|it| !it.has_outside_writer());
+        let memory = if is_private { Polled::Device } else { Polled::Shared };
+        note_poll(wave, op, transfer, &{ span }, memory);
+    }
+    Some(lanes & !span.lanes())
 }
 
 /// Serves the lanes that point into one aperture. Returns the others, unless there was a fault.
@@ -256,9 +255,23 @@ fn through_aperture<const N: usize, V: Simd>(
     Some(lanes & !inside)
 }
 
+/// Serves the first lane, which no region admits. Returns the others, unless there was a fault.
 #[cold]
-fn stray(address: u64, transfer: &Transfer, read_only: bool) -> FaultKind {
-    memory_fault(address, transfer.bytes.into(), transfer.access(), read_only)
+fn outside(
+    wave: &mut Wave,
+    op: &Op,
+    context: &mut Context<'_>,
+    transfer: &Transfer,
+    (address, read_only): (u64, bool),
+    lanes: u64,
+) -> Option<u64> {
+    let lane = first_lane(lanes);
+    if overread::load(wave, op, context, transfer, lane, address) {
+        return Some(lanes & (lanes - 1));
+    }
+    let kind = memory_fault(address, transfer.bytes.into(), transfer.access(), read_only);
+    let _ = context.scene.raise(wave, op.pc, lane, kind);
+    None
 }
 
 pub(crate) fn memory_fault(address: u64, size: u32, access: Access, read_only: bool) -> FaultKind {
@@ -303,11 +316,11 @@ fn local<const N: usize, V: Simd>(
         }
     }
     if context.scene.checks {
-        check::lds::access(wave, op, &mut context.scene, transfer, &span);
+        check::lds::access(wave, op, &mut context.scene, transfer, span);
     }
     span.perform::<N, V>(wave, transfer);
     if transfer.polls() {
-        note_poll(wave, op, transfer, &span, Polled::Lds);
+        note_poll(wave, op, transfer, &{ span }, Polled::Lds);
     }
 }
 
@@ -320,6 +333,9 @@ fn local_outlined<const N: usize, V: Simd>(
     offset: u32,
     lanes: u64,
 ) {
+    if is_narrower::<N, V>(wave) {
+        return local_outlined::<32, Portable>(wave, op, context, transfer, offset, lanes);
+    }
     V::outlined(
         #[inline(always)]
         || local::<N, V>(wave, op, context, transfer, offset, lanes),

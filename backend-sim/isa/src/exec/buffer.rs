@@ -162,9 +162,7 @@ pub(crate) fn through<const N: usize, V: Simd>(
         };
         let base = descriptor.base() + u64::from(scalar_offset);
         let pointer = Pointer { base, register: op.src[1], wide: false, flat: false };
-        if access::global_outlined::<N, V>(wave, op, context, &transfer, pointer, lanes)
-            == Flow::Leave
-        {
+        if access::global::<N, V>(wave, op, context, &transfer, pointer, lanes) == Flow::Leave {
             return Flow::Leave;
         }
         if lanes != exec {

@@ -86,7 +86,7 @@ impl TextureUnit<'_, '_> {
         let transfer = Transfer { bytes: self.image.format.bytes() as u8, ..self.access.transfer };
         self.wave.checks.taint.clear(transfer.dst, 4, !0);
         let pointer = Pointer { base: 0, register, wide: true, flat: false };
-        let flow = access::global_outlined::<64, Portable>(
+        let flow = access::global::<64, Portable>(
             self.wave,
             self.op,
             self.context,

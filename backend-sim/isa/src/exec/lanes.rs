@@ -52,15 +52,15 @@ pub(crate) use function;
 
 /// A source register, or pair.
 #[derive(Clone, Copy)]
-pub(crate) struct LaneReader<'a>(&'a [u32; 64], &'a [u32; 64]);
+pub(crate) struct LaneReader<'a>(&'a Vector, &'a Vector);
 
 impl<'a> LaneReader<'a> {
     #[inline(always)]
     pub(crate) fn of<T: Lane>(wave: &'a Wave, register: Register) -> Self {
         if const { T::TYPE.words() == 0 } {
-            return Self(&Vector::ZERO.0, &Vector::ZERO.0);
+            return Self(&Vector::ZERO, &Vector::ZERO);
         }
-        Self(&wave.vector(register).0, &wave.vector(register + T::WIDE as u16).0)
+        Self(wave.vector(register), wave.vector(register + T::WIDE as u16))
     }
 
     #[inline(always)]
@@ -70,7 +70,7 @@ impl<'a> LaneReader<'a> {
 
     #[inline(always)]
     fn masked<T: Lane>(self, lane: usize, mask: u32) -> T {
-        T::of((self.0[lane] & mask) as u64 | ((self.1[lane] & mask) as u64) << 32)
+        T::of((self.0.0[lane] & mask) as u64 | ((self.1.0[lane] & mask) as u64) << 32)
     }
 }
 
@@ -86,24 +86,33 @@ pub(crate) fn map<const N: usize, V: Simd, A: Lane, B: Lane, C: Lane, R: Lane>(
     let b = LaneReader::of::<B>(wave, op.src[1]);
     let c = LaneReader::of::<C>(wave, op.src[2]);
     macro_rules! compute {
-        ($lane:ident, $mask:expr) => {
-            Words::<N>::pair_from_fn(
-                #[inline(always)]
-                |$lane| {
-                    let mask = $mask;
-                    let (a, b) = (a.masked($lane, mask), b.masked($lane, mask));
-                    let bits = apply(a, b, c.masked($lane, mask)).bits();
-                    (bits as u32, (bits >> 32) as u32)
-                },
-            )
+        ($lane:ident, $mask:expr, $masks:expr) => {
+            if const { V::BITS > 0 && (A::WIDE || B::WIDE || C::WIDE || R::WIDE) } {
+                by_twos::<N>(
+                    [a, b, c],
+                    $masks,
+                    #[inline(always)]
+                    |[a, b, c]| apply(A::of(a), B::of(b), C::of(c)).bits(),
+                )
+            } else {
+                Words::<N>::pair_from_fn(
+                    #[inline(always)]
+                    |$lane| {
+                        let mask = $mask;
+                        let (a, b) = (a.masked($lane, mask), b.masked($lane, mask));
+                        let bits = apply(a, b, c.masked($lane, mask)).bits();
+                        (bits as u32, (bits >> 32) as u32)
+                    },
+                )
+            }
         };
     }
     let (low, high) = if R::FLOAT && exec != Words::<N>::ALL {
         // Idle lanes hold anything, and hosts are very slow on denormals.
         let active = Words::<N>::expand::<V>(exec);
-        compute!(lane, active.0[lane])
+        compute!(lane, active.0[lane], &active)
     } else {
-        compute!(lane, !0)
+        compute!(lane, !0, &Words::splat(!0))
     };
     if let Some(format) = const { R::TYPE.format() } {
         // The top bit says that the lane holds a NaN or, in double precision, an infinity.
@@ -122,6 +131,36 @@ pub(crate) fn map<const N: usize, V: Simd, A: Lane, B: Lane, C: Lane, R: Lane>(
     if R::WIDE {
         wave.vector_mut(op.dst + 1).merge_with::<N, V>(&high, exec);
     }
+}
+
+/// Applies a function of 64-bit values to the lanes that `masks` has, and to zeros in the rest.
+/// Returns its low and high words. Taking each even lane with the odd one after it needs only shifts
+/// and masks, where taking lanes in order needs several shuffles.
+#[inline(always)]
+fn by_twos<const N: usize>(
+    [a, b, c]: [LaneReader<'_>; 3],
+    masks: &Words<N>,
+    apply: impl Fn([u64; 3]) -> u64,
+) -> (Words<N>, Words<N>) {
+    const LOW: u64 = u32::MAX as u64;
+    /// Swaps the high half of the first with the low half of the second.
+    #[inline(always)]
+    fn transpose(first: u64, second: u64) -> (u64, u64) {
+        (first & LOW | second << 32, first >> 32 | second & !LOW)
+    }
+    #[inline(always)]
+    fn read([low, high]: &[&[u64]; 2], index: usize, mask: u64) -> (u64, u64) {
+        transpose(low[index] & mask, high[index] & mask)
+    }
+    let (a, b, c) = ([a.0.twos(), a.1.twos()], [b.0.twos(), b.1.twos()], [c.0.twos(), c.1.twos()]);
+    let (mut low, mut high) = (Words::ZERO, Words::ZERO);
+    let (masks, lows, highs) = (masks.twos(), low.twos_mut(), high.twos_mut());
+    each_lane!(index in N / 2 => {
+        let mask = masks[index];
+        let (a, b, c) = (read(&a, index, mask), read(&b, index, mask), read(&c, index, mask));
+        (lows[index], highs[index]) = transpose(apply([a.0, b.0, c.0]), apply([a.1, b.1, c.1]))
+    });
+    (low, high)
 }
 
 pub(crate) const BY_LANE: Handlers = plain!(|wave, op| by_lane(wave, op));
@@ -261,20 +300,34 @@ pub(crate) fn multiply_add_wide<const N: usize, V: Simd, const SIGNED: bool>(
     wave: &mut Wave,
     op: &Op,
 ) {
-    let (a, b) = (&wave.vector(op.src[0]).0, &wave.vector(op.src[1]).0);
-    let c = LaneReader::of::<u64>(wave, op.src[2]);
-    let (mut low, mut high, mut top) = (Words::<N>::ZERO, Words::<N>::ZERO, Words::<N>::ZERO);
-    each_lane!(l in N => {
-        let product = if SIGNED {
-            (a[l] as i32 as i64 * b[l] as i32 as i64) as u64
+    let (a, b) = (LaneReader::of::<u32>(wave, op.src[0]), LaneReader::of::<u32>(wave, op.src[1]));
+    let (c, all) = (LaneReader::of::<u64>(wave, op.src[2]), Words::<N>::splat(!0));
+    let product = |a: u64, b: u64| {
+        if SIGNED {
+            (a as i32 as i64 * b as i32 as i64) as u64
         } else {
-            a[l] as u64 * b[l] as u64
-        };
-        let sum = product.wrapping_add(c.get(l));
-        (low.0[l], high.0[l]) = (sum as u32, (sum >> 32) as u32);
-        let (x, y, sum) = ((product >> 32) as u32, c.1[l], high.0[l]);
-        top.0[l] = x & y | (x | y) & if SIGNED { sum } else { !sum };
-    });
+            a as u32 as u64 * b as u32 as u64
+        }
+    };
+    let (_, products) = by_twos(
+        [a, b, c],
+        &all,
+        #[inline(always)]
+        |[a, b, _]| product(a, b),
+    );
+    let (low, high) = by_twos(
+        [a, b, c],
+        &all,
+        #[inline(always)]
+        |[a, b, c]| product(a, b).wrapping_add(c),
+    );
+    let top = Words::<N>::from_fn(
+        #[inline(always)]
+        |l| {
+            let (x, y, sum) = (products.0[l], c.1.0[l], high.0[l]);
+            x & y | (x | y) & if SIGNED { sum } else { !sum }
+        },
+    );
     let carries = top.signs::<V>() & wave.exec();
     wave.write_with::<N, V>(op.dst, &low);
     wave.write_with::<N, V>(op.dst + 1, &high);

@@ -12,18 +12,37 @@ use crate::base::report::Access;
 use crate::base::simd::Portable;
 use crate::base::vector::{Vector, first_lane};
 use crate::check;
-use crate::instruction::transfer::Transfer;
+use crate::instruction::transfer::{Action, Part, Transfer};
 use crate::state::context::{Context, Flow};
 use crate::state::op::{Handlers, Op, detail};
 use crate::state::span::read_words;
 use crate::state::spin::{Poll, Polled};
 use crate::state::wave::Wave;
 
-pub(crate) const DIRECT: Handlers = Handlers::plain(|wave, op, context| {
+const DIRECT: Handlers = Handlers::plain(|wave, op, context| {
     let address = op.scalar[0].pair(wave).wrapping_add(offset(wave, op));
     let transfer = detail!(op, Transfer);
     access(wave, op, context, transfer, address, transfer.words().into())
 });
+
+/// [`DIRECT`], compiled for a plain load of this many bytes where that is a common one.
+pub(crate) fn direct_for(transfer: &Transfer) -> Handlers {
+    fn load<const BYTES: u8>(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
+        let address = op.scalar[0].pair(wave).wrapping_add(offset(wave, op));
+        let action = Action::Load { signed: false, part: Part::Whole };
+        let transfer =
+            Transfer { action, bytes: BYTES, synchronises: false, ..*detail!(op, Transfer) };
+        access(wave, op, context, &transfer, address, (BYTES / 4).into())
+    }
+    match transfer.bytes {
+        _ if !transfer.is_plain() || transfer.writes_memory() => DIRECT,
+        4 => Handlers::plain(load::<4>),
+        8 => Handlers::plain(load::<8>),
+        16 => Handlers::plain(load::<16>),
+        32 => Handlers::plain(load::<32>),
+        _ => DIRECT,
+    }
+}
 
 /// Words past the descriptor's range load 0 and are not stored.
 pub(crate) const BUFFER: Handlers = Handlers::plain(|wave, op, context| {
@@ -132,7 +151,7 @@ fn write(
     *wave.vector_mut(op.src[0]) = Vector::ZERO;
     let transfer = Transfer { bytes: 4 * words as u8, ..*transfer };
     let pointer = Pointer { base: address, register: op.src[0], wide: false, flat: false };
-    let flow = access::global_outlined::<64, Portable>(wave, op, context, &transfer, pointer, 1);
+    let flow = access::global::<64, Portable>(wave, op, context, &transfer, pointer, 1);
     if transfer.writes_registers() {
         for word in 0..words {
             wave.s[first + word] = wave.vector(transfer.dst + word as u16)[0];

@@ -76,6 +76,29 @@ impl Transfer {
         Self { action, bytes, synchronises: false, dst: 0, data: 0, second: 0, hints }
     }
 
+    /// Whether it is a load or a store that takes no part in synchronisation.
+    #[inline(always)]
+    pub(crate) fn is_plain(&self) -> bool {
+        !self.synchronises && !self.hints.narrow && !matches!(self.action, Action::Atomic { .. })
+    }
+
+    /// Calls `body`, which is `#[inline(always)]`, with a copy of a plain transfer. It is compiled
+    /// apart for loads and for stores, so that its tests of what the transfer is fold away.
+    #[inline(always)]
+    pub(crate) fn as_plain(&self, body: impl FnOnce(Self)) {
+        debug_assert!(self.is_plain());
+        let plain =
+            Self { synchronises: false, hints: Hints { narrow: false, ..self.hints }, ..*self };
+        match self.action {
+            Action::Load { signed, part } => {
+                body(Self { action: Action::Load { signed, part }, ..plain })
+            }
+            Action::Store { part } => body(Self { action: Action::Store { part }, ..plain }),
+            Action::Atomic { .. } => unreachable!("an atomic is not plain"),
+        }
+    }
+
+    #[inline(always)]
     pub(crate) fn words(&self) -> u16 {
         u16::from(self.bytes).div_ceil(4)
     }
@@ -85,10 +108,12 @@ impl Transfer {
         !0 >> (32 - 8 * u32::from(self.bytes.clamp(1, 4)))
     }
 
+    #[inline(always)]
     pub(crate) fn writes_memory(&self) -> bool {
         !matches!(self.action, Action::Load { .. })
     }
 
+    #[inline(always)]
     pub(crate) fn writes_registers(&self) -> bool {
         matches!(self.action, Action::Load { .. } | Action::Atomic { returns: true, .. })
     }

@@ -1,14 +1,14 @@
 //! Lowers a basic block, and weaves the checks into it.
 
 use super::builder::{Builder, Lowered, Variant};
+use super::flight::Flight;
 use super::poll;
 use crate::check::taint::rules;
 use crate::check::waitcnt;
 use crate::decode::code::Code;
 use crate::decode::decoded::Instruction;
-use crate::instruction::effects::Wait;
-use crate::records::counters::Uses;
-use crate::state::op::{Detail, Op};
+use crate::records::counters::{Exposure, Uses};
+use crate::state::op::{Detail, Op, Splat};
 use crate::state::tuning::Tuning;
 
 /// Bounds how far a wave can run past its budget.
@@ -24,6 +24,8 @@ pub(crate) struct Block {
     pub(crate) opcodes: Box<[u16]>,
     /// Each instruction's address.
     pub(crate) addresses: Box<[u64]>,
+    /// The uses that no op checks. If one is in danger, run the [`Variant::EXPOSED`] block instead.
+    pub(crate) exposures: Box<[Exposure]>,
 }
 
 /// A run of ops with no load issued and no wait between them, whose uses are checked together.
@@ -31,12 +33,17 @@ pub(crate) struct Block {
 struct Stretch {
     first_op: usize,
     uses: Uses,
+    /// Absent if every use is to be checked in its place.
+    flight: Option<Flight>,
+    /// The last op that updates the counters, while nothing since has looked at them.
+    last_update: Option<usize>,
 }
 
 /// Lowers the instructions from `pc` up to the first that may change the flow or the mode.
 pub(crate) fn lower(code: &Code, tuning: Tuning, pc: u64, variant: Variant) -> Block {
     let mut builder = Builder::new(code.target, tuning, variant);
     let (mut opcodes, mut addresses, mut stretch) = (Vec::new(), Vec::new(), Stretch::default());
+    stretch.flight = (tuning.takes_shortcuts && !variant.has(Variant::EXPOSED)).then(Flight::new);
     (builder.pc, builder.has_source) = (pc, code.landmarks.has_source);
     while !builder.ends_block && addresses.len() < MAX_INSTRUCTIONS {
         let first = builder.ops.len();
@@ -55,12 +62,33 @@ pub(crate) fn lower(code: &Code, tuning: Tuning, pc: u64, variant: Variant) -> B
     let Builder { ops, pc: end, registers, .. } = builder;
     Block {
         variant,
-        ops: ops.into(),
+        ops: if tuning.takes_shortcuts { fold_staging(ops) } else { ops }.into(),
         end,
         registers,
         opcodes: opcodes.into(),
         addresses: addresses.into(),
+        exposures: stretch.flight.map_or_else(Box::default, |flight| flight.exposures.into()),
     }
+}
+
+/// Leaves the ops that spread a scalar over a register to the op after them, where that can stage.
+fn fold_staging(ops: Vec<Op>) -> Vec<Op> {
+    let mut folded: Vec<Op> = Vec::with_capacity(ops.len());
+    for op in ops.into_iter().rev() {
+        if let (Detail::Splat { is_masked }, Some(next)) = (&op.detail, folded.last_mut())
+            && next.handler.can_stage
+            && next.staging.prepend(Splat {
+                value: op.scalar[0],
+                dst: op.dst,
+                is_masked: *is_masked,
+            })
+        {
+            continue;
+        }
+        folded.push(op);
+    }
+    folded.reverse();
+    folded
 }
 
 impl Builder {
@@ -85,6 +113,9 @@ impl Builder {
             if self.variant.has(Variant::CHECKS) {
                 self.dataflow.step(&self.effects, operation.accumulates());
                 self.watch_return(code, &instruction);
+                if operation.may_read_counters() {
+                    stretch.last_update = None;
+                }
                 self.count(stretch);
             }
         }
@@ -92,7 +123,11 @@ impl Builder {
     }
 
     fn check_uses(&mut self, stretch: &mut Stretch) {
-        if let Some(uses) = stretch.uses.take() {
+        let flight = &mut stretch.flight;
+        if let Some(uses) =
+            stretch.uses.take(|used| flight.as_mut().is_none_or(|it| it.needs_check(used)))
+        {
+            stretch.last_update = None;
             self.ops.insert(stretch.first_op, self.op(waitcnt::CHECK, Detail::Uses(uses)));
         }
     }
@@ -105,19 +140,25 @@ impl Builder {
             return;
         }
         self.check_uses(stretch);
-        if let Some(Wait(counts)) = effects.wait {
-            self.emit(waitcnt::WAIT).immediate = u32::from_le_bytes(counts).into();
+        if let Some(wait) = effects.wait {
+            let index = stretch.last_update.unwrap_or_else(|| {
+                self.emit(waitcnt::WAIT);
+                self.ops.len() - 1
+            });
+            waitcnt::add_wait(&mut self.ops[index], wait);
+            if let Some(flight) = &mut stretch.flight {
+                flight.wait(wait);
+                stretch.last_update = Some(index);
+            }
         } else if let Some(issue) = effects.issue {
             let (arch, next, tainted) =
                 (self.target.arch, self.next_pc, self.variant.has(Variant::TAINTED));
-            waitcnt::describe_issue(
-                self.emit(waitcnt::ISSUE),
-                arch,
-                issue,
-                &effects,
-                next,
-                tainted,
-            );
+            let op = self.emit(waitcnt::ISSUE);
+            waitcnt::describe_issue(op, arch, issue, &effects, next, tainted);
+            if let Some(flight) = &mut stretch.flight {
+                flight.issue(issue.queue(), op.scalar[0].constant, op.dst..op.dst + op.src[0]);
+                stretch.last_update = Some(self.ops.len() - 1);
+            }
         }
         stretch.first_op = self.ops.len();
     }

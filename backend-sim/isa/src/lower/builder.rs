@@ -7,16 +7,18 @@ use crate::base::report::FaultKind;
 use crate::exec::scalar::FAULT;
 use crate::instruction::effects::Effects;
 use crate::instruction::registers::{DISCARD, V0};
-use crate::state::op::{Detail, Handlers, Op, Scalar};
+use crate::state::op::{Detail, Handlers, Op, Scalar, Staging};
 use crate::state::tuning::Tuning;
 use crate::state::wave::{Wave, mode};
 
-/// The state that a block is specialised for: bits of `MODE`, and three of our own.
+/// The state that a block is specialised for: bits of `MODE`, and four of our own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Variant(pub(super) u32);
 
 impl Variant {
     const MODE_BITS: u32 = 0x3FF | mode::HALF_OVERFLOW | mode::INDEXING | mode::SKIP_VECTOR;
+    /// A load from before the block may be used too soon, so each use is checked in its place.
+    pub(crate) const EXPOSED: u32 = 1 << 26;
     const WAVE32: u32 = 1 << 29;
     pub(super) const CHECKS: u32 = 1 << 30;
     /// The wave holds uninitialised values, which must be followed.
@@ -32,6 +34,10 @@ impl Variant {
         let tainted = wave.checks.taint.is_active() as u32 * Self::TAINTED;
         let narrow = (!wave.all_lanes >> 32) as u32 & Self::WAVE32;
         Self(wave.mode & Self::MODE_BITS | (checks as u32 * Self::CHECKS) | tainted | narrow)
+    }
+
+    pub(crate) fn with(self, bit: u32) -> Self {
+        Self(self.0 | bit)
     }
 
     pub(super) fn has(self, bit: u32) -> bool {
@@ -90,6 +96,7 @@ impl Builder {
     pub(super) fn op(&self, handlers: Handlers, detail: Detail) -> Op {
         Op {
             handler: handlers.select(self.tuning, self.variant.lanes()),
+            staging: Staging::default(),
             dst: 0,
             src: [0; 3],
             scalar_dst: DISCARD,

@@ -66,7 +66,9 @@ impl Builder {
         let op = self.emit(if let Operand::Scalar(_) = source { FILL } else { COPY });
         op.dst = dst;
         match source {
-            Operand::Scalar(scalar) => op.scalar[0] = scalar,
+            Operand::Scalar(scalar) => {
+                (op.scalar[0], op.detail) = (scalar, Detail::Splat { is_masked: true })
+            }
             Operand::Vector(register) => op.src[0] = register,
         }
     }
@@ -112,7 +114,8 @@ impl Builder {
                         shape = Reshape::IDENTITY;
                     }
                     let op = self.emit(BROADCAST);
-                    (op.dst, op.scalar[0]) = (dst, scalar);
+                    (op.dst, op.scalar[0], op.detail) =
+                        (dst, scalar, Detail::Splat { is_masked: false });
                     dst
                 }
             };

@@ -161,9 +161,9 @@ impl Builder {
 
     fn scalar_memory(&mut self, op: MemoryOp, operands: &ScalarMemoryOperands) -> Lowered {
         let ScalarMemoryOperands { data, policy, .. } = *operands;
-        let (handlers, base_words, mut action, bytes) = match op {
-            MemoryOp::Move(action, bytes) => (scalar_memory::DIRECT, 2, action, bytes),
-            MemoryOp::ScalarBuffer(action, bytes) => (scalar_memory::BUFFER, 4, action, bytes),
+        let (is_direct, base_words, mut action, bytes) = match op {
+            MemoryOp::Move(action, bytes) => (true, 2, action, bytes),
+            MemoryOp::ScalarBuffer(action, bytes) => (false, 4, action, bytes),
             clock => {
                 let dst = self.scalar_result(data, 2)?;
                 let is_cycles = matches!(clock, MemoryOp::Cycles);
@@ -196,7 +196,11 @@ impl Builder {
         if transfer.writes_registers() {
             register = self.scalar_result(data, words)?;
         }
-        let op = self.emit(handlers);
+        let op = self.emit(if is_direct {
+            scalar_memory::direct_for(&transfer)
+        } else {
+            scalar_memory::BUFFER
+        });
         (op.scalar, op.scalar_dst, op.src[0]) = ([base, offset], register, SPARE[1]);
         op.immediate = operands.offset as u64;
         op.detail = Detail::Transfer(transfer);

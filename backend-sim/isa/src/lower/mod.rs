@@ -8,6 +8,7 @@ pub(crate) mod builder;
 mod compute;
 mod control;
 mod dataflow;
+mod flight;
 mod heap;
 mod image;
 mod lds;

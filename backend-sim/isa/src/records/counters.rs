@@ -122,6 +122,25 @@ impl Counters {
         (ticket < self.issued[LDS_QUEUE]).then(|| self.lds_times[(ticket + 1) as usize % 64])
     }
 
+    /// Whether no load is in flight.
+    #[inline(always)]
+    pub(crate) fn is_idle(&self) -> bool {
+        (0..STORE_QUEUE).fold(0, |gaps, queue| gaps | self.issued[queue] ^ self.retired[queue]) == 0
+    }
+
+    /// At the start of a block: whether any of these uses would come before its load is retired.
+    #[inline(always)]
+    pub(crate) fn endangers(&self, exposures: &[Exposure]) -> bool {
+        !self.is_idle()
+            && exposures.iter().any(|used| {
+                let load = self.loads[usize::from(used.slot)];
+                let (queue, ticket) = (load.queue(), load.ticket());
+                ticket > self.retired[queue]
+                    && ticket as i64 - self.issued[queue] as i64 > used.retired[queue].into()
+                    && used.excused != Some(queue as u8)
+            })
+    }
+
     #[inline(always)]
     pub(crate) fn retire_all_but(&mut self, queue: usize, newest: u64) {
         self.retired[queue] = self.retired[queue].max(self.issued[queue].saturating_sub(newest));
@@ -136,6 +155,16 @@ pub(crate) struct Use {
     pub(crate) writes: bool,
     /// A load may follow another of the same in-order queue into a register.
     pub(crate) excused: Option<u8>,
+}
+
+/// A block's use of a register that a load from before the block may still be bound for.
+pub(crate) struct Exposure {
+    pub(crate) slot: u16,
+    /// As in [`Use`].
+    pub(crate) excused: Option<u8>,
+    /// For each queue, the last ticket that the block has retired by then. The last one that was
+    /// issued before the block counts as 0.
+    pub(crate) retired: [i16; 4],
 }
 
 /// Gathers a block's uses. A register that was checked needs no second look until it is loaded.
@@ -175,7 +204,9 @@ impl Uses {
         }
     }
 
-    pub(crate) fn take(&mut self) -> Option<Box<[Use]>> {
+    /// Gives up the pending uses that are `wanted`, if there are any.
+    pub(crate) fn take(&mut self, wanted: impl FnMut(&Use) -> bool) -> Option<Box<[Use]>> {
+        self.pending.retain(wanted);
         (!self.pending.is_empty()).then(|| std::mem::take(&mut self.pending).into())
     }
 }

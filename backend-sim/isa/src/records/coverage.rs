@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::access::Kind;
 use super::journal::Journal;
 use super::shadow::LINE;
+use crate::base::written::low_bits;
 
 /// Ranges in any order, which may overlap.
 #[derive(Default)]
@@ -43,38 +44,51 @@ impl Coverage {
         }
     }
 
-    /// Adds the journals' accesses of one kind.
-    pub(crate) fn add_journals(&mut self, journals: &[Journal], kind: Kind) {
+    /// Adds the journals' accesses of one kind, which lie within `extent`.
+    pub(crate) fn add_journals(
+        &mut self,
+        journals: &[Journal],
+        kind: Kind,
+        mut extent: Range<u64>,
+    ) {
         let shapes = || {
             let all = journals.iter().flat_map(Journal::shapes);
             all.filter(|it| it.0 == kind).map(|(.., shape)| shape)
         };
-        let (mut start, mut end, mut pieces) = (u64::MAX, 0, 0);
-        let mut last = 0..0;
-        for (its_kind, _, shape) in journals.iter().flat_map(Journal::shapes) {
-            match (shape.hull(), shape.starts.len()) {
-                _ if its_kind != kind => {}
-                (hull, 1) if hull.start == last.end && !last.is_empty() => last.end = hull.end,
-                (hull, 1) => self.add(std::mem::replace(&mut last, hull)),
-                (hull, count) => {
-                    (start, end) = (start.min(hull.start / LINE * LINE), end.max(hull.end));
-                    pieces += count as u64;
+        // A bitmap saves sorting the pieces, unless they are few and far between.
+        let pieces = journals.iter().map(Journal::pieces).sum::<usize>() as u64;
+        let suits_bitmap = |extent: &Range<u64>| (extent.end - extent.start) / LINE < 16 * pieces;
+        if pieces > 0 && !suits_bitmap(&extent) {
+            let hulls = shapes().filter(|it| it.starts.len() > 1).map(|it| it.hull());
+            extent = hulls.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(extent);
+        }
+        let start = extent.start / LINE * LINE;
+        let count = if suits_bitmap(&extent) { (extent.end - start) / LINE + 2 } else { 0 };
+        let (mut lines, mut last) = (vec![0; count as usize], 0..0);
+        for journal in journals {
+            for (its_kind, _, shape) in journal.shapes() {
+                match shape.starts.len() {
+                    _ if its_kind != kind => {}
+                    1 if shape.hull().start == last.end && !last.is_empty() => {
+                        last.end = shape.hull().end
+                    }
+                    1 => self.add(std::mem::replace(&mut last, shape.hull())),
+                    _ if lines.is_empty() => shape.pieces().for_each(|piece| self.add(piece)),
+                    _ => {
+                        let (origin, ones) =
+                            (shape.origin.wrapping_sub(start), low_bits(shape.len.into()));
+                        for at in shape.starts.iter().map(|&it| origin.wrapping_add(it.into())) {
+                            let (index, offset) = ((at / LINE) as usize, at % LINE);
+                            lines[index] |= ones << offset;
+                            if offset + u64::from(shape.len) > LINE {
+                                lines[index + 1] |= ones >> (LINE - offset);
+                            }
+                        }
+                    }
                 }
             }
         }
         self.add(last);
-        if pieces == 0 {
-            return;
-        }
-        let (broken, lines) = (shapes().filter(|it| it.starts.len() > 1), (end - start) / LINE + 1);
-        // A bitmap saves the sorting, unless the pieces are few and far between.
-        if lines > 16 * pieces {
-            return broken.for_each(|shape| shape.pieces().for_each(|piece| self.add(piece)));
-        }
-        let mut lines = vec![0; lines as usize];
-        for shape in broken {
-            shape.each_cell::<1, LINE>(start, |line| lines[line.index] |= line.bits);
-        }
         self.add_lines(start, &lines);
     }
 

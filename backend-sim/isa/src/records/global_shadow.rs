@@ -2,17 +2,17 @@
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::access::Kind;
+use super::company::Company;
 use super::coverage::Coverage;
 use super::horizons::Published;
-use super::journal::Excuse;
-use super::ledger::Ledger;
+use super::journal::{Excuse, Journal};
+use super::ledger::{Ledger, Ledgers};
 use super::shadow::{LINE, Line, Run};
 use crate::base::lock::lock;
 use crate::base::memory::Region;
@@ -38,6 +38,7 @@ pub(crate) enum Class {
 impl Class {
     pub(crate) const ALL: [Self; 4] = [Self::Read, Self::Write, Self::Poll, Self::Atomic];
 
+    #[inline(always)]
     pub(crate) fn of(transfer: &Transfer) -> Self {
         match (transfer.action, transfer.synchronises) {
             (Action::Load { .. }, false) => Self::Read,
@@ -100,9 +101,10 @@ impl DispatchChecks {
         lock(&self.ledgers).entry(region.id).or_insert_with(new).clone()
     }
 
-    /// Moves a ledger's accesses to pages.
+    /// Moves a ledger's accesses to pages. `own` is the calling thread's.
     #[cold]
-    pub(crate) fn close(&self, ledger: &Ledger) {
+    pub(crate) fn close(&self, ledger: &Ledger, own: &mut Ledgers) {
+        own.hand_back();
         let mut runs = Vec::new();
         ledger.close(|access| {
             let is_its = |class: &Class| class.journalled() == Some(access.record.kind);
@@ -116,8 +118,9 @@ impl DispatchChecks {
     }
 
     /// Once the clock runs out, everything counts as ordered.
-    pub(crate) fn tick(&self) -> u32 {
-        (self.clock.fetch_add(1, Relaxed) + 1).min(u32::MAX.into()) as u32
+    #[inline(always)]
+    pub(crate) fn tick(&self, company: Company) -> u32 {
+        company.increment(&self.clock).min(u32::MAX.into()) as u32
     }
 
     /// Visits each run's page, with the index of its line there.
@@ -176,9 +179,14 @@ impl DispatchChecks {
             for class in Class::ALL {
                 let is_held = |kind: &Kind| journals.iter().any(|journal| journal.holds(*kind));
                 if let Some(kind) = class.journalled().filter(is_held) {
-                    all.entry((region, class)).or_default().add_journals(&journals, kind);
+                    all.entry((region, class)).or_default().add_journals(
+                        &journals,
+                        kind,
+                        ledger.extent(),
+                    );
                 }
             }
+            journals.into_iter().for_each(Journal::recycle);
         }
         all.into_iter().map(|(key, coverage)| (key, coverage.into_ranges())).collect()
     }

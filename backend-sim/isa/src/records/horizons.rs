@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::access::MAX_WAVES;
+use super::company::Company;
 use crate::base::report::Heard;
 
 /// Waves and groups past this many share entries of [`Published`], which can only hide a race.
@@ -96,12 +97,14 @@ impl Published {
     }
 
     #[inline(always)]
-    pub(crate) fn raise(&self, agent: u32, wave: Reach, group: Reach) {
-        for (entry, reach) in self.entries(agent).into_iter().zip([wave, group]) {
-            for (cell, time) in entry.iter().zip([reach.told, reach.retired, reach.fenced]) {
-                if cell.load(Relaxed) < time {
-                    cell.fetch_max(time, Relaxed);
-                }
+    pub(crate) fn raise(&self, company: Company, agent: u32, wave: Reach, group: Reach) {
+        let [own, shared] = self.entries(agent);
+        for ([told, retired, fenced], reach) in [(own, wave), (shared, group)] {
+            // Most writes tell nothing and follow no fence.
+            company.raise(retired, reach.retired);
+            if reach.told | reach.fenced != 0 {
+                company.raise(told, reach.told);
+                company.raise(fenced, reach.fenced);
             }
         }
     }

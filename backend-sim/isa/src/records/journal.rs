@@ -4,6 +4,8 @@
 //! cheaper than recording them by line. When one comes that may race, the list is replayed into the
 //! lines, which then hold what they would have held without it.
 
+use std::cell::RefCell;
+
 use super::access::Kind;
 use super::horizons::Reach;
 use super::shadow::{Line, Order, Record, Run, Stamp, group_of};
@@ -13,6 +15,16 @@ use crate::base::vector::first_lane;
 /// How many accesses may come between a load and a store to the same place that is known for the
 /// same wave's.
 const LOOK_BACK: usize = 16;
+
+/// How much of the memory of finished journals a thread keeps. New memory costs a page fault for
+/// every hundred or so accesses, which is as much as recording them.
+const SPARE_BYTES: usize = 16 << 20;
+/// A journal that outgrows this many entries moves into such memory.
+const SMALL: usize = 256;
+
+thread_local! {
+    static SPARE: RefCell<Vec<Journal>> = const { RefCell::new(Vec::new()) };
+}
 
 const MAY_RACE: u64 = 1 << 63;
 
@@ -131,6 +143,9 @@ impl Journal {
         Access { record, shape, knowledge, may_race, reach }: &Access<'_>,
     ) {
         let (index, time) = (self.entries.len(), record.time);
+        if index == self.entries.capacity() {
+            self.grow();
+        }
         self.knowledge.note(index, *knowledge);
         if let Some(reach) = reach {
             let lasting = |it| if it == time { u32::MAX } else { it };
@@ -156,6 +171,50 @@ impl Journal {
         });
     }
 
+    #[cold]
+    fn grow(&mut self) {
+        let take = |spare: &RefCell<Vec<Self>>| spare.borrow_mut().pop();
+        if self.entries.len() == SMALL
+            && let Ok(Some(mut spare)) = SPARE.try_with(take)
+        {
+            spare.entries.append(&mut self.entries);
+            spare.starts.append(&mut self.starts);
+            spare.lanes.append(&mut self.lanes);
+            spare.knowledge.0.append(&mut self.knowledge.0);
+            spare.reach.0.append(&mut self.reach.0);
+            *self = spare;
+        }
+        self.entries.reserve(1);
+    }
+
+    /// Keeps its memory for a later journal of this thread.
+    pub(crate) fn recycle(mut self) {
+        fn room<T>(list: &Vec<T>) -> usize {
+            list.capacity() * size_of::<T>()
+        }
+        let size = |it: &Self| {
+            room(&it.entries)
+                + room(&it.starts)
+                + room(&it.lanes)
+                + room(&it.knowledge.0)
+                + room(&it.reach.0)
+        };
+        if self.entries.capacity() > SMALL {
+            self.clear();
+            let _ = SPARE.try_with(|spare| {
+                let spare = &mut *spare.borrow_mut();
+                if spare.iter().chain([&self]).map(size).sum::<usize>() <= SPARE_BYTES {
+                    spare.push(self);
+                }
+            });
+        }
+    }
+
+    /// How many pieces its broken shapes have.
+    pub(crate) fn pieces(&self) -> usize {
+        self.starts.len()
+    }
+
     pub(crate) fn clear(&mut self) {
         self.entries.clear();
         self.starts.clear();
@@ -179,13 +238,13 @@ impl Journal {
     }
 
     /// Whether the same wave has lately read just these bytes.
-    #[inline(always)]
-    pub(crate) fn has_just_read(&self, Access { record, shape, .. }: &Access<'_>) -> bool {
-        let (place, mut end) = (Entry::place(shape), self.starts.len());
+    #[inline(never)]
+    pub(crate) fn has_just_read(&self, agent: u32, shape: Shape<'_>) -> bool {
+        let (place, mut end) = (Entry::place(&shape), self.starts.len());
         self.entries.iter().rev().take(LOOK_BACK).any(|entry| {
             let count = if entry.pieces > 1 { entry.pieces.into() } else { 0 };
             end -= count;
-            (entry.place & !MAY_RACE, entry.agent, entry.kind) == (place, record.agent, Kind::Read)
+            (entry.place & !MAY_RACE, entry.agent, entry.kind) == (place, agent, Kind::Read)
                 && usize::from(entry.pieces) == shape.starts.len()
                 && (count == 0 || self.starts[end..end + count] == *shape.starts)
         })
@@ -195,15 +254,19 @@ impl Journal {
     #[inline(always)]
     pub(crate) fn shapes(&self) -> impl Iterator<Item = (Kind, u32, Shape<'_>)> {
         let (mut starts, mut lanes) = (&self.starts[..], self.lanes.iter().copied());
-        self.entries.iter().map(move |entry| {
-            let (origin, len) = (entry.place % Self::END, ((entry.place & !MAY_RACE) >> 48) as u16);
-            let mut shape = Shape::unbroken(origin, len, entry.lane.into(), entry.stride);
-            if entry.pieces > 1 {
-                (shape.starts, starts) = starts.split_at(entry.pieces.into());
-                shape.lanes = lanes.next().unwrap_or(0);
-            }
-            (entry.kind, entry.agent, shape)
-        })
+        self.entries.iter().map(
+            #[inline(always)]
+            move |entry| {
+                let (origin, len) =
+                    (entry.place % Self::END, ((entry.place & !MAY_RACE) >> 48) as u16);
+                let mut shape = Shape::unbroken(origin, len, entry.lane.into(), entry.stride);
+                if entry.pieces > 1 {
+                    (shape.starts, starts) = starts.split_at(entry.pieces.into());
+                    shape.lanes = lanes.next().unwrap_or(0);
+                }
+                (entry.kind, entry.agent, shape)
+            },
+        )
     }
 
     /// The accesses, oldest first.

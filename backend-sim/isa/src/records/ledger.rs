@@ -1,12 +1,14 @@
 //! The [`Journal`]s of one region of global memory, for all of a dispatch's threads.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64};
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use smallvec::SmallVec;
 
 use super::access::Kind;
+use super::company::Company;
 use super::journal::{Access, Excuse, Journal};
 use super::shape::{Cell, Shape};
 use crate::base::lock::lock;
@@ -19,6 +21,9 @@ const MOST_JOURNALS: u64 = 16;
 const SPARE_BYTES: usize = 4 << 20;
 /// The claims of a larger region would take too long to set up.
 const LARGEST_REGION: u64 = 1 << 38;
+
+/// How many ledgers a thread keeps at hand.
+const KEPT_LEDGERS: usize = 32;
 
 /// It has cache lines to itself, so that threads do not slow each other.
 #[derive(Default)]
@@ -56,32 +61,42 @@ impl Ledger {
 
     #[inline(always)]
     fn excuse(&self) -> Excuse {
-        [Excuse::AllReads, Excuse::AllUpdates, Excuse::Claimed, Excuse::None]
-            [usize::from(self.excuse.load(Acquire) % 4)]
+        match self.excuse.load(Acquire) {
+            0 => Excuse::AllReads,
+            1 => Excuse::AllUpdates,
+            2 => Excuse::Claimed,
+            _ => Excuse::None,
+        }
     }
 
     /// Whether accesses still go here.
     #[inline(always)]
-    pub(crate) fn is_open(&self) -> bool {
+    fn is_open(&self) -> bool {
         self.excuse() != Excuse::None
     }
 
-    /// Takes an access that cannot race with any before it, nor overlap itself if it is a store.
-    /// If it returns false, [`close`](Self::close) must follow.
+    pub(crate) fn extent(&self) -> Range<u64> {
+        self.start..self.start + self.len
+    }
+
+    fn journal(&self, thread: usize) -> MutexGuard<'_, Journal> {
+        lock(&self.journals[thread & (self.journals.len() - 1)].0)
+    }
+
+    /// Adds an access to the thread's journal, which it holds, if the access has an excuse.
     #[inline(always)]
-    pub(crate) fn admit(&self, thread: usize, region: &Region, access: &Access<'_>) -> bool {
-        let kind = access.record.kind;
-        if (region.start, region.len) != (self.start, self.len) {
-            return false;
-        } else if kind == Kind::Write && self.excuse() == Excuse::AllReads {
-            self.begin_claims();
-        }
-        let mut journal = lock(&self.journals[thread & (self.journals.len() - 1)].0);
-        let is_excused = match (self.excuse(), kind) {
+    fn admit(&self, journal: &mut Journal, company: Company, access: &Access<'_>) -> bool {
+        let is_excused = match (self.excuse(), access.record.kind) {
             (Excuse::AllReads, Kind::Read) | (Excuse::AllUpdates, Kind::Update) => true,
-            (Excuse::Claimed, Kind::Read) => self.claims().read(self.start, &access.shape),
+            (Excuse::Claimed, Kind::Read) => self.claims().read(company, self.start, &access.shape),
             (Excuse::Claimed, Kind::Write) => {
-                self.claims().write(self.start, &access.shape, journal.has_just_read(access))
+                let (known, journal) = (std::cell::Cell::new(false), &*journal);
+                let (agent, shape) = (access.record.agent, access.shape);
+                let was_reader = || {
+                    known.set(known.get() || journal.has_just_read(agent, shape));
+                    known.get()
+                };
+                self.claims().write(company, self.start, &shape, was_reader)
             }
             _ => false,
         };
@@ -106,7 +121,7 @@ impl Ledger {
         let journals = self.lock_all();
         if self.excuse() == Excuse::AllReads {
             for (_, _, shape) in journals.iter().flat_map(|journal| journal.shapes()) {
-                self.claims().read(self.start, &shape);
+                self.claims().read(Company::Shared, self.start, &shape);
             }
             self.excuse.store(Excuse::Claimed as u8, Release);
         }
@@ -126,7 +141,7 @@ impl Ledger {
             list.next().iter().for_each(&mut replay);
         }
         drop(lists);
-        journals.iter_mut().for_each(|journal| **journal = Journal::default());
+        journals.iter_mut().for_each(|journal| std::mem::take(&mut **journal).recycle());
         self.excuse.store(Excuse::None as u8, Release);
     }
 
@@ -134,6 +149,94 @@ impl Ledger {
     pub(crate) fn take_journals(&self) -> impl Iterator<Item = Journal> + '_ {
         let all = self.journals.iter().map(|own| std::mem::take(&mut *lock(&own.0)));
         all.filter(|journal| !journal.is_empty())
+    }
+}
+
+/// What became of an access that was offered to a ledger.
+pub(crate) enum Admission {
+    Taken,
+    /// The access may race. The ledger must be closed before it is recorded by line.
+    Refused(Arc<Ledger>),
+    Closed,
+}
+
+/// The ledgers that one thread has used lately.
+#[derive(Default)]
+pub(crate) struct Ledgers {
+    kept: Vec<Kept>,
+    /// Which of their journals is this thread's.
+    pub(crate) thread: usize,
+}
+
+struct Kept {
+    region: u64,
+    ledger: Arc<Ledger>,
+    /// A thread that is alone takes its journal out of the ledger, to save locking it each time.
+    borrowed: Option<Journal>,
+}
+
+impl Ledgers {
+    /// Offers an access to its region's ledger, which `find` gives if it was not used lately. The
+    /// ledger takes one that `is_simple`, cannot race with any before it, and does not overlap itself
+    /// if it is a store.
+    #[inline(always)]
+    pub(crate) fn offer(
+        &mut self,
+        company: Company,
+        region: &Region,
+        (access, is_simple): (&Access<'_>, bool),
+        find: impl FnOnce() -> Arc<Ledger>,
+    ) -> Admission {
+        let position = self.kept.iter().position(|it| it.region == region.id);
+        let (index, thread) = (position.unwrap_or_else(|| self.keep(find())), self.thread);
+        let kept = &mut self.kept[index];
+        if !kept.ledger.is_open() {
+            return Admission::Closed;
+        } else if !is_simple || (region.start, region.len) != (kept.ledger.start, kept.ledger.len) {
+            return Admission::Refused(kept.ledger.clone());
+        } else if access.record.kind == Kind::Write && kept.ledger.excuse() == Excuse::AllReads {
+            kept.hand_back(thread);
+            kept.ledger.begin_claims();
+        }
+        let (ledger, mut guard) = (&kept.ledger, None);
+        let journal = match company {
+            Company::Alone => {
+                kept.borrowed.get_or_insert_with(|| std::mem::take(&mut ledger.journal(thread)))
+            }
+            Company::Shared => &mut **guard.insert(ledger.journal(thread)),
+        };
+        if ledger.admit(journal, company, access) {
+            Admission::Taken
+        } else {
+            Admission::Refused(ledger.clone())
+        }
+    }
+
+    #[cold]
+    fn keep(&mut self, ledger: Arc<Ledger>) -> usize {
+        if self.kept.len() == KEPT_LEDGERS {
+            self.clear();
+        }
+        self.kept.push(Kept { region: ledger.region, ledger, borrowed: None });
+        self.kept.len() - 1
+    }
+
+    /// Puts the borrowed journals back in their ledgers.
+    pub(crate) fn hand_back(&mut self) {
+        self.kept.iter_mut().for_each(|kept| kept.hand_back(self.thread));
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.hand_back();
+        self.kept.clear();
+    }
+}
+
+impl Kept {
+    fn hand_back(&mut self, thread: usize) {
+        if let Some(journal) = self.borrowed.take() {
+            *self.ledger.journal(thread) = journal;
+        }
     }
 }
 
@@ -164,51 +267,65 @@ impl Claims {
     #[inline(always)]
     fn update(
         &self,
+        company: Company,
         start: u64,
         shape: &Shape<'_>,
         change: impl Fn([u32; 2], Cell) -> Option<[u32; 2]>,
     ) -> bool {
+        let (chunks, shift) = (&self.chunks[..], self.shift);
         shape.all_cells::<4, 32>(
             start,
             #[inline(always)]
             |part @ Cell { index, .. }| {
-                let new = || (0..1 << self.shift).map(|_| AtomicU64::new(0)).collect();
-                let chunk = self.chunks[index >> self.shift].get_or_init(new);
-                let cell = &chunk[index & ((1 << self.shift) - 1)];
-                let mut old = cell.load(Relaxed);
-                loop {
-                    let Some([low, high]) = change([old as u32, (old >> 32) as u32], part) else {
-                        return false;
-                    };
-                    let new = u64::from(low) | u64::from(high) << 32;
-                    if new == old {
-                        return true;
-                    }
-                    match cell.compare_exchange(old, new, Relaxed, Relaxed) {
-                        Ok(_) => return true,
-                        Err(now) => old = now,
-                    }
-                }
+                let new = move || (0..1 << shift).map(|_| AtomicU64::new(0)).collect();
+                let chunk = chunks[index >> shift].get_or_init(new);
+                let cell = &chunk[index & ((1 << shift) - 1)];
+                company.update(
+                    cell,
+                    #[inline(always)]
+                    |old| {
+                        let [low, high] = change([old as u32, (old >> 32) as u32], part)?;
+                        Some(u64::from(low) | u64::from(high) << 32)
+                    },
+                )
             },
         )
     }
 
     #[inline(always)]
-    fn read(&self, start: u64, shape: &Shape<'_>) -> bool {
-        self.update(start, shape, |[read, barred], part| {
-            let words = part.bits as u32;
-            (barred & !read & words == 0).then_some([read | words, barred | read & words])
-        })
+    fn read(&self, company: Company, start: u64, shape: &Shape<'_>) -> bool {
+        self.update(
+            company,
+            start,
+            shape,
+            #[inline(always)]
+            |[read, barred], part| {
+                let words = part.bits as u32;
+                (barred & !read & words == 0).then_some([read | words, barred | read & words])
+            },
+        )
     }
 
-    /// `was_reader` says that the same wave has read these words.
+    /// `was_reader` says whether the same wave has read these words.
     #[inline(always)]
-    fn write(&self, start: u64, shape: &Shape<'_>, was_reader: bool) -> bool {
-        self.update(start, shape, |[read, barred], part| {
-            let words = part.bits as u32;
-            let is_free =
-                !part.is_repeated && barred & words == 0 && (was_reader || read & words == 0);
-            is_free.then_some([read & !words, barred | words])
-        })
+    fn write(
+        &self,
+        company: Company,
+        start: u64,
+        shape: &Shape<'_>,
+        was_reader: impl Fn() -> bool,
+    ) -> bool {
+        self.update(
+            company,
+            start,
+            shape,
+            #[inline(always)]
+            |[read, barred], part| {
+                let words = part.bits as u32;
+                let is_free =
+                    !part.is_repeated && barred & words == 0 && (read & words == 0 || was_reader());
+                is_free.then_some([read & !words, barred | words])
+            },
+        )
     }
 }

@@ -1,16 +1,17 @@
 //! Collects findings, and the range that each instruction touched.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::company::Company;
 use super::global_shadow::{Class, DispatchChecks};
-use super::ledger::Ledger;
+use super::ledger::Ledgers;
 use super::shadow::Record;
 use crate::base::report::{Doubt, Finding, FindingKind, Heard, Hull, Level, Site, Touched};
 
-const KEPT_LEDGERS: usize = 32;
+/// Instructions whose addresses differ by less than this many words have a hint each.
+const HINTS: usize = 256;
 
 /// What makes two findings the same: their kind, their level and their two instructions.
 type Key = (FindingKind, Level, u64, u64);
@@ -28,8 +29,21 @@ pub(crate) struct Details {
     pub(crate) unless_guess: Option<u64>,
 }
 
+/// A region, a class and an instruction.
+type TrailKey = (u64, Class, u64);
+
+/// By an instruction's address, where its last trail was. It saves hashing, and may be wrong.
+struct Hints([u16; HINTS]);
+
+impl Default for Hints {
+    fn default() -> Self {
+        Self([0; HINTS])
+    }
+}
+
 /// One instruction's accesses to one region.
 struct Trail {
+    key: TrailKey,
     hull: Hull,
     /// Its first run and its latest.
     ends: [Record; 2],
@@ -39,17 +53,17 @@ struct Trail {
 pub(crate) struct Log {
     findings: Vec<(Key, u64, Details)>,
     positions: FxHashMap<Key, usize>,
-    /// By region, class and instruction.
-    trails: FxHashMap<(u64, Class, u64), Trail>,
+    trails: Vec<Trail>,
+    trail_positions: FxHashMap<TrailKey, usize>,
+    last_trails: Hints,
     /// The loads that a compare-and-swap has been seen to follow.
     pub(crate) guesses: FxHashSet<u64>,
     /// The reads past the group segment whose values were used.
     pub(crate) used_overruns: FxHashSet<u64>,
     /// Loads of constants that are already recorded, by instruction and address.
     constants: [(u64, u64); 16],
-    /// The ledgers used lately, and which of their journals is this thread's.
-    ledgers: Vec<Arc<Ledger>>,
-    pub(crate) thread: usize,
+    pub(crate) ledgers: Ledgers,
+    pub(crate) company: Company,
 }
 
 impl Log {
@@ -77,35 +91,43 @@ impl Log {
     #[inline(always)]
     pub(crate) fn touch(
         &mut self,
-        key: (u64, Class, u64),
+        key: TrailKey,
         range: Range<u64>,
         (record, heard): (&Record, Heard),
         (callers, width): (&[u64], u8),
         site: impl FnOnce() -> Site,
     ) {
-        let first = || Trail { hull: Hull::new(range.clone(), site(), width), ends: [*record; 2] };
-        let trail = self.trails.entry(key).or_insert_with(first);
-        trail.hull.add(range, heard, callers.iter().rev());
+        let slot = (key.2 / 4) as usize % HINTS;
+        let mut position = usize::from(self.last_trails.0[slot]);
+        if self.trails.get(position).is_none_or(|trail| trail.key != key) {
+            let (range, record) = (range.clone(), *record);
+            position = self.find_trail(key, move || Trail {
+                key,
+                hull: Hull::new(range, site(), width),
+                ends: [record; 2],
+            });
+            self.last_trails.0[slot] = position as u16;
+        }
+        let trail = &mut self.trails[position];
+        trail.hull.add(range, heard);
+        if !(callers.is_empty() && trail.hull.site.callers.is_empty()) {
+            trail.hull.add_callers(callers.iter().rev());
+        }
         trail.ends[1] = *record;
     }
 
-    /// A region's ledger. `find` is called if it was not used lately.
-    #[inline(always)]
-    pub(crate) fn ledger(&mut self, region: u64, find: impl FnOnce() -> Arc<Ledger>) -> &Ledger {
-        let index = self.ledgers.iter().position(|it| it.region == region).unwrap_or_else(|| {
-            if self.ledgers.len() == KEPT_LEDGERS {
-                self.ledgers.clear();
-            }
-            self.ledgers.push(find());
-            self.ledgers.len() - 1
-        });
-        &self.ledgers[index]
+    #[inline(never)]
+    fn find_trail(&mut self, key: TrailKey, new: impl FnOnce() -> Trail) -> usize {
+        *self.trail_positions.entry(key).or_insert_with(|| {
+            self.trails.push(new());
+            self.trails.len() - 1
+        })
     }
 
     /// The thread is about to work on a dispatch, which may not be the last one.
-    pub(crate) fn begin(&mut self, thread: usize) {
+    pub(crate) fn begin(&mut self, thread: usize, company: Company) {
         self.ledgers.clear();
-        self.thread = thread;
+        (self.ledgers.thread, self.company) = (thread, company);
     }
 
     #[inline(always)]
@@ -129,7 +151,7 @@ impl Log {
 
     /// Whether memory was touched in a way that can see another's store.
     pub(crate) fn has_atomics(&self) -> bool {
-        self.trails.keys().any(|(_, class, _)| matches!(class, Class::Poll | Class::Atomic))
+        self.trails.iter().any(|trail| matches!(trail.key.1, Class::Poll | Class::Atomic))
     }
 
     /// Moves everything from `other` to here.
@@ -138,19 +160,20 @@ impl Log {
         for (key, count, details) in other.findings.drain(..) {
             self.fold(key, count, || details);
         }
-        for (key, trail) in other.trails.drain() {
-            match self.trails.get_mut(&key) {
-                Some(ours) => {
+        other.trail_positions.clear();
+        for trail in other.trails.drain(..) {
+            match self.trail_positions.get(&trail.key) {
+                Some(&position) => {
+                    let ours = &mut self.trails[position];
                     ours.hull.merge(&trail.hull);
                     ours.ends[1] = trail.ends[1];
                 }
-                None => _ = self.trails.insert(key, trail),
+                None => _ = self.find_trail(trail.key, || trail),
             }
         }
         self.guesses.extend(other.guesses.drain());
         self.used_overruns.extend(other.used_overruns.drain());
         other.constants = Default::default();
-        other.ledgers.clear();
     }
 
     pub(crate) fn take_findings(&mut self) -> Vec<Finding> {
@@ -173,10 +196,10 @@ impl Log {
         is_released: impl Fn(&Record) -> bool,
     ) -> Vec<Touched> {
         let mut ranges = checks.take_ranges();
-        let mut trails: Vec<_> = self.trails.into_iter().collect();
-        trails.sort_unstable_by_key(|&(key, _)| key);
+        let mut trails = self.trails;
+        trails.sort_unstable_by_key(|trail| trail.key);
         let mut footprint: Vec<Touched> = Vec::new();
-        for ((region, class, _), Trail { mut hull, ends }) in trails {
+        for Trail { key: (region, class, _), mut hull, ends } in trails {
             hull.is_released = ends.iter().any(&is_released);
             let (access, modifies) = class.access();
             match footprint.last_mut() {

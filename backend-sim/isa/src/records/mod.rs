@@ -1,6 +1,7 @@
 //! What the checks remember. The checks themselves are in `check`.
 
 pub(crate) mod access;
+pub(crate) mod company;
 pub(crate) mod counters;
 pub(crate) mod coverage;
 pub(crate) mod global_shadow;

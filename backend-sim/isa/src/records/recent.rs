@@ -93,6 +93,11 @@ impl Recent {
         self.unretired.get_or_insert(Unretired { oldest: newest, newest }).newest = newest;
     }
 
+    #[inline(always)]
+    pub(crate) fn has_unretired(&self) -> bool {
+        self.unretired.is_some()
+    }
+
     /// A wait has retired the stores up to this ticket.
     #[inline(always)]
     pub(crate) fn retire(&mut self, ticket: u64) {

@@ -56,23 +56,48 @@ impl Shape<'_> {
         mut test: impl FnMut(Cell) -> bool,
     ) -> bool {
         let origin = self.origin.wrapping_sub(base);
-        let first = origin.wrapping_add(self.starts[0].into());
-        let mut cell = Cell { index: (first / UNIT / WIDTH) as usize, bits: 0, is_repeated: false };
-        for &start in self.starts {
+        let all = low_bits(WIDTH);
+        // The first bit of a piece, and its last.
+        let ends = |start: u32| {
             let start = origin.wrapping_add(start.into());
-            let (mut at, end) = (start / UNIT, (start + u64::from(self.len)).div_ceil(UNIT));
-            while at < end {
-                let (index, count) = ((at / WIDTH) as usize, (WIDTH - at % WIDTH).min(end - at));
-                if index != cell.index {
-                    if !test(cell) {
-                        return false;
-                    }
-                    cell = Cell { index, bits: 0, is_repeated: false };
+            (start / UNIT, (start + u64::from(self.len) - 1) / UNIT)
+        };
+        let (first, last) = ends(self.starts[0]);
+        let mut cell = Cell { index: (first / WIDTH) as usize, bits: 0, is_repeated: false };
+        if self.starts.len() == 1 {
+            cell.bits = all << (first % WIDTH) & all;
+            loop {
+                let is_last = cell.index == (last / WIDTH) as usize;
+                cell.bits &= if is_last { all >> (WIDTH - 1 - last % WIDTH) } else { all };
+                match test(cell) {
+                    true if !is_last => (cell.index, cell.bits) = (cell.index + 1, all),
+                    holds => return holds,
                 }
-                let bits = !0 >> (64 - count) << (at % WIDTH);
-                cell.is_repeated |= cell.bits & bits != 0;
-                cell.bits |= bits;
-                at += count;
+            }
+        }
+        // A piece is at most a line, so it falls in one cell or in two.
+        const { assert!(UNIT * WIDTH >= LINE) };
+        for &start in self.starts {
+            let (first, last) = ends(start);
+            let (index, ones) = ((first / WIDTH) as usize, !0 >> (63 - (last - first)));
+            if index != cell.index {
+                if !test(cell) {
+                    return false;
+                }
+                cell = Cell { index, bits: 0, is_repeated: false };
+            }
+            let bits = ones << (first % WIDTH) & all;
+            cell.is_repeated |= cell.bits & bits != 0;
+            cell.bits |= bits;
+            if last / WIDTH != first / WIDTH {
+                if !test(cell) {
+                    return false;
+                }
+                cell = Cell {
+                    index: index + 1,
+                    bits: all >> (WIDTH - 1 - last % WIDTH),
+                    is_repeated: false,
+                };
             }
         }
         test(cell)

@@ -15,6 +15,7 @@ use crate::base::memory::Memory;
 use crate::base::report::{Access, Fault, Finding, Level, Outcome, Site};
 use crate::check::order;
 use crate::exec::access::memory_fault;
+use crate::records::company::Company;
 use crate::records::log::Log;
 use crate::state::context::Common;
 use crate::state::launch::Launch;
@@ -85,6 +86,8 @@ struct State {
     resident: u32,
     /// Threads that hold a group.
     inside: u32,
+    /// Whether the one that is inside keeps others out.
+    company: Company,
     /// The numbers that they go by, as a mask.
     seats: u64,
     /// Turns in a row in which nothing happened.
@@ -147,14 +150,36 @@ impl Dispatch {
     /// Several threads may call this at once, each with its own worker. With one thread, the order
     /// of everything follows from the seed and the budgets.
     pub fn work(&self, worker: &mut Worker, memory: &dyn Device, budget: u64) -> Progress {
+        self.work_in(Company::Shared, worker, memory, budget)
+    }
+
+    /// Like [`work`](Self::work), and quicker with the checks, for a caller that expects no other
+    /// thread. Any that calls meanwhile is told [`Progress::Busy`].
+    pub fn work_alone(&self, worker: &mut Worker, memory: &dyn Device, budget: u64) -> Progress {
+        self.work_in(Company::Alone, worker, memory, budget)
+    }
+
+    fn work_in(
+        &self,
+        wanted: Company,
+        worker: &mut Worker,
+        memory: &dyn Device,
+        budget: u64,
+    ) -> Progress {
         let mut claim = {
             let mut state = lock(&self.state);
+            if state.company == Company::Alone {
+                return Progress::Busy;
+            }
             let Some(claim) = self.claim(&mut state, false) else {
                 return if self.is_done(&state) { Progress::Done } else { Progress::Busy };
             };
+            if state.inside == 0 && self.common.tuning.takes_shortcuts {
+                state.company = wanted;
+            }
             state.inside += 1;
-            worker.tools.log.begin(state.seats.trailing_ones() as usize % 64);
-            state.seats |= 1 << worker.tools.log.thread;
+            worker.tools.log.begin(state.seats.trailing_ones() as usize % 64, state.company);
+            state.seats |= 1 << worker.tools.log.ledgers.thread;
             claim
         };
         worker.tools.blocks.begin_call();
@@ -201,8 +226,9 @@ impl Dispatch {
             }
         };
         self.eventful.store(!state.parked.is_empty() || state.fault.is_some(), Relaxed);
-        state.inside -= 1;
-        state.seats &= !(1 << worker.tools.log.thread);
+        worker.tools.log.ledgers.clear();
+        (state.inside, state.company) = (state.inside - 1, Company::Shared);
+        state.seats &= !(1 << worker.tools.log.ledgers.thread);
         state.instructions += allowed.abs_diff(budget);
         if !worker.tools.log.is_empty() {
             state.log.get_or_insert_default().absorb(&mut worker.tools.log);

@@ -50,9 +50,10 @@ pub(crate) struct Group {
     count: usize,
     /// May be longer than the launch's group segment.
     lds: Vec<u8>,
-    /// Each wave's `v0`, as packed ids, for the size, lanes and id mask in `ids_for`.
-    ids: Vec<Vector>,
-    ids_for: ([u32; 3], u32, u32),
+    /// Each wave's first `id_registers` vectors, for the size, lanes, id mask and packing in `ids_for`.
+    ids: Vec<[Vector; 3]>,
+    id_registers: usize,
+    ids_for: ([u32; 3], u32, u32, bool),
     /// The wave that goes first in each pass.
     first: usize,
     /// How many waves have had their turn in this pass.
@@ -74,22 +75,21 @@ impl Group {
         if self.lds.len() < lds {
             self.lds.resize(lds, 0);
         }
-        if self.ids_for != (self.place.size, self.place.lanes, launch.item_id_mask()) {
-            self.number_items(launch.item_id_mask());
+        let (mask, is_packed) = (launch.item_id_mask(), common.target.arch.packs_item_ids);
+        if self.ids_for != (self.place.size, self.place.lanes, mask, is_packed) {
+            self.number_items(mask, is_packed);
         }
+        let (arch, start) =
+            (common.target.arch, launch.start(common.target.arch, &self.place, preloaded));
         for (wave, ids) in self.waves[..self.count].iter_mut().zip(&self.ids) {
-            launch.start(common.target.arch, &self.place, preloaded, wave);
+            start.apply(arch, &self.place, wave);
             wave.all_lanes = low_bits(self.place.lanes.into());
             wave.launched = wave.all_lanes
                 & low_bits((self.place.items() - self.place.lanes * wave.index).into());
             wave.set_pair(EXEC, wave.launched);
-            if common.target.arch.packs_item_ids {
-                *wave.vector_mut(V0) = *ids;
-            } else {
-                for dimension in 0..launch.item_id_mask().count_ones() as u16 / 10 {
-                    *wave.vector_mut(V0 + dimension) =
-                        Vector::from_fn(|lane| ids[lane] >> (10 * dimension) & 1023);
-                }
+            *wave.vector_mut(V0) = ids[0];
+            for dimension in 1..self.id_registers {
+                wave.v[usize::from(V0) + dimension] = ids[dimension];
             }
             (wave.state, wave.arrival, wave.gws_round) = (State::Ready, Arrival::Absent, None);
             wave.calls.clear();
@@ -105,14 +105,17 @@ impl Group {
     }
 
     #[cold]
-    fn number_items(&mut self, mask: u32) {
-        self.ids_for = (self.place.size, self.place.lanes, mask);
+    fn number_items(&mut self, mask: u32, is_packed: bool) {
+        self.ids_for = (self.place.size, self.place.lanes, mask, is_packed);
+        self.id_registers = if is_packed { 1 } else { mask.count_ones() as usize / 10 };
         self.ids.clear();
         self.ids.extend((0..self.count as u32).map(|wave| {
-            Vector::from_fn(|lane| {
+            let packed = Vector::from_fn(|lane| {
                 let [x, y, z] = self.place.item(wave, lane as u32);
                 (x | y << 10 | z << 20) & mask
-            })
+            });
+            let apart = |shift: u32| Vector::from_fn(|lane| packed[lane] >> shift & 1023);
+            if is_packed { [packed; 3] } else { [0, 10, 20].map(apart) }
         }));
     }
 
@@ -243,7 +246,14 @@ fn run_wave(
 ) -> i64 {
     let mut executed = 0;
     while wave.state == State::Ready && executed < limit {
-        let Some(block) = blocks.get(code, wave.pc, Variant::of(wave, context.scene.checks)) else {
+        let variant = Variant::of(wave, context.scene.checks);
+        let mut block = blocks.get(code, wave.pc, variant);
+        if context.scene.checks
+            && block.is_some_and(|it| wave.checks.counters.endangers(&it.exposures))
+        {
+            block = blocks.get(code, wave.pc, variant.with(Variant::EXPOSED));
+        }
+        let Some(block) = block else {
             let _ = context.scene.raise(
                 wave,
                 wave.pc,

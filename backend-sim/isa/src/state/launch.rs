@@ -134,14 +134,9 @@ impl Launch {
         Ok(Geometry { grid: self.grid, size, groups, count, lanes })
     }
 
-    /// Sets the registers that hardware initialises, apart from the work-items' ids and `EXEC`.
-    pub(crate) fn start(
-        &self,
-        arch: &Arch,
-        place: &GroupPlace,
-        preloaded: &[u32],
-        wave: &mut Wave,
-    ) {
+    /// What hardware gives the waves of one work-group.
+    pub(crate) fn start(&self, arch: &Arch, place: &GroupPlace, preloaded: &[u32]) -> Start {
+        let mut s = [0; START_WORDS];
         let split = |value: u64| [value as u32, (value >> 32) as u32, 0, 0];
         let mut next = 0;
         let mut enabled = self.properties() & 0x7F;
@@ -157,25 +152,59 @@ impl Launch {
                 5 => split(SCRATCH_BASE),
                 _ => split(self.private_size().into()),
             };
-            wave.s[next..next + 4].copy_from_slice(&words);
+            s[next..next + 4].copy_from_slice(&words);
             next += USER_INPUT_SIZES[input];
         }
-        for (register, &word) in wave.s[next..].iter_mut().zip(preloaded) {
+        for (register, &word) in s[next..].iter_mut().zip(preloaded) {
             *register = word;
         }
 
         let rsrc2 = self.rsrc2();
-        let info = u32::from(wave.index == 0) << 31
-            | place.waves()
-            | if arch.family == Family::Gfx9 { 0 } else { wave.index << 20 };
         // Each wave has scratch of its own, so every wave's offset into it is 0.
-        let system = [(7, place.id[0]), (8, place.id[1]), (9, place.id[2]), (10, info), (0, 0)];
+        let system =
+            [(7, place.id[0]), (8, place.id[1]), (9, place.id[2]), (10, place.waves()), (0, 0)];
+        let mut info = None;
         next = (rsrc2 >> 1 & 31) as usize;
         for (bit, value) in system {
             if rsrc2 >> bit & 1 != 0 {
-                wave.s[next] = value;
+                s[next] = value;
+                info = info.or((bit == 10).then_some(next));
                 next += 1;
             }
+        }
+
+        let rsrc1 = self.rsrc1();
+        let mut mode = rsrc1 >> 12 & 0xFF
+            | (rsrc1 >> 21 & 1) << 8
+            | (rsrc1 >> 23 & 1) << 9
+            | (rsrc1 >> 26 & 1) << 23;
+        if !arch.has_ieee_mode {
+            mode &= !(mode::IEEE | mode::DX10_CLAMP);
+        }
+        Start { s, info, mode, pc: self.entry() }
+    }
+}
+
+/// The scalar registers that a launch can set: up to 31 of the user's, and five of the system's.
+const START_WORDS: usize = 36;
+
+/// The state that the waves of a work-group start with.
+pub(crate) struct Start {
+    s: [u32; START_WORDS],
+    /// The register that says which wave of how many this is, if the kernel wants it.
+    info: Option<usize>,
+    mode: u32,
+    pc: u64,
+}
+
+impl Start {
+    /// Sets the registers that hardware initialises, apart from the work-items' ids and `EXEC`.
+    #[inline(always)]
+    pub(crate) fn apply(&self, arch: &Arch, place: &GroupPlace, wave: &mut Wave) {
+        wave.s[..START_WORDS].copy_from_slice(&self.s);
+        if let Some(info) = self.info {
+            let index = if arch.family == Family::Gfx9 { 0 } else { wave.index << 20 };
+            wave.s[info] |= u32::from(wave.index == 0) << 31 | index;
         }
         if arch.family == Family::Gfx9 && arch.architected_scratch {
             wave.set_pair(FLAT_SCRATCH, SCRATCH_BASE);
@@ -185,16 +214,7 @@ impl Launch {
             wave.set_word(TTMP + 8, wave.index << 25);
             wave.set_word(TTMP + 9, place.id[0]);
         }
-
-        let rsrc1 = self.rsrc1();
-        wave.mode = rsrc1 >> 12 & 0xFF
-            | (rsrc1 >> 21 & 1) << 8
-            | (rsrc1 >> 23 & 1) << 9
-            | (rsrc1 >> 26 & 1) << 23;
-        if !arch.has_ieee_mode {
-            wave.mode &= !(mode::IEEE | mode::DX10_CLAMP);
-        }
-        wave.pc = self.entry();
+        (wave.mode, wave.pc) = (self.mode, self.pc);
     }
 }
 
@@ -219,7 +239,9 @@ impl Geometry {
             [(index % x) as u32, (index / x % y) as u32, (index / x / y) as u32]
         };
         let size = [0, 1, 2].map(|d| self.size[d].min(self.grid[d] - id[d] * self.size[d]));
-        GroupPlace { index, id, size, lanes: self.lanes }
+        let items = size[0] * size[1] * size[2];
+        let waves = if self.lanes == 32 { items.div_ceil(32) } else { items.div_ceil(64) };
+        GroupPlace { index, id, size, lanes: self.lanes, waves }
     }
 }
 
@@ -232,6 +254,7 @@ pub(crate) struct GroupPlace {
     pub(crate) size: [u32; 3],
     /// The lanes in a wave.
     pub(crate) lanes: u32,
+    waves: u32,
 }
 
 impl GroupPlace {
@@ -239,8 +262,9 @@ impl GroupPlace {
         self.size[0] * self.size[1] * self.size[2]
     }
 
+    #[inline(always)]
     pub(crate) fn waves(&self) -> u32 {
-        if self.lanes == 32 { self.items().div_ceil(32) } else { self.items().div_ceil(64) }
+        self.waves
     }
 
     pub(crate) fn item(&self, wave: u32, lane: u32) -> [u32; 3] {

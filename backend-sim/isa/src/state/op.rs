@@ -7,8 +7,9 @@ use crate::base::float::{Format, Rounding};
 use crate::base::lane::Type;
 use crate::base::report::FaultKind;
 use crate::base::simd::{Portable, Simd};
+use crate::base::vector::Words;
 use crate::instruction::conversion::Conversion;
-use crate::instruction::effects::Step;
+use crate::instruction::effects::{Step, Wait};
 use crate::instruction::image::ImageAccess;
 use crate::instruction::matrix::{Product, ScaledProduct, WaveProduct};
 use crate::instruction::permutation::Permutation;
@@ -21,6 +22,7 @@ use crate::records::counters::Use;
 /// One step of an instruction. What the fields mean is up to the handler.
 pub(crate) struct Op {
     pub(crate) handler: Handler,
+    pub(crate) staging: Staging,
     pub(crate) dst: Register,
     pub(crate) src: [Register; 3],
     pub(crate) scalar_dst: u8,
@@ -29,6 +31,49 @@ pub(crate) struct Op {
     /// The instruction's address.
     pub(crate) pc: u64,
     pub(crate) detail: Detail,
+}
+
+/// Copies a scalar to a register's lanes: to the active ones if `is_masked`, and otherwise to all.
+#[derive(Clone, Copy)]
+pub(crate) struct Splat {
+    pub(crate) value: Scalar,
+    pub(crate) dst: Register,
+    pub(crate) is_masked: bool,
+}
+
+impl Splat {
+    #[inline(always)]
+    pub(crate) fn apply<const N: usize, V: Simd>(&self, wave: &mut Wave) {
+        let value = Words::<N>::splat(self.value.word(wave));
+        if self.is_masked {
+            wave.write_with::<N, V>(self.dst, &value);
+        } else {
+            wave.vector_mut(self.dst).set(&value);
+        }
+    }
+}
+
+/// What a hot handler does before its own work, which saves the calls of as many ops.
+#[derive(Default)]
+pub(crate) struct Staging([Option<Splat>; 3]);
+
+impl Staging {
+    /// Returns whether there was room.
+    pub(crate) fn prepend(&mut self, splat: Splat) -> bool {
+        let has_room = self.0[2].is_none();
+        if has_room {
+            self.0 = [Some(splat), self.0[0], self.0[1]];
+        }
+        has_room
+    }
+
+    #[inline(always)]
+    fn apply<const N: usize, V: Simd>(&self, wave: &mut Wave) {
+        for splat in &self.0 {
+            let Some(splat) = splat else { return };
+            splat.apply::<N, V>(wave);
+        }
+    }
 }
 
 /// What some handlers need beyond registers and an immediate.
@@ -47,6 +92,11 @@ pub(crate) enum Detail {
     Image(Box<ImageAccess>),
     Transposition(Transposition),
     Uses(Box<[Use]>),
+    Wait(Wait),
+    /// The op does what a [`Splat`] of its `scalar[0]` to its `dst` would.
+    Splat {
+        is_masked: bool,
+    },
     Taint(Box<Step>),
     Fault(Box<FaultKind>),
 }
@@ -106,7 +156,11 @@ type HandlerFnWithFeatures = unsafe fn(&mut Wave, &Op, &mut Context<'_>) -> Flow
 
 /// A handler that this processor can run.
 #[derive(Clone, Copy)]
-pub(crate) struct Handler(HandlerFnWithFeatures);
+pub(crate) struct Handler {
+    run: HandlerFnWithFeatures,
+    /// It applies its op's [`Staging`].
+    pub(crate) can_stage: bool,
+}
 
 impl Op {
     /// For a move through the LDS unit, the lane that `lane` names. `scalar[0]` masks the bits of a
@@ -121,7 +175,7 @@ impl Op {
     pub(crate) fn run(&self, wave: &mut Wave, context: &mut Context<'_>) -> Flow {
         // SAFETY: a handler is unsafe only in needing processor features, and `Handlers::select`
         // picks such a one only when `Tuning::best` has seen them.
-        unsafe { (self.handler.0)(wave, self, context) }
+        unsafe { (self.handler.run)(wave, self, context) }
     }
 }
 
@@ -132,6 +186,7 @@ pub(crate) struct Handlers {
     portable: HandlerFn,
     avx2: [HandlerFnWithFeatures; 2],
     avx512: [HandlerFnWithFeatures; 2],
+    is_hot: bool,
 }
 
 /// Defines a [`Simd`] build, and its way into a [`Kernel`]. Nothing else can name the type.
@@ -162,6 +217,7 @@ macro_rules! build {
                 op: &Op,
                 context: &mut Context<'_>,
             ) -> Flow {
+                op.staging.apply::<N, Self>(wave);
                 K::run::<N, Self>(wave, op, context)
             }
         }
@@ -173,7 +229,7 @@ build!(Avx512, 512, "avx512f,avx512bw,avx512dq,avx512vl,bmi1,bmi2,lzcnt,popcnt")
 impl Handlers {
     /// A handler that gains nothing from wide vectors.
     pub(crate) const fn plain(run: HandlerFn) -> Self {
-        Self { portable: run, avx2: [run; 2], avx512: [run; 2] }
+        Self { portable: run, avx2: [run; 2], avx512: [run; 2], is_hot: false }
     }
 
     /// `K`, compiled for any processor, for AVX2 and for AVX-512. `NARROW` is the fewest lanes that it meets.
@@ -182,16 +238,18 @@ impl Handlers {
             portable: K::run::<64, Portable>,
             avx2: [Avx2::run::<K, NARROW>, Avx2::run::<K, 64>],
             avx512: [Avx512::run::<K, NARROW>, Avx512::run::<K, 64>],
+            is_hot: true,
         }
     }
 
     pub(crate) fn select(self, tuning: Tuning, lanes: u32) -> Handler {
         let size = usize::from(lanes == 64);
-        Handler(match () {
+        let run = match () {
             () if tuning.has_avx512() => self.avx512[size],
             () if tuning.has_avx2() => self.avx2[size],
             () => self.portable,
-        })
+        };
+        Handler { run, can_stage: self.is_hot && tuning.has_avx2() }
     }
 }
 

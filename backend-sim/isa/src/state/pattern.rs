@@ -36,11 +36,17 @@ pub(super) fn steps<const N: usize>(size: u32) -> &'static Vector {
     &STEPS[N / 64][size as usize]
 }
 
+/// Whether the first lane and the last lie as `N` dense ones would.
+#[inline(always)]
+pub(crate) fn may_follow<const N: usize>(low: &Vector, size: u32) -> bool {
+    low.0[0].checked_add((N as u32 - 1) * size) == Some(low.0[N - 1])
+}
+
 /// Whether all `N` lanes are dense, and share their `high` word.
 #[inline(always)]
 pub(super) fn is_dense<const N: usize, V: Simd>(low: &Vector, high: &Vector, size: u32) -> bool {
     let (first, steps) = (low.0[0], steps::<N>(size));
-    first.checked_add(steps.0[N - 1]) == Some(low.0[N - 1])
+    may_follow::<N>(low, size)
         && !Words::<N>::from_fn(
             #[inline(always)]
             |l| low.0[l].wrapping_sub(steps.0[l]) ^ first | high.0[l] ^ high.0[0],

@@ -41,6 +41,9 @@ impl Addresses<'_> {
 }
 
 /// The lanes of one instruction that lie wholly within one stretch of memory.
+///
+/// Code that is not inlined gets a copy, so that the optimiser goes on knowing the original's fields.
+#[derive(Clone, Copy)]
 pub(crate) struct Span<'a> {
     /// From `host`, which stands for `origin`. Lanes outside `lanes` hold 0. If there is any lane
     /// at all, `bytes` bytes at each of the 64 offsets are valid.
@@ -67,10 +70,11 @@ impl<'a> Span<'a> {
         let origin = addresses.at(0);
         let offset = origin.wrapping_sub(region.start);
         let fits = region.len.saturating_sub(offset) >= N as u64 * u64::from(bytes);
-        (fits && is_dense::<N, V>(addresses.low, addresses.high, bytes.into())).then(|| {
-            let host = region.host.wrapping_add(offset as usize);
-            Self { origin, writable: region.writable, ..Self::dense::<N>(host, bytes) }
-        })
+        if !fits || !is_dense::<N, V>(addresses.low, addresses.high, bytes.into()) {
+            return None;
+        }
+        let host = region.host.wrapping_add(offset as usize);
+        Some(Self { origin, writable: region.writable, ..Self::dense::<N>(host, bytes) })
     }
 
     /// Likewise for [`local`](Self::local).
@@ -300,7 +304,7 @@ impl<'a> Span<'a> {
 
     /// Carries out `transfer` for the span's lanes.
     #[inline(always)]
-    pub(crate) fn perform<const N: usize, V: Simd>(&self, wave: &mut Wave, transfer: &Transfer) {
+    pub(crate) fn perform<const N: usize, V: Simd>(self, wave: &mut Wave, transfer: &Transfer) {
         let is_dense = V::BITS > 0 && self.pattern == Pattern::Dense;
         if transfer.synchronises
             || self.lanes.count_ones() <= FEW_LANES
@@ -320,7 +324,7 @@ impl<'a> Span<'a> {
             }
             (Action::Load { .. }, _) => V::outlined(
                 #[inline(always)]
-                || match self.bytes {
+                move || match self.bytes {
                     1 => self.load_short::<N, V, 1>(wave, transfer),
                     2 => self.load_short::<N, V, 2>(wave, transfer),
                     8 => self.load_wide::<N, V, 2>(wave, transfer),
@@ -330,7 +334,7 @@ impl<'a> Span<'a> {
             ),
             (Action::Store { part }, _) if self.is_whole::<N, V>(Pattern::Dense) => V::outlined(
                 #[inline(always)]
-                || {
+                move || {
                     fence(Release);
                     let shift = if part == Part::High { 16 } else { 0 };
                     match self.bytes {
@@ -377,15 +381,23 @@ impl<'a> Span<'a> {
         }
     }
 
-    /// The value at each of `N` lanes' addresses, whether the lane is active or not.
+    /// The value at each lane's address. Idle lanes get anything.
     #[inline(always)]
     fn gather<const N: usize, const BYTES: usize>(&self) -> Words<N> {
         assert!(self.lanes != 0 && self.bytes == BYTES);
-        Words::<N>::from_fn(
-            #[inline(always)]
-            // SAFETY: all 64 offsets are valid for `bytes` bytes.
-            |lane| unsafe { racy::load::<BYTES>(self.pointer(lane)) as u32 },
-        )
+        let mut words = Words::<N>::ZERO;
+        // Storing each word is quicker than inserting it into a vector, as the optimiser would.
+        let slots = std::hint::black_box(&mut words.0);
+        // SAFETY: all 64 offsets are valid for `bytes` bytes.
+        let mut fetch = |lane: usize| {
+            slots[lane % N] = unsafe { racy::load::<BYTES>(self.pointer(lane)) } as u32
+        };
+        if self.lanes.count_ones() as usize <= N / 2 {
+            Lanes(self.lanes).for_each(fetch);
+        } else {
+            each_lane!(lane in N => fetch(lane));
+        }
+        *std::hint::black_box(&words)
     }
 
     /// Idle lanes get anything.
@@ -544,9 +556,9 @@ impl<'a> Span<'a> {
 
     /// A loop of its own for each size, with no choices left inside.
     #[inline(never)]
-    fn store<const BYTES: usize>(&self, words: impl Fn(usize) -> [u32; 4]) {
+    fn store<const BYTES: usize>(self, words: impl Fn(usize) -> [u32; 4]) {
         assert!(self.bytes == BYTES);
-        let sized = Self { bytes: BYTES, ..*self };
+        let sized = Self { bytes: BYTES, ..self };
         if self.lanes == !0 {
             each_lane!(lane => sized.poke(lane, words(lane)));
         } else {
@@ -555,7 +567,7 @@ impl<'a> Span<'a> {
     }
 
     #[inline(never)]
-    fn by_lane(&self, wave: &mut Wave, transfer: &Transfer) {
+    fn by_lane(self, wave: &mut Wave, transfer: &Transfer) {
         match transfer.action {
             Action::Load { .. } => {
                 if transfer.synchronises && !self.exclusive {

@@ -59,6 +59,26 @@ impl Tuning {
     }
 }
 
+/// Like [`Tuning::outlined`], for the variables named. They are passed as arguments, from which the
+/// optimiser learns that nothing else changes them. It does not learn that of a closure's captures.
+macro_rules! outlined {
+    ($tuning:expr, |$($name:ident: $type:ty),*| $body:expr) => {{
+        #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt"))]
+        #[inline(never)]
+        unsafe fn avx2($($name: $type),*) {
+            $body
+        }
+        #[inline(never)]
+        fn portable($($name: $type),*) {
+            $body
+        }
+        let tuning: $crate::state::tuning::Tuning = $tuning;
+        // SAFETY: `detect` has seen these features.
+        if tuning.has_avx2() { unsafe { avx2($($name),*) } } else { portable($($name),*) }
+    }};
+}
+pub(crate) use outlined;
+
 #[cfg(target_arch = "x86_64")]
 fn detect() -> Vectors {
     macro_rules! has {

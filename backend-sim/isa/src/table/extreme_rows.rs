@@ -27,17 +27,17 @@ pub(super) fn add(rows: &mut Rows) {
             };
             add(min, "f32", function!(hot |a: f32, b: f32| -> f32 { $min(a, b) }));
             add(max, "f32", function!(hot |a: f32, b: f32| -> f32 { $max(a, b) }));
-            add(min, "f64", function!(rare |a: f64, b: f64| -> f64 { $min64(a, b) }));
-            add(max, "f64", function!(rare |a: f64, b: f64| -> f64 { $max64(a, b) }));
-            add(min, "f16", function!(rare |a: Half, b: Half| -> Half { Half($min(a.0, b.0)) }));
-            add(max, "f16", function!(rare |a: Half, b: Half| -> Half { Half($max(a.0, b.0)) }));
-            extremes!(@three add, min3, $min, $min);
-            extremes!(@three add, max3, $max, $max);
-            extremes!(@three add, min_max, $min, $max);
-            extremes!(@three add, max_min, $max, $min);
+            add(min, "f64", function!(hot |a: f64, b: f64| -> f64 { $min64(a, b) }));
+            add(max, "f64", function!(hot |a: f64, b: f64| -> f64 { $max64(a, b) }));
+            add(min, "f16", function!(hot |a: Half, b: Half| -> Half { Half($min(a.0, b.0)) }));
+            add(max, "f16", function!(hot |a: Half, b: Half| -> Half { Half($max(a.0, b.0)) }));
+            extremes!(@three hot add, min3, $min, $min);
+            extremes!(@three hot add, max3, $max, $max);
+            extremes!(@three rare add, min_max, $min, $max);
+            extremes!(@three rare add, max_min, $max, $min);
         }};
-        (@three $add:ident, $name:ident, $first:ident, $then:ident) => {
-            $add($name, "f32", function!(rare |a: f32, b: f32, c: f32| -> f32 { $then($first(a, b), c) }));
+        (@three $speed:ident $add:ident, $name:ident, $first:ident, $then:ident) => {
+            $add($name, "f32", function!($speed |a: f32, b: f32, c: f32| -> f32 { $then($first(a, b), c) }));
             $add($name, "f16", function!(rare |a: Half, b: Half, c: Half| -> Half {
                 Half($then($first(a.0, b.0), c.0))
             }));
@@ -50,7 +50,7 @@ pub(super) fn add(rows: &mut Rows) {
     extremes!(long, "", false: minimum32, maximum32, minimum64, maximum64);
 
     vector_rows! { rows:
-        "v_med3_f32" [quiets] rare |a: f32, b: f32, c: f32| -> f32 { median(a, b, c) }
+        "v_med3_f32" [quiets] hot |a: f32, b: f32, c: f32| -> f32 { median(a, b, c) }
         "v_med3_f16" [quiets, keeps_half] rare |a: Half, b: Half, c: Half| -> Half { Half(median(a.0, b.0, c.0)) }
         "v_med3_num_f32" rare |a: f32, b: f32, c: f32| -> f32 { median_number(a, b, c) }
         "v_med3_num_f16" rare |a: Half, b: Half, c: Half| -> Half { Half(median_number(a.0, b.0, c.0)) }

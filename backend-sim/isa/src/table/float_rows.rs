@@ -6,8 +6,9 @@ use super::operation::{Form, Rows, vector_rows};
 use crate::base::float::{F16, F32, F64, Rounding, frexp, half_to_single, ldexp, power_of_two};
 use crate::base::lane::{Half, Halves, Lane, Type};
 use crate::base::maths::{
-    cosine, cube, exp2, fix_quotient, flush, fraction, legacy_product, log2, normalised, sine,
-    sticky_sum, two_over_pi_segment,
+    cosine, cube, double_to_i32, double_to_u32, exp2, fix_quotient, flush, fraction,
+    legacy_product, log2, normalised, sine, single_to_i32, single_to_u32, sticky_sum,
+    two_over_pi_segment,
 };
 use crate::exec::division::{divide_scale, fused_and_rescaled};
 use crate::exec::lanes::{function, map};
@@ -84,7 +85,7 @@ fn single(rows: &mut Rows) {
     vector_rows! { rows:
         "v_fract_f32" rare |a: f32| -> f32 { fraction(a.into(), F32) as f32 }
         "v_trunc_f32" hot |a: f32| -> f32 { a.trunc() }
-        "v_ceil_f32" rare |a: f32| -> f32 { a.ceil() }
+        "v_ceil_f32" hot |a: f32| -> f32 { a.ceil() }
         "v_rndne_f32" hot |a: f32| -> f32 { a.round_ties_even() }
         "v_floor_f32" hot |a: f32| -> f32 { a.floor() }
         "v_sin_f32" [approximate] rare |a: f32| -> f32 { sine(a.into()) as f32 }
@@ -118,7 +119,7 @@ fn double(rows: &mut Rows) {
     let lane = |a, b, _| ldexp(f64::of(a), i32::of(b)).bits();
     rows.vector("v_ldexp_f64", Function { lane, ..scale });
     vector_rows! { rows:
-        "v_trunc_f64" rare |a: f64| -> f64 { a.trunc() }
+        "v_trunc_f64" hot |a: f64| -> f64 { a.trunc() }
         "v_ceil_f64" rare |a: f64| -> f64 { a.ceil() }
         "v_rndne_f64" hot |a: f64| -> f64 { a.round_ties_even() }
         "v_floor_f64" hot |a: f64| -> f64 { a.floor() }
@@ -241,12 +242,12 @@ fn normalised_pair(low: f64, high: f64, signed: bool) -> u32 {
 fn conversions(rows: &mut Rows) {
     // Rust's casts saturate and turn NaN into 0, as the GPU's do.
     vector_rows! { rows:
-        "v_cvt_i32_f64" hot |a: f64| -> i32 { a as i32 }
+        "v_cvt_i32_f64" hot |a: f64| -> i32 { double_to_i32(a) }
         "v_cvt_f64_i32" hot |a: i32| -> f64 { a as f64 }
         "v_cvt_f32_i32" [rounds(FROM_I32)] hot |a: i32| -> f32 { a as f32 }
         "v_cvt_f32_u32" [rounds(ITSELF)] hot |a: u32| -> f32 { a as f32 }
-        "v_cvt_u32_f32" hot |a: f32| -> u32 { a as u32 }
-        "v_cvt_i32_f32" hot |a: f32| -> i32 { a as i32 }
+        "v_cvt_u32_f32" hot |a: f32| -> u32 { single_to_u32(a) }
+        "v_cvt_i32_f32" hot |a: f32| -> i32 { single_to_i32(a) }
         "v_cvt_f16_f32" [rounds(ITSELF)] hot |a: f32| -> Half { Half(a) }
         "v_cvt_f32_f16" hot |a: Half| -> f32 { a.0 }
         "v_cvt_rpi_i32_f32" rare |a: f32| -> i32 { (a as f64 + 0.5).floor() as i32 }
@@ -258,7 +259,7 @@ fn conversions(rows: &mut Rows) {
         "v_cvt_f32_ubyte1" hot |a: u32| -> f32 { (a >> 8) as u8 as f32 }
         "v_cvt_f32_ubyte2" hot |a: u32| -> f32 { (a >> 16) as u8 as f32 }
         "v_cvt_f32_ubyte3" hot |a: u32| -> f32 { (a >> 24) as u8 as f32 }
-        "v_cvt_u32_f64" rare |a: f64| -> u32 { a as u32 }
+        "v_cvt_u32_f64" hot |a: f64| -> u32 { double_to_u32(a) }
         "v_cvt_f64_u32" hot |a: u32| -> f64 { a as f64 }
         "v_cvt_f16_u16" [rounds(FROM_U16)] hot |a: u16| -> Half { Half(a.into()) }
         "v_cvt_f16_i16" [rounds(FROM_I16)] hot |a: i16| -> Half { Half(a.into()) }

@@ -26,6 +26,7 @@ fn i24(value: u32) -> i64 {
     ((value << 8) as i32 >> 8) as i64
 }
 
+#[inline(always)]
 fn middle<T: Ord + Copy>(a: T, b: T, c: T) -> T {
     a.min(b).max(a.max(b).min(c))
 }
@@ -256,9 +257,9 @@ fn carries(rows: &mut Rows) {
 fn words(rows: &mut Rows) {
     vector_rows! { rows:
         "v_not_b32" hot |a: u32| -> u32 { !a }
-        "v_bfrev_b32" rare |a: u32| -> u32 { a.reverse_bits() }
+        "v_bfrev_b32" hot |a: u32| -> u32 { a.reverse_bits() }
         "v_ffbh_u32" hot |a: u32| -> u32 { position(a.leading_zeros(), 32) }
-        "v_ffbl_b32" rare |a: u32| -> u32 { position(a.trailing_zeros(), 32) }
+        "v_ffbl_b32" hot |a: u32| -> u32 { position(a.trailing_zeros(), 32) }
         "v_ffbh_i32" rare |a: i32| -> u32 { position((a ^ a >> 31).leading_zeros(), 32) }
         "v_sat_pk_u8_i16" rare |a: u32| -> u16 { saturate_byte(a) | saturate_byte(a >> 16) << 8 }
         "v_mul_i32_i24" hot clamps |a: u32, b: u32| -> i32 { i24(a) * i24(b) }
@@ -278,7 +279,7 @@ fn words(rows: &mut Rows) {
         "v_add_u32" hot clamps |a: u32, b: u32| -> u32 { a as i64 + b as i64 }
         "v_sub_u32" hot clamps |a: u32, b: u32| -> u32 { a as i64 - b as i64 }
         "v_subrev_u32" hot clamps |a: u32, b: u32| -> u32 { b as i64 - a as i64 }
-        "v_xnor_b32" rare |a: u32, b: u32| -> u32 { !(a ^ b) }
+        "v_xnor_b32" hot |a: u32, b: u32| -> u32 { !(a ^ b) }
         "v_mad_i32_i24" hot clamps |a: u32, b: u32, c: i32| -> i32 { i24(a) * i24(b) + c as i64 }
         "v_mad_u32_u24" hot clamps |a: u32, b: u32, c: u32| -> u32 { u24(a) * u24(b) + c as i64 }
         "v_bfe_u32" [rule(Rule::Bits)] hot |a: u32, b: u32, c: u32| -> u32 { a >> (b & 31) & !(!0 << (c & 31)) }
@@ -292,10 +293,10 @@ fn words(rows: &mut Rows) {
         "v_alignbyte_b32" [rule(Rule::Bits)] rare |a: u32, b: u32, c: u16| -> u32 { funnel(a, b, u32::from(c & 3) * 8) }
         "v_min3_i32" hot |a: i32, b: i32, c: i32| -> i32 { a.min(b).min(c) }
         "v_min3_u32" hot |a: u32, b: u32, c: u32| -> u32 { a.min(b).min(c) }
-        "v_max3_i32" rare |a: i32, b: i32, c: i32| -> i32 { a.max(b).max(c) }
-        "v_max3_u32" rare |a: u32, b: u32, c: u32| -> u32 { a.max(b).max(c) }
+        "v_max3_i32" hot |a: i32, b: i32, c: i32| -> i32 { a.max(b).max(c) }
+        "v_max3_u32" hot |a: u32, b: u32, c: u32| -> u32 { a.max(b).max(c) }
         "v_med3_i32" hot |a: i32, b: i32, c: i32| -> i32 { middle(a, b, c) }
-        "v_med3_u32" rare |a: u32, b: u32, c: u32| -> u32 { middle(a, b, c) }
+        "v_med3_u32" hot |a: u32, b: u32, c: u32| -> u32 { middle(a, b, c) }
         "v_minmax_i32" rare |a: i32, b: i32, c: i32| -> i32 { a.min(b).max(c) }
         "v_minmax_u32" rare |a: u32, b: u32, c: u32| -> u32 { a.min(b).max(c) }
         "v_maxmin_i32" rare |a: i32, b: i32, c: i32| -> i32 { a.max(b).min(c) }
@@ -341,8 +342,8 @@ fn words(rows: &mut Rows) {
         "v_cvt_pk_i16_i32" [rule(Rule::Pack)] rare |a: i32, b: i32| -> i32 {
             a.clamp(-0x8000, 0x7FFF) & 0xFFFF | b.clamp(-0x8000, 0x7FFF) << 16
         }
-        "v_add_i32" rare clamps |a: i32, b: i32| -> i32 { a as i64 + b as i64 }
-        "v_sub_i32" rare clamps |a: i32, b: i32| -> i32 { a as i64 - b as i64 }
+        "v_add_i32" hot clamps |a: i32, b: i32| -> i32 { a as i64 + b as i64 }
+        "v_sub_i32" hot clamps |a: i32, b: i32| -> i32 { a as i64 - b as i64 }
     }
 }
 
@@ -352,15 +353,15 @@ fn halves(rows: &mut Rows) {
         ("v_add_u16", function!(hot clamps |a: u16, b: u16| -> u16 { a as i64 + b as i64 })),
         ("v_sub_u16", function!(hot clamps |a: u16, b: u16| -> u16 { a as i64 - b as i64 })),
         ("v_mul_lo_u16", function!(hot |a: u16, b: u16| -> u16 { a.wrapping_mul(b) })),
-        ("v_max_u16", function!(rare |a: u16, b: u16| -> u16 { a.max(b) })),
-        ("v_max_i16", function!(rare |a: i16, b: i16| -> i16 { a.max(b) })),
-        ("v_min_u16", function!(rare |a: u16, b: u16| -> u16 { a.min(b) })),
-        ("v_min_i16", function!(rare |a: i16, b: i16| -> i16 { a.min(b) })),
+        ("v_max_u16", function!(hot |a: u16, b: u16| -> u16 { a.max(b) })),
+        ("v_max_i16", function!(hot |a: i16, b: i16| -> i16 { a.max(b) })),
+        ("v_min_u16", function!(hot |a: u16, b: u16| -> u16 { a.min(b) })),
+        ("v_min_i16", function!(hot |a: i16, b: i16| -> i16 { a.min(b) })),
     ];
     let shifts = [
         ("v_lshlrev_b16", function!(hot |a: u16, b: u16| -> u16 { b << (a & 15) })),
         ("v_lshrrev_b16", function!(hot |a: u16, b: u16| -> u16 { b >> (a & 15) })),
-        ("v_ashrrev_i16", function!(rare |a: u16, b: i16| -> i16 { b >> (a & 15) })),
+        ("v_ashrrev_i16", function!(hot |a: u16, b: i16| -> i16 { b >> (a & 15) })),
     ];
     let shifts = shifts.map(|(name, function)| (name, function, Some(Rule::Bits)));
     for (name, function, rule) in
@@ -375,7 +376,7 @@ fn halves(rows: &mut Rows) {
     let add = function!(rare clamps |a: i16, b: i16| -> i16 { a as i64 + b as i64 });
     let sub = function!(rare clamps |a: i16, b: i16| -> i16 { a as i64 - b as i64 });
     let mad_u =
-        function!(rare clamps |a: u16, b: u16, c: u16| -> u16 { a as i64 * b as i64 + c as i64 });
+        function!(hot clamps |a: u16, b: u16, c: u16| -> u16 { a as i64 * b as i64 + c as i64 });
     let mad_i =
         function!(rare clamps |a: i16, b: i16, c: i16| -> i16 { a as i64 * b as i64 + c as i64 });
     for (name, function) in

@@ -182,7 +182,7 @@ impl Gpu {
 
     /// Works until the dispatch is done or only waits.
     pub(crate) fn drive(&self, dispatch: &Dispatch, worker: &mut Worker) -> Progress {
-        let mut calls = (0..PATIENCE).map(|_| dispatch.work(worker, self, 1 << 16));
+        let mut calls = (0..PATIENCE).map(|_| dispatch.work_alone(worker, self, 1 << 16));
         calls.find(|&progress| progress != Progress::Running).expect("the kernel never ends")
     }
 

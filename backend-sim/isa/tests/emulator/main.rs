@@ -5,6 +5,7 @@ mod checks;
 mod differential;
 mod encodings;
 mod features;
+mod generated;
 mod gpu;
 mod hand_offs;
 mod hostile;

@@ -1,6 +1,6 @@
-//! The checks' shortcuts change no finding and no footprint.
+//! The shortcuts change no value, no finding and no footprint.
 
-use doorbell_isa::{Dispatch, FindingKind, Launch, Outcome, Tuning, Worker};
+use doorbell_isa::{Dispatch, FindingKind, Launch, Outcome, Progress, Tuning, Worker};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -51,7 +51,13 @@ fn script(random: &mut ChaCha8Rng) -> Vec<u32> {
     words
 }
 
-fn play(object: &[u8], kernel: &str, script: &[u32], seed: u64, tuning: Tuning) -> Outcome {
+fn play(
+    object: &[u8],
+    kernel: &str,
+    script: &[u32],
+    seed: u64,
+    tuning: Tuning,
+) -> (Outcome, [Vec<u32>; 2]) {
     let gpu = Gpu::default();
     let module = gpu.load_with(object, tuning);
     let buffer = match seed % 4 {
@@ -60,7 +66,14 @@ fn play(object: &[u8], kernel: &str, script: &[u32], seed: u64, tuning: Tuning) 
     };
     let (out, steps) = (gpu.upload(&[0_u32; ITEMS as usize]), script.len() as u32 / (ITEMS + 1));
     let arguments = [out, buffer, gpu.upload(script), steps.into(), ITEMS.into()];
-    gpu.run(&module, Launch { seed, ..gpu.launch(&module, kernel, ITEMS, 128, &arguments) })
+    let launch = Launch { seed, ..gpu.launch(&module, kernel, ITEMS, 128, &arguments) };
+    let dispatch = Dispatch::new(module.program.clone(), launch).unwrap();
+    // Records are kept in one way by a thread that is alone, and in another by one that may not be.
+    let (work, mut worker) =
+        (if seed % 3 == 0 { Dispatch::work } else { Dispatch::work_alone }, Worker::default());
+    let budget = if seed % 2 == 0 { 100 } else { 1 << 16 };
+    assert!((0..10_000).any(|_| work(&dispatch, &mut worker, &gpu, budget) == Progress::Done));
+    (dispatch.finish(), [gpu.read(out, ITEMS as usize), gpu.read(buffer, BYTES as usize / 4)])
 }
 
 #[test]
@@ -74,9 +87,12 @@ fn random_accesses_are_judged_alike_with_and_without_journals() {
             let mut racy = 0;
             for seed in 0..SCRIPTS {
                 let script = script(&mut ChaCha8Rng::seed_from_u64(seed));
-                let [fast, plain] = [Tuning::best(), Tuning::PLAIN]
-                    .map(|it| play(&object, kernel, &script, seed, it));
+                let best =
+                    if seed % 5 == 0 { Tuning::best().without_avx512() } else { Tuning::best() };
+                let [(fast, values), (plain, plain_values)] =
+                    [best, Tuning::PLAIN].map(|it| play(&object, kernel, &script, seed, it));
                 assert_eq!(fast.fault, None);
+                assert!(values == plain_values, "{kernel} on {target}, seed {seed}");
                 assert_eq!(
                     format!("{fast:#x?}"),
                     format!("{plain:#x?}"),
