@@ -59,18 +59,27 @@ pub use trace::{Dispatched, Step};
 pub mod internal {
     pub use crate::api::start_machine;
     pub use crate::base::{
-        Baseline, Client, DetectorNews, Findings, PageFault, Ran, Site, WorkName, is_repeat,
-        printable, source_lines, timestamp,
+        Baseline, Client, DetectorNews, Findings, PageFault, Purpose, Ran, Site, Stream,
+        StreamKind, Traced, Unchecked, WorkKind, WorkName, is_repeat, is_runtime_kernel, printable, source_lines,
+        timestamp,
     };
     pub use crate::device::{CopyRequest, Rows};
     pub use crate::event::{AllocationKind, HostFault, Region, Watch};
     pub use crate::runtime::{
         Allocations, Blocks, Copies, HostAccess, Loader, Machine, Mappings, QueueRequest, Queues,
-        Results, RingStore, Rings, SignalChange, Signals, Summary, Waits,
+        Results, RingStore, Rings, SignalChange, Signals, Streams, Summary, Waits,
     };
     pub use crate::state::{
         Allocation, Backing, Executable, Image, Queue, SignalCell, State, Symbol,
     };
+
+    /// What a HIP program asks of its streams.
+    pub mod stream {
+        pub use crate::event::{
+            Action, Comparison, Custom, Graph, KernelLaunch, Node, Outcome, Pitched, StreamEvent,
+            Target, Task, Transfer, Value,
+        };
+    }
 
     /// HSAIL programs, and their finalized form.
     pub mod hsail {

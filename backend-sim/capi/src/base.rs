@@ -10,6 +10,7 @@ pub(crate) mod module;
 pub(crate) mod pauses;
 pub(crate) mod sanitizer;
 pub(crate) mod sites;
+pub(crate) mod unwind;
 
 use std::fmt::Display;
 use std::io::{self, Write};

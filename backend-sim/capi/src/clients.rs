@@ -19,12 +19,7 @@ pub(crate) const LINKS_HAVE_ATOMICS: bool = true;
 /// ROCr passes over a CPU that can never reach the memory being granted, so clients name one freely.
 pub(crate) const PASSES_OVER_CPU: bool = true;
 
-/// Whether a runtime launches this kernel for itself. No program may use these names: C and C++
-/// reserve the prefix of HIP's and OpenCL's, and those of OpenMP's constructors are no identifiers.
-pub(crate) fn is_runtime_kernel(name: &str) -> bool {
-    name.starts_with("__amd_rocclr_")
-        || ["amdgcn.device.init", "amdgcn.device.fini"].contains(&name)
-}
+
 
 /// Whether HIP or OpenCL makes a copy with this kernel.
 pub(crate) fn is_copy_kernel(name: &str) -> bool {

@@ -1,20 +1,26 @@
 //! What a HIP program asked for, which HSA's calls alone do not show.
 //!
-//! HIP tells a tracer as each of its calls begins and ends, however the program reached it. That
-//! gives names for findings, tells HIP's own polls from the program's, and shows errors, pools,
-//! graphs and leaks.
+//! HIP tells a tracer as each of its calls begins and ends, however the program reached it. One table
+//! gives each call its meaning, and the rest of this layer turns meanings into the simulator's
+//! events. It gives HIP no work of its own, and asks it only questions.
 
 mod calls;
+mod context;
 mod errors;
 mod frees;
 mod graphs;
+mod handles;
 mod leaks;
 mod library;
-pub(crate) mod polls;
+mod meaning;
+mod order;
+mod per_thread;
+mod plan;
 mod pools;
-mod streams;
+mod table;
 mod teardown;
 mod tracer;
+mod transfers;
 mod work;
 
-pub(crate) use tracer::attach;
+pub(crate) use tracer::{attach, is_stuck_on, run_handler};

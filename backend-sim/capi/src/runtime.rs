@@ -1,5 +1,6 @@
 //! One simulator, from `hsa_init` to the last `hsa_shut_down`, and what C keeps beside it.
 
+pub(crate) mod hip_graphs;
 pub(crate) mod hip_tables;
 mod hip_words;
 mod openmp_words;

@@ -6,6 +6,7 @@ use std::panic::Location;
 use doorbell::{Address, AgentId, Error};
 
 use super::finding::{Finding, Frame};
+use super::streams::WorkName;
 
 /// Where the program made a call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -17,6 +18,40 @@ pub enum Site {
     Rust(&'static Location<'static>),
     /// A number that [`Client::frames`] understands.
     Native(u64),
+    /// Inside a HIP that is traced. What HIP does there is no action of the program's.
+    Hip(Traced),
+}
+
+/// Which of the program's calls HIP is carrying out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traced {
+    /// The thread's number in the upper 24 bits, and a count of its calls below. It is 0 outside any.
+    pub call: u64,
+    /// A number by which the [`Client`] knows the call stack, or 0.
+    pub stack: u32,
+    /// What the call is for.
+    pub purpose: Purpose,
+}
+
+impl Traced {
+    /// The bits of [`Traced::call`] that count a thread's calls.
+    pub const COUNT_BITS: u32 = 40;
+
+    pub(crate) fn thread(self) -> u32 {
+        (self.call >> Self::COUNT_BITS) as u32
+    }
+}
+
+/// Whose the memory and code are that HIP makes or gives up during a call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Purpose {
+    /// HIP's own.
+    #[default]
+    Other,
+    /// What it makes is the program's.
+    Allocate,
+    /// The program has asked for something to be given up.
+    Release,
 }
 
 impl Site {
@@ -24,6 +59,16 @@ impl Site {
     #[track_caller]
     pub fn caller() -> Self {
         Self::Rust(Location::caller())
+    }
+
+    #[inline]
+    pub(crate) fn is_in_hip(self) -> bool {
+        matches!(self, Self::Hip(_))
+    }
+
+    /// Whether a release here is HIP's own, which it makes once it knows the work to be over.
+    pub(crate) fn is_hips_release(self) -> bool {
+        matches!(self, Self::Hip(traced) if traced.purpose != Purpose::Release)
     }
 }
 
@@ -40,15 +85,10 @@ pub struct PageFault {
     pub error: Error,
 }
 
-/// A packet or copy, as a program that is written above HSA knows it.
-#[derive(Clone, Debug)]
-pub enum WorkName {
-    /// The call says it all, such as `hipMemsetAsync on stream 2`.
-    Call(String),
-    /// Where the program's own kernel or copy runs, such as `on stream 2`.
-    Place(String),
-    /// As [`WorkName::Call`], for a store that stands for the free of the whole block that it is in.
-    Free(String),
+/// Whether a runtime launches this kernel for itself. No program may use these names: C and C++
+/// reserve the prefix of HIP's and OpenCL's, and those of OpenMP's constructors are no identifiers.
+pub fn is_runtime_kernel(name: &str) -> bool {
+    name.starts_with("__amd_rocclr_") || ["amdgcn.device.init", "amdgcn.device.fini"].contains(&name)
 }
 
 /// What the program's race detector must hear of the device.
@@ -80,11 +120,11 @@ pub struct Ran {
 /// What the simulator needs of a program in another language. No method may call the simulator,
 /// but for [`Client::page_fault`].
 pub trait Client: Send + Sync {
-    /// The call stack behind a [`Site::Native`], innermost first.
-    fn frames(&self, site: u64) -> Vec<Frame>;
+    /// The call stack behind a site that is not Rust's, innermost first.
+    fn frames(&self, site: Site) -> Vec<Frame>;
 
-    /// What the program would call the work that it submitted at this site.
-    fn work_name(&self, site: u64) -> Option<WorkName>;
+    /// The call of HIP's that a site is inside.
+    fn work_name(&self, site: Traced) -> Option<WorkName>;
 
     /// Puts a finding into the program's own words. It changes nothing that suppressions match.
     fn reword(&self, finding: &mut Finding);

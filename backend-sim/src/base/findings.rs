@@ -1,5 +1,6 @@
 //! The findings of one simulator.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
@@ -7,10 +8,12 @@ use doorbell::code_object::demangle;
 use doorbell_host::{Host, lock};
 use rustc_hash::FxHashMap;
 
-use super::client::{Client, Site, WorkName};
+use super::client::{Client, Site};
 use super::config::{Checks, Config};
 use super::finding::{Finding, Frame, Label, is_repeat};
+use super::streams::WorkName;
 use super::suppress::Suppressions;
+use super::unchecked::Unchecked;
 
 /// Distinct findings past this many are counted on the last of their kind.
 const MAX_FINDINGS: usize = 1000;
@@ -32,6 +35,7 @@ type Variable = (Range<u64>, String);
 struct List {
     findings: Vec<Finding>,
     suppressed: u64,
+    unchecked: BTreeMap<Unchecked, u64>,
     /// The place of the first error among a scenario's steps.
     failed_at: Option<u64>,
 }
@@ -110,6 +114,17 @@ impl Findings {
         lock(&self.list).suppressed
     }
 
+    /// Counts something that could not be checked.
+    #[cold]
+    pub fn give_up(&self, what: Unchecked) {
+        *lock(&self.list).unchecked.entry(what).or_default() += 1;
+    }
+
+    /// What could not be checked, in words, and how often.
+    pub fn unchecked(&self) -> BTreeMap<String, u64> {
+        lock(&self.list).unchecked.iter().map(|(what, &count)| (what.to_string(), count)).collect()
+    }
+
     pub(crate) fn label(&self, text: impl Into<String>, site: Site) -> Label {
         Label::new(text.into(), self.frames(site))
     }
@@ -135,16 +150,16 @@ impl Findings {
         ))
     }
 
-    pub(crate) fn work_name(&self, site: Site) -> Option<Arc<WorkName>> {
-        let Site::Native(number) = site else { return None };
-        self.client.as_ref()?.work_name(number).map(Arc::new)
+    pub(crate) fn work_name(&self, site: Site) -> Option<WorkName> {
+        let Site::Hip(traced) = site else { return None };
+        self.client.as_ref()?.work_name(traced)
     }
 
     /// The call stack behind a site, innermost first.
     pub(crate) fn frames(&self, site: Site) -> Vec<Frame> {
         match (site, &self.client) {
             (Site::Rust(location), _) => vec![location.into()],
-            (Site::Native(number), Some(client)) => client.frames(number),
+            (Site::Native(_) | Site::Hip(_), Some(client)) => client.frames(site),
             _ => Vec::new(),
         }
     }

@@ -44,7 +44,10 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// How many findings suppressions hid, repeats included.
     pub suppressed: u64,
-    /// How often each known fault of ROCm's own code was met, by its description.
+    /// What could not be checked, in words, and how often. Without findings, a run with none of these is clean.
+#[serde(skip_serializing_if = "BTreeMap::is_empty")]
+pub unchecked: BTreeMap<String, u64>,
+/// How often each known fault of ROCm's own code was met, by its description.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub known_in_rocm: BTreeMap<String, u64>,
     /// How often each of the program's kernels was dispatched, by its demangled name.
@@ -133,7 +136,8 @@ impl Report {
             exit_status: None,
             findings: Vec::new(),
             suppressed: 0,
-            known_in_rocm: BTreeMap::new(),
+            unchecked: BTreeMap::new(),
+known_in_rocm: BTreeMap::new(),
             dispatches: BTreeMap::new(),
             copies: 0,
             runtime_dispatches: BTreeMap::new(),
@@ -171,7 +175,8 @@ impl Report {
         for (ours, theirs) in [
             (&mut self.dispatches, other.dispatches),
             (&mut self.runtime_dispatches, other.runtime_dispatches),
-            (&mut self.known_in_rocm, other.known_in_rocm),
+            (&mut self.unchecked, other.unchecked),
+(&mut self.known_in_rocm, other.known_in_rocm),
         ] {
             for (name, count) in theirs {
                 let total = ours.entry(name).or_default();
@@ -184,6 +189,14 @@ impl Report {
         self.instructions.exact.extend(other.instructions.exact);
         self.instructions.approximate.extend(other.instructions.approximate);
         self.notes.extend(other.notes);
+    }
+
+    /// A sentence for each kind of thing that could not be checked.
+    pub fn unchecked_notes(&self) -> impl Iterator<Item = String> {
+        self.unchecked.iter().map(|(what, &count)| match count {
+            1 => format!("not checked: {what}"),
+            _ => format!("not checked, {count} times: {what}"),
+        })
     }
 
     /// The text of a report file.

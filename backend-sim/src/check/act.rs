@@ -7,8 +7,10 @@ use doorbell::AgentId;
 use doorbell_host::{Moment, Stamp, Unordered};
 
 use super::clock::Epoch;
+use super::streams::Operation;
 use crate::base::{
-    Actor, Finding, Findings, Hazard, Label, Severity, Site, ThreadRaces, WorkId, WorkName,
+    Actor, Finding, Findings, Hazard, Label, Severity, Site, ThreadRaces, WorkId, WorkKind,
+    WorkName,
 };
 use crate::event::KernelFacts;
 
@@ -66,7 +68,9 @@ pub(super) struct Act {
     pub(super) site: Site,
     pub(super) kernel: Option<Arc<KernelFacts>>,
     /// What the program calls it, if not a packet or a copy.
-    pub(super) name: Option<Arc<WorkName>>,
+    pub(super) name: Option<WorkName>,
+    /// Its place in a stream or a graph, if it is work that the program asked HIP for.
+    pub(super) operation: Option<Arc<Operation>>,
     pub(super) agent: AgentId,
     /// [`Act::UNSTARTED`] until it starts.
     pub(super) epoch: Epoch,
@@ -80,25 +84,12 @@ pub(super) enum Doer {
 
 impl Act {
     pub(super) const UNSTARTED: Epoch = Epoch::Host(u64::MAX);
+    /// The epoch of HIP's own work. No program can order that, so it comes before everything.
+    pub(super) const HIPS_OWN: Epoch = Epoch::Host(0);
 
     /// Whether it is a kernel of the program's, and not one that a runtime makes a copy with.
     pub(super) fn is_programs_kernel(&self) -> bool {
-        self.kernel.is_some()
-            && !matches!(self.name.as_deref(), Some(WorkName::Call(_) | WorkName::Free(_)))
-    }
-
-    /// Whether it is a barrier packet that HIP adds to a copy. HIP 7 marks the end of each part of its
-    /// staging buffer so, and at exit destroys the signal without a wait. No program can change that.
-    pub(super) fn is_hips_marker(&self) -> bool {
-        let is_barrier =
-            self.kernel.is_none() && matches!(self.work(), Some(WorkId::Packet { .. }));
-        is_barrier
-            && matches!(self.name.as_deref(), Some(WorkName::Call(call)) if call.starts_with("hipMemcpy"))
-    }
-
-    /// Whether it stands for the free of a block, at its place among other work.
-    pub(super) fn is_free(&self) -> bool {
-        matches!(self.name.as_deref(), Some(WorkName::Free(_)))
+        self.kernel.is_some() && self.name.is_none_or(|it| it.kind != WorkKind::Call)
     }
 
     /// `None` for the host.
@@ -120,14 +111,13 @@ impl Act {
 
 impl fmt::Display for Act {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.work(), &self.kernel, self.name.as_deref()) {
+        match (self.work(), &self.kernel, self.name) {
             (None, ..) => f.write_str("the host"),
-            (_, _, Some(WorkName::Call(call) | WorkName::Free(call))) => f.write_str(call),
-            (_, Some(kernel), Some(WorkName::Place(place))) => {
-                write!(f, "`{}` {place}", kernel.name())
+            (_, Some(kernel), Some(name)) => {
+                f.write_str(&name.describe(format_args!("`{}`", kernel.name())))
             }
-            (Some(WorkId::Copy(_)), _, Some(WorkName::Place(place))) => write!(f, "a copy {place}"),
-            (_, None, Some(WorkName::Place(place))) => write!(f, "a wait {place}"),
+            (Some(WorkId::Copy(_)), _, Some(name)) => f.write_str(&name.describe("a copy")),
+            (_, None, Some(name)) => f.write_str(&name.describe("a wait")),
             (Some(work), Some(kernel), None) => write!(f, "`{}` ({work})", kernel.name()),
             (Some(work), None, None) => work.fmt(f),
         }

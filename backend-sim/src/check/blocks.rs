@@ -2,17 +2,25 @@
 //!
 //! Work may use the blocks that were declared, and not yet released, when it was submitted. So the
 //! verdict does not depend on when it runs.
+//!
+//! A block of HIP's pools is allocated and freed by operations of streams. Every use of it must also
+//! come after the one and before the other.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
+use std::sync::Arc;
 
 use doorbell_isa::{Access, Hull};
 use rustc_hash::FxHashMap;
 
 use super::act::{Act, Context, use_after_free};
-use super::order::Order;
-use crate::base::{Actor, Finding, Findings, Hazard, Severity, Site, WorkId};
-use crate::event::{Event, Touch};
+use super::order::{Order, Pending};
+use super::race::{self, Races, Use};
+use super::streams::Operation;
+use crate::base::{Actor, Finding, Findings, Hazard, Label, Severity, Site, WorkId};
+use crate::event::{AllocationKind, Event, Region, Touch};
+use smallvec::SmallVec;
 
 /// Counts declarations and releases.
 type Turn = u64;
@@ -40,6 +48,9 @@ struct Block {
     offsets: Range<u64>,
     declared: (Turn, Site),
     released: Option<(Turn, Site)>,
+    /// The operations that allocate and free it, if it is a pool's.
+    allocated: Option<Arc<Operation>>,
+    freed: Option<Arc<Operation>>,
 }
 
 impl Blocks {
@@ -54,9 +65,10 @@ impl Blocks {
 
     pub(super) fn notice(
         &mut self,
-        Context { site, .. }: Context<'_>,
+        Context { site, findings, .. }: Context<'_>,
         event: &Event,
         order: &Order,
+        races: &Races,
     ) {
         match event {
             Event::BlockDeclared { region, offsets } => {
@@ -71,6 +83,8 @@ impl Blocks {
                     offsets: offsets.clone(),
                     declared: (now, site),
                     released: None,
+                    allocated: order.streams.operation_at(site).cloned(),
+                    freed: None,
                 });
                 table.replaced.drain(..table.replaced.partition_point(|it| it.0 <= oldest));
             }
@@ -79,6 +93,8 @@ impl Blocks {
                 let table = self.tables.get_mut(&region.number);
                 if let Some(block) = table.and_then(|table| table.blocks.get_mut(offset)) {
                     block.released = Some((self.now, site));
+                    block.freed = order.streams.operation_at(site).cloned();
+                    block.check_finished_uses(findings, order, races, region);
                 }
             }
             Event::Freed { region, .. } => _ = self.tables.remove(&region.number),
@@ -90,7 +106,7 @@ impl Blocks {
         &mut self,
         findings: &Findings,
         order: &Order,
-        act: &Act,
+        Pending { act, clock, .. }: &Pending,
         touches: &[Touch],
     ) {
         let Some(turn) = act.work().and_then(|work| self.submitted.remove(&work)) else { return };
@@ -105,24 +121,58 @@ impl Blocks {
                 let finding = table.explain(findings, turn, act, touch, offset);
                 act.blame(findings, finding, Some(touch.region.origin(findings)));
             }
+            for (block, piece) in table.pieces(turn, touch) {
+                let byte = piece.ranges[0].start;
+                let is_missed = |it: &&Arc<Operation>| !order.chains.knows(clock, it.epoch);
+                let is_early = |it: &&Arc<Operation>| !order.is_before(findings, act.epoch, it);
+                let (allocated, freed) = (
+                    block.allocated.as_ref().filter(is_missed),
+                    block.freed.as_ref().filter(is_early),
+                );
+                for (operation, is_free) in
+                    allocated.map(|it| (it, false)).into_iter().chain(freed.map(|it| (it, true)))
+                {
+                    let inside = Hull::narrowest(&touch.hulls, byte).zip(act.kernel.as_ref());
+                    let done =
+                        if touch.modifies { "written here, first" } else { "read here, first" };
+                    let labels = inside
+                        .map(|(hull, it)| it.label(done, &hull.site))
+                        .into_iter()
+                        .chain([act.submitted(findings)]);
+                    let verb = if touch.modifies { "writes" } else { "reads" };
+                    let access = Unordered {
+                        act,
+                        verb,
+                        labels: labels.collect(),
+                        region: &touch.region,
+                        offset: byte - touch.region.address.0,
+                    };
+                    access.report(findings, order, operation, is_free);
+                }
+            }
         }
     }
 
-    /// For work that stands for a free: its touches, with its store spread over the whole block.
-    pub(super) fn freed_by(&self, act: &Act, touches: &[Touch]) -> Option<Vec<Touch>> {
-        let &turn = self.submitted.get(&act.work().filter(|_| act.is_free())?)?;
-        let spread = |touch: &Touch| {
-            let base = touch.region.address.0;
-            let table = self.tables.get(&touch.region.number).filter(|_| touch.modifies)?;
-            let Range { start, end } =
-                table.live(turn, touch.ranges.first()?.start - base)?.offsets;
-            Some(Touch {
-                ranges: Vec::from_iter(Some(base + start..base + end)),
-                hulls: Vec::new(),
-                ..touch.clone()
-            })
-        };
-        Some(touches.iter().map(|it| spread(it).unwrap_or_else(|| it.clone())).collect())
+    /// What finished work touched, with each block of a pool apart.
+    pub(super) fn uses<'a>(&self, act: &Act, touches: &'a [Touch]) -> SmallVec<[Use<'a>; 4]> {
+        let turn = act.work().and_then(|work| self.submitted.get(&work));
+        let mut uses = SmallVec::new();
+        for touch in touches {
+            let table = turn.zip(self.tables.get(&touch.region.number));
+            let pieces = table.map(|(&turn, table)| table.pieces(turn, touch)).unwrap_or_default();
+            if pieces.is_empty() {
+                // A graph's allocation nodes map a pool's memory anew at each launch.
+                let is_graphs =
+                    touch.region.kind == AllocationKind::Mapping && touch.region.is_hips();
+                let generation = if is_graphs { u64::MAX - touch.region.number } else { 0 };
+                uses.push(Use { touch: Cow::Borrowed(touch), generation });
+            }
+            uses.extend(pieces.into_iter().map(|(block, piece)| Use {
+                touch: Cow::Owned(piece),
+                generation: block.declared.0,
+            }));
+        }
+        uses
     }
 
     /// The turn of the oldest unfinished work. It forgets work that is over, or was abandoned.
@@ -138,7 +188,69 @@ impl Blocks {
     }
 }
 
+/// A use of a pool's block that is not ordered with its allocation or its free.
+struct Unordered<'a> {
+    act: &'a Act,
+    verb: &'static str,
+    labels: Vec<Label>,
+    region: &'a Region,
+    offset: u64,
+}
+
+impl Unordered<'_> {
+    fn report(self, findings: &Findings, order: &Order, operation: &Operation, is_free: bool) {
+        let Self { act, verb, labels, region, offset } = self;
+        let call =
+            findings.work_name(operation.site).map_or("a call".to_owned(), |it| it.describe(""));
+        let (hazard, does) = match is_free {
+            true => (Hazard::MemoryFreedInFlight, "frees"),
+            false => (Hazard::MissingDependency, "allocates"),
+        };
+        let byte = region.byte(findings, offset as i64);
+        let message =
+            format!("{act} {verb} {byte}, which {call} {does}, and nothing orders the two");
+        let mut finding = Finding::new(hazard, Severity::Error, message);
+        finding.kernel = act.kernel.as_ref().map(|it| it.name());
+        finding.labels = labels;
+        finding.labels.push(findings.label(format!("{call} was submitted here"), operation.site));
+        finding.labels.push(region.origin(findings));
+        let (work, call) = (act.operation.as_deref(), Some(operation));
+        let (earlier, later) = if is_free { (work, call) } else { (call, work) };
+        order.qualify(findings, &mut finding, earlier, later);
+        findings.report(finding);
+    }
+}
+
 impl Block {
+    /// Reports the uses that have ended already, and that its free is not ordered after.
+    fn check_finished_uses(
+        &self,
+        findings: &Findings,
+        order: &Order,
+        races: &Races,
+        region: &Region,
+    ) {
+        let (Some(free), base) = (&self.freed, region.host_address) else { return };
+        let mut told = Vec::new();
+        races.history().within(base + self.offsets.start..base + self.offsets.end, |old, byte| {
+            if old.generation == self.declared.0
+                && !order.is_before(findings, old.act.epoch, free)
+                && !told.contains(&old.act.doer)
+            {
+                told.push(old.act.doer);
+                let labels = race::labels(findings, old, "the host", byte);
+                let access = Unordered {
+                    act: &old.act,
+                    verb: race::verb(old),
+                    labels,
+                    region,
+                    offset: byte - base,
+                };
+                access.report(findings, order, free, true);
+            }
+        });
+    }
+
     fn was_live_at(&self, turn: Turn) -> bool {
         self.declared.0 <= turn && self.released.is_none_or(|(released, _)| released > turn)
     }
@@ -164,6 +276,32 @@ impl Table {
 
     fn live(&self, turn: Turn, offset: u64) -> Option<&Block> {
         self.holding(turn, offset).find(|block| block.was_live_at(turn))
+    }
+
+    /// The parts of `touch` that are in each block of a pool that was live at `turn`.
+    fn pieces(&self, turn: Turn, touch: &Touch) -> Vec<(&Block, Touch)> {
+        let (base, mut pieces) = (touch.region.address.0, Vec::<(&Block, Touch)>::new());
+        for range in &touch.ranges {
+            let mut start = range.start;
+            while start < range.end
+                && let Some(block) =
+                    self.live(turn, start - base).filter(|it| it.allocated.is_some())
+            {
+                let part = start..range.end.min(base + block.offsets.end);
+                start = part.end;
+                match pieces.last_mut().filter(|it| std::ptr::eq(it.0, block)) {
+                    Some((_, piece)) => piece.ranges.push(part),
+                    None => {
+                        let (ranges, hulls) = (vec![part], touch.hulls.clone());
+                        pieces.push((
+                            block,
+                            Touch { ranges, hulls, uncovered: Vec::new(), ..*touch },
+                        ));
+                    }
+                }
+            }
+        }
+        pieces
     }
 
     /// The offset of the first of some device addresses that the work may not use.

@@ -1,6 +1,6 @@
 //! The chains of work, what the host has learned of each, and what fences do to a clock.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use doorbell::AgentId;
 use doorbell::aql::FenceScope;
@@ -8,13 +8,13 @@ use smallvec::SmallVec;
 
 use super::clock::{Clock, Epoch, Mark, Track, acquirer};
 
-/// Past these, unordered work shares a chain. That can hide a race and never invents one.
+/// Past these, unordered packets and copies share a chain. That can hide a race and never invents one.
 const MAX_CHAINS: usize = 256;
 
 const MAX_CHAINS_OF_ONE_OWNER: usize = 16;
 
-/// A clock that is more versions of a chain behind than this gets the oldest that is kept. That
-/// too can only hide a race.
+/// Of the versions of a chain that no unfinished work needs, this many are kept. A clock that is
+/// further behind gets the oldest of them.
 const VERSIONS_KEPT: usize = 1024;
 
 /// Who reads memory.
@@ -38,6 +38,7 @@ struct Chain {
     last: u64,
     /// The host's mark, from each version at which that changed.
     learned: VecDeque<(u64, Mark)>,
+    has_forgotten: bool,
 }
 
 impl Chain {
@@ -47,8 +48,8 @@ impl Chain {
             _ if version == 0 => return Mark::default(),
             _ => self.learned.partition_point(|it| it.0 <= version),
         };
-        let has_forgotten = self.learned.len() == VERSIONS_KEPT;
-        let index = count.checked_sub(1).or(has_forgotten.then_some(0));
+
+        let index = count.checked_sub(1).or(self.has_forgotten.then_some(0));
         index.map(|index| self.learned[index].1).unwrap_or_default()
     }
 }
@@ -59,6 +60,8 @@ pub(super) struct Chains {
     /// What any host thread has seen complete, by a load of any ordering. Its chains' marks are
     /// in `chains`.
     host: Clock,
+    /// The versions at which unfinished work was submitted, and how much at each.
+    held: BTreeMap<u64, u32>,
 }
 
 /// The chains that one queue or copy engine has used, the latest last.
@@ -74,21 +77,46 @@ impl Chains {
         Epoch::Host(self.host.accesses.known)
     }
 
+    /// Notes unfinished work whose clock has this version.
+    pub(super) fn hold(&mut self, version: u64) {
+        *self.held.entry(version).or_default() += 1;
+    }
+
+    pub(super) fn let_go(&mut self, version: u64) {
+        if let std::collections::btree_map::Entry::Occupied(mut held) = self.held.entry(version) {
+            *held.get_mut() -= 1;
+            if *held.get() == 0 {
+                held.remove();
+            }
+        }
+    }
+
+    fn oldest_held(&self) -> u64 {
+        self.held.first_key_value().map_or(self.host.version.known, |it| *it.0)
+    }
+
+    /// Whether `epoch` comes before all work that is unfinished, and all that is yet to be submitted.
+    pub(super) fn is_settled(&self, epoch: Epoch) -> bool {
+        matches!(epoch, Epoch::Device { chain, place }
+            if self.chains[chain as usize].learned_by(self.oldest_held()).done >= place)
+    }
+
     /// The host has seen all that `clock` knows.
     pub(super) fn learn(&mut self, clock: &Clock) {
         self.host.join_host_counts(clock);
-        let version = self.host.version.known + 1;
+        let (version, oldest) = (self.host.version.known + 1, self.oldest_held());
         for &(track, mark) in &clock.marks {
             let mark = Mark { hosted: mark.published, ..mark };
             let Track::Chain(chain) = track else {
                 self.host.raise(track, &mark);
                 continue;
             };
-            let learned = &mut self.chains[chain as usize].learned;
+            let Chain { learned, has_forgotten, .. } = &mut self.chains[chain as usize];
             let before = learned.back().map(|it| it.1).unwrap_or_default();
             if before.max(&mark) != before {
-                if learned.len() == VERSIONS_KEPT {
+                while learned.len() >= VERSIONS_KEPT && learned[1].0 <= oldest {
                     learned.pop_front();
+                    *has_forgotten = true;
                 }
                 learned.push_back((version, before.max(&mark)));
                 self.host.version.known = version;
@@ -116,13 +144,29 @@ impl Chains {
         }
     }
 
-    /// A place for work that starts at `start`.
+    /// A place for a packet or a copy that starts at `start`, and whether it had to share a chain.
     pub(super) fn place(
         &mut self,
         start: &Clock,
         gpu: Option<AgentId>,
         owned: &mut Owned,
-    ) -> Epoch {
+    ) -> (Epoch, bool) {
+        let is_crowded = owned.len() >= MAX_CHAINS_OF_ONE_OWNER || self.chains.len() >= MAX_CHAINS;
+        self.find_place(start, gpu, owned, is_crowded)
+    }
+
+    /// A place for an operation of a stream, whose writes are published as a copy's are.
+    pub(super) fn place_operation(&mut self, start: &Clock, owned: &mut Owned) -> Epoch {
+        self.find_place(start, None, owned, false).0
+    }
+
+    fn find_place(
+        &mut self,
+        start: &Clock,
+        gpu: Option<AgentId>,
+        owned: &mut Owned,
+        crowded: bool,
+    ) -> (Epoch, bool) {
         let all = || 0..self.chains.len() as u32;
         let is_ours = |&chain: &u32| self.chains[chain as usize].gpu == gpu;
         let follows = |&chain: &u32| {
@@ -130,10 +174,15 @@ impl Chains {
             is_ours(&chain) && self.knows(start, Epoch::Device { chain, place })
         };
         let free = owned.iter().copied().rfind(follows).or_else(|| all().find(follows));
-        let crowded = owned.len() >= MAX_CHAINS_OF_ONE_OWNER || self.chains.len() >= MAX_CHAINS;
         let shared = || owned.first().copied().or_else(|| all().find(is_ours));
-        let chain = free.or_else(|| shared().filter(|_| crowded)).unwrap_or_else(|| {
-            self.chains.push(Chain { gpu, last: 0, learned: VecDeque::new() });
+        let shared = (free.is_none() && crowded).then(shared).flatten();
+        let chain = free.or(shared).unwrap_or_else(|| {
+            self.chains.push(Chain {
+                gpu,
+                last: 0,
+                learned: VecDeque::new(),
+                has_forgotten: false,
+            });
             self.chains.len() as u32 - 1
         });
         if owned.last() != Some(&chain) {
@@ -142,7 +191,7 @@ impl Chains {
         }
         let last = &mut self.chains[chain as usize].last;
         *last += 1;
-        Epoch::Device { chain, place: *last }
+        (Epoch::Device { chain, place: *last }, shared.is_some())
     }
 
     fn gpu_of(&self, track: Track) -> Option<AgentId> {
@@ -164,7 +213,7 @@ impl Chains {
             if self.gpu_of(*track) == Some(gpu) {
                 mark.local = mark.released;
             } else {
-                // After a copy that the host waited for, HIP launches with only an agent acquire.
+                // After a copy that the host waited for, ROCm's OpenCL launches with only an agent acquire.
                 let seen = if scope == FenceScope::System { mark.published } else { mark.hosted };
                 mark.remote[acquirer(gpu)] = mark.remote[acquirer(gpu)].max(seen);
             }

@@ -11,7 +11,7 @@ use doorbell::AgentId;
 use smallvec::SmallVec;
 
 /// Acquires are told apart for this many GPUs. Further ones share, which can only hide a stale read.
-const ACQUIRERS: usize = 2;
+pub(super) const ACQUIRERS: usize = 8;
 
 /// How far each GPU has acquired.
 pub(super) type ByGpu = [u64; ACQUIRERS];
@@ -21,7 +21,7 @@ pub(super) fn acquirer(gpu: AgentId) -> usize {
 }
 
 fn furthest(ours: ByGpu, theirs: ByGpu) -> ByGpu {
-    [ours[0].max(theirs[0]), ours[1].max(theirs[1])]
+    std::array::from_fn(|gpu| ours[gpu].max(theirs[gpu]))
 }
 
 /// A piece of work's place in its chain.

@@ -9,7 +9,7 @@ use doorbell_isa::Access;
 use super::clock::Epoch;
 use super::flags::{is_small, unseen_flags};
 use super::order::{Order, Pending};
-use crate::base::{DetectorNews, Ran};
+use crate::base::{DetectorNews, Findings, Ran, Unchecked};
 use crate::event::Touch;
 
 /// Older work is told of as finished, which can only hide a race.
@@ -30,6 +30,7 @@ pub(super) struct Detector {
 impl Detector {
     pub(super) fn completed(
         &mut self,
+        findings: &Findings,
         order: &Order,
         Pending { act, clock, .. }: &Pending,
         touches: &[Touch],
@@ -40,6 +41,11 @@ impl Detector {
             return;
         }
         self.tell_finished(order);
+        if self.unfinished.len() >= MAX_UNFINISHED
+            || touches.iter().any(|it| is_watched(&it) && it.ranges.len() > MAX_RANGES)
+        {
+            findings.give_up(Unchecked::Sanitizer);
+        }
         let flags = unseen_flags(act, touches).filter(is_watched).flat_map(|touch| {
             let words = touch
                 .ranges
@@ -71,6 +77,9 @@ impl Detector {
             accesses: accesses.collect(),
             flags: flags.collect(),
         }));
+        if order.host_has_waited(act.epoch) {
+            return self.news.push(DetectorNews::Finished(self.told));
+        }
         self.unfinished.push_back((self.told, act.epoch));
         if self.unfinished.len() > MAX_UNFINISHED {
             self.news.extend(self.unfinished.pop_front().map(|it| DetectorNews::Finished(it.0)));
@@ -78,10 +87,10 @@ impl Detector {
     }
 
     pub(super) fn tell_finished(&mut self, order: &Order) {
-        let version = order.chains.host().version.known;
+        let version = order.waits();
         if std::mem::replace(&mut self.version, version) != version {
             self.unfinished.retain(|&(number, epoch)| {
-                let is_finished = order.host_knows(epoch);
+                let is_finished = order.host_has_waited(epoch);
                 self.news.extend(is_finished.then_some(DetectorNews::Finished(number)));
                 !is_finished
             });

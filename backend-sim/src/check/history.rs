@@ -13,8 +13,10 @@ use super::clock::Clock;
 
 /// An access of more ranges than this is kept once, over its hull, with a mask.
 const FEW_RANGES: usize = 16;
-/// The oldest accesses of a byte are forgotten past this many, which can only hide a race.
-const MAX_ACCESSES: usize = 16;
+/// Past this many accesses of a byte, those that can no longer race are forgotten.
+const FEW_ACCESSES: usize = 16;
+/// Past this many, the oldest is forgotten in any case.
+const MAX_ACCESSES: usize = 1024;
 
 /// What one act did, in one way, to one allocation.
 pub(super) struct Accessed {
@@ -30,6 +32,8 @@ pub(super) struct Accessed {
     pub(super) before: Option<Box<Clock>>,
     /// `None` if threads are not told apart.
     pub(super) stamp: Option<Stamp>,
+    /// See [`Use::generation`](super::race::Use::generation).
+    pub(super) generation: u64,
 }
 
 impl Accessed {
@@ -73,6 +77,19 @@ struct Segment {
 pub(super) struct History(BTreeMap<u64, Segment>);
 
 impl History {
+    /// Calls `visit` with each access that shares a byte with `range`, and the first such byte.
+    pub(super) fn within(&self, range: Range<u64>, mut visit: impl FnMut(&Accessed, u64)) {
+        for (&start, segment) in
+            self.0.range(..range.end).rev().take_while(|it| it.1.end > range.start)
+        {
+            let (start, end) = (start.max(range.start), segment.end.min(range.end));
+            for old in &segment.accesses {
+                let next = old.ranges.get(old.ranges.partition_point(|it| it.end <= start));
+                next.filter(|it| it.start < end).inspect(|it| visit(old, it.start.max(start)));
+            }
+        }
+    }
+
     /// Calls `meet` with each earlier access that `matters` and shares a byte with `new`, and the byte.
     pub(super) fn meet(
         &self,
@@ -94,8 +111,21 @@ impl History {
         }
     }
 
-    /// Adds an access, and drops those that it makes redundant by coming after them.
-    pub(super) fn insert(&mut self, new: Accessed, comes_after: impl Fn(&Accessed) -> bool) {
+    /// The accesses that changed the byte at `address`.
+    pub(super) fn writers(&self, address: u64) -> impl Iterator<Item = &Accessed> {
+        let segment = self.0.range(..=address).next_back().filter(|it| it.1.end > address);
+        segment.into_iter().flat_map(|it| &it.1.accesses).filter(|it| it.modifies).map(|it| &**it)
+    }
+
+    /// Adds an access, and drops those that it makes redundant by coming after them. Tells whether
+    /// it also had to drop one that could still race.
+    pub(super) fn insert(
+        &mut self,
+        new: Accessed,
+        comes_after: impl Fn(&Accessed) -> bool,
+        is_settled: impl Fn(&Accessed) -> bool,
+    ) -> bool {
+        let mut has_overflowed = false;
         let (spans, masked) = (new.spans(), new.ranges.len() > FEW_RANGES);
         let new = Arc::new(new);
         let redundant = |old: &Accessed| {
@@ -119,7 +149,11 @@ impl History {
                 let segment =
                     self.0.entry(at).or_insert(Segment { end: next, accesses: SmallVec::new() });
                 segment.accesses.retain(|old| !redundant(old));
+                if segment.accesses.len() >= FEW_ACCESSES {
+                    segment.accesses.retain(|old| !is_settled(old));
+                }
                 if segment.accesses.len() == MAX_ACCESSES {
+                    has_overflowed = true;
                     let oldest_read = segment.accesses.iter().position(|old| !old.modifies);
                     segment.accesses.remove(oldest_read.unwrap_or(0));
                 }
@@ -127,6 +161,7 @@ impl History {
                 at = segment.end;
             }
         }
+        has_overflowed
     }
 
     fn split(&mut self, at: u64) {
@@ -145,12 +180,5 @@ impl History {
         while let Some((&start, _)) = self.0.range(range.clone()).next() {
             self.0.remove(&start);
         }
-    }
-
-    /// Whether a kernel or copy, or a host call that can be seen, is on record as writing in `range`.
-    pub(super) fn has_writer(&self, range: Range<u64>) -> bool {
-        let mut overlapping =
-            self.0.range(..range.end).rev().take_while(|(_, segment)| segment.end > range.start);
-        overlapping.any(|(_, segment)| segment.accesses.iter().any(|it| it.modifies))
     }
 }

@@ -15,7 +15,7 @@ use super::clock::Clock;
 use super::flags::{is_small, unseen_flags};
 use super::order::{Order, Pending};
 
-use crate::base::{Hazard, Severity};
+use crate::base::{Findings, Hazard, Severity, Unchecked};
 use crate::event::{Event, HostFault, Region, Touch};
 
 /// Past this many, the older half are forgotten.
@@ -50,28 +50,43 @@ pub(super) struct InFlight {
 }
 
 impl InFlight {
-    pub(super) fn completed(&mut self, order: &Order, pending: &Pending, touches: &[Touch]) {
+    pub(super) fn completed(
+        &mut self,
+        findings: &Findings,
+        order: &Order,
+        pending: &Pending,
+        touches: &[Touch],
+    ) {
         let passes_flag = unseen_flags(&pending.act, touches).next().is_some();
         if passes_flag {
             self.remove(|it| order.chains.knows(&pending.clock, it.act.epoch));
         }
+        if order.host_has_waited(pending.act.epoch) {
+            return;
+        }
         for touch in touches.iter().filter(|it| it.region.is_guarded() && it.freed_at.is_none()) {
             let is_scalar = touch.modifies && touch.ranges.iter().all(is_small);
             let runs = touch.ranges.iter().filter_map(|range| touch.region.whole_pages(range));
+            if runs.clone().nth(MAX_RUNS).is_some() {
+                findings.give_up(Unchecked::HostPages);
+            }
             for pages in runs.take(if passes_flag && !is_scalar { 0 } else { MAX_RUNS }) {
                 let flag = is_scalar.then(|| Box::new(pending.clock.clone()));
-                self.add(Use {
-                    act: pending.act.clone(),
-                    region: touch.region,
-                    pages,
-                    writes: touch.modifies,
-                    flag,
-                });
+                self.add(
+                    findings,
+                    Use {
+                        act: pending.act.clone(),
+                        region: touch.region,
+                        pages,
+                        writes: touch.modifies,
+                        flag,
+                    },
+                );
             }
         }
     }
 
-    fn add(&mut self, new: Use) {
+    fn add(&mut self, findings: &Findings, new: Use) {
         if let Some(same) =
             self.uses.iter_mut().find(|it| it.pages == new.pages && it.writes == new.writes)
         {
@@ -81,6 +96,7 @@ impl InFlight {
         self.uses.push(new);
         self.protect(allocation, &pages);
         if self.uses.len() > MAX_USES {
+            findings.give_up(Unchecked::HostPages);
             let mut ages = 0..;
             self.remove(|_| ages.next() < Some(MAX_USES / 2));
         }
@@ -114,9 +130,9 @@ impl InFlight {
 
     /// Opens the pages of work that the host now knows to be finished.
     pub(super) fn drop_finished(&mut self, order: &Order) {
-        let version = order.chains.host().version.known;
+        let version = order.waits();
         if std::mem::replace(&mut self.version, version) != version && !self.uses.is_empty() {
-            self.remove(|it| order.host_knows(it.act.epoch));
+            self.remove(|it| order.host_has_waited(it.act.epoch));
         }
     }
 
@@ -142,10 +158,13 @@ impl InFlight {
         order: &mut Order,
         HostFault { address, is_write, may_poll }: HostFault,
     ) {
+        // HIP may carry an operation out on the calling thread, once those before it are over.
+        let operation = order.streams.operation_at(context.site);
         let conflicts = |it: &&Use| {
             it.pages.contains(&address.0)
                 && (it.writes || is_write)
                 && !order.knows(context.actor, it.act.epoch)
+                && operation.is_none_or(|own| !order.chains.knows(&own.end(), it.act.epoch))
         };
         let Some(Use { act, region, writes, flag, .. }) =
             self.uses.iter().filter(conflicts).max_by_key(|it| it.writes)
@@ -160,7 +179,7 @@ impl InFlight {
         // A kernel that is running now may have set a flag that says this work is done.
         let may_have_told = |it: &Pending| {
             it.submission.takes_guarded_memory
-                && it.has_started()
+                && it.has_started
                 && order.chains.knows(&it.clock, act.epoch)
         };
         if order.pending.values().any(|it| may_have_told(it)) {
@@ -183,6 +202,9 @@ impl InFlight {
         finding.notes.extend(is_unsure.then(|| {
             "this is harmless if the host is polling a flag that the kernel sets".to_owned()
         }));
-        act.blame(context.findings, finding, Some(region.origin(context.findings)));
+        finding.kernel = act.kernel.as_ref().map(|it| it.name());
+        finding.labels.extend([act.submitted(context.findings), region.origin(context.findings)]);
+        order.qualify(context.findings, &mut finding, act.operation.as_deref(), None);
+        context.findings.report(finding);
     }
 }

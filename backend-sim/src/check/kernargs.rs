@@ -13,7 +13,7 @@ use rustc_hash::FxHashSet;
 use super::act::Act;
 use super::order::{Order, Pending};
 use super::race::Races;
-use crate::base::{Actor, Finding, Findings, Hazard, Severity, WorkId};
+use crate::base::{Actor, Finding, Findings, Hazard, Severity, Unchecked, WorkId};
 use crate::event::{Completion, Event, Kernargs, Submission};
 
 /// Older snapshots are compared one last time and dropped.
@@ -29,7 +29,9 @@ struct Snapshot {
 
 impl Snapshot {
     fn of(Pending { act, submission, .. }: &Pending) -> Option<Self> {
-        let size = Some(submission.kernargs.as_ref()?.bytes.len()).filter(|&size| size > 0)?;
+        // HIP reuses its own arguments when it has seen that it may.
+        let size = Some(submission.kernargs.as_ref()?.bytes.len())
+            .filter(|&size| size > 0 && !act.site.is_in_hip())?;
         let compared = submission.kernel.as_ref()?.symbol.arguments.as_ref().map_or(size, |all| {
             let explicit = all.iter().filter(|it| !matches!(it.kind, ArgumentKind::Hidden(_)));
             explicit.map(|it| it.offset as usize + it.size as usize).max().unwrap_or(0)
@@ -96,6 +98,7 @@ impl KernargSnapshots {
         }
         if self.unverified.len() > MAX_UNVERIFIED {
             self.due.extend(self.unverified.pop_front());
+            findings.give_up(Unchecked::Kernargs);
         }
     }
 
@@ -131,10 +134,9 @@ impl KernargSnapshots {
             Event::Sampled(bytes) => {
                 _ = self.due.pop_front().map(|it| it.holds(findings, races, bytes))
             }
-            Event::HandlersTrusted
-            | Event::HostFaulted(_)
-            | Event::QueueStopped { .. }
-            | Event::QueueFailed { .. } => self.forget_known(order),
+            Event::HostFaulted(_) | Event::QueueStopped { .. } | Event::QueueFailed { .. } => {
+                self.forget_known(order)
+            }
             _ => {}
         }
     }

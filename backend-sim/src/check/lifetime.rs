@@ -12,7 +12,7 @@ use super::act::{Act, Context, use_after_free};
 use super::clock::Epoch;
 use super::order::{LaneId, Order, Pending};
 use crate::base::{Actor, Allowances, Finding, Hazard, Severity, Site, bit};
-use crate::event::{AllocationKind, Event, Region, SignalName, Submission, Touch};
+use crate::event::{AllocationKind, Event, Region, SignalName, Touch};
 
 /// Something that work needs, and what it needs it for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,14 +39,22 @@ pub(super) struct Lifetimes {
     users: FxHashMap<Resource, Users>,
 }
 
-fn needs(work: &Submission) -> impl Iterator<Item = Resource> {
+fn needs(Pending { act, submission: work, .. }: &Pending) -> impl Iterator<Item = Resource> {
     let by_value = work.packet.is_some_and(|it| matches!(it.decode(), Decoded::BarrierValue(_)));
     let awaited = if by_value { Resource::Watched } else { Resource::Dependency };
-    let is_live = |signal: &&SignalName| work.destroyed.iter().all(|it| it.0 != **signal);
+    // The signals and arguments of HIP's work are HIP's own business.
+    let is_hips = act.site.is_in_hip();
+    let is_live =
+        move |signal: &&SignalName| !is_hips && work.destroyed.iter().all(|it| it.0 != **signal);
     (work.dependencies.iter().filter(is_live).map(move |it| awaited(it.handle)))
         .chain(work.completion.iter().filter(is_live).map(|it| Resource::Completion(it.handle)))
         .chain(work.memory.iter().copied().map(Resource::Memory))
-        .chain(work.kernargs.iter().map(|it| Resource::Kernargs(it.region.number)))
+        .chain(
+            work.kernargs
+                .iter()
+                .filter(move |_| !is_hips)
+                .map(|it| Resource::Kernargs(it.region.number)),
+        )
         .chain(work.kernel.iter().map(|it| Resource::Executable(it.executable)))
 }
 
@@ -58,13 +66,13 @@ impl Lifetimes {
     pub(super) fn submitted(
         &mut self,
         context: Context<'_>,
-        Pending { act, submission, .. }: &Pending,
+        pending @ Pending { act, submission, .. }: &Pending,
     ) {
         for &(signal, destroyed_at) in &submission.destroyed {
             let sites = [act.site, destroyed_at];
             context.findings.report(signal.used_late(context.findings, &act.to_string(), sites));
         }
-        needs(submission).for_each(|resource| self.users.entry(resource).or_default().pending += 1);
+        needs(pending).for_each(|resource| self.users.entry(resource).or_default().pending += 1);
     }
 
     pub(super) fn completed(
@@ -82,7 +90,7 @@ impl Lifetimes {
             users.complete.retain(|old| chain(old) != chain(act) && !order.host_knows(old.epoch));
             users.complete.push(act.clone());
         };
-        for resource in needs(&pending.submission) {
+        for resource in needs(pending) {
             if let Some(users) = self.users.get_mut(&resource) {
                 users.pending = users.pending.saturating_sub(1);
                 note(users);
@@ -90,11 +98,11 @@ impl Lifetimes {
         }
         for &Touch { region, freed_at, .. } in touches {
             let roles = [Resource::Memory(region.number), Resource::Kernargs(region.number)];
-            let is_named = needs(&pending.submission).any(|it| roles.contains(&it));
+            let is_named = needs(pending).any(|it| roles.contains(&it));
             match freed_at {
-                _ if is_named || region.kind == AllocationKind::Code => {}
+                _ if is_named || region.kind == AllocationKind::Code || region.is_hips() => {}
                 None => note(self.users.entry(roles[0]).or_default()),
-                Some(site) if !order.host_knows(act.epoch) => {
+                Some(site) if !order.host_knows(act.epoch) && !site.is_hips_release() => {
                     let message =
                         format!("{region} is freed while {act}, which uses it, is unfinished");
                     let hazard = Hazard::MemoryFreedInFlight;
@@ -113,6 +121,13 @@ impl Lifetimes {
 
     pub(super) fn notice(&mut self, context: Context<'_>, event: &Event, order: &mut Order) {
         match *event {
+            Event::Freed { region, .. } if context.site.is_hips_release() || region.is_hips() => {
+                self.users.remove(&Resource::Memory(region.number));
+            }
+            Event::ExecutableDestroyed(handle) if context.site.is_hips_release() => {
+                self.users.remove(&Resource::Executable(handle));
+            }
+            Event::Revoked { .. } if context.site.is_hips_release() => {}
             Event::SignalDestroyed { signal, made_at } => {
                 self.destroy_signal(context, order, signal, made_at)
             }
@@ -142,7 +157,7 @@ impl Lifetimes {
             }
             Event::QueueStopped { queue, .. } | Event::QueueFailed { queue, .. } => {
                 let dropped = order.pending.values().filter(|it| it.lane() == LaneId::Queue(queue));
-                for resource in dropped.flat_map(|it| needs(&it.submission)) {
+                for resource in dropped.flat_map(|it| needs(it)) {
                     self.users
                         .entry(resource)
                         .and_modify(|it| it.pending = it.pending.saturating_sub(1));
@@ -171,8 +186,7 @@ impl Lifetimes {
             counts(act) && !order.knows(actor, act.epoch) && !self.may_have_been_told(order, act)
         };
         users.complete.iter().find(unknown).or_else(|| {
-            let pending =
-                order.pending.values().filter(|it| needs(&it.submission).any(|it| it == resource));
+            let pending = order.pending.values().filter(|it| needs(it).any(|it| it == resource));
             (users.pending > 0)
                 .then(|| pending.map(|it| &it.act).filter(unknown).min_by_key(|act| act.doer))?
         })
@@ -190,9 +204,9 @@ impl Lifetimes {
             (Resource::Dependency(signal.handle), "waits on"),
             (Resource::Watched(signal.handle), "waits on"),
         ];
-        let counts = |act: &Act| !act.is_hips_marker();
+
         let user =
-            |&(role, verb)| Some((self.unfinished(context.actor, order, role, counts)?, verb));
+            |&(role, verb)| Some((self.unfinished(context.actor, order, role, |_| true)?, verb));
         if let Some((act, verb)) = roles.iter().find_map(user) {
             let message =
                 format!("{signal} is destroyed while {act}, which {verb} it, is unfinished");
@@ -260,9 +274,14 @@ impl Lifetimes {
         };
         if let Some((act, hazard, which)) = roles.iter().find_map(user) {
             let message = format!("{region} is {verb} while {act}, {which}, is unfinished");
-            let finding =
+            let mut finding =
                 context.finding(hazard, Severity::Error, message, &format!("{verb} here"));
-            act.blame(context.findings, finding, Some(region.origin(context.findings)));
+            finding.kernel = act.kernel.as_ref().map(|it| it.name());
+            finding
+                .labels
+                .extend([act.submitted(context.findings), region.origin(context.findings)]);
+            order.qualify(context.findings, &mut finding, act.operation.as_deref(), None);
+            context.findings.report(finding);
         }
         for users in roles.map(|(role, ..)| self.users.remove(&role)).into_iter().flatten() {
             // Only the handler can have told this thread that it may free, so it knows the rest too.
@@ -290,7 +309,8 @@ fn shut_down(context: Context<'_>, order: &Order) {
     };
     let running = order.pending.values().filter(|it| has_job(it)).map(|it| &it.act);
     let all = order.lanes.values().flat_map(|lane| &lane.last).chain(running);
-    let unknown = all.filter(|act| !order.knows(Actor::Handler, act.epoch));
+    let unknown =
+        all.filter(|act| !act.site.is_in_hip() && !order.knows(Actor::Handler, act.epoch));
     if let Some(act) = unknown.min_by_key(|act| act.doer) {
         let message = format!("the runtime shuts down while {act} is unfinished");
         let finding =

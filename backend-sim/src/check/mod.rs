@@ -6,6 +6,7 @@
 //! | File | Decides |
 //! |---|---|
 //! | `order`, `clock`, `chains` | what happens before what, and through which fences |
+//! | `streams` | the same under HIP, from the program's calls alone |
 //! | `ring` | whether producers follow the queue protocol |
 //! | `race`, `history` | whether accesses conflict |
 //! | `in_flight`, `overwritten`, `flags` | whether a C program's plain loads and stores conflict with unfinished work |
@@ -34,6 +35,7 @@ mod partners;
 mod race;
 mod ring;
 mod stall;
+mod streams;
 mod suite;
 
 pub(crate) use suite::Suite;

@@ -1,5 +1,7 @@
 //! The happens-before graph: submission, signals, barrier bits and fences.
 //!
+//! Work that HIP submits has none of those edges, and takes its order from `streams` alone.
+//!
 //! It finds no mistake itself. The other checks ask it what is ordered, and what is unfinished.
 
 use std::collections::VecDeque;
@@ -11,17 +13,15 @@ use doorbell_host::acquires;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::act::{Act, Doer};
+use super::act::{Act, Context, Doer};
 use super::chains::{Chains, Owned};
 use super::clock::{Clock, Epoch};
-use crate::base::{Actor, Allowances, Site, WorkId, WorkName};
-use crate::event::{Completion, Event, RingEvent, RingStep, SignalName, Submission};
+use super::streams::{Operation, Streams};
+use crate::base::{Actor, Allowances, Finding, Findings, Severity, Site, Unchecked, WorkId};
+use crate::event::{Completion, Event, RingEvent, RingStep, SignalName, Submission, Touch};
 
 /// How many packets of a lane are remembered, to give a finding its best name.
 const RECENT: usize = 8;
-
-/// A runtime that never sees a completion makes ever more signals, so old ones are not held back.
-const RECENT_COMPLETIONS: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum LaneId {
@@ -42,6 +42,9 @@ pub(super) struct Lane {
     pub(super) unbarriered: VecDeque<(u64, Epoch)>,
     /// The latest dispatches or copies to complete, but for those that a later one came after.
     pub(super) last: Vec<Act>,
+    /// Whether its doorbell was stored with no call: the last time, and ever.
+    is_rung_directly: bool,
+    pub(super) was_rung_directly: bool,
 }
 
 /// Work that is submitted and not yet complete.
@@ -55,13 +58,14 @@ pub(super) struct Pending {
     pub(super) has_signalled: bool,
     /// What [`Order::frees`] was at its submission.
     pub(super) frees_before: u64,
+    pub(super) has_started: bool,
+    /// Its doorbell was stored with no call, so its signal may well be read with none.
+    is_rung_directly: bool,
+    /// The version of the host's knowledge at its submission.
+    version: u64,
 }
 
 impl Pending {
-    pub(super) fn has_started(&self) -> bool {
-        self.act.epoch != Act::UNSTARTED
-    }
-
     pub(super) fn lane(&self) -> LaneId {
         match self.submission.work {
             WorkId::Packet { queue, .. } => LaneId::Queue(queue),
@@ -79,15 +83,13 @@ pub(super) struct Order {
     /// What only the handler thread has seen.
     pub(super) handler: Clock,
     signals: FxHashMap<SignalHandle, Clock>,
-    /// The work that last changed each signal, and how many completions came before it.
-    completed_by: FxHashMap<SignalHandle, (Epoch, u64)>,
-    completions: u64,
+    pub(super) streams: Streams,
     /// How many allocations have been freed.
     pub(super) frees: u64,
     /// Signals that a call left above 0, with no completion since.
     armed: FxHashSet<SignalHandle>,
-    /// A doorbell was rung with no call, so signals and indices are likely read with none too.
-    pub(super) bypasses_calls: bool,
+    /// Completions that are taken as seen, and that no call has confirmed: the latest of each chain.
+    assumed: Vec<Epoch>,
     pub(super) lanes: FxHashMap<LaneId, Lane>,
     pub(super) pending: FxHashMap<WorkId, Box<Pending>>,
 }
@@ -110,11 +112,45 @@ impl Order {
         self.host_knows(epoch) || actor == Actor::Handler && self.handler_knows(epoch)
     }
 
-    /// Whether recent work left `signal` as it is, and no thread or handler has seen that work end.
-    pub(super) fn is_unseen(&self, signal: SignalHandle) -> bool {
-        self.completed_by.get(&signal).is_some_and(|&(epoch, number)| {
-            self.completions - number <= RECENT_COMPLETIONS && !self.knows(Actor::Handler, epoch)
-        })
+    /// Whether the host has waited for `epoch`, if only by custom. Its pages must then be open, since
+    /// a system call would fail on them.
+    pub(super) fn host_has_waited(&self, epoch: Epoch) -> bool {
+        self.host_knows(epoch) || self.streams.is_covered_by_custom(&self.chains, epoch, None)
+    }
+
+    /// Whether work at `epoch` is ordered before an operation that may not have been reached yet.
+    pub(super) fn is_before(
+        &self,
+        findings: &Findings,
+        epoch: Epoch,
+        operation: &Operation,
+    ) -> bool {
+        self.chains.knows(&operation.clock, epoch)
+            || self.streams.comes_before(&self.chains, epoch, operation).unwrap_or_else(|| {
+                findings.give_up(Unchecked::FreeBehindWait);
+                true
+            })
+    }
+
+    /// A number that changes whenever [`Order::host_has_waited`] does.
+    pub(super) fn waits(&self) -> u64 {
+        self.chains.host().version.known + self.streams.customs
+    }
+
+    /// Completes a finding about `earlier` and an operation, or the host, that it is not ordered
+    /// before. The finding gets its likely cause, and is a warning if a customary wait covers it.
+    pub(super) fn qualify(
+        &self,
+        findings: &Findings,
+        finding: &mut Finding,
+        earlier: Option<&Operation>,
+        later: Option<&Operation>,
+    ) {
+        let Some(earlier) = earlier else { return };
+        if self.streams.is_covered_by_custom(&self.chains, earlier.epoch, later) {
+            finding.severity = Severity::Warning;
+        }
+        self.streams.causes.explain((findings, &self.chains), finding, earlier, later);
     }
 
     /// The host has seen and acquired all that `clock` knows.
@@ -123,36 +159,116 @@ impl Order {
         self.acquired.join(clock);
     }
 
+    /// `context.site` is where it was submitted.
     pub(super) fn submit(
         &mut self,
+        context: Context<'_>,
         submission: &Arc<Submission>,
-        actor: Actor,
-        site: Site,
-        name: Option<Arc<WorkName>>,
     ) -> &Pending {
-        let Submission { work, agent, .. } = **submission;
-        let mut clock = self.chains.host().clone();
+        let (Context { findings, actor, site, .. }, Submission { work, agent, .. }) =
+            (context, &**submission);
+        let operation = self.streams.operation_of(site, submission);
+        let (mut clock, epoch) = match (&operation, site) {
+            (Some(operation), _) => (operation.clock.clone(), operation.epoch),
+            (None, Site::Hip(traced)) => {
+                if traced.call == 0 && submission.is_programs_kernel() {
+                    findings.give_up(Unchecked::WorkOutsideCalls);
+                }
+                (self.chains.host().clone(), Act::HIPS_OWN)
+            }
+            (None, _) => (self.chains.host().clone(), Act::UNSTARTED),
+        };
         if actor == Actor::Handler {
             clock.join(&self.handler);
         }
-        let (doer, kernel) = (Doer::Work(work), submission.kernel.clone());
-        self.pending.entry(work).or_insert(Box::new(Pending {
-            act: Act { doer, site, kernel, name, agent, epoch: Act::UNSTARTED },
+        let is_rung_directly = matches!(*work, WorkId::Packet { queue, .. }
+            if self.lanes.get(&LaneId::Queue(queue)).is_some_and(|it| it.is_rung_directly));
+        let (doer, kernel, name) =
+            (Doer::Work(*work), submission.kernel.clone(), findings.work_name(site));
+        let version = clock.version.known;
+        self.chains.hold(version);
+        self.pending.entry(*work).or_insert(Box::new(Pending {
+            act: Act { doer, site, kernel, name, operation, agent: *agent, epoch },
             unmet: submission.dependencies.clone(),
             submission: submission.clone(),
             clock,
             has_signalled: false,
             frees_before: self.frees,
+            has_started: false,
+            is_rung_directly,
+            version,
         }))
     }
 
-    pub(super) fn notice(&mut self, actor: Actor, event: &Event) {
+    /// Takes work that has ended out of `pending`, with its final place and clock. `writers` gives
+    /// what comes before the stores on record to a word.
+    pub(super) fn take(
+        &mut self,
+        findings: &Findings,
+        work: WorkId,
+        touches: &[Touch],
+        writers: impl Fn(u64) -> Clock,
+    ) -> Option<Box<Pending>> {
+        let mut pending = self.pending.remove(&work)?;
+        let Some(operation) = &pending.act.operation else { return Some(pending) };
+        match self.streams.node_of(operation, &pending.submission, touches) {
+            Ok(Some(node)) => {
+                (pending.clock, pending.act.epoch) = (node.clock.clone(), node.epoch);
+                pending.act.operation = Some(node);
+            }
+            Ok(None) => {}
+            Err(_) => findings.give_up(Unchecked::GraphNode),
+        }
+        pending.clock = self.with_late_edges(std::mem::take(&mut pending.clock), writers);
+        Some(pending)
+    }
+
+    /// The whole clock of something that has happened.
+    fn with_late_edges(&mut self, mut clock: Clock, writers: impl Fn(u64) -> Clock) -> Clock {
+        // The host, work that has ended, or a kernel that is still running may have set the word.
+        let setters = |word| {
+            let mut setters = writers(word);
+            setters.join(self.chains.host());
+            for running in self
+                .pending
+                .values()
+                .filter(|it| it.has_started && it.submission.is_programs_kernel())
+            {
+                setters.join(&running.clock);
+                setters.add(running.act.epoch, true);
+            }
+            setters
+        };
+        self.streams.late().complete(&self.chains, &mut clock, setters);
+        clock
+    }
+
+    /// `writers` is as for [`Order::take`].
+    pub(super) fn notice(
+        &mut self,
+        context: Context<'_>,
+        event: &Event,
+        writers: impl Fn(u64) -> Clock,
+    ) {
+        let Context { findings, actor, site, .. } = context;
         match *event {
-            Event::CopyStarted { work, .. } => self.start(work, None),
-            Event::Launched { work, ref packet, .. } => self.start(work, Some(packet)),
+            Event::Stream(ref event) => {
+                let Site::Hip(traced) = site else { return };
+                if let Some(learned) = self.streams.notice(&mut self.chains, traced, event) {
+                    let learned = self.with_late_edges(learned, writers);
+                    self.teach_host(&learned);
+                    self.streams.forget_settled(&self.chains);
+                }
+            }
+            Event::SignalRead { .. } | Event::SignalChanged { .. } if site.is_in_hip() => {}
+            Event::CopyStarted { work, .. } => self.start(findings, work, None),
+            Event::Launched { work, ref packet, .. } => self.start(findings, work, Some(packet)),
             Event::DependencyMet { work, signal, value } => {
                 let Some(pending) = self.pending.get_mut(&work) else { return };
                 pending.unmet.retain(|it| *it != signal);
+                if pending.act.site.is_in_hip() {
+                    return;
+                }
                 let released = self.signals.get(&signal.handle);
                 released.inspect(|clock| pending.clock.join(clock));
                 // Nothing that was seen brought it to 0, so the host stored to it directly.
@@ -173,9 +289,8 @@ impl Order {
             Event::SignalRead { signal, order, .. } => {
                 self.read_signal(actor, signal, acquires(order) || self.allowances.own_fences)
             }
-            Event::HandlersTrusted => self.teach_host(&self.handler.clone()),
+
             Event::SignalChanged { signal, new, .. } => {
-                self.completed_by.remove(&signal.handle);
                 if new != 0 && self.allowances.direct_stores {
                     self.armed.insert(signal.handle);
                 } else {
@@ -189,23 +304,40 @@ impl Order {
             }
             Event::SignalDestroyed { signal, .. } => {
                 self.signals.remove(&signal.handle);
-                self.completed_by.remove(&signal.handle);
+
                 self.armed.remove(&signal.handle);
             }
             Event::Freed { .. } => self.frees += 1,
             Event::Fenced(order) if acquires(order) => self.chains.join_host(&mut self.acquired),
-            Event::Ring(RingEvent { step: RingStep::Rung { .. }, .. }) => {
-                self.bypasses_calls |= actor == Actor::Device && self.allowances.direct_stores;
+            Event::Ring(RingEvent { queue, step: RingStep::Rung { .. } })
+                if self.allowances.direct_stores =>
+            {
+                let lane = self.lanes.entry(LaneId::Queue(queue)).or_default();
+                lane.is_rung_directly = actor == Actor::Device;
+                lane.was_rung_directly |= lane.is_rung_directly;
             }
             Event::QueueStopped { queue, gpu } | Event::QueueFailed { queue, gpu, .. } => {
                 self.abandon(queue, gpu)
             }
             _ => {}
         }
+        let ends_a_life = matches!(
+            event,
+            Event::Freed { .. }
+                | Event::SignalDestroyed { .. }
+                | Event::ExecutableDestroyed(_)
+                | Event::ShutDown
+        );
+        if ends_a_life && !std::mem::take(&mut self.assumed).is_empty() {
+            findings.give_up(Unchecked::DirectDoorbell);
+        }
     }
 
     fn read_signal(&mut self, actor: Actor, signal: SignalName, is_acquire: bool) {
         let Some(clock) = self.signals.get(&signal.handle) else { return };
+        if actor != Actor::Device {
+            self.assumed.retain(|&epoch| !self.chains.knows(clock, epoch));
+        }
         if actor == Actor::Handler {
             self.handler.join(clock);
             return self.handler.seen_by_host();
@@ -216,14 +348,25 @@ impl Order {
         }
     }
 
-    fn start(&mut self, work: WorkId, packet: Option<&Packet>) {
+    fn start(&mut self, findings: &Findings, work: WorkId, packet: Option<&Packet>) {
         let Some(pending) = self.pending.get_mut(&work) else { return };
+        pending.has_started = true;
+        if pending.act.site.is_in_hip() {
+            return;
+        }
+        let counted = |(epoch, is_shared)| {
+            if is_shared {
+                findings.give_up(Unchecked::UnorderedWork);
+            }
+            epoch
+        };
         let (lane, gpu) = (self.lanes.entry(pending.lane()).or_default(), pending.act.agent);
         let Some(Packet { header, .. }) = packet else {
             if pending.submission.engine.is_some() {
                 pending.clock.join(&lane.all);
             }
-            return pending.act.epoch = self.chains.place(&pending.clock, None, &mut lane.chains);
+            return pending.act.epoch =
+                counted(self.chains.place(&pending.clock, None, &mut lane.chains));
         };
         pending.clock.join(&lane.floor);
         if header.barrier() {
@@ -231,23 +374,25 @@ impl Order {
         }
         self.chains.acquire(&mut pending.clock, gpu, header.acquire().unwrap_or(FenceScope::None));
         lane.floor.clone_from(&pending.clock);
-        pending.act.epoch = self.chains.place(&pending.clock, Some(gpu), &mut lane.chains);
+        pending.act.epoch = counted(self.chains.place(&pending.clock, Some(gpu), &mut lane.chains));
+        if gpu.0 as usize > super::clock::ACQUIRERS {
+            findings.give_up(Unchecked::FencesOfManyGpus);
+        }
         if let (false, WorkId::Packet { id, .. }) = (header.barrier(), work) {
             lane.unbarriered.truncate(RECENT - 1);
             lane.unbarriered.push_front((id, pending.act.epoch));
         }
     }
 
-    /// Whether the host learns of this completion with no call.
-    pub(super) fn is_seen_at_once(&self, completion: &Completion) -> bool {
-        completion.signal.is_some() && (completion.is_exposed || self.bypasses_calls)
-    }
-
-    /// Takes in the end of work that has been taken out of `pending`.
-    pub(super) fn complete(&mut self, pending: Pending, completion: &Completion) {
+    /// Takes in the end of work from [`Order::take`]. Tells whether the host learns of it with no call.
+    pub(super) fn complete(&mut self, pending: Pending, completion: &Completion) -> bool {
+        self.chains.let_go(pending.version);
+        if pending.act.site.is_in_hip() {
+            return false;
+        }
         let (lane, packet) =
             (self.lanes.entry(pending.lane()).or_default(), pending.submission.packet);
-        let Pending { act, mut clock, .. } = pending;
+        let Pending { act, mut clock, is_rung_directly, .. } = pending;
         let epoch = act.epoch;
         let is_barrier = packet.is_some() && act.kernel.is_none();
         clock.add(act.epoch, packet.is_none());
@@ -277,17 +422,18 @@ impl Order {
             lane.last.truncate(RECENT - 1);
             lane.last.push(act);
         }
-        if let Some(signal) = completion.signal {
-            self.signals.entry(signal.handle).or_default().join(&clock);
-            self.armed.remove(&signal.handle);
-            if self.allowances.hand_offs {
-                self.completions += 1;
-                self.completed_by.insert(signal.handle, (epoch, self.completions));
-            }
-            if self.is_seen_at_once(completion) {
-                self.read_signal(Actor::Device, signal, true);
-            }
+        let Some(signal) = completion.signal else { return false };
+        self.signals.entry(signal.handle).or_default().join(&clock);
+        self.armed.remove(&signal.handle);
+        if is_rung_directly && !completion.is_exposed {
+            self.assumed.retain(|&old| !self.chains.knows(&clock, old));
+            self.assumed.push(epoch);
         }
+        let is_seen = completion.is_exposed || is_rung_directly;
+        if is_seen {
+            self.read_signal(Actor::Device, signal, true);
+        }
+        is_seen
     }
 
     /// A stopped queue does nothing more, so all that it did is ordered before what follows.
@@ -296,7 +442,8 @@ impl Order {
         let Lane { mut all, floor, .. } = self.lanes.remove(&id).unwrap_or_default();
         all.join(&floor);
         for (_, pending) in self.pending.extract_if(|_, pending| pending.lane() == id) {
-            if pending.has_started() {
+            self.chains.let_go(pending.version);
+            if pending.has_started && !pending.act.site.is_in_hip() {
                 all.add(pending.act.epoch, false);
             }
         }

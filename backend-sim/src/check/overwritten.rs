@@ -10,8 +10,8 @@ use doorbell::Address;
 use super::act::{Act, Context};
 use super::flags::unseen_flags;
 use super::order::{Order, Pending};
-use crate::base::{Finding, Findings, Hazard, Severity, Site, WorkId};
-use crate::event::{Completion, Contents, Event, Region};
+use crate::base::{Finding, Findings, Hazard, Severity, Site, Unchecked, WorkId};
+use crate::event::{Completion, Contents, Event, Region, StreamEvent};
 
 /// Older snapshots are compared one last time and dropped.
 const MAX_SNAPSHOTS: usize = 64;
@@ -63,6 +63,7 @@ impl Overwritten {
 
     pub(super) fn completed(
         &mut self,
+        findings: &Findings,
         order: &Order,
         pending: &Pending,
         Completion { touches, kernel, .. }: &Completion,
@@ -77,6 +78,9 @@ impl Overwritten {
         if unseen_flags(&pending.act, touches).next().is_some() {
             return self.forget(|it| order.chains.knows(&pending.clock, it.act.epoch));
         }
+        if order.host_has_waited(pending.act.epoch) {
+            return;
+        }
         for touch in touches {
             self.unfinished.extend(touch.uncovered.iter().map(|contents| Snapshot {
                 act: pending.act.clone(),
@@ -86,8 +90,10 @@ impl Overwritten {
                 waited_at: Site::Unknown,
             }));
         }
-        self.due
-            .extend(self.unfinished.drain(..self.unfinished.len().saturating_sub(MAX_SNAPSHOTS)));
+        if self.unfinished.len() > MAX_SNAPSHOTS {
+            findings.give_up(Unchecked::HostSnapshots);
+            self.due.extend(self.unfinished.drain(..self.unfinished.len() - MAX_SNAPSHOTS));
+        }
     }
 
     /// The graph has taken `event` in already.
@@ -98,10 +104,14 @@ impl Overwritten {
         order: &Order,
     ) {
         match event {
-            Event::SignalRead { .. } | Event::HandlersTrusted => {
+            Event::SignalRead { .. } if site.is_in_hip() => {}
+            Event::SignalRead { .. }
+            | Event::Stream(
+                StreamEvent::HostResumed(_) | StreamEvent::Callback(_) | StreamEvent::UnknownCall,
+            ) => {
                 for _ in 0..self.unfinished.len() {
                     let Some(snapshot) = self.unfinished.pop_front() else { break };
-                    if order.host_knows(snapshot.act.epoch) {
+                    if order.host_has_waited(snapshot.act.epoch) {
                         self.due.push_back(Snapshot { waited_at: site, ..snapshot });
                     } else {
                         self.unfinished.push_back(snapshot);

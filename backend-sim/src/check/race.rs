@@ -3,6 +3,7 @@
 //! Two things must agree that a pair is ordered. The graph knows packets and fences exactly, and
 //! takes the host as one thread. The host's memory model tells threads apart, where it can.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use doorbell::aql::FenceScope;
@@ -17,11 +18,21 @@ use super::flags::is_small;
 use super::history::{Accessed, History};
 use super::order::{LaneId, Order, Pending};
 use super::partners::HandOff;
-use crate::base::{Actor, Allowances, CPU, Finding, Findings, Hazard, Label, Severity, WorkId};
+use crate::base::{
+    Actor, Allowances, CPU, Finding, Findings, Hazard, Label, Severity, Site, Unchecked, WorkId,
+};
 use crate::event::{Event, Region, Touch};
 
 /// How far past its address the arguments of a kernel with no metadata are taken to reach.
 const UNSTATED_KERNARG_SIZE: u64 = 4096;
+
+/// What work did to one allocation, or to one block of a pool.
+pub(super) struct Use<'a> {
+    pub(super) touch: Cow<'a, Touch>,
+    /// Tells apart the blocks that HIP's pools put in the same bytes, one after another. HIP promises
+    /// that their uses do not overlap. It is 0 for other memory.
+    pub(super) generation: u64,
+}
 
 /// What is wrong between two accesses.
 #[derive(Clone, Copy)]
@@ -32,6 +43,8 @@ enum Flaw {
     Unfenced(Missing),
     /// Only an atomic in which the two kernels meet could order them.
     Partners,
+    /// One should have been captured into the graph that the other is part of.
+    Escaped,
 }
 
 /// Each other side and allocation that one act has been found to conflict with.
@@ -66,12 +79,26 @@ impl Races {
 
     /// Whether a kernel, a copy or a call is on record as writing this byte of the host's.
     pub(super) fn has_writer(&self, address: u64) -> bool {
-        self.history.has_writer(address..address + 1)
+        self.history.writers(address).next().is_some()
+    }
+
+    /// The stores on record to this byte of the host's, and what comes before them.
+    pub(super) fn writers_of(&self, address: u64) -> Clock {
+        let mut clock = Clock::default();
+        for writer in self.history.writers(address) {
+            writer.act.operation.iter().for_each(|it| clock.join(&it.clock));
+            clock.add(writer.act.epoch, true);
+        }
+        clock
+    }
+
+    pub(super) fn history(&self) -> &History {
+        &self.history
     }
 
     pub(super) fn notice(&mut self, context: Context<'_>, event: &Event, order: &mut Order) {
         match event {
-            Event::HostAccess { region, offsets, write } => {
+            Event::HostAccess { region, offsets, write } if !context.site.is_in_hip() => {
                 self.host_access(context, order, region, offsets, *write)
             }
             Event::Freed { region, contents_live_on: false } => {
@@ -98,6 +125,7 @@ impl Races {
                 site: context.site,
                 kernel: None,
                 name: None,
+                operation: None,
                 agent: CPU,
                 epoch,
             },
@@ -108,6 +136,7 @@ impl Races {
             kernargs: 0..0,
             before: None,
             stamp: context.stamp(),
+            generation: 0,
         };
         // The host may be polling a flag that a kernel sets atomically.
         if !region.coarse {
@@ -130,22 +159,24 @@ impl Races {
         self.remember(context, order, new, clock);
     }
 
-    /// Checks and records what a kernel or copy touched.
+    /// Checks and records what a kernel or copy touched. Tells whether it met other work in an
+    /// atomic, in which case that work has been added to its clock.
     pub(super) fn device_access(
         &mut self,
         context: Context<'_>,
         order: &Order,
         pending: &mut Pending,
-        touches: &[Touch],
-    ) {
+        uses: &[Use<'_>],
+    ) -> bool {
         // Threads may have learned of such work from the work itself, which their clocks cannot show.
         let passes_flags = pending.has_signalled
-            || touches.iter().any(|it| it.access == Access::Atomic && !it.region.coarse);
+            || uses.iter().any(|it| it.touch.access == Access::Atomic && !it.touch.region.coarse);
         let context = Context { moment: context.moment.filter(|_| !passes_flags), ..context };
-        let touches = touches.iter().filter(|touch| touch.freed_at.is_none());
-        let accesses: SmallVec<[_; 4]> = touches
-            .map(|touch| (&touch.region, accessed(pending, touch, context.stamp())))
-            .collect();
+        let uses = uses
+            .iter()
+            .filter(|it| it.touch.freed_at.is_none() && is_programs(pending, &it.touch.region));
+        let accesses: SmallVec<[_; 4]> =
+            uses.map(|it| (&it.touch.region, accessed(pending, it, context.stamp()))).collect();
 
         // Work that meets other work in an atomic may be passing it a flag, which orders the two.
         let (mut partners, clock) = (Partners::default(), &mut pending.clock);
@@ -172,19 +203,32 @@ impl Races {
             self.judge(&Judged { context, order, region, new, clock }, &partners, &mut told);
         }
         accesses.into_iter().for_each(|(_, new)| self.remember(context, order, new, clock));
+        !partners.works.is_empty()
     }
 
     fn remember(&mut self, context: Context<'_>, order: &Order, new: Accessed, clock: &Clock) {
-        self.history.insert(new, |old| {
+        let comes_after = |old: &Accessed| {
             order.chains.knows(clock, old.act.epoch) && context.unordered_with(old.stamp).is_none()
-        });
+        };
+        // A store of a packet's may still lack a fence, and any access may race with another thread.
+        let is_settled = |old: &Accessed| {
+            (!old.modifies || old.act.operation.is_some())
+                && old.stamp.is_none()
+                && order.chains.is_settled(old.act.epoch)
+        };
+        if self.history.insert(new, comes_after, is_settled) {
+            context.findings.give_up(Unchecked::AccessesOfOneByte);
+        }
     }
 
     fn judge(&self, judged: &Judged<'_>, partners: &Partners, told: &mut Told) {
         let Partners { works: partners, told_of } = partners;
         let Judged { context, order, region, new, clock } = *judged;
-        let needs_fences =
-            new.access == Access::Read && (region.coarse || !self.allowances.own_fences);
+        // HIP chooses the fences of its own packets.
+        let needs_fences = new.access == Access::Read
+            && new.act.operation.is_none()
+            && (region.coarse || !self.allowances.own_fences);
+        let replays = new.act.operation.as_ref().and_then(|it| it.replays);
         let reader =
             if new.act.kernel.is_some() { Reader::Kernel(new.act.agent) } else { Reader::System };
         let flaw = |old: &Accessed| {
@@ -195,6 +239,8 @@ impl Races {
             if !old.modifies && !new.modifies
                 || meet_atomically(old, new)
                 || old.act.doer == new.act.doer
+                || old.act.operation.is_some() && old.act.epoch == new.act.epoch
+                || old.generation != new.generation && old.generation.min(new.generation) != 0
             {
                 None
             } else if partners.contains(&old.act.work()) {
@@ -203,12 +249,20 @@ impl Races {
                     partners.contains(&None) || order.chains.knows(told_of, old.act.epoch);
                 (!is_over).then_some(Flaw::Partners)
             } else if !order.chains.knows(clock, old.act.epoch) {
-                Some(Flaw::Unordered)
+                // Operations need not end in their order: HIP breaks some promises, and like nodes may be swapped.
+                let is_later = old
+                    .act
+                    .operation
+                    .as_ref()
+                    .is_some_and(|it| order.chains.knows(&it.clock, new.act.epoch));
+                (!is_later).then_some(Flaw::Unordered)
+            } else if replays.is_some()
+                && old.modifies
+                && old.act.operation.as_ref().is_some_and(|it| it.escapes == replays)
+            {
+                Some(Flaw::Escaped)
             } else {
-                let missing = || {
-                    let missing = order.chains.missing_fence(clock, old.act.epoch, reader);
-                    missing.filter(|&it| !is_hips_choice(it, old, new))
-                };
+                let missing = || order.chains.missing_fence(clock, old.act.epoch, reader);
                 needs_fences.then(missing).flatten().map(Flaw::Unfenced).or_else(threads)
             }
         };
@@ -231,10 +285,18 @@ impl Races {
     }
 }
 
-/// HIP 6 may give the kernel after a copy only an agent acquire, and no program can ask for more.
-fn is_hips_choice(missing: Missing, write: &Accessed, read: &Accessed) -> bool {
-    let is_copy = matches!(write.act.work(), Some(WorkId::Copy(_)));
-    matches!(missing, Missing::Acquire(FenceScope::System)) && is_copy && read.act.name.is_some()
+/// Whether the program answers for what this work does to `region`, and HIP does not.
+fn is_programs(Pending { act, submission, .. }: &Pending, region: &Region) -> bool {
+    match act.operation {
+        None => !act.site.is_in_hip(),
+        Some(_) if !region.is_hips_buffer() => true,
+        // A kernel's `malloc` blocks are in device memory, and a `__managed__` variable may be in host
+        // memory that HIP got outside any call. The rest, such as `printf`'s buffer, belongs to a queue.
+        Some(_) => {
+            submission.is_programs_kernel()
+                && (region.owner != CPU || matches!(region.made_at, Site::Hip(it) if it.call == 0))
+        }
+    }
 }
 
 impl Judged<'_> {
@@ -258,7 +320,8 @@ impl Judged<'_> {
     fn explain(&self, old: &Accessed, byte: u64, flaw: Flaw) -> Finding {
         let Self { context, region, new, .. } = *self;
         // Telling the two in a fixed order makes the finding the same whichever ran first.
-        let swapped = !matches!(flaw, Flaw::Unfenced(_)) && new.act.doer < old.act.doer;
+        let swapped = matches!(flaw, Flaw::Escaped)
+            || !matches!(flaw, Flaw::Unfenced(_)) && new.act.doer < old.act.doer;
         let [first, second] = if swapped { [old, new] } else { [new, old] };
         let is_device = first.act.work().or(second.act.work()).is_some();
         let name = |it: &Accessed| match it.act.doer {
@@ -286,6 +349,12 @@ impl Judged<'_> {
                 let scope = if scope == FenceScope::Agent { "agent" } else { "system" };
                 let message = format!("{both}, with no {scope}-scope {fence}");
                 Finding::new(Hazard::FenceScopeTooWeak, Severity::Error, message)
+            }
+            Flaw::Escaped => {
+                let message = format!(
+                    "{both}. The first was given to a stream outside the capture, so it ran once, and is not replayed"
+                );
+                Finding::new(Hazard::EscapedCapture, Severity::Warning, message)
             }
             Flaw::Unordered | Flaw::Partners => unordered(self.hazard(old, byte), Severity::Error),
             Flaw::UnorderedThreads(how) => {
@@ -319,6 +388,11 @@ impl Judged<'_> {
             finding.labels.extend(labels(context.findings, access, &name(access), byte));
         }
         finding.labels.push(region.origin(context.findings));
+        if let Flaw::Unordered = flaw {
+            let mut operations = [old, new].map(|it| it.act.operation.as_deref());
+            operations.sort_by_key(|it| it.map_or(u64::MAX, |it| it.sequence));
+            self.order.qualify(context.findings, &mut finding, operations[0], operations[1]);
+        }
         finding
     }
 
@@ -336,8 +410,8 @@ impl Judged<'_> {
                 later.any(|&(marker, epoch)| marker > id && order.chains.knows(other, epoch))
             })
         };
-        if new.act.is_free() || old.act.is_free() {
-            Hazard::MemoryFreedInFlight
+        if new.act.operation.is_some() || old.act.operation.is_some() {
+            Hazard::MissingDependency
         } else if packet(new).zip(packet(old)).is_some_and(|(ours, theirs)| ours.0 == theirs.0) {
             Hazard::BarrierBitMissing
         } else if [new, old].iter().any(|it| it.kernargs.contains(&byte) && !it.modifies) {
@@ -369,7 +443,11 @@ fn join_partner(clock: &mut Clock, partner: &Accessed) {
     }
 }
 
-fn accessed(pending: &Pending, touch: &Touch, stamp: Option<Stamp>) -> Accessed {
+fn accessed(
+    pending: &Pending,
+    Use { touch, generation }: &Use<'_>,
+    stamp: Option<Stamp>,
+) -> Accessed {
     let on_host = |range: &Range<u64>| touch.region.on_host(range);
     let kernargs = match (&pending.submission.kernargs, &pending.act.kernel) {
         (Some(kernargs), Some(kernel)) if kernargs.region.number == touch.region.number => {
@@ -396,19 +474,19 @@ fn accessed(pending: &Pending, touch: &Touch, stamp: Option<Stamp>) -> Accessed 
         before: (touch.access == Access::Atomic || may_be_flag)
             .then(|| Box::new(pending.clock.clone())),
         stamp,
+        generation: *generation,
     }
 }
 
-fn verb(access: &Accessed) -> &'static str {
+pub(super) fn verb(access: &Accessed) -> &'static str {
     match (access.access, access.modifies) {
-        _ if access.act.is_free() => "frees",
         (Access::Atomic, true) => "updates",
         (_, true) => "writes",
         (_, false) => "reads",
     }
 }
 
-fn labels(findings: &Findings, access: &Accessed, name: &str, byte: u64) -> Vec<Label> {
+pub(super) fn labels(findings: &Findings, access: &Accessed, name: &str, byte: u64) -> Vec<Label> {
     let done = if access.modifies { "written" } else { "read" };
     if access.act.work().is_none() {
         return vec![findings.label(format!("{done} here by {name}"), access.act.site)];

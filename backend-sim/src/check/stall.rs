@@ -169,7 +169,7 @@ impl Stall<'_> {
         let Some(pending) = self.order.pending.get(&work) else { return Link::Nothing };
         let (findings, act) = (self.context.findings, &pending.act);
         match (work, &act.kernel, pending.unmet.first()) {
-            (WorkId::Packet { queue, .. }, ..) if !pending.has_started() => {
+            (WorkId::Packet { queue, .. }, ..) if !pending.has_started => {
                 Link::To(Node::Queue(queue), format!("{act} has not been launched"), None)
             }
             (_, Some(kernel), _) => {
@@ -231,7 +231,7 @@ impl Stall<'_> {
             .order
             .pending
             .iter()
-            .filter(|(_, it)| it.lane() == LaneId::Queue(id) && it.has_started());
+            .filter(|(_, it)| it.lane() == LaneId::Queue(id) && it.has_started);
         if let Some((&work, pending)) = ours.min_by_key(|(work, _)| **work) {
             return Link::To(
                 Node::Work(work),

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use doorbell::Address;
 use doorbell::aql::Decoded;
-use doorbell::{Address, SignalHandle};
 
 use super::act::Context;
 use super::blocks::Blocks;
@@ -97,11 +97,11 @@ impl Suite {
                 self.rings.notice(context, event, &self.order);
                 self.lifetimes.notice(context, event, &mut self.order);
                 self.races.notice(context, event, &mut self.order);
-                self.blocks.notice(context, event, &self.order);
+                self.blocks.notice(context, event, &self.order, &self.races);
                 self.in_flight.notice(context, event, &mut self.order);
             }
         }
-        self.order.notice(actor, event);
+        self.order.notice(context, event, |word| self.races.writers_of(word));
         self.kernargs.notice(findings, actor, event, &self.order, &self.races);
         self.overwritten.iter_mut().for_each(|it| it.notice(context, event, &self.order));
     }
@@ -110,12 +110,7 @@ impl Suite {
         if !self.order.pending.contains_key(&submission.work)
             && let Some(site) = self.rings.site_of(context, submission.work)
         {
-            let pending = self.order.submit(
-                submission,
-                context.actor,
-                site,
-                context.findings.work_name(site),
-            );
+            let pending = self.order.submit(Context { site, ..context }, submission);
 
             kernargs::check_flushed(context.findings, pending);
             self.lifetimes.submitted(context, pending);
@@ -124,29 +119,32 @@ impl Suite {
     }
 
     fn completed(&mut self, context: Context<'_>, completion: &Completion) {
-        let Some(mut pending) = self.order.pending.remove(&completion.work) else { return };
+        let writers = |word| self.races.writers_of(word);
+        let pending =
+            self.order.take(context.findings, completion.work, &completion.touches, writers);
+        let Some(mut pending) = pending else { return };
         completion
             .kernel
             .iter()
             .for_each(|end| hidden::check(context.findings, &pending, end, false));
         self.rings.completed(&pending);
-        let freed = self.blocks.freed_by(&pending.act, &completion.touches);
-        self.races.device_access(
-            context,
-            &self.order,
-            &mut pending,
-            freed.as_deref().unwrap_or(&completion.touches),
-        );
+        let uses = self.blocks.uses(&pending.act, &completion.touches);
+        if self.races.device_access(context, &self.order, &mut pending, &uses)
+            && pending.act.operation.is_some()
+        {
+            self.order.streams.late().add(pending.act.epoch, pending.clock.clone());
+        }
         self.lifetimes.completed(context, &self.order, &pending, &completion.touches);
-        self.blocks.completed(context.findings, &self.order, &pending.act, &completion.touches);
+        self.blocks.completed(context.findings, &self.order, &pending, &completion.touches);
         self.kernargs.completed(context.findings, &self.races, &pending, completion);
-        self.in_flight.completed(&self.order, &pending, &completion.touches);
-        self.overwritten.iter_mut().for_each(|it| it.completed(&self.order, &pending, completion));
-        self.detector
+        self.in_flight.completed(context.findings, &self.order, &pending, &completion.touches);
+        self.overwritten
             .iter_mut()
-            .for_each(|it| it.completed(&self.order, &pending, &completion.touches));
-        self.order.complete(*pending, completion);
-        if self.order.is_seen_at_once(completion) {
+            .for_each(|it| it.completed(context.findings, &self.order, &pending, completion));
+        self.detector.iter_mut().for_each(|it| {
+            it.completed(context.findings, &self.order, &pending, &completion.touches)
+        });
+        if self.order.complete(*pending, completion) {
             self.kernargs.forget_known(&self.order);
             self.overwritten.iter_mut().for_each(|it| it.forget_known(&self.order));
         }
@@ -173,11 +171,6 @@ impl Suite {
     pub(crate) fn wanted_protections(&mut self) -> impl Iterator<Item = Protection> {
         self.in_flight.drop_finished(&self.order);
         self.in_flight.wanted.drain(..)
-    }
-
-    /// See [`Order::is_unseen`].
-    pub(crate) fn is_unseen(&self, signal: SignalHandle) -> bool {
-        self.order.is_unseen(signal)
     }
 
     /// The findings that say why nothing moves. They are not reported.

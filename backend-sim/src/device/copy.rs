@@ -19,7 +19,7 @@ use super::footprint::Footprint;
 use super::handlers::Handlers;
 use super::link::Link;
 use super::step::{Ended, Failure, Step};
-use crate::base::{CPU, PageFault, Site, WorkId, WorkName, timestamp};
+use crate::base::{CPU, PageFault, Site, WorkId, timestamp};
 use crate::event::{CopyRing, Event};
 use crate::sink::Origin;
 use crate::state::{Piece, State, explain};
@@ -229,11 +229,8 @@ fn reach(
     };
     let allowed = |piece: &Piece| piece.allocation().is_none_or(|it| it.allows(agent, write));
     piece.filter(allowed).ok_or_else(|| {
-        let who = match state.findings.work_name(copy.site).as_deref() {
-            Some(WorkName::Call(call) | WorkName::Free(call)) => call.clone(),
-            Some(WorkName::Place(place)) => format!("a copy {place}"),
-            None => copy.work.to_string(),
-        };
+        let name = state.findings.work_name(copy.site);
+        let who = name.map_or_else(|| copy.work.to_string(), |it| it.describe("a copy"));
         let finding = explain::bad_copy(state, &who, agent, address.0, write, copy.site);
         let error = Error::new(ErrorKind::MemoryFault, "copy", finding.message.clone());
         link.sink.flush();

@@ -12,7 +12,9 @@ use doorbell_isa::{self as isa, FindingKind, Level};
 use smallvec::SmallVec;
 
 use crate::base::pages::PAGE;
-use crate::base::{Actor, CPU, Finding, Findings, Frame, Hazard, Label, Severity, Site, WorkId};
+use crate::base::{
+    Actor, CPU, Finding, Findings, Frame, Hazard, Label, Purpose, Severity, Site, WorkId, is_runtime_kernel,
+};
 
 /// How many bytes of code are searched, each way, for an instruction that has a line.
 const NEAREST_LINE: u64 = 1024;
@@ -122,6 +124,16 @@ impl Region {
     pub(crate) fn on_host(&self, range: &Range<u64>) -> Range<u64> {
         let shift = self.host_address.wrapping_sub(self.address.0);
         range.start.wrapping_add(shift)..range.end.wrapping_add(shift)
+    }
+
+    /// Whether HIP made it for itself, and not at the program's asking.
+    pub fn is_hips(&self) -> bool {
+        matches!(self.made_at, Site::Hip(traced) if traced.purpose != Purpose::Allocate)
+    }
+
+    /// Whether its contents are HIP's too, as those of a staging buffer are.
+    pub(crate) fn is_hips_buffer(&self) -> bool {
+        self.kind == AllocationKind::Pool && self.is_hips()
     }
 
     pub(crate) fn is_guarded(&self) -> bool {
@@ -383,6 +395,15 @@ impl Submission {
             memory,
             takes_guarded_memory: false,
         }
+    }
+
+    pub(crate) fn is_barrier(&self) -> bool {
+        self.packet.is_some() && self.kernel.is_none()
+    }
+
+    /// Whether it runs a kernel that is not one of the runtime's own.
+    pub(crate) fn is_programs_kernel(&self) -> bool {
+        self.kernel.as_ref().is_some_and(|it| !is_runtime_kernel(&it.symbol.name))
     }
 
     pub(crate) fn dispatch(&self) -> Option<KernelDispatchPacket> {

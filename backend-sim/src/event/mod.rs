@@ -5,6 +5,7 @@
 mod facts;
 mod record;
 mod standstill;
+mod stream;
 mod touch;
 
 pub use facts::{AllocationKind, Region, Watch};
@@ -14,4 +15,8 @@ pub(crate) use facts::{
 pub use record::HostFault;
 pub(crate) use record::{Completion, Event, Indices, KernelEnd, Record, RingEvent, RingStep};
 pub(crate) use standstill::{RingSnapshot, SignalSnapshot, Standstill, StuckKernel};
+pub use stream::{
+    Action, Comparison, Custom, Graph, KernelLaunch, Node, Outcome, Pitched, StreamEvent, Target,
+    Task, Transfer, Value,
+};
 pub(crate) use touch::{Contents, Touch};

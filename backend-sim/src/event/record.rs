@@ -10,6 +10,7 @@ use doorbell_host::Moment;
 use smallvec::SmallVec;
 
 use super::facts::{Awaited, KernelFacts, QueueFacts, Region, SignalName, Submission};
+use super::stream::StreamEvent;
 use super::touch::Touch;
 use crate::base::{Actor, Finding, Site, WorkId};
 
@@ -103,8 +104,7 @@ pub(crate) enum Event {
         signal: SignalName,
         made_at: Site,
     },
-    /// The host may have been told, unseen, of all that handlers have seen.
-    HandlersTrusted,
+    Stream(StreamEvent),
     WaitBegan(Awaited),
     WaitEnded {
         is_met: bool,
@@ -255,6 +255,19 @@ pub(crate) struct Completion {
 }
 
 impl Event {
+    /// Whether it only adds work or order, so that it can show the program nothing.
+    pub(crate) fn is_submission(&self) -> bool {
+        use StreamEvent::{Enqueue, HostWait, Record, StreamWait};
+        matches!(
+            self,
+            Self::Ring(_)
+                | Self::Submitted(_)
+                | Self::SignalChanged { .. }
+                | Self::SignalRead { .. }
+                | Self::Stream(Enqueue { .. } | Record { .. } | StreamWait { .. } | HostWait(_))
+        )
+    }
+
     /// Whether it needs [`Record::moment`].
     pub(crate) fn is_access(&self) -> bool {
         use RingStep::{Fetched, HeaderStored, Read, Reset, Written};

@@ -15,6 +15,7 @@ use super::queues::Queues;
 use super::results::Results;
 use super::rings::Rings;
 use super::signals::Signals;
+use super::streams::Streams;
 use super::virtual_memory::Mappings;
 use super::waits::Waits;
 use crate::base::{Config, out_of_resources};
@@ -29,6 +30,8 @@ pub struct Machine {
     pub allocations: Allocations,
     /// The blocks of sub-allocators.
     pub blocks: Blocks,
+    /// What a HIP program asks of its streams.
+    pub streams: Streams,
     /// Virtual memory.
     pub mappings: Arc<Mappings>,
     /// The host's own reads, writes, fills and blocking copies.
@@ -73,6 +76,7 @@ impl Machine {
         Ok(Arc::new(Self {
             allocations: Allocations { link: link.clone(), mappings: mappings.clone() },
             blocks: Blocks { link: link.clone() },
+            streams: Streams { link: link.clone() },
             host_access: HostAccess { link: link.clone() },
             copies: Copies {
                 link: link.clone(),

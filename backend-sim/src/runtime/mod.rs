@@ -13,6 +13,7 @@ mod queues;
 mod results;
 mod rings;
 mod signals;
+mod streams;
 mod virtual_memory;
 mod waits;
 
@@ -27,5 +28,6 @@ pub use queues::{QueueRequest, Queues};
 pub use results::{Resource, ResourceKind, Results, Summary};
 pub use rings::{RingStore, Rings};
 pub use signals::{SignalChange, Signals};
+pub use streams::Streams;
 pub use virtual_memory::Mappings;
 pub use waits::Waits;

@@ -120,15 +120,6 @@ impl Signals {
         signal.is_live().then(load).flatten().unwrap_or(0)
     }
 
-    /// A value above 0 that a load may return and learn nothing, if the work that counts the signal
-    /// down is unfinished or nobody has seen it end. With it, the caller acts as on a slow GPU.
-    pub fn unfinished_value(&self, signal: SignalCell<'_>) -> Option<i64> {
-        let value = signal.is_live().then(|| signal.peek())?;
-        let is_unseen =
-            || value == 0 && signal.is_unacquired() && self.link.sink.is_unseen(signal.handle());
-        (value > 0 || is_unseen()).then_some(value.max(1))
-    }
-
     /// Orders the host's later calls after what the signal has completed, as if a thread had waited.
     pub fn tell_host(&self, signal: SignalCell<'_>) {
         let mut batch = self.link.sink.begin(Origin::Device);
@@ -140,11 +131,6 @@ impl Signals {
             is_stale,
         });
         batch.hurry();
-    }
-
-    /// Orders the host's later calls after all that handlers have seen.
-    pub fn trust_handlers(&self) {
-        self.link.sink.emit(Origin::Call(Site::Unknown), || Event::HandlersTrusted);
     }
 
     /// Changes a signal and returns its old value. A store to a doorbell rings it.

@@ -7,7 +7,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use crossbeam_utils::CachePadded;
-use doorbell::{Result, SignalHandle};
+use doorbell::Result;
 use doorbell_host::{Moment, lock};
 
 use crate::base::{Actor, Checks, Finding, Hazard, Site, WorkId};
@@ -170,11 +170,6 @@ impl Sink {
         }
     }
 
-    /// Whether recent work left `signal` as it is, and no thread or handler has seen that work end.
-    pub(crate) fn is_unseen(&self, signal: SignalHandle) -> bool {
-        self.flushed().is_some_and(|it| it.checks.as_ref().is_some_and(|it| it.is_unseen(signal)))
-    }
-
     /// Why nothing moves. `picture` is taken with the log held, so that it fits the events.
     pub(crate) fn diagnose(&self, picture: impl FnOnce() -> Standstill) -> Vec<Finding> {
         let Some(mut watchers) = self.flushed() else { return Vec::new() };
@@ -223,13 +218,15 @@ impl Batch<'_> {
             Origin::Call(site) => (host.thread().into(), site),
             Origin::Device => (Actor::Device, Site::Unknown),
         };
+        // HIP shows the program a result only in a call that has an event of its own.
+        let can_wait = actor == Actor::Device || site.is_in_hip() && event.is_submission();
         let record = Record { actor, site, step: host.step_time(), moment, event };
         match &mut self.log {
             Some(log) => log.push(record),
             None => lock(&self.sink.log).push(record),
         }
         let is_long = self.log.as_ref().is_some_and(|log| log.len() >= LONGEST_LOG);
-        self.is_due |= actor != Actor::Device || self.sink.is_prompt || is_long;
+        self.is_due |= !can_wait || self.sink.is_prompt || is_long;
     }
 
     /// Has the checks see these events now, though they are the device's.

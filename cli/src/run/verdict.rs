@@ -41,6 +41,7 @@ pub(super) struct Verdict {
     ending: Ending,
     facts: Facts,
     lacks_dispatch: bool,
+requires_checked: bool,
     /// The simulated GPU's.
     target: String,
     interruption: Option<i32>,
@@ -62,7 +63,8 @@ impl Verdict {
         report.notes.extend(losses.chain(failures).chain(facts.refusals.iter().cloned()));
         let lacks_dispatch = options.require_dispatch && report.dispatches.is_empty();
         let target = settings.profile.target.clone();
-        let mut verdict = Self { ending, facts, lacks_dispatch, target, interruption: None };
+        let requires_checked = options.require_checked;
+let mut verdict = Self { ending, facts, lacks_dispatch, requires_checked, target, interruption: None };
         verdict.report_crashes(&settings.suppressions);
         verdict
     }
@@ -107,7 +109,11 @@ impl Verdict {
         matches!(self.ending, Ending::Abandoned)
     }
 
-    pub(super) fn status(&self) -> u8 {
+    fn lacks_checks(&self) -> bool {
+self.requires_checked && !self.facts.report.unchecked.is_empty()
+}
+
+pub(super) fn status(&self) -> u8 {
         let findings = &self.facts.report.findings;
         match &self.ending {
             _ if findings.iter().any(Finding::is_error) => ERROR_FINDING,
@@ -122,7 +128,7 @@ impl Verdict {
             Ending::Finished(status) if !status.success() => shell_status(*status),
             Ending::Finished(_) => match self.interruption {
                 Some(signal) => shell_status(ExitStatus::from_raw(signal)),
-                None if self.lacks_dispatch || !self.facts.losses.is_empty() => OWN_FAILURE,
+                None if self.lacks_dispatch || self.lacks_checks() || !self.facts.losses.is_empty() => OWN_FAILURE,
                 None => 0,
             },
         }
@@ -152,6 +158,7 @@ impl Verdict {
             say(format_args!("test `{test}` had an error finding"));
         }
         report.notes.iter().for_each(say);
+report.unchecked_notes().for_each(say);
         match &self.ending {
             Ending::NotStarted(error) => {
                 return say(format_args!("cannot run `{}`: {error}", report.command[0]));
@@ -174,8 +181,10 @@ impl Verdict {
             let programs = self.facts.programs.iter().take(target::MAX_PROGRAMS);
             programs.filter_map(|program| target::advice(program, &self.target)).for_each(say);
         }
-        if self.lacks_dispatch {
-            say("--require-dispatch was given, and no kernel ran");
+        if self.lacks_checks() {
+say("--require-checked was given, and something was not checked");
+}
+if self.lacks_dispatch { say("--require-dispatch was given, and no kernel ran");
         }
         say(format_args!("{}; {}", self.work(), self.tally()));
     }
@@ -219,7 +228,8 @@ impl Verdict {
             (number(is_warning) as u64, "warning", "warnings"),
             (number(is_unsupported) as u64, "unsupported feature", "unsupported features"),
             (report.suppressed, "suppressed", "suppressed"),
-            (refusals as u64, "refused query", "refused queries"),
+            (report.unchecked.len() as u64, "thing not checked", "things not checked"),
+(refusals as u64, "refused query", "refused queries"),
             (faults as u64, "process crashed", "processes crashed"),
             ((crashes.len() - faults) as u64, "process was killed", "processes were killed"),
         ];

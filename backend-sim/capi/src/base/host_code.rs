@@ -22,13 +22,37 @@ pub(crate) fn program_counter(registers: &libc::ucontext_t) -> u64 {
     registers.uc_mcontext.pc
 }
 
+/// Reads this process's memory as far as it can be, and tells how far that is.
+fn read(address: u64, bytes: &mut [u8]) -> usize {
+    let read = File::open("/proc/self/mem").and_then(|it| it.read_at(bytes, address));
+    read.ok().filter(|_| cfg!(target_arch = "x86_64")).unwrap_or(0)
+}
+
 /// The instructions from `address` on, as far as they can be read.
 fn instructions(address: u64) -> Vec<Instruction> {
     let mut bytes = [0; 160];
-    let read = File::open("/proc/self/mem").and_then(|it| it.read_at(&mut bytes, address));
-    let size = read.ok().filter(|_| cfg!(target_arch = "x86_64")).unwrap_or(0);
+    let size = read(address, &mut bytes);
     let decoder = Decoder::with_ip(64, &bytes[..size], address, DecoderOptions::NONE);
     decoder.into_iter().take_while(|it| !it.is_invalid()).take(REACH).collect()
+}
+
+/// The function that the call before `return_address` reached, if it went through an import's slot.
+pub(crate) fn imported_callee(return_address: u64) -> Option<u64> {
+    let ends_there = |size| {
+        instructions(return_address - size)
+            .into_iter()
+            .next()
+            .filter(|it| it.next_ip() == return_address)
+    };
+    let jump = match ends_there(5).filter(|it| it.flow_control() == FlowControl::Call) {
+        Some(call) => instructions(call.near_branch_target())
+            .into_iter()
+            .find(|it| it.flow_control() != FlowControl::Next)?,
+        None => ends_there(6)?,
+    };
+    let mut slot = [0; 8];
+    (jump.is_ip_rel_memory_operand() && read(jump.ip_rel_memory_address(), &mut slot) == 8)
+        .then(|| u64::from_ne_bytes(slot))
 }
 
 /// Whether a short loop holds the instruction at `address` or follows it, as when a compiler has

@@ -19,6 +19,12 @@ impl Module {
         PROGRAM.get_or_init(|| Self::all().into_iter().next().unwrap_or_default())
     }
 
+    /// This library.
+    pub(crate) fn ours() -> &'static Self {
+        static LIBRARY: OnceLock<Module> = OnceLock::new();
+        LIBRARY.get_or_init(|| Self::holding(Self::ours as *const () as u64).unwrap_or_default())
+    }
+
     pub(crate) fn holding(address: u64) -> Option<Self> {
         Self::all().into_iter().find(|it| it.addresses.contains(&address))
     }

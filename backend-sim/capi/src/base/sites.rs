@@ -1,25 +1,27 @@
 //! Where in the host program a call was made.
 //!
 //! A site is one `u64`: a return address, or the number of a stored call stack. Either is turned
-//! into source lines only when a finding needs them.
+//! into source lines only when a finding needs them. Inside HIP, it also says which call that is in.
 
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_void};
 use std::sync::{Arc, LazyLock, Mutex};
 
-use doorbell_sim::internal::Site;
+use doorbell_sim::internal::{Site, Traced, WorkName};
 use doorbell_sim::{Finding, Frame, Hazard, Label, Severity};
 use smallvec::SmallVec;
 
-use crate::base::hip_call::HipCall;
+use crate::base::hip_call::{self, HipCall};
 use crate::base::lock;
 use crate::base::module::Module;
 
 /// No address of a program has this bit.
 const STACK_BIT: u64 = 1 << 63;
-const MAX_DEPTH: usize = 32;
+pub(super) const MAX_DEPTH: usize = 32;
 /// Past this many different stacks, a site is its return address alone.
-const MAX_STACKS: usize = 1 << 16;
+const MAX_STACKS: usize = 1 << 18;
+
+const FAULT: &str = "a fault";
 
 /// One call into the library.
 #[derive(Clone, Copy)]
@@ -36,13 +38,13 @@ impl Call {
 
     /// The instruction at `address`, as if it had made a call.
     pub(crate) fn at_fault(address: u64) -> Self {
-        Self::new("a fault", address + 1)
+        Self::new(FAULT, address + 1)
     }
 
     /// The caller alone, which costs nothing.
     #[inline(always)]
     pub(crate) fn caller(self) -> Site {
-        Site::Native(self.return_address)
+        hip_call::traced(self.return_address).map_or(Site::Native(self.return_address), Site::Hip)
     }
 
     /// Whether the caller is a library such as HIP, so that the user's line is further up.
@@ -88,11 +90,15 @@ impl Call {
     /// The whole stack from the caller up, which costs microseconds.
     #[inline(never)]
     pub(crate) fn stack(self) -> Site {
-        let addresses = self.return_addresses();
-        let stack =
-            (addresses.len() > 1).then(|| Stack { addresses, hip_call: HipCall::current() });
-        let number = stack.and_then(|stack| lock(&STACKS).intern(stack));
-        number.map_or(self.caller(), |number| Site::Native(STACK_BIT | number))
+        let (addresses, name) = (|| self.return_addresses(), HipCall::current().map(|it| it.name));
+        match self.caller() {
+            // The call's own stack was taken as it began.
+            Site::Hip(traced) if traced.stack != 0 && self.function != FAULT => Site::Hip(traced),
+            Site::Hip(traced) => Site::Hip(Traced { stack: intern(addresses(), name), ..traced }),
+            caller => {
+                Some(addresses()).filter(|it| it.len() > 1).and_then(stored).unwrap_or(caller)
+            }
+        }
     }
 
     /// From the caller up.
@@ -115,12 +121,12 @@ impl Call {
 
     /// The innermost call into this library, for a callback that has no return address at hand.
     pub(crate) fn from_outside(function: &'static str) -> Self {
-        let (ours, mut return_address) = (module_base(module_base as *const () as u64), 0);
+        let (ours, mut return_address) = (&Module::ours().addresses, 0);
         // SAFETY: only Windows needs the lock that this leaves out.
         unsafe {
             backtrace::trace_unsynchronized(|frame| {
                 return_address = frame.ip() as u64;
-                module_base(return_address) == ours
+                ours.contains(&return_address)
             });
         }
         Self { function, return_address }
@@ -134,48 +140,60 @@ pub(crate) type Addresses = SmallVec<[u64; MAX_DEPTH]>;
 #[derive(PartialEq, Eq, Hash)]
 struct Stack {
     addresses: Addresses,
-    hip_call: Option<HipCall>,
+    hip_call: Option<WorkName>,
 }
 
 #[derive(Default)]
 struct Stacks {
-    numbers: HashMap<Arc<Stack>, u64>,
+    numbers: rustc_hash::FxHashMap<Arc<Stack>, u32>,
     stacks: Vec<Arc<Stack>>,
 }
 
-impl Stacks {
-    fn intern(&mut self, stack: Stack) -> Option<u64> {
-        if let Some(&number) = self.numbers.get(&stack) {
-            return Some(number);
-        }
-        let number = (self.stacks.len() < MAX_STACKS).then_some(self.stacks.len() as u64)?;
-        let stack = Arc::new(stack);
-        self.stacks.push(stack.clone());
-        self.numbers.insert(stack, number);
-        Some(number)
+/// Stores a stack, and gives its number. They count from 1, and 0 means that there is no room.
+pub(super) fn intern(addresses: Addresses, hip_call: Option<WorkName>) -> u32 {
+    let (stack, mut all) = (Stack { addresses, hip_call }, lock(&STACKS));
+    if let Some(&number) = all.numbers.get(&stack) {
+        return number;
+    } else if all.stacks.len() == MAX_STACKS {
+        return 0;
     }
+    let (stack, number) = (Arc::new(stack), all.stacks.len() as u32 + 1);
+    all.stacks.push(stack.clone());
+    all.numbers.insert(stack, number);
+    number
 }
 
-fn stack_of(site: u64) -> Option<Arc<Stack>> {
-    (site & STACK_BIT != 0)
-        .then(|| lock(&STACKS).stacks.get((site & !STACK_BIT) as usize).cloned())?
+fn stored(addresses: Addresses) -> Option<Site> {
+    Some(intern(addresses, None))
+        .filter(|&it| it != 0)
+        .map(|it| Site::Native(STACK_BIT | u64::from(it)))
+}
+
+fn with_stack<T>(number: u32, read: impl FnOnce(&Stack) -> T) -> Option<T> {
+    Some(read(lock(&STACKS).stacks.get(number.checked_sub(1)? as usize)?))
 }
 
 /// The call of HIP's that a site is inside.
-pub(crate) fn hip_call(site: u64) -> Option<HipCall> {
-    stack_of(site)?.hip_call
+pub(crate) fn hip_call(site: Traced) -> Option<WorkName> {
+    with_stack(site.stack, |it| it.hip_call)?
 }
 
 /// The site of a call that is over.
 pub(crate) fn of_stack(addresses: Addresses) -> Site {
-    let number = lock(&STACKS).intern(Stack { addresses, hip_call: None });
-    number.map_or(Site::Unknown, |number| Site::Native(STACK_BIT | number))
+    stored(addresses).unwrap_or_default()
 }
 
 /// From the caller up.
 pub(crate) fn return_addresses(site: Site) -> Addresses {
-    let Site::Native(site) = site else { return Addresses::new() };
-    stack_of(site).map_or_else(|| Addresses::from_slice(&[site]), |stack| stack.addresses.clone())
+    let number = match site {
+        Site::Native(address) if address & STACK_BIT == 0 => {
+            return Addresses::from_slice(&[address]);
+        }
+        Site::Native(number) => number as u32,
+        Site::Hip(traced) => traced.stack,
+        _ => 0,
+    };
+    with_stack(number, |it| it.addresses.clone()).unwrap_or_default()
 }
 
 pub(crate) fn label(text: &str, site: Site) -> Label {
@@ -188,8 +206,8 @@ pub(crate) fn is_direct(site: Site) -> bool {
 }
 
 /// The frames of a site, innermost first and no further out than `main`.
-pub(crate) fn frames(site: u64) -> Vec<Frame> {
-    stack_of(site).map_or_else(|| frames_at(&[site]), |stack| frames_at(&stack.addresses))
+pub(crate) fn frames(site: Site) -> Vec<Frame> {
+    frames_at(&return_addresses(site))
 }
 
 pub(crate) fn frames_at(addresses: &[u64]) -> Vec<Frame> {
@@ -218,8 +236,7 @@ fn resolved(address: u64) -> Arc<[Frame]> {
 fn resolve(address: u64) -> Vec<Frame> {
     let (module, mut frames) = (module_of(address), Vec::new());
     // Reading the C library's debug information is slow, and says only how the thread began.
-    let is_ours =
-        module.is_some() && module_base(address) == module_base(resolve as *const () as u64);
+    let is_ours = module.is_some() && Module::ours().addresses.contains(&address);
     if address == 0 || is_ours || module.as_ref().is_some_and(|name| name.contains("/libc.so")) {
         return frames;
     }
@@ -235,15 +252,7 @@ fn resolve(address: u64) -> Vec<Frame> {
     frames
 }
 
-/// Where the program or library that holds an address is loaded, or 0.
-pub(crate) fn module_base(address: u64) -> u64 {
-    // SAFETY: all zeroes is a valid `Dl_info`, and `dladdr` only looks the address up.
-    unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        libc::dladdr(address as *const c_void, &mut info);
-        info.dli_fbase as u64
-    }
-}
+
 
 /// The shared library that holds an address.
 pub(crate) fn module_of(address: u64) -> Option<String> {

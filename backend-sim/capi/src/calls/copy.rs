@@ -98,7 +98,6 @@ impl Runtime {
     }
 
     pub(super) fn start_copy(&self, call: Call, request: CopyRequest) -> Result {
-        crate::hip::polls::catch_up(self);
         // SAFETY: HSA's caller keeps both ranges valid until the copy completes.
         Ok(unsafe { self.machine.copies.start(request, true, self.stack(call)) }?)
     }

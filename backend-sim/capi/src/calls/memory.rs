@@ -29,7 +29,7 @@ impl Runtime {
         site: Site,
     ) -> Result<Arc<Allocation>> {
         let is_programs = match HipCall::current() {
-            Some(hip_call) => hip_call.allocates_host_memory(),
+            Some(hip_call) => hip_call.makes_host_memory,
             None => !call.is_from_library() && !pool.flags.kernarg,
         };
         let allocations = &self.machine.allocations;
@@ -200,8 +200,7 @@ fn lock(
     agent_pointer.set_address(Address::NULL)?;
     require(agents.is_null() == (count == 0))?;
     let agents = runtime.agents(agents.slice(count.try_into().map_err(|_| INVALID_ARGUMENT)?)?)?;
-    let is_programs =
-        HipCall::current().map_or(!call.is_from_library(), |it| it.function == "hipHostRegister");
+    let is_programs = HipCall::current().map_or(!call.is_from_library(), |it| it.makes_host_memory);
     let watch = match is_programs && runtime.settings.checks != Checks::Off {
         false => Watch::Nothing,
         true if host_memory::can_protect(host.0..host.0.saturating_add(size as u64)) => {

@@ -4,12 +4,12 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use doorbell::{Condition, Deadline, SignalHandle, SignalOp};
-use doorbell_sim::internal::{SignalCell, SignalChange};
+use doorbell_sim::internal::{SignalCell, SignalChange, Site};
 
 use super::prelude::*;
 use crate::base::hip_call::HipCall;
 use crate::base::sanitizer::Sanitizer;
-use crate::hip::polls;
+use crate::hip;
 use crate::process::current::with_runtime;
 use crate::process::fork;
 
@@ -74,8 +74,8 @@ fn failed(call: Call) -> i64 {
 fn load(call: Call, signal: hsa_signal_t, order: Ordering) -> i64 {
     with_runtime(|runtime| {
         let signal = runtime.signal(call, signal).ok()?;
-        polls::stale_value(runtime, signal)
-            .or_else(|| Some(runtime.machine.signals.load(signal, order, call.caller())))
+        let value = runtime.machine.signals.load(signal, order, call.caller());
+        Some(if hip::is_stuck_on(signal.handle()) { 0 } else { value })
     })
     .unwrap_or(0)
 }
@@ -90,7 +90,6 @@ fn change(call: Call, signal: hsa_signal_t, change: SignalChange, order: Orderin
             Sanitizer::get().filter(|_| HipCall::current().is_none()).inspect(|it| it.publish());
             call.caller()
         } else {
-            polls::catch_up(runtime);
             runtime.site(call)
         };
         Some(runtime.machine.signals.change(signal, change, order, site))
@@ -203,17 +202,15 @@ fn wait(
 ) -> i64 {
     let seen = with_runtime(|runtime| {
         let (signal, condition) = (runtime.signal(call, signal).ok()?, condition(raw).ok()?);
-        let stale =
-            (timeout < polls::LONGEST_POLL).then(|| polls::stale_value(runtime, signal)).flatten();
-        if let Some(value) = stale.filter(|&value| !condition.holds(value, operand)) {
-            return Some(value);
+        if hip::is_stuck_on(signal.handle()) {
+            return Some(0);
         }
         let value = runtime.machine.signals.load(signal, order, call.caller());
         if timeout == 0 || condition.holds(value, operand) {
             return Some(value);
         }
-        let _counted =
-            (timeout < FOR_EVER && polls::is_hips_wait(call)).then(|| runtime.count_hip_waiter());
+        let _counted = (timeout < FOR_EVER && matches!(call.caller(), Site::Hip(_)))
+            .then(|| runtime.count_hip_waiter());
         let site = runtime.site(call);
         Some(
             runtime
@@ -378,23 +375,21 @@ pub(crate) fn hsa_amd_signal_async_handler(
     data: Data,
 ) -> Result {
     let (runtime, handler) = (started()?, handler.get()?);
-    // The program's callback may wake another thread by means that cannot be seen.
-    let may_call_back = HipCall::current().map(HipCall::may_call_back);
-    let is_programs = may_call_back != Some(false);
+    let (site, handle) = (call.caller(), SignalHandle(signal.handle));
+    let calls_back = HipCall::current().is_some_and(|it| it.calls_back);
     let handler = Box::new(move |value| {
-        with_runtime(|runtime| {
-            let signals = &runtime.machine.signals;
-            signals
-                .live(SignalHandle(signal.handle))
-                .filter(|_| is_programs)
-                .map(|it| signals.tell_host(it))
-        });
-        let call = || handler.call(value, data.raw());
-        let run = || if is_programs { Sanitizer::calling_back(call) } else { call() };
-        if may_call_back == Some(true) {
-            polls::calling_back(SignalHandle(signal.handle), run)
-        } else {
-            run()
+        let run = || handler.call(value, data.raw());
+        match site {
+            Site::Hip(traced) if calls_back => hip::run_handler(traced, handle, run),
+            Site::Hip(_) => run(),
+            _ => {
+                // The program's handler may wake another thread by means that cannot be seen.
+                with_runtime(|runtime| {
+                    let signals = &runtime.machine.signals;
+                    signals.live(handle).map(|it| signals.tell_host(it))
+                });
+                Sanitizer::calling_back(run)
+            }
         }
     });
     Ok(runtime.machine.signals.watch(

@@ -77,7 +77,7 @@ pub(crate) fn hsa_amd_svm_attributes_set(
     }
     let mut tables = runtime.tables();
     // HIP 6 maps managed memory itself, so what was at these addresses before went unseen.
-    if HipCall::current().is_some_and(HipCall::allocates_host_memory) {
+    if HipCall::current().is_some_and(|it| it.makes_host_memory) {
         tables.svm.forget(&range);
     }
     entries.into_iter().for_each(|(key, value)| tables.svm.set(&range, key, value));
@@ -128,7 +128,7 @@ pub(crate) fn hsa_amd_svm_prefetch_async(
     let (runtime, range) = pages(call, pointer, size)?;
     let dependencies =
         dependencies.slice(count as usize)?.iter().map(|it| SignalHandle(it.handle)).collect();
-    crate::hip::polls::catch_up(&runtime);
+
     runtime.machine.copies.migrate(
         runtime.agent(agent)?,
         dependencies,

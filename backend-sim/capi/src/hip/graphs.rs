@@ -1,140 +1,201 @@
-//! Copies in a graph whose host memory is gone by the time that the graph is launched.
+//! Follows the program's graphs from their making to their launch.
 //!
-//! A graph keeps a copy's pointers, and not its data. HIP reads such memory itself, with no HSA call.
+//! A graph keeps a copy's pointers, and not its data. HIP reads ordinary host memory itself, with no
+//! HSA call, so a launch also looks whether such memory is still there.
 
-use std::cell::Cell;
+use std::sync::{Arc, OnceLock};
 
-use doorbell::Address;
+use doorbell_sim::internal::stream::Action;
 use doorbell_sim::{Finding, Hazard, Severity};
 
-use super::library::{Arguments, Hip, Stream, result};
+use super::context::Context;
+use super::handles;
+use super::library::NodeKind;
+use super::meaning::{End, GraphCall, Meaning, Node, Transfer, Work};
+use super::plan::Reader;
+use super::transfers::{self, Kind};
 use crate::base::hip_call::HipCall;
 use crate::base::host_memory::{self, StackFrame};
-use crate::base::sites::{self, Call};
+use crate::base::sites;
 use crate::process::heap;
-use crate::runtime::Runtime;
-use crate::runtime::hip_tables::{Holder, HostEnd};
+use crate::runtime::hip_graphs::{Body, Executable, HostEnd, Launch, NodeCopy};
 
-/// Which of a copy's arguments are its stream, and the ends that it writes and reads.
-const CAPTURED: [(&str, usize, [Option<usize>; 2]); 7] = [
-    ("hipMemcpyAsync", 4, [Some(0), Some(1)]),
-    ("hipMemcpyHtoDAsync", 3, [None, Some(1)]),
-    ("hipMemcpyDtoHAsync", 3, [Some(0), None]),
-    ("hipMemcpyToSymbolAsync", 5, [None, Some(1)]),
-    ("hipMemcpyFromSymbolAsync", 5, [Some(0), None]),
-    ("hipMemcpy2DAsync", 7, [Some(0), Some(2)]),
-    ("hipMemcpyAsync_spt", 4, [Some(0), Some(1)]),
-];
+/// What is being launched, or `None` if that is not known.
+pub(super) fn launch(context: Context<'_>, executable: u64) -> Option<Launch> {
+    let launch = context.runtime.hip_tables().graphs.executables.get_mut(&executable)?.launch();
+    HipCall::set_current(Some(HipCall { calls_back: launch.calls_back, ..context.call }));
+    let findings = launch.host_ends.iter().filter_map(|end| judge(context, end));
+    findings.for_each(|it| context.runtime.machine.state.findings.report(it));
+    Some(launch).filter(|it| !it.has_unknown)
+}
 
-/// The same for the calls that add a copy to a graph, which is always their argument 2.
-const ADDED: [(&str, [Option<usize>; 2]); 3] = [
-    ("hipGraphAddMemcpyNode1D", [Some(6), Some(7)]),
-    ("hipGraphAddMemcpyNodeToSymbol", [None, Some(7)]),
-    ("hipGraphAddMemcpyNodeFromSymbol", [Some(6), None]),
-];
-
-thread_local!(static ENDING: Cell<Option<u64>> = const { Cell::new(None) });
-
-pub(super) fn enter(
-    runtime: &Runtime,
-    hip: &Hip,
-    HipCall { function, .. }: HipCall,
-    arguments: &Arguments,
-) {
-    if let Some(&(_, stream, ends)) = CAPTURED.iter().find(|it| it.0 == function) {
-        let is_possible = runtime.hip_tables().graphs.capturing > 0;
-        if let Some(id) = is_possible.then(|| hip.capture_of(Stream(arguments[stream]))).flatten() {
-            add(runtime, function, Holder::Capture(id), ends.map(|it| Some(arguments[it?])));
+/// A graph is forgotten before HIP can give its address to another thread.
+pub(super) fn enter(context: Context<'_>) {
+    let Meaning::Graph(call) = context.meaning else { return };
+    let mut tables = context.runtime.hip_tables();
+    match *call {
+        GraphCall::DestroyExecutable(executable) => {
+            _ = tables.graphs.executables.remove(&executable)
         }
-    } else if function.starts_with("hipStreamEndCapture") {
-        ENDING.set(hip.capture_of(Stream(arguments[0])));
-    } else if let Some(&(_, ends)) = ADDED.iter().find(|it| it.0 == function) {
-        add(runtime, function, Holder::Graph(arguments[2]), ends.map(|it| Some(arguments[it?])));
-    } else if function.starts_with("hipGraphLaunch") {
-        let ends = runtime.hip_tables().graphs.ends.get(&Holder::Executable(arguments[0])).cloned();
-        let findings = ends.iter().flatten().filter_map(|end| judge(function, end));
-        findings.for_each(|it| runtime.machine.state.findings.report(it));
-    } else if function.starts_with("hipGraph") {
-        forget_changed(runtime, function, arguments);
+        GraphCall::Destroy(graph @ 1..) => {
+            tables.graphs.captures.remove(&graph);
+            if !tables.graphs.copies.is_empty() {
+                drop(tables);
+                let nodes = context.hip.nodes(graph);
+                let mut tables = context.runtime.hip_tables();
+                nodes.iter().for_each(|node| _ = tables.graphs.copies.remove(node));
+            }
+        }
+        _ => {}
     }
 }
 
-/// What a node had before is not known, so all that may be out of date goes.
-fn forget_changed(runtime: &Runtime, function: &str, &[first, ..]: &Arguments) {
-    let ends = &mut runtime.hip_tables().graphs.ends;
-    let changes = |start| {
-        function.starts_with(start) && function.contains("Set") && !function.contains("Kernel")
-    };
-    if changes("hipGraphExec")
-        || ["hipGraphExecDestroy", "hipGraphNodeSetEnabled"].contains(&function)
-    {
-        ends.remove(&Holder::Executable(first));
-    } else if changes("hipGraph") || function == "hipGraphDestroyNode" {
-        ends.retain(|holder, _| matches!(holder, Holder::Executable(_)));
-    } else if function == "hipGraphDestroy" {
-        ends.remove(&Holder::Graph(first));
+pub(super) fn exit(context: Context<'_>) {
+    match (context.meaning, context.placed.capture) {
+        (Meaning::Graph(call), _) => follow(context, call),
+        (Meaning::Enqueue(_, Work::Transfer(transfer, _)), Some(before)) => {
+            let node = handles::capture_now(context).and_then(|it| it.last_node);
+            if let Some(node) = node.filter(|&it| Some(it) != before.last_node) {
+                remember(context, node, &Node::Transfer(*transfer));
+            }
+        }
+        (Meaning::EndCapture(_, made), Some(capture)) => {
+            context.runtime.hip_tables().graphs.captures.insert(made.word(0), capture.id);
+        }
+        _ => {}
     }
 }
 
-pub(super) fn exit(runtime: &Runtime, HipCall { function, .. }: HipCall, arguments: &Arguments) {
-    if !function.contains("Graph") && !function.contains("Capture") {
-        return;
-    }
-    let graphs = &mut runtime.hip_tables().graphs;
-    let of_graph = |index: usize| graphs.ends.get(&Holder::Graph(arguments[index])).cloned();
-    // SAFETY: each of the calls that this is used for stores a handle through that argument.
-    let stored = |index: usize| unsafe { result(&arguments[index..]) };
-    let (holder, ends) = match function {
-        _ if function.starts_with("hipStreamBeginCapture") => return graphs.capturing += 1,
-        _ if function.starts_with("hipStreamEndCapture") => {
-            graphs.capturing = graphs.capturing.saturating_sub(1);
-            (
-                stored(1).map(Holder::Graph),
-                ENDING.take().and_then(|id| graphs.ends.remove(&Holder::Capture(id))),
-            )
-        }
-        _ if function.starts_with("hipGraphInstantiate") => {
-            (stored(0).map(Holder::Executable), of_graph(2))
-        }
-        "hipGraphClone" => (stored(0).map(Holder::Graph), of_graph(2)),
-        "hipGraphExecUpdate" => (Some(Holder::Executable(arguments[0])), of_graph(1)),
-        _ => return,
+fn follow(context: Context<'_>, call: &GraphCall) {
+    let Context { runtime, hip, .. } = context;
+    let mut reader = Reader::new(runtime, hip);
+    let capture_of = |graph| runtime.hip_tables().graphs.captures.get(&graph).copied();
+    let with_executable = |executable, change: &mut dyn FnMut(&mut Executable)| {
+        runtime.hip_tables().graphs.executables.get_mut(&executable).map(change);
     };
-    match (holder, ends) {
-        (Some(holder), Some(ends)) => _ = graphs.ends.insert(holder, ends),
-        (Some(holder), None) => _ = graphs.ends.remove(&holder),
-        (None, _) => {}
+    match *call {
+        GraphCall::AddNode(made, ref node) => remember(context, made.word(0), node),
+        GraphCall::SetNode(handle, ref node) => remember(context, handle, node),
+        GraphCall::Clone { made, original } => {
+            remember_clone(context, made.word(0), original);
+            let capture = capture_of(original);
+            runtime.hip_tables().graphs.captures.extend(capture.map(|it| (made.word(0), it)));
+        }
+        GraphCall::Instantiate { made, graph } => {
+            let executable = Executable::new(reader.plan(graph), capture_of(graph));
+            runtime.hip_tables().graphs.executables.insert(made.word(0), executable);
+        }
+        GraphCall::Update { executable, graph } => {
+            let (mut plan, capture) = (reader.plan(graph), capture_of(graph));
+            with_executable(executable, &mut |it| it.update(std::mem::take(&mut plan), capture));
+        }
+        GraphCall::SetExecutableNode { executable, node, ref to } => {
+            let mut body = match *to {
+                Node::Kernel(parameters) => Body::Action(reader.kernel(parameters)),
+                Node::Transfer(ref transfer) => Body::Copy(describe(context, transfer)),
+                Node::Child(graph) => Body::Child(reader.plan(graph)),
+                Node::Record(event) => Body::Action(Action::Record(event)),
+                Node::Wait(event) => Body::Action(Action::Wait(event)),
+                Node::Other => return,
+            };
+            with_executable(executable, &mut |it| {
+                it.change(node, |step| {
+                    if let (Body::Child(new), Body::Child(old)) = (&mut body, &step.body) {
+                        new.take_handles(old);
+                    }
+                    std::mem::swap(&mut step.body, &mut body);
+                })
+            });
+        }
+        GraphCall::Enable { executable, node, is_enabled } => {
+            with_executable(executable, &mut |it| {
+                it.change(node, |step| step.is_enabled = is_enabled)
+            });
+        }
+        GraphCall::Destroy(_) | GraphCall::DestroyExecutable(_) => {}
     }
 }
 
-fn add(runtime: &Runtime, function: &'static str, holder: Holder, ends: [Option<u64>; 2]) {
-    let ends = ends
-        .into_iter()
-        .zip([true, false])
-        .filter_map(|(end, is_written)| Some((end?, is_written)));
-    // Memory from HIP has checks of its own.
-    let is_ordinary = |address| {
-        runtime.machine.state.memory.find(Address(address)).is_none()
-            && host_memory::is_mapped(address)
-    };
-    for (address, is_written) in ends.filter(|it| is_ordinary(it.0)) {
-        let (site, frame) = (Call::from_outside(function).stack(), StackFrame::holding(address));
+/// Keeps what HIP could not be asked later of the node with this handle.
+fn remember(context: Context<'_>, handle: u64, node: &Node) {
+    match *node {
+        Node::Transfer(ref transfer) => {
+            let copy = describe(context, transfer);
+            context.runtime.hip_tables().graphs.copies.insert(handle, copy);
+        }
+        Node::Child(original) => {
+            if let NodeKind::Child(clone) = context.hip.node_kind(handle) {
+                remember_clone(context, clone, original);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// HIP lists a clone's nodes in the order of their originals.
+fn remember_clone(context: Context<'_>, clone: u64, original: u64) {
+    let Context { runtime, hip, .. } = context;
+    for (clone, original) in hip.nodes(clone).into_iter().zip(hip.nodes(original)) {
+        match (hip.node_kind(clone), hip.node_kind(original)) {
+            (NodeKind::Child(clone), NodeKind::Child(original)) => {
+                remember_clone(context, clone, original)
+            }
+            (NodeKind::Transfer, _) => {
+                let copies = &mut runtime.hip_tables().graphs.copies;
+                match copies.get(&original).cloned() {
+                    Some(copy) => copies.insert(clone, copy),
+                    None => copies.remove(&clone),
+                };
+            }
+            _ => {}
+        }
+    }
+}
+
+fn describe(context: Context<'_>, transfer: &Transfer) -> Arc<NodeCopy> {
+    let (runtime, ends) = (context.runtime, [(Some(transfer.to), true), (transfer.from, false)]);
+    let host_end = |(end, is_written): (Option<End>, bool)| {
+        // Memory from HIP has checks of its own.
+        let End::At { address, .. } =
+            end.filter(|&it| transfers::kind(runtime, it) == Kind::Pageable)?
+        else {
+            return None;
+        };
+        let frame = host_memory::is_mapped(address).then(|| StackFrame::holding(address))?;
+        let end = Arc::new(HostEnd {
+            address,
+            is_written,
+            site: context.site(),
+            frame,
+            freed_at: OnceLock::new(),
+        });
         if frame.is_none() {
             heap::watch(address);
+            let mut tables = runtime.hip_tables();
+            let watchers = tables.graphs.heap_ends.entry(address).or_default();
+            watchers.retain(|it| it.strong_count() > 0);
+            watchers.push(Arc::downgrade(&end));
         }
-        let end = HostEnd { address, is_written, site, frame, freed_at: None };
-        runtime.hip_tables().graphs.ends.entry(holder).or_default().push(end);
-    }
+        Some(end)
+    };
+    let is_hosts = |end: Option<End>| {
+        end.is_some_and(|it| !matches!(transfers::kind(runtime, it), Kind::Device(..)))
+    };
+    Arc::new(NodeCopy {
+        transfer: transfers::signature(runtime, transfer),
+        is_on_host: ends.iter().all(|it| is_hosts(it.0)),
+        host_ends: ends.into_iter().filter_map(host_end).collect(),
+    })
 }
 
-fn judge(function: &'static str, end: &HostEnd) -> Option<Finding> {
-    let (fate, label) = match (end.frame, end.freed_at) {
+fn judge(context: Context<'_>, end: &HostEnd) -> Option<Finding> {
+    let (fate, label) = match (end.frame, end.freed_at.get()) {
         (Some(frame), _) if frame.has_returned() => {
             let name = sites::frames_at(&[frame.code]).pop().and_then(|it| it.function);
             let name = name.map_or("a function".to_owned(), |it| format!("`{it}`"));
             (format!("a local variable of {name}, which has returned"), None)
         }
-        (_, Some(site)) => {
+        (_, Some(&site)) => {
             ("host memory that was freed".to_owned(), Some(sites::label("freed here", site)))
         }
         _ if !host_memory::is_mapped(end.address) => {
@@ -143,16 +204,11 @@ fn judge(function: &'static str, end: &HostEnd) -> Option<Finding> {
         _ => return None,
     };
     let verb = if end.is_written { "writes" } else { "reads" };
-    let mut finding = Finding::new(
-        Hazard::MemoryFreedInFlight,
-        Severity::Error,
-        format!("use after free: a copy in a graph {verb} {fate}"),
-    );
+    let message = format!("use after free: a copy in a graph {verb} {fate}");
+    let mut finding = Finding::new(Hazard::MemoryFreedInFlight, Severity::Error, message);
     finding.labels.push(sites::label("the copy was put into the graph here", end.site));
     finding.labels.extend(label);
-    finding
-        .labels
-        .push(sites::label("the graph is launched here", Call::from_outside(function).stack()));
+    finding.labels.push(sites::label("the graph is launched here", context.site()));
     finding.advice = Some("A graph keeps a copy's pointers, and not its data. Keep that memory alive for as long as the graph is launched.".to_owned());
     Some(finding)
 }

@@ -1,50 +1,42 @@
 //! What the program makes and releases through HIP, for `--leaks`.
 
-use super::errors;
-use super::library::{Arguments, Hip, result};
-use crate::base::hip_call::HipCall;
-use crate::base::sites::Call;
-use crate::runtime::Runtime;
+use super::context::Context;
+use super::meaning::{GraphCall, Handle, Meaning, Work};
 use crate::runtime::hip_tables::Made;
 
-/// How the names start of the calls that store something new through their first argument.
-const MAKERS: [(&str, &[&str]); 6] = [
-    ("memory", &["hipMalloc", "hipExtMalloc", "hipMemAlloc", "hipHostMalloc", "hipHostAlloc"]),
-    ("a stream", &["hipStreamCreate", "hipExtStreamCreate"]),
-    ("an event", &["hipEventCreate"]),
-    ("an executable graph", &["hipGraphInstantiate"]),
-    ("a module", &["hipModuleLoad"]),
-    ("a pool", &["hipMemPoolCreate"]),
-];
-
 /// Something is forgotten before HIP can give its address to another thread.
-pub(super) fn enter(runtime: &Runtime, HipCall { function, .. }: HipCall, arguments: &Arguments) {
-    if function == "hipDeviceReset" {
-        runtime.hip_tables().alive.clear();
-    } else if function.starts_with("hipFree")
-        || ["Free", "Destroy", "Unload"].iter().any(|it| function.ends_with(it))
-    {
-        runtime.hip_tables().alive.remove(&arguments[0]);
+pub(super) fn enter(Context { runtime, meaning, .. }: Context<'_>) {
+    match *meaning {
+        _ if !runtime.settings.leaks => {}
+        Meaning::ResetDevice => runtime.hip_tables().alive.clear(),
+        Meaning::Free(handle)
+        | Meaning::Enqueue(_, Work::Free(handle))
+        | Meaning::DestroyStream(Handle(handle))
+        | Meaning::DestroyEvent(handle)
+        | Meaning::Graph(GraphCall::DestroyExecutable(handle))
+        | Meaning::Destroy(handle)
+        | Meaning::Unload(handle) => _ = runtime.hip_tables().alive.remove(&handle),
+        _ => {}
     }
 }
 
-pub(super) fn exit(
-    runtime: &Runtime,
-    hip: &Hip,
-    HipCall { function, .. }: HipCall,
-    arguments: &Arguments,
-) {
-    let maker = MAKERS.iter().find(|it| it.1.iter().any(|start| function.starts_with(start)));
-    // A block that is captured belongs to its graph.
-    let is_captured = || function.ends_with("Async") && runtime.hip_tables().graphs.capturing > 0;
-    let Some(&(what, _)) = maker.filter(|_| errors::new_error(hip).is_none() && !is_captured())
-    else {
-        return;
+pub(super) fn exit(context: Context<'_>) {
+    let (made, what) = match *context.meaning {
+        // A block that is captured belongs to its graph.
+        _ if !context.runtime.settings.leaks || context.placed.capture.is_some() => return,
+        Meaning::Allocate(made, _) | Meaning::Enqueue(_, Work::Allocate { made, .. }) => {
+            (made, "memory")
+        }
+        Meaning::CreateStream { made, .. } => (made, "a stream"),
+        Meaning::CreateEvent(made) => (made, "an event"),
+        Meaning::Graph(GraphCall::Instantiate { made, .. }) => (made, "an executable graph"),
+        Meaning::Make(made, what) => (made, what),
+        _ => return,
     };
-    // SAFETY: that is what `MAKERS` lists.
-    let Some(handle) = unsafe { result(arguments) }.filter(|&it| it != 0) else { return };
-    let (site, mut tables) = (Call::from_outside(function).stack(), runtime.hip_tables());
-    tables.made += 1;
-    let number = tables.made;
-    tables.alive.insert(handle, Made { number, what, function, site });
+    if made.word(0) != 0 {
+        let mut tables = context.runtime.hip_tables();
+        tables.made += 1;
+        let (number, function, site) = (tables.made, context.call.name.function, context.site());
+        tables.alive.insert(made.word(0), Made { number, what, function, site });
+    }
 }

@@ -7,15 +7,21 @@
 use std::sync::Once;
 use std::time::{Duration, Instant};
 
-use crate::base::hip_call::HipCall;
+use super::context::Context;
+use super::meaning::{GraphCall, Meaning};
 use crate::process::current;
 use crate::runtime::Runtime;
 
 /// A callback of the program's may be holding the handlers up until the caller goes on.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-pub(super) fn enter(runtime: &Runtime, call: HipCall) {
-    if ["hipStreamDestroy", "hipGraphExecDestroy", "hipDeviceReset"].contains(&call.function) {
+pub(super) fn enter(Context { runtime, meaning, .. }: Context<'_>) {
+    if matches!(
+        meaning,
+        Meaning::DestroyStream(_)
+            | Meaning::Graph(GraphCall::DestroyExecutable(_))
+            | Meaning::ResetDevice
+    ) {
         let_handlers_finish(runtime);
     }
 }

@@ -4,28 +4,30 @@ use std::cell::{Cell, UnsafeCell};
 use std::ffi::{c_int, c_void};
 use std::mem::transmute;
 use std::ptr;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
+use doorbell::SignalHandle;
 use doorbell_sim::Checks;
+use doorbell_sim::internal::stream::StreamEvent;
+use doorbell_sim::internal::{Site, Traced, Unchecked};
 
-use super::library::{Arguments, Hip};
-use super::{calls, teardown, work};
-use crate::base::say;
+use super::library::{Hip, Interface, is_our_call};
+use super::meaning::Words;
+use super::{calls, teardown};
+use crate::base::sanitizer::Sanitizer;
 use crate::base::sites::Call;
+use crate::base::{hip_call, say};
+use crate::process::current::with_runtime;
 use crate::runtime::Runtime;
 
 const API_DOMAIN: u32 = 3;
-/// In HIP 6 and 7. That of HIP 5.2 is smaller.
-const RECORD_SIZE: usize = 1520;
 
-/// How HIP's record of a call starts. The arguments are laid out as in a struct, except that each
-/// pointer to a known type is followed by room for what it points to.
+/// How HIP's record of a call starts.
 #[repr(C)]
+#[derive(Default)]
 struct Record {
     correlation_id: u64,
     phase: u32,
-    arguments: Arguments,
+    arguments: Words,
 }
 
 /// Attaches to the HIP that is calling, if it is HIP.
@@ -34,36 +36,24 @@ pub(crate) fn attach(call: Call, runtime: &Runtime) {
         return;
     }
     teardown::prepare_for_exit();
-    let is_checking = runtime.settings.checks != Checks::Off;
-    IS_CHECKING.store(is_checking, Relaxed);
-    let trace = |hip| {
-        let newer = attach_to_6_or_7(call, hip).map(|()| work::OF_HIP_6_AND_7);
-        let types = newer.or_else(|| attach_to_5_2(call, hip).map(|()| work::OF_HIP_5_2))?;
-        work::attach(call, hip, runtime, types)
-    };
-    match Hip::find(call).and_then(trace) {
-        _ if !is_checking => {}
-        Some(()) => runtime.speak_of_hip(),
-        None => say(
-            "this release of HIP cannot be traced (5.2, 6 and 7 can), so only its HSA calls are checked",
-        ),
+    
+    let attached = Hip::find(call).filter(|hip| match hip.release.interface {
+        Interface::Tracer(_) => register_tracer(call).is_some(),
+        Interface::Callbacks => register_callbacks(call, hip).is_some(),
+    });
+    if attached.is_some() {
+        runtime.traced_copies.get_or_init(Default::default);
     }
-}
-
-/// With checks off, the program's work is still counted.
-static IS_CHECKING: AtomicBool = AtomicBool::new(false);
-
-fn enter(function: u32, arguments: &Arguments) {
-    work::enter(function);
-    if IS_CHECKING.load(Relaxed) {
-        calls::enter(function, arguments);
-    }
-}
-
-fn exit(function: u32, arguments: &Arguments) {
-    work::exit(function, arguments);
-    if IS_CHECKING.load(Relaxed) {
-        calls::exit(function, arguments);
+    if runtime.settings.checks == Checks::Off {
+        // The tracer then only counts the program's work.
+    } else if let Some(hip) = attached {
+        hip_call::note_attached(hip.module.addresses.clone());
+        runtime.speak_of_hip();
+    } else {
+        say(
+            "this release of HIP cannot be traced (5.2, 5.7, 6 and 7 can), so only its HSA calls are checked",
+        );
+        runtime.machine.state.findings.give_up(Unchecked::HipRelease);
     }
 }
 
@@ -72,25 +62,16 @@ fn guarded(action: impl FnOnce()) {
     let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(action));
 }
 
-/// What HIP 6 and 7 give their tracer to fill in, for each call.
+/// What follows the record, for the tracer to fill in.
 #[repr(C)]
-struct Trace {
-    record: Record,
-    /// The largest arguments hold a `hipDeviceProp_tR0600`, and that fixes the size of a record.
-    rest_of_record: [u8; RECORD_SIZE - size_of::<Record>()],
+struct Phases {
     for_the_tracer: [u64; 2],
-    on_enter: Phase,
-    on_exit: Phase,
+    on_enter: extern "C" fn(u32, *mut Record),
+    on_exit: extern "C" fn(u32, *mut Record),
 }
 
-type Phase = extern "C" fn(u32, *mut Trace);
-
-fn attach_to_6_or_7(call: Call, hip: &Hip) -> Option<()> {
-    type Tracer = unsafe extern "C" fn(u32, u32, *mut Trace) -> c_int;
-    // A new layout of a device's properties gets a new name, and may make the record larger.
-    if hip.newest("hipGetDeviceProperties")? != "hipGetDevicePropertiesR0600" {
-        return None;
-    }
+fn register_tracer(call: Call) -> Option<()> {
+    type Tracer = unsafe extern "C" fn(u32, u32, *mut Record) -> c_int;
     let register = call.callers_symbol(c"hipRegisterTracerCallback")?;
     // SAFETY: that is its signature, and the library is never unmapped.
     unsafe { transmute::<*mut c_void, unsafe extern "C" fn(Tracer)>(register)(on_call) };
@@ -98,27 +79,29 @@ fn attach_to_6_or_7(call: Call, hip: &Hip) -> Option<()> {
 }
 
 /// Gives 0 for what it wants to hear more of.
-unsafe extern "C" fn on_call(domain: u32, _: u32, trace: *mut Trace) -> c_int {
-    extern "C" fn on_enter(function: u32, trace: *mut Trace) {
-        // SAFETY: HIP gives back the trace that `on_call` filled in.
-        guarded(|| enter(function, unsafe { &(*trace).record.arguments }));
+unsafe extern "C" fn on_call(domain: u32, _: u32, record: *mut Record) -> c_int {
+    extern "C" fn on_enter(function: u32, record: *mut Record) {
+        // SAFETY: HIP gives back the record that `on_call` filled in.
+        guarded(|| calls::enter(function, unsafe { &(*record).arguments }));
     }
-    extern "C" fn on_exit(function: u32, trace: *mut Trace) {
+    extern "C" fn on_exit(function: u32, record: *mut Record) {
         // SAFETY: as above.
-        guarded(|| exit(function, unsafe { &(*trace).record.arguments }));
+        guarded(|| calls::exit(function, unsafe { &(*record).arguments }));
     }
-    if domain != API_DOMAIN || trace.is_null() {
+    let Some(Interface::Tracer(size)) = Hip::get().map(|it| it.release.interface) else {
+        return -1;
+    };
+    if domain != API_DOMAIN || record.is_null() || is_our_call() {
         return -1;
     }
-    // SAFETY: for this domain, HIP passes room for a `Trace`.
+    // SAFETY: for this domain, HIP passes room for a record of its release's size, and the phases.
     unsafe {
-        (&raw mut (*trace).record).write(Record {
-            correlation_id: 0,
-            phase: 0,
-            arguments: Arguments::default(),
+        record.write(Record::default());
+        record.byte_add(size).cast::<Phases>().write(Phases {
+            for_the_tracer: [0; 2],
+            on_enter,
+            on_exit,
         });
-        (&raw mut (*trace).on_enter).write(on_enter);
-        (&raw mut (*trace).on_exit).write(on_exit);
     }
     0
 }
@@ -130,6 +113,7 @@ extern "C" fn on_activity(
     _: *mut c_void,
     is_end: *mut c_void,
 ) -> *mut Record {
+    const RECORD_SIZE: usize = 832;
     /// One for each call that HIP may nest in another. Deeper ones are not traced.
     type Records = [UnsafeCell<[u64; RECORD_SIZE / 8]>; 4];
     thread_local! {
@@ -146,25 +130,27 @@ extern "C" fn on_activity(
     };
     DEPTH.set(DEPTH.get() + 1);
     // SAFETY: the room is this thread's, is large enough, and is in no other call's use.
-    unsafe {
-        record.write(Record { correlation_id: 0, phase: 0, arguments: Arguments::default() })
-    };
+    unsafe { record.write(Record::default()) };
     record
 }
 
 unsafe extern "C" fn on_phase(_: u32, function: u32, record: *const Record, _: *mut c_void) {
     // SAFETY: HIP passes the record that `on_activity` gave it.
     let Record { phase, arguments, .. } = unsafe { &*record };
-    guarded(|| if *phase == 0 { enter(function, arguments) } else { exit(function, arguments) });
+    guarded(|| match phase {
+        _ if is_our_call() => {}
+        0 => calls::enter(function, arguments),
+        _ => calls::exit(function, arguments),
+    });
 }
 
-fn attach_to_5_2(call: Call, hip: &Hip) -> Option<()> {
+fn register_callbacks(call: Call, hip: &Hip) -> Option<()> {
     type Register = unsafe extern "C" fn(u32, *const c_void, *mut c_void) -> c_int;
     let (for_api, for_activity) = (
         call.callers_symbol(c"hipRegisterApiCallback")?,
         call.callers_symbol(c"hipRegisterActivityCallback")?,
     );
-    for number in 0..hip.function_count() {
+    for number in 0..hip.functions.len() as u32 {
         // SAFETY: these are the signatures of HIP's tracing interface. It refuses a number that it lacks.
         unsafe {
             transmute::<*mut c_void, Register>(for_api)(
@@ -180,4 +166,30 @@ fn attach_to_5_2(call: Call, hip: &Hip) -> Option<()> {
         }
     }
     Some(())
+}
+
+thread_local! {
+    /// The signal whose handler is about to run a callback.
+    static CALLING_BACK: Cell<SignalHandle> = const { Cell::new(SignalHandle::NULL) };
+}
+
+/// Runs the handler that HIP set on `signal` during a call that has callbacks.
+pub(crate) fn run_handler<T>(call: Traced, signal: SignalHandle, handler: impl FnOnce() -> T) -> T {
+    with_runtime(|runtime| {
+        runtime.machine.streams.tell(Site::Hip(call), [StreamEvent::Callback(call.call)]);
+        Some(())
+    });
+    if Hip::get().is_some_and(|it| it.release.interface == Interface::Callbacks) {
+        CALLING_BACK.set(signal);
+    }
+    let result = Sanitizer::calling_back(handler);
+    CALLING_BACK.set(SignalHandle::NULL);
+    result
+}
+
+/// Whether a handler is looking at the signal that holds its stream for a callback. Tracing makes
+/// HIP 5.2 wait there for a 0 that only the handler itself can store, so it must be shown one.
+#[inline]
+pub(crate) fn is_stuck_on(signal: SignalHandle) -> bool {
+    CALLING_BACK.get() == signal
 }

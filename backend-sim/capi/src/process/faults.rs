@@ -15,7 +15,7 @@ use doorbell_sim::internal::HostFault;
 use libc::{siginfo_t, ucontext_t};
 
 use super::current;
-use crate::base::hip_call::HipCall;
+
 use crate::base::host_code::{self, program_counter};
 use crate::base::sanitizer::Sanitizer;
 use crate::base::sites::Call;
@@ -78,10 +78,7 @@ fn judge(runtime: &Runtime, address: Address, registers: &ucontext_t) {
             is_write: is_write(registers),
             may_poll: host_code::is_near_loop(pc),
         };
-        // HIP copies by itself once the stream is idle, which a handler may have told it only just now.
-        if HipCall::current().is_some_and(HipCall::moves_memory) {
-            runtime.machine.signals.trust_handlers();
-        }
+
         runtime.machine.host_access.judge_fault(fault, Call::at_fault(pc).stack());
         // A poll of a flag counts as a wait.
         Sanitizer::get().inspect(|it| it.end_call());

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use doorbell::info::PoolInfo;
 use doorbell::{AgentId, PoolId};
-use doorbell_sim::internal::{Client, DetectorNews, Machine, PageFault, Site, WorkName};
+use doorbell_sim::internal::{Client, DetectorNews, Machine, PageFault, Site, Traced, WorkName};
 use doorbell_sim::{Checks, Finding, Frame, Hazard, Severity};
 use hsa_sys::*;
 
@@ -200,9 +200,9 @@ impl Runtime {
         self.hooks.hip_devices.get_or_init(|| hip_words::devices(&self.visible));
     }
 
-    /// The GPU that HIP gives this number.
-    pub(crate) fn hip_device(&self, number: usize) -> Option<AgentId> {
-        self.hooks.hip_devices.get()?.get(number).copied()
+    /// The number that HIP gives this GPU.
+    pub(crate) fn hip_number(&self, gpu: AgentId) -> Option<u32> {
+        self.hooks.hip_devices.get()?.iter().position(|&it| it == gpu).map(|it| it as u32)
     }
 
     /// The site of a frequent call. A busy program's own calls soon get no more than the caller.
@@ -278,12 +278,12 @@ struct Listener {
 }
 
 impl Client for Listener {
-    fn frames(&self, site: u64) -> Vec<Frame> {
+    fn frames(&self, site: Site) -> Vec<Frame> {
         sites::frames(site)
     }
 
-    fn work_name(&self, site: u64) -> Option<WorkName> {
-        self.hip_devices.get().and_then(|_| Some(sites::hip_call(site)?.work_name()))
+    fn work_name(&self, site: Traced) -> Option<WorkName> {
+        sites::hip_call(site)
     }
 
     fn reword(&self, finding: &mut Finding) {

@@ -322,6 +322,17 @@ hazards! {
         hardware: "The same call fails, and the program goes on with work left undone.",
         fix: "Check what each call returns, and call hipGetLastError straight after a launch.",
     }
+    UsedAfterDestroy = "used-after-destroy" {
+        what: "A HIP stream or event is used after it was destroyed.",
+        hardware: "HIP 5 and 6 refuse some such handles. HIP 7 reads the freed object, and may crash.",
+        fix: "Destroy a stream or an event after its last use, and drop every copy of its handle.",
+    }
+    EscapedCapture = "escaped-capture" {
+        what: "During a capture, the capturing thread gave work to a stream outside it, and that \
+            work writes memory which the graph uses.",
+        hardware: "The work runs once, at once. The graph is replayed without it.",
+        fix: "Pass the capturing stream to everything that the capture calls.",
+    }
     ThreadSanitizer = "thread-sanitizer" {
         what: "ThreadSanitizer made a report in a process that uses the GPU. Kernels and copies \
             appear in it as threads.",

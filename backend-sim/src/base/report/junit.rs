@@ -1,4 +1,4 @@
-//! JUnit XML: a test case for the command, and one for each finding.
+//! JUnit XML: a test case for the command, one for each finding, and a skipped one for what was not checked.
 
 use super::Report;
 use crate::base::{Finding, Severity, printable};
@@ -18,11 +18,12 @@ enum Verdict {
     Failed,
     /// JUnit's `<error>`: the test could not be carried out.
     Unsupported,
+Skipped,
 }
 
 pub(super) fn document(report: &Report) -> String {
     let findings = report.findings.iter().enumerate().map(|(index, it)| finding_case(index, it));
-    let cases: Vec<_> = [command_case(report)].into_iter().chain(findings).collect();
+    let cases: Vec<_> = [command_case(report)].into_iter().chain(findings).chain(report.unchecked_notes().map(unchecked_case)).collect();
     let count = |verdict| cases.iter().filter(|case| case.verdict == verdict).count();
     let totals = format!(
         r#"name="doorbell" tests="{}" failures="{}" errors="{}""#,
@@ -33,7 +34,7 @@ pub(super) fn document(report: &Report) -> String {
     let mut lines = vec![
         r#"<?xml version="1.0" encoding="UTF-8"?>"#.to_owned(),
         format!("<testsuites {totals}>"),
-        format!(r#"  <testsuite {totals} skipped="0">"#),
+        format!(r#"  <testsuite {totals} skipped="{}">"#, count(Verdict::Skipped)),
         "    <properties>".into(),
     ];
     let properties = [
@@ -64,6 +65,11 @@ fn command_case(report: &Report) -> Case {
     }
 }
 
+fn unchecked_case(note: String) -> Case {
+    let (class, details) = ("doorbell.unchecked".into(), String::new());
+    Case { class, name: note.clone(), verdict: Verdict::Skipped, message: note, details }
+}
+
 fn finding_case(index: usize, finding: &Finding) -> Case {
     // CI servers fold cases of one name, so each has its number.
     let mut name = format!("{}: {}", index + 1, finding.hazard);
@@ -88,7 +94,8 @@ impl Case {
         let message = escape(&self.message);
         let body = match self.verdict {
             Verdict::Passed => format!("<system-out>{details}</system-out>"),
-            Verdict::Failed => format!(r#"<failure message="{message}">{details}</failure>"#),
+            Verdict::Skipped => format!(r#"<skipped message="{message}"/>"#),
+Verdict::Failed => format!(r#"<failure message="{message}">{details}</failure>"#),
             Verdict::Unsupported => format!(r#"<error message="{message}">{details}</error>"#),
         };
         let (class, name) = (escape(&self.class), escape(&self.name));

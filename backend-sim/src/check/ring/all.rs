@@ -7,7 +7,7 @@ use super::producer::{self, Producing};
 use super::watch::Watch;
 use super::{consumer, snapshots};
 use crate::base::{Actor, Allowances, Site, WorkId};
-use crate::check::act::Context;
+use crate::check::act::{Act, Context};
 use crate::check::order::{Order, Pending};
 use crate::event::{Event, RingEvent, RingSnapshot, RingStep};
 
@@ -47,7 +47,9 @@ impl Rings {
         if let WorkId::Packet { queue, id } = pending.submission.work
             && let Some(watch) = self.watches.get_mut(&queue)
         {
-            watch.slot(id).completed = Some((id, pending.act.epoch));
+            let epoch =
+                if pending.act.site.is_in_hip() { Act::HIPS_OWN } else { pending.act.epoch };
+            watch.slot(id).completed = Some((id, epoch));
         }
     }
 

@@ -9,7 +9,7 @@ use super::producer::Producing;
 use super::watch::{Watch, is_zeroed};
 use crate::base::{Actor, Hazard, Severity, WorkId};
 use crate::check::act::Context;
-use crate::check::order::Order;
+use crate::check::order::{LaneId, Order};
 
 /// Reports that the bytes of packet `id` changed while they were the processor's.
 pub(super) fn changed(
@@ -93,7 +93,9 @@ pub(super) fn judge_ring(step: &mut Producing<'_>, now: &Packet) {
     let Producing { context, order, id, indices, .. } = *step;
     let (queue, claim) = (step.watch.queue, step.watch.claim_of(id).map(|it| (it.actor, it.site)));
     // Whoever moves the write index with no call can be expected to read the other with none.
-    let loads_by_call = claim.is_some() && !order.bypasses_calls && context.actor != Actor::Device;
+    let loads_by_call = claim.is_some()
+        && !order.lanes.get(&LaneId::Queue(queue.id)).is_some_and(|it| it.was_rung_directly)
+        && context.actor != Actor::Device;
     if let Some((_, site)) = claim.filter(|it| it.0 == context.actor)
         && id >= step.watch.fetched
         && now.header.is_invalid()

@@ -63,7 +63,7 @@ fn ask(task: &Task) -> Option<Label> {
         _ => format!("the thread `{}`", task.name),
     };
     let doing = match (call, task.waits_for_lock()) {
-        (Some(call), _) => format!("is in {}", call.function),
+        (Some(call), _) => format!("is in {}", call.name.function),
         (None, true) => "waits for a lock or a notification".to_owned(),
         (None, false) => if task.is_asleep() { "is asleep" } else { "is running" }.to_owned(),
     };

@@ -1,0 +1,160 @@
+//! Turns the meanings that bear on order into the simulator's stream events.
+
+use doorbell::Address;
+use doorbell_sim::internal::Stream;
+use doorbell_sim::internal::stream::{Custom, Outcome, StreamEvent, Target, Task, Value};
+use smallvec::{SmallVec, smallvec};
+
+use super::context::Context;
+use super::meaning::{Blocking, End, Meaning, Transfer, Work};
+use super::transfers::{self, Kind};
+use super::{graphs, handles};
+
+const BY_CUSTOM: Outcome = Outcome::Customary(Custom::Undocumented);
+
+/// A wait that counts from the start of its call, in which HIP goes on to touch or free memory.
+fn wait_now(context: Context<'_>, target: Target, outcome: Outcome) {
+    context.tell([StreamEvent::HostWait(target), StreamEvent::HostResumed(outcome)]);
+}
+
+/// `None` if what the call orders cannot be told.
+pub(super) fn enter(context: Context<'_>) -> Option<()> {
+    let Context { runtime, hip, placed, .. } = context;
+    let current = || Target::Device(handles::device(hip));
+    match (context.meaning, placed.stream) {
+        _ if placed.capture.is_some() => {}
+        (Meaning::Enqueue(_, work), Some(stream)) => return give(context, stream, work),
+        (Meaning::LaunchOnDevices(streams), _) => {
+            let streams = streams.iter().map(|&it| handles::stream(runtime, hip, it).ok());
+            enqueue(context, streams.collect::<Option<_>>()?, Task::Kernel { is_any_order: false });
+        }
+        (Meaning::WaitForStream(_), Some(stream)) => {
+            context.tell([StreamEvent::HostWait(Target::Stream(stream))])
+        }
+        (Meaning::WaitForEvents([event, _]), _) => {
+            context.tell([StreamEvent::HostWait(Target::Event(*event))])
+        }
+        (Meaning::WaitForDevice, _) => context.tell([StreamEvent::HostWait(current())]),
+        (Meaning::ResetDevice, _) => wait_now(context, current(), Outcome::Promised),
+        (Meaning::DestroyStream(handle), Some(stream)) if handle.0 > 2 => {
+            wait_now(context, Target::Stream(stream), BY_CUSTOM);
+            context.tell([StreamEvent::StreamDestroyed(stream)]);
+        }
+        (&Meaning::DestroyEvent(event), _) => context.tell([StreamEvent::EventDestroyed(event)]),
+        // HIP waits for the device that the memory was allocated on.
+        (&Meaning::Free(pointer), _) => {
+            let known = runtime.hip_tables().devices_of.get(&pointer).copied();
+            let owner = || match transfers::kind(runtime, End::linear(pointer)) {
+                Kind::Device(gpu, _) => runtime.hip_number(gpu?),
+                _ => None,
+            };
+            known
+                .or_else(owner)
+                .inspect(|&device| wait_now(context, Target::Device(device), Outcome::Promised));
+        }
+        _ => {}
+    }
+    Some(())
+}
+
+fn enqueue(context: Context<'_>, streams: SmallVec<[Stream; 1]>, task: Task) {
+    let escapes = handles::own_capture(context.runtime);
+    context.tell([StreamEvent::Enqueue { streams, task, escapes }]);
+}
+
+fn give(context: Context<'_>, stream: Stream, work: &Work) -> Option<()> {
+    let task = match *work {
+        Work::Kernel { events: [start, _], is_any_order } => {
+            if start != 0 {
+                context.tell([StreamEvent::Record { event: start, stream }]);
+            }
+            Task::Kernel { is_any_order }
+        }
+        Work::Transfer(ref transfer, blocking) => {
+            copy_or_fill(context, stream, transfer, blocking);
+            return Some(());
+        }
+        Work::Copies(_) | Work::Other => Task::Transfer,
+        Work::Allocate { .. } | Work::Free(_) => Task::Marker,
+        Work::Callback => Task::Callback,
+        Work::Values(ref values) => {
+            let word = |address| {
+                let found = context.runtime.machine.state.memory.find(Address(address));
+                found.map_or(address, |it| it.host_address + (address - it.address.0))
+            };
+            Task::Values(Vec::from_iter(values.iter().map(|&value| match value {
+                Value::Write(address, value) => Value::Write(word(address), value),
+                Value::Wait(address, comparison) => Value::Wait(word(address), comparison),
+            })))
+        }
+        Work::Graph(executable) => {
+            let launch = graphs::launch(context, executable)?;
+            enqueue(context, smallvec![stream], Task::Graph(launch.graph));
+            if launch.copies_on_host {
+                wait_now(context, Target::Stream(stream), BY_CUSTOM);
+            }
+            return Some(());
+        }
+    };
+    enqueue(context, smallvec![stream], task);
+    Some(())
+}
+
+fn copy_or_fill(context: Context<'_>, stream: Stream, transfer: &Transfer, blocking: Blocking) {
+    // HIP returns at once from an empty one.
+    if transfer.extent.contains(&0) {
+        return;
+    }
+    let (runtime, mut streams) = (context.runtime, smallvec![stream]);
+    let (to, from) = (
+        transfers::kind(runtime, transfer.to),
+        transfer.from.map(|it| transfers::kind(runtime, it)),
+    );
+    match (blocking, to, from) {
+        (Blocking::Peer(device), ..) if device != stream.device => {
+            SmallVec::push(&mut streams, handles::null_stream(device))
+        }
+        // HIP moves a copy between the host and another GPU to that GPU's null stream.
+        (Blocking::Sync, Kind::Device(Some(gpu), _), Some(Kind::Pageable | Kind::Pinned))
+        | (Blocking::Sync, Kind::Pageable | Kind::Pinned, Some(Kind::Device(Some(gpu), _))) => {
+            if let Some(other) = runtime.hip_number(gpu).filter(|&it| it != stream.device) {
+                wait_now(context, Target::Stream(handles::null_stream(other)), BY_CUSTOM);
+            }
+        }
+        _ => {}
+    }
+    enqueue(context, streams, Task::Transfer);
+    transfers::wait(transfer, blocking, to, from)
+        .inspect(|&it| wait_now(context, Target::Stream(stream), it));
+}
+
+pub(super) fn exit(context: Context<'_>, has_succeeded: bool) {
+    let outcome = if has_succeeded { Outcome::Promised } else { Outcome::Failed };
+    match (context.meaning, context.placed.stream) {
+        _ if context.placed.capture.is_some() => {}
+        (Meaning::WaitForStream(_) | Meaning::WaitForDevice, _) => {
+            context.tell([StreamEvent::HostResumed(outcome)])
+        }
+        (&Meaning::WaitForEvents([_, second]), _) => {
+            context.tell([StreamEvent::HostResumed(outcome)]);
+            if second != 0 && has_succeeded {
+                wait_now(context, Target::Event(second), outcome);
+            }
+        }
+        _ if !has_succeeded => {}
+        (
+            &Meaning::Record { event, .. }
+            | &Meaning::Enqueue(_, Work::Kernel { events: [_, event @ (1..)], .. }),
+            Some(stream),
+        ) => {
+            context.tell([StreamEvent::Record { event, stream }]);
+        }
+        // A wait for an event that was captured draws the stream into that capture.
+        (&Meaning::StreamWait { event, .. }, Some(stream))
+            if handles::capture_now(context).is_none() =>
+        {
+            context.tell([StreamEvent::StreamWait { stream, event }]);
+        }
+        _ => {}
+    }
+}

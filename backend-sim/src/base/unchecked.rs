@@ -1,0 +1,66 @@
+//! What a run could not check. A run with any of these does not end in "no findings".
+
+use std::fmt;
+
+/// A bound that was passed, or a check that could not run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unchecked {
+    /// The program made a call of HIP's whose meaning is not known.
+    HipCall(&'static str),
+    /// HIP submitted work outside any call of the program's.
+    WorkOutsideCalls,
+    /// The tracer could not attach to this HIP.
+    HipRelease,
+    /// Work of a graph's launch could not be matched with a node.
+    GraphNode,
+    /// A pool's block was freed behind a wait for a value that no stream had been told to write.
+    FreeBehindWait,
+    /// A completion was taken as seen, since its doorbell was stored with no call.
+    DirectDoorbell,
+    /// More work was mutually unordered than the order graph tells apart.
+    UnorderedWork,
+    /// A byte had more unordered accesses than are remembered.
+    AccessesOfOneByte,
+    /// There are more GPUs than have their acquire fences told apart.
+    FencesOfManyGpus,
+    /// More pages were in use by unfinished work than are watched.
+    HostPages,
+    /// Work used more parts of pages than are compared.
+    HostSnapshots,
+    /// More dispatches were unfinished than have their arguments compared.
+    Kernargs,
+    /// There was more work than ThreadSanitizer is told of.
+    Sanitizer,
+    /// More errors of HIP's were unread at once than are remembered.
+    UnreadErrors,
+    /// More heap blocks were in use by the GPU than have their frees watched.
+    HeapBlocks,
+}
+
+impl fmt::Display for Unchecked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::HipCall(function) => return write!(f, "the order of work around {function}"),
+            Self::WorkOutsideCalls => "the order of work that HIP submitted outside any call",
+            Self::HipRelease => "HIP's calls, since this release cannot be traced",
+            Self::GraphNode => "the order of a graph's node that could not be identified",
+            Self::FreeBehindWait => "the order of a block's free behind a wait for a value",
+            Self::DirectDoorbell => "waits for packets whose doorbell was stored with no call",
+            Self::UnorderedWork => {
+                "waits for single packets or copies among very many unordered ones"
+            }
+            Self::AccessesOfOneByte => {
+                "races with the oldest of over 1,024 unordered accesses to a byte"
+            }
+            Self::FencesOfManyGpus => "the acquire fences of GPUs beyond the eighth",
+            Self::HostPages => "the host's accesses to some pages that unfinished work used",
+            Self::HostSnapshots => {
+                "the host's stores to some parts of pages that unfinished work used"
+            }
+            Self::Kernargs => "late changes to the arguments of some unfinished dispatches",
+            Self::Sanitizer => "some of the GPU's accesses, of which ThreadSanitizer was not told",
+            Self::UnreadErrors => "whether the program read each of very many errors",
+            Self::HeapBlocks => "frees of some heap blocks that the GPU uses",
+        })
+    }
+}

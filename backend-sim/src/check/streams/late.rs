@@ -1,0 +1,139 @@
+//! Edges that are known only after the operation that they lead to was enqueued.
+//!
+//! A stream may be told to wait for a value before anyone is told to write it, and a kernel may
+//! acquire a flag from another. Clocks that were made earlier lack such an edge, so each clock
+//! follows the late edges before it is used.
+//!
+//! A wait for a value comes after the first write by a stream that satisfies it, and that it is not
+//! after already. If there is none, the word was set in another way, and the caller says how.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::Operation;
+use crate::check::chains::Chains;
+use crate::check::clock::{Clock, Epoch};
+use crate::event::{Comparison, Value};
+
+/// An operation that waits for a word.
+type Wait = (Arc<Operation>, u64, Comparison);
+
+#[derive(Default)]
+pub(in crate::check) struct LateEdges {
+    /// By chain, sorted by place: what comes before that place, and before the earlier ones.
+    edges: FxHashMap<u32, Vec<(u64, Clock)>>,
+    /// Those that have no edge yet, oldest first.
+    waits: Vec<Wait>,
+    /// By word, oldest first: the values written that the host has not waited for.
+    writes: FxHashMap<u64, Vec<(Arc<Operation>, u64)>>,
+}
+
+impl LateEdges {
+    /// Tells whether any of them is a wait.
+    pub(super) fn note_values(
+        &mut self,
+        chains: &Chains,
+        operation: &Arc<Operation>,
+        values: &[Value],
+    ) -> bool {
+        for &value in values {
+            match value {
+                Value::Wait(word, comparison) => {
+                    self.waits.push((operation.clone(), word, comparison))
+                }
+                Value::Write(word, value) => {
+                    let writes = self.writes.entry(word).or_default();
+                    let known =
+                        writes.iter().take_while(|it| chains.knows(chains.host(), it.0.epoch));
+                    writes.drain(..known.count());
+                    writes.push((operation.clone(), value));
+                }
+            }
+        }
+        values.iter().any(|it| matches!(it, Value::Wait(..)))
+    }
+
+    /// Puts all that `clock` knows before `epoch`.
+    pub(in crate::check) fn add(&mut self, epoch: Epoch, mut clock: Clock) {
+        let Epoch::Device { chain, place } = epoch else { return };
+        let edges = self.edges.entry(chain).or_default();
+        let index = edges.partition_point(|it| it.0 <= place);
+        edges[index..].iter_mut().for_each(|later| later.1.join(&clock));
+        edges[..index].last().inspect(|earlier| clock.join(&earlier.1));
+        edges.insert(index, (place, clock));
+    }
+
+    /// Adds to `clock` all that late edges lead to it.
+    pub(super) fn follow(&self, chains: &Chains, clock: &mut Clock) {
+        let mut taken = SmallVec::<[usize; 8]>::from_elem(0, self.edges.len());
+        let mut is_growing = !taken.is_empty();
+        while std::mem::take(&mut is_growing) {
+            for ((&chain, edges), taken) in self.edges.iter().zip(&mut taken) {
+                let known = edges.partition_point(|it| {
+                    chains.knows(clock, Epoch::Device { chain, place: it.0 })
+                });
+                if known > std::mem::replace(taken, known) {
+                    clock.join(&edges[known - 1].1);
+                    is_growing = true;
+                }
+            }
+        }
+    }
+
+    /// Adds to `clock` the late edges that can be told already. Tells whether those are all.
+    pub(super) fn foresee(&self, chains: &Chains, clock: &mut Clock) -> bool {
+        let mut waits = Vec::from_iter(&self.waits);
+        self.follow(chains, clock);
+        while let Some(index) = waits.iter().position(|it| chains.knows(clock, it.0.epoch)) {
+            let Some(write) = self.write_for(chains, waits.remove(index)) else { return false };
+            clock.join(&write);
+            self.follow(chains, clock);
+        }
+        true
+    }
+
+    /// The end of the write that satisfies a wait.
+    fn write_for(&self, chains: &Chains, (wait, word, comparison): &Wait) -> Option<Clock> {
+        let mut before = wait.end();
+        self.follow(chains, &mut before);
+        let write = self.writes.get(word)?.iter().find(|(write, value)| {
+            comparison.holds(*value)
+                && !chains.knows(&before, write.epoch)
+                && !chains.knows(&write.clock, wait.epoch)
+        });
+        write.map(|it| it.0.end())
+    }
+
+    /// Completes the clock of something that has happened, so that every wait before it has ended.
+    /// `setters` gives what comes before a word's value if no stream wrote it as a value.
+    pub(in crate::check) fn complete(
+        &mut self,
+        chains: &Chains,
+        clock: &mut Clock,
+        setters: impl Fn(u64) -> Clock,
+    ) {
+        self.follow(chains, clock);
+        while let Some(index) = self.waits.iter().position(|it| chains.knows(clock, it.0.epoch)) {
+            let wait = self.waits.remove(index);
+            self.add(
+                wait.0.epoch,
+                self.write_for(chains, &wait).unwrap_or_else(|| setters(wait.1)),
+            );
+            self.follow(chains, clock);
+        }
+    }
+
+    pub(super) fn forget_settled(&mut self, chains: &Chains) {
+        self.edges.retain(|&chain, edges| {
+            edges.drain(
+                ..edges
+                    .partition_point(|it| chains.is_settled(Epoch::Device { chain, place: it.0 })),
+            );
+            !edges.is_empty()
+        });
+        self.writes
+            .retain(|_, writes| !writes.iter().rev().all(|it| chains.is_settled(it.0.epoch)));
+    }
+}

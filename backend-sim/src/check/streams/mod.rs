@@ -1,0 +1,386 @@
+//! The order that HIP promises.
+//!
+//! The model is the one in HIP's reference (`hip_runtime_api.h`) and its guide to asynchronous
+//! execution. A call that gives work to a stream makes an *operation*, and every packet and copy
+//! that HIP submits during that call is part of it. An operation comes after:
+//!
+//! 1. the earlier operations of its stream. A kernel that may run in any order comes only after
+//!    what the kernel before it does;
+//! 2. on the null stream, the earlier operations of its device's blocking and per-thread streams,
+//!    and on one of those, the earlier operations of the null stream;
+//! 3. what an event stood for when the stream was told to wait for it. A record is an operation,
+//!    and the event stands for the latest one;
+//! 4. the write that satisfied an earlier wait of its stream for a value (see `late`);
+//! 5. in a graph, its node's dependencies, and all that the launch comes after (see `graph`);
+//! 6. all that the host had waited for when it made the call.
+//!
+//! Nothing else orders HIP's work: not its signals, its barrier packets, the queues that it puts
+//! streams on, or the waits that it makes for its own reasons. So a verdict is the same on every
+//! release, however the run was timed. `capi/src/hip/table.rs` gives each call its meaning.
+//!
+//! A *customary* wait is one that the releases make, and that a program cannot count on. It orders
+//! nothing, but a mistake that it covers is only a warning.
+//!
+//! # Deviations
+//!
+//! Each of these adds order, so it can hide a mistake and never invents one.
+//!
+//! - The host is one timeline: a wait by any thread counts for all.
+//! - A callback that has started counts as a wait for all that came before it, since it may wake
+//!   another thread by means that cannot be seen.
+//! - A call that blocks, and that then touches or frees memory itself, counts as a wait from its
+//!   start, and even if it fails.
+//! - A call that the table lacks counts as a wait for everything. It is reported as unchecked.
+
+mod causes;
+mod graph;
+mod late;
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+pub(super) use self::causes::Causes;
+use self::causes::Suspect;
+use self::graph::Launch;
+use self::late::LateEdges;
+use super::chains::{Chains, Owned};
+use super::clock::{Clock, Epoch};
+use crate::base::{Site, Stream, StreamKind, Traced};
+use crate::event::{Outcome, StreamEvent, Submission, Target, Task, Touch};
+
+/// A place in a stream or a graph.
+pub(super) struct Operation {
+    /// What comes before it.
+    pub(super) clock: Clock,
+    pub(super) epoch: Epoch,
+    pub(super) site: Site,
+    pub(super) stream: Stream,
+    /// Counts the stream events, so it tells which of two calls was made first.
+    pub(super) sequence: u64,
+    /// What customary waits had covered when it was enqueued.
+    customary: Arc<Clock>,
+    /// The capture that it should perhaps have been part of.
+    pub(super) escapes: Option<u64>,
+    /// The capture that its graph was made from.
+    pub(super) replays: Option<u64>,
+}
+
+impl Operation {
+    /// What comes before anything that comes after it.
+    pub(super) fn end(&self) -> Clock {
+        let mut clock = self.clock.clone();
+        clock.add(self.epoch, true);
+        clock
+    }
+}
+
+/// Which of a call's packets and copies are the program's. The rest are HIP's own business.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Owns {
+    ProgramsKernels,
+    Everything,
+    /// Everything, though the word that a stream polls is no access.
+    Waits,
+}
+
+#[derive(Default)]
+struct Timeline {
+    /// What the next operation comes after, by rules 1 and 3.
+    clock: Clock,
+    /// The latest operation, if it is a kernel and no wait or record has followed.
+    last_kernel: Option<Arc<Operation>>,
+    chains: Owned,
+}
+
+#[derive(Default)]
+struct Device {
+    /// The ends of the null stream, of all blocking streams, and of all streams.
+    null: Clock,
+    blocking: Clock,
+    all: Clock,
+}
+
+struct Recorded {
+    clock: Clock,
+    site: Site,
+    /// What the record before this one stood for.
+    replaced: Option<Clock>,
+}
+
+#[derive(Default)]
+pub(super) struct Streams {
+    timelines: FxHashMap<Stream, Timeline>,
+    devices: FxHashMap<u32, Device>,
+    events: FxHashMap<u64, Recorded>,
+    /// By the thread's number: the operation that it enqueued last, and what it is waiting for.
+    calls: FxHashMap<u32, (Arc<Operation>, Owns)>,
+    waits: FxHashMap<u32, (Target, Clock)>,
+    /// By the call's number: callbacks that have not started, and graphs that are running.
+    callbacks: FxHashMap<u64, Arc<Operation>>,
+    launches: FxHashMap<u64, Launch>,
+    late: LateEdges,
+    customary: Arc<Clock>,
+    /// How many customary waits there have been.
+    pub(super) customs: u64,
+    pub(super) causes: Causes,
+    sequence: u64,
+}
+
+impl Streams {
+    /// Takes in an event, and gives what it tells the host.
+    pub(super) fn notice(
+        &mut self,
+        chains: &mut Chains,
+        traced: Traced,
+        event: &StreamEvent,
+    ) -> Option<Clock> {
+        let site = Site::Hip(traced);
+        self.sequence += 1;
+        match *event {
+            StreamEvent::Enqueue { ref streams, ref task, escapes } => {
+                self.enqueue(chains, traced, streams, task, escapes)
+            }
+            StreamEvent::Record { event, stream } => {
+                let clock = self.start(chains, stream, false);
+                self.advance(chains, stream, &clock);
+                self.record(event, clock, site);
+            }
+            StreamEvent::StreamWait { stream, event } => {
+                let clock = self.awaited(Target::Event(event), site);
+                let recorded_at = self.events.get(&event).map(|it| it.site);
+                let suspect = Suspect::StreamWait { stream, recorded_at };
+                self.causes.note(self.sequence, site, suspect, &clock);
+                self.advance(chains, stream, &clock);
+            }
+            StreamEvent::HostWait(target) => {
+                let clock = self.awaited(target, site);
+                self.waits.insert(traced.thread(), (target, clock));
+            }
+            StreamEvent::HostResumed(outcome) => return self.resume(chains, traced, outcome),
+            StreamEvent::Callback(call) => {
+                let of_graph = || self.launches.get(&call).map(|it| it.before_callbacks(chains));
+                return self.callbacks.remove(&call).map(|it| it.clock.clone()).or_else(of_graph);
+            }
+            StreamEvent::UnknownCall => {
+                let mut everything = Clock::default();
+                self.devices.values().for_each(|device| everything.join(&device.all));
+                return Some(everything);
+            }
+            StreamEvent::StreamDestroyed(stream) => _ = self.timelines.remove(&stream),
+            StreamEvent::EventDestroyed(event) => _ = self.events.remove(&event),
+        }
+        None
+    }
+
+    /// What a new operation of `stream` would come after.
+    fn start(&self, chains: &Chains, stream: Stream, is_any_order: bool) -> Clock {
+        let own = self.timelines.get(&stream).map(|it| match &it.last_kernel {
+            Some(kernel) if is_any_order => &kernel.clock,
+            _ => &it.clock,
+        });
+        let mut clock = own.cloned().unwrap_or_default();
+        match (stream.kind, self.devices.get(&stream.device)) {
+            (StreamKind::NonBlocking, _) | (_, None) => {}
+            (StreamKind::Null, Some(device)) => clock.join(&device.blocking),
+            (_, Some(device)) => clock.join(&device.null),
+        }
+        chains.join_host(&mut clock);
+        clock
+    }
+
+    /// Puts all that `clock` knows before the later operations of `stream`.
+    fn advance(&mut self, chains: &Chains, stream: Stream, clock: &Clock) {
+        let timeline = self.timelines.entry(stream).or_default();
+        timeline.last_kernel = None;
+        timeline.clock.join(clock);
+        chains.join_host(&mut timeline.clock);
+        let device = self.devices.entry(stream.device).or_default();
+        device.all.join(clock);
+        match stream.kind {
+            StreamKind::Null => device.null.join(clock),
+            StreamKind::PerThread | StreamKind::Blocking => device.blocking.join(clock),
+            StreamKind::NonBlocking => {}
+        }
+    }
+
+    fn operation(
+        &mut self,
+        chains: &mut Chains,
+        clock: Clock,
+        site: Site,
+        stream: Stream,
+    ) -> Operation {
+        let owned = &mut self.timelines.entry(stream).or_default().chains;
+        Operation {
+            epoch: chains.place_operation(&clock, owned),
+            clock,
+            site,
+            stream,
+            sequence: self.sequence,
+            customary: self.customary.clone(),
+            escapes: None,
+            replays: None,
+        }
+    }
+
+    fn enqueue(
+        &mut self,
+        chains: &mut Chains,
+        traced: Traced,
+        streams: &[Stream],
+        task: &Task,
+        escapes: Option<u64>,
+    ) {
+        let Some((&first, others)) = streams.split_first() else { return };
+        let is_any_order = matches!(task, Task::Kernel { is_any_order: true });
+        let (site, mut clock) = (Site::Hip(traced), self.start(chains, first, is_any_order));
+        others.iter().for_each(|&other| clock.join(&self.start(chains, other, false)));
+        let mut replays = None;
+        if let Task::Graph(graph) = task {
+            replays = graph.capture;
+            if !graph::is_one_sequence(graph) {
+                let launch = self.launch(chains, graph, &mut clock, site, first);
+                self.launches.insert(traced.call, launch);
+            }
+        }
+        let operation =
+            Operation { escapes, replays, ..self.operation(chains, clock, site, first) };
+        let (end, operation) = (operation.end(), Arc::new(operation));
+        streams.iter().for_each(|&stream| self.advance(chains, stream, &end));
+        let owns = match task {
+            Task::Kernel { .. } => {
+                self.timelines.entry(first).or_default().last_kernel = Some(operation.clone());
+                Owns::ProgramsKernels
+            }
+            Task::Values(values) if self.late.note_values(chains, &operation, values) => {
+                Owns::Waits
+            }
+            _ => Owns::Everything,
+        };
+        if let Task::Callback = task {
+            self.callbacks.insert(traced.call, operation.clone());
+        }
+        self.calls.insert(traced.thread(), (operation, owns));
+    }
+
+    fn record(&mut self, event: u64, clock: Clock, site: Site) {
+        let replaced = self.events.remove(&event).map(|it| it.clock);
+        self.events.insert(event, Recorded { clock, site, replaced });
+    }
+
+    /// What a wait for `target` that begins now is for.
+    fn awaited(&mut self, target: Target, site: Site) -> Clock {
+        let clock = match target {
+            Target::Stream(stream) => {
+                let mut clock =
+                    self.timelines.get(&stream).map(|it| it.clock.clone()).unwrap_or_default();
+                let device =
+                    self.devices.get(&stream.device).filter(|_| stream.kind == StreamKind::Null);
+                device.inspect(|it| clock.join(&it.blocking));
+                return clock;
+            }
+            Target::Device(device) => self.devices.get(&device).map(|it| &it.all),
+            Target::Event(event) => self.events.get(&event).map(|recorded| {
+                if let Some(replaced) = &recorded.replaced {
+                    let suspect = Suspect::RecordedAgain(recorded.site);
+                    self.causes.note(self.sequence, site, suspect, replaced);
+                }
+                &recorded.clock
+            }),
+        };
+        clock.cloned().unwrap_or_default()
+    }
+
+    fn resume(&mut self, chains: &Chains, traced: Traced, outcome: Outcome) -> Option<Clock> {
+        let (target, mut clock) = self.waits.remove(&traced.thread())?;
+        let suspect = match outcome {
+            Outcome::Promised => Suspect::HostWait(target),
+            Outcome::Customary(custom) => Suspect::Customary(custom),
+            Outcome::Failed => Suspect::Failed,
+        };
+        self.causes.note(self.sequence, Site::Hip(traced), suspect, &clock);
+        if let Outcome::Customary(_) = outcome {
+            self.late.follow(chains, &mut clock);
+            clock.join(&self.customary);
+            chains.join_host(&mut clock);
+            self.customary = Arc::new(clock);
+            self.customs += 1;
+            return None;
+        }
+        (outcome == Outcome::Promised).then_some(clock)
+    }
+
+    /// The operation of the call that is being made at `site`.
+    pub(super) fn operation_at(&self, site: Site) -> Option<&Arc<Operation>> {
+        self.call_at(site).map(|it| it.0)
+    }
+
+    fn call_at(&self, site: Site) -> Option<(&Arc<Operation>, Owns)> {
+        let Site::Hip(traced) = site else { return None };
+        let (operation, owns) = self.calls.get(&traced.thread())?;
+        matches!(operation.site, Site::Hip(its) if its.call == traced.call)
+            .then_some((operation, *owns))
+    }
+
+    /// The operation whose accesses `work` makes, or `None` if it is HIP's own or makes none.
+    pub(super) fn operation_of(&self, site: Site, work: &Submission) -> Option<Arc<Operation>> {
+        let (operation, owns) = self.call_at(site)?;
+        let is_owned = match owns {
+            Owns::ProgramsKernels => work.is_programs_kernel(),
+            Owns::Everything => !work.is_barrier(),
+            Owns::Waits => false,
+        };
+        is_owned.then(|| operation.clone())
+    }
+
+    /// The node that some finished work of `launch` was for. `Err` if that cannot be told.
+    pub(super) fn node_of(
+        &mut self,
+        launch: &Operation,
+        work: &Submission,
+        touches: &[Touch],
+    ) -> Result<Option<Arc<Operation>>, graph::Unidentified> {
+        let Site::Hip(Traced { call, .. }) = launch.site else { return Ok(None) };
+        let Some(running) = self.launches.get_mut(&call) else { return Ok(None) };
+        let node = running.identify(work, touches);
+        if running.is_over() {
+            self.launches.remove(&call);
+        }
+        node
+    }
+
+    pub(super) fn late(&mut self) -> &mut LateEdges {
+        &mut self.late
+    }
+
+    /// Whether late edges put `epoch` before `operation`. `None` if they may yet.
+    pub(super) fn comes_before(
+        &self,
+        chains: &Chains,
+        epoch: Epoch,
+        operation: &Operation,
+    ) -> Option<bool> {
+        let mut clock = operation.clock.clone();
+        let is_whole = self.late.foresee(chains, &mut clock);
+        Some(chains.knows(&clock, epoch)).filter(|&is_known| is_known || is_whole)
+    }
+
+    /// Whether a customary wait has covered `epoch`: before `operation` was enqueued, or by now.
+    pub(super) fn is_covered_by_custom(
+        &self,
+        chains: &Chains,
+        epoch: Epoch,
+        operation: Option<&Operation>,
+    ) -> bool {
+        self.customs > 0
+            && chains.knows(operation.map_or(&self.customary, |it| &it.customary), epoch)
+    }
+
+    /// Forgets what can no longer bear on a verdict.
+    pub(super) fn forget_settled(&mut self, chains: &Chains) {
+        self.late.forget_settled(chains);
+        self.launches.retain(|_, launch| !launch.is_settled(chains));
+        self.callbacks.retain(|_, operation| !chains.is_settled(operation.epoch));
+    }
+}
