@@ -60,8 +60,8 @@ pub mod internal {
     pub use crate::api::start_machine;
     pub use crate::base::{
         Baseline, Client, DetectorNews, Findings, PageFault, Purpose, Ran, Site, Stream,
-        StreamKind, Traced, Unchecked, WorkKind, WorkName, is_repeat, is_runtime_kernel, printable, source_lines,
-        timestamp,
+        StreamKind, Traced, Unchecked, WorkKind, WorkName, is_repeat, is_runtime_kernel, printable,
+        source_lines, timestamp,
     };
     pub use crate::device::{CopyRequest, Rows};
     pub use crate::event::{AllocationKind, HostFault, Region, Watch};

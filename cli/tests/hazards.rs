@@ -78,8 +78,14 @@ fn each_case(judge: impl Fn(&Case) -> Option<Ran> + Sync) {
 }
 
 fn twins_are_quiet(options: &[&str]) {
-    let is_quiet = |ran: &Ran| ran.status == 0 && ran.stderr.contains("no findings");
-    each_case(|case| Some(case.run(options, true)).filter(|ran| !is_quiet(ran)));
+    each_case(|case| {
+        let closing = if case.finding.contains("not checked") {
+            "; 1 thing not checked"
+        } else {
+            "; no findings"
+        };
+        Some(case.run(options, true)).filter(|ran| ran.status != 0 || !ran.stderr.contains(closing))
+    });
 }
 
 #[test]
@@ -98,6 +104,24 @@ fn each_mistake_is_named() {
 #[ignore = "needs a C compiler and libhsa-runtime-dev"]
 fn legal_twins_are_quiet() {
     twins_are_quiet(&[]);
+}
+
+#[test]
+#[ignore = "needs a C compiler and libhsa-runtime-dev"]
+fn what_was_not_checked_is_in_each_report_and_can_fail_the_run() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["report.json", "report.xml", "report.sarif"] {
+        let report = folder.path().join(name);
+        let mut command =
+            run(&["--require-checked", "--report", report.to_str().unwrap()], &*PROGRAM);
+        finish(command.arg("everything_by_direct_access").current_dir(ROOT))
+            .expect(125, &["--require-checked was given"]);
+        assert!(
+            std::fs::read_to_string(report)
+                .unwrap()
+                .contains("whose doorbell was stored with no call")
+        );
+    }
 }
 
 #[test]
@@ -121,11 +145,13 @@ fn each_kind_has_a_case_or_a_stated_reason() {
         let only_warns = [Hazard::PartialWorkGroup, Hazard::UninitialisedDownload].contains(hazard);
         let severity = if only_warns { "warning" } else { "error" };
         let has_case = findings.contains(&format!("{severity}[{hazard}]"));
-        // The library's tests have the cases for leaks, traps and crashes, and `host.hip` those for the others.
+        // The library's tests have the cases for leaks, traps and crashes, and `tests/clients` those for the others.
         let is_rare = [
             Hazard::Leak,
             Hazard::ThreadDeadlock,
             Hazard::UnreadError,
+            Hazard::UsedAfterDestroy,
+            Hazard::EscapedCapture,
             Hazard::ThreadSanitizer,
             Hazard::KernelTrap,
             Hazard::ProcessCrashed,

@@ -145,7 +145,10 @@ FEATURE(errors) {
   const char *name, *text;
   OK(hipDrvGetErrorName(hipErrorNotReady, &name));
   OK(hipDrvGetErrorString(hipErrorNotReady, &text));
-  CHECK(!strcmp(name, "hipErrorNotReady") && *text && hipExtGetLastError() == hipSuccess);
+  CHECK(!strcmp(name, "hipErrorNotReady") && *text);
+  FAILS(hipSetDevice(99), hipErrorInvalidDevice);
+  OK(hipSetDevice(0));
+  CHECK(hipExtGetLastError() == hipSuccess);
 #endif
   use(Ramp().data);
 }
@@ -255,7 +258,6 @@ template <class Write, class Wait> void order_by_value(Write write, Wait wait) {
 }
 
 FEATURE(streams_ordered_by_values) {
-  false_finding("doorbell does not see this order, and reports missing-dependency");
   order_by_value(hipStreamWriteValue32, hipStreamWaitValue32);
   order_by_value(hipStreamWriteValue64, hipStreamWaitValue64);
 }
@@ -607,7 +609,6 @@ FEATURE(pool_used_by_a_peers_kernels) {
 }
 
 FEATURE(pool_used_by_a_peers_copies) {
-  if (HIP_RELEASE >= 700) false_finding("doorbell reports fence-scope-too-weak for fences that are HIP's choice");
   share_pool_with_peer([](int *values) { use(values); });
 }
 
@@ -674,7 +675,6 @@ FEATURE(peers) {
 
 FEATURE(download_of_a_peers_memory) {
   need_two_gpus();
-  if (HIP_RELEASE >= 700) false_finding("doorbell reports fence-scope-too-weak for fences that are HIP's choice");
   OK(hipSetDevice(1));
   DeviceArray<int> theirs(N);
   OK(hipSetDevice(0));

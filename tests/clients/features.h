@@ -21,6 +21,7 @@ struct Feature {
   const char *why_absent;
 };
 static std::vector<Feature> features;
+static bool are_named;
 
 #define FEATURE(name)                                                        \
   static void feature_##name();                                              \
@@ -42,10 +43,6 @@ struct LeftOut {
 inline void leave_out_if(bool holds, const char *why) {
   if (holds) throw LeftOut{why};
 }
-
-// Leaves out the rest of a feature that gets a false finding, unless it was asked for by name.
-static bool is_asked_for;
-inline void false_finding(const char *which) { leave_out_if(!is_asked_for, which); }
 
 inline hipDeviceProp_t properties(int device = 0) {
   hipDeviceProp_t all;
@@ -102,8 +99,8 @@ inline bool run_feature(const Feature &feature) {
 int main(int argc, char **argv) {
   setvbuf(stdout, nullptr, _IOLBF, 0);
   std::vector<std::string> wanted(argv + 1, argv + argc);
-  is_asked_for = !wanted.empty();
   bool lists = argc == 2 && wanted[0] == "list";
+  are_named = !wanted.empty();
   size_t tried = 0, passed = 0;
   for (const Feature &feature : features) {
     bool is_wanted = wanted.empty();

@@ -436,6 +436,7 @@ FEATURE(nodes_by_general_parameters) {
 }
 
 FEATURE(batched_operation_nodes) {
+  leave_out_if(!are_named, "the order around such a node is not checked, so it runs by itself");
   Graph graph;
   Ramp values;
   hipStreamBatchMemOpParams write = {};

@@ -59,12 +59,14 @@ mod protocol;
 mod threads;
 
 /// Kinds that only the C library reports. Their twins are in `tests/programs/catalogue`, or in
-/// `tests/clients/host.hip`.
+/// `tests/clients`.
 const C_ONLY: &[Hazard] = &[
     Hazard::TooManyDependencies,
     Hazard::UseAfterFork,
     Hazard::HostAccessInFlight,
     Hazard::UnreadError,
+    Hazard::UsedAfterDestroy,
+    Hazard::EscapedCapture,
     Hazard::ThreadSanitizer,
     Hazard::KernelTrap,
     Hazard::ProcessCrashed,

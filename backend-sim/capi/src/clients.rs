@@ -19,8 +19,6 @@ pub(crate) const LINKS_HAVE_ATOMICS: bool = true;
 /// ROCr passes over a CPU that can never reach the memory being granted, so clients name one freely.
 pub(crate) const PASSES_OVER_CPU: bool = true;
 
-
-
 /// Whether HIP or OpenCL makes a copy with this kernel.
 pub(crate) fn is_copy_kernel(name: &str) -> bool {
     name.starts_with("__amd_rocclr_copy")

@@ -111,6 +111,11 @@ impl<H: Host> Sim<H> {
         self.machine().results.summary().dispatches
     }
 
+    /// What could not be checked so far, in words, and how often: each bound that was passed.
+    pub fn unchecked(&self) -> BTreeMap<String, u64> {
+        self.machine().results.summary().unchecked
+    }
+
     /// What is alive now.
     pub fn live_resources(&self) -> Vec<Resource> {
         self.machine().results.live_resources(|_| true)

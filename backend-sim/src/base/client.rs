@@ -88,7 +88,8 @@ pub struct PageFault {
 /// Whether a runtime launches this kernel for itself. No program may use these names: C and C++
 /// reserve the prefix of HIP's and OpenCL's, and those of OpenMP's constructors are no identifiers.
 pub fn is_runtime_kernel(name: &str) -> bool {
-    name.starts_with("__amd_rocclr_") || ["amdgcn.device.init", "amdgcn.device.fini"].contains(&name)
+    name.starts_with("__amd_rocclr_")
+        || ["amdgcn.device.init", "amdgcn.device.fini"].contains(&name)
 }
 
 /// What the program's race detector must hear of the device.

@@ -45,9 +45,9 @@ pub struct Report {
     /// How many findings suppressions hid, repeats included.
     pub suppressed: u64,
     /// What could not be checked, in words, and how often. Without findings, a run with none of these is clean.
-#[serde(skip_serializing_if = "BTreeMap::is_empty")]
-pub unchecked: BTreeMap<String, u64>,
-/// How often each known fault of ROCm's own code was met, by its description.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub unchecked: BTreeMap<String, u64>,
+    /// How often each known fault of ROCm's own code was met, by its description.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub known_in_rocm: BTreeMap<String, u64>,
     /// How often each of the program's kernels was dispatched, by its demangled name.
@@ -137,7 +137,7 @@ impl Report {
             findings: Vec::new(),
             suppressed: 0,
             unchecked: BTreeMap::new(),
-known_in_rocm: BTreeMap::new(),
+            known_in_rocm: BTreeMap::new(),
             dispatches: BTreeMap::new(),
             copies: 0,
             runtime_dispatches: BTreeMap::new(),
@@ -176,7 +176,7 @@ known_in_rocm: BTreeMap::new(),
             (&mut self.dispatches, other.dispatches),
             (&mut self.runtime_dispatches, other.runtime_dispatches),
             (&mut self.unchecked, other.unchecked),
-(&mut self.known_in_rocm, other.known_in_rocm),
+            (&mut self.known_in_rocm, other.known_in_rocm),
         ] {
             for (name, count) in theirs {
                 let total = ours.entry(name).or_default();

@@ -10,7 +10,7 @@ use super::clock::Epoch;
 use super::streams::Operation;
 use crate::base::{
     Actor, Finding, Findings, Hazard, Label, Severity, Site, ThreadRaces, WorkId, WorkKind,
-    WorkName,
+    WorkName, is_runtime_kernel,
 };
 use crate::event::KernelFacts;
 
@@ -113,6 +113,9 @@ impl fmt::Display for Act {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.work(), &self.kernel, self.name) {
             (None, ..) => f.write_str("the host"),
+            (_, Some(kernel), Some(name)) if is_runtime_kernel(&kernel.symbol.name) => {
+                f.write_str(&name.describe("a copy or fill"))
+            }
             (_, Some(kernel), Some(name)) => {
                 f.write_str(&name.describe(format_args!("`{}`", kernel.name())))
             }

@@ -15,7 +15,7 @@ use super::clock::Clock;
 use super::flags::{is_small, unseen_flags};
 use super::order::{Order, Pending};
 
-use crate::base::{Findings, Hazard, Severity, Unchecked};
+use crate::base::{Findings, Hazard, Severity, Site, Unchecked};
 use crate::event::{Event, HostFault, Region, Touch};
 
 /// Past this many, the older half are forgotten.
@@ -47,6 +47,8 @@ pub(super) struct InFlight {
     version: u64,
     /// To be carried out in order.
     pub(super) wanted: Vec<Protection>,
+    /// The site of the latest fault that was a mistake.
+    pub(super) last_mistake: Site,
 }
 
 impl InFlight {
@@ -144,7 +146,9 @@ impl InFlight {
                 self.uses.retain(|it| it.region.number != region.number)
             }
             Event::HostFaulted(fault) => {
-                self.judge(context, order, fault);
+                if self.judge(context, order, fault) {
+                    self.last_mistake = context.site;
+                }
                 // One finding is enough, and the program must be able to go on.
                 self.remove(|it| it.pages.contains(&fault.address.0));
             }
@@ -152,29 +156,31 @@ impl InFlight {
         }
     }
 
+    /// Tells whether it was a mistake.
     fn judge(
         &self,
         context: Context<'_>,
         order: &mut Order,
         HostFault { address, is_write, may_poll }: HostFault,
-    ) {
+    ) -> bool {
         // HIP may carry an operation out on the calling thread, once those before it are over.
-        let operation = order.streams.operation_at(context.site);
+        let before_call = order.before_call(context.site);
         let conflicts = |it: &&Use| {
             it.pages.contains(&address.0)
                 && (it.writes || is_write)
                 && !order.knows(context.actor, it.act.epoch)
-                && operation.is_none_or(|own| !order.chains.knows(&own.end(), it.act.epoch))
+                && before_call.as_ref().is_none_or(|clock| !order.chains.knows(clock, it.act.epoch))
         };
         let Some(Use { act, region, writes, flag, .. }) =
             self.uses.iter().filter(conflicts).max_by_key(|it| it.writes)
         else {
-            return;
+            return false;
         };
         if let Some(before) = flag.as_ref().filter(|_| may_poll && !is_write) {
             let mut clock = Clock::clone(before);
             clock.add(act.epoch, true);
-            return order.teach_host(&clock);
+            order.teach_host(&clock);
+            return false;
         }
         // A kernel that is running now may have set a flag that says this work is done.
         let may_have_told = |it: &Pending| {
@@ -183,7 +189,7 @@ impl InFlight {
                 && order.chains.knows(&it.clock, act.epoch)
         };
         if order.pending.values().any(|it| may_have_told(it)) {
-            return;
+            return false;
         }
         let (does, done) =
             if is_write { ("writes", "written here") } else { ("reads", "read here") };
@@ -204,7 +210,8 @@ impl InFlight {
         }));
         finding.kernel = act.kernel.as_ref().map(|it| it.name());
         finding.labels.extend([act.submitted(context.findings), region.origin(context.findings)]);
-        order.qualify(context.findings, &mut finding, act.operation.as_deref(), None);
+        order.qualify_for_host(context.findings, &mut finding, act);
         context.findings.report(finding);
+        true
     }
 }

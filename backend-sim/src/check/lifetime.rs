@@ -280,7 +280,7 @@ impl Lifetimes {
             finding
                 .labels
                 .extend([act.submitted(context.findings), region.origin(context.findings)]);
-            order.qualify(context.findings, &mut finding, act.operation.as_deref(), None);
+            order.qualify_for_host(context.findings, &mut finding, act);
             context.findings.report(finding);
         }
         for users in roles.map(|(role, ..)| self.users.remove(&role)).into_iter().flatten() {

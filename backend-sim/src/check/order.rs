@@ -90,6 +90,8 @@ pub(super) struct Order {
     armed: FxHashSet<SignalHandle>,
     /// Completions that are taken as seen, and that no call has confirmed: the latest of each chain.
     assumed: Vec<Epoch>,
+    /// The latest wait whose result was thrown away.
+    ignored_wait: Option<(SignalName, Site)>,
     pub(super) lanes: FxHashMap<LaneId, Lane>,
     pub(super) pending: FxHashMap<WorkId, Box<Pending>>,
 }
@@ -137,6 +139,26 @@ impl Order {
         self.chains.host().version.known + self.streams.customs
     }
 
+    /// Completes a finding about `work` and the host, which has not waited for it.
+    pub(super) fn qualify_for_host(&self, findings: &Findings, finding: &mut Finding, work: &Act) {
+        self.qualify(findings, finding, work.operation.as_deref(), None);
+        let is_for_it = |(signal, _): &(SignalName, _)| {
+            let pending = work.work().and_then(|it| self.pending.get(&it));
+            pending.is_some_and(|it| it.submission.completion == Some(*signal))
+                || self
+                    .signals
+                    .get(&signal.handle)
+                    .is_some_and(|it| self.chains.knows(it, work.epoch))
+        };
+        if let Some((_, site)) = self.ignored_wait.filter(is_for_it) {
+            finding.labels.push(findings.label("the result of this wait is thrown away", site));
+            finding.notes.push(
+                "a wait may return before its condition holds: repeat it until the value is right"
+                    .into(),
+            );
+        }
+    }
+
     /// Completes a finding about `earlier` and an operation, or the host, that it is not ordered
     /// before. The finding gets its likely cause, and is a warning if a customary wait covers it.
     pub(super) fn qualify(
@@ -159,17 +181,23 @@ impl Order {
         self.acquired.join(clock);
     }
 
-    /// `context.site` is where it was submitted.
+    /// `context.site` is where it was submitted, and `operation` what it is part of under HIP.
     pub(super) fn submit(
         &mut self,
         context: Context<'_>,
         submission: &Arc<Submission>,
+        operation: Option<Arc<Operation>>,
     ) -> &Pending {
         let (Context { findings, actor, site, .. }, Submission { work, agent, .. }) =
             (context, &**submission);
-        let operation = self.streams.operation_of(site, submission);
+
         let (mut clock, epoch) = match (&operation, site) {
-            (Some(operation), _) => (operation.clock.clone(), operation.epoch),
+            // The host may have waited since the call began, and late edges that it followed are then forgotten.
+            (Some(operation), _) => {
+                let mut clock = operation.clock.clone();
+                clock.join_host_counts(self.chains.host());
+                (clock, operation.epoch)
+            }
             (None, Site::Hip(traced)) => {
                 if traced.call == 0 && submission.is_programs_kernel() {
                     findings.give_up(Unchecked::WorkOutsideCalls);
@@ -211,9 +239,16 @@ impl Order {
     ) -> Option<Box<Pending>> {
         let mut pending = self.pending.remove(&work)?;
         let Some(operation) = &pending.act.operation else { return Some(pending) };
-        match self.streams.node_of(operation, &pending.submission, touches) {
+        // Work that no GPU did was given its node at once.
+        let is_launchs = pending.has_started;
+        match is_launchs
+            .then(|| self.streams.node_of(operation, &pending.submission, touches))
+            .unwrap_or(Ok(None))
+        {
             Ok(Some(node)) => {
-                (pending.clock, pending.act.epoch) = (node.clock.clone(), node.epoch);
+                let of_launch = std::mem::replace(&mut pending.clock, node.clock.clone());
+                pending.clock.join_host_counts(&of_launch);
+                pending.act.epoch = node.epoch;
                 pending.act.operation = Some(node);
             }
             Ok(None) => {}
@@ -221,6 +256,11 @@ impl Order {
         }
         pending.clock = self.with_late_edges(std::mem::take(&mut pending.clock), writers);
         Some(pending)
+    }
+
+    /// All that comes before the end of the operation which is being carried out at `site`.
+    pub(super) fn before_call(&self, site: Site) -> Option<Clock> {
+        self.streams.operation_at(site).map(|it| self.streams.foreseen(&self.chains, it.end()).0)
     }
 
     /// The whole clock of something that has happened.
@@ -307,6 +347,7 @@ impl Order {
 
                 self.armed.remove(&signal.handle);
             }
+            Event::WaitIgnored(signal) => self.ignored_wait = Some((signal, site)),
             Event::Freed { .. } => self.frees += 1,
             Event::Fenced(order) if acquires(order) => self.chains.join_host(&mut self.acquired),
             Event::Ring(RingEvent { queue, step: RingStep::Rung { .. } })

@@ -17,8 +17,10 @@ use super::race::Races;
 use super::ring::Rings;
 use super::stall::Stall;
 use super::{dispatch, hidden};
-use crate::base::{Actor, Checks, Config, DetectorNews, Finding, Findings, Site, ThreadRaces};
-use crate::event::{Completion, Event, Record, Standstill, Submission};
+use crate::base::{
+    Actor, CPU, Checks, Config, DetectorNews, Finding, Findings, Site, ThreadRaces, WorkId,
+};
+use crate::event::{Completion, Event, Record, Standstill, Submission, Touch};
 
 pub(crate) struct Suite {
     thread_races: ThreadRaces,
@@ -32,6 +34,7 @@ pub(crate) struct Suite {
     overwritten: Option<Overwritten>,
     detector: Option<Detector>,
     kernargs: KernargSnapshots,
+    moves_on_host: u64,
 }
 
 impl Suite {
@@ -52,6 +55,7 @@ impl Suite {
                 .filter(|it| it.has_race_detector())
                 .map(|_| Detector::default()),
             kernargs: KernargSnapshots::default(),
+            moves_on_host: 0,
         }
     }
 
@@ -68,6 +72,9 @@ impl Suite {
         match event {
             Event::Ring(_) => self.rings.notice(context, event, &self.order),
             Event::Submitted(submission) => return self.submitted(context, submission),
+            Event::MovedOnHost { node, touches } => {
+                return self.moved_on_host(context, *node, touches);
+            }
             Event::Completed(completion) => return self.completed(context, completion),
             Event::Launched { work, packet, kernel: Some(kernel), .. } => {
                 if let (Some(pending), Decoded::KernelDispatch(packet)) =
@@ -110,11 +117,31 @@ impl Suite {
         if !self.order.pending.contains_key(&submission.work)
             && let Some(site) = self.rings.site_of(context, submission.work)
         {
-            let pending = self.order.submit(Context { site, ..context }, submission);
+            let operation = self.order.streams.operation_of(site, submission);
+            let pending = self.order.submit(Context { site, ..context }, submission, operation);
 
             kernargs::check_flushed(context.findings, pending);
             self.lifetimes.submitted(context, pending);
             self.blocks.submitted(context.actor, submission.work);
+        }
+    }
+
+    /// Judges a transfer that HIP made by itself as a copy that began and ended just now.
+    fn moved_on_host(&mut self, context: Context<'_>, node: Option<usize>, touches: &[Touch]) {
+        let is_reported = matches!((self.in_flight.last_mistake, context.site), (Site::Hip(one), Site::Hip(other)) if one.call == other.call);
+        let operation =
+            self.order.streams.operation_on_host(context.site, node).filter(|_| !is_reported);
+        if operation.is_some() {
+            self.moves_on_host += 1;
+            // Real copies count up from 1.
+            let work = WorkId::Copy(u64::MAX - self.moves_on_host);
+            self.order.submit(context, &Arc::new(Submission::new(work, CPU)), operation);
+            self.blocks.submitted(context.actor, work);
+            let touches = touches.to_vec();
+            self.completed(
+                context,
+                &Completion { work, touches, kernel: None, signal: None, is_exposed: false },
+            );
         }
     }
 

@@ -13,7 +13,8 @@ use smallvec::SmallVec;
 
 use crate::base::pages::PAGE;
 use crate::base::{
-    Actor, CPU, Finding, Findings, Frame, Hazard, Label, Purpose, Severity, Site, WorkId, is_runtime_kernel,
+    Actor, CPU, Finding, Findings, Frame, Hazard, Label, Purpose, Severity, Site, WorkId,
+    is_runtime_kernel,
 };
 
 /// How many bytes of code are searched, each way, for an instruction that has a line.

@@ -105,6 +105,14 @@ pub(crate) enum Event {
         made_at: Site,
     },
     Stream(StreamEvent),
+    /// The call that is ending, or this node of its graph, has moved host memory, and HIP may have
+    /// done that on the calling thread.
+    MovedOnHost {
+        node: Option<usize>,
+        touches: Vec<Touch>,
+    },
+    /// A wait was woken early, and the program did not look at its result.
+    WaitIgnored(SignalName),
     WaitBegan(Awaited),
     WaitEnded {
         is_met: bool,

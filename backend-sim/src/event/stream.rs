@@ -203,6 +203,18 @@ pub struct Pitched {
 }
 
 impl Pitched {
+    /// Sorted and merged.
+    pub(crate) fn rows(&self) -> Vec<Range<u64>> {
+        if self.width >= self.pitch {
+            return vec![self.hull.clone()];
+        }
+        self.hull
+            .clone()
+            .step_by(self.pitch as usize)
+            .map(|start| start..start + self.width)
+            .collect()
+    }
+
     pub(crate) fn contains(&self, range: &Range<u64>) -> bool {
         let is_in_one_row = || {
             (range.start - self.hull.start) % self.pitch + (range.end - range.start) <= self.width

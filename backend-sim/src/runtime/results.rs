@@ -52,8 +52,8 @@ pub struct Summary {
     pub opcodes: OpcodeSet,
     /// Findings that a suppression matched.
     pub suppressed: u64,
-/// What could not be checked, and how often.
-pub unchecked: BTreeMap<String, u64>,
+    /// What could not be checked, and how often.
+    pub unchecked: BTreeMap<String, u64>,
 }
 
 impl Summary {
@@ -138,8 +138,8 @@ impl Results {
             copies: self.copies.load(SeqCst),
             opcodes: self.jobs.opcodes(),
             suppressed,
-unchecked: self.link.state.findings.unchecked(),
-}
+            unchecked: self.link.state.findings.unchecked(),
+        }
     }
 
     pub(crate) fn live_resources(&self, counts: impl Fn(Site) -> bool) -> Vec<Resource> {

@@ -120,6 +120,17 @@ impl Signals {
         signal.is_live().then(load).flatten().unwrap_or(0)
     }
 
+    /// Whether waits may return before their condition holds.
+    pub fn may_wake_early(&self) -> bool {
+        self.link.state.config.injects(Fault::SpuriousWakeups)
+    }
+
+    /// Stands for a wait that returns early, to a caller who throws its result away.
+    pub fn ignore_wait(&self, signal: SignalCell<'_>, site: Site) {
+        self.link.alarm.expect_results();
+        self.link.sink.emit(Origin::Call(site), || Event::WaitIgnored(signal.name()));
+    }
+
     /// Orders the host's later calls after what the signal has completed, as if a thread had waited.
     pub fn tell_host(&self, signal: SignalCell<'_>) {
         let mut batch = self.link.sink.begin(Origin::Device);

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use doorbell::Address;
+use doorbell_isa::Access;
+
 use crate::base::Site;
 use crate::device::Link;
-use crate::event::{Event, StreamEvent};
+use crate::event::{Event, Pitched, StreamEvent, Touch, Transfer};
 use crate::sink::Origin;
 
 /// Tells what a HIP program asks of its streams. It changes nothing, and only informs the checks.
@@ -17,5 +20,38 @@ impl Streams {
     pub fn tell(&self, site: Site, events: impl IntoIterator<Item = StreamEvent>) {
         let mut batch = self.link.sink.begin(Origin::Call(site));
         events.into_iter().for_each(|event| batch.push(|| Event::Stream(event)));
+    }
+
+    /// Tells that the call at `site`, or a node of its graph, has made a transfer with no end on a GPU.
+    pub fn tell_moved_on_host(&self, site: Site, node: Option<usize>, transfer: &Transfer) {
+        let ends = [(&transfer.from, Access::Read), (&transfer.to, Access::Write)];
+        let touches = ends
+            .into_iter()
+            .filter_map(|(end, access)| self.touch(end.as_ref()?, access))
+            .collect();
+        self.link.sink.emit(Origin::Call(site), || Event::MovedOnHost { node, touches });
+    }
+
+    fn touch(&self, end: &Pitched, access: Access) -> Option<Touch> {
+        let (memory, start) = (&self.link.state.memory, end.hull.start);
+        let lock = || memory.locks_in(start..start + 1).into_iter().find(|it| !it.is_hips());
+        let (region, base) = match memory.find(Address(start)) {
+            Some(it) => (it.region, it.address.0),
+            None => lock().map(|it| (it.region, it.host_address))?,
+        };
+        let on_device = |address: u64| region.address.0 + (address - base).min(region.size);
+        Some(Touch {
+            region,
+            freed_at: None,
+            access,
+            modifies: access == Access::Write,
+            ranges: end
+                .rows()
+                .into_iter()
+                .map(|it| on_device(it.start)..on_device(it.end))
+                .collect(),
+            hulls: Vec::new(),
+            uncovered: Vec::new(),
+        })
     }
 }

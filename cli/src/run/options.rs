@@ -83,9 +83,9 @@ pub(crate) struct Options {
     #[arg(long)]
     pub(super) require_dispatch: bool,
 
-/// Fail if anything could not be checked
-#[arg(long)]
-pub(super) require_checked: bool,
+    /// Fail if anything could not be checked
+    #[arg(long)]
+    pub(super) require_checked: bool,
 
     /// Hide the findings that this TOML file lists
     #[arg(long, value_name = "FILE")]

@@ -41,7 +41,7 @@ pub(super) struct Verdict {
     ending: Ending,
     facts: Facts,
     lacks_dispatch: bool,
-requires_checked: bool,
+    requires_checked: bool,
     /// The simulated GPU's.
     target: String,
     interruption: Option<i32>,
@@ -64,7 +64,8 @@ impl Verdict {
         let lacks_dispatch = options.require_dispatch && report.dispatches.is_empty();
         let target = settings.profile.target.clone();
         let requires_checked = options.require_checked;
-let mut verdict = Self { ending, facts, lacks_dispatch, requires_checked, target, interruption: None };
+        let mut verdict =
+            Self { ending, facts, lacks_dispatch, requires_checked, target, interruption: None };
         verdict.report_crashes(&settings.suppressions);
         verdict
     }
@@ -110,10 +111,10 @@ let mut verdict = Self { ending, facts, lacks_dispatch, requires_checked, target
     }
 
     fn lacks_checks(&self) -> bool {
-self.requires_checked && !self.facts.report.unchecked.is_empty()
-}
+        self.requires_checked && !self.facts.report.unchecked.is_empty()
+    }
 
-pub(super) fn status(&self) -> u8 {
+    pub(super) fn status(&self) -> u8 {
         let findings = &self.facts.report.findings;
         match &self.ending {
             _ if findings.iter().any(Finding::is_error) => ERROR_FINDING,
@@ -128,7 +129,12 @@ pub(super) fn status(&self) -> u8 {
             Ending::Finished(status) if !status.success() => shell_status(*status),
             Ending::Finished(_) => match self.interruption {
                 Some(signal) => shell_status(ExitStatus::from_raw(signal)),
-                None if self.lacks_dispatch || self.lacks_checks() || !self.facts.losses.is_empty() => OWN_FAILURE,
+                None if self.lacks_dispatch
+                    || self.lacks_checks()
+                    || !self.facts.losses.is_empty() =>
+                {
+                    OWN_FAILURE
+                }
                 None => 0,
             },
         }
@@ -158,7 +164,7 @@ pub(super) fn status(&self) -> u8 {
             say(format_args!("test `{test}` had an error finding"));
         }
         report.notes.iter().for_each(say);
-report.unchecked_notes().for_each(say);
+        report.unchecked_notes().for_each(say);
         match &self.ending {
             Ending::NotStarted(error) => {
                 return say(format_args!("cannot run `{}`: {error}", report.command[0]));
@@ -182,9 +188,10 @@ report.unchecked_notes().for_each(say);
             programs.filter_map(|program| target::advice(program, &self.target)).for_each(say);
         }
         if self.lacks_checks() {
-say("--require-checked was given, and something was not checked");
-}
-if self.lacks_dispatch { say("--require-dispatch was given, and no kernel ran");
+            say("--require-checked was given, and something was not checked");
+        }
+        if self.lacks_dispatch {
+            say("--require-dispatch was given, and no kernel ran");
         }
         say(format_args!("{}; {}", self.work(), self.tally()));
     }
@@ -229,7 +236,7 @@ if self.lacks_dispatch { say("--require-dispatch was given, and no kernel ran");
             (number(is_unsupported) as u64, "unsupported feature", "unsupported features"),
             (report.suppressed, "suppressed", "suppressed"),
             (report.unchecked.len() as u64, "thing not checked", "things not checked"),
-(refusals as u64, "refused query", "refused queries"),
+            (refusals as u64, "refused query", "refused queries"),
             (faults as u64, "process crashed", "processes crashed"),
             ((crashes.len() - faults) as u64, "process was killed", "processes were killed"),
         ];

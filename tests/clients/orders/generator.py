@@ -1,13 +1,27 @@
 """Random programs on HIP's streams, events, pools and graphs: a legal one, and its twin that is one edge short."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
 from random import Random
 
-from oracle import BUILT_IN, DEVICE_KINDS, PINNED_KINDS, Oracle, Program, Statement, verdict
+from oracle import (
+    BUILT_IN,
+    DEVICE_KINDS,
+    PINNED_KINDS,
+    Oracle,
+    Program,
+    Statement,
+    verdict,
+)
 
+PER_THREAD = 2
 COPIES = ["plain", "with-stream", "2d", "3d", "async", "async", "async", "2d-async", "3d-async", "driver-async"]
 FILLS = ["plain", "d32", "2d", "3d", "async", "async", "d16-async", "2d-async", "3d-async"]
+
+
+class Invalid(Exception):
+    """Some release of HIP would refuse what was being made."""
 
 
 class Generator:
@@ -15,12 +29,18 @@ class Generator:
         self.random, self.numbers = random, count(10)
         self.program: Program = []
         self.devices = [0, 0, 1] if random.random() < 0.3 else [0]
-        self.streams = {it: BUILT_IN[it] for it in BUILT_IN if BUILT_IN[it][1] in self.devices and random.random() < 0.6}
+        self.streams = {
+            it: BUILT_IN[it] for it in BUILT_IN if BUILT_IN[it][1] in self.devices and random.random() < 0.6
+        }
         self.kinds: dict[int, str] = {}
         self.events: dict[int, int] = {}
         for _ in range(random.randint(2, 4)):
             self.new_stream()
-        for kind in ["device0", "device0", *random.choices([f"device{it}" for it in self.devices] + [*PINNED_KINDS, "pageable"], k=3)]:
+        for kind in [
+            "device0",
+            "device0",
+            *random.choices([f"device{it}" for it in self.devices] + [*PINNED_KINDS, "pageable"], k=3),
+        ]:
             self.kinds[number := next(self.numbers)] = kind
             self.program.append(("buffer", number, kind))
 
@@ -49,16 +69,19 @@ class Generator:
     def waits(self, earlier: int, later: int | None) -> Program:
         """One of the ways to put what a stream has been given before another's work, or the host's."""
         device, form = {**BUILT_IN, **self.streams}[earlier][1], self.random.randrange(3)
-        way = self.random.choice(["stream", "stream", "event", "device"] + ["wait", "wait", "wait", "value"] * (later is not None))
+        way = self.random.choice(
+            ["stream", "stream", "event", "device"] + ["wait", "wait", "wait", "value"] * (later is not None)
+        )
         if way == "stream":
             return [("sync", earlier, form)]
         if way == "device":
             return [("sync_device", device, form)]
-        if way == "value":
+        # HIP 5.2 crashes if a value is given the per-thread stream.
+        if way == "value" and PER_THREAD not in (earlier, later):
             word = next(self.numbers)
             return [("write_value", earlier, word), ("wait_value", later, word)]
         event = self.event(device)
-        return [("record", earlier, event), ("wait", later, event) if way == "wait" else ("sync_event", event, form)]
+        return [("record", earlier, event), ("wait", later, event) if way != "event" else ("sync_event", event, form)]
 
     def add(self, statements: Program, stream: int | None) -> bool:
         """Adds the statements behind as many waits as they need, or gives up."""
@@ -80,7 +103,7 @@ class Generator:
         kind, device = self.streams[stream]
         foreign = ("block",) * device
         action = random.choices(list(ACTIONS), list(ACTIONS.values()))[0]
-        if random.random() < 0.05 and stream != 2 and action in ("kernel", "copy"):
+        if random.random() < 0.05 and stream != PER_THREAD and action in ("kernel", "copy"):
             prefix: Program = [("on_thread",)]
         else:
             prefix = []
@@ -108,26 +131,31 @@ class Generator:
             self.program.append(("sleep", random.choice([50, 500, 3000, 8000])))
         elif action == "burst":
             # The burst's kernels touch nothing, and the record stands for their place in the stream.
-            self.program += [("burst", stream, random.choice([5, 40, 130])), ("record", stream, self.event(device, is_new=True))]
+            self.program += [
+                ("burst", stream, random.choice([5, 40, 130])),
+                ("record", stream, self.event(device, is_new=True)),
+            ]
         elif action == "destroy" and stream not in BUILT_IN and all(it[0] != "allocate" for it in self.program):
             # HIP 5.2 would never return from this if a pool held memory.
             self.program += [("sync", stream, 0), ("destroy", stream)]
             del self.streams[stream]
             self.new_stream()
-        elif action == "allocate" and device == 0:
+        elif action == "allocate" and device == 0 and stream not in BUILT_IN:
+            # HIP 5.2's pools crash on the default streams.
             self.kinds[block := next(self.numbers)] = "block"
             self.program += [("allocate", stream, block)]
             for first_user in (self.stream(0), stream):
                 if self.add([("fill", first_user, block, "async")], first_user):
                     break
-        elif action == "free" and device == 0:
+        elif action == "free" and device == 0 and stream not in BUILT_IN:
             for block in [it for it, memory in self.kinds.items() if memory == "block"][:1]:
                 if self.add([("free", stream, block)], stream):
                     del self.kinds[block]
         elif action == "gate":
             self.gate(stream)
         elif action in ("graph", "capture") and device == 0 and stream not in BUILT_IN:
-            self.launch(stream, self.graph(True) if action == "graph" else self.capture(stream))
+            with suppress(Invalid):
+                self.launch(stream, self.graph(True) if action == "graph" else self.capture(stream))
 
     def gate(self, stream: int) -> None:
         """A stream is told to wait for a value, and is given work, before another is told to write it."""
@@ -146,7 +174,11 @@ class Generator:
         random, graph = self.random, next(self.numbers)
         nodes: list[Statement] = []
         for _ in range(random.randint(2, 5)):
-            kind = random.choice(["kernel"] * 5 + ["copy", "copy3d", "fill", "empty"] + ["child", "callback", "record", "wait"] * is_outer)
+            kind = random.choice(
+                ["kernel"] * 5
+                + ["copy", "copy3d", "fill", "empty"]
+                + ["child", "callback", "record", "wait"] * is_outer
+            )
             to, source = self.in_graph()
             if kind == "child":
                 to = self.graph(False)
@@ -171,14 +203,26 @@ class Generator:
 
     def capture(self, origin: int) -> int:
         random, graph = self.random, next(self.numbers)
-        others = [it for it, (_, on) in self.streams.items() if on == 0 and it not in BUILT_IN and it != origin][:2]
+        # HIP 5.2 never lets a branch's stream leave the capture, so each is new.
+        others = [next(self.numbers) for _ in range(random.randrange(3))]
+        self.program += [("stream", it, "nonblocking", 0) for it in others]
         streams, body = [origin, *others], list[Statement]()
         users: list[tuple[int, int, int]] = []
 
+        # The nodes that each stream's next one will depend on.
+        last: dict[int, set[int]] = {it: set() for it in streams}
+
         def edge(earlier: int, later: int) -> Program:
+            # HIP 5.7 refuses a node that is given one dependency twice.
+            if last[earlier] <= last[later] and not is_joining:
+                return []
+            if last[earlier] & last[later]:
+                raise Invalid
+            last[later] |= last[earlier]
             event = self.event(0, is_new=True)
             return [("record", earlier, event), ("wait", later, event)]
 
+        is_joining = False
         for turn in range(random.randint(3, 6)):
             # HIP 5.2 needs a node before a fork, and one on each branch.
             stream = streams[turn] if turn < len(streams) else random.choice(streams)
@@ -186,12 +230,27 @@ class Generator:
                 body += edge(origin, stream)
             to, source = self.in_graph()
             for other in {it for it, wrote, read in users if it != stream and (to in (wrote, read) or source == wrote)}:
-                body += edge(other, stream)
+                # HIP 7 crashes if two branches wait for each other, so one way leads through the origin.
+                is_direct = origin in (other, stream) or other < stream
+                body += edge(other, stream) if is_direct else edge(other, origin) + edge(origin, stream)
             users.append((stream, to, source))
-            body.append(random.choice([("kernel", stream, to, source, 0)] * 2 + [("copy", stream, to, source, "async"), ("fill", stream, to, "async")]))
+            last[stream] = {turn}
+            body.append(
+                random.choice(
+                    [("kernel", stream, to, source, 0)] * 2
+                    + [("copy", stream, to, source, "async"), ("fill", stream, to, "async")]
+                )
+            )
+        is_joining = True
         for stream in others:
             body += edge(stream, origin)
-        self.program += [("begin_capture", origin), *body, ("end_capture", origin, graph)]
+        # HIP 5.2 needs a node after the join.
+        self.program += [
+            ("begin_capture", origin),
+            *body,
+            ("kernel", origin, *self.in_graph(), 0),
+            ("end_capture", origin, graph),
+        ]
         return graph
 
     def launch(self, stream: int, graph: int) -> None:
@@ -229,7 +288,7 @@ def changes(program: Program, random: Random) -> Iterator[Program]:
             joined.add(arguments[0])
             kept.add(index)
         elif name == "end_capture":
-            kept |= set(range(index - 2 * (len(joined) - 1), index))
+            kept |= set(range(index - 1 - 2 * (len(joined) - 1), index))
             joined = set()
     removable = ("sync", "sync_event", "sync_device", "wait", "wait_value", "edge")
     indices = [index for index, it in enumerate(program) if it[0] in removable and index not in kept]

@@ -1,20 +1,19 @@
 #!/usr/bin/env python3
-"""Runs random programs on one release of HIP, and compares doorbell's verdicts with the oracle's.
+"""Runs random programs on one release of HIP, and compares doorbell's verdicts with the oracle's."""
 
-Usage: judge.py SEEDS FOLDER INTERPRETER DOORBELL...
-  SEEDS        such as 0..50. Each gives a legal program and a wrong one.
-  FOLDER       for the programs and reports. Each program that is misjudged is left there.
-  INTERPRETER  interpreter.hip, built for that release
-  DOORBELL     the command, after whatever it takes to enter that release's root
-"""
-
+import argparse
 import json
-import subprocess
 import sys
+import tomllib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from shutil import copy
 
+sys.dont_write_bytecode = True
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
+import cases as clients
 from generator import twins
 from oracle import Program
 
@@ -30,12 +29,12 @@ def text(cases: list[Case]) -> str:
     return "".join(" ".join(map(str, it)) + "\n" for it in statements)
 
 
-def misjudged(cases: list[Case], folder: Path, command: list[str], interpreter: str) -> list[str]:
+def misjudged(cases: list[Case], folder: Path, runner: clients.Runner, interpreter: Path) -> list[str]:
     source, report = folder / f"{cases[0][0]}.batch", folder / f"{cases[0][0]}.json"
     source.write_text(text(cases))
     report.unlink(missing_ok=True)
     options = ["run", "--gpus", "2", "--timeout", "120", "--report", str(report)]
-    ran = subprocess.run([*command, *options, "--", interpreter, str(source)], capture_output=True, text=True)
+    ran = runner.call([str(runner.doorbell), *options, "--", str(interpreter), str(source)])
     findings, finished = json.loads(report.read_text()), ran.stdout.split()
     source.unlink()
     report.unlink()
@@ -50,20 +49,39 @@ def misjudged(cases: list[Case], folder: Path, command: list[str], interpreter: 
             faults.append(f"{folder / name}: wanted {expected}, and got {found}")
         if name not in finished:
             faults[-1] += "\n" + ran.stderr[-600:]
-            return faults + (misjudged(cases[index + 1 :], folder, command, interpreter) if cases[index + 1 :] else [])
+            return faults + (misjudged(cases[index + 1 :], folder, runner, interpreter) if cases[index + 1 :] else [])
     return faults + [f"from {cases[0][0]} on, not checked: {it}" for it in findings.get("unchecked", {})]
 
 
 def main() -> int:
-    seeds, folder, interpreter, *command = sys.argv[1:]
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    cases = [(f"{seed}-{expected}", program, expected) for seed in range(*map(int, seeds.split(".."))) for program, expected in twins(seed)]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("toolchain", help="one of cases.toml, such as hip5, hip57, hip6 or rocm7")
+    parser.add_argument("seeds", help="such as 0..50; each gives a legal program and a wrong one")
+    parser.add_argument("--root", type=Path, help="where the toolchain is installed")
+    parser.add_argument("--doorbell", default=clients.CHECKOUT / "target/debug/doorbell")
+    options, here = parser.parse_args(), Path(__file__).resolve().parent
+    table = tomllib.loads((here.parent / "cases.toml").read_text())
+    toolchain = clients.Toolchain(options.toolchain, **table["toolchain"][options.toolchain])
+    # Each program that is misjudged is left here.
+    folder = clients.CHECKOUT / "target/orders" / toolchain.name
+    folder.mkdir(parents=True, exist_ok=True)
+    for ending in ("", "-hsa"):
+        copy(f"{options.doorbell}{ending}", folder / f"doorbell{ending}")
+    root = (options.root or clients.CHECKOUT / toolchain.root).resolve()
+    runner = clients.Runner(toolchain, root, folder / "doorbell", folder)
+    interpreter = runner.compile(
+        clients.Build(clients.Program(here / "interpreter.hip", flags="-pthread"), "-O2", ["gfx90a"])
+    )
+    seeds = range(*map(int, options.seeds.split("..")))
+    cases = [(f"{seed}-{expected}", program, expected) for seed in seeds for program, expected in twins(seed)]
     # A warning is shown once in a process, whichever test repeats it.
     shared = [it for it in cases if it[2] != "warning"]
     batches = [shared[start : start + BATCH] for start in range(0, len(shared), BATCH)]
     batches += [[it] for it in cases if it[2] == "warning"]
     with ThreadPoolExecutor(2) as pool:
-        faults = [it for batch in pool.map(lambda it: misjudged(it, Path(folder), command, interpreter), batches) for it in batch]
+        faults = [
+            it for batch in pool.map(lambda it: misjudged(it, folder, runner, interpreter), batches) for it in batch
+        ]
     print(*faults, f"{len(faults)} misjudged of {dict(Counter(it[2] for it in cases))}", sep="\n")
     return 1 if faults or not cases else 0
 

@@ -27,8 +27,8 @@ class Graph:
 @dataclass(frozen=True)
 class Race:
     earlier_stream: int | None
-    # Both sides are kernels or copies of a GPU's, so doorbell sees every byte of them.
-    is_on_device: bool
+    # Both sides are work of streams, in memory that HIP knows, so doorbell sees every byte of them.
+    is_certain: bool
 
 
 class Oracle:
@@ -49,7 +49,7 @@ class Oracle:
         # While capturing: the graph, and the nodes that each stream and event in it stands for.
         self.capture = Graph()
         self.captured: dict[tuple[str, int], list[int]] = {}
-        # Each as its node, buffer, whether it writes, its stream, and whether a GPU makes it.
+        # Each as its node, buffer, whether it writes, its stream, and whether doorbell is certain to see it.
         self.accesses: list[tuple[int, int, bool, int | None, bool]] = []
         for name, *arguments in program:
             if name in ("kernel", "copy", "fill", "record", "wait") and self.captures(name, arguments):
@@ -61,7 +61,9 @@ class Oracle:
         return len(self.before) - 1
 
     def tails(self, device: int, *kinds: str) -> list[int]:
-        return [node for it, node in self.last.items() if self.streams[it][1] == device and self.streams[it][0] in kinds]
+        return [
+            node for it, node in self.last.items() if self.streams[it][1] == device and self.streams[it][0] in kinds
+        ]
 
     def enqueue(self, stream: int) -> int:
         kind, device = self.streams[stream]
@@ -72,10 +74,10 @@ class Oracle:
     def wait_on_host(self, *nodes: int | None) -> None:
         self.host = self.node(self.host, *nodes)
 
-    def touch(self, node: int, stream: int | None, to: int, source: int, is_on_device: bool = True) -> None:
+    def touch(self, node: int, stream: int | None, to: int, source: int, is_certain: bool = True) -> None:
         for buffer, writes in ((to, True), (source, False)):
             if buffer >= 0:
-                self.accesses.append((node, buffer, writes, stream, is_on_device and self.kinds[buffer] != "pageable"))
+                self.accesses.append((node, buffer, writes, stream, is_certain and self.kinds[buffer] != "pageable"))
 
     def is_on_host(self, *buffers: int) -> bool:
         return all(self.kinds[it] not in DEVICE_KINDS for it in buffers)
@@ -95,7 +97,7 @@ class Oracle:
         is_blocking = not form.endswith("async")
         if is_blocking and len(gpus) == 1 and gpus[0] != device and self.customs:
             self.do_sync(gpus[0], 0)
-        self.touch(self.enqueue(stream), stream, to, source, is_on_device=bool(gpus))
+        self.touch(self.enqueue(stream), stream, to, source)
         if len(gpus) == 2:
             promised, customary = False, is_blocking and gpus[0] != gpus[1] and form in ("plain", "with-stream")
         elif is_blocking:
@@ -114,7 +116,7 @@ class Oracle:
 
     def do_host(self, to: int, source: int) -> None:
         self.wait_on_host()
-        self.touch(self.host, None, to, source, is_on_device=False)
+        self.touch(self.host, None, to, source, is_certain=False)
 
     def do_record(self, stream: int, event: int) -> None:
         self.events[event] = self.enqueue(stream)
@@ -239,13 +241,13 @@ class Oracle:
 
 
 def verdict(program: Program) -> str | None:
-    """"silent", "warning" or "error". None if it rests on what the host does by plain loads and stores,
+    """ "silent", "warning" or "error". None if it rests on what the host does by plain loads and stores,
     or on whether a callback has started."""
     promised = Oracle(program).races()
     if not promised:
         return "silent"
-    if any(it.is_on_device for it in Oracle(program, customs=True, callbacks=True).races()):
+    if any(it.is_certain for it in Oracle(program, customs=True, callbacks=True).races()):
         return "error"
     is_covered = not Oracle(program, customs=True).races()
-    is_seen = any(it.is_on_device for it in Oracle(program, callbacks=True).races())
+    is_seen = any(it.is_certain for it in Oracle(program, callbacks=True).races())
     return "warning" if is_covered and is_seen else None

@@ -290,3 +290,41 @@ BUG(child_uses_the_parents_queue, "use-after-fork") {
   CHECK(waitpid(child, NULL, 0) == child);
   drain(q);
 }
+
+/* A doorbell that is stored with no call excuses only the packets that it submits. */
+static hsa_queue_t *queue_rung_directly(void) {
+  hsa_queue_t *q = new_queue();
+  hsa_signal_t passed = new_signal(1);
+  uint64_t id = reserve(q, 1);
+  write_body(slot(q, id), NO_SIGNAL, passed);
+  publish(slot(q, id));
+  *((amd_signal_t *)q->doorbell_signal.handle)->hardware_doorbell_ptr = id;
+  wait_zero(passed);
+  return q;
+}
+
+BUG(freed_under_a_copy_after_a_direct_doorbell, "memory-freed-in-flight") {
+  queue_rung_directly();
+  hsa_signal_t done = new_signal(1);
+  uint8_t *device = device_buffer();
+  upload(device, host_buffer(1), NO_SIGNAL, done);
+  if (fixed) wait_zero(done); else preempted();
+  OK(hsa_amd_memory_pool_free(device));
+}
+
+BUG(signal_destroyed_on_a_queue_once_rung_directly, "signal-destroyed-in-flight") {
+  hsa_signal_t done = new_signal(1);
+  submit(queue_rung_directly(), NO_SIGNAL, done);
+  if (fixed) wait_zero(done); else preempted();
+  OK(hsa_signal_destroy(done));
+}
+
+CASE(result_of_a_wait_ignored, "error[host-access-in-flight]", "--inject=spurious-wakeups") {
+  hsa_signal_t done = new_signal(1);
+  uint8_t *host = host_buffer(0);
+  download(host, filled_device_buffer(3), NO_SIGNAL, done);
+  if (fixed) wait_zero(done);
+  else hsa_signal_wait_scacquire(done, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX, HSA_WAIT_STATE_BLOCKED);
+  CHECK(all_bytes(host, 3));
+  wait_zero(done);
+}

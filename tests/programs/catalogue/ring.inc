@@ -186,7 +186,7 @@ LEGAL(producers_claim_by_compare_and_swap) {
 }
 
 /* Some runtimes make no call at all to submit and to wait. */
-LEGAL(everything_by_direct_access) {
+CASE(everything_by_direct_access, "doorbell: not checked: waits for packets", "") {
   hsa_queue_t *q = new_queue();
   amd_queue_t *raw = (amd_queue_t *)q;
   uint8_t *buffer = device_buffer();

@@ -252,8 +252,6 @@ fn resolve(address: u64) -> Vec<Frame> {
     frames
 }
 
-
-
 /// The shared library that holds an address.
 pub(crate) fn module_of(address: u64) -> Option<String> {
     if Module::main().addresses.contains(&address) {

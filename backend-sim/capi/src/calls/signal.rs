@@ -8,6 +8,7 @@ use doorbell_sim::internal::{SignalCell, SignalChange, Site};
 
 use super::prelude::*;
 use crate::base::hip_call::HipCall;
+use crate::base::host_code::ignores_result;
 use crate::base::sanitizer::Sanitizer;
 use crate::hip;
 use crate::process::current::with_runtime;
@@ -203,6 +204,14 @@ fn wait(
     let seen = with_runtime(|runtime| {
         let (signal, condition) = (runtime.signal(call, signal).ok()?, condition(raw).ok()?);
         if hip::is_stuck_on(signal.handle()) {
+            return Some(0);
+        }
+        // Only the code after a wait can tell whether an early return would be noticed.
+        if runtime.machine.signals.may_wake_early()
+            && !call.is_from_library()
+            && ignores_result(&call.return_addresses())
+        {
+            runtime.machine.signals.ignore_wait(signal, runtime.stack(call));
             return Some(0);
         }
         let value = runtime.machine.signals.load(signal, order, call.caller());

@@ -12,7 +12,6 @@ use super::library::{Function, Hip};
 use super::meaning::{Arguments, Handle, Meaning, Memory, Words, Work};
 use super::per_thread::is_per_thread;
 use super::{errors, frees, graphs, handles, leaks, order, pools, teardown, work};
-use doorbell_sim::Checks;
 use crate::base::hip_call::HipCall;
 use crate::base::pauses;
 use crate::base::sanitizer::Sanitizer;
@@ -21,6 +20,7 @@ use crate::process::current::with_runtime;
 use crate::process::{heap, latest_call};
 use crate::runtime::Runtime;
 use crate::session::current_test;
+use doorbell_sim::Checks;
 
 thread_local! {
     /// HIP calls some of its own functions, and only the outermost is the program's.
@@ -91,7 +91,7 @@ pub(super) fn enter(number: u32, words: &Words) {
         return;
     }
     latest_call::enter_hip(function.name);
-pauses::before_call();
+    pauses::before_call();
     heap::catch_up();
     Sanitizer::get().inspect(|it| it.begin_call());
     let meaning = meaning(hip, function, words);
@@ -101,9 +101,10 @@ pauses::before_call();
     with_runtime(|runtime| {
         match &meaning {
             Some(Meaning::Nothing) => {}
-_ if runtime.settings.checks == Checks::Off => {
-meaning.iter().filter(|it| work::bears_on_count(it)).for_each(|it| begin_unchecked(runtime, hip, function, call, it))
-}
+            _ if runtime.settings.checks == Checks::Off => meaning
+                .iter()
+                .filter(|it| work::bears_on_count(it))
+                .for_each(|it| begin_unchecked(runtime, hip, function, call, it)),
             Some(Meaning::ReadError) => errors::note_read(runtime, hip),
             Some(meaning) => begin(runtime, hip, function, call, meaning),
             None => give_up(runtime, call),
@@ -117,7 +118,13 @@ fn give_up(runtime: &Runtime, call: HipCall) {
     runtime.machine.streams.tell(Site::Hip(call.traced), [StreamEvent::UnknownCall]);
 }
 
-fn begin_unchecked(runtime: &Runtime, hip: &Hip, function: &Function, call: HipCall, meaning: &Meaning) {
+fn begin_unchecked(
+    runtime: &Runtime,
+    hip: &Hip,
+    function: &Function,
+    call: HipCall,
+    meaning: &Meaning,
+) {
     hip.prepare();
     let is_per_thread = || Some(default_stream(hip, function, &Callers::get()) == Some(true));
     PLACED.set(handles::place(runtime, hip, meaning, is_per_thread).ok());
@@ -190,14 +197,14 @@ pub(super) fn exit(number: u32, words: &Words) {
                 frees::exit(context);
                 graphs::exit(context);
                 leaks::exit(context);
-work::exit(context);
-} else if runtime.settings.checks != Checks::Off {
+                work::exit(context);
+            } else if runtime.settings.checks != Checks::Off {
                 errors::note_failure(context, result);
             }
             Some(())
         });
     }
     latest_call::exit_hip();
-HipCall::set_current(None);
+    HipCall::set_current(None);
     Sanitizer::get().inspect(|it| it.end_call());
 }

@@ -178,12 +178,10 @@ fn describe(context: Context<'_>, transfer: &Transfer) -> Arc<NodeCopy> {
         }
         Some(end)
     };
-    let is_hosts = |end: Option<End>| {
-        end.is_some_and(|it| !matches!(transfers::kind(runtime, it), Kind::Device(..)))
-    };
+
     Arc::new(NodeCopy {
         transfer: transfers::signature(runtime, transfer),
-        is_on_host: ends.iter().all(|it| is_hosts(it.0)),
+        is_on_host: transfers::is_on_host(runtime, transfer),
         host_ends: ends.into_iter().filter_map(host_end).collect(),
     })
 }

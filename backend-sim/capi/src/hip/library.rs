@@ -74,8 +74,9 @@ pub(super) enum Interface {
 pub(super) struct Release {
     pub(super) interface: Interface,
     pub(super) is_before_6: bool,
-    /// The value of `hipGraphNodeTypeKernel`.
+    /// The value of `hipGraphNodeTypeKernel`, and those of the further kinds of copy.
     first_node_type: u32,
+    copy_node_types: &'static [u32],
 }
 
 impl Release {
@@ -94,7 +95,8 @@ impl Release {
             }
             _ => return None,
         };
-        Some(Self { interface, is_before_6, first_node_type })
+        let copy_node_types: &[u32] = if first_node_type == 1 { &[9, 10, 11] } else { &[12, 13] };
+        Some(Self { interface, is_before_6, first_node_type, copy_node_types })
     }
 }
 
@@ -283,18 +285,16 @@ impl Hip {
         }
         let Imports { node_type, child, recorded_event, awaited_event, kernel_parameters, .. } =
             self.imports;
-        match (
-            answer(node_type, node).wrapping_sub(self.release.first_node_type),
-            self.release.interface,
-        ) {
-            (0, _) => NodeKind::Kernel(answer(kernel_parameters, node)),
-            // The last pairs are copies from and to a variable.
-            (1 | 2 | 12 | 13, _) | (9 | 10, Interface::Callbacks) => NodeKind::Transfer,
-            (3, _) => NodeKind::Callback,
-            (4, _) => NodeKind::Child(answer(child, node)),
-            (5 | 10 | 11, _) => NodeKind::Empty,
-            (6, _) => NodeKind::Wait(answer(awaited_event, node)),
-            (7, _) => NodeKind::Record(answer(recorded_event, node)),
+        let node_type = answer(node_type, node);
+        match node_type.wrapping_sub(self.release.first_node_type) {
+            _ if self.release.copy_node_types.contains(&node_type) => NodeKind::Transfer,
+            0 => NodeKind::Kernel(answer(kernel_parameters, node)),
+            1 | 2 => NodeKind::Transfer,
+            3 => NodeKind::Callback,
+            4 => NodeKind::Child(answer(child, node)),
+            5 | 10 | 11 => NodeKind::Empty,
+            6 => NodeKind::Wait(answer(awaited_event, node)),
+            7 => NodeKind::Record(answer(recorded_event, node)),
             _ => NodeKind::Unknown,
         }
     }

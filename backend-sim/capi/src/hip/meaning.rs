@@ -121,9 +121,9 @@ pub(super) enum Work {
     },
     Transfer(Transfer, Blocking),
     /// This many copies, which never block.
-Copies(u64),
-/// It moves memory and changes none, as a prefetch does.
-Other,
+    Copies(u64),
+    /// It moves memory and changes none, as a prefetch does.
+    Other,
     Callback,
     /// The words go by the program's addresses.
     Values(Vec<Value>),

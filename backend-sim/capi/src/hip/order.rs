@@ -2,13 +2,14 @@
 
 use doorbell::Address;
 use doorbell_sim::internal::Stream;
-use doorbell_sim::internal::stream::{Custom, Outcome, StreamEvent, Target, Task, Value};
+use doorbell_sim::internal::stream::{Action, Custom, Outcome, StreamEvent, Target, Task, Value};
 use smallvec::{SmallVec, smallvec};
 
 use super::context::Context;
 use super::meaning::{Blocking, End, Meaning, Transfer, Work};
 use super::transfers::{self, Kind};
 use super::{graphs, handles};
+use crate::runtime::hip_graphs::Launch;
 
 const BY_CUSTOM: Outcome = Outcome::Customary(Custom::Undocumented);
 
@@ -89,8 +90,10 @@ fn give(context: Context<'_>, stream: Stream, work: &Work) -> Option<()> {
         }
         Work::Graph(executable) => {
             let launch = graphs::launch(context, executable)?;
-            enqueue(context, smallvec![stream], Task::Graph(launch.graph));
-            if launch.copies_on_host {
+            enqueue(context, smallvec![stream], Task::Graph(launch.graph.clone()));
+            tell_host_nodes(context, &launch);
+            // Such a transfer could not be told in its place among the callbacks.
+            if launch.calls_back && !launch.on_host.is_empty() {
                 wait_now(context, Target::Stream(stream), BY_CUSTOM);
             }
             return Some(());
@@ -98,6 +101,20 @@ fn give(context: Context<'_>, stream: Stream, work: &Work) -> Option<()> {
     };
     enqueue(context, smallvec![stream], task);
     Some(())
+}
+
+/// HIP may carry these nodes out by itself, at any moment of the launch. So they are told as it begins,
+/// before a later node's accesses can replace those that they race with, and again once they are over.
+fn tell_host_nodes(context: Context<'_>, launch: &Launch) {
+    for &node in launch.on_host.iter().filter(|_| !launch.calls_back) {
+        if let Action::Transfer(transfer) = &launch.graph.nodes[node].action {
+            context.runtime.machine.streams.tell_moved_on_host(
+                context.site(),
+                Some(node),
+                transfer,
+            );
+        }
+    }
 }
 
 fn copy_or_fill(context: Context<'_>, stream: Stream, transfer: &Transfer, blocking: Blocking) {
@@ -129,6 +146,7 @@ fn copy_or_fill(context: Context<'_>, stream: Stream, transfer: &Transfer, block
 }
 
 pub(super) fn exit(context: Context<'_>, has_succeeded: bool) {
+    let runtime = context.runtime;
     let outcome = if has_succeeded { Outcome::Promised } else { Outcome::Failed };
     match (context.meaning, context.placed.stream) {
         _ if context.placed.capture.is_some() => {}
@@ -148,6 +166,20 @@ pub(super) fn exit(context: Context<'_>, has_succeeded: bool) {
             Some(stream),
         ) => {
             context.tell([StreamEvent::Record { event, stream }]);
+        }
+        (Meaning::Enqueue(_, Work::Transfer(transfer, _)), _)
+            if transfers::is_on_host(runtime, transfer) =>
+        {
+            runtime.machine.streams.tell_moved_on_host(
+                context.site(),
+                None,
+                &transfers::signature(runtime, transfer),
+            );
+        }
+        (&Meaning::Enqueue(_, Work::Graph(executable)), _) => {
+            let launch =
+                runtime.hip_tables().graphs.executables.get_mut(&executable).map(|it| it.launch());
+            launch.inspect(|it| tell_host_nodes(context, it));
         }
         // A wait for an event that was captured draws the stream into that capture.
         (&Meaning::StreamWait { event, .. }, Some(stream))

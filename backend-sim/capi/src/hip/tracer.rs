@@ -36,7 +36,7 @@ pub(crate) fn attach(call: Call, runtime: &Runtime) {
         return;
     }
     teardown::prepare_for_exit();
-    
+
     let attached = Hip::find(call).filter(|hip| match hip.release.interface {
         Interface::Tracer(_) => register_tracer(call).is_some(),
         Interface::Callbacks => register_callbacks(call, hip).is_some(),

@@ -43,6 +43,13 @@ pub(super) fn kind(runtime: &Runtime, end: End) -> Kind {
     }
 }
 
+pub(super) fn is_on_host(runtime: &Runtime, transfer: &Transfer) -> bool {
+    [transfer.to]
+        .into_iter()
+        .chain(transfer.from)
+        .all(|end| !matches!(kind(runtime, end), Kind::Device(..)))
+}
+
 /// How the host waits for a transfer between these kinds of memory, if it does.
 pub(super) fn wait(
     transfer: &Transfer,

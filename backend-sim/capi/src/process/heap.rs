@@ -41,9 +41,9 @@ pub(crate) fn watch(address: u64) {
     let mut watched = WATCHED.write().unwrap_or_else(PoisonError::into_inner);
     if watched.len() < MAX_WATCHED {
         watched.insert(address);
-} else if let Some(runtime) = current::runtime() {
-runtime.machine.state.findings.give_up(Unchecked::HeapBlocks);
-}
+    } else if let Some(runtime) = current::runtime() {
+        runtime.machine.state.findings.give_up(Unchecked::HeapBlocks);
+    }
     drop(watched);
     if !IS_WATCHING.swap(true, Relaxed) {
         listen_to_sanitizer();

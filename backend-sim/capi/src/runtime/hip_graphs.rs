@@ -22,7 +22,7 @@ pub(crate) struct Graphs {
 
 pub(crate) struct NodeCopy {
     pub(crate) transfer: Transfer,
-    /// Both ends are the host's, so HIP copies by itself as the graph is launched.
+    /// No end is a GPU's, so HIP may do it by itself as the graph is launched.
     pub(crate) is_on_host: bool,
     pub(crate) host_ends: Vec<Arc<HostEnd>>,
 }
@@ -72,9 +72,10 @@ pub(crate) struct Executable {
 pub(crate) struct Launch {
     pub(crate) graph: Arc<Graph>,
     pub(crate) host_ends: Vec<Arc<HostEnd>>,
-    /// How many of its nodes copy, and whether HIP makes any of those copies by itself.
-pub(crate) copies: u64,
-pub(crate) copies_on_host: bool,
+    /// How many of its nodes copy.
+    pub(crate) copies: u64,
+    /// The nodes whose transfers have no end on a GPU.
+    pub(crate) on_host: Vec<usize>,
     pub(crate) calls_back: bool,
     pub(crate) has_unknown: bool,
 }
@@ -155,7 +156,7 @@ impl Plan {
                 Body::Copy(copy) => {
                     launch.host_ends.extend(copy.host_ends.iter().cloned());
                     launch.copies += u64::from(!copy.transfer.is_fill);
-launch.copies_on_host |= copy.is_on_host;
+                    launch.on_host.extend(copy.is_on_host.then_some(nodes.len()));
                     Action::Transfer(copy.transfer.clone())
                 }
                 Body::Child(child) => {

@@ -169,22 +169,22 @@ impl Sent {
     ) {
         let (all, sent) = (summary.instructions(), &self.work);
         let mut news = work::apart(summary.dispatches, summary.copies, traced_copies);
-news.unchecked = summary.unchecked;
-for (counts, sent) in [
+        news.unchecked = summary.unchecked;
+        for (counts, sent) in [
             (&mut news.dispatches, &sent.dispatches),
             (&mut news.runtime_dispatches, &sent.runtime_dispatches),
-(&mut news.unchecked, &sent.unchecked),
+            (&mut news.unchecked, &sent.unchecked),
         ] {
             counts.retain(|name, count| {
-*count = count.saturating_sub(sent.get(name).copied().unwrap_or(0));
+                *count = count.saturating_sub(sent.get(name).copied().unwrap_or(0));
                 *count > 0
             });
         }
         news.known_in_rocm = std::mem::take(&mut self.known);
         news.copies = news.copies.saturating_sub(sent.copies);
         news.runtime_copies = news.runtime_copies.saturating_sub(sent.runtime_copies);
-        
-news.suppressed = summary.suppressed.saturating_sub(sent.suppressed);
+
+        news.suppressed = summary.suppressed.saturating_sub(sent.suppressed);
         news.instructions.exact = &all.exact - &sent.instructions.exact;
         news.instructions.approximate = &all.approximate - &sent.instructions.approximate;
         self.send(reporter, news);

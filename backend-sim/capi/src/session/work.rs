@@ -18,8 +18,9 @@ pub(super) fn apart(
     traced_copies: Option<u64>,
 ) -> Report {
     let mut work = Report::new();
-    (work.runtime_dispatches, work.dispatches) =
-        dispatches.into_iter().partition(|(kernel, _)| doorbell_sim::internal::is_runtime_kernel(kernel));
+    (work.runtime_dispatches, work.dispatches) = dispatches
+        .into_iter()
+        .partition(|(kernel, _)| doorbell_sim::internal::is_runtime_kernel(kernel));
     let copying = work.runtime_dispatches.iter().filter(|it| clients::is_copy_kernel(it.0));
     (work.copies, work.runtime_copies) = match traced_copies {
         Some(copies) => (copies, transfers),

@@ -18,12 +18,16 @@ enum Verdict {
     Failed,
     /// JUnit's `<error>`: the test could not be carried out.
     Unsupported,
-Skipped,
+    Skipped,
 }
 
 pub(super) fn document(report: &Report) -> String {
     let findings = report.findings.iter().enumerate().map(|(index, it)| finding_case(index, it));
-    let cases: Vec<_> = [command_case(report)].into_iter().chain(findings).chain(report.unchecked_notes().map(unchecked_case)).collect();
+    let cases: Vec<_> = [command_case(report)]
+        .into_iter()
+        .chain(findings)
+        .chain(report.unchecked_notes().map(unchecked_case))
+        .collect();
     let count = |verdict| cases.iter().filter(|case| case.verdict == verdict).count();
     let totals = format!(
         r#"name="doorbell" tests="{}" failures="{}" errors="{}""#,
@@ -95,7 +99,7 @@ impl Case {
         let body = match self.verdict {
             Verdict::Passed => format!("<system-out>{details}</system-out>"),
             Verdict::Skipped => format!(r#"<skipped message="{message}"/>"#),
-Verdict::Failed => format!(r#"<failure message="{message}">{details}</failure>"#),
+            Verdict::Failed => format!(r#"<failure message="{message}">{details}</failure>"#),
             Verdict::Unsupported => format!(r#"<error message="{message}">{details}</error>"#),
         };
         let (class, name) = (escape(&self.class), escape(&self.name));

@@ -22,7 +22,7 @@ pub(super) fn log(report: &Report) -> Value {
     let hazards: BTreeSet<_> = report.findings.iter().map(|finding| finding.hazard).collect();
     let mut findings = Vec::from_iter(&report.findings);
     let mut notes = report.notes.clone();
-notes.extend(report.unchecked_notes());
+    notes.extend(report.unchecked_notes());
     if findings.len() > MAX_RESULTS {
         notes.insert(format!("{} more findings are left out", findings.len() - MAX_RESULTS));
         findings.sort_by_key(|finding| !finding.is_error());

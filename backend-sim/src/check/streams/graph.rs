@@ -11,7 +11,9 @@ use super::{Operation, Streams};
 use crate::base::{Site, Stream};
 use crate::check::chains::Chains;
 use crate::check::clock::Clock;
-use crate::event::{Action, Graph, KernelLaunch, Pitched, Submission, Target, Touch, Transfer};
+use crate::event::{
+    Action, AllocationKind, Graph, KernelLaunch, Pitched, Submission, Target, Touch, Transfer,
+};
 
 /// The work is for no node that is left.
 pub(in crate::check) struct Unidentified;
@@ -126,6 +128,11 @@ impl Launch {
         clock
     }
 
+    /// The operation of a node that has yet to run.
+    pub(super) fn unfinished(&self, node: usize) -> Option<&Arc<Operation>> {
+        self.operations.get(node).filter(|_| self.left[node] > 0)
+    }
+
     pub(super) fn is_over(&self) -> bool {
         self.first_left == self.left.len() && !self.has_callbacks
     }
@@ -154,8 +161,10 @@ struct Footprint<'a> {
 impl<'a> Footprint<'a> {
     fn of(work: &Submission, touches: &'a [Touch]) -> Self {
         let own_code = work.kernel.as_ref().and_then(|it| Some(it.code.as_ref()?.1.number));
-        let is_programs =
-            |it: &&Touch| !it.region.is_hips_buffer() && Some(it.region.number) != own_code;
+        let is_programs = |it: &&Touch| match it.region.kind {
+            AllocationKind::Pool | AllocationKind::Locked => !it.region.is_hips(),
+            _ => Some(it.region.number) != own_code,
+        };
         let touches = Vec::from_iter(touches.iter().filter(is_programs));
         let size = |modifies| {
             let ranges =

@@ -5,7 +5,8 @@
 //! follows the late edges before it is used.
 //!
 //! A wait for a value comes after the first write by a stream that satisfies it, and that it is not
-//! after already. If there is none, the word was set in another way, and the caller says how.
+//! after already. Failing that, the last write before it may satisfy it. If neither does, the word was
+//! set in another way, and the caller says how.
 
 use std::sync::Arc;
 
@@ -39,17 +40,17 @@ impl LateEdges {
         values: &[Value],
     ) -> bool {
         for &value in values {
+            let (Value::Write(word, _) | Value::Wait(word, _)) = value;
+            let writes = self.writes.entry(word).or_default();
+            // The host may have reset the word since those that it has waited for.
+            let known = writes.iter().take_while(|it| chains.knows(chains.host(), it.0.epoch));
+            let count = if self.waits.iter().any(|it| it.1 == word) { 0 } else { known.count() };
+            writes.drain(..count);
             match value {
-                Value::Wait(word, comparison) => {
+                Value::Wait(_, comparison) => {
                     self.waits.push((operation.clone(), word, comparison))
                 }
-                Value::Write(word, value) => {
-                    let writes = self.writes.entry(word).or_default();
-                    let known =
-                        writes.iter().take_while(|it| chains.knows(chains.host(), it.0.epoch));
-                    writes.drain(..known.count());
-                    writes.push((operation.clone(), value));
-                }
+                Value::Write(_, value) => writes.push((operation.clone(), value)),
             }
         }
         values.iter().any(|it| matches!(it, Value::Wait(..)))
@@ -66,7 +67,7 @@ impl LateEdges {
     }
 
     /// Adds to `clock` all that late edges lead to it.
-    pub(super) fn follow(&self, chains: &Chains, clock: &mut Clock) {
+    fn follow(&self, chains: &Chains, clock: &mut Clock) {
         let mut taken = SmallVec::<[usize; 8]>::from_elem(0, self.edges.len());
         let mut is_growing = !taken.is_empty();
         while std::mem::take(&mut is_growing) {
@@ -98,12 +99,13 @@ impl LateEdges {
     fn write_for(&self, chains: &Chains, (wait, word, comparison): &Wait) -> Option<Clock> {
         let mut before = wait.end();
         self.follow(chains, &mut before);
-        let write = self.writes.get(word)?.iter().find(|(write, value)| {
-            comparison.holds(*value)
-                && !chains.knows(&before, write.epoch)
-                && !chains.knows(&write.clock, wait.epoch)
-        });
-        write.map(|it| it.0.end())
+        let writes =
+            self.writes.get(word)?.iter().filter(|it| !chains.knows(&it.0.clock, wait.epoch));
+        let is_before = |it: &&(Arc<Operation>, u64)| chains.knows(&before, it.0.epoch);
+        let (mut unordered, last) =
+            (writes.clone().filter(|it| !is_before(it)), writes.clone().rfind(is_before));
+        let satisfies = |it: &&(_, u64)| comparison.holds(it.1);
+        unordered.find(satisfies).or(last.filter(satisfies)).map(|it| it.0.end())
     }
 
     /// Completes the clock of something that has happened, so that every wait before it has ended.
@@ -117,10 +119,8 @@ impl LateEdges {
         self.follow(chains, clock);
         while let Some(index) = self.waits.iter().position(|it| chains.knows(clock, it.0.epoch)) {
             let wait = self.waits.remove(index);
-            self.add(
-                wait.0.epoch,
-                self.write_for(chains, &wait).unwrap_or_else(|| setters(wait.1)),
-            );
+            let write = self.write_for(chains, &wait);
+            self.add(wait.0.epoch, write.unwrap_or_else(|| setters(wait.1)));
             self.follow(chains, clock);
         }
     }
@@ -133,7 +133,9 @@ impl LateEdges {
             );
             !edges.is_empty()
         });
-        self.writes
-            .retain(|_, writes| !writes.iter().rev().all(|it| chains.is_settled(it.0.epoch)));
+        self.writes.retain(|&word, writes| {
+            !writes.iter().rev().all(|it| chains.is_settled(it.0.epoch))
+                || self.waits.iter().any(|it| it.1 == word)
+        });
     }
 }

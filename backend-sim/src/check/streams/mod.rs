@@ -35,6 +35,8 @@
 mod causes;
 mod graph;
 mod late;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
@@ -80,6 +82,8 @@ impl Operation {
 enum Owns {
     ProgramsKernels,
     Everything,
+    /// Everything, and it has had some.
+    Submitted,
     /// Everything, though the word that a stream polls is no access.
     Waits,
 }
@@ -301,7 +305,7 @@ impl Streams {
         };
         self.causes.note(self.sequence, Site::Hip(traced), suspect, &clock);
         if let Outcome::Customary(_) = outcome {
-            self.late.follow(chains, &mut clock);
+            self.late.foresee(chains, &mut clock);
             clock.join(&self.customary);
             chains.join_host(&mut clock);
             self.customary = Arc::new(clock);
@@ -324,14 +328,35 @@ impl Streams {
     }
 
     /// The operation whose accesses `work` makes, or `None` if it is HIP's own or makes none.
-    pub(super) fn operation_of(&self, site: Site, work: &Submission) -> Option<Arc<Operation>> {
+    pub(super) fn operation_of(&mut self, site: Site, work: &Submission) -> Option<Arc<Operation>> {
         let (operation, owns) = self.call_at(site)?;
         let is_owned = match owns {
             Owns::ProgramsKernels => work.is_programs_kernel(),
-            Owns::Everything => !work.is_barrier(),
+            Owns::Everything | Owns::Submitted => !work.is_barrier(),
             Owns::Waits => false,
         };
-        is_owned.then(|| operation.clone())
+        let operation = is_owned.then(|| operation.clone())?;
+        if let (Owns::Everything, Site::Hip(traced)) = (owns, site) {
+            self.calls.insert(traced.thread(), (operation.clone(), Owns::Submitted));
+        }
+        Some(operation)
+    }
+
+    /// The operation of the call at `site`, or of a node of its graph, unless a GPU has done its work.
+    pub(super) fn operation_on_host(
+        &self,
+        site: Site,
+        node: Option<usize>,
+    ) -> Option<Arc<Operation>> {
+        let (Site::Hip(Traced { call, .. }), (operation, owns)) = (site, self.call_at(site)?)
+        else {
+            return None;
+        };
+        match (node, self.launches.get(&call)) {
+            (Some(node), Some(launch)) => launch.unfinished(node).cloned(),
+            (Some(_), None) => Some(operation.clone()),
+            (None, _) => (owns == Owns::Everything).then(|| operation.clone()),
+        }
     }
 
     /// The node that some finished work of `launch` was for. `Err` if that cannot be told.
@@ -354,6 +379,12 @@ impl Streams {
         &mut self.late
     }
 
+    /// A clock with the late edges that can be told already, and whether those are all.
+    pub(super) fn foreseen(&self, chains: &Chains, mut clock: Clock) -> (Clock, bool) {
+        let is_whole = self.late.foresee(chains, &mut clock);
+        (clock, is_whole)
+    }
+
     /// Whether late edges put `epoch` before `operation`. `None` if they may yet.
     pub(super) fn comes_before(
         &self,
@@ -361,8 +392,7 @@ impl Streams {
         epoch: Epoch,
         operation: &Operation,
     ) -> Option<bool> {
-        let mut clock = operation.clock.clone();
-        let is_whole = self.late.foresee(chains, &mut clock);
+        let (clock, is_whole) = self.foreseen(chains, operation.clock.clone());
         Some(chains.knows(&clock, epoch)).filter(|&is_known| is_known || is_whole)
     }
 

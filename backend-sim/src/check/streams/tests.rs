@@ -1,0 +1,222 @@
+//! Random recorded events, judged by the checks and by a plain search for paths.
+
+use std::sync::Arc;
+
+use doorbell::Address;
+use doorbell_host::Host;
+use doorbell_isa::Access;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use smallvec::smallvec;
+
+use crate::base::{
+    Actor, CPU, Config, Findings, Purpose, Severity, Site, Stream, StreamKind, Traced, WorkId,
+};
+use crate::check::Suite;
+use crate::event::{
+    AllocationKind, Comparison, Completion, Custom, Event, Outcome, Record, Region, StreamEvent,
+    Submission, Target, Task, Touch, Value, Watch,
+};
+
+const STREAMS: [Stream; 6] = [
+    Stream { device: 0, kind: StreamKind::Null, number: 0 },
+    Stream { device: 0, kind: StreamKind::PerThread, number: 1 },
+    Stream { device: 0, kind: StreamKind::Blocking, number: 1 },
+    Stream { device: 0, kind: StreamKind::NonBlocking, number: 2 },
+    Stream { device: 1, kind: StreamKind::Null, number: 0 },
+    Stream { device: 1, kind: StreamKind::Blocking, number: 3 },
+];
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    /// A stream, a buffer, and whether that is written.
+    Use(usize, u64, bool),
+    Record(usize, u64),
+    StreamWait(usize, u64),
+    HostWait(Target, Outcome),
+    /// The first stream writes a new word, which the second waits for.
+    HandOver(usize, usize),
+}
+
+fn program(random: &mut ChaCha8Rng) -> Vec<Step> {
+    let mut below = |count: u32| random.next_u32() % count;
+    let step = |_| {
+        let (stream, event) = (below(6) as usize, u64::from(below(2)));
+        let target =
+            [Target::Stream(STREAMS[stream]), Target::Event(event), Target::Device(below(2))]
+                [below(3) as usize];
+        match below(16) {
+            0..=3 => Step::Use(stream, below(2).into(), below(2) == 0),
+            4..=6 => Step::Record(stream, event),
+            7..=9 => Step::StreamWait(stream, event),
+            10 => Step::HandOver(stream, below(6) as usize),
+            11 => Step::HostWait(target, Outcome::Failed),
+            12 => Step::HostWait(target, Outcome::Customary(Custom::Undocumented)),
+            _ => Step::HostWait(target, Outcome::Promised),
+        }
+    };
+    (0..24).map(step).collect()
+}
+
+/// For each step, a bit for each step that has a path to its end. With `customs`, those waits count.
+fn paths(program: &[Step], customs: bool) -> Vec<u32> {
+    let (mut host, mut streams, mut events) = (0, [0; 6], [0; 2]);
+    let of = |streams: &[u32; 6], counts: &dyn Fn(Stream) -> bool| {
+        STREAMS.iter().zip(streams).filter(|it| counts(*it.0)).fold(0, |all, it| all | it.1)
+    };
+    let takes_turns = |one: Stream, other: Stream| {
+        let kinds = [one.kind, other.kind];
+        one == other
+            || one.device == other.device
+                && kinds.contains(&StreamKind::Null)
+                && !kinds.contains(&StreamKind::NonBlocking)
+    };
+    let step = |(index, step): (usize, &Step)| {
+        let mut enqueue = |stream: usize, more: u32| {
+            streams[stream] = host | more | of(&streams, &|it| takes_turns(it, STREAMS[stream]));
+            streams[stream]
+        };
+        match *step {
+            Step::Use(stream, ..) => return enqueue(stream, 1 << index),
+            Step::Record(stream, event) => events[event as usize] = enqueue(stream, 0),
+            Step::StreamWait(stream, event) => streams[stream] |= events[event as usize],
+            Step::HandOver(from, to) => {
+                let written = enqueue(from, 0);
+                enqueue(to, written);
+            }
+            Step::HostWait(_, Outcome::Failed) => {}
+            Step::HostWait(_, Outcome::Customary(_)) if !customs => {}
+            Step::HostWait(Target::Event(event), _) => host |= events[event as usize],
+            Step::HostWait(Target::Device(device), _) => {
+                host |= of(&streams, &|it| it.device == device)
+            }
+            Step::HostWait(Target::Stream(stream), _) => {
+                host |= of(&streams, &|it| {
+                    it == stream || stream.kind == StreamKind::Null && takes_turns(it, stream)
+                })
+            }
+        }
+        0
+    };
+    program.iter().enumerate().map(step).collect()
+}
+
+fn has_race(program: &[Step], customs: bool) -> bool {
+    let paths = paths(program, customs);
+    (0..program.len()).flat_map(|later| (0..later).map(move |earlier| (earlier, later))).any(|(earlier, later)| {
+        matches!((program[earlier], program[later]), (Step::Use(_, one, writes), Step::Use(_, other, also)) if one == other && (writes || also))
+            && paths[later] >> earlier & 1 == 0
+    })
+}
+
+fn touch(buffer: u64, modifies: bool) -> Touch {
+    let address = 0x1000 * (buffer + 1);
+    let region = Region {
+        number: buffer,
+        kind: AllocationKind::Pool,
+        address: Address(address),
+        host_address: address,
+        size: 64,
+        owner: CPU,
+        coarse: false,
+        watch: Watch::Nothing,
+        made_at: Site::Unknown,
+    };
+    let (access, ranges) = (
+        if modifies { Access::Write } else { Access::Read },
+        Vec::from_iter(Some(address..address + 64)),
+    );
+    Touch {
+        region,
+        freed_at: None,
+        access,
+        modifies,
+        ranges,
+        hulls: Vec::new(),
+        uncovered: Vec::new(),
+    }
+}
+
+/// The gravest finding, when work ends at random moments that the program allows.
+fn judge(program: &[Step], random: &mut ChaCha8Rng) -> Option<Severity> {
+    let config = Config::new(|| Ok(()));
+    let (findings, mut suite) = (Findings::new(&config, &Host::current()), Suite::new(&config));
+    let (before, mut running) = (paths(program, true), Vec::new());
+    let mut tell = |site, event| {
+        suite
+            .notice(&findings, &Record { actor: Actor::Device, site, step: 0, moment: None, event })
+    };
+    for (index, &step) in
+        program.iter().chain([&Step::HostWait(Target::Event(9), Outcome::Promised)]).enumerate()
+    {
+        let site = Site::Hip(Traced {
+            call: 1 << Traced::COUNT_BITS | index as u64,
+            stack: 0,
+            purpose: Purpose::Other,
+        });
+        let enqueue = |stream: usize, task| StreamEvent::Enqueue {
+            streams: smallvec![STREAMS[stream]],
+            task,
+            escapes: None,
+        };
+        let (word, comparison) = (index as u64, Comparison { flags: 1, operand: 1, mask: 1 });
+        let events = match step {
+            Step::Use(stream, ..) => vec![enqueue(stream, Task::Transfer)],
+            Step::Record(stream, event) => {
+                vec![StreamEvent::Record { event, stream: STREAMS[stream] }]
+            }
+            Step::StreamWait(stream, event) => {
+                vec![StreamEvent::StreamWait { stream: STREAMS[stream], event }]
+            }
+            Step::HostWait(target, outcome) => {
+                vec![StreamEvent::HostWait(target), StreamEvent::HostResumed(outcome)]
+            }
+            Step::HandOver(from, to) => vec![
+                enqueue(from, Task::Values(vec![Value::Write(word, 1)])),
+                enqueue(to, Task::Values(vec![Value::Wait(word, comparison)])),
+            ],
+        };
+        events.into_iter().for_each(|event| tell(site, Event::Stream(event)));
+        if let Step::Use(_, buffer, writes) = step {
+            tell(site, Event::Submitted(Arc::new(Submission::new(WorkId::Copy(word), CPU))));
+            running.push((index, touch(buffer, writes)));
+        }
+        // Work may be judged long after the host has waited for it, which changes no verdict.
+        while !running.is_empty() && (index == program.len() || random.next_u32().is_multiple_of(4))
+        {
+            let chosen = running[random.next_u32() as usize % running.len()].0;
+            let first = running
+                .iter()
+                .position(|it| before[chosen] >> it.0 & 1 == 1)
+                .expect("it has a path to itself");
+            let (index, touch) = running.remove(first);
+            let (work, touches) = (WorkId::Copy(index as u64), vec![touch]);
+            tell(
+                Site::Unknown,
+                Event::Completed(Completion {
+                    work,
+                    touches,
+                    kernel: None,
+                    signal: None,
+                    is_exposed: false,
+                }),
+            );
+        }
+    }
+    assert_eq!(findings.unchecked(), [].into());
+    findings.all().iter().map(|it| it.severity).max()
+}
+
+#[test]
+fn a_race_is_reported_just_when_no_path_orders_it() {
+    let mut seen = std::collections::BTreeSet::new();
+    for seed in 0..5000 {
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let program = program(&mut random);
+        let gravest = if has_race(&program, true) { Severity::Error } else { Severity::Warning };
+        let expected = has_race(&program, false).then_some(gravest);
+        assert_eq!(judge(&program, &mut random), expected, "seed {seed}: {program:?}");
+        seen.insert(expected);
+    }
+    assert_eq!(seen.len(), 3);
+}
