@@ -113,6 +113,17 @@ impl WrittenMap {
             || chunks.is_some_and(|it| it.len() <= 64 && it.iter().all(|it| it.full.load(Acquire)))
     }
 
+    /// Whether these offsets, of which there is at least one, lie in a few lines of one bitmap that
+    /// are wholly written. Memory that kernels wrote mostly does.
+    #[inline(always)]
+    pub(crate) fn has_whole_lines(&self, range: Range<u64>) -> bool {
+        let first = (range.start % CHUNK / 64) as usize;
+        let count = ((range.end - 1) / 64 - range.start / 64) as usize + 1;
+        let bitmap = self.existing(range.start).and_then(|chunk| chunk.bits.get());
+        let lines = bitmap.and_then(|bitmap| bitmap.get(first..first + count));
+        count <= 256 && lines.is_some_and(|lines| lines.iter().all(|line| line.load(Relaxed) == !0))
+    }
+
     /// The stretches of these offsets that were never written, in order.
     pub fn holes(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> + '_ {
         let (mut at, end) = (range.start, range.end.min(self.len));
@@ -267,6 +278,17 @@ mod tests {
         assert!(!map.is_written(CHUNK * 2 + 3..CHUNK * 2 + 4));
         map.mark(0..u64::MAX);
         assert!(map.is_written(0..u64::MAX));
+    }
+
+    #[test]
+    fn whole_lines_have_no_hole_and_stay_in_one_bitmap() {
+        let map = WrittenMap::new(2 * CHUNK);
+        map.mark(1..CHUNK + 640);
+        map.unmark_bits(300, 1);
+        assert!(map.has_whole_lines(64..256) && map.has_whole_lines(320..321));
+        for range in [0..2, 64..257, 319..400, CHUNK - 1..CHUNK + 700, CHUNK + 639..CHUNK + 641] {
+            assert!(!map.has_whole_lines(range.clone()), "{range:?}");
+        }
     }
 
     #[test]

@@ -23,6 +23,7 @@ use crate::records::shadow::{Line, Order, Record, Run, Stamp, group_of};
 use crate::records::shape::Cell;
 use crate::state::context::Scene;
 use crate::state::op::Op;
+use crate::state::pattern::Pattern;
 use crate::state::span::Span;
 use crate::state::wave::Wave;
 
@@ -94,7 +95,9 @@ fn follow_values(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, span
     let tainted = wave.checks.taint.is_active();
     let mut all_defined = true;
     if let Some(map) = &region.written
-        && !map.is_plainly_written(hull.start - region.start..hull.end - region.start)
+        && let offsets = (hull.start - region.start..hull.end - region.start)
+        && !map.is_plainly_written(offsets.clone())
+        && !(scene.common.tuning.takes_shortcuts && map.has_whole_lines(offsets))
     {
         let is_written = |cell: Cell| cell.bits & !map.word(cell.index as u64 * 64) == 0;
         all_defined = matches!(transfer.action, Action::Store { .. })
@@ -250,7 +253,10 @@ fn compare(wave: &Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, access: &Acces
         #[inline(always)]
         || {
             access.shape.runs(&mut runs);
-            if let (Kind::Write, Some(span)) = (new.kind, visit.span) {
+            if let (Kind::Write, Some(span)) = (new.kind, visit.span)
+                && span.pattern() != Pattern::Dense
+                && lanes::may_collide(scene, span, transfer.bytes)
+            {
                 let kind = FindingKind::GlobalRace;
                 lanes::check(wave, visit.op, scene, transfer, (span, &runs), kind);
             }

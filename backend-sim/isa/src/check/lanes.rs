@@ -55,6 +55,22 @@ fn overlap(span: &Span<'_>, size: u8, runs: &[Run]) -> bool {
     })
 }
 
+/// Whether [`check`] could find anything. It is false only if no two lanes have the same address.
+#[inline(always)]
+pub(super) fn may_collide(scene: &Scene<'_>, span: &Span<'_>, size: u8) -> bool {
+    if !scene.common.tuning.takes_shortcuts {
+        return true;
+    }
+    // Elements that share a bit only cost the exact test.
+    let (mut seen, mut repeats, offsets) = ([0_u64; 128], 0, span.offsets().1);
+    for lane in Lanes(span.lanes()) {
+        let element = offsets[lane] >> size.trailing_zeros();
+        let (word, bit) = (&mut seen[element as usize % 128], 1 << (element / 128 % 64));
+        repeats |= std::mem::replace(word, *word | bit) & bit;
+    }
+    repeats != 0
+}
+
 /// Runs just before a store. `kind` says which memory it is to.
 #[inline(always)]
 pub(super) fn check(

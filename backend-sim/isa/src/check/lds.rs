@@ -52,7 +52,10 @@ fn check(
         let touched = (Touched::LDS, hull.clone());
         runs::trace(wave, scene, (op.pc, &{ transfer }), touched, first_lane(span.lanes()));
     }
-    if kind == Kind::Write && !(runs::shows_overlaps(span) && shape.is_ascending()) {
+    if kind == Kind::Write
+        && !(runs::shows_overlaps(span) && shape.is_ascending())
+        && lanes::may_collide(scene, span, transfer.bytes)
+    {
         let mut runs = std::mem::take(&mut scene.group.lds.runs);
         shape.runs(&mut runs);
         lanes::check(wave, op, scene, &{ transfer }, (span, &runs), FindingKind::LdsRace);
