@@ -11,7 +11,7 @@ mod opencl;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use common::problems::{self, HELD_OUT, MAIN, PROCESSORS, Problem, TUNED};
 use common::workloads::Workload;
@@ -20,7 +20,6 @@ use doorbell::launch::ToKernarg;
 use doorbell::{CommandList, Device, Executable, Grid, Memory, Result, Runtime, Signal};
 use doorbell_sim::{Builder, Checks, Profile, Sim};
 use opencl::Peer;
-use rustix::time::{ClockId, clock_gettime};
 
 const POCL: &str = "libOpenCL.so.1";
 const OCLGRIND: &str = "/usr/lib/oclgrind/liboclgrind-rt.so";
@@ -49,12 +48,30 @@ fn geometric_mean(values: &[f64]) -> f64 {
     (values.iter().map(|value| value.ln()).sum::<f64>() / values.len() as f64).exp()
 }
 
-/// The seconds of processor time that all of this process's threads spend during `run`.
+/// The processor-time clock of each of this process's threads.
+fn thread_clocks() -> Vec<libc::clockid_t> {
+    let threads = std::fs::read_dir("/proc/self/task").unwrap();
+    let ids = threads.map(|it| it.unwrap().file_name().to_str().unwrap().parse::<i32>().unwrap());
+    // This is how `pthread_getcpuclockid` makes them.
+    ids.map(|id| !id << 3 | 6).collect()
+}
+
+/// The seconds of processor time that all threads spend during `run`, or infinity if any came or went.
+/// The process's own clock will not do: it leaves out up to a tick of each thread that is running.
 fn processor_time(run: impl FnOnce()) -> f64 {
-    let now = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
-    let start = now();
+    let clocks = thread_clocks();
+    let read = |&clock: &libc::clockid_t| {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: `time` is valid for writes.
+        let status = unsafe { libc::clock_gettime(clock, &raw mut time) };
+        (status == 0).then(|| time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9)
+    };
+    let start: Option<f64> = clocks.iter().map(read).sum();
     run();
-    (now() - start).as_secs_f64()
+    match (start, clocks.iter().map(read).sum::<Option<f64>>()) {
+        (Some(start), Some(end)) if thread_clocks() == clocks => end - start,
+        _ => f64::INFINITY,
+    }
 }
 
 /// The least time of four checked runs, as `clock` measures it.
@@ -159,7 +176,7 @@ fn targets() -> Result<()> {
 
 fn oclgrind() -> Result<()> {
     let (peer, problems) = (Peer::open(OCLGRIND), MAIN.map(|name| Problem::new(name, SIDE)));
-    let theirs = geometric_mean(&problems.each_ref().map(|problem| peer.time(problem, 1)));
+    let theirs = geometric_mean(&problems.each_ref().map(|problem| peer.time(problem, 2)));
     let ours = geometric_mean(
         &problems.iter().map(|it| simulated(it, Checks::All)).collect::<Result<Vec<_>>>()?,
     );

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <ctime>
 #include <rocprim/rocprim.hpp>
+#include <thread>
 #include <vector>
 
 #define OK(call) if ((call) != hipSuccess) exit(1)
@@ -24,6 +25,8 @@ int main(int, char **arguments) {
   clock_t start = clock();
   OK(rocprim::radix_sort_keys(room, room_bytes, in, out, count));
   OK(hipMemcpy(sorted.data(), out, bytes, hipMemcpyDeviceToHost));
+  // The clock takes in another thread's latest time only once that thread has stopped.
+  std::this_thread::sleep_for(std::chrono::milliseconds(10));
   printf("%f\n", double(clock() - start) / CLOCKS_PER_SEC);
   std::sort(keys.begin(), keys.end());
   return keys != sorted;
