@@ -88,8 +88,8 @@ impl Group {
                 & low_bits((self.place.items() - self.place.lanes * wave.index).into());
             wave.set_pair(EXEC, wave.launched);
             *wave.vector_mut(V0) = ids[0];
-            for dimension in 1..self.id_registers {
-                wave.v[usize::from(V0) + dimension] = ids[dimension];
+            for (register, ids) in (V0 + 1..).zip(&ids[1..self.id_registers]) {
+                *wave.vector_mut(register) = *ids;
             }
             (wave.state, wave.arrival, wave.gws_round) = (State::Ready, Arrival::Absent, None);
             wave.calls.clear();

@@ -388,9 +388,9 @@ impl<'a> Span<'a> {
         let mut words = Words::<N>::ZERO;
         // Storing each word is quicker than inserting it into a vector, as the optimiser would.
         let slots = std::hint::black_box(&mut words.0);
-        // SAFETY: all 64 offsets are valid for `bytes` bytes.
         let mut fetch = |lane: usize| {
-            slots[lane % N] = unsafe { racy::load::<BYTES>(self.pointer(lane)) } as u32
+            // SAFETY: all 64 offsets are valid for `bytes` bytes.
+            slots[lane % N] = unsafe { racy::load::<BYTES>(self.pointer(lane)) } as u32;
         };
         if self.lanes.count_ones() as usize <= N / 2 {
             Lanes(self.lanes).for_each(fetch);
