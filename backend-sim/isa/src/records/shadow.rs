@@ -121,6 +121,39 @@ pub(crate) enum Order {
     Concurrent,
 }
 
+/// Counts the records of a new access's kind that are concurrent with it, to tell where it needs none.
+///
+/// It needs none if whatever races with it must also race with one of them. Two waves are enough,
+/// unless both are of one other group: a barrier there would order both before a write, and not it.
+#[derive(Default)]
+struct Peers {
+    /// The bytes that have at least one such record, and at least two.
+    once: u64,
+    twice: u64,
+    /// Those whose records are known not to be all of one other group.
+    mixed: u64,
+    /// The bytes and the group of the last record.
+    last: (u64, u32),
+    enough: u64,
+}
+
+impl Peers {
+    #[inline(always)]
+    fn add(&mut self, bytes: u64, group: u32, new_group: u32) {
+        if bytes == 0 {
+            return;
+        } else if group == new_group {
+            self.mixed |= bytes;
+        } else if group != self.last.1 {
+            self.mixed |= bytes & self.last.0;
+        }
+        // A group adds no third record of its own, so three are always mixed.
+        self.mixed |= bytes & self.twice;
+        (self.once, self.twice) = (self.once | bytes, self.twice | self.once & bytes);
+        (self.last, self.enough) = ((bytes, group), self.twice & self.mixed);
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Line {
     records: SmallVec<[Record; 2]>,
@@ -176,7 +209,7 @@ impl Line {
         wary: bool,
         order: impl Fn(&Record) -> Order,
     ) -> bool {
-        let (mut once, mut twice, mut free, mut own) = (0, 0, None, None);
+        let (mut peers, mut free, mut own) = (Peers::default(), None, None);
         let records = self.records.as_mut_slice();
         for (index, old) in records.iter_mut().enumerate() {
             let overlap = old.bytes & run.bytes;
@@ -199,7 +232,7 @@ impl Line {
                     return false;
                 }
                 Order::Concurrent if old.kind == new.kind => {
-                    (once, twice) = (once | overlap, twice | once & overlap)
+                    peers.add(overlap, group_of(old.agent), group_of(new.agent));
                 }
                 _ => {}
             }
@@ -207,8 +240,7 @@ impl Line {
                 free = Some(index);
             }
         }
-        // Two concurrent waves are enough: whoever comes next differs from at least one of them.
-        let bytes = run.bytes & !twice;
+        let bytes = run.bytes & !peers.enough;
         let record = Record { bytes, lanes: run.lanes, ..*new };
         match (own, free) {
             _ if bytes == 0 => {}
@@ -264,5 +296,38 @@ impl Line {
             self.update(&Record { kind, ..*new }, Run { bytes, ..run }, u32::MAX, false, order);
         }
         conflicts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every order of reads by three waves of each of three groups, and then each wave's write, with
+    /// and without a barrier of its group before it.
+    #[test]
+    fn a_write_races_exactly_when_some_read_is_unordered() {
+        let agent = |wave: u32| wave / 3 * MAX_WAVES as u32 + wave % 3;
+        let run = Run { line: 0, bytes: 15, lanes: Spacing::default() };
+        for choice in 0..9_u32.pow(5) {
+            let [writer, readers @ ..] =
+                [0, 1, 2, 3, 4].map(|digit| agent(choice / 9_u32.pow(digit) % 9));
+            for has_barrier in [false, true] {
+                let mut line = Line::default();
+                let mut access = |time, agent: u32, kind, has_barrier: bool| {
+                    let new = Record::new(time, agent, 0, kind, Traits::default());
+                    line.visit(&new, run, 0, |old| {
+                        let is_before = old.agent == agent
+                            || has_barrier && group_of(old.agent) == group_of(agent);
+                        if is_before { Order::Before } else { Order::Concurrent }
+                    })
+                };
+                assert!((1..).zip(readers).all(|(time, it)| access(time, it, Kind::Read, false)));
+                let is_ordered =
+                    |&it: &u32| it == writer || has_barrier && group_of(it) == group_of(writer);
+                let is_quiet = access(9, writer, Kind::Write, has_barrier);
+                assert_eq!(is_quiet, readers.iter().all(is_ordered), "{readers:?}, then {writer}");
+            }
+        }
     }
 }
