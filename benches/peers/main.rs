@@ -64,7 +64,7 @@ fn processor_time(run: impl FnOnce()) -> f64 {
         let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         // SAFETY: `time` is valid for writes.
         let status = unsafe { libc::clock_gettime(clock, &raw mut time) };
-        (status == 0).then(|| time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9)
+        (status == 0).then_some(time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9)
     };
     let start: Option<f64> = clocks.iter().map(read).sum();
     run();

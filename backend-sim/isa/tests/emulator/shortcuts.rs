@@ -69,9 +69,11 @@ fn play(
     let launch = Launch { seed, ..gpu.launch(&module, kernel, ITEMS, 128, &arguments) };
     let dispatch = Dispatch::new(module.program.clone(), launch).unwrap();
     // Records are kept in one way by a thread that is alone, and in another by one that may not be.
-    let (work, mut worker) =
-        (if seed % 3 == 0 { Dispatch::work } else { Dispatch::work_alone }, Worker::default());
-    let budget = if seed % 2 == 0 { 100 } else { 1 << 16 };
+    let (work, mut worker) = (
+        if seed.is_multiple_of(3) { Dispatch::work } else { Dispatch::work_alone },
+        Worker::default(),
+    );
+    let budget = if seed.is_multiple_of(2) { 100 } else { 1 << 16 };
     assert!((0..10_000).any(|_| work(&dispatch, &mut worker, &gpu, budget) == Progress::Done));
     (dispatch.finish(), [gpu.read(out, ITEMS as usize), gpu.read(buffer, BYTES as usize / 4)])
 }
@@ -87,8 +89,11 @@ fn random_accesses_are_judged_alike_with_and_without_journals() {
             let mut racy = 0;
             for seed in 0..SCRIPTS {
                 let script = script(&mut ChaCha8Rng::seed_from_u64(seed));
-                let best =
-                    if seed % 5 == 0 { Tuning::best().without_avx512() } else { Tuning::best() };
+                let best = if seed.is_multiple_of(5) {
+                    Tuning::best().without_avx512()
+                } else {
+                    Tuning::best()
+                };
                 let [(fast, values), (plain, plain_values)] =
                     [best, Tuning::PLAIN].map(|it| play(&object, kernel, &script, seed, it));
                 assert_eq!(fast.fault, None);
