@@ -11,7 +11,7 @@ static bool fixed;
 static int *word;
 
 __global__ void insist(unsigned wrong) {
-  assert(threadIdx.x != wrong);  // failed-assertion
+  assert(threadIdx.x != wrong);  // failed-assertion, unawaited-assertion
 }
 
 __global__ void give_up(bool really) {
@@ -34,6 +34,11 @@ __global__ void serve(int *word, bool races, volatile int *stop) {
   while (!*stop) {}
 }
 
+__global__ void chatter(int *word) {
+  for (int line = 0; line < 40; line++) printf("line %d\n", line);
+  *word = blockIdx.x + 1;  // after-printf, after-printf-and-_exit
+}
+
 static void launch() { clash<<<fixed ? 1 : 2, 1>>>(word); }
 
 static volatile int *start_serving(bool races) {
@@ -49,6 +54,9 @@ static const struct {
   void (*run)();
 } cases[] = {
     {"failed-assertion", "error:kernel-trap", [] { insist<<<1, 64>>>(fixed ? 64 : 37), (void)hipDeviceSynchronize(); }},
+    {"unawaited-assertion", "error:kernel-trap", [] { insist<<<1, 64>>>(fixed ? 64 : 37), _exit(0); }},
+    {"after-printf", "error:global-race", [] { chatter<<<fixed ? 1 : 2, 1>>>(word); }},
+    {"after-printf-and-_exit", "error:global-race", [] { chatter<<<fixed ? 1 : 2, 1>>>(word), _exit(0); }},
     {"trap", "error:kernel-trap", [] { give_up<<<1, 1>>>(!fixed); }},
     {"return", "error:global-race", launch},
     {"exit", "error:global-race", [] { launch(), exit(0); }},

@@ -19,6 +19,8 @@ pub(super) struct Headway {
     slices: AtomicU64,
     /// What `slices` was when something last came nearer its end.
     slices_at_advance: AtomicU64,
+    /// Slices in which a kernel stored to a signal or a queue, as it does to call the host.
+    signalling_slices: AtomicU64,
 }
 
 impl Headway {
@@ -30,6 +32,14 @@ impl Headway {
 
     pub(super) fn note_advance(&self) {
         self.slices_at_advance.store(self.slices.load(Relaxed), Relaxed);
+    }
+
+    pub(super) fn note_signalling(&self) {
+        self.signalling_slices.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn signalling_slices(&self) -> u64 {
+        self.signalling_slices.load(Relaxed)
     }
 
     pub(super) fn slices(&self) -> u64 {

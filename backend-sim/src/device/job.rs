@@ -78,6 +78,12 @@ impl Jobs {
         long.iter().filter_map(abandon).collect()
     }
 
+    /// Whether some running kernel may be waiting for the host, and not computing.
+    pub(crate) fn may_be_waiting(&self) -> bool {
+        let jobs: Vec<_> = lock(&self.long).iter().filter_map(|it| it.job.upgrade()).collect();
+        jobs.iter().any(|job| job.dispatch.may_be_waiting())
+    }
+
     /// Where each unfinished kernel is.
     pub(crate) fn stuck(&self) -> FxHashMap<WorkId, StuckKernel> {
         let describe = |Long { job, kernel, .. }: &Long| {
@@ -221,6 +227,9 @@ impl Job {
         }
         link.state.host.note_work();
         let (stores, _) = std::mem::take(&mut *lock(&self.unreleased));
+        if !stores.is_empty() {
+            link.headway.note_signalling();
+        }
         stores.into_iter().for_each(|address| release_store(link, address));
         progress
     }

@@ -77,21 +77,27 @@ impl Link {
         self.let_device_run_until(&|| false);
     }
 
-    /// The same, unless the caller `has_given_up`.
-    pub(crate) fn let_device_run_until(&self, has_given_up: &dyn Fn() -> bool) {
+    /// The same, unless the caller `has_given_up`. Says whether the work seems to have no end.
+    pub(crate) fn let_device_run_until(&self, has_given_up: &dyn Fn() -> bool) -> bool {
         if self.state.host.thread().is_none() {
-            return;
+            return true;
         }
         let queued = |it: &Arc<Queue>| it.rung_end().saturating_sub(it.read_index().peek());
         let backlog: u64 = self.state.rings.live().iter().map(|it| queued(it).min(it.size())).sum();
         let is_in_vain = self.headway.limit(backlog);
         self.alarm.wait_until_idle(|| is_in_vain() || has_given_up());
         self.sink.flush();
+        is_in_vain()
     }
 
     /// A number that grows while some kernel computes, and not while kernels only spin.
     pub(crate) fn slices_run(&self) -> u64 {
         self.headway.slices()
+    }
+
+    /// A number that grows when the device works, or when a kernel that spins has signalled.
+    pub(crate) fn activity(&self) -> u64 {
+        self.alarm.progress().wrapping_add(self.headway.signalling_slices())
     }
 
     /// Whether a running queue still holds a kernel's packet. A slot is reset as its kernel ends.

@@ -90,9 +90,15 @@ impl Results {
         self.link.let_device_run();
     }
 
-    /// As [`Results::settle`], unless the caller `has_given_up`.
-    pub fn settle_until(&self, has_given_up: &dyn Fn() -> bool) {
-        self.link.let_device_run_until(has_given_up);
+    /// As [`Results::settle`], unless the caller `has_given_up`. Says whether a kernel is left that
+    /// may be waiting for the host.
+    pub fn settle_until(&self, has_given_up: &dyn Fn() -> bool) -> bool {
+        // The host may have answered a kernel with a plain store.
+        self.link.alarm.wake();
+        let is_endless = self.link.let_device_run_until(has_given_up);
+        !has_given_up()
+            && self.link.has_pending_kernel()
+            && (!is_endless || self.jobs.may_be_waiting())
     }
 
     /// Stops the running kernels for good, since the process is ending, and reports what was found in

@@ -154,6 +154,11 @@ impl Waits {
         self.link.alarm.progress()
     }
 
+    /// As [`Waits::progress`], and it also changes when a kernel calls the host and then waits.
+    pub fn activity(&self) -> u64 {
+        self.link.activity()
+    }
+
     /// Why the program is stuck. Nothing is reported.
     pub(crate) fn stalls(&self, is_proven: bool) -> Vec<Finding> {
         // Asking the emulator takes its locks, under which a kernel may add to the event log.

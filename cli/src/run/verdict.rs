@@ -66,14 +66,15 @@ impl Verdict {
         let requires_checked = options.require_checked;
         let mut verdict =
             Self { ending, facts, lacks_dispatch, requires_checked, target, interruption: None };
-        verdict.report_crashes(&settings.suppressions);
+        verdict.report_crashes(&settings.suppressions, options.record_baseline.is_some());
         verdict
     }
 
     /// A crash that the command's status shows is left at that. One that it hides is an error.
-    fn report_crashes(&mut self, suppressions: &Suppressions) {
+    fn report_crashes(&mut self, suppressions: &Suppressions, records_baseline: bool) {
+        // Another error may be its cause, but a baseline will hide that error in later runs.
         let is_hidden = self.ending.status().is_some_and(|status| status.success())
-            && !self.facts.report.findings.iter().any(Finding::is_error);
+            && (records_baseline || !self.facts.report.findings.iter().any(Finding::is_error));
         let crashes = std::mem::take(&mut self.facts.crashes);
         for crash in &crashes {
             let finding = Some(crash.finding()).filter(|_| is_hidden && crash.is_fault());

@@ -26,6 +26,27 @@ fn start(hsa: &Hsa, queue: *mut hsa_queue_t, code: &[u8], kernel: &str) -> hsa_s
     packet.completion_signal
 }
 
+/// Holds up the queue's later packets, as `hipStreamAddCallback` does.
+fn hold_for_slow_callback(queue: *mut hsa_queue_t) {
+    extern "C" fn open(_: i64, gate: *mut c_void) -> bool {
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        call!(hsa_signal_store_screlease(hsa_signal_t { handle: gate as u64 }, 0));
+        false
+    }
+    let gate = signal(1);
+    let id = call!(hsa_queue_add_write_index_relaxed(queue, 1));
+    // SAFETY: the first slot of a new queue is free, and a barrier's dependencies start at its second word.
+    unsafe {
+        let slot = (*queue).base_address.cast::<u64>();
+        slot.add(1).copy_from([gate.handle, 0, 0, 0, 0, 0, 0].as_ptr(), 7);
+        std::sync::atomic::AtomicU64::from_ptr(slot)
+            .store(HSA_PACKET_TYPE_BARRIER_AND as u64, std::sync::atomic::Ordering::Release);
+        call!(hsa_signal_store_screlease((*queue).doorbell_signal, id as i64));
+    }
+    let (equal, data) = (HSA_SIGNAL_CONDITION_EQ, gate.handle as *mut c_void);
+    assert_eq!(call!(hsa_amd_signal_async_handler(signal(0), equal, 0, Some(open), data)), 0);
+}
+
 fn end_by(way: &str) {
     let (shell, end) = (c"/bin/sh".as_ptr(), null::<libc::c_char>());
     let script = c"test \"$*\" = '1 2 3 4 5 6'".as_ptr();
@@ -39,6 +60,11 @@ fn end_by(way: &str) {
             libc::signal(signal, libc::SIG_DFL);
             libc::raise(signal);
         }
+    }
+    extern "C" fn log(_: libc::c_int) {}
+    extern "C" fn raise_again(signal: libc::c_int) {
+        // SAFETY: it has no preconditions.
+        unsafe { libc::raise(signal) };
     }
     // SAFETY: the lists of C strings end in null, and the faults are meant.
     unsafe {
@@ -54,6 +80,27 @@ fn end_by(way: &str) {
             "abort with a reporter" => {
                 libc::signal(libc::SIGABRT, report as *const () as usize);
                 libc::abort()
+            }
+            "abort with a logger" => {
+                assert_eq!(libc::signal(libc::SIGABRT, log as *const () as usize), libc::SIG_DFL);
+                libc::abort()
+            }
+            "SIGFPE with a handler for once" => {
+                let mut once: libc::sigaction = std::mem::zeroed();
+                once.sa_sigaction = raise_again as *const () as usize;
+                once.sa_flags = libc::SA_RESETHAND;
+                libc::sigaction(libc::SIGFPE, &once, null_mut());
+                libc::raise(libc::SIGFPE)
+            }
+            "survive SIGABRT" => {
+                libc::signal(libc::SIGABRT, log as *const () as usize);
+                libc::raise(libc::SIGABRT);
+                assert_eq!(libc::signal(libc::SIGABRT, libc::SIG_DFL), log as *const () as usize);
+                libc::exit(0)
+            }
+            "fault with a reporter" => {
+                libc::signal(libc::SIGSEGV, report as *const () as usize);
+                libc::strlen(std::hint::black_box(std::ptr::dangling())) as i32
             }
             "fault" => libc::strlen(std::hint::black_box(std::ptr::dangling())) as i32,
             "fault in a call" => {
@@ -78,7 +125,11 @@ fn client(case: &str) {
         panic!("{case}")
     };
     let hsa = Hsa::start();
-    let done = start(&hsa, hsa.queue(None, null_mut()), HAZARDS, kernel);
+    let queue = hsa.queue(None, null_mut());
+    if wait_or_not == "callback" {
+        hold_for_slow_callback(queue);
+    }
+    let done = start(&hsa, queue, HAZARDS, kernel);
     if wait_or_not == "wait" {
         wait(done);
     }
@@ -102,6 +153,37 @@ fn a_process_that_does_not_wait_loses_no_finding() {
 }
 
 #[test]
+fn a_kernel_that_waits_for_the_host_is_finished_too() {
+    for way in ["exit", "_exit"] {
+        launch(&format!("global_race_bug/callback/{way}")).expect(66, &[RACE, "; 2 errors\n"]);
+        launch(&format!("global_race_ok/callback/{way}"))
+            .expect(0, &["1 dispatch", "; no findings\n"]);
+    }
+}
+
+#[test]
+fn a_crash_is_noticed_with_the_checks_off() {
+    launch_client(&["--checks", "off"], "child/global_race_ok/wait/fault with a reporter", client)
+        .expect(66, &["crashed with signal 11 (SIGSEGV)"]);
+}
+
+#[test]
+fn a_signal_that_the_program_survives_is_no_crash() {
+    launch("child/global_race_ok/wait/survive SIGABRT").expect(0, &["; no findings\n"]);
+    launch("global_race_ok/wait/survive SIGABRT").expect(0, &["; no findings\n"]);
+}
+
+#[test]
+fn a_baseline_holds_a_crash_that_comes_with_another_error() {
+    let (folder, case) = (tempfile::tempdir().unwrap(), "child/global_race_bug/wait/abort");
+    let baseline = folder.path().join("baseline.json");
+    let baseline = baseline.to_str().unwrap();
+    launch_client(&["--record-baseline", baseline], case, client);
+    launch_client(&["--baseline", baseline], case, client)
+        .expect(0, &["suppressed, 1 process crashed\n"]);
+}
+
+#[test]
 fn a_run_that_could_not_finish_a_kernel_does_not_pass() {
     let incomplete = "the checks are incomplete";
     for way in ["exit", "_exit", "execv"] {
@@ -117,6 +199,8 @@ fn a_crash_is_told_with_the_latest_call() {
     for (way, status, told) in [
         ("abort", 134, "crashed with signal 6 (SIGABRT) after hsa_signal_wait_scacquire"),
         ("abort with a reporter", 134, "crashed with signal 6 (SIGABRT) after hsa_signal_wait"),
+        ("abort with a logger", 134, "crashed with signal 6 (SIGABRT) after hsa_signal_wait"),
+        ("SIGFPE with a handler for once", 136, "crashed with signal 8 (SIGFPE) after hsa_signal"),
         ("fault", 139, "crashed with signal 11 (SIGSEGV) after hsa_signal_wait_scacquire"),
         ("fault in a call", 139, "crashed with signal 11 (SIGSEGV) in hsa_system_get_info"),
         ("SIGFPE", 136, "crashed with signal 8 (SIGFPE) after hsa_signal_wait_scacquire"),

@@ -19,6 +19,7 @@ use std::{ptr, thread};
 
 use super::current::{self, Process};
 use super::latest_call;
+use super::monitor::threads;
 use crate::base::hidden::Hidden;
 use crate::runtime::Runtime;
 use crate::session::Record;
@@ -26,6 +27,9 @@ use crate::session::Record;
 /// With no progress for so long, the monitor is taken to need a lock that the leaving thread holds.
 /// The vitals then still show a kernel that is pending.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// A thread that keeps busy may never answer a kernel. It is less than [`PATIENCE`], so that the
+/// monitor has time to report.
+const PATIENCE_WITH_HOST: Duration = Duration::from_secs(4);
 const NAP: Duration = Duration::from_millis(1);
 
 /// The process that last started a runtime. A child of `vfork` shares this memory, and not its kernels.
@@ -74,7 +78,7 @@ pub(super) fn on_start() {
     /// The destructors that follow may unload the kernels' code. They may also tell a kernel to end,
     /// so none is given up yet.
     extern "C" fn before_destructors() {
-        current::runtime().inspect(|runtime| runtime.let_kernels_end());
+        current::runtime().inspect(|runtime| let_kernels_end(runtime));
     }
     static REGISTERED: Once = Once::new();
     // SAFETY: the library is never unmapped.
@@ -97,10 +101,35 @@ pub extern "C" fn before_departure(index: usize) -> *mut c_void {
 }
 
 extern "C" fn leave() {
-    if is_owner() {
-        wait_for_monitor();
+    let has_pending_kernel = || Process::vitals().is_some_and(|(_, it)| it.has_pending_kernel());
+    if is_owner() && (wait_for_monitor() || !has_pending_kernel()) {
         note_orderly_end();
     }
+}
+
+/// Runs the kernels for as long as they, or the host on their behalf, can do something.
+///
+/// A kernel waits for a thread of HIP's in `printf`, `assert` and `malloc`, and its stream may wait
+/// for a callback. So it is stuck only if it does not move after the host was seen to be at rest.
+fn let_kernels_end(runtime: &Runtime) {
+    let waits = &runtime.machine.waits;
+    let mut is_waiting = runtime.let_kernels_run();
+    let (began, mut still_looks) = (Instant::now(), 0);
+    // Threads are read one by one, so a single look can miss one that wakes another.
+    while is_waiting && still_looks < 2 && began.elapsed() < PATIENCE_WITH_HOST {
+        let activity = waits.activity();
+        thread::sleep(NAP);
+        let is_host_active = waits.has_handlers_to_run() || threads::is_another_awake();
+        is_waiting = runtime.let_kernels_run();
+        let is_still = !is_host_active && waits.activity() == activity;
+        still_looks = if is_still { still_looks + 1 } else { 0 };
+    }
+}
+
+/// Lets the kernels end, and stops those that do not.
+pub(super) fn finish_kernels(runtime: &Runtime) {
+    let_kernels_end(runtime);
+    runtime.abandon_kernels();
 }
 
 /// Tells `doorbell run` that the end of this process is no crash.
@@ -128,8 +157,17 @@ pub(super) fn before_crash(signal: c_int) {
     }
 }
 
-fn wait_for_monitor() {
-    let Some(runtime) = current::runtime() else { return };
+/// For a handler of SIGABRT that has returned. `abort` then ends the process, unseen by any handler.
+/// A program that only raised the signal goes on, and its orderly end takes this back.
+pub(super) fn expect_abort() {
+    if is_owner() {
+        Process::vitals().inspect(|(_, vitals)| vitals.crash(libc::SIGABRT));
+    }
+}
+
+/// Says whether the monitor has dealt with the kernels.
+fn wait_for_monitor() -> bool {
+    let Some(runtime) = current::runtime() else { return true };
     let request = REQUESTS.fetch_add(1, SeqCst) + 1;
     let mut last = (runtime.machine.waits.progress(), Instant::now());
     while SERVED.load(SeqCst) < request && last.1.elapsed() < PATIENCE {
@@ -139,6 +177,7 @@ fn wait_for_monitor() {
             last = (progress, Instant::now());
         }
     }
+    SERVED.load(SeqCst) >= request
 }
 
 /// The monitor's part.
@@ -148,7 +187,7 @@ pub(super) fn serve(runtime: &Runtime) {
         if !IS_CRASHING.load(SeqCst) {
             runtime.report_unread_errors();
         }
-        runtime.finish_kernels();
+        finish_kernels(runtime);
         runtime.reporter.record(&Record::Stopped);
         SERVED.store(requests, SeqCst);
     }

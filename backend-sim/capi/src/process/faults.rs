@@ -6,11 +6,10 @@
 pub(crate) mod actions;
 
 use std::ffi::{c_int, c_void};
-use std::{mem, ptr, thread};
+use std::{mem, ptr};
 
 use corosensei::stack::DefaultStack;
 use doorbell::Address;
-use doorbell_sim::Checks;
 use doorbell_sim::internal::HostFault;
 use libc::{siginfo_t, ucontext_t};
 
@@ -31,10 +30,8 @@ pub(super) fn install(settings: &Settings) {
     if settings.trap_stores {
         stepping::install();
     }
-    actions::CRASHES.into_iter().for_each(actions::notice_crash);
-    if settings.trap_stores || settings.checks != Checks::Off {
-        actions::stay_in_front();
-    }
+    actions::notice_crashes();
+    actions::stay_in_front();
 }
 
 /// Lets this thread take the faults of `--trap-stores`, which would kill it if they were blocked.
@@ -68,6 +65,14 @@ extern "C" fn on_segv(signal: c_int, info: *mut siginfo_t, context: *mut c_void)
     actions::pass_on(signal, info, context);
 }
 
+/// The handler may be on a small alternate stack, on top of which another signal would land.
+fn on_large_stack(act: impl FnOnce()) {
+    match DefaultStack::new(ROOM_FOR_DEBUG_INFORMATION) {
+        Ok(stack) => actions::with_signals_blocked(|| corosensei::on_stack(stack, act)),
+        Err(_) => act(),
+    }
+}
+
 /// Has a load or store of a guarded page judged. It then succeeds.
 fn judge(runtime: &Runtime, address: Address, registers: &ucontext_t) {
     let (errno, pc) =
@@ -83,11 +88,7 @@ fn judge(runtime: &Runtime, address: Address, registers: &ucontext_t) {
         // A poll of a flag counts as a wait.
         Sanitizer::get().inspect(|it| it.end_call());
     };
-    // The handler may be on a small alternate stack, on top of which another signal would land.
-    match DefaultStack::new(ROOM_FOR_DEBUG_INFORMATION) {
-        Ok(stack) => actions::with_signals_blocked(|| corosensei::on_stack(stack, judge)),
-        Err(_) => judge(),
-    }
+    on_large_stack(judge);
     // SAFETY: the location is this thread's own.
     unsafe { *libc::__errno_location() = errno };
 }
@@ -107,14 +108,10 @@ fn explain(runtime: &Runtime, address: Address, registers: &ucontext_t) {
     if runtime.machine.state.memory.find(address).is_none() {
         return;
     }
-    let site = Call::at_fault(program_counter(registers)).stack();
-    // Reading debug information needs more room than an alternate stack has.
-    thread::scope(|scope| {
-        // With no thread to be had, the fault stays unexplained.
-        let _ = thread::Builder::new().spawn_scoped(scope, || {
-            runtime.machine.host_access.explain_fault(address, site);
-            runtime.flush();
-        });
+    on_large_stack(|| {
+        let site = Call::at_fault(program_counter(registers)).stack();
+        runtime.machine.host_access.explain_fault(address, site);
+        runtime.flush();
     });
 }
 

@@ -34,7 +34,7 @@ pub extern "C" fn on_load() {
 pub extern "C" fn on_exit() {
     if let Some(runtime) = current::runtime() {
         heap::catch_up();
-        runtime.finish_kernels();
+        departure::finish_kernels(&runtime);
         runtime.conclude();
     }
     departure::note_orderly_end();

@@ -1,7 +1,7 @@
 //! The library's own thread: it sends news to `doorbell run`, and notices a hang.
 
 mod stacks;
-mod threads;
+pub(super) mod threads;
 
 use std::io;
 use std::sync::Arc;

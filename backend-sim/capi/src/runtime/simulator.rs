@@ -122,14 +122,14 @@ impl Runtime {
     }
 
     /// Lets the kernels of a process that is ending run to their ends, unless `--timeout` passes.
-    pub(crate) fn let_kernels_end(&self) {
+    /// Says whether one is left that may be waiting for the host.
+    pub(crate) fn let_kernels_run(&self) -> bool {
         let session = self.reporter.session();
-        self.machine.results.settle_until(&|| session.is_some_and(Session::wants_diagnosis));
+        self.machine.results.settle_until(&|| session.is_some_and(Session::wants_diagnosis))
     }
 
-    /// The same, and then stops those that do not end. They were not fully checked, so the run fails.
-    pub(crate) fn finish_kernels(&self) {
-        self.let_kernels_end();
+    /// Stops the kernels that have not ended. They were not fully checked, so the run fails.
+    pub(crate) fn abandon_kernels(&self) {
         for kernel in self.machine.results.abandon_kernels() {
             if !self.reporter.record(&Record::Unfinished(kernel.clone())) {
                 say(format_args!("the process is ending, and {kernel}"));

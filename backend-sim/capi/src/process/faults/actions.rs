@@ -2,14 +2,14 @@
 //!
 //! Guarded pages and `--trap-stores` cannot work if the program replaces those handlers. So the
 //! library exports `sigaction` and `signal` in place of libc's. For a signal that we handle, they
-//! change only the action that is kept here. Every other call goes to libc, though the default
-//! action of a signal that ends the process is given a handler that first lets kernels finish.
+//! change only the action that is kept here. Every other call goes to libc, though the action for
+//! the signal of a crash is given a stand-in, which notes the crash and lets kernels finish.
 
 use std::ffi::{c_int, c_void};
 use std::mem::{transmute, zeroed};
 use std::ptr;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::sync::{Mutex, Once};
 
 use libc::{sighandler_t, siginfo_t};
@@ -89,35 +89,97 @@ pub(super) fn install(signal: c_int, handler: Handler, flags: c_int) {
 }
 
 /// The signals of a crash, besides SIGSEGV.
-pub(super) const CRASHES: [c_int; 6] =
+const CRASHES: [c_int; 6] =
     [libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSYS, libc::SIGTRAP];
+/// The program's handler for each of those, while one of ours stands in for it.
+static CRASH_HANDLERS: [AtomicUsize; CRASHES.len()] = [const { AtomicUsize::new(0) }; _];
 
-/// A crash reporter puts the default action back, and then raises its signal again.
-fn keep_noticing(signal: c_int) {
-    if CRASHES.contains(&signal) && departure::is_owner() {
-        notice_crash(signal);
+fn crash_handler(signal: c_int) -> Option<&'static AtomicUsize> {
+    CRASHES.iter().position(|&it| it == signal).map(|index| &CRASH_HANDLERS[index])
+}
+
+/// Stands in for the default action, and has the process's kernels finished before it takes effect.
+extern "C" fn on_crash(signal: c_int) {
+    departure::before_crash(signal);
+    // SAFETY: the default action is always valid.
+    unsafe {
+        real_signal()(signal, libc::SIG_DFL);
+        libc::raise(signal);
     }
 }
 
-/// If `signal` has its default action, has the process's kernels finished before it takes effect.
-pub(super) fn notice_crash(signal: c_int) {
-    extern "C" fn on_crash(signal: c_int) {
-        departure::before_crash(signal);
-        // SAFETY: the default action is always valid.
-        unsafe {
-            real_signal()(signal, libc::SIG_DFL);
-            libc::raise(signal);
-        }
+extern "C" fn on_handled_crash(signal: c_int) {
+    // SAFETY: this stands in only for a handler that was installed without `SA_SIGINFO`.
+    around_handler(signal, |it| unsafe { transmute::<usize, extern "C" fn(c_int)>(it)(signal) });
+}
+
+extern "C" fn on_handled_crash_with_info(signal: c_int, info: *mut siginfo_t, at: *mut c_void) {
+    // SAFETY: this stands in only for a handler that was installed with `SA_SIGINFO`.
+    around_handler(signal, |it| unsafe { transmute::<usize, Handler>(it)(signal, info, at) });
+}
+
+/// `SA_RESETHAND` and `abort` both put the default action back with no call that we could see.
+fn around_handler(signal: c_int, call: impl FnOnce(sighandler_t)) {
+    let Some(handler) = crash_handler(signal).map(|it| it.load(Acquire)) else { return };
+    if is_default(signal) {
+        keep_noticing(signal);
     }
-    let ours = action(on_crash as *const () as sighandler_t, libc::SA_ONSTACK | libc::SA_NODEFER);
-    let mut old = ours;
-    // SAFETY: both actions are valid, and the handler has the signature for no `SA_SIGINFO`.
-    unsafe {
-        if real_sigaction()(signal, ptr::null(), &mut old) == 0 && old.sa_sigaction == libc::SIG_DFL
-        {
-            real_sigaction()(signal, &ours, ptr::null_mut());
-        }
+    call(handler);
+    if signal == libc::SIGABRT {
+        departure::expect_abort();
     }
+}
+
+fn current_action(signal: c_int) -> Action {
+    let mut current = action(libc::SIG_IGN, 0);
+    // SAFETY: there is room for the action, and none is set.
+    unsafe { real_sigaction()(signal, ptr::null(), &mut current) };
+    current
+}
+
+fn is_default(signal: c_int) -> bool {
+    current_action(signal).sa_sigaction == libc::SIG_DFL
+}
+
+/// What the program takes the handler to be. It may call that one from its next, or test for `SIG_DFL`.
+fn as_program_set(signal: c_int, handler: sighandler_t) -> sighandler_t {
+    let stand_ins = [on_handled_crash as *const (), on_handled_crash_with_info as *const ()];
+    match crash_handler(signal) {
+        Some(_) if handler == on_crash as *const () as sighandler_t => libc::SIG_DFL,
+        Some(kept) if stand_ins.contains(&(handler as *const ())) => kept.load(Acquire),
+        _ => handler,
+    }
+}
+
+/// Stands in for the action that the program has just set, if `signal` is that of a crash.
+fn keep_noticing(signal: c_int) {
+    let Some(kept) = crash_handler(signal).filter(|_| departure::is_owner()) else { return };
+    let mut ours = current_action(signal);
+    let theirs = ours.sa_sigaction;
+    let is_stepping = signal == libc::SIGTRAP && with_action(signal, |it| it.is_some());
+    if theirs == libc::SIG_DFL {
+        ours = action(on_crash as *const () as sighandler_t, libc::SA_ONSTACK | libc::SA_NODEFER);
+    } else if theirs == libc::SIG_IGN || theirs != as_program_set(signal, theirs) || is_stepping {
+        return;
+    } else {
+        kept.store(theirs, Release);
+        ours.sa_sigaction = match ours.sa_flags & libc::SA_SIGINFO {
+            0 => on_handled_crash as *const () as sighandler_t,
+            _ => on_handled_crash_with_info as *const () as sighandler_t,
+        };
+    }
+    // SAFETY: the action is valid, and its handler has the signature that its flags say.
+    unsafe { real_sigaction()(signal, &ours, ptr::null_mut()) };
+}
+
+/// Stands in for the actions that were set before the runtime started.
+pub(super) fn notice_crashes() {
+    // A handler that came by a call which we did not see may call our stand-in. Standing in for
+    // that handler too would make a circle.
+    let is_free = |&signal: &c_int| {
+        is_default(signal) || crash_handler(signal).is_some_and(|it| it.load(Acquire) == 0)
+    };
+    CRASHES.into_iter().filter(is_free).for_each(keep_noticing);
 }
 
 /// From now on the program cannot replace our handlers.
@@ -183,7 +245,12 @@ pub unsafe fn sigaction(signal: c_int, new: *const Action, old: *mut Action) -> 
     unsafe {
         if !is_kept(signal) {
             let status = real_sigaction()(signal, new, old);
-            keep_noticing(signal);
+            if let Some(old) = old.as_mut().filter(|_| status == 0) {
+                old.sa_sigaction = as_program_set(signal, old.sa_sigaction);
+            }
+            if !new.is_null() {
+                keep_noticing(signal);
+            }
             return status;
         }
         let before = exchange(signal, new.as_ref().copied());
@@ -203,7 +270,7 @@ pub unsafe fn signal(signal: c_int, handler: sighandler_t) -> sighandler_t {
         return exchange(signal, Some(action(handler, libc::SA_RESTART))).sa_sigaction;
     }
     // SAFETY: the caller's promise.
-    let old = unsafe { real_signal()(signal, handler) };
+    let old = as_program_set(signal, unsafe { real_signal()(signal, handler) });
     keep_noticing(signal);
     old
 }
@@ -218,7 +285,7 @@ pub unsafe fn signal_once(signal: c_int, handler: sighandler_t) -> sighandler_t 
         return exchange(signal, Some(action(handler, flags))).sa_sigaction;
     }
     // SAFETY: the caller's promise.
-    let old = unsafe { sysv_signal(signal, handler) };
+    let old = as_program_set(signal, unsafe { sysv_signal(signal, handler) });
     keep_noticing(signal);
     old
 }

@@ -49,6 +49,14 @@ pub(super) fn survey(known: usize) -> Option<Threads> {
     (others == known).then_some(if asleep { Threads::AllAsleep } else { Threads::AllWaiting })
 }
 
+/// Whether a thread other than the caller is running or about to. Ours count, since one may hold a
+/// lock that a thread of the program sleeps on.
+pub(crate) fn is_another_awake() -> bool {
+    // SAFETY: it has no preconditions.
+    let caller = unsafe { libc::gettid() };
+    all().into_iter().flatten().any(|it| it.id != caller && !it.is_asleep())
+}
+
 /// Whether a callback waits for a lock, and so does every thread but the `known` many.
 pub(super) fn is_callback_stuck(known: usize) -> bool {
     let Some(tasks) = all() else { return false };
