@@ -279,7 +279,7 @@ fn discovery_finds_pools_and_peers() -> Result<()> {
     );
     assert_eq!(
         (sim.pool_access(GPU, kernarg.id)?, sim.pool_access(CPU, coarse.id)?),
-        (PoolAccess::OnRequest, PoolAccess::Never)
+        (PoolAccess::OnRequest, PoolAccess::OnRequest)
     );
     // More than this machine has, so it can only be committed lazily.
     sim.allocate(coarse.id, 150 << 30).map(drop)

@@ -16,6 +16,7 @@ volatile int seen;
 
 __global__ void put(int *to) { to[threadIdx.x] = 1; }
 __global__ void get(const int *from, int *to) { to[threadIdx.x] = from[threadIdx.x] + 1; }
+__global__ void count(int *bins) { atomicAdd(&bins[threadIdx.x / 2], 1); }
 __global__ void idle() {}
 __global__ void until(volatile int *flag) {
   while (!*flag) {}
@@ -208,6 +209,28 @@ static const struct {
        CHECK(hipStreamQuery(left) == hipErrorNotReady);  // failed-query
        __atomic_store_n(gate, 1, __ATOMIC_RELEASE);
        while (fixed && hipStreamQuery(left) != hipSuccess) usleep(50);
+       GET(right, a);
+     }},
+    {"refused-copy", "error:missing-dependency", [] {
+       static int host[N];
+       PUT(left, a);  // refused-copy
+       hipError_t result = hipMemcpyWithStream(host, fixed ? a : nullptr, BYTES, hipMemcpyDeviceToHost, left);
+       CHECK((result == hipSuccess) == fixed);
+       (void)hipGetLastError();
+       GET(right, a);
+     }},
+    {"counts-before-the-clear", "error:missing-dependency", [] {
+       OK(hipMemsetAsync(a, 0, BYTES, left));  // counts-before-the-clear
+       if (fixed) OK(hipStreamWaitEvent(right, record(left), 0));
+       count<<<1, N, 0, left>>>(a);
+       usleep(20000);
+       count<<<1, N, 0, right>>>(a);
+     }},
+    {"reads-half-the-counts", "error:missing-dependency", [] {
+       count<<<1, N, 0, left>>>(a);  // reads-half-the-counts
+       usleep(20000);
+       count<<<1, N, 0, right>>>(a);
+       if (fixed) OK(hipStreamSynchronize(left));
        GET(right, a);
      }},
     {"any-order-launch", "error:missing-dependency", [] {

@@ -186,10 +186,14 @@ impl Races {
                 (meet_atomically(old, new) || old.act.work().is_none() && !region.coarse)
                     && !order.chains.knows(clock, old.act.epoch)
             };
+            // An update whose result is unused, as a histogram's is, tells its kernel nothing.
+            let observes = new.hulls.is_empty() || new.hulls.iter().any(|it| it.observes);
             self.history.meet(new, is_flag, |old, _| {
                 partners.works.push(old.act.work());
                 old.before.iter().for_each(|before| partners.told_of.join(before));
-                join_partner(&mut learned, old);
+                if observes {
+                    join_partner(&mut learned, old);
+                }
             });
             clock.join(&learned);
         }

@@ -123,10 +123,7 @@ fn copy_or_fill(context: Context<'_>, stream: Stream, transfer: &Transfer, block
         return;
     }
     let (runtime, mut streams) = (context.runtime, smallvec![stream]);
-    let (to, from) = (
-        transfers::kind(runtime, transfer.to),
-        transfer.from.map(|it| transfers::kind(runtime, it)),
-    );
+    let (to, from) = transfers::kinds(runtime, transfer);
     match (blocking, to, from) {
         (Blocking::Peer(device), ..) if device != stream.device => {
             SmallVec::push(&mut streams, handles::null_stream(device))
@@ -141,8 +138,25 @@ fn copy_or_fill(context: Context<'_>, stream: Stream, transfer: &Transfer, block
         _ => {}
     }
     enqueue(context, streams, Task::Transfer);
-    transfers::wait(transfer, blocking, to, from)
-        .inspect(|&it| wait_now(context, Target::Stream(stream), it));
+    if transfers::wait(transfer, blocking, to, from).is_some() {
+        context.tell([StreamEvent::HostWait(Target::Stream(stream))]);
+    }
+}
+
+/// A transfer that HIP has refused does not come here, and so is no wait.
+fn end_transfer(context: Context<'_>, transfer: &Transfer, blocking: Blocking) {
+    let runtime = context.runtime;
+    if transfer.extent.contains(&0) {
+        return;
+    }
+    if transfers::is_on_host(runtime, transfer) {
+        let signature = transfers::signature(runtime, transfer);
+        runtime.machine.streams.tell_moved_on_host(context.site(), None, &signature);
+    }
+    let (to, from) = transfers::kinds(runtime, transfer);
+    if let Some(outcome) = transfers::wait(transfer, blocking, to, from) {
+        context.tell([StreamEvent::HostResumed(outcome)]);
+    }
 }
 
 pub(super) fn exit(context: Context<'_>, has_succeeded: bool) {
@@ -167,14 +181,8 @@ pub(super) fn exit(context: Context<'_>, has_succeeded: bool) {
         ) => {
             context.tell([StreamEvent::Record { event, stream }]);
         }
-        (Meaning::Enqueue(_, Work::Transfer(transfer, _)), _)
-            if transfers::is_on_host(runtime, transfer) =>
-        {
-            runtime.machine.streams.tell_moved_on_host(
-                context.site(),
-                None,
-                &transfers::signature(runtime, transfer),
-            );
+        (Meaning::Enqueue(_, Work::Transfer(transfer, blocking)), Some(_)) => {
+            end_transfer(context, transfer, *blocking)
         }
         (&Meaning::Enqueue(_, Work::Graph(executable)), _) => {
             let launch =

@@ -43,6 +43,11 @@ pub(super) fn kind(runtime: &Runtime, end: End) -> Kind {
     }
 }
 
+/// What it writes, and what it reads.
+pub(super) fn kinds(runtime: &Runtime, transfer: &Transfer) -> (Kind, Option<Kind>) {
+    (kind(runtime, transfer.to), transfer.from.map(|it| kind(runtime, it)))
+}
+
 pub(super) fn is_on_host(runtime: &Runtime, transfer: &Transfer) -> bool {
     [transfer.to]
         .into_iter()

@@ -179,6 +179,8 @@ pub struct Hull {
     pub is_released: bool,
     /// The most that any wave had heard from others before it.
     pub heard: Heard,
+    /// Whether it is an atomic that gives its lanes what memory held, and so may tell them of others' work.
+    pub observes: bool,
 }
 
 impl Hull {
@@ -196,6 +198,7 @@ impl Hull {
             has_other_callers: false,
             is_released: false,
             heard: Heard::Nothing,
+            observes: false,
         }
     }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::access::{Kind, Traits};
 use super::company::Company;
 use super::global_shadow::{Class, DispatchChecks};
 use super::ledger::Ledgers;
@@ -201,6 +202,8 @@ impl Log {
         let mut footprint: Vec<Touched> = Vec::new();
         for Trail { key: (region, class, _), mut hull, ends } in trails {
             hull.is_released = ends.iter().any(&is_released);
+            hull.observes = ends[0].kind == Kind::Poll
+                || ends[0].kind.is_atomic() && ends[0].has(Traits::DIRECT);
             let (access, modifies) = class.access();
             match footprint.last_mut() {
                 Some(last)

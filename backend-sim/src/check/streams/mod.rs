@@ -28,8 +28,7 @@
 //! - The host is one timeline: a wait by any thread counts for all.
 //! - A callback that has started counts as a wait for all that came before it, since it may wake
 //!   another thread by means that cannot be seen.
-//! - A call that blocks, and that then touches or frees memory itself, counts as a wait from its
-//!   start, and even if it fails.
+//! - A free or a reset counts as a wait from its start, since it then frees memory itself.
 //! - A call that the table lacks counts as a wait for everything. It is reported as unchecked.
 
 mod causes;
