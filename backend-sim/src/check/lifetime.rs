@@ -140,6 +140,7 @@ impl Lifetimes {
                 self.free(context, order, region, verb)
             }
             Event::FreedWhileLocked(ref region) => self.free(context, order, region, "freed"),
+            Event::Unregistered(ref region) => self.free(context, order, region, region.fate()),
             Event::Revoked { ref region, agents } => self.revoke(context, order, region, agents),
             Event::ExecutableDestroyed(handle) => {
                 let resource = Resource::Executable(handle);

@@ -240,11 +240,12 @@ impl Order {
         let mut pending = self.pending.remove(&work)?;
         let Some(operation) = &pending.act.operation else { return Some(pending) };
         // Work that no GPU did was given its node at once.
-        let is_launchs = pending.has_started;
-        match is_launchs
-            .then(|| self.streams.node_of(operation, &pending.submission, touches))
-            .unwrap_or(Ok(None))
-        {
+        let node = if pending.has_started {
+            self.streams.node_of(operation, &pending.submission, touches)
+        } else {
+            Ok(None)
+        };
+        match node {
             Ok(Some(node)) => {
                 let of_launch = std::mem::replace(&mut pending.clock, node.clock.clone());
                 pending.clock.join_host_counts(&of_launch);

@@ -136,6 +136,8 @@ pub(crate) enum Event {
     },
     /// The program freed the memory under a lock, and left the lock.
     FreedWhileLocked(Region),
+    /// The program asked HIP to end a lock.
+    Unregistered(Region),
     /// A sub-allocator handed out these bytes.
     BlockDeclared {
         region: Region,

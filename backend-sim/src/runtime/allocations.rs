@@ -269,6 +269,15 @@ impl Allocations {
         }
     }
 
+    /// The program is asking HIP to unlock the memory at `host`, which HIP may put off.
+    pub fn note_unregistered(&self, host: u64, site: Site) {
+        if let Some(lock) =
+            self.link.state.memory.find_lock(host).filter(|it| it.host_address == host)
+        {
+            self.link.sink.emit(Origin::Call(site), || Event::Unregistered(lock.region));
+        }
+    }
+
     /// Undoes the oldest lock of the host address `host`. Like ROCr, it ignores one that is not locked.
     pub fn unlock(&self, host: u64, site: Site) {
         if let Some(allocation) = self.link.state.memory.unlock_once(host) {

@@ -238,6 +238,9 @@ impl Words {
             Event::Revoked { region, .. } => {
                 one(format!("withdraws access to {region}"), about_memory(region))
             }
+            Event::Unregistered(region) => {
+                one(format!("unregisters {region}"), about_memory(region))
+            }
             Event::Freed { region, .. } | Event::FreedWhileLocked(region) => {
                 one(format!("frees {region}"), about_memory(region))
             }

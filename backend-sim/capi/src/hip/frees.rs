@@ -22,7 +22,11 @@ fn starting_at(runtime: &Runtime, pointer: u64) -> Option<Region> {
     found.map(|it| **it).filter(|it| it.address.0 == pointer)
 }
 
-pub(super) fn enter(Context { runtime, meaning, .. }: Context<'_>) {
+pub(super) fn enter(context: Context<'_>) {
+    let Context { runtime, meaning, .. } = context;
+    if let Meaning::Unregister(pointer) = *meaning {
+        runtime.machine.allocations.note_unregistered(pointer, context.site());
+    }
     if let Meaning::Free(pointer) | Meaning::Unregister(pointer) = *meaning {
         FREEING.set(starting_at(runtime, pointer).map(|it| it.number));
         let mut tables = runtime.hip_tables();
