@@ -3,7 +3,9 @@
 #include <hip/hip_ext.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstring>
+#include <future>
 #include <thread>
 
 #include "check.h"
@@ -17,6 +19,7 @@ volatile int seen;
 __global__ void put(int *to) { to[threadIdx.x] = 1; }
 __global__ void get(const int *from, int *to) { to[threadIdx.x] = from[threadIdx.x] + 1; }
 __global__ void count(int *bins) { atomicAdd(&bins[threadIdx.x / 2], 1); }
+__global__ void sum(float *bins) { atomicAdd(&bins[threadIdx.x / 2], 1.f); }
 __global__ void idle() {}
 __global__ void until(volatile int *flag) {
   while (!*flag) {}
@@ -156,7 +159,7 @@ static const struct {
        if (fixed) OK(hipStreamSynchronize(left));
        GET(right, a);
      }},
-    {"behind-many-waits", "error:missing-dependency", [] {
+    {"behind-many-waits", "warning:missing-dependency", [] {
        int *gate = pinned();
        until<<<1, 1, 0, left>>>(gate);
        GET(left, a);
@@ -226,12 +229,43 @@ static const struct {
        usleep(20000);
        count<<<1, N, 0, right>>>(a);
      }},
+    {"sums-before-the-clear", "error:missing-dependency", [] {
+       OK(hipMemsetAsync(a, 0, BYTES, left));  // sums-before-the-clear
+       if (fixed) OK(hipStreamWaitEvent(right, record(left), 0));
+       sum<<<1, N, 0, left>>>((float *)a);
+       usleep(20000);
+       sum<<<1, N, 0, right>>>((float *)a);
+     }},
     {"reads-half-the-counts", "error:missing-dependency", [] {
        count<<<1, N, 0, left>>>(a);  // reads-half-the-counts
        usleep(20000);
        count<<<1, N, 0, right>>>(a);
        if (fixed) OK(hipStreamSynchronize(left));
        GET(right, a);
+     }},
+    {"held-by-a-callback", "warning:missing-dependency", [] {
+       static std::promise<void> gate;
+       static std::atomic<bool> has_begun;
+       auto hold = [](hipStream_t, hipError_t, void *) { has_begun = true, gate.get_future().wait(); };
+       if (!fixed) OK(hipStreamAddCallback(right, hold, nullptr, 0));
+       while (!fixed && !has_begun) usleep(50);
+       GET(fixed ? left : right, a);
+       PUT(left, a);  // held-by-a-callback
+       OK(hipStreamSynchronize(left));
+       gate.set_value();
+     }},
+    {"held-by-a-kernel", "warning:missing-dependency", [] {
+       int *gate = pinned();
+       until<<<1, 1, 0, right>>>(gate);
+       GET(right, a);
+       PUT(left, fixed ? b : a);  // held-by-a-kernel
+       OK(hipStreamSynchronize(left));
+       __atomic_store_n(gate, 1, __ATOMIC_RELEASE);
+     }},
+    {"sums-beside-a-read", "error:missing-dependency", [] {
+       sum<<<1, N, 0, left>>>((float *)a);  // sums-beside-a-read
+       if (fixed) sum<<<1, N, 0, right>>>((float *)a);
+       else GET(right, a);
      }},
     {"any-order-launch", "error:missing-dependency", [] {
        PUT(left, a);  // any-order-launch

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use doorbell::aql::{FenceScope, Packet};
 use doorbell::{AgentId, SignalHandle};
 use doorbell_host::acquires;
+use doorbell_isa::Access;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -17,8 +18,10 @@ use super::act::{Act, Context, Doer};
 use super::chains::{Chains, Owned};
 use super::clock::{Clock, Epoch};
 use super::streams::{Operation, Streams};
-use crate::base::{Actor, Allowances, Finding, Findings, Severity, Site, Unchecked, WorkId};
-use crate::event::{Completion, Event, RingEvent, RingStep, SignalName, Submission, Touch};
+use crate::base::{Actor, Allowances, CPU, Finding, Findings, Severity, Site, Unchecked, WorkId};
+use crate::event::{
+    Completion, Event, RingEvent, RingStep, SignalName, StreamEvent, Submission, Touch,
+};
 
 /// How many packets of a lane are remembered, to give a finding its best name.
 const RECENT: usize = 8;
@@ -172,6 +175,13 @@ impl Order {
         if self.streams.is_covered_by_custom(&self.chains, earlier.epoch, later) {
             finding.severity = Severity::Warning;
         }
+        let gated = |earlier: &Operation, later| {
+            self.streams.gates.cover(&self.chains, earlier.epoch, later)
+        };
+        if later.is_some_and(|later| gated(earlier, later) || gated(later, earlier)) {
+            finding.severity = Severity::Warning;
+            finding.notes.push("this is harmless if a callback, or a kernel that polls, held one of them back until the host had waited for the other".into());
+        }
         self.streams.causes.explain((findings, &self.chains), finding, earlier, later);
     }
 
@@ -255,6 +265,15 @@ impl Order {
             Ok(None) => {}
             Err(_) => findings.give_up(Unchecked::GraphNode),
         }
+        let polls_host = |it: &Touch| {
+            it.access == Access::Atomic
+                && !it.modifies
+                && it.region.owner == CPU
+                && !it.region.is_hips_buffer()
+        };
+        if pending.submission.is_programs_kernel() && touches.iter().any(polls_host) {
+            self.streams.gates.pass(&self.chains, pending.act.epoch, pending.version);
+        }
         pending.clock = self.with_late_edges(std::mem::take(&mut pending.clock), writers);
         Some(pending)
     }
@@ -295,11 +314,19 @@ impl Order {
         match *event {
             Event::Stream(ref event) => {
                 let Site::Hip(traced) = site else { return };
+                let callback = match *event {
+                    StreamEvent::Callback(call) => self.streams.callback_of(call),
+                    _ => None,
+                };
                 if let Some(learned) = self.streams.notice(&mut self.chains, traced, event) {
                     let learned = self.with_late_edges(learned, writers);
                     self.teach_host(&learned);
                     self.streams.forget_settled(&self.chains);
                 }
+                callback.inspect(|&it| self.streams.gates.begin_callback(&self.chains, it));
+            }
+            Event::SignalChanged { .. } if actor == Actor::Handler && site.is_in_hip() => {
+                self.streams.gates.end_callback(&self.chains)
             }
             Event::SignalRead { .. } | Event::SignalChanged { .. } if site.is_in_hip() => {}
             Event::CopyStarted { work, .. } => self.start(findings, work, None),

@@ -186,8 +186,10 @@ impl Races {
                 (meet_atomically(old, new) || old.act.work().is_none() && !region.coarse)
                     && !order.chains.knows(clock, old.act.epoch)
             };
-            // An update whose result is unused, as a histogram's is, tells its kernel nothing.
-            let observes = new.hulls.is_empty() || new.hulls.iter().any(|it| it.observes);
+            // An update tells its kernel nothing if its result is unused, or only verifies a guess.
+            let guesses = || accesses.iter().flat_map(|it| &it.1.hulls).filter(|it| it.is_guess);
+            let tells = |hull: &Hull| hull.observes && !guesses().any(|it| overlap(it, hull));
+            let observes = new.hulls.is_empty() || new.hulls.iter().any(tells);
             self.history.meet(new, is_flag, |old, _| {
                 partners.works.push(old.act.work());
                 old.before.iter().for_each(|before| partners.told_of.join(before));
@@ -242,6 +244,8 @@ impl Races {
             };
             if !old.modifies && !new.modifies
                 || meet_atomically(old, new)
+                || only_guesses(old, new)
+                || only_guesses(new, old)
                 || old.act.doer == new.act.doer
                 || old.act.operation.is_some() && old.act.epoch == new.act.epoch
                 || old.generation != new.generation && old.generation.min(new.generation) != 0
@@ -438,6 +442,18 @@ fn meet_atomically(one: &Accessed, other: &Accessed) -> bool {
     one.access == Access::Atomic && other.access == Access::Atomic
         || polls(one, other)
         || polls(other, one)
+}
+
+/// Whether all that `reader` loads of what `updater` changes atomically is verified by a compare-and-swap.
+fn only_guesses(reader: &Accessed, updater: &Accessed) -> bool {
+    let is_updated = |read: &Hull| updater.hulls.iter().any(|it| overlap(it, read));
+    (reader.access, updater.access) == (Access::Read, Access::Atomic)
+        && reader.hulls.iter().any(|it| it.is_guess && is_updated(it))
+        && reader.hulls.iter().all(|it| it.is_guess || !is_updated(it))
+}
+
+fn overlap(one: &Hull, other: &Hull) -> bool {
+    one.range.start < other.range.end && other.range.start < one.range.end
 }
 
 fn join_partner(clock: &mut Clock, partner: &Accessed) {

@@ -181,6 +181,8 @@ pub struct Hull {
     pub heard: Heard,
     /// Whether it is an atomic that gives its lanes what memory held, and so may tell them of others' work.
     pub observes: bool,
+    /// Whether it is a plain load that only supplies the first guess of a compare-and-swap loop.
+    pub is_guess: bool,
 }
 
 impl Hull {
@@ -199,6 +201,7 @@ impl Hull {
             is_released: false,
             heard: Heard::Nothing,
             observes: false,
+            is_guess: false,
         }
     }
 

@@ -200,7 +200,8 @@ impl Log {
         let mut trails = self.trails;
         trails.sort_unstable_by_key(|trail| trail.key);
         let mut footprint: Vec<Touched> = Vec::new();
-        for Trail { key: (region, class, _), mut hull, ends } in trails {
+        for Trail { key: (region, class, pc), mut hull, ends } in trails {
+            hull.is_guess = self.guesses.contains(&pc);
             hull.is_released = ends.iter().any(&is_released);
             hull.observes = ends[0].kind == Kind::Poll
                 || ends[0].kind.is_atomic() && ends[0].has(Traits::DIRECT);

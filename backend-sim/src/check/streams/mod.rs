@@ -19,7 +19,7 @@
 //! release, however the run was timed. `capi/src/hip/table.rs` gives each call its meaning.
 //!
 //! A *customary* wait is one that the releases make, and that a program cannot count on. It orders
-//! nothing, but a mistake that it covers is only a warning.
+//! nothing, but a mistake that it covers is only a warning. The same goes for `gates`.
 //!
 //! # Deviations
 //!
@@ -32,6 +32,7 @@
 //! - A call that the table lacks counts as a wait for everything. It is reported as unchecked.
 
 mod causes;
+mod gates;
 mod graph;
 mod late;
 #[cfg(test)]
@@ -43,6 +44,7 @@ use rustc_hash::FxHashMap;
 
 pub(super) use self::causes::Causes;
 use self::causes::Suspect;
+use self::gates::Gates;
 use self::graph::Launch;
 use self::late::LateEdges;
 use super::chains::{Chains, Owned};
@@ -127,6 +129,7 @@ pub(super) struct Streams {
     /// How many customary waits there have been.
     pub(super) customs: u64,
     pub(super) causes: Causes,
+    pub(super) gates: Gates,
     sequence: u64,
 }
 
@@ -378,6 +381,11 @@ impl Streams {
         &mut self.late
     }
 
+    /// The place of the callback that the call with this number gave, until it starts.
+    pub(super) fn callback_of(&self, call: u64) -> Option<Epoch> {
+        self.callbacks.get(&call).map(|it| it.epoch)
+    }
+
     /// A clock with the late edges that can be told already, and whether those are all.
     pub(super) fn foreseen(&self, chains: &Chains, mut clock: Clock) -> (Clock, bool) {
         let is_whole = self.late.foresee(chains, &mut clock);
@@ -409,6 +417,7 @@ impl Streams {
     /// Forgets what can no longer bear on a verdict.
     pub(super) fn forget_settled(&mut self, chains: &Chains) {
         self.late.forget_settled(chains);
+        self.gates.forget_settled(chains);
         self.launches.retain(|_, launch| !launch.is_settled(chains));
         self.callbacks.retain(|_, operation| !chains.is_settled(operation.epoch));
     }
