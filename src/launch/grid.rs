@@ -9,7 +9,7 @@ use crate::KernelSymbol;
 ///
 /// Sizes count work-items, and exactly that many run. Some kernels, HIP's among them, compute wrong
 /// values if the last work-group is partial. For those the default work-group divides the grid, and
-/// a work-group that does not is refused.
+/// a work-group that does not is refused. One that uses group memory is refused and not regrouped.
 ///
 /// ```
 /// let each = doorbell::Grid::linear(900);
@@ -109,8 +109,9 @@ impl Grid {
         }
         let is_partial = (0..3).any(|axis| !size[axis].is_multiple_of(group[axis]));
         let mut is_misfit = false;
-        if is_partial && self.edge == Edge::AsKernelNeeds && needs_whole_workgroups(kernel) {
-            if chosen.is_none() && reads_grid(kernel) {
+        if is_partial && self.edge == Edge::AsKernelNeeds && self.needs_whole_workgroups(kernel) {
+            // Tiles and reductions count on their work-group's size, so no other is tried.
+            if chosen.is_none() && !self.uses_group_memory(kernel) {
                 group = std::array::from_fn(|axis| divisor(size[axis], group[axis]));
             } else {
                 is_misfit = true;
@@ -148,6 +149,16 @@ impl Grid {
         Ok((size.map(|n| n as u32), group.map(|n| n as u16)))
     }
 
+    fn uses_group_memory(&self, kernel: &KernelSymbol) -> bool {
+        kernel.descriptor.is_some() && (kernel.group_segment_size > 0 || self.group_memory > 0)
+    }
+
+    /// Whether a partial work-group may make the kernel go wrong. Older code objects do not say that
+    /// they assume whole ones, so each kernel that could tell the difference is taken to.
+    fn needs_whole_workgroups(&self, kernel: &KernelSymbol) -> bool {
+        !kernel.partial_workgroups && (reads_grid(kernel) || self.uses_group_memory(kernel))
+    }
+
     fn default_workgroup(&self, most: usize) -> [usize; 3] {
         let mut left = most.clamp(1, 256);
         let mut widest = if self.size[1..] == [1, 1] { 256 } else { 16 };
@@ -164,15 +175,6 @@ fn reads_grid(kernel: &KernelSymbol) -> bool {
     let mut arguments = kernel.arguments.iter().flatten();
     kernel.descriptor.is_some_and(|it| it.reads_dispatch_packet())
         || arguments.any(|it| matches!(it.kind, ArgumentKind::Hidden(Hidden::BlockCount(_))))
-}
-
-/// Whether a partial work-group may make the kernel go wrong. Older code objects do not say that
-/// they assume whole ones, so each kernel that could tell the difference is taken to.
-fn needs_whole_workgroups(kernel: &KernelSymbol) -> bool {
-    match kernel.uniform_workgroups {
-        true => reads_grid(kernel) || kernel.group_segment_size > 0,
-        false => reads_grid(kernel) && !kernel.partial_workgroups,
-    }
 }
 
 /// An extent of at most `most` that divides `items`. Kernels that shuffle or reduce need whole waves,

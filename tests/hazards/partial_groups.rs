@@ -53,13 +53,37 @@ fn so_is_one_from_hipcc_in_each_version_of_code_object() -> Result<()> {
     let text = r#"#include <hip/hip_runtime.h>
         extern "C" __global__ void stride(unsigned *x, size_t n) {
           for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x) x[i]++;
-        }"#;
+        }
+        // Adds 1 to each element of a work-group whose reduction counts its elements rightly.
+        __device__ __forceinline__ void count(unsigned *x, size_t n, unsigned *sums, unsigned size) {
+          size_t first = blockIdx.x * size, i = first + threadIdx.x;
+          sums[threadIdx.x] = i < n;
+          __syncthreads();
+          for (unsigned half = size / 2; half; half /= 2) {
+            if (threadIdx.x < half) sums[threadIdx.x] += sums[threadIdx.x + half];
+            __syncthreads();
+          }
+          if (i < n) x[i] += sums[0] == (n - first < size ? n - first : size);
+        }
+        __shared__ unsigned fixed[256];
+        extern __shared__ unsigned dynamic[];
+        extern "C" __global__ void by_size(unsigned *x, size_t n) { count(x, n, fixed, blockDim.x); }
+        extern "C" __global__ void by_constant(unsigned *x, size_t n) { count(x, n, fixed, 256); }
+        extern "C" __global__ void in_dynamic(unsigned *x, size_t n) { count(x, n, dynamic, 256); }"#;
     std::fs::write(&source, text).unwrap();
     for version in 3..=5 {
         let mut hipcc = Command::new("hipcc");
         hipcc.args(["--genco", "--offload-arch=gfx90a:xnack-", "-O2", "-o"]).args([&code, &source]);
         assert!(hipcc.arg(format!("-mcode-object-version={version}")).status().unwrap().success());
-        is_right_or_refused(&std::fs::read(&code).unwrap(), "stride")?;
+        let code = std::fs::read(&code).unwrap();
+        is_right_or_refused(&code, "stride")?;
+        for (kernel, bytes) in [("by_size", 0), ("by_constant", 0), ("in_dynamic", 1024)] {
+            let grid = Grid::linear(900).group_memory(bytes);
+            let refusal = run(&code, kernel, grid, 900).map_err(|error| error.kind());
+            assert_eq!(refusal, Err(ErrorKind::InvalidGrid), "{kernel} in v{version}");
+            let rounded = run(&code, kernel, grid.whole_workgroups(), 900)?;
+            assert_eq!(rounded, (0, false), "{kernel} in v{version}");
+        }
     }
     Ok(())
 }
@@ -85,6 +109,14 @@ fn the_default_work_group_divides_each_axis_and_keeps_whole_waves_if_it_can() ->
         );
     }
     Ok(())
+}
+
+#[test]
+fn a_kernel_with_group_memory_gets_no_other_work_group() {
+    for code in [V4, V5] {
+        let ran = run(code, "stride_by_packet", Grid::linear(900).group_memory(1024), 900);
+        assert_eq!(ran.unwrap_err().kind(), ErrorKind::InvalidGrid);
+    }
 }
 
 #[test]
