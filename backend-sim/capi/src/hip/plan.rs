@@ -90,9 +90,8 @@ impl<'a> Reader<'a> {
                 _ => Some(Pointer(each).word(index)).filter(|&it| it != 0),
             };
             // SAFETY: HIP has just copied an argument of that size from there, or made it itself.
-            start.map(|it| {
-                (offset, unsafe { std::slice::from_raw_parts(it as *const u8, size) }.to_vec())
-            })
+            let bytes = unsafe { std::slice::from_raw_parts(start? as *const u8, size) };
+            Some((offset, bytes.to_vec()))
         };
         let arguments = layout.into_iter().enumerate().map(argument).collect::<Option<_>>();
         let groups = [xy as u32, (xy >> 32) as u32, z as u32];
