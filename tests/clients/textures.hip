@@ -112,6 +112,8 @@ static void use_surfaces() {
   for (int i = 0; i < W * H; i++) CHECK(got[i / W][i % W] == texel(W - 1 - i % W, i / W));
 }
 
+__global__ void idle() {}
+
 int main() {
   for (int i = 0; i < COUNT; i++) texels[i] = i * i % 97 + 1;
   OK(hipMalloc(&out, 16));
@@ -127,7 +129,11 @@ int main() {
   int has_images;
   OK(hipDeviceGetAttribute(&has_images, hipDeviceAttributeImageSupport, 0));
   puts(has_images ? "with images" : "without images");
-  if (!has_images) return 0;
+  if (!has_images) {
+    idle<<<1, 1>>>();
+    OK(hipDeviceSynchronize());
+    return 0;
+  }
 
   hipResourceDesc pitched = {hipResourceTypePitch2D};
   pitched.res.pitch2D = {rows, hipCreateChannelDesc<float>(), W, H, pitch};
