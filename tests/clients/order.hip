@@ -296,6 +296,18 @@ static const struct {
        if (fixed) OK(hipStreamSynchronize(left));
        OK(hipHostUnregister(host));  // unregistered-early
      }},
+    {"legal-host-node-launched-twice", "", [] {
+       hipGraph_t graph;
+       hipGraphNode_t node;
+       hipGraphExec_t executable;
+       hipHostNodeParams pause = {[](void *) { usleep(1000); }, nullptr};
+       OK(hipGraphCreate(&graph, 0));
+       OK(hipGraphAddHostNode(&node, graph, nullptr, 0, &pause));
+       OK(hipGraphInstantiate(&executable, graph, nullptr, nullptr, 0));
+       PUT(left, a);
+       for (int i = 0; i < 2; i++) OK(hipGraphLaunch(executable, left));
+       GET(left, a);
+     }},
     {"legal-queries-on-threads", "", [] {
        std::vector<std::thread> threads;
        for (int i = 0; i < 4; i++) threads.emplace_back([own = stream(), host = pinned(), there = device()] {

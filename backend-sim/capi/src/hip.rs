@@ -23,4 +23,4 @@ mod tracer;
 mod transfers;
 mod work;
 
-pub(crate) use tracer::{attach, is_stuck_on, run_handler};
+pub(crate) use tracer::{attach, is_stuck, run_handler};

@@ -76,7 +76,7 @@ fn load(call: Call, signal: hsa_signal_t, order: Ordering) -> i64 {
     with_runtime(|runtime| {
         let signal = runtime.signal(call, signal).ok()?;
         let value = runtime.machine.signals.load(signal, order, call.caller());
-        Some(if hip::is_stuck_on(signal.handle()) { 0 } else { value })
+        Some(if hip::is_stuck(call) { 0 } else { value })
     })
     .unwrap_or(0)
 }
@@ -203,7 +203,7 @@ fn wait(
 ) -> i64 {
     let seen = with_runtime(|runtime| {
         let (signal, condition) = (runtime.signal(call, signal).ok()?, condition(raw).ok()?);
-        if hip::is_stuck_on(signal.handle()) {
+        if hip::is_stuck(call) {
             return Some(0);
         }
         // Only the code after a wait can tell whether an early return would be noticed.
@@ -389,7 +389,7 @@ pub(crate) fn hsa_amd_signal_async_handler(
     let handler = Box::new(move |value| {
         let run = || handler.call(value, data.raw());
         match site {
-            Site::Hip(traced) if calls_back => hip::run_handler(traced, handle, run),
+            Site::Hip(traced) if calls_back => hip::run_handler(traced, run),
             Site::Hip(_) => run(),
             _ => {
                 // The program's handler may wake another thread by means that cannot be seen.

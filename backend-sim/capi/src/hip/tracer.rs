@@ -5,7 +5,6 @@ use std::ffi::{c_int, c_void};
 use std::mem::transmute;
 use std::ptr;
 
-use doorbell::SignalHandle;
 use doorbell_sim::Checks;
 use doorbell_sim::internal::stream::StreamEvent;
 use doorbell_sim::internal::{Site, Traced, Unchecked};
@@ -13,6 +12,7 @@ use doorbell_sim::internal::{Site, Traced, Unchecked};
 use super::library::{Hip, Interface, is_our_call};
 use super::meaning::Words;
 use super::{calls, teardown};
+use crate::base::hip_call::HipCall;
 use crate::base::sanitizer::Sanitizer;
 use crate::base::sites::Call;
 use crate::base::{hip_call, say};
@@ -169,27 +169,25 @@ fn register_callbacks(call: Call, hip: &Hip) -> Option<()> {
 }
 
 thread_local! {
-    /// The signal whose handler is about to run a callback.
-    static CALLING_BACK: Cell<SignalHandle> = const { Cell::new(SignalHandle::NULL) };
+    /// Whether this thread is in a handler of HIP 5.2's that runs a callback.
+    static IS_CALLING_BACK: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs the handler that HIP set on `signal` during a call that has callbacks.
-pub(crate) fn run_handler<T>(call: Traced, signal: SignalHandle, handler: impl FnOnce() -> T) -> T {
+/// Runs the handler that HIP set during a call that has callbacks.
+pub(crate) fn run_handler<T>(call: Traced, handler: impl FnOnce() -> T) -> T {
     with_runtime(|runtime| {
         runtime.machine.streams.tell(Site::Hip(call), [StreamEvent::Callback(call.call)]);
         Some(())
     });
-    if Hip::get().is_some_and(|it| it.release.interface == Interface::Callbacks) {
-        CALLING_BACK.set(signal);
-    }
+    IS_CALLING_BACK.set(Hip::get().is_some_and(|it| it.release.interface == Interface::Callbacks));
     let result = Sanitizer::calling_back(handler);
-    CALLING_BACK.set(SignalHandle::NULL);
+    IS_CALLING_BACK.set(false);
     result
 }
 
-/// Whether a handler is looking at the signal that holds its stream for a callback. Tracing makes
-/// HIP 5.2 wait there for a 0 that only the handler itself can store, so it must be shown one.
+/// Whether HIP 5.2 is looking at a signal only because it is traced, before it runs a callback. It
+/// then waits for signals that only the callback's end can bring to 0, so it must be shown a 0.
 #[inline]
-pub(crate) fn is_stuck_on(signal: SignalHandle) -> bool {
-    CALLING_BACK.get() == signal
+pub(crate) fn is_stuck(call: Call) -> bool {
+    IS_CALLING_BACK.get() && HipCall::current().is_none() && matches!(call.caller(), Site::Hip(_))
 }
