@@ -268,7 +268,9 @@ class Generator:
             update = ("set_kernel", graph, random.choice(kernels), *self.in_graph(), 0)
             self.add([("sync", stream, 0), update, ("launch", stream, graph)], stream)
         elif random.random() < 0.3:
-            self.add([("launch", stream, graph)], stream)
+            # HIP 5.2 corrupts its heap if a host node is launched while its last launch is running.
+            pause: Program = [("sync", stream, 0)] if any(it[0] == "callback" for it in nodes) else []
+            self.add([*pause, ("launch", stream, graph)], stream)
 
 
 ACTIONS = {
