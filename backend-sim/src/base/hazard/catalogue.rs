@@ -322,17 +322,6 @@ hazards! {
         hardware: "The same call fails, and the program goes on with work left undone.",
         fix: "Check what each call returns, and call hipGetLastError straight after a launch.",
     }
-    UsedAfterDestroy = "used-after-destroy" {
-        what: "A HIP stream or event is used after it was destroyed.",
-        hardware: "HIP 5 and 6 refuse some such handles. HIP 7 reads the freed object, and may crash.",
-        fix: "Destroy a stream or an event after its last use, and drop every copy of its handle.",
-    }
-    EscapedCapture = "escaped-capture" {
-        what: "During a capture, the capturing thread gave work to a stream outside it, and that \
-            work writes memory which the graph uses.",
-        hardware: "The work runs once, at once. The graph is replayed without it.",
-        fix: "Pass the capturing stream to everything that the capture calls.",
-    }
     ThreadSanitizer = "thread-sanitizer" {
         what: "ThreadSanitizer made a report in a process that uses the GPU. Kernels and copies \
             appear in it as threads.",
@@ -346,6 +335,17 @@ hazards! {
         hardware: "The host gets zeros or an earlier owner's data, which is harmless unless it is used.",
         fix: "Check that the grid covers every element, and that the kernel's inputs were uploaded. \
             If the rest is not needed, copy only what was written.",
+    }
+    UsedAfterDestroy = "used-after-destroy" {
+        what: "A HIP stream or event is used after it was destroyed.",
+        hardware: "HIP 5 and 6 refuse some such handles. HIP 7 reads the freed object, and may crash.",
+        fix: "Destroy a stream or an event after its last use, and drop every copy of its handle.",
+    }
+    EscapedCapture = "escaped-capture" {
+        what: "During a capture, the capturing thread gave work to a stream outside it, and that \
+            work writes memory which the graph uses.",
+        hardware: "The work runs once, at once. The graph is replayed without it.",
+        fix: "Pass the capturing stream to everything that the capture calls.",
     }
     KernelTrap = "kernel-trap" {
         what: "A kernel stopped at a failed assertion, an abort, a trap or an instruction that the \
