@@ -181,7 +181,7 @@ fn describe(context: Context<'_>, transfer: &Transfer) -> Arc<NodeCopy> {
 
     Arc::new(NodeCopy {
         transfer: transfers::signature(runtime, transfer),
-        is_on_host: transfers::is_on_host(runtime, transfer),
+        is_on_host: transfers::is_on_host(transfers::kinds(runtime, transfer)),
         host_ends: ends.into_iter().filter_map(host_end).collect(),
     })
 }

@@ -149,11 +149,11 @@ fn end_transfer(context: Context<'_>, transfer: &Transfer, blocking: Blocking) {
     if transfer.extent.contains(&0) {
         return;
     }
-    if transfers::is_on_host(runtime, transfer) {
+    let (to, from) = transfers::kinds(runtime, transfer);
+    if transfers::is_on_host((to, from)) {
         let signature = transfers::signature(runtime, transfer);
         runtime.machine.streams.tell_moved_on_host(context.site(), None, &signature);
     }
-    let (to, from) = transfers::kinds(runtime, transfer);
     if let Some(outcome) = transfers::wait(transfer, blocking, to, from) {
         context.tell([StreamEvent::HostResumed(outcome)]);
     }

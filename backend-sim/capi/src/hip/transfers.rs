@@ -48,11 +48,8 @@ pub(super) fn kinds(runtime: &Runtime, transfer: &Transfer) -> (Kind, Option<Kin
     (kind(runtime, transfer.to), transfer.from.map(|it| kind(runtime, it)))
 }
 
-pub(super) fn is_on_host(runtime: &Runtime, transfer: &Transfer) -> bool {
-    [transfer.to]
-        .into_iter()
-        .chain(transfer.from)
-        .all(|end| !matches!(kind(runtime, end), Kind::Device(..)))
+pub(super) fn is_on_host((to, from): (Kind, Option<Kind>)) -> bool {
+    [to].into_iter().chain(from).all(|end| !matches!(end, Kind::Device(..)))
 }
 
 /// How the host waits for a transfer between these kinds of memory, if it does.
