@@ -20,6 +20,7 @@ use super::order::{LaneId, Order, Pending};
 use super::partners::HandOff;
 use crate::base::{
     Actor, Allowances, CPU, Finding, Findings, Hazard, Label, Severity, Site, Unchecked, WorkId,
+    overlap,
 };
 use crate::event::{Event, Region, Touch};
 
@@ -188,7 +189,8 @@ impl Races {
             };
             // An update tells its kernel nothing if its result is unused, or only verifies a guess.
             let guesses = || accesses.iter().flat_map(|it| &it.1.hulls).filter(|it| it.is_guess);
-            let tells = |hull: &Hull| hull.observes && !guesses().any(|it| overlap(it, hull));
+            let tells =
+                |hull: &Hull| hull.observes && !guesses().any(|it| overlap(&it.range, &hull.range));
             let observes = new.hulls.is_empty() || new.hulls.iter().any(tells);
             self.history.meet(new, is_flag, |old, _| {
                 partners.works.push(old.act.work());
@@ -446,14 +448,10 @@ fn meet_atomically(one: &Accessed, other: &Accessed) -> bool {
 
 /// Whether all that `reader` loads of what `updater` changes atomically is verified by a compare-and-swap.
 fn only_guesses(reader: &Accessed, updater: &Accessed) -> bool {
-    let is_updated = |read: &Hull| updater.hulls.iter().any(|it| overlap(it, read));
+    let is_updated = |read: &Hull| updater.hulls.iter().any(|it| overlap(&it.range, &read.range));
     (reader.access, updater.access) == (Access::Read, Access::Atomic)
         && reader.hulls.iter().any(|it| it.is_guess && is_updated(it))
         && reader.hulls.iter().all(|it| it.is_guess || !is_updated(it))
-}
-
-fn overlap(one: &Hull, other: &Hull) -> bool {
-    one.range.start < other.range.end && other.range.start < one.range.end
 }
 
 fn join_partner(clock: &mut Clock, partner: &Accessed) {

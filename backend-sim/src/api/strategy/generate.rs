@@ -8,7 +8,8 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
 use super::headers;
-use super::program::{Operation, Program, QueueShape, overlap};
+use super::program::{Operation, Program, QueueShape};
+use crate::base::overlap;
 
 const WORDS: usize = 32;
 const MAX_RANGE: usize = 6;

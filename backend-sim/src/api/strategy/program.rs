@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use doorbell::aql::{Header, PacketType};
 
+use crate::base::overlap;
+
 /// What one host thread submits to several queues and the copy engines, all on one buffer.
 ///
 /// Every packet and copy has a completion signal of its own, and waits only for earlier ones, so
@@ -126,10 +128,6 @@ impl Operation {
     pub fn has_signal(&self) -> bool {
         self.packet().is_some() || matches!(self, Self::Copy { .. })
     }
-}
-
-pub(super) fn overlap(one: &Range<usize>, other: &Range<usize>) -> bool {
-    one.start.max(other.start) < one.end.min(other.end)
 }
 
 impl Program {
