@@ -65,7 +65,16 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("backend-sim/host/src", &["order", "scenario", "search shared", "time", "sync", "thread"]),
     (
         "backend-sim/capi/src",
-        &["base", "clients", "session", "runtime", "process", "hip", "calls", "exports"],
+        &[
+            "base",
+            "clients",
+            "report session",
+            "runtime",
+            "process",
+            "hip",
+            "calls pytest",
+            "exports",
+        ],
     ),
 ];
 

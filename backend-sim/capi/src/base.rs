@@ -7,7 +7,6 @@ pub(crate) mod hip_call;
 pub(crate) mod host_code;
 pub(crate) mod host_memory;
 pub(crate) mod module;
-pub(crate) mod pauses;
 pub(crate) mod sanitizer;
 pub(crate) mod sites;
 pub(crate) mod unwind;

@@ -16,7 +16,6 @@ mod memory;
 mod newer;
 mod pool;
 mod prelude;
-mod pytest;
 mod queue;
 mod signal;
 mod svm;

@@ -6,7 +6,6 @@ use std::sync::OnceLock;
 use std::{env, fs};
 
 use doorbell_sim::internal::Site;
-use doorbell_sim::{Finding, Hazard};
 use libc::FILE;
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
@@ -39,59 +38,6 @@ pub(crate) fn note_rust_backend(call: Call) {
 pub(crate) fn is_from_rust_backend(site: Site) -> bool {
     let (module, callers) = (RUST_BACKEND.get(), sites::return_addresses(site));
     module.zip(callers.first()).is_some_and(|(module, caller)| module.addresses.contains(caller))
-}
-
-/// A fault in one of ROCm's own kernels, which no program can avoid.
-pub(crate) struct Known {
-    hazard: Hazard,
-    /// How the kernel's name starts.
-    kernel: &'static str,
-    /// Part of the finding's message.
-    says: &'static str,
-    pub(crate) description: &'static str,
-}
-
-const KNOWN: [Known; 3] = [
-    Known {
-        hazard: Hazard::GlobalRace,
-        kernel: "__amd_rocclr_initHeap",
-        says: "",
-        description: "HIP 6.0 to 6.3 set up the device heap with a kernel in which one wave fills in a header \
-            while the others clear it. ROCm 6.4 adds the barrier",
-    },
-    Known {
-        hazard: Hazard::GridLimits,
-        kernel: "__amd_rocclr_",
-        says: "was compiled for at most 256 work-items",
-        description: "HIP 6.0 to 7.2 compile their copy kernel for 256 work-items and launch it with more, \
-            which it does not mind",
-    },
-    Known {
-        hazard: Hazard::MissingWaitcnt,
-        kernel: "Cijk_",
-        says: "this instruction reads a",
-        description: "rocBLAS 7.2's dgemm kernels zero their sums with reads of LDS, and do not wait for those \
-            when alpha or K is 0. Dozens of instructions lie between",
-    },
-];
-
-/// The known fault that a finding shows. A kernel of the program's own may have any name, so this
-/// holds only in a process that has ROCm's runtime for HIP or OpenCL.
-pub(crate) fn known_fault(finding: &Finding) -> Option<&'static Known> {
-    let kernel = finding.kernel.as_deref()?;
-    let shows = |it: &&Known| {
-        it.hazard == finding.hazard
-            && kernel.starts_with(it.kernel)
-            && finding.message.contains(it.says)
-    };
-    let has_runtime = || {
-        let maps = fs::read("/proc/self/maps").unwrap_or_default();
-        ["/libamdhip64", "/libamdocl64"]
-            .iter()
-            .any(|it| String::from_utf8_lossy(&maps).contains(it))
-    };
-    static HAS_RUNTIME: OnceLock<bool> = OnceLock::new();
-    KNOWN.iter().find(shows).filter(|_| *HAS_RUNTIME.get_or_init(has_runtime))
 }
 
 /// Old releases of `rocminfo` look for the GPU's driver in the output of `lsmod`.

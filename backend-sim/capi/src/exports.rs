@@ -7,11 +7,10 @@
 use hsa_sys::*;
 
 use crate::base::abi::{FromC, catch_panic};
-use crate::base::pauses;
 use crate::base::sanitizer::Sanitizer;
 use crate::base::sites::Call;
 use crate::calls::{BatchedCopy, ImageWithLevels, QueueDescription};
-use crate::process::{heap, latest_call};
+use crate::process::{heap, latest_call, pauses};
 
 /// Jumps to `$target` with the return address as a last, floating-point argument. No HSA function
 /// takes one, so that register is free however many others are in use.

@@ -18,7 +18,6 @@ mod per_thread;
 mod plan;
 mod pools;
 mod table;
-mod teardown;
 mod tracer;
 mod transfers;
 mod work;

@@ -10,11 +10,13 @@
 //! | Layer | Owns |
 //! |---|---|
 //! | `exports` | The C symbols, made from the table in `hsa-sys` |
-//! | `calls` | Each HSA function, under its C name |
+//! | `pytest` | What the pytest plug-in calls |
+//! | `calls` | Each HSA function, under its C name, and nothing else |
 //! | `hip` | What a HIP program asked for, as HIP tells its tracer |
 //! | `process` | What a process has once: the current runtime, the monitor, and fault handlers |
 //! | `runtime` | One simulator, from `hsa_init` to `hsa_shut_down`, and what C keeps beside it |
 //! | `session` | How findings reach `doorbell run` |
+//! | `report` | How findings are put to HIP and OpenMP programs |
 //! | `clients` | Each allowance for one client's habits, with its reason |
 //! | `base` | C's pointers, handles and call sites, as types that safe code can use |
 
@@ -24,6 +26,8 @@ mod clients;
 mod exports;
 mod hip;
 mod process;
+mod pytest;
+mod report;
 mod runtime;
 pub mod session;
 

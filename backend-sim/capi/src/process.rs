@@ -9,3 +9,5 @@ pub(crate) mod heap;
 pub(crate) mod latest_call;
 pub(crate) mod lifecycle;
 mod monitor;
+pub(crate) mod pauses;
+pub(crate) mod teardown;

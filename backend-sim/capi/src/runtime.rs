@@ -2,8 +2,6 @@
 
 pub(crate) mod hip_graphs;
 pub(crate) mod hip_tables;
-mod hip_words;
-mod openmp_words;
 mod simulator;
 pub(crate) mod svm;
 pub(crate) mod tables;

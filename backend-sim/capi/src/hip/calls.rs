@@ -9,15 +9,14 @@ use doorbell_sim::internal::{Purpose, Site, Traced, Unchecked, WorkKind, WorkNam
 
 use super::context::{Context, Placed};
 use super::library::{Function, Hip};
-use super::meaning::{Arguments, Handle, Meaning, Memory, Words, Work};
+use super::meaning::{Arguments, GraphCall, Handle, Meaning, Memory, Words, Work};
 use super::per_thread::is_per_thread;
-use super::{errors, frees, graphs, handles, leaks, order, pools, teardown, work};
+use super::{errors, frees, graphs, handles, leaks, order, pools, work};
 use crate::base::hip_call::HipCall;
-use crate::base::pauses;
 use crate::base::sanitizer::Sanitizer;
 use crate::base::unwind::Callers;
 use crate::process::current::with_runtime;
-use crate::process::{heap, latest_call};
+use crate::process::{heap, latest_call, pauses, teardown};
 use crate::runtime::Runtime;
 use crate::session::current_test;
 use doorbell_sim::Checks;
@@ -162,7 +161,14 @@ fn begin(runtime: &Runtime, hip: &Hip, function: &Function, mut call: HipCall, m
     };
     PLACED.set(Some(placed));
     let context = Context { runtime, hip, call, meaning, placed };
-    teardown::enter(context);
+    if matches!(
+        meaning,
+        Meaning::DestroyStream(_)
+            | Meaning::Graph(GraphCall::DestroyExecutable(_))
+            | Meaning::ResetDevice
+    ) {
+        teardown::let_handlers_finish(runtime);
+    }
     if order::enter(context).is_none() {
         give_up(runtime, call);
     }

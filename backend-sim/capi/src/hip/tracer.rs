@@ -9,14 +9,15 @@ use doorbell_sim::Checks;
 use doorbell_sim::internal::stream::StreamEvent;
 use doorbell_sim::internal::{Site, Traced, Unchecked};
 
+use super::calls;
 use super::library::{Hip, Interface, is_our_call};
 use super::meaning::Words;
-use super::{calls, teardown};
 use crate::base::hip_call::HipCall;
 use crate::base::sanitizer::Sanitizer;
 use crate::base::sites::Call;
 use crate::base::{hip_call, say};
 use crate::process::current::with_runtime;
+use crate::process::teardown;
 use crate::runtime::Runtime;
 
 const API_DOMAIN: u32 = 3;

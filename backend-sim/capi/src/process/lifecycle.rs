@@ -7,7 +7,7 @@ use hsa_sys::*;
 
 use super::current::{self, NOT_INITIALIZED, Process};
 use super::monitor::Monitor;
-use super::{departure, driver_files, faults, heap, latest_call};
+use super::{departure, driver_files, faults, heap, latest_call, pauses};
 use crate::base::abi::{Refusal, Result};
 use crate::base::sites::Call;
 use crate::base::{exit_now, lock};
@@ -58,6 +58,7 @@ pub(crate) fn init() -> Result {
 fn start(process: &'static Process) -> std::result::Result<(Arc<Runtime>, Monitor), String> {
     departure::on_start();
     let runtime = Runtime::start(&process.reporter, current::epoch())?;
+    pauses::seed(runtime.settings.seed);
     latest_call::note_init();
     let monitor =
         Monitor::start(runtime.clone(), departure::serve).inspect_err(|_| runtime.machine.stop());

@@ -13,15 +13,14 @@ use hsa_sys::*;
 use super::hip_tables::HipTables;
 use super::tables::Tables;
 use super::visible;
-use super::{hip_words, openmp_words};
 use crate::base::abi::{Refusal, Result};
 use crate::base::handles::{CPU, Handles, Kind, agent_handle};
 use crate::base::sanitizer::Sanitizer;
 use crate::base::sites::{self, Call};
-use crate::base::{lock, pauses, say};
-use crate::clients;
+use crate::base::{lock, say};
 use crate::session::reporter::{Reporter, Sent};
 use crate::session::{Record, Session, Settings, current_test};
+use crate::{clients, report};
 
 /// Enough for a typical test, at a cost of a few milliseconds.
 const EARLY_CALLS: u32 = 1024;
@@ -57,7 +56,6 @@ impl Runtime {
         sanitizer
             .zip(reporter.session())
             .inspect(|(it, session)| it.report_to(&session.sanitizer_prefix()));
-        pauses::seed(settings.seed);
         let hooks = Arc::new(Listener {
             reporter,
             trap_stores,
@@ -197,7 +195,7 @@ impl Runtime {
 
     /// From now on findings use HIP's words.
     pub(crate) fn speak_of_hip(&self) {
-        self.hooks.hip_devices.get_or_init(|| hip_words::devices(&self.visible));
+        self.hooks.hip_devices.get_or_init(|| report::hip::devices(&self.visible));
     }
 
     /// The number that HIP gives this GPU.
@@ -287,17 +285,17 @@ impl Client for Listener {
     }
 
     fn reword(&self, finding: &mut Finding) {
-        self.hip_devices.get().inspect(|devices| hip_words::reword(finding, devices));
-        openmp_words::reword(finding);
+        self.hip_devices.get().inspect(|devices| report::hip::reword(finding, devices));
+        report::openmp::reword(finding);
         finding.test = current_test::name();
-        if let Some(known) = clients::known_fault(finding) {
+        if let Some(known) = report::known::known_fault(finding) {
             finding.severity = Severity::Warning;
             finding.advice = Some(format!("this is ROCm's, and harmless: {}", known.description));
         }
     }
 
     fn excuses(&self, finding: &Finding) -> bool {
-        let known = clients::known_fault(finding).filter(|_| !self.show_known);
+        let known = report::known::known_fault(finding).filter(|_| !self.show_known);
         known
             .inspect(|it| {
                 lock(&self.sent).known_fault(self.reporter, it.description, finding.count)

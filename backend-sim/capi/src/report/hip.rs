@@ -6,7 +6,7 @@ use doorbell_sim::{Finding, Hazard};
 use crate::base::handles::CPU;
 
 /// The GPUs as HIP numbers them, given the agents that it is shown.
-pub(super) fn devices(visible: &[AgentId]) -> Vec<AgentId> {
+pub(crate) fn devices(visible: &[AgentId]) -> Vec<AgentId> {
     let gpus: Vec<_> = visible.iter().copied().filter(|&agent| agent != CPU).collect();
     let chosen = ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]
         .into_iter()
@@ -19,7 +19,7 @@ pub(super) fn devices(visible: &[AgentId]) -> Vec<AgentId> {
     chosen.map_or_else(|| gpus.clone(), listed)
 }
 
-pub(super) fn reword(finding: &mut Finding, devices: &[AgentId]) {
+pub(crate) fn reword(finding: &mut Finding, devices: &[AgentId]) {
     let labels = finding.labels.iter_mut().map(|label| &mut label.text);
     for text in [&mut finding.message].into_iter().chain(labels).chain(&mut finding.notes) {
         *text = with_device_numbers(text, devices)

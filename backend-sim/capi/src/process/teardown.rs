@@ -7,27 +7,14 @@
 use std::sync::Once;
 use std::time::{Duration, Instant};
 
-use super::context::Context;
-use super::meaning::{GraphCall, Meaning};
-use crate::process::current;
+use super::current;
 use crate::runtime::Runtime;
 
 /// A callback of the program's may be holding the handlers up until the caller goes on.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-pub(super) fn enter(Context { runtime, meaning, .. }: Context<'_>) {
-    if matches!(
-        meaning,
-        Meaning::DestroyStream(_)
-            | Meaning::Graph(GraphCall::DestroyExecutable(_))
-            | Meaning::ResetDevice
-    ) {
-        let_handlers_finish(runtime);
-    }
-}
-
 /// HIP is loaded by now, so this will run ahead of its destructors.
-pub(super) fn prepare_for_exit() {
+pub(crate) fn prepare_for_exit() {
     extern "C" fn before_destructors() {
         current::runtime().inspect(|runtime| let_handlers_finish(runtime));
     }
@@ -37,7 +24,7 @@ pub(super) fn prepare_for_exit() {
 }
 
 /// The checks are not told, so this orders nothing.
-fn let_handlers_finish(runtime: &Runtime) {
+pub(crate) fn let_handlers_finish(runtime: &Runtime) {
     let start = Instant::now();
     while runtime.machine.waits.has_handlers_to_run() && start.elapsed() < PATIENCE {
         std::thread::sleep(Duration::from_micros(50));

@@ -2,7 +2,7 @@
 
 use doorbell_sim::{Finding, Hazard};
 
-pub(super) fn reword(finding: &mut Finding) {
+pub(crate) fn reword(finding: &mut Finding) {
     let labels = finding.labels.iter_mut().map(|label| &mut label.text);
     let mut is_openmp = false;
     for text in [&mut finding.message].into_iter().chain(labels).chain(&mut finding.notes) {
