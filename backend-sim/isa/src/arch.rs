@@ -57,6 +57,8 @@ pub(crate) struct Caches {
     pub(crate) scopes_atomics: bool,
     /// The GPU has several L2 caches, so a plain store reaches other work-groups only by a write-back.
     pub(crate) needs_write_back: bool,
+    /// A release of system scope has an instruction of its own, a write-back.
+    pub(crate) writes_back_for_host: bool,
     /// An atomic store of agent scope is encoded differently from a plain one.
     pub(crate) marks_atomic_stores: bool,
     /// The wait counters count a cache invalidation or write-back.
@@ -170,6 +172,7 @@ const GFX906: Arch = {
             streaming: &[3],
             scopes_atomics: false,
             needs_write_back: false,
+            writes_back_for_host: false,
             marks_atomic_stores: false,
             counted: true,
         },
@@ -192,6 +195,7 @@ const GFX90A: Arch = Arch {
     preloaded_words: 16,
     packs_item_ids: true,
     half_products_flush: true,
+    caches: Caches { writes_back_for_host: true, ..GFX908.caches },
     ..GFX908
 };
 
@@ -209,6 +213,7 @@ const GFX942: Arch = {
             streaming: &[],
             scopes_atomics: false,
             needs_write_back: true,
+            writes_back_for_host: true,
             marks_atomic_stores: true,
             counted: true,
         },
@@ -292,6 +297,7 @@ const GFX1201: Arch = {
             streaming: &[],
             scopes_atomics: true,
             needs_write_back: false,
+            writes_back_for_host: true,
             marks_atomic_stores: true,
             counted: true,
         },

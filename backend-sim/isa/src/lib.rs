@@ -44,8 +44,8 @@ pub use base::blocks::HeapBlocks;
 pub use base::memory::{GROUP_APERTURE, Memory, PRIVATE_APERTURE, Region};
 pub use base::racy::racy_copy;
 pub use base::report::{
-    Access, Doubt, Fault, FaultKind, Finding, FindingKind, Heard, Hull, Level, Outcome, Site,
-    Touched,
+    Access, Doubt, Fault, FaultKind, Finding, FindingKind, Heard, Hull, Level, Outcome, Release,
+    Site, Touched,
 };
 pub use base::written::WrittenMap;
 pub use decode::code::{CodeBytes, Landmarks};

@@ -38,6 +38,14 @@ pub(super) fn prepare_for_threads() {
 }
 
 impl WaitList {
+    /// Wakes sleepers with no lock, as a signal handler must. One that is just falling asleep misses
+    /// it, and looks again after its first nap.
+    pub fn interrupt(&self) {
+        if self.has_sleepers() {
+            self.condvar.notify_all();
+        }
+    }
+
     pub(super) fn block(&self, end: Option<Instant>, ready: &dyn Fn() -> bool) -> bool {
         self.spin(end, ready) || self.sleep(end, ready)
     }

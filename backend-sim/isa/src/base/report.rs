@@ -177,6 +177,8 @@ pub struct Hull {
     pub has_other_callers: bool,
     /// Whether a release fence and then a write followed it, as they do when data is handed over.
     pub is_released: bool,
+    /// Whether it is itself a write that releases, by its first run.
+    pub release: Release,
     /// The most that any wave had heard from others before it.
     pub heard: Heard,
     /// Whether it is an atomic that gives its lanes what memory held, and so may tell them of others' work.
@@ -192,8 +194,9 @@ impl Hull {
         holders.min_by_key(|hull| hull.range.end - hull.range.start)
     }
 
-    pub(crate) fn new(range: Range<u64>, site: Site, width: u8) -> Self {
+    pub(crate) fn new(range: Range<u64>, (site, release): (Site, Release), width: u8) -> Self {
         Self {
+            release,
             range,
             site,
             width,
@@ -221,6 +224,17 @@ impl Hull {
         self.add_callers(other.site.callers.iter());
         self.has_other_callers |= other.has_other_callers;
     }
+}
+
+/// Whether a write releases a word to the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Release {
+    /// It does not.
+    Absent,
+    /// It is volatile, or the target would encode a release in the same way.
+    Possible,
+    /// A release fence comes just before it.
+    Shown,
 }
 
 /// How far a wave has gone in receiving a hand-off.

@@ -9,6 +9,7 @@ pub(crate) mod barrier;
 mod conflict;
 pub(crate) mod global;
 pub(crate) mod heap;
+mod host_flag;
 mod lanes;
 pub(crate) mod lds;
 pub(crate) mod order;

@@ -192,6 +192,7 @@ pub(crate) const INVALIDATE: Handlers = Handlers::plain(|wave, _, context| {
 });
 
 pub(crate) const WRITE_BACK: Handlers = Handlers::plain(|wave, _, context| {
+    wave.checks.recent.wrote_back = Some(wave.checks.recent.wrote);
     let horizons = Horizons { fence: context.scene.global_time(), ..wave.checks.horizons };
     share(wave, &mut context.scene, horizons);
     Flow::Next

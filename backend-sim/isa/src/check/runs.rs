@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::base::report::Heard;
+use crate::base::report::{Heard, Release};
 use crate::base::simd::Portable;
 use crate::base::vector::{Lanes, Vector, each_lane, first_lane};
 use crate::instruction::transfer::Transfer;
@@ -187,7 +187,9 @@ pub(crate) fn trace(
     let record = Record::new(u32::MAX, 0, pc, Kind::of(transfer), Traits::default());
     let site = || scene.place.site_of(wave, pc, lane);
     let shape = (&wave.calls[..], transfer.hints.traced_width);
-    scene.log.touch((region, class, pc), range, (&record, Heard::Nothing), shape, site);
+    scene.log.touch((region, class, pc), range, (&record, Heard::Nothing), shape, || {
+        (site(), Release::Absent)
+    });
 }
 
 /// The bytes of a line that a store is about to leave as they are.

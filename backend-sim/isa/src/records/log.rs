@@ -9,7 +9,9 @@ use super::company::Company;
 use super::global_shadow::{Class, DispatchChecks};
 use super::ledger::Ledgers;
 use super::shadow::Record;
-use crate::base::report::{Doubt, Finding, FindingKind, Heard, Hull, Level, Site, Touched};
+use crate::base::report::{
+    Doubt, Finding, FindingKind, Heard, Hull, Level, Release, Site, Touched,
+};
 
 /// Instructions whose addresses differ by less than this many words have a hint each.
 const HINTS: usize = 256;
@@ -96,7 +98,7 @@ impl Log {
         range: Range<u64>,
         (record, heard): (&Record, Heard),
         (callers, width): (&[u64], u8),
-        site: impl FnOnce() -> Site,
+        site: impl FnOnce() -> (Site, Release),
     ) {
         let slot = (key.2 / 4) as usize % HINTS;
         let mut position = usize::from(self.last_trails.0[slot]);
@@ -153,6 +155,11 @@ impl Log {
     /// Whether memory was touched in a way that can see another's store.
     pub(crate) fn has_atomics(&self) -> bool {
         self.trails.iter().any(|trail| matches!(trail.key.1, Class::Poll | Class::Atomic))
+    }
+
+    /// Whether there was an atomic or volatile load.
+    pub(crate) fn has_polls(&self) -> bool {
+        self.trails.iter().any(|trail| trail.key.1 == Class::Poll)
     }
 
     /// Moves everything from `other` to here.

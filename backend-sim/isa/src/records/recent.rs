@@ -43,6 +43,8 @@ pub(crate) struct Recent {
     unretired: Option<Unretired>,
     /// The time of the last write to global memory.
     pub(crate) wrote: u32,
+    /// What `wrote` was at its latest write-back of the cache.
+    pub(crate) wrote_back: Option<u32>,
     /// It has used an exchange or a compare-and-swap whose result it wanted.
     pub(crate) has_claimed: bool,
 }
@@ -50,6 +52,7 @@ pub(crate) struct Recent {
 impl Recent {
     pub(crate) fn reset(&mut self) {
         (self.read_count, self.unretired, self.wrote, self.has_claimed) = (0, None, 0, false);
+        self.wrote_back = None;
     }
 
     #[inline(always)]

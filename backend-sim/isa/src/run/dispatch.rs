@@ -145,6 +145,11 @@ impl Dispatch {
         lock(&self.state).log.as_ref().is_some_and(|log| log.has_atomics())
     }
 
+    /// Whether it has made an atomic or volatile load. It needs the checks.
+    pub fn has_polled(&self) -> bool {
+        lock(&self.state).log.as_ref().is_some_and(|log| log.has_polls())
+    }
+
     /// Runs work-groups for about `budget` wave-instructions, and never blocks.
     ///
     /// Several threads may call this at once, each with its own worker. With one thread, the order
