@@ -26,6 +26,7 @@ twins! {
     lds_race: LdsRace => |sim, bug| { run(sim, "lds_race", bug) }
     global_race: GlobalRace => |sim, bug| { run(sim, "global_race", bug) }
     missing_waitcnt: MissingWaitcnt => |sim, bug| { run(sim, "missing_waitcnt", bug) }
+    missing_wait_states: MissingWaitStates => |sim, bug| { run(sim, "missing_wait_states", bug) }
     divergent_barrier: DivergentBarrier => |sim, bug| { run(sim, "divergent_barrier", bug) }
     uninitialised_read: UninitialisedRead => |sim, bug| { run(sim, "uninitialised_read", bug) }
     intra_wave_spin: IntraWaveSpin => |sim, bug| { run(sim, "intra_wave_spin", bug) }

@@ -64,6 +64,20 @@ KERNEL missing_waitcnt_ok(__global uint *buffer)
     INCREMENT(buffer + global_id(), "s_waitcnt vmcnt(0)\n");
 }
 
+// Neighbouring lanes swap a fresh value. DPP needs two wait states after the write.
+#define SWAP_ONES(word, wait)                                                                  \
+    do {                                                                                       \
+        uint value;                                                                            \
+        __asm__ volatile("v_mov_b32 %0, 1\n" wait "v_mov_b32_dpp %0, %0 quad_perm:[1,0,3,2]" \
+                         : "=v"(value));                                                       \
+        *(word) = value;                                                                       \
+    } while (0)
+
+KERNEL missing_wait_states_bug(__global uint *buffer) { SWAP_ONES(buffer + global_id(), ""); }
+
+// Leaves 1 in the first 256 words.
+KERNEL missing_wait_states_ok(__global uint *buffer) { SWAP_ONES(buffer + global_id(), "s_nop 1\n"); }
+
 static bool in_first_wave(void) { return __builtin_amdgcn_readfirstlane(LOCAL_ID(0)) < 64; }
 
 // The second wave leaves early, and the first sums cells that it should have filled.

@@ -33,6 +33,21 @@ pub(crate) enum Accumulators {
     Unified,
 }
 
+/// Chips that leave the same hazards to software. `lower::wait_states` lists those.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Pipeline {
+    Vega,
+    Cdna1,
+    Cdna2,
+    Cdna3,
+    Cdna4,
+    Rdna2,
+    Rdna3,
+    /// RDNA 3.5.
+    Rdna3Half,
+    Rdna4,
+}
+
 /// The counters of memory instructions in flight.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct WaitCounters {
@@ -70,6 +85,7 @@ pub(crate) struct Arch {
     pub(crate) family: Family,
     /// The name under which its family's opcode map lists it.
     pub(crate) instruction_set: &'static str,
+    pub(crate) pipeline: Pipeline,
 
     /// The lanes of its smallest wave. Every chip also runs waves of 64.
     pub(crate) fewest_lanes: u32,
@@ -134,6 +150,7 @@ const GFX906: Arch = {
     Arch {
         family: Family::Gfx9,
         instruction_set: "gfx906",
+        pipeline: Pipeline::Vega,
         fewest_lanes: 64,
         lds_bytes: 64 * KIB,
         scratch_bytes: 8191 * KIB,
@@ -181,6 +198,7 @@ const GFX906: Arch = {
 
 const GFX908: Arch = Arch {
     instruction_set: "gfx908",
+    pipeline: Pipeline::Cdna1,
     accumulators: Accumulators::MatrixOnly,
     barrier_waits: false,
     ..GFX906
@@ -188,6 +206,7 @@ const GFX908: Arch = Arch {
 
 const GFX90A: Arch = Arch {
     instruction_set: "gfx90a",
+    pipeline: Pipeline::Cdna2,
     register_bytes: 128 * KIB,
     register_granule: 2 * KIB,
     accumulators: Accumulators::Unified,
@@ -203,6 +222,7 @@ const GFX942: Arch = {
     use Scope::*;
     Arch {
         instruction_set: "gfx942",
+        pipeline: Pipeline::Cdna3,
         architected_scratch: true,
         half_products_flush: false,
         negates_matrices: true,
@@ -221,14 +241,20 @@ const GFX942: Arch = {
     }
 };
 
-const GFX950: Arch =
-    Arch { instruction_set: "gfx950", lds_bytes: 160 * KIB, bytes_into_lds: 16, ..GFX942 };
+const GFX950: Arch = Arch {
+    instruction_set: "gfx950",
+    pipeline: Pipeline::Cdna4,
+    lds_bytes: 160 * KIB,
+    bytes_into_lds: 16,
+    ..GFX942
+};
 
 const GFX1030: Arch = {
     use Scope::*;
     Arch {
         family: Family::Gfx10,
         instruction_set: "gfx1030",
+        pipeline: Pipeline::Rdna2,
         fewest_lanes: 32,
         register_bytes: 128 * KIB,
         keeps_halves: true,
@@ -253,6 +279,7 @@ const GFX1102: Arch = {
     Arch {
         family: Family::Gfx11,
         instruction_set: "gfx1100",
+        pipeline: Pipeline::Rdna3,
         scratch_bytes: 32767 * 256,
         half_loads_disturb_other_half: true,
         packs_item_ids: true,
@@ -274,7 +301,7 @@ const GFX1102: Arch = {
 };
 
 const GFX1100: Arch = Arch { register_bytes: 192 * KIB, ..GFX1102 };
-const GFX1150: Arch = Arch { instruction_set: "gfx1151", ..GFX1102 };
+const GFX1150: Arch = Arch { instruction_set: "gfx1151", pipeline: Pipeline::Rdna3Half, ..GFX1102 };
 const GFX1151: Arch = Arch { register_bytes: 192 * KIB, ..GFX1150 };
 
 const GFX1201: Arch = {
@@ -282,6 +309,7 @@ const GFX1201: Arch = {
     Arch {
         family: Family::Gfx12,
         instruction_set: "gfx1201",
+        pipeline: Pipeline::Rdna4,
         scratch_bytes: 262_143 * 256,
         ids_in_trap_registers: true,
         has_ieee_mode: false,

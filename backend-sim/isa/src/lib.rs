@@ -56,6 +56,7 @@ pub use run::opcodes::{
     Listed, OpcodeInfo, OpcodeSet, Scanner, UnsupportedOpcode, list, opcodes, vector_operands,
 };
 pub use run::program::{Program, Programs};
+pub use run::wait_states::{MissingWait, missing_waits};
 pub use state::launch::Launch;
 pub use state::tuning::Tuning;
 pub use table::operation::Accuracy;

@@ -327,6 +327,7 @@ impl KernelFacts {
             FindingKind::LdsRace => Hazard::LdsRace,
             FindingKind::GlobalRace => Hazard::GlobalRace,
             FindingKind::MissingWaitcnt => Hazard::MissingWaitcnt,
+            FindingKind::MissingWaitStates => Hazard::MissingWaitStates,
             FindingKind::DivergentBarrier => Hazard::DivergentBarrier,
             FindingKind::UninitialisedRead => Hazard::UninitialisedRead,
             FindingKind::GroupSegmentTooSmall => Hazard::GroupSegmentTooSmall,
@@ -337,6 +338,7 @@ impl KernelFacts {
         };
         let other_side = match inner.kind {
             FindingKind::UninitialisedRead => "the value was read here",
+            FindingKind::MissingWaitStates => "the earlier instruction, reached here",
             FindingKind::HeapOverrun => "the block was allocated here",
             FindingKind::HeapUseAfterFree => "the block was last allocated or freed here",
             _ => "the other side, reached here",

@@ -44,6 +44,7 @@ static void run_twin(const char *kind, uint32_t first) {
 BUG(tile_read_with_no_barrier, "lds-race") { run_twin("lds_race", 128); }
 BUG(total_added_with_no_atomic, "global-race") { run_twin("global_race", 3); }
 BUG(load_used_with_no_wait, "missing-waitcnt") { run_twin("missing_waitcnt", 1); }
+BUG(lanes_swapped_too_soon, "missing-wait-states") { run_twin("missing_wait_states", 1); }
 BUG(needed_wave_leaves_early, "divergent-barrier") { run_twin("divergent_barrier", 63); }
 BUG(unfilled_cells_computed_on, "uninitialised-read") { run_twin("uninitialised_read", 1); }
 BUG(lane_spins_on_its_own_wave, "intra-wave-spin") { run_twin("intra_wave_spin", 1); }

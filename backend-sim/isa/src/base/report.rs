@@ -305,6 +305,8 @@ pub enum FindingKind {
     GlobalRace,
     /// A load's result is used before an `s_waitcnt` guarantees it.
     MissingWaitcnt,
+    /// An instruction follows too soon on one that the hardware does not wait for, which is the other side.
+    MissingWaitStates,
     /// The waves of a work-group do not meet at the same barrier.
     DivergentBarrier,
     /// A value from never-written memory or an idle lane decides an address or a branch, or reaches a result.

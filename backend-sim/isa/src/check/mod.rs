@@ -17,4 +17,5 @@ pub(crate) mod runs;
 pub(crate) mod scratch;
 pub(crate) mod taint;
 pub(crate) mod unused;
+pub(crate) mod wait_states;
 pub(crate) mod waitcnt;

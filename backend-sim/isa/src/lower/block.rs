@@ -1,5 +1,7 @@
 //! Lowers a basic block, and weaves the checks into it.
 
+use smallvec::SmallVec;
+
 use super::builder::{Builder, Lowered, Variant};
 use super::flight::Flight;
 use super::poll;
@@ -45,6 +47,7 @@ pub(crate) fn lower(code: &Code, tuning: Tuning, pc: u64, variant: Variant) -> B
     let (mut opcodes, mut addresses, mut stretch) = (Vec::new(), Vec::new(), Stretch::default());
     stretch.flight = (tuning.takes_shortcuts && !variant.has(Variant::EXPOSED)).then(Flight::new);
     (builder.pc, builder.has_source) = (pc, code.landmarks.has_source);
+    builder.watch_wait_states();
     while !builder.ends_block && addresses.len() < MAX_INSTRUCTIONS {
         let first = builder.ops.len();
         match builder.next_instruction(code, &mut stretch) {
@@ -59,6 +62,7 @@ pub(crate) fn lower(code: &Code, tuning: Tuning, pc: u64, variant: Variant) -> B
         builder.pc = builder.next_pc;
     }
     builder.check_uses(&mut stretch);
+    builder.check_wait_states(code, pc);
     let Builder { ops, pc: end, registers, .. } = builder;
     Block {
         variant,
@@ -100,6 +104,7 @@ impl Builder {
         if self.variant.has(Variant::CHECKS) {
             self.watch_entry(code);
         }
+        let mut steps = SmallVec::<[_; 1]>::new();
         for (operation, operands) in instruction.steps() {
             let first = self.ops.len();
             self.step(&instruction, operation, &operands)?;
@@ -116,8 +121,12 @@ impl Builder {
                 if operation.may_read_counters() {
                     stretch.last_update = None;
                 }
+                steps.push(self.effects.clone());
                 self.count(stretch);
             }
+        }
+        if let Some(window) = &mut self.window {
+            window.push(self.pc, &instruction, &steps);
         }
         Ok(instruction)
     }

@@ -1,6 +1,7 @@
 //! Collects a block's ops.
 
 use super::dataflow::Dataflow;
+use super::wait_states::Window;
 use crate::arch::{Scope, Target};
 use crate::base::lane::Type;
 use crate::base::report::FaultKind;
@@ -11,7 +12,7 @@ use crate::state::op::{Detail, Handlers, Op, Scalar, Staging};
 use crate::state::tuning::Tuning;
 use crate::state::wave::{Wave, mode};
 
-/// The state that a block is specialised for: bits of `MODE`, and four of our own.
+/// The state that a block is specialised for: bits of `MODE`, and five of our own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Variant(pub(super) u32);
 
@@ -19,6 +20,8 @@ impl Variant {
     const MODE_BITS: u32 = 0x3FF | mode::HALF_OVERFLOW | mode::INDEXING | mode::SKIP_VECTOR;
     /// A load from before the block may be used too soon, so each use is checked in its place.
     pub(crate) const EXPOSED: u32 = 1 << 26;
+    /// The wave may be on its way to an instruction that lacks wait states, so its branches are watched.
+    pub(super) const HASTY: u32 = 1 << 25;
     const WAVE32: u32 = 1 << 29;
     pub(super) const CHECKS: u32 = 1 << 30;
     /// The wave holds uninitialised values, which must be followed.
@@ -33,7 +36,10 @@ impl Variant {
     pub(crate) fn of(wave: &Wave, checks: bool) -> Self {
         let tainted = wave.checks.taint.is_active() as u32 * Self::TAINTED;
         let narrow = (!wave.all_lanes >> 32) as u32 & Self::WAVE32;
-        Self(wave.mode & Self::MODE_BITS | (checks as u32 * Self::CHECKS) | tainted | narrow)
+        let hasty = !wave.checks.hasty.is_empty() as u32 * Self::HASTY;
+        Self(
+            wave.mode & Self::MODE_BITS | (checks as u32 * Self::CHECKS) | tainted | narrow | hasty,
+        )
     }
 
     pub(crate) fn with(self, bit: u32) -> Self {
@@ -61,6 +67,8 @@ pub(super) struct Builder {
     pub(super) ends_block: bool,
     pub(super) dataflow: Dataflow,
     pub(super) has_source: bool,
+    /// Absent unless wait states are checked.
+    pub(super) window: Option<Window>,
 
     // The current instruction.
     pub(super) pc: u64,
@@ -89,6 +97,7 @@ impl Builder {
             is_awaited: false,
             dataflow: Dataflow::default(),
             has_source: false,
+            window: None,
             effects: Effects::default(),
         }
     }

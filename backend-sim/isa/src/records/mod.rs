@@ -5,6 +5,7 @@ pub(crate) mod company;
 pub(crate) mod counters;
 pub(crate) mod coverage;
 pub(crate) mod global_shadow;
+pub(crate) mod hasty;
 pub(crate) mod holders;
 pub(crate) mod horizons;
 pub(crate) mod journal;

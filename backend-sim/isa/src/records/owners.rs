@@ -1,6 +1,7 @@
 //! The records that each wave and each work-group keeps.
 
 use super::counters::{Counters, Incoming};
+use super::hasty::Hasty;
 use super::holders::{Holders, Loads};
 use super::horizons::Horizons;
 use super::lds_shadow::LdsShadow;
@@ -33,6 +34,10 @@ pub(crate) struct WaveChecks {
     pub(crate) scratch: Vec<u64>,
     pub(crate) unused: Holders,
     pub(crate) heap_call: Option<Box<HeapCall>>,
+    /// The hazards that it will meet if its next branches go their way.
+    pub(crate) hasty: Vec<Hasty>,
+    /// The pairs of scalar registers that its vector instructions have read. Kept only on gfx12.
+    pub(crate) read_pairs: u64,
 }
 
 impl WaveChecks {
@@ -45,6 +50,8 @@ impl WaveChecks {
             self.unused.reset();
             self.recent.reset();
             self.heap_call = None;
+            self.hasty.clear();
+            self.read_pairs = 0;
             (self.horizons, self.last_access, self.last_barrier) = (Horizons::default(), 0, 0);
         }
     }

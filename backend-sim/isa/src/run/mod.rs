@@ -5,3 +5,4 @@ pub(crate) mod group;
 pub(crate) mod opcodes;
 pub(crate) mod program;
 pub(crate) mod stall;
+pub(crate) mod wait_states;

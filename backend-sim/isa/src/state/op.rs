@@ -18,6 +18,7 @@ use crate::instruction::registers::Register;
 use crate::instruction::reshape::Reshape;
 use crate::instruction::transfer::{Transfer, Transposition};
 use crate::records::counters::Use;
+use crate::records::hasty::Hasty;
 
 /// One step of an instruction. What the fields mean is up to the handler.
 pub(crate) struct Op {
@@ -98,6 +99,7 @@ pub(crate) enum Detail {
         is_masked: bool,
     },
     Taint(Box<Step>),
+    Hasty(Box<[Hasty]>),
     Fault(Box<FaultKind>),
 }
 

@@ -19,6 +19,7 @@ test_on_every_build!(
     races_between_lanes,
     groups_that_wait_for_each_other_all_finish,
     missing_waits,
+    missing_wait_states,
     divergent_barriers,
     uninitialised_reads,
     junk_is_followed_by_the_bit,
@@ -167,6 +168,25 @@ fn groups_that_wait_for_each_other_all_finish(build: Build) {
             gpu.run_clean(&module, Launch { checks, ..launch });
             assert_eq!(gpu.read::<u32>(out, 1024)[index], expected, "{name}");
         }
+    }
+}
+
+fn missing_wait_states(build: Build) {
+    let only_if =
+        |applies: bool, level| Vec::from_iter(applies.then_some((MissingWaitStates, level)));
+    let has_hazards = build.generation() != 10;
+    let hasty = ["states_none", "states_past_a_branch", "states_round_a_loop"];
+    expect(build, &hasty, &only_if(has_hazards, ERROR));
+    expect(build, &["states_jumped_over"], &only_if(has_hazards, WARNING));
+    expect(build, &["states_enough", "states_on_a_path_not_taken"], &[]);
+    if build.generation() == 9 {
+        expect(build, &["states_past_two_branches"], &[(MissingWaitStates, ERROR)]);
+        expect(build, &["states_avoided_at_the_second_branch"], &[]);
+        let message = &findings(build, "states_none", 0)[0].message;
+        assert!(message.ends_with("it needs 2 wait states and has 0, so add s_nop 1"), "{message}");
+    } else if build.generation() == 12 {
+        expect(build, &["states_scalar_rewritten"], &[(MissingWaitStates, WARNING)]);
+        expect(build, &["states_scalar_awaited", "states_scalar_never_read"], &[]);
     }
 }
 

@@ -1,7 +1,7 @@
 //! Single instructions with known answers. The cases are in `instructions.cl`, `cdna4.cl` and
 //! `rdna.cl`, in `tests/kernels`.
 
-use doorbell_isa::Launch;
+use doorbell_isa::{FindingKind, Launch, Level};
 
 use crate::builds::{Build, each};
 use crate::gpu::{Gpu, paths};
@@ -31,7 +31,12 @@ fn answer(build: Build) {
         for kernel in module.object.kernels() {
             let out = gpu.upload(&vec![0u64; 32_000]);
             let launch = gpu.launch(&module, &kernel.name, build.lanes, build.lanes as u16, &[out]);
-            gpu.run_clean(&module, Launch { checks, ..launch });
+            // The cases show what instructions compute, and are not padded as a GPU would need.
+            let mut outcome = gpu.run(&module, Launch { checks, ..launch });
+            outcome
+                .findings
+                .retain(|it| it.level != Level::Quiet && it.kind != FindingKind::MissingWaitStates);
+            assert_eq!((outcome.fault, outcome.findings), (None, Vec::new()));
             let count = gpu.read::<u64>(out, 1)[0] as usize;
             assert!(count >= 5, "{} recorded {count} cases", kernel.name);
             for case in gpu.read::<[u64; 3]>(out + 8, 64 * count).chunks(64) {

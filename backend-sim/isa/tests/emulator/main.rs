@@ -17,4 +17,5 @@ mod problems;
 mod races;
 mod shortcuts;
 mod tools;
+mod wait_states;
 mod workloads;

@@ -73,7 +73,7 @@ __kernel void half_loads(__global uint *out) {
     HALVES("global_load_short_d16", "%1, off", "v"(out))
     HALVES("flat_load_short_d16", "%1", "v"((volatile uint *)&own))
     HALVES("ds_read_u16_d16", "%1", "v"(&shared))
-#define BUFFER "v_readfirstlane_b32 s20, %1\n v_readfirstlane_b32 s21, %2\n s_mov_b32 s22, 4\n s_mov_b32 s23, " SHORTS "\n"
+#define BUFFER "s_nop 0\n v_readfirstlane_b32 s20, %1\n v_readfirstlane_b32 s21, %2\n s_mov_b32 s22, 4\n s_mov_b32 s23, " SHORTS "\n s_nop 2\n"
     HALVES(BUFFER "buffer_load_short_d16", "off, s[20:23], " NO_OFFSET, "v"((uint)(ulong)out))
     HALF(BUFFER "buffer_load_format_d16_x %0, off, s[20:23], " NO_OFFSET, "v"((uint)(ulong)out))
     HALF(BUFFER "buffer_load_format_d16_hi_x %0, off, s[20:23], " NO_OFFSET, "v"((uint)(ulong)out))

@@ -302,6 +302,60 @@ INTO_LDS(wait_none_for_lds, "")
 INTO_LDS(wait_for_lds, "s_waitcnt vmcnt(0)")
 #endif
 
+// Wait states. Each family has a hazard of its own, and a wait that mends it. RDNA 2 has none.
+
+#if defined(__GFX9__)
+#define EARLIER "v_mov_b32 %0, 1\n"
+#define LATER "v_mov_b32_dpp %0, %0 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf\n"
+#define MEND "s_nop 1\n"
+#elif defined(__GFX11__) || defined(__GFX12__)
+#define EARLIER "v_cmpx_eq_u32 %0, %0\n"
+#define LATER "v_permlanex16_b32 %0, %0, 0, 0\n"
+#define MEND "v_mov_b32 %0, %0\n"
+#else
+#define EARLIER ""
+#define LATER ""
+#define MEND ""
+#endif
+#define HAND_WRITTEN(name, text)                                                     \
+    KERNEL(name) {                                                                   \
+        uint x = ITEM;                                                               \
+        __asm__ volatile("s_nop 7\n s_cmp_eq_u32 0, 0\n" text : "+v"(x) : : "scc"); \
+        out[ID] = x;                                                                 \
+    }
+HAND_WRITTEN(states_none, EARLIER LATER)
+HAND_WRITTEN(states_enough, EARLIER MEND LATER)
+HAND_WRITTEN(states_past_a_branch, EARLIER "s_cbranch_scc0 1f\n" LATER "1:")
+HAND_WRITTEN(states_on_a_path_not_taken, EARLIER "s_cbranch_scc1 1f\n" LATER "1:")
+HAND_WRITTEN(states_jumped_over, EARLIER "s_cbranch_scc1 1f\n" MEND "1:" LATER)
+HAND_WRITTEN(states_round_a_loop, "s_branch 2f\n 1:" LATER "s_branch 3f\n 2:" EARLIER "s_cbranch_scc1 1b\n 3:")
+
+// These hazards are long enough to span two branches.
+#if defined(__GFX9__)
+#define FORKED(name, second)                                                                         \
+    KERNEL(name) {                                                                                   \
+        uint x = ITEM, lane;                                                                         \
+        __asm__ volatile("s_nop 7\n s_cmp_eq_u32 0, 0\n v_readfirstlane_b32 %1, %0\n"                \
+                         "s_cbranch_scc0 1f\n" second " 1f\n v_readlane_b32 %1, %0, %1\n 1: s_nop 7" \
+                         : "+v"(x), "=&s"(lane) : : "scc");                                          \
+    }
+FORKED(states_past_two_branches, "s_cbranch_scc0")
+FORKED(states_avoided_at_the_second_branch, "s_cbranch_scc1")
+#endif
+
+// On gfx12 a scalar register needs a wait once a vector instruction has read it, however long ago.
+#if defined(__GFX12__)
+#define REWRITTEN(name, read, wait)                                                            \
+    KERNEL(name) {                                                                             \
+        uint x = ITEM;                                                                         \
+        __asm__ volatile(read "s_branch 1f\n 1: s_mov_b32 s60, 1\n" wait "v_mov_b32 %0, s60" \
+                         : "+v"(x) : : "s60");                                                 \
+    }
+REWRITTEN(states_scalar_rewritten, "v_mov_b32 %0, s61\n", "")
+REWRITTEN(states_scalar_awaited, "v_mov_b32 %0, s61\n", "s_wait_alu 0xfffe\n")
+REWRITTEN(states_scalar_never_read, "", "")
+#endif
+
 // Barriers
 
 KERNEL(barrier_tail_returns) {

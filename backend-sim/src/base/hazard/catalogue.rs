@@ -361,4 +361,11 @@ hazards! {
         fix: "Run that process under a debugger, and have its parent check its status. If a test \
             means to crash, suppress this finding.",
     }
+    MissingWaitStates = "missing-wait-states" {
+        what: "An instruction follows too soon on one whose registers it shares, where the hardware \
+            does not wait by itself.",
+        hardware: "The instruction sees a register's old value, or spoils one that is still needed.",
+        fix: "Add the s_nop or the wait that the finding names. A compiler adds none inside inline \
+            assembly, and few around it.",
+    }
 }

@@ -1,0 +1,39 @@
+//! Gives a block the ops that report its missing wait states.
+
+use super::builder::{Builder, Variant};
+use super::wait_states::Window;
+use crate::check::wait_states::{EXPECT, NOTE_READS, TURNED};
+use crate::decode::code::Code;
+use crate::state::op::{Detail, Op};
+
+impl Builder {
+    /// Call it before lowering the block's first instruction.
+    pub(super) fn watch_wait_states(&mut self) {
+        if self.variant.has(Variant::CHECKS) {
+            self.window = Window::new(self.target, self.variant);
+        }
+    }
+
+    /// Call it after lowering the last instruction of the block at `start`.
+    pub(super) fn check_wait_states(&mut self, code: &Code, start: u64) {
+        let Some(window) = self.window.take() else { return };
+        let (forks, pairs, found) = (window.is_at_fork(), window.read_pairs(), window.finish(code));
+        if pairs != 0 {
+            // Ahead of the last instruction, since that may leave the block.
+            let last = self.ops.last().map(|op| op.pc);
+            let at = self.ops.iter().rposition(|op| Some(op.pc) != last).map_or(0, |at| at + 1);
+            self.ops.insert(at, Op { immediate: pairs, ..self.op(NOTE_READS, Detail::None) });
+        }
+        if forks
+            && (self.variant.has(Variant::HASTY) || found.iter().any(|it| !it.turns.is_empty()))
+        {
+            self.emit(TURNED);
+        }
+        if !found.is_empty() {
+            let mut conditions = found.iter().map(|it| it.if_read.filter(|&pairs| pairs != 0));
+            let immediate = conditions.try_fold(0, |all, pairs| Some(all | pairs?)).unwrap_or(0);
+            let op = Op { pc: start, immediate, ..self.op(EXPECT, Detail::Hasty(found.into())) };
+            self.ops.insert(0, op);
+        }
+    }
+}
