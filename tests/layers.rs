@@ -78,6 +78,14 @@ const LAYERS: &[(&str, &[&str])] = &[
     ),
 ];
 
+/// Layers, and the names that they may not use, since those belong to another's job.
+const JOBS: &[(&str, &str, &str)] = &[
+    // They translate and emit. Only the simulator judges.
+    ("backend-sim/capi/src", "calls hip", "Finding Hazard Severity"),
+    // They see events, and nothing else.
+    ("backend-sim/src", "check event", "fs io env Instant SystemTime"),
+];
+
 type Name = Vec<String>;
 
 /// What the modules of one crate name.
@@ -224,6 +232,22 @@ fn imports_point_down() {
     };
     let all: Vec<_> = LAYERS.iter().flat_map(of_crate).collect();
     assert!(all.is_empty(), "{}", all.join("\n"));
+}
+
+#[test]
+fn layers_keep_to_their_jobs() {
+    for (folder, layers, names) in JOBS {
+        let is_in = |list: &str, word: &String| list.split(' ').any(|it| it == word);
+        let found = Crate::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder));
+        let of_layers = Vec::from_iter(
+            found.paths.iter().filter(|it| it.0.first().is_some_and(|it| is_in(layers, it))),
+        );
+        assert!(!of_layers.is_empty(), "{folder} has no {layers}");
+        for (module, path) in of_layers {
+            let name = path.iter().find(|it| is_in(names, it));
+            assert_eq!(name, None, "{folder}: in {}", module.join("::"));
+        }
+    }
 }
 
 #[test]

@@ -59,9 +59,9 @@ pub use trace::{Dispatched, Step};
 pub mod internal {
     pub use crate::api::start_machine;
     pub use crate::base::{
-        Baseline, Client, DetectorNews, Findings, PageFault, Purpose, Ran, Site, Stream,
+        Baseline, Client, Detail, DetectorNews, Findings, PageFault, Purpose, Ran, Site, Stream,
         StreamKind, Traced, Unchecked, WorkKind, WorkName, is_repeat, is_runtime_kernel, printable,
-        source_lines, timestamp,
+        source_lines, target_region, timestamp,
     };
     pub use crate::device::{CopyRequest, Rows};
     pub use crate::event::{AllocationKind, HostFault, Region, Watch};
@@ -76,8 +76,8 @@ pub mod internal {
     /// What a HIP program asks of its streams.
     pub mod stream {
         pub use crate::event::{
-            Action, Comparison, Custom, Graph, KernelLaunch, Node, Outcome, Pitched, StreamEvent,
-            Target, Task, Transfer, Value,
+            Action, Attempt, CallEvent, Comparison, CopyEnd, Custom, Fate, Graph, KernelLaunch,
+            Node, Object, Outcome, Pitched, StreamEvent, Target, Task, Transfer, Value,
         };
     }
 

@@ -2,17 +2,19 @@
 //!
 //! HIP tells a tracer as each of its calls begins and ends, however the program reached it. One table
 //! gives each call its meaning, and the rest of this layer turns meanings into the simulator's
-//! events. It gives HIP no work of its own, and asks it only questions.
+//! events. It judges nothing, gives HIP no work of its own, and asks it only questions.
 
 mod calls;
 mod context;
 mod errors;
+mod executables;
 mod frees;
 mod graphs;
 mod handles;
 mod leaks;
 mod library;
 mod meaning;
+mod objects;
 mod order;
 mod per_thread;
 mod plan;
@@ -22,4 +24,5 @@ mod tracer;
 mod transfers;
 mod work;
 
+pub(crate) use frees::asked_at;
 pub(crate) use tracer::{attach, is_stuck, run_handler};

@@ -1,7 +1,5 @@
 //! One simulator, from `hsa_init` to the last `hsa_shut_down`, and what C keeps beside it.
 
-pub(crate) mod hip_graphs;
-pub(crate) mod hip_tables;
 mod simulator;
 pub(crate) mod svm;
 pub(crate) mod tables;

@@ -127,8 +127,11 @@ pub trait Client: Send + Sync {
     /// The call of HIP's that a site is inside.
     fn work_name(&self, site: Traced) -> Option<WorkName>;
 
-    /// Puts a finding into the program's own words. It changes nothing that suppressions match.
-    fn reword(&self, finding: &mut Finding);
+    /// The number that HIP gives a GPU, in a program that uses HIP.
+    fn device_number(&self, gpu: AgentId) -> Option<u32>;
+
+    /// Adds the running test to a finding, and advice for the program's language.
+    fn annotate(&self, finding: &mut Finding);
 
     /// Whether it is a known fault of the client's runtime, which the client counts instead.
     fn excuses(&self, finding: &Finding) -> bool;
@@ -174,7 +177,7 @@ pub(crate) struct Allowances {
     /// It has fences of its own, so a relaxed load counts as an acquire, and fine-grained memory
     /// as coherent.
     pub(crate) own_fences: bool,
-    /// A handler may pass a completion on to another thread by a flag or a lock.
+    /// A handler may pass a completion on by a flag or a lock, so what it has seen counts for every thread.
     pub(crate) hand_offs: bool,
 }
 

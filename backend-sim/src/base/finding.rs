@@ -53,6 +53,19 @@ pub struct Finding {
     pub test: Option<String>,
     /// How many times it happened.
     pub count: u64,
+    /// Internal, and `None` in every finding that has been reported.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub detail: Option<Detail>,
+}
+
+/// What tells one finding from others of its kind, for those who must not read its message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// The work-group is larger than this, which its kernel was compiled for.
+    WorkGroupLimit(u32),
+    /// The instruction reads an accumulation register.
+    ReadsAccumulator,
 }
 
 impl Finding {
@@ -69,6 +82,7 @@ impl Finding {
             advice: None,
             test: None,
             count: 1,
+            detail: None,
         }
     }
 

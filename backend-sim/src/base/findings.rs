@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use doorbell::AgentId;
 use doorbell::code_object::demangle;
 use doorbell_host::{Host, lock};
 use rustc_hash::FxHashMap;
@@ -57,7 +58,7 @@ impl Findings {
         if self.host.is_unwinding() {
             return;
         }
-        self.client.iter().for_each(|client| client.reword(&mut finding));
+        self.client.iter().for_each(|client| client.annotate(&mut finding));
         let mut list = lock(&self.list);
         if self.suppressions.matches(&finding) {
             list.suppressed += finding.count;
@@ -66,6 +67,7 @@ impl Findings {
         if self.client.as_ref().is_some_and(|client| client.excuses(&finding)) {
             return;
         }
+        finding.detail = None;
         if finding.fails() && list.failed_at.is_none() {
             list.failed_at = Some(self.host.step_time());
         }
@@ -148,6 +150,12 @@ impl Findings {
             demangle(name),
             end - start
         ))
+    }
+
+    /// What the program calls a GPU.
+    pub(crate) fn agent(&self, agent: AgentId) -> String {
+        let number = self.client.as_ref().and_then(|client| client.device_number(agent));
+        number.map_or_else(|| agent.to_string(), |it| format!("device {it}"))
     }
 
     pub(crate) fn work_name(&self, site: Site) -> Option<WorkName> {

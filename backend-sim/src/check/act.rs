@@ -10,7 +10,7 @@ use super::clock::Epoch;
 use super::streams::Operation;
 use crate::base::{
     Actor, Finding, Findings, Hazard, Label, Severity, Site, ThreadRaces, WorkId, WorkKind,
-    WorkName, is_runtime_kernel,
+    WorkName, is_runtime_kernel, target_region,
 };
 use crate::event::KernelFacts;
 
@@ -116,12 +116,12 @@ impl fmt::Display for Act {
             (_, Some(kernel), Some(name)) if is_runtime_kernel(&kernel.symbol.name) => {
                 f.write_str(&name.describe("a copy or fill"))
             }
-            (_, Some(kernel), Some(name)) => {
-                f.write_str(&name.describe(format_args!("`{}`", kernel.name())))
-            }
+            (_, Some(kernel), Some(name)) => f.write_str(&name.describe(kernel)),
             (Some(WorkId::Copy(_)), _, Some(name)) => f.write_str(&name.describe("a copy")),
             (_, None, Some(name)) => f.write_str(&name.describe("a wait")),
-            (Some(work), Some(kernel), None) => write!(f, "`{}` ({work})", kernel.name()),
+            // An OpenMP program knows nothing of packets.
+            (_, Some(kernel), None) if target_region(&kernel.name()).is_some() => kernel.fmt(f),
+            (Some(work), Some(kernel), None) => write!(f, "{kernel} ({work})"),
             (Some(work), None, None) => work.fmt(f),
         }
     }

@@ -4,7 +4,7 @@ use doorbell::aql::KernelDispatchPacket;
 use doorbell::code_object::ArgumentKind;
 
 use super::act::Act;
-use crate::base::{Finding, Findings, Hazard, Severity};
+use crate::base::{Detail, Finding, Findings, Hazard, Severity};
 use crate::event::KernelFacts;
 
 /// Before code object v5, LLVM itself adds this much to the fixed size for a dynamic stack.
@@ -52,10 +52,17 @@ pub(super) fn check(
         // Hardware never sees this limit. The compiler sizes group memory by it, and drops barriers
         // if it is one wave. Other code depends on it only by chance, and runs here as it would there.
         let is_relied_on = symbol.group_segment_size > 0 || most <= WAVE;
-        flag(
+        let finding = Finding::new(
             Hazard::GridLimits,
             if is_relied_on { Severity::Error } else { Severity::Warning },
-            format!("has the work-group {group:?}, and was compiled for at most {most} work-items"),
+            format!(
+                "{act} has the work-group {group:?}, and was compiled for at most {most} work-items"
+            ),
+        );
+        act.blame(
+            findings,
+            Finding { detail: Some(Detail::WorkGroupLimit(most)), ..finding },
+            None,
         );
     }
 

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::act::{Act, Context, use_after_free};
 use super::clock::Epoch;
 use super::order::{LaneId, Order, Pending};
-use crate::base::{Actor, Allowances, Finding, Hazard, Severity, Site, bit};
+use crate::base::{Actor, Finding, Hazard, Severity, Site, bit};
 use crate::event::{AllocationKind, Event, Region, SignalName, Touch};
 
 /// Something that work needs, and what it needs it for.
@@ -34,8 +34,8 @@ struct Users {
     complete: SmallVec<[Act; 1]>,
 }
 
+#[derive(Default)]
 pub(super) struct Lifetimes {
-    allowances: Allowances,
     users: FxHashMap<Resource, Users>,
 }
 
@@ -59,10 +59,6 @@ fn needs(Pending { act, submission: work, .. }: &Pending) -> impl Iterator<Item 
 }
 
 impl Lifetimes {
-    pub(super) fn new(allowances: Allowances) -> Self {
-        Self { allowances, users: FxHashMap::default() }
-    }
-
     pub(super) fn submitted(
         &mut self,
         context: Context<'_>,
@@ -119,7 +115,7 @@ impl Lifetimes {
         }
     }
 
-    pub(super) fn notice(&mut self, context: Context<'_>, event: &Event, order: &mut Order) {
+    pub(super) fn notice(&mut self, context: Context<'_>, event: &Event, order: &Order) {
         match *event {
             Event::Freed { region, .. } if context.site.is_hips_release() || region.is_hips() => {
                 self.users.remove(&Resource::Memory(region.number));
@@ -169,11 +165,6 @@ impl Lifetimes {
         }
     }
 
-    /// Whether a handler may have passed the completion on by a flag or a lock.
-    fn may_have_been_told(&self, order: &Order, act: &Act) -> bool {
-        self.allowances.hand_offs && order.handler_knows(act.epoch)
-    }
-
     /// A user of `resource` that `actor` does not know to be complete.
     fn unfinished<'a>(
         &'a self,
@@ -183,9 +174,7 @@ impl Lifetimes {
         counts: impl Fn(&Act) -> bool,
     ) -> Option<&'a Act> {
         let users = self.users.get(&resource)?;
-        let unknown = |act: &&Act| {
-            counts(act) && !order.knows(actor, act.epoch) && !self.may_have_been_told(order, act)
-        };
+        let unknown = |act: &&Act| counts(act) && !order.knows(actor, act.epoch);
         users.complete.iter().find(unknown).or_else(|| {
             let pending = order.pending.values().filter(|it| needs(it).any(|it| it == resource));
             (users.pending > 0)
@@ -249,7 +238,7 @@ impl Lifetimes {
         if let Some(act) = user(Resource::Memory).or_else(|| user(Resource::Kernargs)) {
             let message = format!(
                 "{} loses its access to {region} while {act}, which uses it, is unfinished",
-                act.agent
+                context.findings.agent(act.agent)
             );
             let finding = context.finding(
                 Hazard::MemoryFreedInFlight,
@@ -261,7 +250,7 @@ impl Lifetimes {
         }
     }
 
-    fn free(&mut self, context: Context<'_>, order: &mut Order, region: &Region, verb: &str) {
+    fn free(&mut self, context: Context<'_>, order: &Order, region: &Region, verb: &str) {
         let roles = [
             (
                 Resource::Kernargs(region.number),
@@ -284,15 +273,7 @@ impl Lifetimes {
             order.qualify_for_host(context.findings, &mut finding, act);
             context.findings.report(finding);
         }
-        for users in roles.map(|(role, ..)| self.users.remove(&role)).into_iter().flatten() {
-            // Only the handler can have told this thread that it may free, so it knows the rest too.
-            let told = |act: &Act| {
-                !order.knows(context.actor, act.epoch) && self.may_have_been_told(order, act)
-            };
-            if users.complete.iter().any(told) {
-                order.teach_host(&order.handler.clone());
-            }
-        }
+        roles.iter().for_each(|(role, ..)| _ = self.users.remove(role));
     }
 }
 

@@ -13,12 +13,14 @@
 //! | `detector` | what ThreadSanitizer must be told to decide the same |
 //! | `lifetime` | whether something is destroyed or reused too soon |
 //! | `blocks` | whether work stays inside the blocks that a sub-allocator has declared |
+//! | `calls` | whether a HIP program leaks, ignores errors, or names what is gone |
 //! | `kernargs` | whether arguments change, or have not arrived, when a kernel needs them |
 //! | `dispatch`, `hidden` | whether a packet and its hidden arguments fit their kernel |
 //! | `stall` | why nothing can go on |
 
 mod act;
 mod blocks;
+mod calls;
 mod chains;
 mod clock;
 mod detector;

@@ -4,6 +4,7 @@
 //!
 //! It finds no mistake itself. The other checks ask it what is ordered, and what is unfinished.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -84,7 +85,7 @@ pub(super) struct Order {
     /// What the host has acquired, and so may read.
     pub(super) acquired: Clock,
     /// What only the handler thread has seen.
-    pub(super) handler: Clock,
+    handler: Clock,
     signals: FxHashMap<SignalHandle, Clock>,
     pub(super) streams: Streams,
     /// How many allocations have been freed.
@@ -109,12 +110,18 @@ impl Order {
         self.chains.knows(self.chains.host(), epoch)
     }
 
-    pub(super) fn handler_knows(&self, epoch: Epoch) -> bool {
-        self.chains.knows(&self.handler, epoch)
+    /// Whether the work at `epoch` is ordered before what `actor` does now.
+    pub(super) fn knows(&self, actor: Actor, epoch: Epoch) -> bool {
+        self.host_knows(epoch) || actor == Actor::Handler && self.chains.knows(&self.handler, epoch)
     }
 
-    pub(super) fn knows(&self, actor: Actor, epoch: Epoch) -> bool {
-        self.host_knows(epoch) || actor == Actor::Handler && self.handler_knows(epoch)
+    /// What `actor` has acquired, and so may read.
+    pub(super) fn acquired_by(&self, actor: Actor) -> Cow<'_, Clock> {
+        let mut clock = Cow::Borrowed(&self.acquired);
+        if actor == Actor::Handler {
+            clock.to_mut().join(&self.handler);
+        }
+        clock
     }
 
     /// Whether the host has waited for `epoch`, if only by custom. Its pages must then be open, since
@@ -189,6 +196,23 @@ impl Order {
     pub(super) fn teach_host(&mut self, clock: &Clock) {
         self.chains.learn(clock);
         self.acquired.join(clock);
+    }
+
+    /// Gives an access of the host's its place, after the `flags` that it may have seen.
+    pub(super) fn host_access(&mut self, flags: &Clock) -> Epoch {
+        let epoch = self.chains.next_host_epoch();
+        self.acquired.add(epoch, false);
+        self.teach_host(flags);
+        epoch
+    }
+
+    /// Work from [`Order::take`] has met other work in an atomic, and so comes after `acquired`.
+    pub(super) fn hand_over(&mut self, pending: &mut Pending, acquired: &Clock) {
+        pending.clock.join(acquired);
+        self.chains.acquire(&mut pending.clock, pending.act.agent, FenceScope::System);
+        if pending.act.operation.is_some() {
+            self.streams.late().add(pending.act.epoch, pending.clock.clone());
+        }
     }
 
     /// `context.site` is where it was submitted, and `operation` what it is part of under HIP.
@@ -407,7 +431,7 @@ impl Order {
         if actor != Actor::Device {
             self.assumed.retain(|&epoch| !self.chains.knows(clock, epoch));
         }
-        if actor == Actor::Handler {
+        if actor == Actor::Handler && !self.allowances.hand_offs {
             self.handler.join(clock);
             return self.handler.seen_by_host();
         }

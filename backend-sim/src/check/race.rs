@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use super::act::{Act, Context, Doer};
 use super::chains::{Missing, Reader};
-use super::clock::Clock;
+use super::clock::{Clock, Epoch};
 use super::flags::is_small;
 use super::history::{Accessed, History};
 use super::order::{LaneId, Order, Pending};
@@ -59,6 +59,15 @@ struct Partners {
     told_of: Clock,
 }
 
+/// The accesses of a kernel or copy that has ended, before they are judged.
+pub(super) struct Accesses<'a> {
+    context: Context<'a>,
+    list: SmallVec<[(&'a Region, Accessed); 4]>,
+    partners: Partners,
+    /// If it met other work in an atomic: all that it comes after.
+    pub(super) acquired: Option<Clock>,
+}
+
 pub(super) struct Races {
     allowances: Allowances,
     history: History,
@@ -97,11 +106,8 @@ impl Races {
         &self.history
     }
 
-    pub(super) fn notice(&mut self, context: Context<'_>, event: &Event, order: &mut Order) {
+    pub(super) fn notice(&mut self, event: &Event) {
         match event {
-            Event::HostAccess { region, offsets, write } if !context.site.is_in_hip() => {
-                self.host_access(context, order, region, offsets, *write)
-            }
             Event::Freed { region, contents_live_on: false } => {
                 self.history.remove(region.host_address..region.host_address + region.size)
             }
@@ -110,16 +116,28 @@ impl Races {
         }
     }
 
-    fn host_access(
+    /// What comes before the flags in these bytes that kernels set atomically. The host may be polling them.
+    pub(super) fn flags_in(&self, region: &Region, offsets: &Range<u64>) -> Clock {
+        let (mut clock, base) = (Clock::default(), region.host_address);
+        if !region.coarse {
+            self.history.within(base + offsets.start..base + offsets.end, |old, _| {
+                if old.access == Access::Atomic {
+                    join_partner(&mut clock, old);
+                }
+            });
+        }
+        clock
+    }
+
+    pub(super) fn host_access(
         &mut self,
         context: Context<'_>,
-        order: &mut Order,
+        (order, epoch): (&Order, Epoch),
         region: &Region,
         offsets: &Range<u64>,
         write: bool,
     ) {
-        let (epoch, base) = (order.chains.next_host_epoch(), region.host_address);
-        order.acquired.add(epoch, false);
+        let base = region.host_address;
         let new = Accessed {
             act: Act {
                 doer: Doer::Host(context.actor),
@@ -139,19 +157,7 @@ impl Races {
             stamp: context.stamp(),
             generation: 0,
         };
-        // The host may be polling a flag that a kernel sets atomically.
-        if !region.coarse {
-            let mut learned = Clock::default();
-            let is_atomic = |old: &Accessed| old.access == Access::Atomic;
-            self.history.meet(&new, is_atomic, |old, _| join_partner(&mut learned, old));
-            order.teach_host(&learned);
-        }
-        let handlers = (context.actor == Actor::Handler).then(|| {
-            let mut clock = order.acquired.clone();
-            clock.join(&order.handler);
-            clock
-        });
-        let clock = handlers.as_ref().unwrap_or(&order.acquired);
+        let clock = &*order.acquired_by(context.actor);
         self.judge(
             &Judged { context, order, region, new: &new, clock },
             &Partners::default(),
@@ -160,15 +166,14 @@ impl Races {
         self.remember(context, order, new, clock);
     }
 
-    /// Checks and records what a kernel or copy touched. Tells whether it met other work in an
-    /// atomic, in which case that work has been added to its clock.
-    pub(super) fn device_access(
-        &mut self,
-        context: Context<'_>,
+    /// Finds what a kernel or copy touched, and the work that it met in an atomic.
+    pub(super) fn accesses<'a>(
+        &self,
+        context: Context<'a>,
         order: &Order,
-        pending: &mut Pending,
-        uses: &[Use<'_>],
-    ) -> bool {
+        pending: &Pending,
+        uses: &'a [Use<'_>],
+    ) -> Accesses<'a> {
         // Threads may have learned of such work from the work itself, which their clocks cannot show.
         let passes_flags = pending.has_signalled
             || uses.iter().any(|it| it.touch.access == Access::Atomic && !it.touch.region.coarse);
@@ -180,12 +185,12 @@ impl Races {
             uses.map(|it| (&it.touch.region, accessed(pending, it, context.stamp()))).collect();
 
         // Work that meets other work in an atomic may be passing it a flag, which orders the two.
-        let (mut partners, clock) = (Partners::default(), &mut pending.clock);
+        let (mut partners, mut clock) = (Partners::default(), Cow::Borrowed(&pending.clock));
         for (region, new) in accesses.iter().filter(|(_, new)| new.access == Access::Atomic) {
             let mut learned = Clock::default();
             let is_flag = |old: &Accessed| {
                 (meet_atomically(old, new) || old.act.work().is_none() && !region.coarse)
-                    && !order.chains.knows(clock, old.act.epoch)
+                    && !order.chains.knows(&clock, old.act.epoch)
             };
             // An update tells its kernel nothing if its result is unused, or only verifies a guess.
             let guesses = || accesses.iter().flat_map(|it| &it.1.hulls).filter(|it| it.is_guess);
@@ -199,19 +204,22 @@ impl Races {
                     join_partner(&mut learned, old);
                 }
             });
-            clock.join(&learned);
+            clock.to_mut().join(&learned);
         }
         let context =
             Context { moment: context.moment.filter(|_| partners.works.is_empty()), ..context };
-        if !partners.works.is_empty() {
-            order.chains.acquire(clock, pending.act.agent, FenceScope::System);
-        }
+        let acquired = (!partners.works.is_empty()).then(|| clock.into_owned());
+        Accesses { context, list: accesses, partners, acquired }
+    }
+
+    /// Judges and records the accesses of work that comes after `clock`.
+    pub(super) fn completed(&mut self, order: &Order, clock: &Clock, accesses: Accesses<'_>) {
+        let Accesses { context, list: accesses, partners, .. } = accesses;
         let mut told = Told::new();
         for (region, new) in &accesses {
             self.judge(&Judged { context, order, region, new, clock }, &partners, &mut told);
         }
         accesses.into_iter().for_each(|(_, new)| self.remember(context, order, new, clock));
-        !partners.works.is_empty()
     }
 
     fn remember(&mut self, context: Context<'_>, order: &Order, new: Accessed, clock: &Clock) {

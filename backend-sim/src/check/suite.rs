@@ -7,6 +7,7 @@ use doorbell::aql::Decoded;
 
 use super::act::Context;
 use super::blocks::Blocks;
+use super::calls::Calls;
 use super::detector::Detector;
 use super::in_flight::{InFlight, Protection};
 use super::kernargs::{self, KernargSnapshots};
@@ -29,6 +30,7 @@ pub(crate) struct Suite {
     lifetimes: Lifetimes,
     races: Races,
     blocks: Blocks,
+    calls: Calls,
     in_flight: InFlight,
     /// Only if every kernel's writes are known.
     overwritten: Option<Overwritten>,
@@ -45,9 +47,10 @@ impl Suite {
             thread_races,
             order: Order::new(allowances),
             rings: Rings::new(allowances),
-            lifetimes: Lifetimes::new(allowances),
+            lifetimes: Lifetimes::default(),
             races: Races::new(allowances),
             blocks: Blocks::default(),
+            calls: Calls::default(),
             in_flight: InFlight::default(),
             overwritten: (checks == Checks::All && client.is_some()).then(Overwritten::default),
             detector: client
@@ -99,11 +102,16 @@ impl Suite {
             Event::Sampled(bytes) if self.kernargs.wanted().is_none() => {
                 return self.overwritten.iter_mut().for_each(|it| it.compare(bytes));
             }
+            Event::HostAccess { region, offsets, write } if !site.is_in_hip() => {
+                let epoch = self.order.host_access(&self.races.flags_in(region, offsets));
+                self.races.host_access(context, (&self.order, epoch), region, offsets, *write);
+            }
+            Event::Call(event) => return self.calls.notice(context, event),
             // These judge an event by the graph as it was before.
             _ => {
                 self.rings.notice(context, event, &self.order);
-                self.lifetimes.notice(context, event, &mut self.order);
-                self.races.notice(context, event, &mut self.order);
+                self.lifetimes.notice(context, event, &self.order);
+                self.races.notice(event);
                 self.blocks.notice(context, event, &self.order, &self.races);
                 self.in_flight.notice(context, event, &mut self.order);
             }
@@ -156,11 +164,11 @@ impl Suite {
             .for_each(|end| hidden::check(context.findings, &pending, end, false));
         self.rings.completed(&pending);
         let uses = self.blocks.uses(&pending.act, &completion.touches);
-        if self.races.device_access(context, &self.order, &mut pending, &uses)
-            && pending.act.operation.is_some()
-        {
-            self.order.streams.late().add(pending.act.epoch, pending.clock.clone());
+        let accesses = self.races.accesses(context, &self.order, &pending, &uses);
+        if let Some(acquired) = &accesses.acquired {
+            self.order.hand_over(&mut pending, acquired);
         }
+        self.races.completed(&self.order, &pending.clock, accesses);
         self.lifetimes.completed(context, &self.order, &pending, &completion.touches);
         self.blocks.completed(context.findings, &self.order, &pending, &completion.touches);
         self.kernargs.completed(context.findings, &self.races, &pending, completion);

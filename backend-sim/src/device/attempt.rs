@@ -200,14 +200,8 @@ impl Attempt<'_> {
         line: Option<Label>,
     ) -> Finding {
         let (state, agent) = (&*self.link.state, self.kernel.agent);
-        let mut finding = explain::bad_access(
-            state,
-            &format!("`{}`", self.kernel.name()),
-            agent,
-            address,
-            size,
-            write,
-        );
+        let mut finding =
+            explain::bad_access(state, &self.kernel.to_string(), agent, address, size, write);
         if let Some((hazard, note)) = self.kernarg_mistake(address, finding.hazard) {
             finding.hazard = hazard;
             finding.notes.push(note);

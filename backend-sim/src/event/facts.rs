@@ -13,8 +13,8 @@ use smallvec::SmallVec;
 
 use crate::base::pages::PAGE;
 use crate::base::{
-    Actor, CPU, Finding, Findings, Frame, Hazard, Label, Purpose, Severity, Site, WorkId,
-    is_runtime_kernel,
+    Actor, CPU, Detail, Finding, Findings, Frame, Hazard, Label, Purpose, Severity, Site, WorkId,
+    is_runtime_kernel, target_region,
 };
 
 /// How many bytes of code are searched, each way, for an instruction that has a line.
@@ -185,6 +185,7 @@ impl Region {
     pub(crate) fn fate(&self) -> &'static str {
         match self.kind {
             AllocationKind::Code => "unloaded",
+            AllocationKind::Locked if self.made_at.is_in_hip() => "unregistered",
             AllocationKind::Locked => "unlocked",
             AllocationKind::Mapping => "unmapped",
             AllocationKind::Pool | AllocationKind::Runtime | AllocationKind::Pageable => "freed",
@@ -197,6 +198,7 @@ impl fmt::Display for Region {
         let what = match self.kind {
             AllocationKind::Pool if self.owner == CPU => "host allocation",
             AllocationKind::Pool => "device allocation",
+            AllocationKind::Locked if self.made_at.is_in_hip() => "registered range",
             AllocationKind::Locked => "locked range",
             AllocationKind::Mapping => "mapping",
             AllocationKind::Code => "code object",
@@ -316,7 +318,7 @@ impl KernelFacts {
 
     /// A finding about this kernel, whose name starts the message.
     pub(crate) fn finding(&self, hazard: Hazard, severity: Severity, why: &str) -> Finding {
-        let mut finding = Finding::new(hazard, severity, format!("`{}` {why}", self.name()));
+        let mut finding = Finding::new(hazard, severity, format!("{self} {why}"));
         finding.kernel = Some(self.name());
         finding
     }
@@ -345,13 +347,20 @@ impl KernelFacts {
         };
         let severity =
             if inner.level == Level::Error { Severity::Error } else { Severity::Warning };
-        let mut finding =
-            Finding::new(hazard, severity, format!("in `{}`, {}", self.name(), inner.message));
+        let mut finding = Finding::new(hazard, severity, format!("in {self}, {}", inner.message));
         (finding.kernel, finding.count) = (Some(self.name()), inner.count);
         finding.advice = inner.advice.map(str::to_owned);
+        finding.detail = inner.reads_accumulator.then_some(Detail::ReadsAccumulator);
         finding.labels.push(self.label("reached here", &inner.site));
         finding.labels.extend(inner.other.as_ref().map(|other| self.label(other_side, other)));
         finding
+    }
+}
+
+impl fmt::Display for KernelFacts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.name();
+        f.write_str(&target_region(&name).unwrap_or_else(|| format!("`{name}`")))
     }
 }
 

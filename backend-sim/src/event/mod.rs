@@ -2,12 +2,14 @@
 //!
 //! An event holds copies and unchanging facts, and never points at live state.
 
+mod call;
 mod facts;
 mod record;
 mod standstill;
 mod stream;
 mod touch;
 
+pub use call::{Attempt, CallEvent, CopyEnd, Fate, Object};
 pub use facts::{AllocationKind, Region, Watch};
 pub(crate) use facts::{
     Awaited, CopyRing, Kernargs, KernelFacts, QueueFacts, SignalName, Submission, Waiter,

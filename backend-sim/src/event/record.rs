@@ -9,6 +9,7 @@ use doorbell::{Address, AgentId};
 use doorbell_host::Moment;
 use smallvec::SmallVec;
 
+use super::call::CallEvent;
 use super::facts::{Awaited, KernelFacts, QueueFacts, Region, SignalName, Submission};
 use super::stream::StreamEvent;
 use super::touch::Touch;
@@ -105,6 +106,7 @@ pub(crate) enum Event {
         made_at: Site,
     },
     Stream(StreamEvent),
+    Call(CallEvent),
     /// The call that is ending, or this node of its graph, has moved host memory, and HIP may have
     /// done that on the calling thread.
     MovedOnHost {

@@ -11,7 +11,7 @@ use super::virtual_memory::Mappings;
 use crate::base::pages::{PAGE, Window, is_mapped};
 use crate::base::{CPU, Checks, Fault, FaultPoint, Site, bit, invalid, out_of_resources};
 use crate::device::Link;
-use crate::event::{AllocationKind, Event, Watch};
+use crate::event::{AllocationKind, CallEvent, Event, Watch};
 use crate::sink::Origin;
 use crate::state::{Allocation, Guarded, LockedPages, State, Storage, explain};
 
@@ -263,6 +263,7 @@ impl Allocations {
 
     /// The program is giving the memory at `host` back to its heap, though that is still locked.
     pub fn note_freed_while_locked(&self, host: u64, site: Site) {
+        self.link.sink.emit(Origin::Call(site), || Event::Call(CallEvent::HeapFreed(host)));
         if let Some(lock) = self.link.state.memory.find_lock(host) {
             self.link.sink.emit(Origin::Call(site), || Event::FreedWhileLocked(lock.region));
             lock.stop_guarding();

@@ -131,19 +131,6 @@ impl Signals {
         self.link.sink.emit(Origin::Call(site), || Event::WaitIgnored(signal.name()));
     }
 
-    /// Orders the host's later calls after what the signal has completed, as if a thread had waited.
-    pub fn tell_host(&self, signal: SignalCell<'_>) {
-        let mut batch = self.link.sink.begin(Origin::Device);
-        let (order, is_stale) = (Ordering::Acquire, false);
-        batch.push(|| Event::SignalRead {
-            signal: signal.name(),
-            value: signal.peek(),
-            order,
-            is_stale,
-        });
-        batch.hurry();
-    }
-
     /// Changes a signal and returns its old value. A store to a doorbell rings it.
     #[inline]
     pub fn change(

@@ -7,7 +7,7 @@ use doorbell_isa::Access;
 
 use crate::base::Site;
 use crate::device::Link;
-use crate::event::{Event, Pitched, StreamEvent, Touch, Transfer};
+use crate::event::{CallEvent, Event, Pitched, StreamEvent, Touch, Transfer};
 use crate::sink::Origin;
 
 /// Tells what a HIP program asks of its streams. It changes nothing, and only informs the checks.
@@ -20,6 +20,11 @@ impl Streams {
     pub fn tell(&self, site: Site, events: impl IntoIterator<Item = StreamEvent>) {
         let mut batch = self.link.sink.begin(Origin::Call(site));
         events.into_iter().for_each(|event| batch.push(|| Event::Stream(event)));
+    }
+
+    /// Tells of something about the call at `site` that has no bearing on order.
+    pub fn tell_call(&self, site: Site, event: CallEvent) {
+        self.link.sink.emit(Origin::Call(site), || Event::Call(event));
     }
 
     /// Tells that the call at `site`, or a node of its graph, has made a transfer with no end on a GPU.

@@ -41,17 +41,18 @@ pub(crate) fn bad_access(
         .map(|it| it.filter(|it| it.kind != AllocationKind::Runtime));
 
     if let Some(it) = state.memory.find(Address(address)) {
+        let gpu = state.findings.agent(agent);
         return if !it.allows(agent, false) {
             about(
                 Hazard::MissingAllowAccess,
                 &it,
-                format!("{}, which {agent} was not granted", byte(&it)),
+                format!("{}, which {gpu} was not granted", byte(&it)),
             )
         } else if write && !it.allows(agent, true) {
             about(
                 Hazard::MissingAllowAccess,
                 &it,
-                format!("{}, which is read-only for {agent}", byte(&it)),
+                format!("{}, which is read-only for {gpu}", byte(&it)),
             )
         } else {
             about(Hazard::KernelOutOfBounds, &it, format!("{}, and so passes its end", byte(&it)))

@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use doorbell_sim::internal::{Purpose, Traced, WorkName};
 
@@ -17,7 +19,24 @@ pub(crate) struct HipCall {
     pub(crate) calls_back: bool,
 }
 
-thread_local!(static CURRENT: Cell<Option<HipCall>> = const { Cell::new(None) });
+thread_local! {
+    static CURRENT: Cell<Option<HipCall>> = const { Cell::new(None) };
+    /// The number of the thread's latest call.
+    static LATEST: Cell<u64> = const { Cell::new(0) };
+}
+
+/// The number of a new call of this thread's.
+pub(crate) fn next() -> u64 {
+    static THREADS: AtomicU32 = AtomicU32::new(0);
+    let first = || u64::from(THREADS.fetch_add(1, Relaxed) + 1) << Traced::COUNT_BITS;
+    LATEST.set(Some(LATEST.get()).filter(|&it| it != 0).unwrap_or_else(first) + 1);
+    LATEST.get()
+}
+
+/// The number of this thread, once it has made a call.
+pub(crate) fn thread() -> u32 {
+    (LATEST.get() >> Traced::COUNT_BITS) as u32
+}
 
 /// Where HIP's code is, once it is traced.
 static CODE: OnceLock<Range<u64>> = OnceLock::new();

@@ -2,7 +2,6 @@
 
 use doorbell::{SignalHandle, Transfer};
 use doorbell_sim::internal::{CopyRequest, Rows};
-use doorbell_sim::{Checks, Hazard};
 
 use super::prelude::*;
 use crate::process::fork::started_for_work;
@@ -83,15 +82,7 @@ impl Runtime {
         if count > MAX_DEPENDENCIES
             && [transfer.source_agent, transfer.destination_agent] != [CPU; 2]
         {
-            let message = format!(
-                "a copy has {count} dependencies, and ROCr has room for {MAX_DEPENDENCIES}"
-            );
-            if self.settings.checks != Checks::Off {
-                self.machine
-                    .state
-                    .findings
-                    .report(call.finding(Hazard::TooManyDependencies, message));
-            }
+            self.too_many_dependencies(call, count, MAX_DEPENDENCIES);
             return Err(INVALID_ARGUMENT);
         }
         self.start_copy(call, request)

@@ -101,7 +101,7 @@ pub(crate) fn hsa_memory_free(call: Call, pointer: Address) -> Result {
     // Another thread may be given the same addresses.
     Sanitizer::get().inspect(|it| it.publish());
     let number = runtime.machine.state.memory.find(pointer).map(|it| it.number);
-    let asked_at = number.and_then(|it| runtime.hip_tables().frees.remove(&it)).flatten();
+    let asked_at = number.and_then(crate::hip::asked_at);
     runtime.machine.allocations.free(pointer, asked_at.unwrap_or_else(|| runtime.stack(call)))?;
     let handlers = runtime.tables().free_handlers.remove(&pointer);
     for (address, (handler, data)) in handlers.unwrap_or_default() {

@@ -384,21 +384,14 @@ pub(crate) fn hsa_amd_signal_async_handler(
     data: Data,
 ) -> Result {
     let (runtime, handler) = (started()?, handler.get()?);
-    let (site, handle) = (call.caller(), SignalHandle(signal.handle));
+    let site = call.caller();
     let calls_back = HipCall::current().is_some_and(|it| it.calls_back);
     let handler = Box::new(move |value| {
         let run = || handler.call(value, data.raw());
         match site {
             Site::Hip(traced) if calls_back => hip::run_handler(traced, run),
             Site::Hip(_) => run(),
-            _ => {
-                // The program's handler may wake another thread by means that cannot be seen.
-                with_runtime(|runtime| {
-                    let signals = &runtime.machine.signals;
-                    signals.live(handle).map(|it| signals.tell_host(it))
-                });
-                Sanitizer::calling_back(run)
-            }
+            _ => Sanitizer::calling_back(run),
         }
     });
     Ok(runtime.machine.signals.watch(

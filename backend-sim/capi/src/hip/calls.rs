@@ -1,10 +1,9 @@
 //! What is done as each of the program's calls to HIP begins and ends.
 
 use std::cell::Cell;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
+use std::mem::ManuallyDrop;
 
-use doorbell_sim::internal::stream::StreamEvent;
+use doorbell_sim::internal::stream::{CallEvent, StreamEvent};
 use doorbell_sim::internal::{Purpose, Site, Traced, Unchecked, WorkKind, WorkName};
 
 use super::context::{Context, Placed};
@@ -12,7 +11,7 @@ use super::library::{Function, Hip};
 use super::meaning::{Arguments, GraphCall, Handle, Meaning, Memory, Words, Work};
 use super::per_thread::is_per_thread;
 use super::{errors, frees, graphs, handles, leaks, order, pools, work};
-use crate::base::hip_call::HipCall;
+use crate::base::hip_call::{self, HipCall};
 use crate::base::sanitizer::Sanitizer;
 use crate::base::unwind::Callers;
 use crate::process::current::with_runtime;
@@ -25,18 +24,14 @@ thread_local! {
     /// HIP calls some of its own functions, and only the outermost is the program's.
     static DEPTH: Cell<u32> = const { Cell::new(0) };
     static IS_MAIN: bool = rustix::thread::gettid() == rustix::process::getpid();
-    /// The number of the thread's latest call.
-    static LATEST: Cell<u64> = const { Cell::new(0) };
-    /// Where the current call goes, if it means something and its handles are sound.
-    static PLACED: Cell<Option<Placed>> = const { Cell::new(None) };
+    /// What the current call means and where it goes, if its handles are sound. It has no destructor,
+    /// since programs make calls from theirs.
+    static PLACED: Cell<ManuallyDrop<Option<(Meaning, Placed)>>> = const { Cell::new(ManuallyDrop::new(None)) };
     static CONFIGURED: Cell<Handle> = const { Cell::new(Handle::DEFAULT) };
 }
 
-fn next_call() -> u64 {
-    static THREADS: AtomicU32 = AtomicU32::new(0);
-    let first = || u64::from(THREADS.fetch_add(1, Relaxed) + 1) << Traced::COUNT_BITS;
-    LATEST.set(Some(LATEST.get()).filter(|&it| it != 0).unwrap_or_else(first) + 1);
-    LATEST.get()
+fn replace_placed(new: Option<(Meaning, Placed)>) -> Option<(Meaning, Placed)> {
+    ManuallyDrop::into_inner(PLACED.replace(ManuallyDrop::new(new)))
 }
 
 fn meaning(hip: &Hip, function: &Function, words: &Words) -> Option<Meaning> {
@@ -71,7 +66,7 @@ fn describe(function: &'static str, meaning: &Meaning) -> HipCall {
     };
     HipCall {
         name: WorkName { function, stream: None, kind },
-        traced: Traced { call: next_call(), stack: 0, purpose },
+        traced: Traced { call: hip_call::next(), stack: 0, purpose },
         makes_host_memory: matches!(
             meaning,
             Meaning::Allocate(_, Memory::Host(_)) | Meaning::Register { .. }
@@ -96,20 +91,26 @@ pub(super) fn enter(number: u32, words: &Words) {
     let meaning = meaning(hip, function, words);
     let call = describe(function.name, meaning.as_ref().unwrap_or(&Meaning::Nothing));
     HipCall::set_current(Some(call));
-    PLACED.set(None);
-    with_runtime(|runtime| {
+    let placed = with_runtime(|runtime| {
         match &meaning {
             Some(Meaning::Nothing) => {}
-            _ if runtime.settings.checks == Checks::Off => meaning
-                .iter()
-                .filter(|it| work::bears_on_count(it))
-                .for_each(|it| begin_unchecked(runtime, hip, function, call, it)),
-            Some(Meaning::ReadError) => errors::note_read(runtime, hip),
-            Some(meaning) => begin(runtime, hip, function, call, meaning),
+            _ if runtime.settings.checks == Checks::Off => {
+                let meaning = meaning.as_ref().filter(|it| work::bears_on_count(it))?;
+                return begin_unchecked(runtime, hip, function, call, meaning);
+            }
+            Some(meaning @ Meaning::ReadError) => errors::note_read(Context {
+                runtime,
+                hip,
+                call,
+                meaning,
+                placed: Placed::default(),
+            }),
+            Some(meaning) => return begin(runtime, hip, function, call, meaning),
             None => give_up(runtime, call),
         }
-        Some(())
+        None
     });
+    replace_placed(meaning.zip(placed));
 }
 
 fn give_up(runtime: &Runtime, call: HipCall) {
@@ -123,15 +124,14 @@ fn begin_unchecked(
     function: &Function,
     call: HipCall,
     meaning: &Meaning,
-) {
+) -> Option<Placed> {
     hip.prepare();
     let is_per_thread = || Some(default_stream(hip, function, &Callers::get()) == Some(true));
-    PLACED.set(handles::place(runtime, hip, meaning, is_per_thread).ok());
-    if let Some(placed) = PLACED.get() {
-        let context = Context { runtime, hip, call, meaning, placed };
-        handles::enter(context);
-        graphs::enter(context);
-    }
+    let placed = handles::place(hip, meaning, is_per_thread).ok()?;
+    let context = Context { runtime, hip, call, meaning, placed };
+    handles::enter(context);
+    graphs::enter(context);
+    Some(placed)
 }
 
 /// See [`is_per_thread`].
@@ -139,27 +139,33 @@ fn default_stream(hip: &Hip, function: &Function, callers: &Callers) -> Option<b
     *callers.is_per_thread.get_or_init(|| is_per_thread(hip, function, &callers.addresses))
 }
 
-fn begin(runtime: &Runtime, hip: &Hip, function: &Function, mut call: HipCall, meaning: &Meaning) {
+fn begin(
+    runtime: &Runtime,
+    hip: &Hip,
+    function: &Function,
+    mut call: HipCall,
+    meaning: &Meaning,
+) -> Option<Placed> {
     hip.prepare();
     if IS_MAIN.with(|&it| it) {
         current_test::follow_environment(|| runtime.end_test());
     }
     let callers = Callers::get();
-    let placed = handles::place(runtime, hip, meaning, || default_stream(hip, function, &callers));
+    let placed = handles::place(hip, meaning, || default_stream(hip, function, &callers));
     // A call that has no argument for a stream is named by itself.
     if !matches!(meaning, Meaning::Enqueue(None, _)) {
         call.name.stream = placed.as_ref().ok().and_then(|it| it.stream);
     }
     call.traced.stack = callers.number(call.name);
     HipCall::set_current(Some(call));
-    let placed = match placed {
-        Ok(placed) => placed,
-        Err(handles::Unsound::Unknown) => return give_up(runtime, call),
-        Err(handles::Unsound::Destroyed(what, site)) => {
-            return handles::report_use(runtime, call, &what, site);
-        }
-    };
-    PLACED.set(Some(placed));
+    let placed = placed.map_err(|unsound| match unsound {
+        handles::Unsound::Unknown => give_up(runtime, call),
+        handles::Unsound::Destroyed(stream, destroyed_at) => runtime.machine.streams.tell_call(
+            Site::Hip(call.traced),
+            CallEvent::Dangling { function: function.name, stream, destroyed_at },
+        ),
+    });
+    let placed = placed.ok()?;
     let context = Context { runtime, hip, call, meaning, placed };
     if matches!(
         meaning,
@@ -177,22 +183,15 @@ fn begin(runtime: &Runtime, hip: &Hip, function: &Function, mut call: HipCall, m
     frees::enter(context);
     graphs::enter(context);
     leaks::enter(context);
+    Some(placed)
 }
 
-pub(super) fn exit(number: u32, words: &Words) {
-    let Some((hip, function)) =
-        Hip::get().and_then(|hip| Some((hip, hip.functions.get(number as usize)?)))
-    else {
-        return;
-    };
+pub(super) fn exit(number: u32) {
+    let Some(hip) = Hip::get().filter(|hip| hip.functions.len() > number as usize) else { return };
     if DEPTH.replace(DEPTH.get().saturating_sub(1)) != 1 {
         return;
     }
-    if let Some(((placed, call), meaning)) = PLACED
-        .take()
-        .zip(HipCall::current())
-        .and_then(|it| Some((it, meaning(hip, function, words)?)))
-    {
+    if let Some(((meaning, placed), call)) = replace_placed(None).zip(HipCall::current()) {
         let result = hip.result();
         with_runtime(|runtime| {
             let context = Context { runtime, hip, call, meaning: &meaning, placed };

@@ -1,6 +1,6 @@
 //! One traced call, with all that the parts of this layer need to know of it.
 
-use doorbell_sim::internal::stream::StreamEvent;
+use doorbell_sim::internal::stream::{CallEvent, StreamEvent};
 use doorbell_sim::internal::{Site, Stream};
 
 use super::library::{Capture, Hip};
@@ -33,5 +33,9 @@ impl Context<'_> {
 
     pub(super) fn tell(self, events: impl IntoIterator<Item = StreamEvent>) {
         self.runtime.machine.streams.tell(self.site(), events);
+    }
+
+    pub(super) fn tell_call(self, event: CallEvent) {
+        self.runtime.machine.streams.tell_call(self.site(), event);
     }
 }

@@ -9,6 +9,7 @@ use doorbell_sim::internal::{Region, Site};
 use super::context::Context;
 use super::handles;
 use super::meaning::{Meaning, Memory};
+use super::objects::objects;
 use crate::runtime::Runtime;
 
 thread_local! {
@@ -22,6 +23,11 @@ fn starting_at(runtime: &Runtime, pointer: u64) -> Option<Region> {
     found.map(|it| **it).filter(|it| it.address.0 == pointer)
 }
 
+/// Where the program freed the allocation with this number, if HIP carries that out only now.
+pub(crate) fn asked_at(allocation: u64) -> Option<Site> {
+    objects().frees.remove(&allocation).flatten()
+}
+
 pub(super) fn enter(context: Context<'_>) {
     let Context { runtime, meaning, .. } = context;
     if let Meaning::Unregister(pointer) = *meaning {
@@ -29,7 +35,7 @@ pub(super) fn enter(context: Context<'_>) {
     }
     if let Meaning::Free(pointer) | Meaning::Unregister(pointer) = *meaning {
         FREEING.set(starting_at(runtime, pointer).map(|it| it.number));
-        let mut tables = runtime.hip_tables();
+        let mut tables = objects();
         tables.host_memory.remove(&pointer);
         tables.devices_of.remove(&pointer);
     }
@@ -39,11 +45,11 @@ pub(super) fn exit(context: Context<'_>) {
     let Context { runtime, hip, .. } = context;
     match *context.meaning {
         Meaning::Register { start, size } => {
-            _ = runtime.hip_tables().host_memory.insert(start, start..start + size)
+            _ = objects().host_memory.insert(start, start..start + size)
         }
         Meaning::Allocate(made, memory) if made.word(0) != 0 => {
             let (start, device) = (made.word(0), handles::device(hip));
-            let (region, mut tables) = (starting_at(runtime, start), runtime.hip_tables());
+            let (region, mut tables) = (starting_at(runtime, start), objects());
             tables.devices_of.insert(start, device);
             tables.frees.extend(region.map(|it| (it.number, None)));
             if let Memory::Host(size) = memory {
@@ -57,7 +63,7 @@ pub(super) fn exit(context: Context<'_>) {
                 return;
             };
             // The real free will come from a thread of HIP's own, whose stack tells the user nothing.
-            match runtime.hip_tables().frees.get_mut(&kept.number) {
+            match objects().frees.get_mut(&kept.number) {
                 Some(asked_at @ None) => *asked_at = Some(context.site()),
                 _ => return,
             }

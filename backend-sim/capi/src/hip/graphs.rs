@@ -3,36 +3,39 @@
 //! A graph keeps a copy's pointers, and not its data. HIP reads ordinary host memory itself, with no
 //! HSA call, so a launch also looks whether such memory is still there.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use doorbell_sim::internal::stream::Action;
-use doorbell_sim::{Finding, Hazard, Severity};
+use doorbell_sim::internal::Site;
+use doorbell_sim::internal::stream::{Action, CallEvent, CopyEnd, Fate};
 
 use super::context::Context;
+use super::executables::{Body, Executable, HostEnd, Launch, NodeCopy};
 use super::handles;
 use super::library::NodeKind;
 use super::meaning::{End, GraphCall, Meaning, Node, Transfer, Work};
+use super::objects::objects;
 use super::plan::Reader;
 use super::transfers::{self, Kind};
 use crate::base::hip_call::HipCall;
 use crate::base::host_memory::{self, StackFrame};
-use crate::base::sites;
 use crate::process::heap;
-use crate::runtime::hip_graphs::{Body, Executable, HostEnd, Launch, NodeCopy};
 
 /// What is being launched, or `None` if that is not known.
-pub(super) fn launch(context: Context<'_>, executable: u64) -> Option<Launch> {
-    let launch = context.runtime.hip_tables().graphs.executables.get_mut(&executable)?.launch();
+pub(super) fn launch(context: Context<'_>, executable: u64) -> Option<Arc<Launch>> {
+    let launch = objects().graphs.executables.get_mut(&executable)?.launch();
     HipCall::set_current(Some(HipCall { calls_back: launch.calls_back, ..context.call }));
-    let findings = launch.host_ends.iter().filter_map(|end| judge(context, end));
-    findings.for_each(|it| context.runtime.machine.state.findings.report(it));
+    for &end in &launch.host_ends {
+        context.tell_call(CallEvent::CopyLaunched(end.0, fate(end)));
+    }
     Some(launch).filter(|it| !it.has_unknown)
 }
 
 /// A graph is forgotten before HIP can give its address to another thread.
 pub(super) fn enter(context: Context<'_>) {
     let Meaning::Graph(call) = context.meaning else { return };
-    let mut tables = context.runtime.hip_tables();
+    let mut tables = objects();
     match *call {
         GraphCall::DestroyExecutable(executable) => {
             _ = tables.graphs.executables.remove(&executable)
@@ -42,7 +45,7 @@ pub(super) fn enter(context: Context<'_>) {
             if !tables.graphs.copies.is_empty() {
                 drop(tables);
                 let nodes = context.hip.nodes(graph);
-                let mut tables = context.runtime.hip_tables();
+                let mut tables = objects();
                 nodes.iter().for_each(|node| _ = tables.graphs.copies.remove(node));
             }
         }
@@ -60,7 +63,7 @@ pub(super) fn exit(context: Context<'_>) {
             }
         }
         (Meaning::EndCapture(_, made), Some(capture)) => {
-            context.runtime.hip_tables().graphs.captures.insert(made.word(0), capture.id);
+            objects().graphs.captures.insert(made.word(0), capture.id);
         }
         _ => {}
     }
@@ -69,9 +72,9 @@ pub(super) fn exit(context: Context<'_>) {
 fn follow(context: Context<'_>, call: &GraphCall) {
     let Context { runtime, hip, .. } = context;
     let mut reader = Reader::new(runtime, hip);
-    let capture_of = |graph| runtime.hip_tables().graphs.captures.get(&graph).copied();
+    let capture_of = |graph| objects().graphs.captures.get(&graph).copied();
     let with_executable = |executable, change: &mut dyn FnMut(&mut Executable)| {
-        runtime.hip_tables().graphs.executables.get_mut(&executable).map(change);
+        objects().graphs.executables.get_mut(&executable).map(change);
     };
     match *call {
         GraphCall::AddNode(made, ref node) => remember(context, made.word(0), node),
@@ -79,11 +82,11 @@ fn follow(context: Context<'_>, call: &GraphCall) {
         GraphCall::Clone { made, original } => {
             remember_clone(context, made.word(0), original);
             let capture = capture_of(original);
-            runtime.hip_tables().graphs.captures.extend(capture.map(|it| (made.word(0), it)));
+            objects().graphs.captures.extend(capture.map(|it| (made.word(0), it)));
         }
         GraphCall::Instantiate { made, graph } => {
             let executable = Executable::new(reader.plan(graph), capture_of(graph));
-            runtime.hip_tables().graphs.executables.insert(made.word(0), executable);
+            objects().graphs.executables.insert(made.word(0), executable);
         }
         GraphCall::Update { executable, graph } => {
             let (mut plan, capture) = (reader.plan(graph), capture_of(graph));
@@ -121,7 +124,7 @@ fn remember(context: Context<'_>, handle: u64, node: &Node) {
     match *node {
         Node::Transfer(ref transfer) => {
             let copy = describe(context, transfer);
-            context.runtime.hip_tables().graphs.copies.insert(handle, copy);
+            objects().graphs.copies.insert(handle, copy);
         }
         Node::Child(original) => {
             if let NodeKind::Child(clone) = context.hip.node_kind(handle) {
@@ -134,14 +137,14 @@ fn remember(context: Context<'_>, handle: u64, node: &Node) {
 
 /// HIP lists a clone's nodes in the order of their originals.
 fn remember_clone(context: Context<'_>, clone: u64, original: u64) {
-    let Context { runtime, hip, .. } = context;
+    let hip = context.hip;
     for (clone, original) in hip.nodes(clone).into_iter().zip(hip.nodes(original)) {
         match (hip.node_kind(clone), hip.node_kind(original)) {
             (NodeKind::Child(clone), NodeKind::Child(original)) => {
                 remember_clone(context, clone, original)
             }
             (NodeKind::Transfer, _) => {
-                let copies = &mut runtime.hip_tables().graphs.copies;
+                let copies = &mut objects().graphs.copies;
                 match copies.get(&original).cloned() {
                     Some(copy) => copies.insert(clone, copy),
                     None => copies.remove(&clone),
@@ -162,21 +165,14 @@ fn describe(context: Context<'_>, transfer: &Transfer) -> Arc<NodeCopy> {
             return None;
         };
         let frame = host_memory::is_mapped(address).then(|| StackFrame::holding(address))?;
-        let end = Arc::new(HostEnd {
-            address,
-            is_written,
-            site: context.site(),
-            frame,
-            freed_at: OnceLock::new(),
-        });
+        static ENDS: AtomicU64 = AtomicU64::new(1);
+        let number = ENDS.fetch_add(1, Relaxed);
+        let end = CopyEnd { number, address, is_written, added_at: context.site() };
         if frame.is_none() {
             heap::watch(address);
-            let mut tables = runtime.hip_tables();
-            let watchers = tables.graphs.heap_ends.entry(address).or_default();
-            watchers.retain(|it| it.strong_count() > 0);
-            watchers.push(Arc::downgrade(&end));
+            context.tell_call(CallEvent::CopyAdded(end));
         }
-        Some(end)
+        Some((end, frame))
     };
 
     Arc::new(NodeCopy {
@@ -186,27 +182,10 @@ fn describe(context: Context<'_>, transfer: &Transfer) -> Arc<NodeCopy> {
     })
 }
 
-fn judge(context: Context<'_>, end: &HostEnd) -> Option<Finding> {
-    let (fate, label) = match (end.frame, end.freed_at.get()) {
-        (Some(frame), _) if frame.has_returned() => {
-            let name = sites::frames_at(&[frame.code]).pop().and_then(|it| it.function);
-            let name = name.map_or("a function".to_owned(), |it| format!("`{it}`"));
-            (format!("a local variable of {name}, which has returned"), None)
-        }
-        (_, Some(&site)) => {
-            ("host memory that was freed".to_owned(), Some(sites::label("freed here", site)))
-        }
-        _ if !host_memory::is_mapped(end.address) => {
-            ("host memory that was unmapped".to_owned(), None)
-        }
-        _ => return None,
-    };
-    let verb = if end.is_written { "writes" } else { "reads" };
-    let message = format!("use after free: a copy in a graph {verb} {fate}");
-    let mut finding = Finding::new(Hazard::MemoryFreedInFlight, Severity::Error, message);
-    finding.labels.push(sites::label("the copy was put into the graph here", end.site));
-    finding.labels.extend(label);
-    finding.labels.push(sites::label("the graph is launched here", context.site()));
-    finding.advice = Some("A graph keeps a copy's pointers, and not its data. Keep that memory alive for as long as the graph is launched.".to_owned());
-    Some(finding)
+fn fate((end, frame): HostEnd) -> Fate {
+    match frame.filter(StackFrame::has_returned) {
+        Some(frame) => Fate::Returned(Site::Native(frame.code)),
+        None if host_memory::is_mapped(end.address) => Fate::Present,
+        None => Fate::Unmapped,
+    }
 }

@@ -1,35 +1,26 @@
 //! The program's streams and events by their handles, its current device, and its captures.
 
 use std::cell::Cell;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 
 use doorbell_sim::internal::{Site, Stream, StreamKind};
-use doorbell_sim::{Finding, Hazard, Severity};
 
 use super::context::{Context, Placed};
 use super::library::Hip;
 use super::meaning::{Handle, Meaning};
-use crate::base::hip_call::HipCall;
-use crate::base::sites;
-use crate::runtime::Runtime;
+use super::objects::objects;
+use crate::base::hip_call;
 
 thread_local! {
     /// The thread's current device, until a call may have changed it.
     static DEVICE: Cell<Option<u32>> = const { Cell::new(None) };
-    /// The number of the thread's own streams.
-    static THREAD: u32 = {
-        static THREADS: AtomicU32 = AtomicU32::new(0);
-        THREADS.fetch_add(1, Relaxed) + 1
-    };
     /// The stream on which this thread last began a capture.
     static CAPTURING: Cell<Option<Stream>> = const { Cell::new(None) };
 }
 
 /// Why a call has no place.
 pub(super) enum Unsound {
-    /// It names what was destroyed at this site.
-    Destroyed(String, Site),
+    /// It names a stream, or else an event, that was destroyed at this site.
+    Destroyed(Option<Stream>, Site),
     /// Which stream it means cannot be told.
     Unknown,
 }
@@ -45,17 +36,17 @@ pub(super) fn null_stream(device: u32) -> Stream {
 }
 
 /// The stream that a handle stands for. [`Handle::DEFAULT`] is taken for the null stream.
-pub(super) fn stream(runtime: &Runtime, hip: &Hip, handle: Handle) -> Result<Stream, Unsound> {
+pub(super) fn stream(hip: &Hip, handle: Handle) -> Result<Stream, Unsound> {
     match handle {
         Handle::DEFAULT | Handle::LEGACY => Ok(null_stream(device(hip))),
         Handle::PER_THREAD => Ok(Stream {
             device: device(hip),
             kind: StreamKind::PerThread,
-            number: THREAD.with(|&it| it),
+            number: hip_call::thread(),
         }),
-        Handle(handle) => match runtime.hip_tables().streams.get(&handle) {
+        Handle(handle) => match objects().streams.get(&handle) {
             Some(&(stream, None)) => Ok(stream),
-            Some(&(stream, Some(site))) => Err(Unsound::Destroyed(stream.to_string(), site)),
+            Some(&(stream, Some(site))) => Err(Unsound::Destroyed(Some(stream), site)),
             None => Err(Unsound::Unknown),
         },
     }
@@ -63,14 +54,13 @@ pub(super) fn stream(runtime: &Runtime, hip: &Hip, handle: Handle) -> Result<Str
 
 /// `is_per_thread` tells what the caller means by [`Handle::DEFAULT`].
 pub(super) fn place(
-    runtime: &Runtime,
     hip: &Hip,
     meaning: &Meaning,
     is_per_thread: impl Fn() -> Option<bool>,
 ) -> Result<Placed, Unsound> {
     for event in meaning.events().into_iter().filter(|&it| it != 0) {
-        if let Some(&site) = runtime.hip_tables().destroyed_events.get(&event) {
-            return Err(Unsound::Destroyed("an event".to_owned(), site));
+        if let Some(&site) = objects().destroyed_events.get(&event) {
+            return Err(Unsound::Destroyed(None, site));
         }
     }
     let handle = match meaning.stream() {
@@ -78,18 +68,13 @@ pub(super) fn place(
         Some(Handle::DEFAULT) if is_per_thread().ok_or(Unsound::Unknown)? => Handle::PER_THREAD,
         Some(handle) => handle,
     };
-    let stream = stream(runtime, hip, handle)?;
-    Ok(Placed { stream: Some(stream), capture: capture_of(runtime, hip, stream, handle) })
+    let stream = stream(hip, handle)?;
+    Ok(Placed { stream: Some(stream), capture: capture_of(hip, stream, handle) })
 }
 
-fn capture_of(
-    runtime: &Runtime,
-    hip: &Hip,
-    stream: Stream,
-    handle: Handle,
-) -> Option<super::library::Capture> {
+fn capture_of(hip: &Hip, stream: Stream, handle: Handle) -> Option<super::library::Capture> {
     // Asking about the null stream during a capture is an error.
-    let is_possible = stream.kind != StreamKind::Null && !runtime.hip_tables().captures.is_empty();
+    let is_possible = stream.kind != StreamKind::Null && !objects().captures.is_empty();
     is_possible.then(|| hip.capture_of(handle)).flatten()
 }
 
@@ -97,29 +82,19 @@ fn capture_of(
 pub(super) fn capture_now(context: Context<'_>) -> Option<super::library::Capture> {
     let (stream, handle) = context.placed.stream.zip(context.meaning.stream())?;
     let handle = if stream.kind == StreamKind::PerThread { Handle::PER_THREAD } else { handle };
-    capture_of(context.runtime, context.hip, stream, handle)
+    capture_of(context.hip, stream, handle)
 }
 
 /// The id of the capture that this thread has begun, and that has not ended.
-pub(super) fn own_capture(runtime: &Runtime) -> Option<u64> {
+pub(super) fn own_capture() -> Option<u64> {
     let origin = CAPTURING.get()?;
-    runtime.hip_tables().captures.get(&origin).copied()
-}
-
-pub(super) fn report_use(runtime: &Runtime, call: HipCall, what: &str, destroyed_at: Site) {
-    let message = format!("{} is given {what}, which was destroyed", call.name.function);
-    let mut finding = Finding::new(Hazard::UsedAfterDestroy, Severity::Error, message);
-    finding.labels = vec![
-        sites::label("used here", Site::Hip(call.traced)),
-        sites::label("destroyed here", destroyed_at),
-    ];
-    runtime.machine.state.findings.report(finding);
+    objects().captures.get(&origin).copied()
 }
 
 /// A handle is marked before HIP can give its address to another thread.
 pub(super) fn enter(context: Context<'_>) {
     let mut tables = match context.meaning {
-        Meaning::DestroyStream(_) | Meaning::DestroyEvent(1..) => context.runtime.hip_tables(),
+        Meaning::DestroyStream(_) | Meaning::DestroyEvent(1..) => objects(),
         _ => return,
     };
     if let Meaning::DestroyEvent(event) = *context.meaning {
@@ -134,30 +109,28 @@ pub(super) fn enter(context: Context<'_>) {
 }
 
 pub(super) fn exit(context: Context<'_>, has_succeeded: bool) {
-    let Context { runtime, hip, placed, .. } = context;
+    let Context { hip, placed, .. } = context;
     match (context.meaning, placed.stream) {
         (Meaning::SelectDevice, _) => DEVICE.set(None),
         (Meaning::EndCapture(..), Some(stream)) => {
-            runtime.hip_tables().captures.remove(&stream);
+            objects().captures.remove(&stream);
             CAPTURING.set(CAPTURING.get().filter(|&it| it != stream));
         }
         _ if !has_succeeded => {}
         (Meaning::BeginCapture(_), Some(stream)) => {
-            runtime.hip_tables().captures.insert(stream, 0);
+            objects().captures.insert(stream, 0);
             let id = capture_now(context).map_or(0, |it| it.id);
-            runtime.hip_tables().captures.insert(stream, id);
+            objects().captures.insert(stream, id);
             CAPTURING.set(Some(stream));
         }
         (&Meaning::CreateStream { made, flags }, _) => {
             let kind = if flags & 1 == 0 { StreamKind::Blocking } else { StreamKind::NonBlocking };
-            let (device, mut tables) = (device(hip), runtime.hip_tables());
+            let (device, mut tables) = (device(hip), objects());
             tables.streams_created += 1;
             let stream = Stream { device, kind, number: tables.streams_created };
             tables.streams.insert(made.word(0), (stream, None));
         }
-        (Meaning::CreateEvent(made), _) => {
-            _ = runtime.hip_tables().destroyed_events.remove(&made.word(0))
-        }
+        (Meaning::CreateEvent(made), _) => _ = objects().destroyed_events.remove(&made.word(0)),
         _ => {}
     }
 }

@@ -1,6 +1,6 @@
 //! What a call of HIP's can mean, and the arguments that a meaning is read from.
 
-use doorbell_sim::internal::stream::{Comparison, Value};
+use doorbell_sim::internal::stream::{Comparison, Object, Value};
 use smallvec::SmallVec;
 
 /// The first words of the record that HIP gives its tracer. Arguments lie there as in a struct,
@@ -99,8 +99,8 @@ pub(super) enum Meaning {
     Map,
     /// It takes memory, or a GPU's access to it, away with no wait.
     Unmap,
-    /// It makes something that can leak, such as "a module".
-    Make(Pointer, &'static str),
+    /// It makes something else that can leak.
+    Make(Pointer, Object),
     /// It releases a pool.
     Destroy(u64),
     /// It releases code, with no wait.

@@ -6,10 +6,11 @@ use doorbell_sim::internal::stream::{Action, Custom, Outcome, StreamEvent, Targe
 use smallvec::{SmallVec, smallvec};
 
 use super::context::Context;
+use super::executables::Launch;
 use super::meaning::{Blocking, End, Meaning, Transfer, Work};
+use super::objects::objects;
 use super::transfers::{self, Kind};
 use super::{graphs, handles};
-use crate::runtime::hip_graphs::Launch;
 
 const BY_CUSTOM: Outcome = Outcome::Customary(Custom::Undocumented);
 
@@ -26,7 +27,7 @@ pub(super) fn enter(context: Context<'_>) -> Option<()> {
         _ if placed.capture.is_some() => {}
         (Meaning::Enqueue(_, work), Some(stream)) => return give(context, stream, work),
         (Meaning::LaunchOnDevices(streams), _) => {
-            let streams = streams.iter().map(|&it| handles::stream(runtime, hip, it).ok());
+            let streams = streams.iter().map(|&it| handles::stream(hip, it).ok());
             enqueue(context, streams.collect::<Option<_>>()?, Task::Kernel { is_any_order: false });
         }
         (Meaning::WaitForStream(_), Some(stream)) => {
@@ -44,7 +45,7 @@ pub(super) fn enter(context: Context<'_>) -> Option<()> {
         (&Meaning::DestroyEvent(event), _) => context.tell([StreamEvent::EventDestroyed(event)]),
         // HIP waits for the device that the memory was allocated on.
         (&Meaning::Free(pointer), _) => {
-            let known = runtime.hip_tables().devices_of.get(&pointer).copied();
+            let known = objects().devices_of.get(&pointer).copied();
             let owner = || match transfers::kind(runtime, End::linear(pointer)) {
                 Kind::Device(gpu, _) => runtime.hip_number(gpu?),
                 _ => None,
@@ -59,7 +60,7 @@ pub(super) fn enter(context: Context<'_>) -> Option<()> {
 }
 
 fn enqueue(context: Context<'_>, streams: SmallVec<[Stream; 1]>, task: Task) {
-    let escapes = handles::own_capture(context.runtime);
+    let escapes = handles::own_capture();
     context.tell([StreamEvent::Enqueue { streams, task, escapes }]);
 }
 
@@ -160,7 +161,6 @@ fn end_transfer(context: Context<'_>, transfer: &Transfer, blocking: Blocking) {
 }
 
 pub(super) fn exit(context: Context<'_>, has_succeeded: bool) {
-    let runtime = context.runtime;
     let outcome = if has_succeeded { Outcome::Promised } else { Outcome::Failed };
     match (context.meaning, context.placed.stream) {
         _ if context.placed.capture.is_some() => {}
@@ -185,8 +185,7 @@ pub(super) fn exit(context: Context<'_>, has_succeeded: bool) {
             end_transfer(context, transfer, *blocking)
         }
         (&Meaning::Enqueue(_, Work::Graph(executable)), _) => {
-            let launch =
-                runtime.hip_tables().graphs.executables.get_mut(&executable).map(|it| it.launch());
+            let launch = objects().graphs.executables.get_mut(&executable).map(|it| it.launch());
             launch.inspect(|it| tell_host_nodes(context, it));
         }
         // A wait for an event that was captured draws the stream into that capture.

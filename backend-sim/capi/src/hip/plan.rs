@@ -7,10 +7,11 @@ use doorbell::code_object::ArgumentKind;
 use doorbell_sim::internal::stream::{Action, KernelLaunch};
 use rustc_hash::FxHashMap;
 
+use super::executables::{Body, Plan, Step};
 use super::library::{Hip, NodeKind};
 use super::meaning::Pointer;
+use super::objects::objects;
 use crate::runtime::Runtime;
-use crate::runtime::hip_graphs::{Body, Plan, Step};
 
 /// A kernel's name, and the offset and size of each explicit argument.
 type Layout = (String, Vec<(usize, usize)>);
@@ -59,7 +60,7 @@ impl<'a> Reader<'a> {
     fn body(&mut self, node: u64) -> Body {
         Body::Action(match self.hip.node_kind(node) {
             NodeKind::Kernel(parameters) => self.kernel(Pointer(parameters.as_ptr() as u64)),
-            NodeKind::Transfer => match self.runtime.hip_tables().graphs.copies.get(&node) {
+            NodeKind::Transfer => match objects().graphs.copies.get(&node) {
                 Some(copy) => return Body::Copy(copy.clone()),
                 None => Action::Opaque,
             },

@@ -4,6 +4,7 @@ use doorbell::Address;
 
 use super::context::Context;
 use super::meaning::{Meaning, Work};
+use super::objects::objects;
 
 /// A block is released before HIP can hand it to another thread.
 pub(super) fn enter(context: Context<'_>) {
@@ -11,7 +12,7 @@ pub(super) fn enter(context: Context<'_>) {
     else {
         return;
     };
-    let pieces = context.runtime.hip_tables().blocks.remove(&Address(pointer));
+    let pieces = objects().blocks.remove(&Address(pointer));
     for start in pieces.unwrap_or_default() {
         // It fails only if the memory has gone already.
         _ = context.runtime.machine.blocks.release(start, context.site());
@@ -35,6 +36,6 @@ pub(super) fn exit(context: Context<'_>) {
         done = end;
     }
     if !pieces.is_empty() {
-        context.runtime.hip_tables().blocks.insert(start, pieces);
+        objects().blocks.insert(start, pieces);
     }
 }

@@ -3,7 +3,7 @@
 //! `a[n]` is word `n` of the record that HIP gives its tracer, which `hip_prof_str.h` lays out. A call
 //! that is not here, such as a wait for an external semaphore, is reported as unchecked.
 
-use doorbell_sim::internal::stream::{Comparison, Value};
+use doorbell_sim::internal::stream::{self, Comparison, Value};
 
 use super::meaning::End::Object;
 use super::meaning::Meaning::*;
@@ -144,8 +144,8 @@ const TABLE: &[(&str, Row)] = &[
     ("hipFreeAsync", |a| on(a[1], Work::Free(a[0]))),
     ("hipMemCreate hipMemMap hipIpcOpenMemHandle hipMemPoolImportPointer hipMemImportFromShareableHandle", |_| Map),
     ("hipMemUnmap hipMemSetAccess hipIpcCloseMemHandle hipDeviceDisablePeerAccess", |_| Unmap),
-    ("hipMemPoolCreate", |a| Make(Pointer(a[0]), "a pool")),
-    ("hipModuleLoad hipModuleLoadData hipModuleLoadDataEx hipModuleLoadFatBinary", |a| Make(Pointer(a[0]), "a module")),
+    ("hipMemPoolCreate", |a| Make(Pointer(a[0]), stream::Object::Pool)),
+    ("hipModuleLoad hipModuleLoadData hipModuleLoadDataEx hipModuleLoadFatBinary", |a| Make(Pointer(a[0]), stream::Object::Module)),
     ("hipMemPoolDestroy", |a| Destroy(a[0])),
     ("hipModuleUnload hipLibraryUnload", |a| Unload(a[0])),
 

@@ -85,9 +85,8 @@ unsafe extern "C" fn on_call(domain: u32, _: u32, record: *mut Record) -> c_int 
         // SAFETY: HIP gives back the record that `on_call` filled in.
         guarded(|| calls::enter(function, unsafe { &(*record).arguments }));
     }
-    extern "C" fn on_exit(function: u32, record: *mut Record) {
-        // SAFETY: as above.
-        guarded(|| calls::exit(function, unsafe { &(*record).arguments }));
+    extern "C" fn on_exit(function: u32, _: *mut Record) {
+        guarded(|| calls::exit(function));
     }
     let Some(Interface::Tracer(size)) = Hip::get().map(|it| it.release.interface) else {
         return -1;
@@ -141,7 +140,7 @@ unsafe extern "C" fn on_phase(_: u32, function: u32, record: *const Record, _: *
     guarded(|| match phase {
         _ if is_our_call() => {}
         0 => calls::enter(function, arguments),
-        _ => calls::exit(function, arguments),
+        _ => calls::exit(function),
     });
 }
 

@@ -15,6 +15,7 @@ use doorbell::{Address, AgentId};
 use doorbell_sim::internal::stream::{self, Custom, Outcome, Pitched};
 
 use super::meaning::{Blocking, End, Transfer};
+use super::objects::objects;
 use crate::base::handles::CPU;
 use crate::runtime::Runtime;
 
@@ -32,7 +33,7 @@ pub(super) enum Kind {
 pub(super) fn kind(runtime: &Runtime, end: End) -> Kind {
     let End::At { address, .. } = end else { return Kind::Device(None, false) };
     let is_programs = || {
-        let tables = runtime.hip_tables();
+        let tables = objects();
         tables.host_memory.range(..=address).next_back().is_some_and(|(_, it)| address < it.end)
     };
     match runtime.machine.state.memory.find(Address(address)) {

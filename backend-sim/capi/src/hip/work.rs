@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::context::Context;
 use super::meaning::{Meaning, Work};
+use super::objects::objects;
 
 /// Whether a call must be followed for the count's sake.
 pub(super) fn bears_on_count(meaning: &Meaning) -> bool {
@@ -28,7 +29,7 @@ pub(super) fn exit(Context { runtime, meaning, placed, .. }: Context<'_>) {
         Meaning::Enqueue(_, Work::Transfer(transfer, _)) => transfer.from.is_some().into(),
         Meaning::Enqueue(_, Work::Copies(count)) => count,
         Meaning::Enqueue(_, Work::Graph(executable)) => {
-            let mut tables = runtime.hip_tables();
+            let mut tables = objects();
             tables.graphs.executables.get_mut(&executable).map_or(0, |it| it.launch().copies)
         }
         _ => return,

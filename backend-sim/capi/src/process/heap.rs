@@ -155,7 +155,6 @@ fn pass_on() {
         addresses
             .iter()
             .for_each(|&it| runtime.machine.allocations.note_freed_while_locked(it, site));
-        runtime.hip_tables().graphs.note_freed(&addresses, site);
     }
     let later = lock(&FREED);
     HAS_NEWS.store(!later.is_empty(), Relaxed);

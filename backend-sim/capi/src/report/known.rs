@@ -3,6 +3,7 @@
 use std::fs;
 use std::sync::OnceLock;
 
+use doorbell_sim::internal::Detail;
 use doorbell_sim::{Finding, Hazard};
 
 /// A fault in one of ROCm's own kernels, which no program can avoid.
@@ -10,8 +11,7 @@ pub(crate) struct Known {
     hazard: Hazard,
     /// How the kernel's name starts.
     kernel: &'static str,
-    /// Part of the finding's message.
-    says: &'static str,
+    detail: Option<Detail>,
     pub(crate) description: &'static str,
 }
 
@@ -19,21 +19,21 @@ const KNOWN: [Known; 3] = [
     Known {
         hazard: Hazard::GlobalRace,
         kernel: "__amd_rocclr_initHeap",
-        says: "",
+        detail: None,
         description: "HIP 6.0 to 6.3 set up the device heap with a kernel in which one wave fills in a header \
             while the others clear it. ROCm 6.4 adds the barrier",
     },
     Known {
         hazard: Hazard::GridLimits,
         kernel: "__amd_rocclr_",
-        says: "was compiled for at most 256 work-items",
+        detail: Some(Detail::WorkGroupLimit(256)),
         description: "HIP 6.0 to 7.2 compile their copy kernel for 256 work-items and launch it with more, \
             which it does not mind",
     },
     Known {
         hazard: Hazard::MissingWaitcnt,
         kernel: "Cijk_",
-        says: "this instruction reads a",
+        detail: Some(Detail::ReadsAccumulator),
         description: "rocBLAS 7.2's dgemm kernels zero their sums with reads of LDS, and do not wait for those \
             when alpha or K is 0. Dozens of instructions lie between",
     },
@@ -44,9 +44,7 @@ const KNOWN: [Known; 3] = [
 pub(crate) fn known_fault(finding: &Finding) -> Option<&'static Known> {
     let kernel = finding.kernel.as_deref()?;
     let shows = |it: &&Known| {
-        it.hazard == finding.hazard
-            && kernel.starts_with(it.kernel)
-            && finding.message.contains(it.says)
+        it.hazard == finding.hazard && kernel.starts_with(it.kernel) && it.detail == finding.detail
     };
     let has_runtime = || {
         let maps = fs::read("/proc/self/maps").unwrap_or_default();

@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use doorbell::info::PoolInfo;
 use doorbell::{AgentId, PoolId};
+use doorbell_sim::internal::stream::CallEvent;
 use doorbell_sim::internal::{Client, DetectorNews, Machine, PageFault, Site, Traced, WorkName};
 use doorbell_sim::{Checks, Finding, Frame, Hazard, Severity};
 use hsa_sys::*;
 
-use super::hip_tables::HipTables;
 use super::tables::Tables;
 use super::visible;
 use crate::base::abi::{Refusal, Result};
@@ -38,7 +38,6 @@ pub(crate) struct Runtime {
     early_calls: AtomicU32,
     hooks: Arc<Listener>,
     tables: Mutex<Tables>,
-    hip_tables: Mutex<HipTables>,
     /// It has one more owner for each thread that HIP has in a timed wait.
     hip_waiters: Arc<()>,
 }
@@ -88,7 +87,6 @@ impl Runtime {
             early_calls,
             hooks,
             tables,
-            hip_tables: Mutex::default(),
             hip_waiters: Arc::default(),
         });
         *lock(&runtime.hooks.runtime) = Arc::downgrade(&runtime);
@@ -108,8 +106,7 @@ impl Runtime {
     }
 
     pub(crate) fn report_unread_errors(&self) {
-        let unread = std::mem::take(&mut self.hip_tables().unread_errors);
-        unread.into_iter().for_each(|it| self.machine.state.findings.report(it.finding));
+        self.machine.streams.tell_call(Site::Unknown, CallEvent::TestEnded);
     }
 
     /// Brings out what a test has caused, before another is blamed for it.
@@ -139,15 +136,11 @@ impl Runtime {
 
     /// The last report, at shut-down or at an exit without one.
     pub(crate) fn conclude(&self) {
-        self.report_unread_errors();
+        self.machine.streams.tell_call(Site::Unknown, CallEvent::ProgramEnded);
         if self.settings.leaks {
             // HIP never releases what it holds itself, and the program's own calls say more.
             let is_hips = self.hooks.hip_devices.get().is_some();
             self.machine.results.check_leaks(|site| !is_hips || sites::is_direct(site));
-            let alive = std::mem::take(&mut self.hip_tables().alive);
-            let mut alive = Vec::from_iter(alive.into_values());
-            alive.sort_by_key(|it| it.number);
-            alive.iter().for_each(|it| self.machine.state.findings.report(it.leaked()));
         }
         self.flush();
         self.reporter.record(&Record::Stopped);
@@ -179,10 +172,6 @@ impl Runtime {
         lock(&self.tables)
     }
 
-    pub(crate) fn hip_tables(&self) -> MutexGuard<'_, HipTables> {
-        lock(&self.hip_tables)
-    }
-
     /// HIP starts such a wait again whenever it runs out, so it is as good as endless.
     pub(crate) fn count_hip_waiter(&self) -> Arc<()> {
         self.hip_waiters.clone()
@@ -195,12 +184,12 @@ impl Runtime {
 
     /// From now on findings use HIP's words.
     pub(crate) fn speak_of_hip(&self) {
-        self.hooks.hip_devices.get_or_init(|| report::hip::devices(&self.visible));
+        self.hooks.hip_devices.get_or_init(|| visible::hip_devices(&self.visible));
     }
 
     /// The number that HIP gives this GPU.
     pub(crate) fn hip_number(&self, gpu: AgentId) -> Option<u32> {
-        self.hooks.hip_devices.get()?.iter().position(|&it| it == gpu).map(|it| it as u32)
+        self.hooks.device_number(gpu)
     }
 
     /// The site of a frequent call. A busy program's own calls soon get no more than the caller.
@@ -225,6 +214,14 @@ impl Runtime {
         let message = format!("`{}` was called, and the simulator has no {feature}", call.function);
         self.machine.state.findings.report(call.finding(Hazard::Unsupported, message));
         Refusal(HSA_STATUS_ERROR_NOT_SUPPORTED)
+    }
+
+    /// Reports a copy that has `count` dependencies, where ROCr has room for `most`.
+    pub(crate) fn too_many_dependencies(&self, call: Call, count: usize, most: usize) {
+        if self.settings.checks != Checks::Off {
+            let message = format!("a copy has {count} dependencies, and ROCr has room for {most}");
+            self.machine.state.findings.report(call.finding(Hazard::TooManyDependencies, message));
+        }
     }
 
     pub(crate) fn agent(&self, agent: hsa_agent_t) -> Result<AgentId> {
@@ -284,9 +281,12 @@ impl Client for Listener {
         sites::hip_call(site)
     }
 
-    fn reword(&self, finding: &mut Finding) {
-        self.hip_devices.get().inspect(|devices| report::hip::reword(finding, devices));
-        report::openmp::reword(finding);
+    fn device_number(&self, gpu: AgentId) -> Option<u32> {
+        self.hip_devices.get()?.iter().position(|&it| it == gpu).map(|it| it as u32)
+    }
+
+    fn annotate(&self, finding: &mut Finding) {
+        report::advice::add(finding, self.hip_devices.get().is_some());
         finding.test = current_test::name();
         if let Some(known) = report::known::known_fault(finding) {
             finding.severity = Severity::Warning;

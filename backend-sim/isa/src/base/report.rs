@@ -292,6 +292,8 @@ pub struct Finding {
     pub address: Option<u64>,
     /// What only the source can settle.
     pub doubt: Option<Doubt>,
+    /// Whether it is about a read of an accumulation register.
+    pub reads_accumulator: bool,
     /// How often it happened.
     pub count: u64,
 }

@@ -138,7 +138,7 @@ fn examine(
                 "Give each work-item a place of its own. If a ballot picks the place, keep all 64 bits of it.",
             )
         };
-        Details {
+        Details { reads_accumulator: false,
             message: format!("lanes {first} and {lane} of one wave {what} the same place in {memory}, {result}"),
             advice: Some(advice),
             site: place.site_of(wave, op.pc, lane),

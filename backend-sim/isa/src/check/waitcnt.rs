@@ -9,6 +9,7 @@ use crate::base::report::{FindingKind, Level};
 use crate::base::vector::{Lanes, first_lane};
 use crate::base::written::low_bits;
 use crate::instruction::effects::{Effects, Issue, Wait};
+use crate::instruction::registers::{A0, SCALAR_COUNT};
 use crate::instruction::transfer::Transfer;
 use crate::records::counters::{
     Incoming, LDS_QUEUE, LOAD_QUEUE, Load, MOST_IN_FLIGHT, SCALAR_QUEUE, STORE_QUEUE, Use, halves,
@@ -56,6 +57,7 @@ fn report(wave: &Wave, scene: &mut Scene<'_>, used: &Use, load: Load) {
         let register = register_name(used.slot);
         Details {
             message: format!("this instruction {verb} {register} before an {wait} has guaranteed the load into it"),
+            reads_accumulator: !used.writes && used.slot >= SCALAR_COUNT as u16 + A0,
             advice: is_other_half.then_some(
                 "On gfx11 a 16-bit load can disturb the register's other half. LLVM 22 waits for it, and LLVM 21 does not.",
             ),

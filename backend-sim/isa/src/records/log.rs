@@ -28,6 +28,7 @@ pub(crate) struct Details {
     pub(crate) other: Option<Site>,
     pub(crate) address: Option<u64>,
     pub(crate) doubt: Option<Doubt>,
+    pub(crate) reads_accumulator: bool,
     /// It is no mistake if the load at this address turns out to be a guess.
     pub(crate) unless_guess: Option<u64>,
 }
@@ -191,8 +192,20 @@ impl Log {
             let is_used =
                 kind == FindingKind::GroupSegmentTooSmall && self.used_overruns.contains(&pc);
             let level = if is_used { Level::Error } else { level };
-            let Details { message, advice, site, other, address, doubt, .. } = details;
-            Finding { kind, level, message, advice, site, other, address, doubt, count }
+            let Details { message, advice, site, other, address, doubt, reads_accumulator, .. } =
+                details;
+            Finding {
+                kind,
+                level,
+                message,
+                advice,
+                site,
+                other,
+                address,
+                doubt,
+                reads_accumulator,
+                count,
+            }
         };
         self.findings.drain(..).zip(stands).filter(|it| it.1).map(|it| finding(it.0)).collect()
     }

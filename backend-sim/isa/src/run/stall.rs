@@ -52,6 +52,7 @@ pub(crate) fn explain<'a>(
             match findings.iter_mut().find(|finding| finding.site.pc == pc) {
                 Some(finding) => finding.count += 1,
                 None => findings.push(Finding {
+                    reads_accumulator: false,
                     kind: FindingKind::IntraWaveSpin,
                     // The host may yet write memory that it can reach.
                     level: match poll.map(|poll| poll.memory) {

@@ -1,0 +1,100 @@
+//! What a HIP program's calls do that has no bearing on order. `check/calls` judges these.
+
+use crate::base::{Site, Stream};
+
+/// Something about the call at the record's site.
+#[derive(Clone, Debug)]
+pub enum CallEvent {
+    /// The call has made an object. Objects are told of only if leaks are to be found.
+    Made {
+        /// Such as `hipMalloc`.
+        function: &'static str,
+        /// What sort it is.
+        object: Object,
+        /// Its handle or address.
+        handle: u64,
+    },
+    /// The call gives up the object with this handle or address.
+    Released(u64),
+    /// The call gives up every object.
+    Reset,
+    /// The call has failed, and the caller's code throws its result away.
+    ResultIgnored {
+        /// Such as `hipMemcpy`.
+        function: &'static str,
+        /// What it was to do.
+        attempt: Attempt,
+        /// Such as `hipErrorInvalidValue`.
+        error: String,
+        /// The stack without HIP's own frames.
+        caller: Site,
+    },
+    /// The call has given its thread an error that an earlier call left.
+    ErrorRead,
+    /// The call is given the handle of something that was destroyed.
+    Dangling {
+        /// Such as `hipEventRecord`.
+        function: &'static str,
+        /// `None` for an event.
+        stream: Option<Stream>,
+        /// The call that destroyed it.
+        destroyed_at: Site,
+    },
+    /// The call puts a copy into a graph, which has this end in the heap or in a mapping.
+    CopyAdded(CopyEnd),
+    /// The call launches a graph that has a copy with this end.
+    CopyLaunched(CopyEnd, Fate),
+    /// The program has freed the block of the heap that held this address.
+    HeapFreed(u64),
+    /// A test is over, and no later one is to be blamed for its errors.
+    TestEnded,
+    /// The program will make no more calls.
+    ProgramEnded,
+}
+
+/// The sorts of thing that a program can leak.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "these are HIP's own names")]
+pub enum Object {
+    Memory,
+    Stream,
+    Event,
+    ExecutableGraph,
+    Module,
+    Pool,
+}
+
+/// What a call that failed was to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attempt {
+    /// Launch a kernel or a graph.
+    Launch,
+    /// Copy, fill or free memory.
+    Memory,
+    /// Anything else.
+    Other,
+}
+
+/// An end of a graph's copy that is in the program's ordinary memory.
+#[derive(Clone, Copy, Debug)]
+pub struct CopyEnd {
+    /// Counts up, so it tells which of two was put into a graph first.
+    pub number: u64,
+    /// The first byte.
+    pub address: u64,
+    /// Whether it is the destination.
+    pub is_written: bool,
+    /// The call that put the copy into the graph.
+    pub added_at: Site,
+}
+
+/// What the process shows of the memory at a [`CopyEnd`].
+#[derive(Clone, Copy, Debug)]
+pub enum Fate {
+    /// It is mapped, and in no frame that has returned.
+    Present,
+    /// Its page is gone.
+    Unmapped,
+    /// It was in a frame that has returned. The site is in that frame's function.
+    Returned(Site),
+}
