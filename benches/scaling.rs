@@ -1,19 +1,19 @@
 //! Whether costs grow no faster than the work, with all checks on. `benches/run` starts it.
 
-#[path = "../tests/common/mod.rs"]
-mod common;
-#[path = "../tests/common/heap.rs"]
-mod heap;
+use test_support::heap;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use common::BASIC;
-use common::problems::Problem;
-use common::workloads::Workload;
 use doorbell::{Buffer, Device, Grid, Kernel, Queue, Result};
 use doorbell_sim::{Checks, Sim};
 use heap::{CALLS, LIVE, PEAK};
+use test_support::BASIC;
+use test_support::problems::Problem;
+use test_support::workloads::Workload;
+
+#[global_allocator]
+static HEAP: heap::Counting = heap::Counting;
 
 /// A queue that counts into a buffer of its own.
 struct Counter {
@@ -241,7 +241,7 @@ fn crowd() -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    common::run_sections(&[
+    test_support::run_sections(&[
         // It comes first, since the allocator keeps what other sections have freed.
         ("stream", stream),
         ("memory", memory),

@@ -1,15 +1,12 @@
 //! Criterion benchmarks of dispatch and kernels, to compare one commit with another.
 
-#[path = "../tests/common/mod.rs"]
-mod common;
-
 use std::time::Instant;
 
-use common::problems::{self, Problem};
-use common::workloads::Workload;
 use criterion::Criterion;
 use doorbell::{Device, Grid, Result};
 use doorbell_sim::{Checks, Sim};
+use test_support::problems::{self, Problem};
+use test_support::workloads::Workload;
 
 fn main() -> Result<()> {
     let mut criterion = Criterion::default().sample_size(20).configure_from_args();
@@ -18,7 +15,7 @@ fn main() -> Result<()> {
     });
     for checks in [Checks::Off, Checks::All] {
         let gpu = Device::first(&Sim::builder().checks(checks).threads(1).build()?)?;
-        let (queue, empty) = (gpu.queue(1024)?, gpu.load(common::BASIC)?.kernel("empty")?);
+        let (queue, empty) = (gpu.queue(1024)?, gpu.load(test_support::BASIC)?.kernel("empty")?);
         // SAFETY: the kernel does nothing.
         let dispatch = || unsafe { queue.dispatch(&empty, Grid::linear(1), ()) }.unwrap();
         let mut group = criterion.benchmark_group(format!("checks {checks}"));

@@ -28,8 +28,7 @@ fn main() {
 }
 
 #[cfg(test)]
-#[path = "../tests/common/manual.rs"]
-mod manual;
+use test_support::manual;
 
 #[test]
 fn the_manual_shows_this_output() {

@@ -1,17 +1,15 @@
 //! Small scenarios whose verdict depends on the host's memory model, on time, or on the device's
 //! choices. Each wrong one has a right twin, and both checkers must tell them apart.
 
-mod common;
-
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
 use std::time::Duration;
 
-use common::*;
 use doorbell::Condition::Equal;
 use doorbell::sync::{Arc, Condvar, Mutex};
 use doorbell::{Deadline, Device, Grid, Memory, Result, Ring, Runtime, Signal, SignalOp, thread};
 use doorbell_sim::model::{Failure, Model, Search, Seeds};
 use doorbell_sim::{FaultPoint, Hazard, Host, Severity, Sim};
+use test_support::*;
 
 /// The searches of both checkers, with the same options.
 macro_rules! searches {

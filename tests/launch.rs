@@ -1,15 +1,13 @@
 //! Compiled kernels through the owned API: right answers, and typed errors for bad input.
 
-mod common;
-
 use std::time::Duration;
 
-use common::BASIC;
-use common::problems::{self, MAIN, Problem};
-use common::workloads::Workload;
 use doorbell::launch::HiddenArguments;
 use doorbell::{Address, Device, ErrorKind, Grid, GroupMemory, Result, Status};
 use doorbell_sim::{Checks, Fault, FaultPoint, Hazard, Profile, Sim};
+use test_support::BASIC;
+use test_support::problems::{self, MAIN, Problem};
+use test_support::workloads::Workload;
 
 /// Every kernel here stays inside its buffers, unless the test is about what happens otherwise.
 macro_rules! dispatch {
@@ -217,7 +215,7 @@ fn host_threads_never_see_half_a_write() -> Result<()> {
 
     const SIZE: usize = 1 << 18;
     let sim = Sim::new();
-    let memory = common::host_memory(&sim, SIZE)?;
+    let memory = test_support::host_memory(&sim, SIZE)?;
     let whole = |value: u8| {
         let (ours, mut seen) = (vec![value; SIZE], vec![0; SIZE]);
         (0..300).all(|_| {
@@ -307,7 +305,7 @@ fn a_stray_kernel_fails_its_dependents_and_no_other_queue() -> Result<()> {
         (module.kernel("fill")?, module.kernel("copy")?, module.kernel("wait_flag")?);
     let [bad, dependent, other] = [(); 3].map(|()| gpu.queue(64).unwrap());
     let [mut x, mut y, mut z] = [(); 3].map(|()| gpu.buffer::<u32>(10).unwrap());
-    let gate = common::host_memory(&sim, 4)?;
+    let gate = test_support::host_memory(&sim, 4)?;
 
     dispatch!(bad, &wait_flag, Grid::linear(1), (doorbell::Memory::address(&gate),))?;
     let stray = dispatch!(bad, &fill, Grid::linear(11), (&mut x, 1_u32))?.into_parts().0;

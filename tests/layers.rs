@@ -271,3 +271,20 @@ fn an_upward_import_and_a_circle_are_found_through_re_exports() {
     ];
     assert_eq!(faults(folder.path(), &["low", "high"]), expected);
 }
+
+/// Cargo finds no test file by itself, so one that its suite does not name would never run.
+#[test]
+fn each_suite_has_every_test_file_beside_it() {
+    for package in [".", "backend-sim", "cli", "code-object"] {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(package).join("tests");
+        let suite = std::fs::read_to_string(folder.join("suite.rs")).unwrap();
+        for path in std::fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()) {
+            let is_test = path.extension().is_some_and(|it| it == "rs")
+                || ["mod.rs", "main.rs"].iter().any(|it| path.join(it).exists());
+            let name = path.file_stem().unwrap().to_str().unwrap();
+            let is_named =
+                ["soak", "suite"].contains(&name) || suite.contains(&format!("mod {name};"));
+            assert!(is_named || !is_test, "{} is in no suite", path.display());
+        }
+    }
+}

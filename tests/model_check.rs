@@ -1,12 +1,9 @@
 //! The shipped launch path and owned API under every interleaving, and under seeded ones.
 
-mod common;
-
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use common::*;
 use doorbell::aql::{BarrierPacket, Packet};
 use doorbell::{
     Address, Deadline, Device, ErrorKind, Executable, Grid, Kernel, Result, Ring, Runtime, Signal,
@@ -14,6 +11,7 @@ use doorbell::{
 };
 use doorbell_sim::model::{Model, Seeds, check};
 use doorbell_sim::{Fault, FaultPoint, Host, Shuttle, Sim};
+use test_support::*;
 
 /// A kernel that adds its second argument to the word that its first points at.
 fn adder<H: Host>(sim: &Sim<H>, gpu: &Device<Sim<H>>) -> Result<Kernel<Sim<H>>> {

@@ -1,12 +1,9 @@
 //! A hand-written launcher with one mistake at a time. Each must be caught under its own name.
 
-mod common;
-
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use bytemuck::Zeroable;
-use common::*;
 use doorbell::aql::{AgentDispatchPacket, Header, Packet};
 use doorbell::launch::ToKernarg;
 use doorbell::{
@@ -14,6 +11,7 @@ use doorbell::{
 };
 use doorbell_sim::model::{Model, Replay, Search, Seeds, check};
 use doorbell_sim::{Hazard, Host, Loom, Sim};
+use test_support::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mistake {

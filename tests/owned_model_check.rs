@@ -1,7 +1,6 @@
 //! The owned API's locks, views, pool, command lists, futures and services under every interleaving.
 
-#[path = "../examples/network/forward.rs"]
-mod forward;
+use crate::owned::forward;
 
 use std::pin::pin;
 use std::sync::Arc;

@@ -3,15 +3,12 @@
 //! The cases are the same in every run. `PROPTEST_RNG_SEED` picks others, and `PROPTEST_CASES`
 //! sets how many each property gets.
 
-mod properties {
-    pub(crate) mod reference;
-
-    mod execution;
-    mod launch;
-    mod owned;
-    mod pools;
-    mod races;
-}
+mod execution;
+mod launch;
+mod owned;
+mod pools;
+mod races;
+mod reference;
 
 use doorbell_sim::{Builder, Fault, Sim};
 use proptest::prelude::*;

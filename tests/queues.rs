@@ -1,12 +1,9 @@
 //! Signals, queues and memory through the raw layer, on OS threads.
 
-mod common;
-
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
-use common::*;
 use doorbell::aql::{
     AgentDispatchPacket, BarrierPacket, BarrierValuePacket, Decoded, Header, Packet,
 };
@@ -17,6 +14,7 @@ use doorbell::{
     Result, Ring, Runtime, Signal, SignalOp, Status, discovery,
 };
 use doorbell_sim::{Checks, Fault, FaultPoint, Hazard, Profile, Sim, Sweep};
+use test_support::*;
 
 const BRIEFLY: Duration = Duration::from_millis(20);
 

@@ -2,8 +2,7 @@
 //!
 //! `DOORBELL_SOAK_SECONDS` sets how long. It measures the process, so this file has one test.
 
-#[path = "common/heap.rs"]
-mod heap;
+use test_support::heap;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -16,6 +15,9 @@ use doorbell::{
     CommandList, Device, Error, Grid, Kernel, Memory, Queue, Result, Runtime, Signal, discovery,
 };
 use doorbell_sim::Sim;
+
+#[global_allocator]
+static HEAP: heap::Counting = heap::Counting;
 
 const CODE: &[u8] = include_bytes!("kernels/basic.gfx90a.hsaco");
 const FAULTS: &str = "allocation:1% signal:1% queue:5% copy:2% kill-queue:1% trap:1% \

@@ -1,14 +1,12 @@
 //! Safe code that mixes runtimes up, and rings that behave as only some hardware does.
 
-mod common;
-
 use std::sync::atomic::Ordering;
 
-use common::*;
 use doorbell::aql::{Header, Packet};
 use doorbell::info::QueueInfo;
 use doorbell::{Deadline, Device, ErrorKind, Grid, Result, Ring, Runtime, Signal, launch};
 use doorbell_sim::Sim;
+use test_support::*;
 
 #[track_caller]
 fn is_foreign<T: std::fmt::Debug>(result: Result<T>) {

@@ -1,7 +1,5 @@
 //! Doorbell beside PoCL, Oclgrind and crossbeam, as ratios from one run. `benches/run` starts it.
 
-#[path = "../../tests/common/mod.rs"]
-mod common;
 #[path = "../../backend-sim/isa/tests/emulator/gpu.rs"]
 #[expect(dead_code, reason = "the emulator's tests use the rest")]
 mod gpu;
@@ -13,13 +11,13 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use common::problems::{self, HELD_OUT, MAIN, PROCESSORS, Problem, TUNED};
-use common::workloads::Workload;
-use common::{BASIC, GPU, Launch, submit, wait};
 use doorbell::launch::ToKernarg;
 use doorbell::{CommandList, Device, Executable, Grid, Memory, Result, Runtime, Signal};
 use doorbell_sim::{Builder, Checks, Profile, Sim};
 use opencl::Peer;
+use test_support::problems::{HELD_OUT, MAIN, PROCESSORS, Problem, TUNED};
+use test_support::workloads::Workload;
+use test_support::{BASIC, GPU, Launch, submit, wait};
 
 const POCL: &str = "libOpenCL.so.1";
 const OCLGRIND: &str = "/usr/lib/oclgrind/liboclgrind-rt.so";
@@ -254,14 +252,14 @@ fn owned() -> Result<()> {
     let (queue, count, mut total) =
         (gpu.queue(4096)?, gpu.load(BASIC)?.kernel("count")?, gpu.upload(&[0_u32])?);
     let (ring, code, raw_total) =
-        (sim.create_ring(GPU, 4096)?, sim.load(GPU, BASIC)?, common::host_memory(&sim, 4)?);
+        (sim.create_ring(GPU, 4096)?, sim.load(GPU, BASIC)?, test_support::host_memory(&sim, 4)?);
     let template = Launch::new(
         &sim,
         &code.kernel("count")?,
         Grid::linear(1),
         &[raw_total.address().to_kernarg()],
     )?;
-    let kernargs = common::host_memory(&sim, COUNT * 64)?;
+    let kernargs = test_support::host_memory(&sim, COUNT * 64)?;
     for (label, batch) in [("round trip", 1), ("back to back", COUNT)] {
         let mut owned = || {
             for number in 1..=COUNT {
@@ -295,7 +293,7 @@ fn owned() -> Result<()> {
         );
     }
     let launched = (2 * ROUNDS * 20 * COUNT) as u32;
-    assert_eq!((total.to_vec()?[0], common::word(&raw_total, 0)?), (launched, launched));
+    assert_eq!((total.to_vec()?[0], test_support::word(&raw_total, 0)?), (launched, launched));
     Ok(())
 }
 
@@ -360,7 +358,7 @@ fn start_up() -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    common::run_sections(&[
+    test_support::run_sections(&[
         ("kernels", kernels),
         ("threads", threads),
         ("targets", targets),

@@ -5,8 +5,8 @@ use std::ptr::{null, null_mut};
 
 use libloading::Library;
 
-use crate::common::problems::Problem;
 use crate::{best, processor_time};
+use test_support::problems::Problem;
 
 type Handle = *mut c_void;
 const NOTHING: *const c_void = null();

@@ -2,14 +2,11 @@
 //!
 //! `tests/clients/cases.py` checks the programs' own cases, on each release of HIP.
 
-#[path = "support/run.rs"]
-mod support;
-
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use support::{Ran, finish, run};
+use crate::support::{Ran, finish, run};
 
 const OPTIONS: [&str; 5] = ["--gpus", "2", "--timeout", "300", "--require-dispatch"];
 

@@ -1,15 +1,12 @@
 //! Each case in `tests/programs/catalogue` is reported under its own name, and its twin is quiet.
 
-#[path = "support/run.rs"]
-mod support;
-
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, Mutex};
 
+use crate::support::{Ran, finish, run};
 use doorbell_sim::Hazard;
-use support::{Ran, finish, run};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 /// Most cases sleep for most of their time.

@@ -1,14 +1,11 @@
 //! Follows the HIP tutorial, and holds each page that shows its finding to the real one.
 
-#[path = "../../tests/common/manual.rs"]
-mod manual;
-#[path = "support/run.rs"]
-mod support;
+use test_support::manual;
 
 use std::fs;
 use std::process::Command;
 
-use support::{Ran, finish, run};
+use crate::support::{Ran, finish, run};
 
 const SOURCE: &str = include_str!("../../examples/tutorial/streams.hip");
 const TUTORIAL: &str = include_str!("../../docs/tutorial-hip.md");

@@ -1,13 +1,10 @@
 //! The C programs in `tests/programs`, built against ROCr and run on the simulator.
 
-#[path = "support/run.rs"]
-mod support;
-
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
-use support::{DOORBELL, LIBRARY, Ran, finish, run};
+use crate::support::{DOORBELL, LIBRARY, Ran, finish, run};
 
 fn sources() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/programs")

@@ -1,16 +1,13 @@
 //! `doorbell run` as a launcher, with commands that need no GPU.
 
-#[path = "support/run.rs"]
-mod support;
-
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use crate::support::{DOORBELL, LIBRARY, Ran, finish, run};
 use rustix::process::{Pid, Signal, kill_process};
-use support::{DOORBELL, LIBRARY, Ran, finish, run};
 
 fn shell(options: &[&str], script: &str) -> Ran {
     finish(run(options, "sh").args(["-c", script]))

@@ -1,14 +1,11 @@
 //! Findings name the test that caused them, and a baseline hides only the old ones.
 
-#[path = "support/run.rs"]
-mod support;
-
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use support::{Ran, finish, run};
+use crate::support::{Ran, finish, run};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/clients/runners");
 

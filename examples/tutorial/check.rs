@@ -21,8 +21,7 @@ fn main() -> doorbell::Result<()> {
 }
 
 #[cfg(test)]
-#[path = "../../tests/common/manual.rs"]
-mod manual;
+use test_support::manual;
 
 #[test]
 fn the_tutorial_shows_this_code_and_its_output() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use doorbell::{AgentId, Memory, Result, Runtime, Signal, Transfer};
 use doorbell_sim::{Finding, Hazard, Sim};
 
-use crate::common::*;
+use test_support::*;
 
 /// A copy's source agent, destination agent and size.
 type Shape = (AgentId, AgentId, usize);

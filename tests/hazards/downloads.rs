@@ -3,7 +3,7 @@
 use doorbell::{Device, Grid, Result};
 use doorbell_sim::{Finding, Hazard, Sim};
 
-use crate::common::BASIC;
+use test_support::BASIC;
 
 fn download_after_filling(items: usize) -> Result<Vec<Finding>> {
     let sim = Sim::new();

@@ -4,7 +4,7 @@ use doorbell::aql::BarrierPacket;
 use doorbell::{ErrorKind, Runtime, Signal};
 use doorbell_sim::Sim;
 
-use crate::common::*;
+use test_support::*;
 
 twins! {
     wait_never_satisfied: WaitNeverSatisfied on Sim::builder().inject("copy:1".parse().unwrap()) => |sim, bug| {

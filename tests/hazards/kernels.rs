@@ -3,8 +3,8 @@
 use doorbell::{Device, Grid, Memory, Result};
 use doorbell_sim::Sim;
 
-use crate::common::*;
-use crate::{Bench, attempt};
+use super::{Bench, attempt};
+use test_support::*;
 
 fn run(sim: &Sim, kind: &str, bug: bool) -> Result<()> {
     let gpu = Device::first(sim)?;

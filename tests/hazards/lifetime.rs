@@ -5,15 +5,15 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use doorbell::{Memory, Runtime, Signal};
 use doorbell_sim::Hazard;
 
-use crate::Bench;
-use crate::common::*;
+use super::Bench;
+use test_support::*;
 
 twins! {
     signal_destroyed_in_flight: SignalDestroyedInFlight => |sim, bug| {
         // A later packet with the barrier bit proves that it is done with.
         let (ring, done) = (sim.create_ring(GPU, 64)?, sim.create_signal(1)?);
         submit(&ring, marker(NONE, done.handle()))?;
-        if bug { crate::stopped(&ring) } else { drain(sim, &ring) }
+        if bug { super::stopped(&ring) } else { drain(sim, &ring) }
     }
 
     signal_reused_in_flight: SignalReusedInFlight => |sim, bug| {
@@ -46,7 +46,7 @@ twins! {
             drain(sim, &bench.ring)?;
         }
         drop(bench.code);
-        crate::stopped(&bench.ring).and_then(|()| wait(&empty.done))
+        super::stopped(&bench.ring).and_then(|()| wait(&empty.done))
     }
 
     memory_freed_in_flight: MemoryFreedInFlight => |sim, bug| {
@@ -64,7 +64,7 @@ twins! {
         let scale = bench.launch("scale", 1, &[&x.address(), &2.0_f32, &u32::from(bug)])?;
         submit(&bench.ring, scale.packet)?;
         drop(x);
-        crate::stopped(&bench.ring).and_then(|()| wait(&scale.done))
+        super::stopped(&bench.ring).and_then(|()| wait(&scale.done))
     }
 
     teardown_in_flight: TeardownInFlight => |sim, bug| {

@@ -5,8 +5,8 @@ use doorbell::launch::ToKernarg;
 use doorbell::{AgentId, Executable, Grid, Memory, Runtime, Signal};
 use doorbell_sim::Sim;
 
-use crate::Bench;
-use crate::common::*;
+use super::Bench;
+use test_support::*;
 
 twins! {
     missing_dependency: MissingDependency => |sim, bug| {
@@ -22,7 +22,7 @@ twins! {
         let (bench, out) = (Bench::new(sim)?, host_memory(sim, 4)?);
         let fill = bench.launch("fill", 1, &[&out.address(), &7_u32])?;
         submit(&bench.ring, fill.packet)?;
-        if bug { crate::stopped(&bench.ring)? } else { wait(&fill.done)? }
+        if bug { super::stopped(&bench.ring)? } else { wait(&fill.done)? }
         assert_eq!(word(&out, 0)?, 7);
         wait(&fill.done)
     }

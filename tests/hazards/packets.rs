@@ -5,8 +5,8 @@ use doorbell::info::PoolKind;
 use doorbell::{Address, GroupMemory, KernelObject, Memory, Runtime, discovery};
 use doorbell_sim::{Profile, Sim};
 
-use crate::common::*;
-use crate::{Bench, attempt};
+use super::{Bench, attempt};
+use test_support::*;
 
 fn large_bar() -> doorbell_sim::Builder {
     let mut profile = Profile::default();

@@ -7,8 +7,8 @@ use doorbell::aql::{Header, Packet};
 use doorbell::info::QueueType;
 use doorbell::{QueueConfig, Ring as _, Runtime, Signal};
 
-use crate::Ring;
-use crate::common::*;
+use super::Ring;
+use test_support::*;
 
 fn write(ring: &Ring, id: u64, packet: Packet) {
     // SAFETY: on the simulator a mistake is a finding.

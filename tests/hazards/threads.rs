@@ -3,7 +3,7 @@
 use doorbell::sync::{Mutex, mpsc};
 use doorbell::{Memory, thread};
 
-use crate::common::*;
+use test_support::*;
 
 twins! {
     two_threads_write_one_buffer: HostRace => |sim, bug| {
@@ -18,7 +18,7 @@ twins! {
     }
 
     one_thread_waits_and_another_reads: MissingDependency => |sim, bug| {
-        let (bench, out) = (crate::Bench::new(sim)?, host_memory(sim, 4)?);
+        let (bench, out) = (super::Bench::new(sim)?, host_memory(sim, 4)?);
         let launch = bench.launch("fill", 1, &[&out.address(), &7_u32])?;
         // The checks cannot see std's channel, so it only makes the bug's order certain.
         let ((tell, told), (whisper, whispered)) = (mpsc::channel(), std::sync::mpsc::channel());

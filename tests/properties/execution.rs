@@ -12,7 +12,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::reference::{Graph, Or, run_in_order};
-use crate::{BASIC, Timing, check};
+use super::{BASIC, Timing, check};
 
 #[test]
 fn legal_programs_give_the_sequential_result() {

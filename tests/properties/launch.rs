@@ -9,7 +9,7 @@ use doorbell_sim::strategy::{self, GridShape};
 use doorbell_sim::{Hazard, Sim};
 use proptest::prelude::*;
 
-use crate::{BASIC, Timing, check};
+use super::{BASIC, Timing, check};
 
 const BY_VERSION: [&[u8]; 3] = [
     include_bytes!("../kernels/basic.gfx90a.v4.hsaco"),

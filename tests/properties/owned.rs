@@ -9,7 +9,7 @@ use doorbell::{
 use doorbell_sim::{Fault, FaultPoint, Profile, Sim};
 use proptest::prelude::*;
 
-use crate::{BASIC, Timing, check};
+use super::{BASIC, Timing, check};
 
 const LEN: usize = 24;
 const BUFFERS: usize = 4;

@@ -7,7 +7,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use crate::check;
+use super::check;
 
 const CAPACITY: u64 = 1 << 21;
 

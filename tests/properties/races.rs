@@ -10,7 +10,7 @@ use proptest::prelude::*;
 use proptest::test_runner::TestCaseResult;
 
 use super::reference::{Graph, Or};
-use crate::{BASIC, Timing, check};
+use super::{BASIC, Timing, check};
 
 /// The checker tells apart 16 unordered packets of one queue, and 16 readers of one byte.
 const WITHIN_LIMITS: usize = 15;

@@ -2,7 +2,7 @@
 
 use doorbell::{Capability, Device, ErrorKind, Hsail, Runtime, discovery, skip_unless};
 
-use super::backend::{Backend, Setup, scenario};
+use crate::backend::{Backend, Setup, scenario};
 
 const ALL_ON: &str = "large_bar = true";
 const ALL_OFF: &str = "virtual_memory = false\npeer_access = false\nfinalizer = false\n\

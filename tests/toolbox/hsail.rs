@@ -2,7 +2,7 @@
 
 use doorbell::{ByValue, Device, ErrorKind, Grid, GroupMemory, Hsail, Module, Runtime, Signal};
 
-use super::backend::{Backend, Setup, scenario};
+use crate::backend::{Backend, Setup, scenario};
 
 const KERNELS: &str = include_str!("../hsail/kernels.hsail");
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use doorbell::{Device, Grid, Memory, Result, Runtime, discovery};
 use serde_json::Value;
 
-use super::backend::{Backend, traced};
+use crate::backend::{Backend, traced};
 
 const CODE: &[u8] = include_bytes!("../kernels/basic.gfx90a.hsaco");
 

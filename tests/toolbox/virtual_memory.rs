@@ -6,7 +6,7 @@ use doorbell::{
     Status, discovery,
 };
 
-use super::backend::{Backend, IS_SIMULATOR, Setup, scenario};
+use crate::backend::{Backend, IS_SIMULATOR, Setup, scenario};
 
 const PAGE: usize = 4096;
 const CODE: &[u8] = include_bytes!("../kernels/basic.gfx90a.hsaco");

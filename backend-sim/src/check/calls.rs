@@ -186,7 +186,7 @@ mod tests {
 
     #[test]
     fn only_what_is_neither_released_nor_reset_leaks() {
-        let made = |object, handle| (1, Made { function: "f", object, handle });
+        let made = |object, handle| (1, CallEvent::Made { function: "f", object, handle });
         let (stream, event) = (made(Object::Stream, 2), made(Object::Event, 3));
         let events = [made(Object::Memory, 1), (1, Reset), stream, event, (2, Released(3))];
         assert_eq!(judge(events), ["1 a stream from f is still alive at the end"]);

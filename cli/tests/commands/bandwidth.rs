@@ -1,6 +1,6 @@
 use serde_json::Value;
 
-use crate::{ProfileFile, assert_has, json, output, refusal, through_the_drop_in};
+use super::{ProfileFile, assert_has, json, output, refusal, through_the_drop_in};
 
 const QUICK: [&str; 5] = ["bandwidth", "--sizes", "1001", "--repeats", "2"];
 

@@ -1,6 +1,6 @@
 use doorbell_sim::Hazard;
 
-use crate::{assert_has, output, refusal};
+use super::{assert_has, output, refusal};
 
 #[test]
 fn every_kind_has_its_entry_and_two_different_examples() {

@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::{ProfileFile, assert_has, json, output, refusal, through_the_drop_in};
+use super::{ProfileFile, assert_has, json, output, refusal, through_the_drop_in};
 
 #[test]
 fn text_gives_attributes_with_units() {

@@ -3,7 +3,7 @@ use std::fs;
 use doorbell::code_object::CodeObject;
 use serde_json::json;
 
-use crate::{DOORBELL, assert_has, json, output, refusal};
+use super::{DOORBELL, assert_has, json, output, refusal};
 
 const BASIC: &[u8] = include_bytes!("../../kernels/basic.gfx90a.hsaco");
 

@@ -1,4 +1,4 @@
-use crate::{ProfileFile, assert_has, output, refusal, through_the_drop_in};
+use super::{ProfileFile, assert_has, output, refusal, through_the_drop_in};
 
 #[test]
 fn the_simulator_passes() {
@@ -46,7 +46,7 @@ fn what_the_device_lacks_is_skipped_with_the_reason() {
 fn a_failure_is_named_and_the_suite_goes_on() {
     let profile = ProfileFile::new("device_memory = '64 KiB'");
     let arguments = ["selftest", "--device", profile.path(), "copies", "a new queue"];
-    let output = std::process::Command::new(crate::DOORBELL).args(arguments).output().unwrap();
+    let output = std::process::Command::new(super::DOORBELL).args(arguments).output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     let text = String::from_utf8(output.stdout).unwrap();
     assert_has(&text, &["FAIL copies: cannot allocate", "ok a new queue", "1 failed"]);

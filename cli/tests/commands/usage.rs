@@ -1,6 +1,6 @@
 use std::process::Command;
 
-use crate::{DOORBELL, assert_has, output, refusal};
+use super::{DOORBELL, assert_has, output, refusal};
 
 #[test]
 fn every_command_has_examples_and_completions() {

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::support::{DOORBELL, Ran, finish, run};
 
-const LEGAL: &str = "work::a_kernel_runs_and_is_timed";
+const LEGAL: &str = "library::work::a_kernel_runs_and_is_timed";
 
 /// Runs each test in a process of its own.
 fn launch(options: &[&str], tests: &[&str]) -> Ran {
@@ -30,9 +30,9 @@ fn the_closing_line_adds_up_every_process() {
 
 #[test]
 fn an_error_outranks_a_gap_and_a_gap_outranks_the_commands_status() {
-    let gap = "handles::the_manual_gives_each_functions_true_status";
+    let gap = "library::handles::the_manual_gives_each_functions_true_status";
     launch(&[], &[gap]).expect(69, &["error[unsupported]: `hsa_amd_ipc_signal_create`"]);
-    launch(&[], &[gap, "work::a_bad_packet_goes_to_the_queues_callback"])
+    launch(&[], &[gap, "library::work::a_bad_packet_goes_to_the_queues_callback"])
         .expect(66, &["error[malformed-packet]"]);
 }
 
@@ -48,7 +48,8 @@ fn runs_at_the_same_time_do_not_meet() {
         finish(command.current_dir(&folder).env("TMPDIR", folder.path()))
     };
     std::thread::scope(|scope| {
-        let faulty = scope.spawn(|| start("work::a_bad_packet_goes_to_the_queues_callback", "a"));
+        let faulty =
+            scope.spawn(|| start("library::work::a_bad_packet_goes_to_the_queues_callback", "a"));
         start(LEGAL, "b").expect(0, &["1 dispatch of 1 kernel", "no findings"]);
         faulty.join().unwrap().expect(66, &["0 dispatches", "1 error"]);
     });
@@ -72,7 +73,7 @@ fn every_path_may_have_spaces_colons_and_accents() {
     let mut command = std::process::Command::new(doorbell);
     command.arg("run").arg("--device").arg(profile).arg("--suppress").arg(rules);
     command.arg("--report").arg(&report).arg("--trace").arg(&trace).arg("--").arg(program);
-    command.args(["--exact", LEGAL, "work::a_page_fault_goes_to_the_systems_handler"]);
+    command.args(["--exact", LEGAL, "library::work::a_page_fault_goes_to_the_systems_handler"]);
     finish(command.current_dir(&folder).env("TMPDIR", &folder))
         .expect(66, &["2 dispatches", "work.rs:"]);
     for (file, part) in [(report, "kernel-out-of-bounds"), (trace, "scale")] {
@@ -84,7 +85,7 @@ fn every_path_may_have_spaces_colons_and_accents() {
 #[test]
 fn leaks_are_reported_on_request() {
     launch(&["--leaks"], &[LEGAL]).expect(66, &["error[leak]", "queue 0", "created here"]);
-    launch(&["--leaks"], &["launched::a_tidy_program"]).expect(0, &["no findings"]);
+    launch(&["--leaks"], &["library::launched::a_tidy_program"]).expect(0, &["no findings"]);
 }
 
 #[test]
@@ -102,15 +103,18 @@ fn a_tidy_program() {
 fn options_reach_the_simulator() {
     launch(&["--inject", "allocation:1"], &[LEGAL]).expect(101, &["0 dispatches"]);
     launch(&["--device", "gfx942"], &[LEGAL]).expect(101, &["simulated gfx942"]);
-    let misuse = ["handles::stale_handles_are_refused"];
+    let misuse = ["library::handles::stale_handles_are_refused"];
     launch(&[], &misuse).expect(66, &["error[signal-destroyed-in-flight]"]);
     launch(&["--checks", "off"], &misuse).expect(0, &["no findings"]);
 }
 
 #[test]
 fn the_report_has_the_findings_and_the_work() {
-    let report =
-        written("--report", &[LEGAL, "work::a_page_fault_goes_to_the_systems_handler"], 66);
+    let report = written(
+        "--report",
+        &[LEGAL, "library::work::a_page_fault_goes_to_the_systems_handler"],
+        66,
+    );
     assert_eq!(report["exit_status"], 66);
     assert_eq!(report["findings"][0]["hazard"], "kernel-out-of-bounds");
     assert_eq!(report["dispatches"]["scale"], 2);

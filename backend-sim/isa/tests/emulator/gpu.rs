@@ -10,7 +10,7 @@ use doorbell_isa::{
     WrittenMap,
 };
 
-use crate::problems::Problem;
+use test_support::problems::Problem;
 
 /// Far more than any test needs: reaching it means that a kernel hangs.
 const PATIENCE: u64 = 2_000;

@@ -11,9 +11,6 @@ mod hand_offs;
 mod hostile;
 mod instructions;
 mod maths;
-#[path = "../../../../tests/common/problems.rs"]
-#[expect(dead_code, reason = "the benchmarks use the rest")]
-mod problems;
 mod races;
 mod shortcuts;
 mod tools;

@@ -6,7 +6,7 @@ use doorbell_isa::{Dispatch, Launch, Outcome, Progress, Tuning, Worker};
 
 use crate::builds::Build;
 use crate::gpu::{Gpu, file, paths};
-use crate::problems::{self, HELD_OUT, MAIN, PROCESSORS, Problem, TUNED};
+use test_support::problems::{self, HELD_OUT, MAIN, PROCESSORS, Problem, TUNED};
 
 fn object(problem: &Problem, processor: &str) -> Vec<u8> {
     file(&format!("../../tests/kernels/{}", problem.file(processor)))

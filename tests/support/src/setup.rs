@@ -2,13 +2,13 @@
 
 /// The simulated device, and what the run must find.
 #[derive(Clone, Copy)]
-pub(crate) struct Setup {
+pub struct Setup {
     /// Lines of a profile file.
-    pub(crate) profile: &'static str,
-    pub(crate) gpus: u32,
-    pub(crate) inject: Option<&'static str>,
+    pub profile: &'static str,
+    pub gpus: u32,
+    pub inject: Option<&'static str>,
     /// Each finding's name, and part of its text. There must be no others.
-    pub(crate) findings: &'static [(&'static str, &'static str)],
+    pub findings: &'static [(&'static str, &'static str)],
 }
 
 impl Default for Setup {
@@ -18,14 +18,14 @@ impl Default for Setup {
 }
 
 impl Setup {
-    pub(crate) fn profile_file(&self) -> tempfile::NamedTempFile {
+    pub fn profile_file(&self) -> tempfile::NamedTempFile {
         let file = tempfile::NamedTempFile::with_suffix(".toml").unwrap();
         std::fs::write(&file, format!("version = 1\n{}", self.profile)).unwrap();
         file
     }
 
     /// Checks findings that were printed as they are on stderr.
-    pub(crate) fn check_findings(&self, printed: &str) {
+    pub fn check_findings(&self, printed: &str) {
         let starts = |line: &&str| line.starts_with("error[") || line.starts_with("warning[");
         let titles: Vec<_> = printed.lines().filter(starts).collect();
         assert_eq!(titles.len(), self.findings.len(), "{printed}");

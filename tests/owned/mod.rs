@@ -1,16 +1,11 @@
-//! What the scenarios share.
+//! The owned API's views, copies, pool, lists, events and kernel services, on either backend.
 
-#[path = "blocks.rs"]
 mod blocks;
-#[path = "buffers.rs"]
 mod buffers;
-#[path = "events.rs"]
 mod events;
 #[path = "../../examples/network/forward.rs"]
-mod forward;
-#[path = "kernels.rs"]
+pub(crate) mod forward;
 mod kernels;
-#[path = "services.rs"]
 mod services;
 
 use std::sync::Arc;

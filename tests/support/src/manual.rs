@@ -1,8 +1,7 @@
 //! Holds the manual's samples to real code and real output.
-#![allow(dead_code, reason = "each test file uses a part")]
 
 /// The page's code blocks that are marked as being in `language`.
-pub(crate) fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+pub fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
     let fenced = page.split("```").skip(1).step_by(2);
     let blocks =
         Vec::from_iter(fenced.filter_map(|it| it.strip_prefix(language)?.strip_prefix('\n')));
@@ -12,7 +11,7 @@ pub(crate) fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
 
 /// Each line of those blocks must be one of `real`'s, in the same order, apart from `...` and commands.
 #[track_caller]
-pub(crate) fn assert_blocks_are_from(page: &str, language: &str, real: &str) {
+pub fn assert_blocks_are_from(page: &str, language: &str, real: &str) {
     for block in blocks(page, language) {
         let mut lines = real.lines().map(str::trim);
         for line in block.lines().map(str::trim) {

@@ -1,19 +1,19 @@
 //! The benchmark kernels' problems, with inputs and answers computed on the host.
 
 /// One chip for each instruction set, gfx90a first. The kernels of [`MAIN`] are built for each.
-pub(crate) const PROCESSORS: [&str; 9] =
+pub const PROCESSORS: [&str; 9] =
     ["gfx90a", "gfx942", "gfx906", "gfx908", "gfx950", "gfx1030", "gfx1100", "gfx1151", "gfx1201"];
 /// The kernels of `bench.cl`.
-pub(crate) const MAIN: [&str; 5] = ["saxpy", "sgemm", "reduce", "mandel", "histogram"];
+pub const MAIN: [&str; 5] = ["saxpy", "sgemm", "reduce", "mandel", "histogram"];
 /// The kernels of `wide.cl` that may be profiled to tune the emulator.
 #[rustfmt::skip]
-pub(crate) const TUNED: [&str; 18] = [
+pub const TUNED: [&str; 18] = [
     "add_bytes", "scale_shorts", "half_axpy", "relu", "add_fours", "hash64", "interleave", "stencil",
     "transpose", "scan", "dot_product", "softmax", "spmv", "gather", "scatter", "matmul", "mfma", "roots",
 ];
 /// The rest of `wide.cl`. Never profile these: they show whether a gain carries over to other kernels.
 #[rustfmt::skip]
-pub(crate) const HELD_OUT: [&str; 9] = [
+pub const HELD_OUT: [&str; 9] = [
     "threshold", "half_pairs", "swish", "add_doubles", "add_bias", "blur", "naive_transpose", "layer_norm",
     "embedding",
 ];
@@ -21,17 +21,17 @@ const GROUP: usize = 256;
 const MANDEL_LIMIT: u32 = 256;
 
 /// Every kernel's name.
-pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+pub fn names() -> impl Iterator<Item = &'static str> {
     MAIN.into_iter().chain(TUNED).chain(HELD_OUT)
 }
 
 /// A kernel's problem. Its arguments are the output, the inputs and the scalars, in that order.
-pub(crate) struct Problem {
-    pub(crate) name: &'static str,
-    pub(crate) grid: [usize; 2],
-    pub(crate) inputs: Vec<Vec<u32>>,
-    pub(crate) scalars: Vec<u32>,
-    pub(crate) initial: Vec<u32>,
+pub struct Problem {
+    pub name: &'static str,
+    pub grid: [usize; 2],
+    pub inputs: Vec<Vec<u32>>,
+    pub scalars: Vec<u32>,
+    pub initial: Vec<u32>,
     expected: Vec<u32>,
     /// The output is floats from functions that devices round differently.
     is_approximate: bool,
@@ -80,7 +80,7 @@ fn packed<T: bytemuck::Pod>(values: impl IntoIterator<Item = T>) -> Vec<u32> {
 impl Problem {
     /// Arrays are `16 * side * side` long, where `side` is a power of two from 32. Images have as many
     /// cells, apart from `mandel`'s, which like the matrices is `side` wide.
-    pub(crate) fn new(name: &'static str, side: usize) -> Self {
+    pub fn new(name: &'static str, side: usize) -> Self {
         Self::element_wise(name, side * side * 16)
             .or_else(|| Self::indexed(name, 4 * side))
             .or_else(|| Self::folding(name, side * side * 16))
@@ -304,7 +304,7 @@ impl Problem {
     }
 
     /// `mandel` on a single work-group, for a long time.
-    pub(crate) fn one_group() -> Self {
+    pub fn one_group() -> Self {
         const LIMIT: u32 = 500_000;
         // On this coarse grid, a point that has not escaped early never does.
         let cell =
@@ -314,12 +314,12 @@ impl Problem {
         Self { scalars, expected: expected.collect(), ..Self::new("mandel", 16) }
     }
 
-    pub(crate) fn workgroup(&self) -> [usize; 2] {
+    pub fn workgroup(&self) -> [usize; 2] {
         if self.grid[1] == 1 { [GROUP, 1] } else { [16, 16] }
     }
 
     /// Whether this is the answer.
-    pub(crate) fn is_solved_by(&self, output: &[u32]) -> bool {
+    pub fn is_solved_by(&self, output: &[u32]) -> bool {
         let is_close = |(&got, &wanted): (&u32, &u32)| {
             let [got, wanted] = [got, wanted].map(f32::from_bits);
             (got - wanted).abs() <= 1e-4 * wanted.abs()
@@ -332,7 +332,7 @@ impl Problem {
 
     /// Its code object's name in `tests/kernels`. A sibling of one of the [`PROCESSORS`] gets its
     /// family's generic code.
-    pub(crate) fn file(&self, processor: &str) -> String {
+    pub fn file(&self, processor: &str) -> String {
         let processor = match &processor[..5] {
             _ if PROCESSORS.contains(&processor) => processor,
             "gfx10" => "gfx10-3-generic",

@@ -1,12 +1,11 @@
 //! Runs scenarios on the simulator.
-#![allow(dead_code, reason = "each test file uses a part")]
 
 use std::process::Command;
 
 use doorbell::Result;
 use doorbell_sim::{Profile, Sim};
 
-pub(crate) use super::setup::Setup;
+pub(crate) use test_support::setup::Setup;
 
 pub(crate) type Backend = Sim;
 pub(crate) const IS_SIMULATOR: bool = true;

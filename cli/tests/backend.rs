@@ -1,13 +1,12 @@
 //! Runs scenarios on the real backend: each test starts itself again under `doorbell run`.
-#![allow(dead_code, reason = "each test file uses a part")]
 
 use std::process::Command;
 
 use doorbell::{Result, Runtime};
 use doorbell_real::Rocr;
 
-pub(crate) use super::setup::Setup;
-use super::support::{finish, run};
+use crate::support::{finish, run};
+pub(crate) use test_support::setup::Setup;
 
 pub(crate) type Backend = Rocr;
 pub(crate) const IS_SIMULATOR: bool = false;

@@ -1,8 +1,11 @@
-//! What the tests of raw launch logic share.
-#![allow(dead_code)] // Each test file uses its own part.
+//! What the tests and benchmarks share. The functions here are the steps of raw launch logic.
+#![allow(missing_docs, reason = "only this workspace's tests use it")]
 
-pub(crate) mod problems;
-pub(crate) mod workloads;
+pub mod heap;
+pub mod manual;
+pub mod problems;
+pub mod setup;
+pub mod workloads;
 
 use std::sync::atomic::Ordering::Acquire;
 
@@ -14,38 +17,38 @@ use doorbell::{
     SignalHandle, Transfer, discovery,
 };
 
-pub(crate) const BASIC: &[u8] = include_bytes!("../kernels/basic.gfx90a.hsaco");
-pub(crate) const CPU: AgentId = AgentId(0);
-pub(crate) const GPU: AgentId = AgentId(1);
-pub(crate) const NONE: SignalHandle = SignalHandle::NULL;
+pub const BASIC: &[u8] = include_bytes!("../../kernels/basic.gfx90a.hsaco");
+pub const CPU: AgentId = AgentId(0);
+pub const GPU: AgentId = AgentId(1);
+pub const NONE: SignalHandle = SignalHandle::NULL;
 
 /// A barrier-AND that waits for `after` and completes `done`.
-pub(crate) fn marker(after: SignalHandle, done: SignalHandle) -> Packet {
+pub fn marker(after: SignalHandle, done: SignalHandle) -> Packet {
     BarrierPacket::and([after], done).into()
 }
 
-pub(crate) fn without_barrier(packet: Packet) -> Packet {
+pub fn without_barrier(packet: Packet) -> Packet {
     packet.with_header(packet.header.with_barrier(false))
 }
 
-pub(crate) fn with_fences(packet: Packet, acquire: FenceScope, release: FenceScope) -> Packet {
+pub fn with_fences(packet: Packet, acquire: FenceScope, release: FenceScope) -> Packet {
     packet.with_header(packet.header.with_fences(acquire, release))
 }
 
 #[track_caller]
-pub(crate) fn submit(ring: &impl Ring, packet: impl Into<Packet>) -> Result<u64> {
+pub fn submit(ring: &impl Ring, packet: impl Into<Packet>) -> Result<u64> {
     // SAFETY: these tests run only on the simulator, where a mistake is a finding.
     unsafe { launch::submit(ring, &[packet.into()], Deadline::NEVER) }
 }
 
 #[track_caller]
-pub(crate) fn wait(signal: &impl Signal) -> Result<()> {
+pub fn wait(signal: &impl Signal) -> Result<()> {
     signal.wait(Condition::Equal, 0, Deadline::NEVER, Acquire).map(drop)
 }
 
 /// Waits for everything in `ring`.
 #[track_caller]
-pub(crate) fn drain<R: Runtime>(runtime: &R, ring: &R::Ring) -> Result<()> {
+pub fn drain<R: Runtime>(runtime: &R, ring: &R::Ring) -> Result<()> {
     let done = runtime.create_signal(1)?;
     submit(ring, marker(NONE, done.handle()))?;
     wait(&done)
@@ -53,7 +56,7 @@ pub(crate) fn drain<R: Runtime>(runtime: &R, ring: &R::Ring) -> Result<()> {
 
 /// Zeroed host memory that the GPU may touch.
 #[track_caller]
-pub(crate) fn host_memory<R: Runtime>(runtime: &R, size: usize) -> Result<R::Memory> {
+pub fn host_memory<R: Runtime>(runtime: &R, size: usize) -> Result<R::Memory> {
     let memory = runtime.allocate(discovery::pool(runtime, CPU, PoolKind::Fine)?.id, size)?;
     memory.allow_access(&[GPU])?;
     memory.write(0, &vec![0; size])?;
@@ -61,12 +64,12 @@ pub(crate) fn host_memory<R: Runtime>(runtime: &R, size: usize) -> Result<R::Mem
 }
 
 #[track_caller]
-pub(crate) fn device_memory<R: Runtime>(runtime: &R, size: usize) -> Result<R::Memory> {
+pub fn device_memory<R: Runtime>(runtime: &R, size: usize) -> Result<R::Memory> {
     runtime.allocate(discovery::pool(runtime, GPU, PoolKind::Coarse)?.id, size)
 }
 
 #[track_caller]
-pub(crate) fn word(memory: &impl Memory, index: usize) -> Result<u32> {
+pub fn word(memory: &impl Memory, index: usize) -> Result<u32> {
     let mut bytes = [0; 4];
     memory.read(index * 4, &mut bytes)?;
     Ok(u32::from_le_bytes(bytes))
@@ -74,7 +77,7 @@ pub(crate) fn word(memory: &impl Memory, index: usize) -> Result<u32> {
 
 /// Has the GPU copy all of `from`.
 #[track_caller]
-pub(crate) fn copy<R: Runtime>(
+pub fn copy<R: Runtime>(
     runtime: &R,
     from: &R::Memory,
     to: &R::Memory,
@@ -87,16 +90,16 @@ pub(crate) fn copy<R: Runtime>(
 }
 
 /// A dispatch packet with its own kernargs and completion signal.
-pub(crate) struct Launch<R: Runtime> {
-    pub(crate) packet: KernelDispatchPacket,
-    pub(crate) bytes: Vec<u8>,
-    pub(crate) kernargs: R::Memory,
-    pub(crate) done: R::Signal,
+pub struct Launch<R: Runtime> {
+    pub packet: KernelDispatchPacket,
+    pub bytes: Vec<u8>,
+    pub kernargs: R::Memory,
+    pub done: R::Signal,
 }
 
 impl<R: Runtime> Launch<R> {
     #[track_caller]
-    pub(crate) fn new(
+    pub fn new(
         runtime: &R,
         kernel: &KernelSymbol,
         grid: Grid,
@@ -112,17 +115,17 @@ impl<R: Runtime> Launch<R> {
     }
 
     #[track_caller]
-    pub(crate) fn run(&self, ring: &R::Ring) -> Result<()> {
+    pub fn run(&self, ring: &R::Ring) -> Result<()> {
         submit(ring, self.packet)?;
         wait(&self.done)
     }
 }
 
 /// A named part of a benchmark.
-pub(crate) type Section = (&'static str, fn() -> Result<()>);
+pub type Section = (&'static str, fn() -> Result<()>);
 
 /// Runs the sections named on the command line, or all. Under `cargo test` it runs none.
-pub(crate) fn run_sections(sections: &[Section]) -> Result<()> {
+pub fn run_sections(sections: &[Section]) -> Result<()> {
     let (flags, names): (Vec<_>, Vec<_>) =
         std::env::args().skip(1).partition(|it| it.starts_with('-'));
     let wanted = |name: &str| {

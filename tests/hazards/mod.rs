@@ -1,15 +1,12 @@
 //! Each kind of finding, as a buggy program and its legal twin, through the Rust API.
 
-#[path = "../common/mod.rs"]
-mod common;
-
 use std::time::Duration;
 
 use doorbell::{Result, Runtime};
 use doorbell_sim::{Builder, Finding, Hazard, Sim};
 
 type Ring = <Sim as Runtime>::Ring;
-type Launch = common::Launch<Sim>;
+type Launch = test_support::Launch<Sim>;
 
 fn findings(
     builder: &Builder,
@@ -41,7 +38,7 @@ macro_rules! twins {
             #[test]
             fn $name() {
                 let builder = [doorbell_sim::Sim::builder() $(, $builder)?].into_iter().last().unwrap();
-                crate::check(doorbell_sim::Hazard::$hazard, &builder, |$sim, $bug| $body);
+                super::check(doorbell_sim::Hazard::$hazard, &builder, |$sim, $bug| $body);
             }
         )*
     };
@@ -98,10 +95,11 @@ fn every_kind_has_a_twin() {
 #[test]
 fn what_is_not_simulated_is_told_apart_from_a_bug() -> Result<()> {
     let sim = Sim::new();
-    let ring = sim.create_ring(common::GPU, 64)?;
-    let mut pm4 = common::marker(common::NONE, common::NONE).with_header(doorbell::aql::Header(0));
+    let ring = sim.create_ring(test_support::GPU, 64)?;
+    let mut pm4 = test_support::marker(test_support::NONE, test_support::NONE)
+        .with_header(doorbell::aql::Header(0));
     pm4.setup = 1;
-    common::submit(&ring, pm4)?;
+    test_support::submit(&ring, pm4)?;
     assert_eq!(stopped(&ring).unwrap_err().kind(), doorbell::ErrorKind::Unsupported);
     let found = sim.take_findings();
     assert!(found[0].hazard == Hazard::Unsupported && !found[0].is_error());
@@ -117,9 +115,9 @@ fn stopped(ring: &Ring) -> Result<()> {
 
 /// Runs a launch that may stop its queue.
 fn attempt(ring: &Ring, launch: &Launch) -> Result<()> {
-    common::submit(ring, launch.packet)?;
+    test_support::submit(ring, launch.packet)?;
     stopped(ring)?;
-    common::wait(&launch.done)
+    test_support::wait(&launch.done)
 }
 
 /// A queue, and a way to make launches of the kernels in `basic.cl`.
@@ -133,8 +131,8 @@ impl<'a> Bench<'a> {
     fn new(sim: &'a Sim) -> Result<Self> {
         Ok(Self {
             sim,
-            ring: sim.create_ring(common::GPU, 64)?,
-            code: sim.load(common::GPU, common::BASIC)?,
+            ring: sim.create_ring(test_support::GPU, 64)?,
+            code: sim.load(test_support::GPU, test_support::BASIC)?,
         })
     }
 

@@ -1,5 +1,4 @@
 //! Runs `doorbell run`, and reads what came of it.
-#![allow(dead_code, reason = "each test file uses a part")]
 
 use std::ffi::OsStr;
 use std::process::{Command, Stdio};

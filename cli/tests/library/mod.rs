@@ -6,6 +6,7 @@ use std::ptr::{null, null_mut};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
 
+use crate::support;
 use hsa_sys::*;
 
 const CODE: &[u8] = include_bytes!("../../../tests/kernels/basic.gfx90a.hsaco");
@@ -286,7 +287,5 @@ mod next_hip;
 mod rocr7;
 #[cfg(target_arch = "x86_64")]
 mod signal_handlers;
-#[path = "../support/run.rs"]
-mod support;
 mod unified;
 mod work;

@@ -5,7 +5,7 @@ use doorbell::{Buffer, ByValue, Device, Grid, Kernel, Queue, Result, Runtime};
 use super::problems::Problem;
 
 /// A problem on a GPU.
-pub(crate) struct Workload<'a, R: Runtime> {
+pub struct Workload<'a, R: Runtime> {
     problem: &'a Problem,
     kernel: Kernel<R>,
     inputs: Vec<Buffer<R, u32>>,
@@ -13,20 +13,17 @@ pub(crate) struct Workload<'a, R: Runtime> {
 }
 
 impl<'a, R: Runtime> Workload<'a, R> {
-    pub(crate) fn new(gpu: &Device<R>, problem: &'a Problem) -> Result<Self> {
+    pub fn new(gpu: &Device<R>, problem: &'a Problem) -> Result<Self> {
         let inputs = problem.inputs.iter().map(|input| gpu.upload(input)).collect::<Result<_>>()?;
-        let path = format!(
-            "{}/tests/kernels/{}",
-            env!("CARGO_MANIFEST_DIR"),
-            problem.file(&gpu.info().name)
-        );
+        let path =
+            format!("{}/../kernels/{}", env!("CARGO_MANIFEST_DIR"), problem.file(&gpu.info().name));
         let code = std::fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}"));
         let kernel = gpu.load(&code)?.kernel(problem.name)?;
         Ok(Self { problem, kernel, inputs, output: gpu.upload(&problem.initial)? })
     }
 
     /// Runs the kernel and waits for it.
-    pub(crate) fn run(&mut self, queue: &Queue<R>) -> Result<()> {
+    pub fn run(&mut self, queue: &Queue<R>) -> Result<()> {
         macro_rules! run {
             ($($argument:expr),*) => {
                 // SAFETY: each buffer has the size that its kernel's grid covers.
@@ -48,7 +45,7 @@ impl<'a, R: Runtime> Workload<'a, R> {
     }
 
     /// Checks the answer of one run, and makes ready for another.
-    pub(crate) fn check(&mut self) -> Result<()> {
+    pub fn check(&mut self) -> Result<()> {
         assert!(
             self.problem.is_solved_by(&self.output.to_vec()?),
             "{} gave a wrong answer",

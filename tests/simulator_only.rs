@@ -1,17 +1,6 @@
-//! Virtual memory, capabilities, HSAIL and timelines on the simulator.
-//!
-//! `cli/tests/toolbox.rs` runs the same scenarios on the real backend, over the drop-in library.
+//! What only the simulator can show of capabilities and HSAIL.
 
-#[path = "simulator.rs"]
-mod backend;
-mod capabilities;
-mod hsail;
-mod rocr_limits;
-mod setup;
-mod timeline;
-mod virtual_memory;
-
-use backend::this_test;
+use crate::backend::{self, Setup, this_test};
 use doorbell::{Capability, Device, ErrorKind, Hsail};
 use doorbell_sim::Sim;
 
@@ -26,13 +15,18 @@ fn without_the_compiler_a_test_is_skipped_and_the_reason_names_the_packages() {
     }
     let output = this_test().env("PATH", "").output().unwrap();
     let said = String::from_utf8_lossy(&output.stderr);
-    let parts = ["skipped without_the_compiler", "gccbrig-11", "libhsail-rt-11-dev", "hsail-tools"];
+    let parts = [
+        "skipped simulator_only::without_the_compiler",
+        "gccbrig-11",
+        "libhsail-rt-11-dev",
+        "hsail-tools",
+    ];
     assert!(output.status.success() && parts.iter().all(|part| said.contains(part)), "{said}");
 }
 
 #[test]
 fn the_barrier_value_switch_is_named_when_it_is_off() {
-    let setup = setup::Setup { profile: "barrier_value = false", ..Default::default() };
+    let setup = Setup { profile: "barrier_value = false", ..Default::default() };
     backend::scenario(setup, |sim| {
         let error = Device::first(sim)?.require(Capability::BarrierValue).unwrap_err();
         assert!(error.message().contains("`barrier_value = false`"), "{error}");
@@ -43,7 +37,7 @@ fn the_barrier_value_switch_is_named_when_it_is_off() {
 #[test]
 #[ignore = "needs hsail-tools"]
 fn no_damage_to_a_module_makes_its_reader_panic() {
-    let brig = Hsail::Text(include_str!("../hsail/caller.hsail")).to_brig().unwrap();
+    let brig = Hsail::Text(include_str!("hsail/caller.hsail")).to_brig().unwrap();
     let mut refused = 0;
     for (index, value) in (0..brig.len()).flat_map(|index| [0, 4, 0xff].map(|value| (index, value)))
     {

@@ -1,29 +1,13 @@
-//! The scenarios of `tests/toolbox` on the real backend, over the drop-in library, and what only C
-//! can ask of virtual memory and HSAIL.
+//! What only C can ask of virtual memory and HSAIL, and the tutorial on the real backend.
 
-#[path = "support/real.rs"]
-mod backend;
-#[path = "../../tests/toolbox/capabilities.rs"]
-mod capabilities;
-#[path = "../../tests/toolbox/hsail.rs"]
-mod hsail;
-#[path = "../../tests/toolbox/rocr_limits.rs"]
-mod rocr_limits;
-#[path = "../../tests/toolbox/setup.rs"]
-mod setup;
-#[path = "support/run.rs"]
-mod support;
-#[path = "../../tests/toolbox/timeline.rs"]
-mod timeline;
 #[path = "../../examples/tutorial/stream.rs"]
 mod tutorial;
-#[path = "../../tests/toolbox/virtual_memory.rs"]
-mod virtual_memory;
 
+use crate::backend;
 use std::path::Path;
 use std::process::Command;
 
-use support::{finish, run};
+use crate::support::{finish, run};
 
 #[test]
 #[ignore = "needs a C compiler, libhsa-runtime-dev, hsail-tools, gccbrig-11 and libhsail-rt-11-dev"]
@@ -52,7 +36,7 @@ fn a_c_program_finalizes_stores_links_and_runs_hsail() {
 
 #[test]
 fn the_rust_tutorials_layer_ships() {
-    backend::scenario(setup::Setup::default(), |_| tutorial::ship());
+    backend::scenario(backend::Setup::default(), |_| tutorial::ship());
 }
 
 /// The injected fault refuses the first copy with the status that ROCr gives rows under
@@ -61,7 +45,7 @@ const NO_SDMA: Option<&str> = Some("copy:1");
 
 #[test]
 fn a_queue_copies_rows_with_no_sdma_engine() {
-    backend::scenario(setup::Setup { inject: NO_SDMA, ..Default::default() }, |runtime| {
+    backend::scenario(backend::Setup { inject: NO_SDMA, ..Default::default() }, |runtime| {
         let gpu = doorbell::Device::first(runtime)?;
         let (mut from, mut to) = (gpu.host_buffer::<u32>(6)?, gpu.host_buffer::<u32>(3)?);
         from.write(&[1, 2, 3, 4, 5, 6])?;
@@ -77,7 +61,7 @@ fn rows_that_were_held_back_are_copied_with_no_sdma_engine() {
 
     use doorbell::{Condition, Deadline, Device, Rows, Runtime, Signal, Transfer};
 
-    backend::scenario(setup::Setup { inject: NO_SDMA, ..Default::default() }, |runtime| {
+    backend::scenario(backend::Setup { inject: NO_SDMA, ..Default::default() }, |runtime| {
         let gpu = Device::first(runtime)?;
         let (mut from, to) = (gpu.host_buffer::<u32>(6)?, gpu.host_buffer::<u32>(3)?);
         from.write(&[1, 2, 3, 4, 5, 6])?;
@@ -123,7 +107,7 @@ fn virtual_memory_calls_fail_as_those_of_rocr_do() {
     const ALLOCATION: u32 = HSA_STATUS_ERROR_INVALID_ALLOCATION;
     const AGENT: u32 = HSA_STATUS_ERROR_INVALID_AGENT;
 
-    backend::scenario(setup::Setup::default(), |runtime| {
+    backend::scenario(backend::Setup::default(), |runtime| {
         // SAFETY: the library is loaded already.
         let hsa = unsafe { libloading::Library::new(runtime.library().path()) }.unwrap();
         let [mut cpu, mut gpu, mut pool, mut base, mut handle, mut second, mut found] = [0_u64; 7];

@@ -1,16 +1,15 @@
 //! Counts the heap's use. Simulated memory is mapped apart from it, so this is all bookkeeping.
-//!
-//! It replaces the allocator, so only the programs that measure include it.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-struct Counting;
+/// A program that measures makes this its `#[global_allocator]`.
+pub struct Counting;
 
-pub(crate) static CALLS: AtomicUsize = AtomicUsize::new(0);
-pub(crate) static LIVE: AtomicUsize = AtomicUsize::new(0);
-pub(crate) static PEAK: AtomicUsize = AtomicUsize::new(0);
+pub static CALLS: AtomicUsize = AtomicUsize::new(0);
+pub static LIVE: AtomicUsize = AtomicUsize::new(0);
+pub static PEAK: AtomicUsize = AtomicUsize::new(0);
 
 // SAFETY: it passes every call to the system's allocator.
 unsafe impl GlobalAlloc for Counting {
@@ -27,6 +26,3 @@ unsafe impl GlobalAlloc for Counting {
         unsafe { System.dealloc(pointer, layout) }
     }
 }
-
-#[global_allocator]
-static HEAP: Counting = Counting;

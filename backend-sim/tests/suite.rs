@@ -1,0 +1,5 @@
+//! The tests of the stored formats.
+
+mod profiles;
+mod reports;
+mod suppressions;

@@ -1,0 +1,5 @@
+//! The tests of reading code objects and bundles.
+
+mod compilers;
+mod extract;
+mod read;
