@@ -7,17 +7,23 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 /// The names that stand in for libc's, and so must have no version.
-const UNVERSIONED: &str = "free sigaction signal __sysv_signal open open64 __open_2 __open64_2 openat openat64 \
+const UNVERSIONED: &str = "sigaction signal __sysv_signal open open64 __open_2 __open64_2 openat openat64 \
     fopen fopen64 opendir scandir access faccessat stat stat64 lstat lstat64 fstatat fstatat64 statx __xstat \
     __xstat64 readlink realpath __realpath_chk _exit _Exit execve execv execvp execvpe execl execlp execle \
     fexecve execveat";
+
+/// The same for the heap. The library's calls to any other of its own symbols are bound as it is
+/// linked, but its blocks must go back to whichever allocator gave them, which may be the program's.
+const REPLACEABLE: &str = "malloc calloc realloc reallocarray memalign posix_memalign aligned_alloc valloc \
+    malloc_usable_size free mmap mmap64 munmap mremap";
 
 /// Clients that were linked against ROCr ask for each of its symbols under the version `ROCR_1`.
 ///
 /// A script cannot say that a name has no version. It can only leave the name out, so `local` has
 /// patterns for everything that parts from the unversioned names at some letter.
 fn version_script() -> String {
-    let names = Vec::from_iter(UNVERSIONED.split_whitespace());
+    let names =
+        Vec::from_iter([UNVERSIONED, REPLACEABLE].into_iter().flat_map(str::split_whitespace));
     let starts =
         BTreeSet::from_iter(names.iter().flat_map(|name| (0..=name.len()).map(|end| &name[..end])));
     let pattern = |start: &&str| {
@@ -29,17 +35,14 @@ fn version_script() -> String {
     format!("ROCR_1 {{ global: hsa_*; _amdgpu_r_debug; local: {local} }};")
 }
 
-/// The library's calls to any other of its own symbols are bound as it is linked. Its blocks must go
-/// back to whichever allocator gave them, which may be the program's.
-const REPLACEABLE: &str = "{ free; };";
-
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     let folder = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let script = folder.join("exports.map");
     fs::write(&script, version_script()).expect("OUT_DIR is writable");
     let list = folder.join("replaceable.list");
-    fs::write(&list, REPLACEABLE).expect("OUT_DIR is writable");
+    let names = String::from_iter(REPLACEABLE.split_whitespace().map(|name| format!("{name}; ")));
+    fs::write(&list, format!("{{ {names}}};")).expect("OUT_DIR is writable");
     for argument in [
         "-nostartfiles",
         "-Wl,--no-pie,-shared",

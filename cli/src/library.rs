@@ -46,17 +46,29 @@ macro_rules! replace_with_path {
 
 doorbell_capi::for_each_path_function!(replace_with_path);
 
-/// The program may have an allocator of its own, which this library must then use too. So this is a
-/// bare jump, which no optimiser can bind the library's own calls to.
-// SAFETY: the jump leaves the argument and the stack as they are, for a function of this signature.
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-unsafe extern "C" fn free(block: *mut c_void) {
-    #[cfg(target_arch = "x86_64")]
-    std::arch::naked_asm!("jmp {}", sym doorbell_capi::free);
-    #[cfg(target_arch = "aarch64")]
-    std::arch::naked_asm!("b {}", sym doorbell_capi::free);
+#[global_allocator]
+static ALLOCATOR: doorbell_capi::OwnAllocator = doorbell_capi::OwnAllocator;
+
+/// The program may have an allocator of its own, which this library must then use too. So each of
+/// these is a bare jump, which no optimiser can bind the library's own calls to.
+macro_rules! replace_heap {
+    ($($name:ident)*) => {$(
+        // SAFETY: the jump leaves the arguments and the stack as they are, for a function of the same signature.
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::naked_asm!("jmp qword ptr [rip + {}]", sym doorbell_capi::heap_routes::$name);
+            #[cfg(target_arch = "aarch64")]
+            std::arch::naked_asm!(
+                "adrp x16, {0}; ldr x16, [x16, :lo12:{0}]; br x16",
+                sym doorbell_capi::heap_routes::$name,
+            );
+        }
+    )*};
 }
+
+doorbell_capi::for_each_heap_function!(replace_heap);
 
 /// Exports each function that ends a process's program, as a jump to [`depart`] with its index.
 macro_rules! replace_departures {

@@ -30,9 +30,9 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use doorbell_capi::session::{self, Session, Settings};
-use doorbell_sim::Profile;
 use doorbell_sim::internal::{Baseline, printable};
 use doorbell_sim::report::Report;
+use doorbell_sim::{Checks, Profile};
 
 use self::evidence::Evidence;
 pub(crate) use self::options::Options;
@@ -136,6 +136,10 @@ impl Runner<'_> {
 
         let mut command = self.sandbox.command(&self.options.command[0]);
         command.args(&self.options.command[1..]).env(session::VARIABLE, session.folder());
+        match self.settings.checks {
+            Checks::Off => command.env(session::UNCHECKED_VARIABLE, "1"),
+            _ => command.env_remove(session::UNCHECKED_VARIABLE),
+        };
         if let Some(file) = capture {
             let copy = || file.try_clone().map_err(cannot("capture the command's output"));
             command.stdout(copy()?).stderr(copy()?);

@@ -128,6 +128,45 @@ fn a_sanitized_program_runs() {
     finish(run(&[], program).arg("repeat")).expect(0, &["no findings"]);
 }
 
+/// Runs each case of `heap.c` with one allocator, which is linked with `flags` or else preloaded.
+fn follows_the_heap(name: &str, flags: &[&str], preload: &str) {
+    let flags =
+        [&["-fno-builtin", "-Wl,--no-as-needed"], flags, &[ROCR, "-lstdc++", "-lm"]].concat();
+    let program = compile("heap.c", &format!("heap-{name}"), &flags);
+    let case = |arguments: &[&str]| {
+        let mut command = run(&["--timeout", "120"], &program);
+        command.env("ASAN_OPTIONS", "allocator_may_return_null=1:detect_leaks=0");
+        finish(command.args(arguments).env("LD_PRELOAD", preload).env("CASE_TIMEOUT", "0"))
+    };
+    let contract = case(&["contract"]).expect(0, &[]);
+    assert!(name != "glibc" || contract.stdout == "lazy\n");
+    case(&["neighbours"]).expect(0, &["no findings"]);
+    for way in case(&[]).expect(0, &[]).stdout.lines() {
+        case(&[way, "fixed"]).expect(0, &["no findings"]);
+        case(&[way]).expect(66, &["error[memory-freed-in-flight]", "WAYS(DEFINE)"]);
+    }
+}
+
+#[test]
+#[ignore = "needs a C compiler, libhsa-runtime-dev, libjemalloc-dev and libtcmalloc-minimal4"]
+fn each_release_of_locked_memory_is_seen_under_each_allocator() {
+    follows_the_heap("glibc", &[], "");
+    follows_the_heap("asan", &["-fsanitize=address"], "");
+    follows_the_heap("jemalloc", &["-ljemalloc"], "");
+    follows_the_heap("jemalloc-static", &["-l:libjemalloc_pic.a"], "");
+    follows_the_heap("jemalloc-preloaded", &[], "libjemalloc.so.2");
+    follows_the_heap("tcmalloc", &["-l:libtcmalloc_minimal.so.4"], "");
+    follows_the_heap("tcmalloc-preloaded", &[], "libtcmalloc_minimal.so.4");
+}
+
+#[test]
+#[ignore = "needs a C compiler, libhsa-runtime-dev and libjemalloc-dev"]
+fn an_allocator_that_cannot_be_followed_is_named_as_unchecked() {
+    let flags = ["-s", "-l:libjemalloc_pic.a", ROCR, "-lstdc++", "-lm"];
+    finish(run(&[], compile("heap.c", "heap-stripped", &flags)).args(["free", "fixed"]))
+        .expect(0, &["not checked: frees of heap blocks", "1 thing not checked"]);
+}
+
 #[test]
 #[ignore = "needs a C compiler and libhsa-runtime-dev"]
 fn an_rpath_does_not_win_and_doctor_names_it() {

@@ -34,5 +34,5 @@ pub mod session;
 pub use process::departure::before_departure;
 pub use process::driver_files;
 pub use process::faults::actions::{sigaction, signal, signal_once};
-pub use process::heap::free;
+pub use process::heap::stand_ins::{OwnAllocator, routes as heap_routes};
 pub use process::lifecycle::{on_exit, on_load};

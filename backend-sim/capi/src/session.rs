@@ -14,7 +14,7 @@ pub(crate) mod test_errors;
 pub(crate) mod vitals;
 mod work;
 
-pub use self::folder::{FOLDER, Session, VARIABLE};
+pub use self::folder::{FOLDER, Session, UNCHECKED_VARIABLE, VARIABLE};
 pub use self::journal::{Journal, Record, new_lines};
 pub use self::ledger::LedgerReader;
 pub use self::settings::{Settings, target_under_xnack};

@@ -35,6 +35,8 @@ pub enum Unchecked {
     UnreadErrors,
     /// More heap blocks were in use by the GPU than have their frees watched.
     HeapBlocks,
+    /// The program's allocator can be neither stood in for nor listened to.
+    Allocator,
 }
 
 impl fmt::Display for Unchecked {
@@ -61,6 +63,9 @@ impl fmt::Display for Unchecked {
             Self::Sanitizer => "some of the GPU's accesses, of which ThreadSanitizer was not told",
             Self::UnreadErrors => "whether the program read each of very many errors",
             Self::HeapBlocks => "frees of some heap blocks that the GPU uses",
+            Self::Allocator => {
+                "frees of heap blocks, since the program's allocator cannot be followed"
+            }
         })
     }
 }

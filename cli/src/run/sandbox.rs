@@ -1,10 +1,11 @@
 //! The private folder and the environment that make a program load the simulator.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::ptr::NonNull;
 use std::{env, fs, io};
 
 use doorbell_capi::driver_files;
@@ -83,9 +84,8 @@ impl Sandbox {
     pub(crate) fn command(&self, program: &OsStr) -> Command {
         let library = self.path().join(SONAME);
         let mut command = Command::new(program);
-        // Preloading beats an RPATH, and the path serves `dlopen` of the other name. The user's
-        // preloads stay first, since sanitizers and allocators insist on that.
-        command.env("LD_PRELOAD", joined(env::var_os("LD_PRELOAD"), Some(library.clone().into())));
+        // Preloading beats an RPATH, and the path serves `dlopen` of the other name.
+        command.env("LD_PRELOAD", preloads(library.as_os_str()));
         let path = joined(Some(self.path().into()), env::var_os("LD_LIBRARY_PATH"));
         command.env("LD_LIBRARY_PATH", path);
         // GCC's libgomp opens whatever this names.
@@ -114,6 +114,32 @@ impl Sandbox {
         }
         command
     }
+}
+
+/// The user's preloads stay ahead of the library, since sanitizers and tools that wrap HSA need that.
+/// An allocator goes behind it, so that the library sees what is allocated and unmapped.
+fn preloads(library: &OsStr) -> OsString {
+    let theirs = env::var_os("LD_PRELOAD").unwrap_or_default();
+    let names = theirs.as_bytes().split(|it| b": ".contains(it)).filter(|it| !it.is_empty());
+    let (behind, ahead): (Vec<_>, _) =
+        names.map(OsStr::from_bytes).partition(|it| is_allocator(it));
+    [ahead, vec![library], behind].concat().join(OsStr::new(":"))
+}
+
+/// A library that the user preloads is in this process too, so the loader can be asked about it.
+fn is_allocator(library: &OsStr) -> bool {
+    let find = |library: &[u8], name: &CStr| {
+        let library = CString::new(library).ok()?;
+        // SAFETY: both are C strings, and `NOLOAD` runs no code.
+        unsafe {
+            let handle =
+                NonNull::new(libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD))?;
+            NonNull::new(libc::dlsym(handle.as_ptr(), name.as_ptr()))
+        }
+    };
+    find(library.as_bytes(), c"malloc").is_some_and(|it| Some(it) != find(b"libc.so.6", c"malloc"))
+        && find(library.as_bytes(), c"__sanitizer_set_report_path").is_none()
+        && find(library.as_bytes(), c"hsa_init").is_none()
 }
 
 /// Two lists as one. An empty entry would mean the current folder, so none is left.

@@ -17,7 +17,7 @@ use crate::base::module::Module;
 
 /// No address of a program has this bit.
 const STACK_BIT: u64 = 1 << 63;
-pub(super) const MAX_DEPTH: usize = 32;
+pub(crate) const MAX_DEPTH: usize = 32;
 /// Past this many different stacks, a site is its return address alone.
 const MAX_STACKS: usize = 1 << 18;
 

@@ -221,7 +221,7 @@ fn lock(
         )?
     };
     if watch != Watch::Nothing {
-        heap::watch(host.0);
+        heap::watch(host.0..host.0 + size as u64);
     }
     agent_pointer.set_address(locked.address)
 }

@@ -169,7 +169,7 @@ fn describe(context: Context<'_>, transfer: &Transfer) -> Arc<NodeCopy> {
         let number = ENDS.fetch_add(1, Relaxed);
         let end = CopyEnd { number, address, is_written, added_at: context.site() };
         if frame.is_none() {
-            heap::watch(address);
+            heap::watch(address..address + 1);
             context.tell_call(CallEvent::CopyAdded(end));
         }
         Some((end, frame))

@@ -1,161 +1,115 @@
-//! Notices the program freeing heap memory that the GPU may still need.
+//! The program's heap: where its blocks are, and when memory that the GPU may need is released.
 //!
-//! The library exports `free` in place of libc's. Until some address is watched, that only passes
-//! the call on.
+//! A block is what one call of `malloc`, `new` or their kin gave, and it ends where
+//! `malloc_usable_size` says. How blocks are learnt of depends on the program's allocator:
+//!
+//! | Allocator | Way | A block's size | Pages of its own |
+//! |---|---|---|---|
+//! | glibc's | [`stand_ins`] | As asked for | From one page up |
+//! | A sanitizer's, jemalloc, tcmalloc | [`hooks`] | The allocator's | Those that it fills, and all of a large block of jemalloc's |
+//! | Another shared one | [`stand_ins`] | As asked for | Those that it fills |
+//! | Valgrind's, or another that comes ahead of this library | None, and the run says so | | |
+//!
+//! An allocator with hooks is not stood in front of. It has entry points of its own, some of which
+//! must be told the very size that was asked for, and a sanitizer must see that size too.
 
-use std::cell::Cell;
-use std::collections::BTreeSet;
-use std::ffi::{c_int, c_void};
+mod blocks;
+mod hooks;
+pub(crate) mod stand_ins;
+mod watched;
+
+use std::ffi::c_void;
 use std::mem::transmute;
-use std::ptr;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicPtr};
-use std::sync::{Mutex, PoisonError, RwLock};
+use std::ops::Range;
+use std::sync::OnceLock;
 
 use doorbell_sim::internal::Unchecked;
 
+pub(crate) use self::watched::catch_up;
 use super::current;
-use crate::base::lock;
-use crate::base::sites::{self, Addresses, Call};
+use crate::base::module::Module;
+use crate::session::UNCHECKED_VARIABLE;
 
-/// No more addresses than this are watched.
-const MAX_WATCHED: usize = 1 << 16;
-
-/// Registered memory, and what graphs copy to and from. An address stays until it is freed.
-static WATCHED: RwLock<BTreeSet<u64>> = RwLock::new(BTreeSet::new());
-static IS_WATCHING: AtomicBool = AtomicBool::new(false);
-/// The watched addresses in each block that was freed, and the stack of that call.
-static FREED: Mutex<Vec<(Vec<u64>, Addresses)>> = Mutex::new(Vec::new());
-static HAS_NEWS: AtomicBool = AtomicBool::new(false);
-
-thread_local! {
-    /// This module frees memory too.
-    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
-}
-
-unsafe extern "C" {
-    fn __libc_free(block: *mut c_void);
-}
-
-pub(crate) fn watch(address: u64) {
-    let mut watched = WATCHED.write().unwrap_or_else(PoisonError::into_inner);
-    if watched.len() < MAX_WATCHED {
-        watched.insert(address);
-    } else if let Some(runtime) = current::runtime() {
-        runtime.machine.state.findings.give_up(Unchecked::HeapBlocks);
+/// Begins to follow the heap, unless checks are off.
+pub(super) fn on_load() {
+    let is_checked = std::env::var_os(UNCHECKED_VARIABLE).is_none();
+    if is_checked && !(hooks::install(hooks::exported) && sees_blocks()) {
+        stand_ins::follow_blocks(sees_blocks);
+    } else {
+        stand_ins::pass_blocks_on();
     }
-    drop(watched);
-    if !IS_WATCHING.swap(true, Relaxed) {
-        listen_to_sanitizer();
+    if !is_checked {
+        stand_ins::pass_mappings_on();
+    }
+    // SAFETY: it takes no arguments. The program must not find an error of our look-ups.
+    unsafe { libc::dlerror() };
+}
+
+/// An allocator that is linked into the program does not export its hooks. Reading the program's
+/// symbols for them is slow, so it waits until the process turns out to use the GPU.
+pub(super) fn on_start() {
+    is_followed();
+    let first = Module::holding(hooks::exported(c"malloc") as u64);
+    let allocator = first.filter(|it| it != Module::ours()).or_else(stand_ins::next_allocator);
+    if let Some(library) = allocator.filter(|it| it != Module::main()) {
+        watched::ALLOCATOR.get_or_init(|| library.addresses);
     }
 }
 
-/// A sanitizer's allocator is in the program itself, so its `free` comes ahead of this library's.
-fn listen_to_sanitizer() {
-    type Install = unsafe extern "C" fn(
-        extern "C" fn(*mut c_void, usize),
-        unsafe extern "C" fn(*mut c_void),
-    ) -> c_int;
-    extern "C" fn on_malloc(_: *mut c_void, _: usize) {}
-    // SAFETY: that is its type, and it calls `on_free` with each block before that is freed.
+fn is_followed() -> bool {
+    static IS_FOLLOWED: OnceLock<bool> = OnceLock::new();
+    *IS_FOLLOWED.get_or_init(|| {
+        sees_blocks() && sees_new() || hooks::install(hooks::in_program()) && sees_blocks()
+    })
+}
+
+fn sees_blocks() -> bool {
+    sees(hooks::exported(c"malloc"), hooks::exported(c"free"))
+}
+
+/// An allocator that defines `new` beside `malloc` has no need to call the one from the other.
+fn sees_new() -> bool {
+    let (new, delete) = (hooks::exported(c"_Znwm"), hooks::exported(c"_ZdlPv"));
+    !stand_ins::is_in_other_allocator(new) || sees(new, delete)
+}
+
+/// Whether a block that the program got and gave back in this way would be noticed both times.
+fn sees(allocate: *mut c_void, release: *mut c_void) -> bool {
+    type Allocate = unsafe extern "C" fn(usize) -> *mut c_void;
+    type Release = unsafe extern "C" fn(*mut c_void);
+    // SAFETY: the callers pass null, or a matching pair of functions of these types.
     unsafe {
-        let install: Option<Install> = transmute(libc::dlsym(
-            libc::RTLD_DEFAULT,
-            c"__sanitizer_install_malloc_and_free_hooks".as_ptr(),
-        ));
-        install.map(|install| install(on_malloc, on_free));
+        let pair = transmute::<*mut c_void, Option<Allocate>>(allocate)
+            .zip(transmute::<*mut c_void, Option<Release>>(release));
+        pair.is_some_and(|(allocate, release)| {
+            let block = allocate(16);
+            let was_seen = blocks::starting_at(block as u64).is_some();
+            release(block);
+            was_seen && blocks::starting_at(block as u64).is_none()
+        })
     }
 }
 
-/// # Safety
-/// `block` must be null or a live block of the heap.
-unsafe extern "C" fn on_free(block: *mut c_void) {
-    if IS_WATCHING.load(Relaxed) && !block.is_null() && !IS_INSIDE.replace(true) {
-        // SAFETY: the caller's promise.
-        unsafe { notice(block) };
-        IS_INSIDE.set(false);
-    }
+/// From now on, a release of any part of `range` is noticed.
+pub(crate) fn watch(range: Range<u64>) {
+    let gap = match watched::add(range) {
+        false => Unchecked::HeapBlocks,
+        true if !is_followed() => Unchecked::Allocator,
+        true => return,
+    };
+    current::runtime().inspect(|it| it.machine.state.findings.give_up(gap));
 }
 
-fn unwatch(address: u64) {
-    WATCHED.write().unwrap_or_else(PoisonError::into_inner).remove(&address);
-}
-
-/// Stands in for libc's `free`.
+/// The whole pages around `range` that hold one live block and nothing else, if it lies in such.
 ///
-/// # Safety
-/// As for libc's.
-pub unsafe extern "C" fn free(block: *mut c_void) {
-    // SAFETY: the caller's promise.
-    unsafe { on_free(block) };
-    // SAFETY: the caller's promise. A block that `dlsym` frees while it looks for `free` is leaked.
-    next_free().inspect(|free| unsafe { free(block) });
-}
-
-/// The `free` that this library hides: libc's, or that of an allocator which was loaded later.
-fn next_free() -> Option<unsafe extern "C" fn(*mut c_void)> {
-    static NEXT: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
-    static IS_LOOKING: AtomicBool = AtomicBool::new(false);
-    if NEXT.load(Relaxed).is_null() && !IS_LOOKING.swap(true, Relaxed) {
-        // SAFETY: the name is a C string.
-        let next = unsafe { libc::dlsym(libc::RTLD_NEXT, c"free".as_ptr()) };
-        NEXT.store(if next.is_null() { __libc_free as *mut c_void } else { next }, Relaxed);
-    }
-    // SAFETY: it is null or a `free`.
-    unsafe { transmute(NEXT.load(Relaxed)) }
-}
-
-/// Looks `free` up now. Its first call may come from inside `dlerror`, where `dlsym` is not safe.
-pub(super) fn find_libc() {
-    next_free();
-}
-
-/// # Safety
-/// `block` must be a live block of the heap.
-unsafe fn notice(block: *mut c_void) {
-    // This thread may be the writer. In a forked child, the lock may be held for good.
-    let Ok(watched) = WATCHED.try_read() else { return };
-    let Some(&first) = watched.range(block as u64..).next() else { return };
-    // SAFETY: the caller's promise.
-    let bytes = block as u64..block as u64 + unsafe { libc::malloc_usable_size(block) } as u64;
-    if !bytes.contains(&first) {
-        return;
-    }
-    let addresses = Vec::from_iter(watched.range(bytes).copied());
-    drop(watched);
-    addresses.iter().copied().for_each(unwatch);
-    let stack = Call::from_outside("free").return_addresses();
-    lock(&FREED).push((addresses, stack));
-    HAS_NEWS.store(true, Relaxed);
-}
-
-/// Passes on the frees since the last call. `free` itself cannot, since its caller may hold any lock.
-#[inline(always)]
-pub(crate) fn catch_up() {
-    if HAS_NEWS.load(Relaxed) {
-        pass_on();
-    }
-}
-
-#[cold]
-fn pass_on() {
-    // The frees must count as the host's, and come before the freeing thread's next call. So the handler
-    // thread leaves them alone, and the news stands until they have been passed on.
-    static PASSING: Mutex<()> = Mutex::new(());
-    if rustix::thread::name()
-        .is_ok_and(|name| [c"doorbell-handle", c"doorbell-device"].contains(&&*name))
-    {
-        return;
-    }
-    let Some(runtime) = current::runtime() else { return HAS_NEWS.store(false, Relaxed) };
-    let _turn = lock(&PASSING);
-    let freed = std::mem::take(&mut *lock(&FREED));
-    for (addresses, stack) in freed {
-        let site = sites::of_stack(stack);
-        addresses
-            .iter()
-            .for_each(|&it| runtime.machine.allocations.note_freed_while_locked(it, site));
-    }
-    let later = lock(&FREED);
-    HAS_NEWS.store(!later.is_empty(), Relaxed);
+/// This takes no lock and allocates nothing.
+#[allow(dead_code, reason = "for the watching of registered pages")]
+pub(crate) fn own_pages(range: Range<u64>) -> Option<Range<u64>> {
+    let (block, page) = (blocks::holding(range.start)?, rustix::param::page_size() as u64);
+    let (down, up) = (|it: u64| it - it % page, |it: u64| it.next_multiple_of(page));
+    let pages = match block.owns_its_pages {
+        true => down(block.start)..up(block.end()),
+        false => up(block.start)..down(block.end()),
+    };
+    (pages.contains(&range.start) && range.end <= pages.end.min(block.end())).then_some(pages)
 }

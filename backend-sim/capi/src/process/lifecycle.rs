@@ -3,6 +3,7 @@
 use std::panic::PanicHookInfo;
 use std::sync::Arc;
 
+use doorbell_sim::Checks;
 use hsa_sys::*;
 
 use super::current::{self, NOT_INITIALIZED, Process};
@@ -20,9 +21,9 @@ const OWN_FAILURE: i32 = 125;
 
 /// What the library does when it is loaded. Every process of a run pays for it, so it is little.
 pub extern "C" fn on_load() {
+    heap::on_load();
     std::panic::set_hook(Box::new(report_panic));
     faults::actions::find_libc();
-    heap::find_libc();
     driver_files::find_libc();
     departure::on_load();
     reporter::join_run();
@@ -58,6 +59,9 @@ pub(crate) fn init() -> Result {
 fn start(process: &'static Process) -> std::result::Result<(Arc<Runtime>, Monitor), String> {
     departure::on_start();
     let runtime = Runtime::start(&process.reporter, current::epoch())?;
+    if runtime.settings.checks != Checks::Off {
+        heap::on_start();
+    }
     pauses::seed(runtime.settings.seed);
     latest_call::note_init();
     let monitor =

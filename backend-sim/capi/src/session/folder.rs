@@ -12,6 +12,9 @@ use crate::base::sites;
 /// The environment variable that names the folder.
 pub const VARIABLE: &str = "DOORBELL_SESSION";
 
+/// Set if checks are off. A process needs to know that as it loads, when reading the settings would be too slow.
+pub const UNCHECKED_VARIABLE: &str = "DOORBELL_SESSION_UNCHECKED";
+
 /// The name of the folder, which lies beside the link through which processes load the library.
 pub const FOLDER: &str = "doorbell-session";
 
