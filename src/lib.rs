@@ -50,6 +50,7 @@ mod runtime;
 mod signal;
 mod status;
 pub mod sync;
+pub mod task;
 pub mod thread;
 pub mod time;
 

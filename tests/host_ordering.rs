@@ -336,3 +336,91 @@ fn the_printed_interleaving_leaves_out_what_does_not_matter() {
     assert!(short.contains("other steps") && !short.contains("rings queue"), "{short}");
     assert!(short.contains("locks mutex") && whole.contains("rings queue"), "{whole}");
 }
+
+/// Each owner writes its own word, and the last one reads both.
+fn last_owner_reads<H: Host>(sim: &Sim<H>, by_destructor: bool) -> Result<()> {
+    struct Words<M: Memory>(M);
+    impl<M: Memory> Drop for Words<M> {
+        fn drop(&mut self) {
+            let mut both = [0; 16];
+            self.0.read(0, &mut both).unwrap();
+            assert_eq!(both, [1; 16]);
+        }
+    }
+    let use_and_return = move |words: Arc<Words<_>>, offset| {
+        Memory::write(&words.0, offset, &[1; 8])?;
+        if by_destructor {
+            drop(words)
+        } else {
+            drop(Arc::into_inner(words))
+        }
+        Ok(())
+    };
+    let ours = Arc::new(Words(host_memory(sim, 16)?));
+    let theirs = ours.clone();
+    // A switch point, so that either thread may be the last.
+    let (other, _) =
+        (thread::spawn(move || use_and_return(theirs, 8)), thread::sleep(Duration::ZERO));
+    use_and_return(ours, 0).and(other.join().unwrap())
+}
+
+/// Two threads use a block, and whichever lets go last returns it to a pool for a third.
+fn lease_returns_to_pool<H: Host>(sim: &Sim<H>, is_returned_early: bool) -> Result<()> {
+    struct Lease(doorbell::sync::mpsc::Sender<()>);
+    impl Drop for Lease {
+        fn drop(&mut self) {
+            _ = self.0.send(());
+        }
+    }
+    let (block, (give_back, pool)) = (&host_memory(sim, 8)?, doorbell::sync::mpsc::channel());
+    let lease = Arc::new(Lease(give_back));
+    thread::scope(|scope| {
+        for lease in [lease.clone(), lease] {
+            scope.spawn(move || {
+                let _lease = (!is_returned_early).then_some(lease);
+                block.read(0, &mut [0; 8]).unwrap();
+            });
+        }
+        pool.recv().unwrap();
+        block.write(0, &[1; 8])
+    })
+}
+
+#[test]
+fn what_the_last_owner_of_an_arc_does_is_no_error_but_a_race_beside_it_is() {
+    let all = [
+        searches!(|sim| last_owner_reads(sim, true)),
+        searches!(|sim| last_owner_reads(sim, false)),
+        searches!(|sim| lease_returns_to_pool(sim, false)),
+    ];
+    for search in all.into_iter().flatten() {
+        assert!(search.passed(), "{search}");
+        assert!(search.to_string().contains("last owner of an `Arc`"), "{search}");
+    }
+    fails(searches!(|sim| lease_returns_to_pool(sim, true)), Some(Hazard::HostRace));
+}
+
+#[test]
+fn a_race_is_confirmed_by_every_single_seed_and_at_bound_zero() {
+    for seed in 0..20 {
+        let failure = Seeds::new(seed..seed + 1).run(lost_update).failure;
+        assert_eq!(failure.and_then(|it| it.hazard()), Some(Hazard::HostRace), "seed {seed}");
+    }
+    let failure = Model::new().preemption_bound(0).run(lost_update).failure;
+    assert_eq!(failure.and_then(|it| it.hazard()), Some(Hazard::HostRace));
+}
+
+#[test]
+fn a_signal_that_a_thread_local_keeps_is_no_leak_but_a_forgotten_one_is() {
+    thread_local!(static CACHE: std::cell::Cell<Option<Box<dyn Send>>> = const { std::cell::Cell::new(None) });
+    passes(searches!(|sim| sim.create_signal(0).map(|it| CACHE.set(Some(Box::new(it))))));
+    let [model, seeds] = searches!(|sim| sim.create_signal(0).map(std::mem::forget));
+    assert!(!model.passed() && !seeds.passed());
+}
+
+#[test]
+fn a_pass_says_what_it_could_not_see() {
+    for search in searches!(nap) {
+        assert!(search.to_string().contains("passed\nnot seen: the locks"), "{search}");
+    }
+}

@@ -12,7 +12,7 @@ const LAYERS: &[(&str, &[&str])] = &[
         &[
             "handle status rows sync thread time",
             "error deadline info kernel",
-            "capability hsail signal",
+            "capability hsail signal task",
             "aql",
             "ring raw",
             "runtime",

@@ -12,7 +12,7 @@ use std::time::Duration;
 use doorbell::info::{PoolKind, QueueType};
 use doorbell::{
     Address, CommandList, Condition, Deadline, Device, ErrorKind, Grid, Kernel, Memory,
-    QueueConfig, Result, Runtime, Signal, discovery, thread,
+    QueueConfig, Result, Runtime, Signal, discovery, task, thread,
 };
 use doorbell_sim::model::{Model, Seeds};
 use doorbell_sim::{FaultPoint, Host, Loom, Profile, Sim};
@@ -299,4 +299,66 @@ fn a_copy_behind_a_hung_kernel_leaks_nothing() {
         y.to_vec().map(drop)
     }
     Model::new().faults([FaultPoint::Hang]).check(scenario);
+}
+
+#[test]
+fn tasks_await_work_and_each_other() {
+    small().check(|sim| {
+        let marker = Device::first(sim)?.queue(2)?.marker()?;
+        task::block_on(task::spawn(task::timeout(Duration::from_secs(1), marker)))?
+    });
+}
+
+#[test]
+fn a_task_times_out_only_when_it_must_or_when_time_outs_race() {
+    let wait = |sim: &Sim<Loom>| {
+        let marker = Device::first(sim)?.queue(2)?.marker()?;
+        task::block_on(task::timeout(Duration::from_secs(1), marker))?
+    };
+    let search = Model::new().racing_time_outs(true).run(wait);
+    assert!(search.to_string().contains("not ready within 1s"), "{search}");
+    let never = || task::timeout(Duration::from_millis(5), std::future::pending::<()>());
+    let times_out =
+        move || assert_eq!(task::block_on(never()).unwrap_err().kind(), ErrorKind::TimedOut);
+    times_out();
+    check(move |_| {
+        times_out();
+        Ok(())
+    });
+}
+
+#[test]
+fn a_waker_that_is_stored_after_the_test_is_a_deadlock_at_block_on() {
+    use doorbell::sync::Mutex;
+    let scenario = |tests_again: bool| {
+        move |_: &Sim<Loom>| {
+            let (is_done, waker) = (Mutex::new(false), Mutex::new(None::<Waker>));
+            let finish = || {
+                *is_done.lock().unwrap() = true;
+                waker.lock().unwrap().take().into_iter().for_each(Waker::wake);
+                Ok(())
+            };
+            let done = std::future::poll_fn(|context| {
+                let was_done = *is_done.lock().unwrap();
+                *waker.lock().unwrap() = Some(context.waker().clone());
+                let is_ready = was_done || tests_again && *is_done.lock().unwrap();
+                if is_ready { Poll::Ready(Ok(())) } else { Poll::Pending }
+            });
+            beside(finish, || task::block_on(done))
+        }
+    };
+    check(scenario(true));
+    let report = Model::new().run(scenario(false)).to_string();
+    assert!(
+        report.contains("thread-deadlock") && report.contains("task::block_on(done)"),
+        "{report}"
+    );
+}
+
+#[test]
+fn a_tasks_panic_reaches_whoever_awaits_it_and_fails_a_search() {
+    let panics = || task::spawn(async { panic!("in the task") });
+    assert!(std::panic::catch_unwind(|| task::block_on(panics())).is_err());
+    let search = Model::new().run(move |_| Ok(panics()).map(drop));
+    assert!(search.to_string().contains("in the task"), "{search}");
 }

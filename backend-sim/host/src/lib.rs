@@ -8,7 +8,7 @@
 //! |---|---|
 //! | `order` | The memory model: what happens before what, and which values a load may return |
 //! | `scenario` | One execution under a checker: its threads, blocking, time and choices |
-//! | `search` | Many executions, as loom or shuttle picks them |
+//! | `search` | Many executions, as loom or a seed picks them |
 //! | `shared` | Objects, words and waits that act rightly both inside and outside a scenario |
 //! | `time`, `sync`, `thread` | Stand-ins for std's modules, which `doorbell` re-exports in tests |
 //!
@@ -34,7 +34,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use order::{Moment, Stamp, Unordered, acquires, releases};
 pub use scenario::{Choice, Subject, ThreadNumber};
-pub use shared::{Host, Join, OsThreadLock, Timeline, WaitList, Word};
+pub use shared::{Call, Host, Join, OsThreadLock, Timeline, WaitList, Word, confirm};
 
 /// Locks, poisoned or not: the state must stay readable to explain a panic.
 ///

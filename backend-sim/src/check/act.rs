@@ -51,12 +51,14 @@ impl Context<'_> {
 
     /// How grave that is, if one side `is_device`'s or if both are threads.
     pub(super) fn severity_of(&self, unordered: Unordered, is_device: bool) -> Severity {
-        match is_device {
+        let severity = match is_device {
             _ if unordered.is_certain => Severity::Error,
             true if unordered.by_weak_flag => Severity::Error,
             true => self.thread_races.with_device,
             false => self.thread_races.with_thread,
-        }
+        };
+        let is_doubtful = severity == Severity::Error && !doorbell_host::confirm(unordered);
+        if is_doubtful { Severity::Warning } else { severity }
     }
 }
 

@@ -23,9 +23,14 @@ thread_local! {
     static IN_SCENARIO: Cell<u64> = const { Cell::new(0) };
 }
 
-/// Starts the numbers of a new execution on this thread.
-pub(crate) fn restart_numbers() {
-    IN_SCENARIO.set(1);
+/// Goes on with an execution's numbers on this thread. A new execution starts from 1.
+pub(crate) fn resume_numbers(next: u64) {
+    IN_SCENARIO.set(next);
+}
+
+/// What the next thread of the execution must resume from.
+pub(crate) fn pause_numbers() -> u64 {
+    IN_SCENARIO.get()
 }
 
 /// One point on one timeline.

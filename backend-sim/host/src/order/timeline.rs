@@ -121,6 +121,9 @@ pub struct Unordered {
     pub by_weak_flag: bool,
     /// One side is a thread from `doorbell::thread`, so no unseen lock can excuse it.
     pub is_certain: bool,
+    earlier: Tick,
+    /// The time of the other side.
+    later: u64,
 }
 
 impl Moment {
@@ -142,6 +145,13 @@ impl Moment {
         Some(Unordered {
             by_weak_flag: self.known.flagged.knows(earlier.tick),
             is_certain: [earlier.owner, self.stamp.owner].contains(&Owner::CheckedThread),
+            earlier: earlier.tick,
+            later: self.time(),
         })
+    }
+
+    /// Whether it comes after one side of `race`, and ran before the other.
+    pub(crate) fn may_pass_on(&self, race: Unordered) -> bool {
+        self.time() < race.later && self.known.clock.knows(race.earlier)
     }
 }

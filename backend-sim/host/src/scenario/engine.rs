@@ -47,12 +47,27 @@ pub(crate) enum Parked {
     NothingElseCanRun,
 }
 
-/// A checker that runs threads as coroutines, one at a time. Threads are numbered from 0.
+/// Whether a thread waits for all the others as it comes back from the simulator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pause {
+    Now,
+    /// Not in this execution, but [`Engine::try_pause`] takes this place.
+    Possible(u32),
+    Never,
+}
+
+/// What runs an execution's threads, one at a time. Threads are numbered from 0.
 pub(crate) trait Engine {
     fn current(&self) -> usize;
 
     /// Starts a thread, unless there is no room for it. An `optional` one can be done without.
     fn spawn(&self, task: Task, optional: bool) -> Option<usize>;
+
+    /// Whether each thread is one of the OS's. Otherwise they are coroutines of a checker's, which
+    /// share their thread-locals.
+    fn has_own_threads(&self) -> bool {
+        false
+    }
 
     /// Lets other threads run before an operation on `object`. Objects are numbered from 0.
     fn switch_point(&self, object: usize, order: Ordering) -> Point;
@@ -60,16 +75,19 @@ pub(crate) trait Engine {
     /// Has the search also run the caller before the operation at `point`. It must not switch.
     fn try_before(&self, _point: Point) {}
 
+    /// The caller is coming back from the simulator. `None` if the engine cannot pause it there.
+    fn offer_pause(&self) -> Option<Pause> {
+        None
+    }
+
+    /// Has the search also try a pause at `place`. It must not switch.
+    fn try_pause(&self, _place: u32) {}
+
     /// The caller is a new thread, about to run its task.
     fn begin_thread(&self) {}
 
     /// The caller has done something that may let another thread go on.
     fn note_effect(&self) {}
-
-    /// Whether the execution is as long as the checker can follow.
-    fn is_full(&self) -> bool {
-        false
-    }
 
     /// Stops running the caller, which `has_time_out` or not, until it is unparked.
     fn park(&self, has_time_out: bool) -> Parked;
@@ -92,11 +110,17 @@ pub(crate) trait Engine {
     fn order_through(&self, _object: usize, _order: Ordering) {}
 
     /// Names the caller's present, if such types may be in use. It may repeat the last name.
-    fn mark(&self) -> Option<u64>;
+    fn mark(&self) -> Option<u64> {
+        None
+    }
 
     /// Whether the checker orders the caller after that mark of that thread.
-    fn is_after(&self, thread: usize, mark: u64) -> bool;
+    fn is_after(&self, _thread: usize, _mark: u64) -> bool {
+        false
+    }
 
     /// Whether the checker's ordering includes ours, so that it need not be asked at every step.
-    fn knows_our_order(&self) -> bool;
+    fn knows_our_order(&self) -> bool {
+        false
+    }
 }

@@ -17,7 +17,10 @@ pub(super) struct Marks {
 impl Execution {
     /// Takes in what the scenario has ordered through the checker's own types.
     pub(super) fn learn_from_checker(&self, is_needed_now: bool) {
-        if std::thread::panicking() || !is_needed_now && self.engine.knows_our_order() {
+        if self.has_own_threads()
+            || std::thread::panicking()
+            || !is_needed_now && self.engine.knows_our_order()
+        {
             return;
         }
         let (me, mut threads) = (self.me(), self.threads.borrow_mut());

@@ -1,10 +1,10 @@
 //! One execution of a scenario: its threads, what they wait for, its clock and its choices.
 //!
-//! A checker runs all of an execution's threads as coroutines of one OS thread, so the execution
-//! is a thread-local. Its state is never borrowed across a call that may switch threads.
+//! One thread runs at a time, and finds the execution through a thread-local. Its state is never
+//! borrowed across a call that may switch threads.
 //!
 //! A failed execution is not unwound, since destructors would go on to block, switch threads and
-//! raise findings of their own. Its OS thread reports the failure and then sleeps for good.
+//! raise findings of their own. The running thread reports the failure, and all sleep for good.
 
 mod access;
 mod blocking;
@@ -15,6 +15,7 @@ mod marks;
 mod outsiders;
 mod polls;
 mod record;
+mod returns;
 mod story;
 mod threads;
 mod words;
@@ -29,7 +30,7 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use access::ObjectState;
 pub use engine::Choice;
-pub(crate) use engine::{Access, Engine, Parked, Point, Task};
+pub(crate) use engine::{Access, Engine, Parked, Pause, Point, Task};
 pub(crate) use outsiders::{Brand, blame_caller, is_any_search_running};
 pub(crate) use record::{Caller, Line, Record};
 pub use record::{Cause, Failed, Hold, LiveThread, Step, Subject, ThreadNumber, Wait};
@@ -37,7 +38,7 @@ pub(crate) use threads::Role;
 pub(crate) use words::{Awaited, Failure, Found, Goal, Request};
 
 use crate::lock;
-use crate::order::clock::{next_number, restart_numbers};
+use crate::order::clock::{next_number, resume_numbers};
 use crate::order::{Fences, TimelineState};
 
 /// What a search decides for its executions.
@@ -65,23 +66,22 @@ pub(crate) struct Execution {
     total_order: ObjectState,
     states: RefCell<FxHashMap<u64, Rc<ObjectState>>>,
     operations: Cell<u64>,
+    returns: RefCell<Vec<returns::Return>>,
 }
 
 /// The executions of the process that have neither ended nor failed.
 static RUNNING: Mutex<Vec<u64>> = Mutex::new(Vec::new());
 
 thread_local! {
-    static EXECUTION: RefCell<Option<Rc<Execution>>> = const { RefCell::new(None) };
-    /// Spares every other thread a look at `EXECUTION`, which has a destructor.
-    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+    /// It owns a count of the `Rc`. It has no destructor, since those of other thread-locals use it.
+    static EXECUTION: Cell<*const Execution> = const { Cell::new(std::ptr::null()) };
 }
 
 impl Execution {
-    /// Starts an execution, whose first thread is the caller.
-    pub(crate) fn begin(engine: Rc<dyn Engine>, rules: Rules, record: Arc<Record>) -> Rc<Self> {
+    /// Starts an execution, which its threads must then [enter](Execution::enter).
+    pub(crate) fn new(engine: Rc<dyn Engine>, rules: Rules, record: Arc<Record>) -> Rc<Self> {
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
-        Self::leave();
-        restart_numbers();
+        resume_numbers(1);
         let first = threads::Thread::new(Some(ThreadNumber(0)), TimelineState::first());
         let execution = Rc::new(Self {
             id: LAST_ID.fetch_add(1, Relaxed) + 1,
@@ -96,19 +96,45 @@ impl Execution {
             total_order: ObjectState::default(),
             states: RefCell::default(),
             operations: Cell::new(0),
+            returns: RefCell::default(),
         });
         lock(&RUNNING).push(execution.id);
-        EXECUTION.set(Some(execution.clone()));
-        IS_INSIDE.set(true);
         execution
     }
 
-    /// Takes the calling OS thread out of its last execution.
-    pub(crate) fn leave() {
-        IS_INSIDE.set(false);
-        if let Some(last) = EXECUTION.take() {
-            lock(&RUNNING).retain(|&id| id != last.id);
-        }
+    /// Starts an execution whose threads are coroutines of the caller, and ends its last one.
+    pub(crate) fn begin(engine: Rc<dyn Engine>, rules: Rules, record: Arc<Record>) -> Rc<Self> {
+        Self::leave().inspect(|last| last.end());
+        let execution = Self::new(engine, rules, record);
+        // SAFETY: it is alive, and no other OS thread has it.
+        unsafe { Self::enter(Rc::as_ptr(&execution)) };
+        execution
+    }
+
+    /// Makes the calling OS thread a part of `execution`.
+    ///
+    /// # Safety
+    /// It must point into a live `Rc`, and its threads must run one at a time.
+    pub(crate) unsafe fn enter(execution: *const Self) {
+        // SAFETY: the caller vouches for that.
+        unsafe { Rc::increment_strong_count(execution) };
+        EXECUTION.set(execution);
+    }
+
+    /// Takes the calling OS thread out of its execution.
+    pub(crate) fn leave() -> Option<Rc<Self>> {
+        let last = EXECUTION.replace(std::ptr::null());
+        // SAFETY: this is the count that `enter` added.
+        (!last.is_null()).then(|| unsafe { Rc::from_raw(last) })
+    }
+
+    /// None of its threads will run again.
+    pub(crate) fn end(&self) {
+        lock(&RUNNING).retain(|&id| id != self.id);
+    }
+
+    pub(crate) fn has_own_threads(&self) -> bool {
+        self.engine.has_own_threads()
     }
 
     /// Whether the threads of the execution with this id may still run.
@@ -119,7 +145,12 @@ impl Execution {
     /// The execution that the caller is part of.
     #[inline]
     pub(crate) fn current() -> Option<Rc<Self>> {
-        if IS_INSIDE.get() { EXECUTION.with_borrow(Option::clone) } else { None }
+        let execution = EXECUTION.get();
+        // SAFETY: the thread-local owns a count, and the caller is the one thread that runs.
+        (!execution.is_null()).then(|| unsafe {
+            Rc::increment_strong_count(execution);
+            Rc::from_raw(execution)
+        })
     }
 
     /// A number below `count`, of which 0 is the usual outcome.
@@ -131,7 +162,7 @@ impl Execution {
         self.clock.note_operation();
         self.record.progress.store(self.record.progress.load(Relaxed) + 1, Relaxed);
         let count = self.operations.replace(self.operations.get() + 1);
-        if count >= self.rules.max_operations || self.engine.is_full() {
+        if count >= self.rules.max_operations {
             self.fail(Cause::Misuse(format!(
                 "the execution has not ended after {count} operations. Either a thread polls for \
                  something that never comes, or its loop needs a `doorbell::thread::yield_now` so \
@@ -177,11 +208,11 @@ impl Execution {
             threads: threads.iter().filter_map(threads::Thread::if_live).collect(),
             holds,
         };
-        lock(&RUNNING).retain(|&id| id != self.id);
+        self.end();
         // Nobody listens if the search has already given this thread up.
         let _ = self.record.outcome.send(Some(failed));
         loop {
-            std::thread::park();
+            std::thread::sleep(std::time::Duration::MAX);
         }
     }
 }

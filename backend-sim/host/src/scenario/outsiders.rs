@@ -60,10 +60,11 @@ impl Brand {
         format!("scenario-{}", self.0)
     }
 
-    /// Whether any thread bears it, other than the one with this id.
-    pub(crate) fn is_borne_beside(&self, thread: i32) -> bool {
+    /// Whether any thread bears it, other than those with these ids.
+    pub(crate) fn is_borne_beside(&self, threads: &[i32]) -> bool {
         let tasks = std::fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
-        tasks.filter(|task| task.file_name() != *thread.to_string()).any(|task| {
+        let threads = Vec::from_iter(threads.iter().map(i32::to_string));
+        tasks.filter(|task| threads.iter().all(|it| task.file_name() != **it)).any(|task| {
             let status = std::fs::read_to_string(task.path().join("status")).unwrap_or_default();
             // A thread blocks every signal while it starts, but has its parent's name until then.
             brand_in(&status) == self.0 || field(&status, "Name:") == Some(&self.name())

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::panic::Location;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 use std::sync::{Mutex, mpsc};
 
 use crate::lock;
@@ -141,6 +141,14 @@ pub(crate) struct Record {
     pub(crate) steps: Mutex<Vec<Step>>,
     /// Changes with every operation, so that a thread that is really blocked can be told.
     pub(crate) progress: AtomicU64,
+    /// The kernel's id of the thread that runs, or 0 if that has yet to start.
+    pub(crate) running: AtomicI32,
+    /// The same of the search's own thread, and then of those of the running execution.
+    pub(crate) own_threads: Mutex<Vec<i32>>,
+    /// The scenario has used a type of loom's or shuttle's, which works only on that checker's threads.
+    pub(crate) needs_checkers_threads: AtomicBool,
+    /// See [`confirm`](crate::confirm).
+    pub(crate) has_unconfirmed_race: AtomicBool,
     /// What a thread that the checker does not run has done wrong.
     pub(crate) outsider: Mutex<Option<String>>,
     /// Gets the failure, or `None` when a run of the checker has ended without one.
@@ -148,6 +156,21 @@ pub(crate) struct Record {
 }
 
 impl Record {
+    pub(crate) fn new(outcome: mpsc::Sender<Option<Failed>>) -> Self {
+        let (steps, progress, running, own_threads, outsider) = Default::default();
+        let (needs_checkers_threads, has_unconfirmed_race) = Default::default();
+        Self {
+            steps,
+            progress,
+            running,
+            own_threads,
+            needs_checkers_threads,
+            has_unconfirmed_race,
+            outsider,
+            outcome,
+        }
+    }
+
     /// Fails the search at its next look. The first complaint is kept.
     pub(crate) fn blame_outsider(&self, what: &str) -> String {
         let complaint = || {

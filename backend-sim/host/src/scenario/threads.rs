@@ -139,10 +139,14 @@ impl Execution {
         }
         let (known, past) = (parent.timeline.known.clone(), parent.past.clone());
         drop(parent);
-        let run = move || Self::current().expect("its thread is in the scenario").run_thread(task);
-        let Some(index) = self.engine.spawn(Box::new(run), matches!(role, Role::Optional)) else {
-            let advice = "the scenario starts more threads than loom can run: four, its own \
-                included, counting those that have ended. `model::Seeds` has no such limit";
+        let Some(index) = self.engine.spawn(task, matches!(role, Role::Optional)) else {
+            let advice = if self.has_own_threads() {
+                "the scenario starts more threads than the operating system will"
+            } else {
+                "a scenario that uses loom's own types runs on loom's threads, and there are four, \
+                 its own included, counting those that have ended. With `doorbell::sync` in their \
+                 place there is no such limit"
+            };
             return match role {
                 Role::Optional => None,
                 _ => self.fail(Cause::Misuse(advice.to_owned())),
@@ -154,13 +158,23 @@ impl Execution {
         Some(index)
     }
 
-    /// Runs the caller's whole life.
-    pub(crate) fn run_thread(&self, task: impl FnOnce()) {
+    /// Runs the whole life of the caller, which is a coroutine.
+    pub(crate) fn run_thread(task: impl FnOnce()) {
+        let execution = Self::current().expect("its thread is in the scenario");
+        execution.run_task(task);
+        execution.end_thread();
+    }
+
+    pub(crate) fn run_task(&self, task: impl FnOnce()) {
         self.engine.begin_thread();
         self.me();
         if let Err(panic) = catch_unwind(AssertUnwindSafe(task)) {
             self.fail_by_panic(panic_text(&*panic));
         }
+    }
+
+    /// The caller's last act.
+    pub(crate) fn end_thread(&self) {
         self.learn_from_checker(true);
         self.thread().has_ended = true;
         self.go_on_without_caller();

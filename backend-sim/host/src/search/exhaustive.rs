@@ -1,21 +1,22 @@
 //! Every schedule within a bound, in stages, so that the simplest failure comes first.
 
-use std::panic::resume_unwind;
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use super::loom_engine::{Findings, LoomEngine, Setup, on_large_stack};
-use super::loom_text::cause_of;
-use super::runner::{Outcome, Runner, Scenario, install_panic_hook};
+use super::baton::{self, Core};
+use super::loom_engine::{Findings, LoomEngine, Setup, builder, on_large_stack};
+use super::loom_text::{STRAYED, cause_of};
+use super::path::Path;
+use super::runner::{Outcome, Runner, Scenario, stop};
+use super::walk::walk;
 use crate::lock;
 use crate::scenario::{Cause, Execution, Failed, Rules};
 
 const MAX_OPERATIONS: u64 = 20_000;
-/// An operation takes one of loom's steps for each thread, and a few more to block.
-const MAX_LOOM_STEPS: usize = 8 * MAX_OPERATIONS as usize;
 /// A search with no bound runs the stages up to this one first.
 const SHALLOW: usize = 1;
 
@@ -33,76 +34,128 @@ pub struct Exhaustive {
     pub end: Option<Instant>,
 }
 
-/// One run of loom.
+/// One run of loom on its own threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Stage {
-    /// Loom's own bound, for a scenario that uses its types.
+    /// Loom's own bound.
     preemptions: Option<usize>,
-    /// For choices, and for the preemptions that loom does not count.
+    /// For choices.
     budget: usize,
 }
 
-#[derive(Default)]
-struct Count {
-    executions: AtomicU64,
-    is_at_limit: AtomicBool,
+/// Counts executions against a search's limits.
+#[derive(Clone)]
+struct Limits {
+    search: Exhaustive,
+    executions: Arc<AtomicU64>,
+    are_reached: Arc<AtomicBool>,
+}
+
+impl Limits {
+    /// Counts an execution that is about to begin, or stops the checker.
+    fn count(&self) {
+        if self.executions.load(Relaxed) >= self.search.max_executions
+            || self.search.end.is_some_and(|end| Instant::now() >= end)
+        {
+            self.are_reached.store(true, Relaxed);
+            stop(None);
+        }
+        self.executions.fetch_add(1, Relaxed);
+    }
 }
 
 impl Exhaustive {
-    /// Last first.
-    fn stages(self, setup: Setup) -> Vec<Stage> {
+    /// The budget of each round, of which `usize::MAX` is no bound.
+    fn budgets(self) -> impl Iterator<Item = usize> {
         // Loom counts preemptions in a byte, and no search gets near that.
         let bound = self.bound.filter(|&bound| bound < u8::MAX.into());
-        let mut stages = Vec::new();
-        for total in 0..=bound.unwrap_or(SHALLOW) {
-            if setup.atomics == 0 {
-                stages.push(Stage { preemptions: None, budget: total });
-            } else {
-                let split = |budget| Stage { preemptions: Some(total - budget), budget };
-                stages.extend((0..=total).map(split));
-            }
-        }
-        stages.extend(bound.is_none().then_some(Stage { preemptions: None, budget: usize::MAX }));
-        stages.reverse();
-        stages
+        (0..=bound.unwrap_or(SHALLOW)).chain(bound.is_none().then_some(usize::MAX))
+    }
+
+    fn rules(self) -> Rules {
+        Rules { racing_time_outs: self.racing_time_outs, max_operations: MAX_OPERATIONS }
     }
 
     /// Searches up to the first failure.
     pub fn run(self, scenario: &Scenario) -> Outcome {
-        static HOOK: Once = Once::new();
-        HOOK.call_once(|| install_panic_hook(|| ()));
-        let (mut runner, count) = (Runner::new(self.end), Arc::<Count>::default());
-        let outcome = |finished, failed| Outcome {
-            executions: count.executions.load(Relaxed),
-            finished,
-            failed,
-        };
-        let mut setup = Setup::default();
-        let mut stages = self.stages(setup);
-        while let Some(&stage) = stages.last() {
-            let (failed, findings) = self.run_stage(stage, setup, &runner, &count, scenario);
-            let Findings { needed, choices_refused, has_refused_race, .. } = findings;
-            if setup.atomics == 0 && needed.atomics > 0 {
-                stages = self.stages(needed);
+        let mut runner = Runner::new(self.end);
+        let executions = runner.executions.clone();
+        let limits = Limits { search: self, executions, are_reached: Arc::default() };
+        let mut failed = self.run_on_own_threads(&runner, limits.clone(), scenario.clone());
+        let needs_looms_threads = runner.needs_checkers_threads();
+        if needs_looms_threads {
+            runner.start_afresh();
+            failed = self.run_on_looms_threads(&mut runner, &limits, scenario);
+        }
+        runner.conclude(failed, !limits.are_reached.load(Relaxed), needs_looms_threads)
+    }
+
+    fn run_on_own_threads(
+        self,
+        runner: &Runner,
+        limits: Limits,
+        scenario: Scenario,
+    ) -> Option<Failed> {
+        runner.run(move |record| {
+            let core = Arc::new(Mutex::new(Core::new()));
+            for budget in self.budgets() {
+                let is_cut = Arc::new(AtomicBool::new(false));
+                let shared = (core.clone(), is_cut.clone(), record.clone());
+                let (limits, scenario) = (limits.clone(), scenario.clone());
+                walk(move |schedule| {
+                    let ((core, is_cut, record), scenario) = (&shared, scenario.clone());
+                    limits.count();
+                    lock(core).settle();
+                    let path = Rc::new(RefCell::new(Path::new(schedule, budget)));
+                    baton::run(path.clone(), self.rules(), record, Box::new(move || scenario(0)));
+                    let branches = path.borrow_mut().finish();
+                    if branches.has_strayed || record.needs_checkers_threads.load(Relaxed) {
+                        stop(Some(Cause::Misuse(STRAYED.to_owned())));
+                    }
+                    is_cut.fetch_or(branches.is_cut, Relaxed);
+                    branches.wanted
+                });
+                // A larger budget adds nothing to a round that was refused nothing.
+                if !is_cut.load(Relaxed) {
+                    return;
+                }
             }
+        })
+    }
+
+    fn run_on_looms_threads(
+        self,
+        runner: &mut Runner,
+        limits: &Limits,
+        scenario: &Scenario,
+    ) -> Option<Failed> {
+        let split = |total| match total {
+            usize::MAX => vec![Stage { preemptions: None, budget: total }],
+            _ => Vec::from_iter(
+                (0..=total).map(|budget| Stage { preemptions: Some(total - budget), budget }),
+            ),
+        };
+        let mut stages = Vec::from_iter(self.budgets().flat_map(split));
+        let mut setup = Setup::FIRST;
+        while let Some(&stage) = stages.first() {
+            let (failed, findings) = self.run_stage(stage, setup, runner, limits, scenario);
+            let Findings { needed, choices_refused, .. } = findings;
             let again = std::mem::replace(&mut setup, needed) != needed;
             match failed {
                 Some(_) if again => runner.start_afresh(),
-                Some(failed) => return outcome(false, Some(failed)),
-                None if count.is_at_limit.load(Relaxed) => return outcome(false, None),
+                Some(failed) => return Some(failed),
+                None if limits.are_reached.load(Relaxed) => break,
                 None if again => {}
-                // A larger budget adds nothing to a stage that was refused nothing.
-                None if choices_refused == 0 && !has_refused_race => {
-                    stages.retain(|it| it.preemptions != stage.preemptions);
+                None if choices_refused == 0 => {
+                    stages.retain(|it| it.preemptions != stage.preemptions)
                 }
                 None => {
                     setup.coins = setup.coins.max(choices_refused + choices_refused / 2);
-                    stages.pop();
+                    stages.remove(0);
                 }
             }
         }
-        let failed = runner.wait_for_outsiders(None);
-        outcome(failed.is_none(), failed)
+        None
     }
 
     fn run_stage(
@@ -110,36 +163,24 @@ impl Exhaustive {
         stage: Stage,
         setup: Setup,
         runner: &Runner,
-        count: &Arc<Count>,
+        limits: &Limits,
         scenario: &Scenario,
     ) -> (Option<Failed>, Findings) {
-        // Every field that `LOOM_*` variables could set is set here, since loom's limits pass silently.
-        let mut loom = loom::model::Builder::new();
-        (loom.preemption_bound, loom.max_branches) = (stage.preemptions, MAX_LOOM_STEPS);
-        (loom.max_permutations, loom.max_duration, loom.checkpoint_file) = (None, None, None);
-        loom.expect_explicit_explore = true;
-        let rules =
-            Rules { racing_time_outs: self.racing_time_outs, max_operations: MAX_OPERATIONS };
-
-        let findings = Arc::new(Mutex::new(Findings { needed: setup, ..Findings::default() }));
-        let (shared, count, scenario) = (findings.clone(), count.clone(), scenario.clone());
+        let mut loom = builder();
+        loom.preemption_bound = stage.preemptions;
+        let findings = Findings { needed: setup, choices_refused: 0, has_timed_waits: false };
+        let findings = Arc::new(Mutex::new(findings));
+        let (shared, limits, scenario) = (findings.clone(), limits.clone(), scenario.clone());
         let mut failed = runner.run(move |record| {
             loom.check(move || {
-                if let Some(last) = Execution::current() {
-                    last.check_outsiders();
+                Execution::current().inspect(|last| last.check_outsiders());
+                if lock(&shared).needed != setup {
+                    stop(None);
                 }
-                let is_at_limit = count.executions.load(Relaxed) >= self.max_executions
-                    || self.end.is_some_and(|end| Instant::now() >= end);
-                if is_at_limit || lock(&shared).needed != setup {
-                    count.is_at_limit.store(is_at_limit, Relaxed);
-                    // Nothing is alive between executions, so this is the one clean way out of loom.
-                    Execution::leave();
-                    resume_unwind(Box::new(()));
-                }
-                count.executions.fetch_add(1, Relaxed);
+                limits.count();
                 let engine = Rc::new(LoomEngine::begin(setup, stage.budget, shared.clone()));
-                let execution = Execution::begin(engine, rules, record.clone());
-                on_large_stack(|| execution.run_thread(|| scenario(0)));
+                Execution::begin(engine, self.rules(), record.clone());
+                on_large_stack(|| Execution::run_thread(|| scenario(0)));
             });
         });
 
@@ -152,7 +193,6 @@ impl Exhaustive {
             }
             // A thread that is not blocked here is blocked in one of loom's own types.
             if *cause == Cause::Deadlock && threads.iter().any(|thread| !thread.is_blocked) {
-                findings.needed.atomics = findings.needed.atomics.max(16);
                 findings.needed.polls_for_time_outs |= findings.has_timed_waits;
             }
         }

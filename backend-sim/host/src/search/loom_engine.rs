@@ -1,18 +1,11 @@
-//! Loom as the engine of one execution.
+//! An execution on loom's own threads, for a scenario that uses loom's types.
 //!
-//! Loom tries another schedule wherever it sees two threads race for one of its objects. It knows
-//! nothing of what our waits order, so it is shown only the races that we find, on stand-ins. These
-//! are condition variables, since notifying one that nobody waits on orders nothing.
+//! Only loom sees the switches and the ordering of those, so it is shown all of ours as well.
 //!
 //! | To get | Loom is given |
 //! |---|---|
-//! | A place to come back to | A stand-in for each other thread, which the running one notifies |
-//! | Another thread to run there | A notification of that thread's stand-in |
+//! | An operation on one of our objects | An atomic for each object, changed with our orderings |
 //! | A choice | A load of an atomic that two threads stored to with no order between them |
-//! | A scenario's use of loom's own types | An atomic for each object, changed with our orderings |
-//!
-//! Loom's own bound, once reached, also stops it choosing which thread follows one that blocks. So
-//! preemptions are counted here, unless the scenario uses loom's types, whose switches only it sees.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -22,26 +15,24 @@ use std::sync::{Arc, Mutex};
 use corosensei::stack::DefaultStack;
 use loom::MAX_THREADS;
 use loom::cell::UnsafeCell;
-use loom::sync::Condvar;
 use loom::sync::atomic::AtomicU8;
 
-use super::loom_text::count_objects;
 use super::runner::{STACK_BYTES, succeeds};
 use crate::lock;
-use crate::scenario::{Choice, Engine, Parked, Point, Task};
+use crate::scenario::{Choice, Engine, Execution, Parked, Point, Task};
 
 /// A timed wait that must poll takes time to have passed after this many quiet turns.
 const QUIET_TURNS: u32 = 8;
-/// Loom counts each thread's steps in 16 bits.
-const MAX_THREAD_STEPS: usize = 60_000;
+/// An operation takes one of loom's steps, and a few more to block or choose.
+const MAX_STEPS: usize = 160_000;
 
 /// What has to be fixed before an execution begins. When one turns out to need more, the search
 /// starts that stage again.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Setup {
     /// How many either-or choices an execution can make.
     pub(super) coins: usize,
-    /// How many objects can tell loom their ordering. It is 0 unless the scenario uses loom's types.
+    /// How many objects can tell loom their ordering.
     pub(super) atomics: usize,
     /// Timed waits poll, since a thread that blocks in loom's types gives no sign that it has.
     pub(super) polls_for_time_outs: bool,
@@ -49,14 +40,17 @@ pub(super) struct Setup {
     pub(super) is_short_of_threads: bool,
 }
 
+impl Setup {
+    pub(super) const FIRST: Self =
+        Self { coins: 0, atomics: 16, polls_for_time_outs: false, is_short_of_threads: false };
+}
+
 /// What the executions of one stage have found out.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Findings {
     pub(super) needed: Setup,
     /// The most choices that one execution was refused, for being past its bound.
     pub(super) choices_refused: usize,
-    /// A race was left as it was, for being past the bound.
-    pub(super) has_refused_race: bool,
     /// A thread is parked with a time-out.
     pub(super) has_timed_waits: bool,
 }
@@ -66,19 +60,6 @@ struct Thread {
     /// `Some` while it polls in place of parking: whether it has been woken.
     polling: Option<bool>,
     has_time_out: bool,
-    steps: usize,
-}
-
-/// One thread's run, from one switch to the next.
-#[derive(Clone, Copy, Default)]
-struct Turn {
-    thread: usize,
-    /// The place where it began.
-    start: Option<u32>,
-    /// Until it has, to preempt it is no different from never having switched to it.
-    has_had_effect: bool,
-    /// If another thread runs now, that is a preemption.
-    is_at_operation: bool,
 }
 
 pub(super) struct LoomEngine {
@@ -88,30 +69,30 @@ pub(super) struct LoomEngine {
     has_optional_thread: Cell<bool>,
     /// The task of the thread that helped to make the coins, while it has none.
     idle_thread: RefCell<Option<Rc<RefCell<Option<Task>>>>>,
-    /// The stand-ins of each place.
-    places: RefCell<Vec<Rc<[Condvar; MAX_THREADS]>>>,
     /// Where each thread's stack began, in order of starting. Loom is slow to say which is running.
     stacks: RefCell<Vec<(usize, usize)>>,
-    turn: Cell<Turn>,
-    is_full: Cell<bool>,
-    /// The highest number of any of our objects.
-    last_object: Cell<usize>,
     atomics: Vec<AtomicU8>,
     coins: Rc<[AtomicU8]>,
     coins_used: Cell<usize>,
-    /// How many more preemptions and unusual choices there may be.
+    /// How many more unusual choices there may be.
     budget: Cell<usize>,
     /// How many more stale loads. They count apart, since one often shows only after preemptions.
     stale_budget: Cell<usize>,
-    is_bounded: bool,
     choices_refused: Cell<usize>,
     marks: RefCell<Vec<UnsafeCell<()>>>,
-    /// How many of loom's objects are ours.
-    objects: Cell<usize>,
     operations: Cell<u64>,
 }
 
 thread_local!(static STACKS: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) });
+
+/// Every field that `LOOM_*` variables could set is set here, since loom's limits pass silently.
+pub(super) fn builder() -> loom::model::Builder {
+    let mut loom = loom::model::Builder::new();
+    (loom.preemption_bound, loom.max_branches) = (None, MAX_STEPS);
+    (loom.max_permutations, loom.max_duration, loom.checkpoint_file) = (None, None, None);
+    loom.expect_explicit_explore = true;
+    loom
+}
 
 /// Runs `task` on a large stack that later executions use again. Loom's are small and always new.
 pub(super) fn on_large_stack(task: impl FnOnce()) {
@@ -137,21 +118,15 @@ impl LoomEngine {
             threads: RefCell::default(),
             has_optional_thread: Cell::new(false),
             idle_thread: RefCell::default(),
-            places: RefCell::default(),
             stacks: RefCell::default(),
-            turn: Cell::default(),
-            is_full: Cell::new(false),
-            last_object: Cell::new(0),
             // Loom counts making an atomic as a write that its users must follow.
             atomics: (0..setup.atomics).map(|_| AtomicU8::new(0)).collect(),
             coins: (0..coins).map(|_| AtomicU8::new(0)).collect(),
             coins_used: Cell::new(0),
             budget: Cell::new(budget),
             stale_budget: Cell::new(budget),
-            is_bounded: budget < usize::MAX,
             choices_refused: Cell::new(0),
             marks: RefCell::default(),
-            objects: Cell::new(setup.atomics + coins),
             operations: Cell::new(0),
         };
         engine.add_thread(loom::thread::current());
@@ -173,7 +148,6 @@ impl LoomEngine {
             let task = task.take();
             task.into_iter().for_each(on_large_stack);
         });
-        self.count_objects(1);
         self.add_thread(second.thread().clone());
         self.coins.iter().for_each(|coin| coin.store(0, Relaxed));
         loom::thread::park();
@@ -189,12 +163,8 @@ impl LoomEngine {
 
     fn add_thread(&self, handle: loom::thread::Thread) -> usize {
         let mut threads = self.threads.borrow_mut();
-        threads.push(Thread { handle, polling: None, has_time_out: false, steps: 0 });
+        threads.push(Thread { handle, polling: None, has_time_out: false });
         threads.len() - 1
-    }
-
-    fn count_objects(&self, count: usize) {
-        self.objects.set(self.objects.get() + count);
     }
 
     fn need(&self, change: impl FnOnce(&mut Setup)) {
@@ -207,43 +177,6 @@ impl LoomEngine {
         }
         // Loom mishandles a plain load or store that races with a read-modify-write.
         self.atomics[object % self.atomics.len()].fetch_add(0, order);
-    }
-
-    /// Notifies `stand_ins`, with no switch. Loom takes that to be at the last place that could have.
-    fn notify<'a>(&self, me: usize, stand_ins: impl Iterator<Item = &'a Condvar>) {
-        loom::stop_exploring();
-        let steps = stand_ins.map(Condvar::notify_one).count();
-        loom::explore();
-        let thread = &mut self.threads.borrow_mut()[me];
-        thread.steps += steps + 1;
-        self.is_full.set(self.is_full.get() || thread.steps > MAX_THREAD_STEPS);
-    }
-
-    /// Makes the present a place to come back to. If it `may_switch`, other threads may run first.
-    fn add_place(&self, me: usize, may_switch: bool) -> u32 {
-        let stand_ins = Rc::new(std::array::from_fn(|_| Condvar::new()));
-        self.count_objects(MAX_THREADS);
-        self.places.borrow_mut().push(Rc::clone(&stand_ins));
-        let place = self.places.borrow().len() as u32 - 1;
-        let mut others = (0..MAX_THREADS).filter(|&it| it != me).map(|it| &stand_ins[it]);
-        if may_switch {
-            others.next().into_iter().for_each(Condvar::notify_one);
-        }
-        self.notify(me, others);
-        place
-    }
-
-    /// The caller is running again, from `place`.
-    fn begin_turn(&self, thread: usize, place: u32) {
-        let last = self.turn.replace(Turn { thread, start: Some(place), ..Turn::default() });
-        self.budget.set(self.budget.get().saturating_sub(last.is_at_operation.into()));
-    }
-
-    /// The caller has started or been woken.
-    fn resume(&self, me: usize) {
-        if !self.knows_our_order() && self.turn.get().thread != me {
-            self.begin_turn(me, self.add_place(me, false));
-        }
     }
 
     fn set_time_out(&self, me: usize, has_time_out: bool) {
@@ -281,7 +214,7 @@ impl Engine for LoomEngine {
     }
 
     fn spawn(&self, task: Task, optional: bool) -> Option<usize> {
-        let mut task = Some(task);
+        let mut task: Option<Task> = Some(Box::new(|| Execution::run_thread(task)));
         if optional && self.setup.is_short_of_threads {
             return None;
         } else if self.employ_idle_thread(&mut task) {
@@ -291,47 +224,14 @@ impl Engine for LoomEngine {
             return None;
         }
         self.has_optional_thread.set(self.has_optional_thread.get() | optional);
-        self.count_objects(1);
         let thread = loom::thread::spawn(move || task.into_iter().for_each(on_large_stack));
         Some(self.add_thread(thread.thread().clone()))
     }
 
     fn switch_point(&self, object: usize, order: Ordering) -> Point {
         self.operations.set(self.operations.get() + 1);
-        self.last_object.set(self.last_object.get().max(object));
-        if self.knows_our_order() {
-            self.change_atomic(object, order);
-            return Point::default();
-        }
-        let (me, turn) = (self.current(), self.turn.get());
-        let mut point = Point { turn: turn.start, ..Point::default() };
-        if turn.has_had_effect && self.budget.get() == 0 {
-            point.is_past_bound = true;
-        } else if turn.has_had_effect {
-            self.turn.set(Turn { is_at_operation: true, ..turn });
-            let place = self.add_place(me, true);
-            if self.turn.get().thread == me {
-                self.turn.set(turn);
-                point.operation = Some(place);
-            } else {
-                self.begin_turn(me, place);
-                point.turn = Some(place);
-            }
-        }
-        self.note_effect();
-        point
-    }
-
-    fn try_before(&self, Point { operation, turn, is_past_bound }: Point) {
-        if std::thread::panicking() {
-            return;
-        } else if is_past_bound {
-            lock(&self.findings).has_refused_race = true;
-        }
-        // To run before the whole turn takes no preemption, which may leave one for later.
-        let turn = turn.filter(|_| self.is_bounded || operation.is_none());
-        let (me, places) = (self.current(), self.places.borrow());
-        self.notify(me, turn.into_iter().chain(operation).map(|it| &places[it as usize][me]));
+        self.change_atomic(object, order);
+        Point::default()
     }
 
     fn begin_thread(&self) {
@@ -340,15 +240,6 @@ impl Engine for LoomEngine {
         self.stacks.borrow_mut().retain(|it| it.0.abs_diff(here) >= STACK_BYTES / 2);
         let me = self.current();
         self.stacks.borrow_mut().push((here, me));
-        self.resume(me);
-    }
-
-    fn note_effect(&self) {
-        self.turn.set(Turn { has_had_effect: true, ..self.turn.get() });
-    }
-
-    fn is_full(&self) -> bool {
-        self.is_full.get()
     }
 
     fn park(&self, has_time_out: bool) -> Parked {
@@ -359,7 +250,6 @@ impl Engine for LoomEngine {
         self.set_time_out(me, has_time_out);
         loom::thread::park();
         self.set_time_out(me, false);
-        self.resume(me);
         Parked::Woken
     }
 
@@ -390,26 +280,16 @@ impl Engine for LoomEngine {
     }
 
     fn review(&self) {
-        let is_all_ours = || count_objects() == Some(self.objects.replace(self.objects.get() + 1));
-        let mut is_mixed = false;
         // After a deadlock loom has no current thread, and refuses every call.
         if !std::thread::panicking() {
-            succeeds(|| {
-                self.employ_idle_thread(&mut None);
-                is_mixed = !self.knows_our_order() && !is_all_ours();
-            });
+            succeeds(|| _ = self.employ_idle_thread(&mut None));
         }
         let mut findings = lock(&self.findings);
         findings.choices_refused = findings.choices_refused.max(self.choices_refused.get());
-        if is_mixed {
-            findings.needed.atomics = 2 * self.last_object.get() + 16;
-        }
     }
 
     fn fence(&self, order: Ordering) {
-        if self.knows_our_order() {
-            loom::sync::atomic::fence(order);
-        }
+        loom::sync::atomic::fence(order);
     }
 
     fn order_through(&self, object: usize, order: Ordering) {
@@ -419,12 +299,10 @@ impl Engine for LoomEngine {
     }
 
     fn mark(&self) -> Option<u64> {
-        self.knows_our_order().then(|| {
-            let (cell, mut marks) = (UnsafeCell::new(()), self.marks.borrow_mut());
-            cell.with_mut(|_| ());
-            marks.push(cell);
-            marks.len() as u64 - 1
-        })
+        let (cell, mut marks) = (UnsafeCell::new(()), self.marks.borrow_mut());
+        cell.with_mut(|_| ());
+        marks.push(cell);
+        Some(marks.len() as u64 - 1)
     }
 
     // Loom refuses a read of a cell that is not ordered after its write.
@@ -433,6 +311,6 @@ impl Engine for LoomEngine {
     }
 
     fn knows_our_order(&self) -> bool {
-        !self.atomics.is_empty()
+        true
     }
 }

@@ -1,8 +1,9 @@
-//! What loom tells only in text: why it panicked, and how many objects it has made.
-
-use loom::cell::UnsafeCell;
+//! What loom tells only in text: why it panicked.
 
 use crate::scenario::Cause;
+
+pub(super) const STRAYED: &str = "the scenario did something different under the same schedule. It \
+    must not depend on a static that an earlier execution changed, std's clock, randomness or addresses";
 
 /// What a panic means, if it is one of loom's own.
 pub(super) fn cause_of(panic: &str) -> Option<Cause> {
@@ -15,21 +16,12 @@ pub(super) fn cause_of(panic: &str) -> Option<Cause> {
              types for something that never comes, or the scenario needs `model::Seeds`",
         )
     } else if panic.contains("Is the model fully deterministic?") {
-        misuse(
-            "the scenario did something different under the same schedule. It must not depend on \
-             a static that an earlier execution changed, std's clock, randomness or addresses",
-        )
+        misuse(STRAYED)
     } else if panic.contains("self.threads.len() < self.max()") {
         misuse("the scenario starts more threads than loom can run. `model::Seeds` has no limit")
     } else {
         None
     }
-}
-
-/// How many objects this execution had made before the one that this makes to find out.
-pub(super) fn count_objects() -> Option<usize> {
-    let text = format!("{:?}", UnsafeCell::new(()));
-    text.split_once(">(")?.1.split_once(')')?.0.parse().ok()
 }
 
 #[cfg(test)]
@@ -69,15 +61,5 @@ mod tests {
             word.fetch_add(1, Relaxed);
         };
         assert!(advice(forgetful).contains("same schedule"));
-    }
-
-    #[test]
-    fn objects_are_counted() {
-        loom::model::Builder::new().check(|| {
-            assert_eq!(count_objects(), Some(0));
-            let _made = (loom::sync::Condvar::new(), loom::sync::atomic::AtomicU8::new(0));
-            loom::thread::spawn(|| ());
-            assert_eq!(count_objects(), Some(4));
-        });
     }
 }

@@ -1,18 +1,26 @@
-//! Running a scenario many times, as loom or shuttle schedules it.
+//! Running a scenario many times, as loom or a seed schedules it.
+//!
+//! An execution runs on real threads (`baton`). A scenario that uses loom's or shuttle's own types
+//! needs that checker's coroutines, so at its first such use the search starts again on those.
 
+mod baton;
 #[cfg(feature = "loom")]
 mod exhaustive;
 #[cfg(feature = "loom")]
 mod loom_engine;
 #[cfg(feature = "loom")]
 mod loom_text;
+#[cfg(feature = "loom")]
+mod path;
 mod runner;
 #[cfg(feature = "shuttle")]
 mod seeded;
+#[cfg(feature = "loom")]
+mod walk;
 
 #[cfg(feature = "loom")]
 pub use exhaustive::Exhaustive;
-pub use runner::{Outcome, Scenario, fail};
+pub use runner::{Outcome, Scenario, Unseen, after_thread_locals, fail};
 #[cfg(feature = "shuttle")]
 pub use seeded::{Seeded, Strategy};
 

@@ -3,15 +3,17 @@
 //! That way a failed execution can be left where it stands, and one that really blocks is noticed.
 
 use std::cell::Cell;
+use std::io::{IsTerminal, Write};
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, setpriority_process};
 
-use crate::scenario::{Brand, Cause, Execution, Failed, Record, blame_caller};
+use crate::scenario::{Brand, Cause, Execution, Failed, Record, Role, Task, blame_caller};
 use crate::{lock, panic_text};
 
 /// Enough for unoptimised parsers and the emulator. It is committed only as it is used.
@@ -23,6 +25,8 @@ const ASLEEP_TOO_LONG: Duration = Duration::from_secs(2);
 const BUSY_TOO_LONG: Duration = Duration::from_secs(5);
 /// How long a thread from `std::thread` gets to show what it does, once the search is over.
 const GRACE: Duration = Duration::from_millis(250);
+/// A search that lasts longer shows its progress on a terminal.
+const QUIET_FOR: Duration = Duration::from_secs(2);
 
 /// The body of an execution. Its argument is the seed, or 0 in an exhaustive search.
 pub type Scenario = Arc<dyn Fn(u64) + Send + Sync>;
@@ -36,6 +40,30 @@ pub struct Outcome {
     pub finished: bool,
     /// The execution that failed.
     pub failed: Option<Failed>,
+    /// What limits a pass.
+    pub unseen: Unseen,
+}
+
+/// What a search could not see, beyond the program's use of std's types.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Unseen {
+    /// The threads were a checker's coroutines, which share their thread-locals.
+    pub shares_thread_locals: bool,
+    /// See [`confirm`](crate::confirm).
+    pub has_unconfirmed_race: bool,
+}
+
+/// Runs `task` once the calling thread of a scenario has ended and dropped its thread-locals.
+pub fn after_thread_locals(task: Task) {
+    let Some(execution) = Execution::current().filter(|it| it.has_own_threads()) else {
+        return task();
+    };
+    let me = execution.me();
+    let later = move || {
+        Execution::current().inspect(|it| it.join(me, None));
+        task();
+    };
+    execution.spawn(&Role::Simulator, Box::new(later));
 }
 
 /// Ends the search with [`Cause::Reported`].
@@ -58,27 +86,51 @@ pub(super) fn succeeds(probe: impl FnOnce()) -> bool {
 }
 
 /// Keeps a scenario's panics for its report, and off stderr, where they would only bury that.
-/// Any hook that `start_checker` installs is dropped.
-pub(super) fn install_panic_hook(start_checker: impl FnOnce()) {
-    static INSTALLING: Mutex<()> = Mutex::new(());
-    let _alone = lock(&INSTALLING);
+fn install_panic_hook() {
     let previous = Arc::new(panic::take_hook());
     let meanwhile = previous.clone();
     panic::set_hook(Box::new(move |info| meanwhile(info)));
-    start_checker();
+    // On its first run, shuttle installs a hook that speaks up at every panic. It is dropped here.
+    #[cfg(feature = "shuttle")]
+    shuttle::Runner::new(
+        shuttle::scheduler::RandomScheduler::new_from_seed(0, 1),
+        shuttle::Config::new(),
+    )
+    .run(|| ());
     panic::set_hook(Box::new(move |info| match Execution::current() {
         Some(_) if EXPECTS_PANIC.get() => {}
-        Some(execution) => execution.story.note_panic(info.to_string()),
+        Some(execution) => {
+            let text = info.to_string();
+            let misses_checker = execution.has_own_threads() && is_outside_checker(&text);
+            // A second such panic comes from a destructor, and would abort the process.
+            if misses_checker && execution.record.needs_checkers_threads.swap(true, Relaxed) {
+                execution.fail(Cause::Panic(text));
+            }
+            execution.story.note_panic(text);
+        }
         None => {
             blame_caller(|| info.to_string().replace('\n', " "));
             previous(info);
         }
     }));
+    // Loom's hook keeps the panics that end its coroutines from ours. It could not be installed
+    // later, once a failed thread sleeps inside ours.
+    #[cfg(feature = "loom")]
+    {
+        let mut loom = loom::model::Builder::new();
+        loom.checkpoint_file = None;
+        loom.check(|| ());
+    }
+}
+
+/// Whether a panic says that a type of loom's or shuttle's was used off that checker's threads.
+fn is_outside_checker(panic: &str) -> bool {
+    panic.contains("from outside a Loom model") || panic.contains("outside of a Shuttle test")
 }
 
 /// Whether a thread is asleep, and the processor time that it has had.
-fn state_of(thread: Pid) -> Option<(bool, Duration)> {
-    let path = format!("/proc/self/task/{}/stat", thread.as_raw_nonzero());
+fn state_of(thread: Option<Pid>) -> Option<(bool, Duration)> {
+    let path = format!("/proc/self/task/{}/stat", thread?.as_raw_nonzero());
     let stat = std::fs::read_to_string(path).ok()?;
     let fields = Vec::from_iter(stat.rsplit_once(')')?.1.split_whitespace());
     let ticks: u64 = fields.get(11..13)?.iter().filter_map(|it| it.parse::<u64>().ok()).sum();
@@ -91,46 +143,88 @@ pub(super) struct Runner {
     record: Arc<Record>,
     outcomes: mpsc::Receiver<Option<Failed>>,
     end: Option<Instant>,
+    start: Instant,
+    /// How many executions have begun.
+    pub(super) executions: Arc<AtomicU64>,
 }
 
 impl Runner {
     /// For a search that must be over by `end`.
     pub(super) fn new(end: Option<Instant>) -> Self {
+        static HOOK: Once = Once::new();
+        HOOK.call_once(install_panic_hook);
         let (outcome, outcomes) = mpsc::channel();
-        let (steps, progress, outsider) = Default::default();
-        let record = Arc::new(Record { steps, progress, outsider, outcome });
-        Self { brand: Brand::new(record.clone()), record, outcomes, end }
+        let (record, start) = (Arc::new(Record::new(outcome)), Instant::now());
+        let brand = Brand::new(record.clone());
+        Self { brand, record, outcomes, end, start, executions: Arc::default() }
     }
 
     /// Runs `checker` to its end, or to a failure.
     pub(super) fn run(&self, checker: impl FnOnce(Arc<Record>) + Send + 'static) -> Option<Failed> {
-        let (record, (tell_id, id)) = (self.record.clone(), mpsc::channel());
+        let (record, log) = (self.record.clone(), tracing::dispatcher::get_default(Clone::clone));
         let thread = self.brand.spawn(move || {
-            _ = tell_id.send(rustix::thread::gettid());
+            let id = rustix::thread::gettid().as_raw_nonzero().get();
+            let _log = tracing::dispatcher::set_default(&log);
+            record.running.store(id, Relaxed);
+            *lock(&record.own_threads) = vec![id];
             let result = panic::catch_unwind(AssertUnwindSafe(|| checker(record.clone())));
-            if let (Err(panic), Some(execution)) = (result, Execution::current()) {
-                execution.fail_by_panic(panic_text(&*panic));
+            if let (Err(panic), Some(execution)) = (&result, Execution::current()) {
+                execution.fail_by_panic(panic_text(&**panic));
             }
-            Execution::leave();
-            _ = record.outcome.send(None);
+            Execution::leave().inspect(|last| last.end());
+            let stop =
+                result.err().map(|panic| panic.downcast::<Stop>().map_err(|it| panic_text(&*it)));
+            let cause =
+                stop.and_then(|stop| stop.map_or_else(|it| Some(Cause::Panic(it)), |it| it.0));
+            _ = record.outcome.send(cause.map(|cause| failure(&record, cause)));
         });
-        let id = id.recv().expect("the thread tells its id");
-        let Some(failed) = self.watch(id) else {
+        let failed = self.watch();
+        if self.start.elapsed() >= QUIET_FOR {
+            show("");
+        }
+        let Some(failed) = failed else {
             _ = thread.join();
             return self.complaint();
         };
         // Whatever such a thread did comes first: the rest may be its consequence.
-        self.wait_for_outsiders(Some(id)).or(Some(failed))
+        self.wait_for_outsiders().or(Some(failed))
     }
 
-    fn watch(&self, thread: Pid) -> Option<Failed> {
+    pub(super) fn needs_checkers_threads(&self) -> bool {
+        self.record.needs_checkers_threads.load(Relaxed)
+    }
+
+    /// The outcome of a search that has ended, and that `is_whole` or has stopped at a limit.
+    pub(super) fn conclude(
+        &self,
+        failed: Option<Failed>,
+        is_whole: bool,
+        shares_thread_locals: bool,
+    ) -> Outcome {
+        let failed = failed.or_else(|| is_whole.then(|| self.wait_for_outsiders()).flatten());
+        let has_unconfirmed_race = self.record.has_unconfirmed_race.load(Relaxed);
+        Outcome {
+            executions: self.executions.load(Relaxed),
+            finished: is_whole && failed.is_none(),
+            failed,
+            unseen: Unseen { shares_thread_locals, has_unconfirmed_race },
+        }
+    }
+
+    fn watch(&self) -> Option<Failed> {
         let (mut progress, mut asleep_for, mut busy_since) = (0, Duration::ZERO, None);
         loop {
             match self.outcomes.recv_timeout(LOOK_EVERY) {
                 Err(RecvTimeoutError::Timeout) => {}
                 outcome => return outcome.ok().flatten(),
             }
-            let now = self.record.progress.load(Relaxed);
+            let spent = self.start.elapsed();
+            if spent >= QUIET_FOR {
+                let (count, seconds) = (self.executions.load(Relaxed), spent.as_secs());
+                show(&format!("doorbell: {count} executions in {seconds} s"));
+            }
+            let thread = Pid::from_raw(self.record.running.load(Relaxed));
+            let now = self.record.progress.load(Relaxed) + self.executions.load(Relaxed);
             if std::mem::replace(&mut progress, now) != now {
                 (asleep_for, busy_since) = (Duration::ZERO, None);
                 continue;
@@ -143,7 +237,7 @@ impl Runner {
                 "is blocked in a lock, channel, join or sleep of std's"
             } else if busy_for >= if is_overdue { ASLEEP_TOO_LONG } else { BUSY_TOO_LONG } {
                 // It cannot be stopped, but it can leave the cores to other tests.
-                _ = setpriority_process(Some(thread), 19);
+                _ = thread.map(|it| setpriority_process(Some(it), 19));
                 "stays in a loop, perhaps on an atomic of std's"
             } else {
                 continue;
@@ -158,8 +252,7 @@ impl Runner {
     }
 
     fn misuse(&self, complaint: String) -> Failed {
-        let (steps, (threads, holds)) = (lock(&self.record.steps).clone(), Default::default());
-        Failed { cause: Cause::Misuse(complaint), thread: None, steps, threads, holds }
+        failure(&self.record, Cause::Misuse(complaint))
     }
 
     fn complaint(&self) -> Option<Failed> {
@@ -167,20 +260,41 @@ impl Runner {
         outsider.map(|complaint| self.misuse(complaint))
     }
 
-    /// Gives threads that the scenario started through std a moment to show what they do. After a
-    /// failure, the search's `own` thread is still there.
-    pub(super) fn wait_for_outsiders(&self, own: Option<Pid>) -> Option<Failed> {
-        let (own, end) = (Pid::as_raw(own), Instant::now() + GRACE);
-        while self.complaint().is_none() && Instant::now() < end && self.brand.is_borne_beside(own)
-        {
+    /// Gives threads that the scenario started through std a moment to show what they do.
+    fn wait_for_outsiders(&self) -> Option<Failed> {
+        let end = Instant::now() + GRACE;
+        let has_outsider = || self.brand.is_borne_beside(&lock(&self.record.own_threads).clone());
+        while self.complaint().is_none() && Instant::now() < end && has_outsider() {
             std::thread::sleep(Duration::from_millis(2));
         }
         self.complaint()
     }
 
-    /// Disowns the thread that a failed run has left behind.
-    #[cfg(feature = "loom")]
+    /// Disowns the threads that a failed run has left behind.
     pub(super) fn start_afresh(&mut self) {
-        *self = Self::new(self.end);
+        *self =
+            Self { start: self.start, executions: self.executions.clone(), ..Self::new(self.end) };
+    }
+}
+
+struct Stop(Option<Cause>);
+
+/// Leaves a checker between two executions, with a failure or with none. Nothing of the scenario's
+/// is alive there, so unwinding is safe, and loom offers no other way out.
+pub(super) fn stop(cause: Option<Cause>) -> ! {
+    Execution::leave().inspect(|last| last.end());
+    panic::resume_unwind(Box::new(Stop(cause)))
+}
+
+/// A failure of which only the steps are known.
+fn failure(record: &Record, cause: Cause) -> Failed {
+    let (steps, (threads, holds)) = (lock(&record.steps).clone(), Default::default());
+    Failed { cause, thread: None, steps, threads, holds }
+}
+
+/// Replaces the line of progress, if stderr is a terminal. A test harness does not capture this.
+fn show(line: &str) {
+    if std::io::stderr().is_terminal() {
+        _ = std::io::stderr().write_all(format!("\x1b[K{line}\r").as_bytes());
     }
 }

@@ -1,6 +1,7 @@
 //! What threads share. Each operation here tells the checker, if there is one, and keeps the
 //! ordering, so nothing above this layer has to remember to.
 
+mod call;
 mod host;
 mod object;
 mod os;
@@ -8,6 +9,7 @@ mod os_thread_lock;
 mod wait_list;
 mod word;
 
+pub use call::{Call, confirm};
 pub use host::{Host, Join, Timeline};
 pub(crate) use object::{Object, fence};
 pub(crate) use os::bequeath;

@@ -10,7 +10,8 @@ use super::os;
 use crate::lock;
 use crate::order::{History, Knowledge, TimelineState};
 use crate::scenario::{
-    Execution, Failure, Found, Goal, ObjectState, Request, blame_caller, is_any_search_running,
+    Cause, Execution, Failure, Found, Goal, Line, ObjectState, Request, blame_caller,
+    is_any_search_running,
 };
 
 /// It sits beside the real atomic or lock, and moves with it.
@@ -18,12 +19,60 @@ use crate::scenario::{
 pub(crate) struct Object {
     /// What executions keep its state under, or 0 until one does. A static meets many, even at once.
     key: AtomicU64,
+    /// The last execution to change it, or 0 if it is as the program left it outside any.
+    changed_by: AtomicU64,
+    /// For an atomic that an execution has changed: its value before.
+    original: AtomicU64,
     on_threads: Mutex<Option<Box<(History, Knowledge)>>>,
 }
 
 impl Object {
     pub(crate) const fn new() -> Self {
-        Self { key: AtomicU64::new(0), on_threads: Mutex::new(None) }
+        let (key, changed_by, original) = (AtomicU64::new(0), AtomicU64::new(0), AtomicU64::new(0));
+        Self { key, changed_by, original, on_threads: Mutex::new(None) }
+    }
+
+    /// The execution with this id has changed what the object holds. With 0, the program has.
+    #[inline]
+    pub(crate) fn note_change_by(&self, execution: u64) {
+        self.changed_by.store(execution, Relaxed);
+    }
+
+    /// The same for an atomic, which may also be put back as it was.
+    #[inline]
+    pub(crate) fn note_new_value(&self, execution: u64, old: u64, new: u64) {
+        if self.changed_by.load(Relaxed) == 0 {
+            self.original.store(old, Relaxed);
+        }
+        self.note_change_by(if new == self.original.load(Relaxed) { 0 } else { execution });
+    }
+
+    /// The caller is about to replace the whole value, so it does not matter who left that.
+    #[inline]
+    pub(crate) fn take_over(&self) {
+        if self.changed_by.load(Relaxed) != 0 {
+            self.note_change_by(Execution::current().map_or(0, |it| it.id));
+        }
+    }
+
+    /// Fails the caller's execution if another has changed this `kind` of object.
+    #[inline]
+    pub(crate) fn require_fresh(&self, kind: &str, line: Line) {
+        #[cold]
+        fn refuse_unless_by(id: u64, kind: &str, line: Line) {
+            if let Some(execution) = Execution::current().filter(|it| it.id != id) {
+                execution.fail(Cause::Misuse(format!(
+                    "the {kind} that is used at {line} outlives an execution, as a static does, and \
+                     an earlier execution changed it. The search would miss every bug in its first \
+                     use. Make it inside the scenario, or set it up before the search and only read \
+                     it. To carry results out of a search, use `std::sync`"
+                )));
+            }
+        }
+        match self.changed_by.load(Relaxed) {
+            0 => {}
+            id => refuse_unless_by(id, kind, line),
+        }
     }
 
     pub(crate) fn state_in(&self, execution: &Execution) -> Rc<ObjectState> {

@@ -4,9 +4,10 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::thread::{self, ThreadId};
 
 use crate::lock;
+use crate::scenario::Execution;
 
-/// A reentrant lock. A scenario's threads are coroutines of one OS thread, so they never wait for
-/// each other here, and it orders nothing that a checker sees.
+/// A reentrant lock. The threads of an execution count as one owner, so they never wait for each
+/// other here, and it orders nothing that a checker sees.
 #[derive(Debug, Default)]
 pub struct OsThreadLock {
     state: Mutex<State>,
@@ -15,10 +16,16 @@ pub struct OsThreadLock {
 
 #[derive(Debug, Default)]
 struct State {
-    owner: Option<ThreadId>,
+    owner: Option<Owner>,
     guards: usize,
     /// Spares a system call when there are none.
     sleepers: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Owner {
+    Thread(ThreadId),
+    Execution(u64),
 }
 
 struct Guard<'a>(&'a OsThreadLock);
@@ -27,7 +34,9 @@ impl OsThreadLock {
     /// Keeps other OS threads out until the result is dropped.
     #[must_use]
     pub fn lock(&self) -> impl Sized {
-        let (me, mut state) = (thread::current().id(), lock(&self.state));
+        let me = Execution::current()
+            .map_or_else(|| Owner::Thread(thread::current().id()), |it| Owner::Execution(it.id));
+        let mut state = lock(&self.state);
         while *state.owner.get_or_insert(me) != me {
             state.sleepers += 1;
             state = self.freed.wait(state).unwrap_or_else(PoisonError::into_inner);

@@ -72,6 +72,10 @@ impl<T> Channel<T> {
         Operation::on(&self.object, "channel", line)
     }
 
+    fn note_change(&self, operation: Option<&Operation>) {
+        self.object.note_change_by(operation.map_or(0, |it| it.execution.id));
+    }
+
     fn has_room(&self, state: &State<T>, may_wait: bool) -> bool {
         match self.capacity {
             None => true,
@@ -110,6 +114,7 @@ impl<T> Channel<T> {
         };
         drop(state);
         receivers_past.as_ref().inspect(|it| it.acquire());
+        self.note_change(operation);
         operation.inspect(|it| it.tell("sends on"));
         self.state.wake(operation);
         if self.capacity != Some(0) || receivers_past.is_some() {
@@ -167,6 +172,7 @@ impl<T> Channel<T> {
             is_disconnected = self.wait_for_message(operation, deadline);
         }
         if let Some(value) = self.take_message() {
+            self.note_change(operation);
             operation.inspect(|it| it.tell("receives from"));
             self.state.wake(operation);
             Ok(value)

@@ -8,6 +8,7 @@
 //! its has been dereferenced, the lock is free again. Otherwise a reference to the data may have
 //! escaped, so the lock is *abandoned*: nobody gets it again.
 
+use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{LockResult, PoisonError, TryLockError, TryLockResult};
@@ -90,6 +91,15 @@ impl LockState {
             let found = self.execution.compare_exchange(ticket, ticket | LENT, AcqRel, Acquire);
             let is_held = found.is_ok() || found == Err(ticket | LENT);
             assert!(is_held, "this guard has outlived the execution that locked it");
+        }
+    }
+
+    /// The same, for a reference through which `data` may change.
+    #[inline]
+    pub(super) fn lend_mut<T: ?Sized>(&self, ticket: u64, data: &UnsafeCell<T>) {
+        self.lend(ticket);
+        if size_of_val(data) > 0 {
+            self.object.note_change_by(ticket);
         }
     }
 

@@ -196,7 +196,7 @@ impl<T: ?Sized> Deref for MutexGuard<'_, T> {
 impl<T: ?Sized> DerefMut for MutexGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
-        self.mutex.state.lend(self.ticket);
+        self.mutex.state.lend_mut(self.ticket, &self.mutex.data);
         // SAFETY: the guard has the lock, and is borrowed exclusively.
         unsafe { &mut *self.mutex.data.get() }
     }

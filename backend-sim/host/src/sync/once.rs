@@ -11,6 +11,8 @@ use super::{Monitor, Operation};
 use crate::scenario::{Awaited, Caller, Goal, Line, Request, Subject};
 use crate::shared::Object;
 
+const KIND: &str = "initialiser";
+
 /// As [`std::sync::Once`].
 pub struct Once {
     is_complete: AtomicBool,
@@ -57,7 +59,7 @@ impl Once {
 
     #[inline]
     fn operation(&self, line: Line) -> Option<Operation> {
-        Operation::on(&self.state.object, "initialiser", line)
+        Operation::on(&self.state.object, KIND, line)
     }
 
     #[inline]
@@ -106,6 +108,7 @@ impl Once {
     }
 
     fn take_turn(&self, line: Line) -> Option<Turn<'_>> {
+        self.state.object.require_fresh(KIND, line);
         if self.follow_completion(false) {
             return None;
         }
@@ -158,7 +161,8 @@ fn request(order: Ordering, subject: Option<Subject>) -> Request {
 
 impl Turn<'_> {
     fn complete(self) {
-        let Once { is_complete, completion, .. } = self.once;
+        let Once { is_complete, completion, state, .. } = self.once;
+        self.operation.as_ref().inspect(|it| state.object.note_change_by(it.execution.id));
         let complete = || (is_complete.swap(true, Release).into(), Some(1));
         completion.change((request(Release, None), None), &|| self.once.peek(), complete);
     }

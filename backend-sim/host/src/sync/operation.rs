@@ -26,6 +26,7 @@ impl Operation {
         kind: &'static str,
         line: Line,
     ) -> Self {
+        object.require_fresh(kind, line);
         let state = object.state_in(&execution);
         let subject = state.subject.get().unwrap_or_else(|| execution.story.new_subject(kind));
         state.subject.set(Some(subject));

@@ -251,7 +251,7 @@ impl<T: ?Sized> Deref for RwLockWriteGuard<'_, T> {
 impl<T: ?Sized> DerefMut for RwLockWriteGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
-        self.lock.raw.state.lend(self.ticket);
+        self.lock.raw.state.lend_mut(self.ticket, &self.lock.data);
         // SAFETY: the guard has the lock alone, and is borrowed exclusively.
         unsafe { &mut *self.lock.data.get() }
     }

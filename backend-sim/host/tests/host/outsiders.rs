@@ -9,7 +9,7 @@ use doorbell_host::sync::Mutex;
 use doorbell_host::sync::atomic::AtomicU32;
 use doorbell_host::{Host, thread};
 
-use crate::searching::{ALL, beside, seeds};
+use crate::searching::{ALL, beside, seeds, within};
 
 /// Both searches refuse `body`, in words that include `advice`.
 #[track_caller]
@@ -136,8 +136,11 @@ fn threads_beside_device(others: usize) {
 }
 
 #[test]
-fn loom_has_room_for_four_threads_and_the_device() {
+fn only_a_scenario_with_looms_types_is_limited_to_four_threads_and_the_device() {
     assert!(ALL.passes(|| threads_beside_device(3)) >= 2 * (1..=5).product::<u64>());
-    assert!(ALL.refuses(|| threads_beside_device(4)).contains("`model::Seeds`"));
+    within(Some(0)).passes(|| threads_beside_device(5));
     seeds(10).passes(|| threads_beside_device(40));
+    let mixed = |others| move || (loom::sync::Mutex::new(()), threads_beside_device(others)).1;
+    within(Some(1)).passes(mixed(3));
+    assert!(ALL.refuses(mixed(4)).contains("loom's own types"));
 }

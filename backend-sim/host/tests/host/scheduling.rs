@@ -212,14 +212,14 @@ fn a_second_read_lock_deadlocks_behind_a_writer() {
 
 #[test]
 fn searches_that_run_at_once_can_share_a_static_lock() {
-    static IS_INSIDE: Mutex<bool> = Mutex::new(false);
+    static IS_INSIDE: Mutex<std::cell::Cell<bool>> = Mutex::new(std::cell::Cell::new(false));
     let scenario = || {
         let count = AtomicU32::new(0);
         let visit = || {
-            let mut is_inside = IS_INSIDE.lock().unwrap();
-            assert!(!std::mem::replace(&mut *is_inside, true));
+            let is_inside = IS_INSIDE.lock().unwrap();
+            assert!(!is_inside.replace(true));
             count.fetch_add(1, Relaxed);
-            *is_inside = false;
+            is_inside.set(false);
         };
         beside(visit, visit);
     };
@@ -250,25 +250,90 @@ fn a_lock_whose_data_may_still_be_borrowed_is_never_given_out_again() {
         )
     };
     are_locked();
-    once.passes(are_locked);
-    let cause = once.fails(|| drop(LEAKED.lock())).cause;
+    once.passes(|| assert!(READ.try_write().is_err() && FAILED.try_lock().is_err()));
+    let cause = once.fails(|| drop(READ.write())).cause;
     assert!(matches!(&cause, Cause::Panic(text) if text.contains("stays locked")), "{cause:?}");
     assert!(std::panic::catch_unwind(|| drop(READ.write())).is_err());
 }
 
 #[test]
 fn a_guard_that_outlives_its_execution_reaches_nothing_and_unlocks_nothing() {
-    use std::cell::RefCell;
+    struct Kept(doorbell_host::sync::MutexGuard<'static, u32>);
+    // SAFETY: in a scenario, a guard holds no lock of std's.
+    unsafe impl Send for Kept {}
 
     static LOCK: Mutex<u32> = Mutex::new(0);
-    thread_local! {
-        static KEPT: RefCell<Option<doorbell_host::sync::MutexGuard<'static, u32>>> = RefCell::default();
-    }
+    static KEPT: std::sync::Mutex<Option<Kept>> = std::sync::Mutex::new(None);
     crate::searching::seeds(2).passes(|| {
-        let guard = LOCK.lock().unwrap();
-        let Some(stale) = KEPT.take() else { return KEPT.set(Some(guard)) };
+        let (guard, mut kept) = (LOCK.lock().unwrap(), KEPT.lock().unwrap());
+        let Some(Kept(stale)) = kept.take() else { return *kept = Some(Kept(guard)) };
         assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| *stale)).is_err());
         drop(stale);
         assert!(LOCK.try_lock().is_err());
+    });
+}
+
+#[test]
+fn a_bug_that_needs_all_of_eight_threads_is_found() {
+    let last_in_first_out = || {
+        let (turn, in_order) = (AtomicU32::new(7), AtomicU32::new(0));
+        thread::scope(|scope| {
+            for me in 1..8 {
+                let (turn, in_order) = (&turn, &in_order);
+                let is_next = move || turn.compare_exchange(me, me - 1, Relaxed, Relaxed).is_ok();
+                scope.spawn(move || is_next().then(|| in_order.fetch_add(1, Relaxed)));
+            }
+        });
+        assert!(in_order.into_inner() < 7);
+    };
+    assert!(matches!(
+        crate::searching::within(Some(2)).fails(last_in_first_out).cause,
+        Cause::Panic(_)
+    ));
+}
+
+#[test]
+fn any_number_of_threads_can_run_in_turn() {
+    assert_outcomes([100], || (0..100).map(|_| thread::spawn(|| 1).join().unwrap()).sum::<u32>());
+}
+
+#[test]
+fn seeds_find_a_lost_wake_up_behind_many_idle_steps() {
+    use std::sync::atomic::Ordering::SeqCst;
+    for first in [0, 1000, 2000] {
+        let failed = crate::searching::these_seeds(first..first + 1000).fails(|| {
+            let (is_done, steps) = (AtomicU32::new(0), AtomicU32::new(0));
+            let waiter = Mutex::new(None::<thread::Thread>);
+            let work = || {
+                (0..400).for_each(|_| _ = steps.fetch_add(1, SeqCst));
+                is_done.store(1, SeqCst);
+                waiter.lock().unwrap().take().inspect(thread::Thread::unpark);
+            };
+            beside(work, || {
+                while is_done.load(SeqCst) == 0 {
+                    *waiter.lock().unwrap() = Some(thread::current());
+                    thread::park();
+                }
+            });
+        });
+        assert_eq!(failed.cause, Cause::Deadlock);
+    }
+}
+
+#[test]
+fn seeds_find_a_ring_overflow_among_seven_threads() {
+    use std::sync::atomic::Ordering::SeqCst;
+    const SLOTS: u32 = 5;
+    crate::searching::seeds(1000).fails(|| {
+        let (used, steps) = (AtomicU32::new(0), AtomicU32::new(0));
+        // The test for room and the claim are two steps, so all six must pass the test first.
+        let produce = || {
+            (0..20).for_each(|_| _ = steps.fetch_add(1, SeqCst));
+            if used.load(SeqCst) < SLOTS {
+                assert!(used.fetch_add(1, SeqCst) < SLOTS, "the ring overflows");
+                used.fetch_sub(1, SeqCst);
+            }
+        };
+        thread::scope(|scope| (0..6).for_each(|_| drop(scope.spawn(produce))));
     });
 }

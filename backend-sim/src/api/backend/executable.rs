@@ -1,12 +1,13 @@
 //! Code loaded on a simulated GPU.
 
-use std::cell::RefCell;
-use std::sync::Arc;
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
 
 use doorbell::code_object::CodeObject;
 use doorbell::{
     AgentId, Capability, Error, ErrorKind, Hsail, KernelObject, KernelSymbol, Result, Variable,
 };
+use doorbell_host::lock;
 
 use crate::base::Site;
 use crate::hsail::Code;
@@ -21,18 +22,20 @@ pub struct SimExecutable {
     agent: AgentId,
 }
 
-/// A search loads the same code in every execution, all on one thread, so there it is parsed once.
+/// A search loads the same code in every execution, so there it is parsed once.
 fn parse(machine: &Machine, bytes: &[u8]) -> Result<CodeObject> {
-    const KEPT: usize = 8;
-    thread_local!(static PARSED: RefCell<Vec<CodeObject>> = const { RefCell::new(Vec::new()) });
+    const KEPT: usize = 16;
+    static PARSED: Mutex<VecDeque<CodeObject>> = Mutex::new(VecDeque::new());
     let parse = || CodeObject::parse(bytes).map_err(|error| unreadable(&error));
     if !machine.state.host.is_scenario() {
         return parse();
     }
-    PARSED.with_borrow_mut(|parsed| match parsed.iter().find(|it| it.bytes() == bytes) {
-        Some(known) => Ok(known.clone()),
-        None => parse().inspect(|new| parsed.extend((parsed.len() < KEPT).then(|| new.clone()))),
-    })
+    let mut parsed = lock(&PARSED);
+    if let Some(known) = parsed.iter().find(|it| it.bytes() == bytes) {
+        return Ok(known.clone());
+    }
+    parsed.truncate(KEPT - 1);
+    parse().inspect(|new| parsed.push_front(new.clone()))
 }
 
 impl SimExecutable {

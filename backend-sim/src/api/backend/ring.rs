@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use doorbell::aql::{Header, Packet};
 use doorbell::info::QueueInfo;
 use doorbell::{Deadline, Result, Ring};
+use doorbell_host::Call;
 
 use super::signal::SimSignal;
 use super::site::here;
@@ -46,14 +47,17 @@ impl Ring for SimRing {
     }
 
     fn inactivate(&self) {
+        let _call = Call::begin();
         self.machine.queues.inactivate(&self.queue, Site::caller());
     }
 
     fn read_index(&self, order: Ordering) -> u64 {
+        let _call = Call::begin();
         self.machine.rings.read_index(&self.queue, order, Site::caller())
     }
 
     fn write_index(&self, order: Ordering) -> u64 {
+        let _call = Call::begin();
         self.machine.rings.write_index(&self.queue, order)
     }
 
@@ -62,6 +66,7 @@ impl Ring for SimRing {
     }
 
     fn claim(&self, first: u64, count: u64, order: Ordering) -> Result<(), u64> {
+        let _call = Call::begin();
         let claim = |index: u64| (index == first).then(|| first.wrapping_add(count));
         let found =
             self.machine.rings.change_write_index(&self.queue, order, Site::caller(), claim);
@@ -69,24 +74,29 @@ impl Ring for SimRing {
     }
 
     fn add_write_index(&self, count: u64, order: Ordering) -> u64 {
+        let _call = Call::begin();
         self.machine.rings.change_write_index(&self.queue, order, Site::caller(), |index| {
             Some(index.wrapping_add(count))
         })
     }
 
     fn store_write_index(&self, index: u64, order: Ordering) {
+        let _call = Call::begin();
         self.machine.rings.store_write_index(&self.queue, index, order, Site::caller());
     }
 
     unsafe fn write_body(&self, id: u64, packet: &Packet) {
+        let _call = Call::begin();
         self.machine.rings.write_slot(&self.queue, id, packet, false, Site::caller());
     }
 
     unsafe fn write_slot(&self, id: u64, packet: &Packet) {
+        let _call = Call::begin();
         self.machine.rings.write_slot(&self.queue, id, packet, true, Site::caller());
     }
 
     unsafe fn store_header(&self, id: u64, header: Header, setup: u16, order: Ordering) {
+        let _call = Call::begin();
         self.machine.rings.store_header(
             &self.queue,
             id,
@@ -98,26 +108,32 @@ impl Ring for SimRing {
     }
 
     unsafe fn store_header16(&self, id: u64, header: Header, order: Ordering) {
+        let _call = Call::begin();
         self.machine.rings.store_header(&self.queue, id, header, None, order, Site::caller());
     }
 
     fn fence(&self, order: Ordering) {
+        let _call = Call::begin();
         self.machine.rings.fence(order, Site::caller());
     }
 
     fn ring_doorbell(&self, id: u64, order: Ordering) {
+        let _call = Call::begin();
         self.machine.rings.ring_doorbell(&self.queue, id, order, Site::caller());
     }
 
     fn load_header(&self, id: u64, order: Ordering) -> Header {
+        let _call = Call::begin();
         self.machine.rings.load_header(&self.queue, id, order)
     }
 
     fn read_slot(&self, id: u64) -> Packet {
+        let _call = Call::begin();
         self.machine.rings.read_slot(&self.queue, id, Site::caller())
     }
 
     fn store_read_index(&self, index: u64, order: Ordering) {
+        let _call = Call::begin();
         self.machine.rings.store_read_index(&self.queue, index, order, Site::caller());
     }
 }

@@ -9,6 +9,7 @@ use doorbell::{
     AgentId, Condition, Deadline, Error, ErrorKind, Result, Signal, SignalHandle, SignalHandler,
     SignalOp,
 };
+use doorbell_host::Call;
 
 use super::site::here;
 use crate::base::Site;
@@ -35,6 +36,7 @@ impl SimSignal {
 
     #[track_caller]
     fn change(&self, change: SignalChange, order: Ordering) -> i64 {
+        let _call = Call::begin();
         self.machine.signals.change(self.cell(), change, order, Site::caller())
     }
 }
@@ -45,6 +47,7 @@ impl Signal for SimSignal {
     }
 
     fn load(&self, order: Ordering) -> i64 {
+        let _call = Call::begin();
         self.machine.signals.load(self.cell(), order, Site::caller())
     }
 

@@ -1,10 +1,11 @@
 //! One execution of a scenario, and what a search makes of the one that failed.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use doorbell::Result;
+use doorbell::{Error, Result};
 use doorbell_host::lock;
-use doorbell_host::search::{self, Cause, Failed, Outcome, Scenario};
+use doorbell_host::search::{self, Cause, Failed, Outcome, Scenario, Unseen};
 
 use super::report::{Failure, Replay, Search};
 use super::{deadlock, interleaving};
@@ -60,6 +61,7 @@ pub(super) struct Evidence {
     latest: Mutex<Latest>,
     /// From the executions that passed.
     warnings: Mutex<Vec<Finding>>,
+    unchecked: Mutex<BTreeSet<String>>,
 }
 
 #[derive(Default)]
@@ -77,48 +79,59 @@ impl Evidence {
         config: impl Fn(u64) -> Config + Send + Sync + 'static,
         scenario: impl Fn(&Sim<H>) -> Result<()> + Send + Sync + 'static,
     ) -> Scenario {
-        let (evidence, log) = (self.clone(), tracing::dispatcher::get_default(Clone::clone));
+        let evidence = self.clone();
         Arc::new(move |seed| {
             let earlier = std::mem::replace(
                 &mut *lock(&evidence.latest),
                 Latest { seed, ..Latest::default() },
             );
             drop(earlier);
-            tracing::dispatcher::with_default(&log, || {
-                evidence.execute(Builder { config: config(seed) }, &scenario)
-            });
+            evidence.clone().execute(Builder { config: config(seed) }, &scenario);
         })
     }
 
-    fn execute<H: Host>(&self, builder: Builder, scenario: &impl Fn(&Sim<H>) -> Result<()>) {
-        let mut findings = Vec::new();
-        let result = builder.build_on().and_then(|sim| {
-            lock(&self.latest).machine = Some(sim.machine().clone());
-            // An error is the right answer to a fault.
-            let result = scenario(&sim).or_else(|error| {
-                if sim.machine().state.faults.chosen().is_empty() { Err(error) } else { Ok(()) }
-            });
-            // Leaks after a mistake are its consequence.
-            findings = sim.take_findings();
-            if result.is_ok() && !findings.iter().any(Finding::fails) {
-                findings.extend(sim.finish());
-            }
-            result
-        });
-        if result.is_err() || findings.iter().any(Finding::fails) {
-            let error =
-                result.err().map(|error| format!("the scenario returned an error: {error}"));
-            let mut latest = lock(&self.latest);
-            (latest.findings, latest.error) = (findings, error);
-            drop(latest);
-            search::fail();
+    fn execute<H: Host>(
+        self: Arc<Self>,
+        builder: Builder,
+        scenario: &impl Fn(&Sim<H>) -> Result<()>,
+    ) {
+        let sim = builder.build_on().unwrap_or_else(|error| self.fail(Vec::new(), Some(error)));
+        lock(&self.latest).machine = Some(sim.machine().clone());
+        // An error is the right answer to a fault.
+        let error = scenario(&sim).err().filter(|_| sim.machine().state.faults.chosen().is_empty());
+        // Leaks after a mistake are its consequence.
+        let mut findings = sim.take_findings();
+        if error.is_some() || findings.iter().any(Finding::fails) {
+            self.fail(findings, error);
         }
+        let has_live_resources = !sim.live_resources().is_empty();
+        let finish = move || {
+            findings.extend(sim.finish());
+            if findings.iter().any(Finding::fails) {
+                self.fail(findings, None);
+            }
+            lock(&self.unchecked).extend(sim.unchecked().into_keys());
+            self.add_warnings(findings);
+        };
+        // A thread-local may own them.
+        if has_live_resources { search::after_thread_locals(Box::new(finish)) } else { finish() }
+    }
+
+    fn add_warnings(&self, findings: Vec<Finding>) {
         let mut warnings = lock(&self.warnings);
         for finding in findings {
             if !warnings.iter().any(|known| is_repeat(known, &finding)) {
                 warnings.push(finding);
             }
         }
+    }
+
+    fn fail(&self, findings: Vec<Finding>, error: Option<Error>) -> ! {
+        let error = error.map(|error| format!("the scenario returned an error: {error}"));
+        let mut latest = lock(&self.latest);
+        (latest.findings, latest.error) = (findings, error);
+        drop(latest);
+        search::fail()
     }
 
     /// `replay` names the last execution, given its seed.
@@ -128,7 +141,7 @@ impl Evidence {
         preemption_bound: Option<usize>,
         replay: impl FnOnce(u64) -> Replay,
     ) -> Search {
-        let (Outcome { executions, finished, failed }, latest) =
+        let (Outcome { executions, finished, failed, unseen }, latest) =
             (outcome, std::mem::take(&mut *lock(&self.latest)));
         let failure = failed.map(|failed| {
             let replay = replay(latest.seed);
@@ -140,8 +153,31 @@ impl Evidence {
             finished,
             failure,
             warnings: std::mem::take(&mut lock(&self.warnings)),
+            unseen: limits(unseen).chain(std::mem::take(&mut *lock(&self.unchecked))).collect(),
         }
     }
+}
+
+/// What a search could not see, in words.
+fn limits(unseen: Unseen) -> impl Iterator<Item = String> {
+    let all = [
+        (
+            true,
+            "the locks, channels, atomics, statics and `Arc` counts of std and of other crates, and \
+             races on memory that is not HSA's",
+        ),
+        (
+            unseen.shares_thread_locals,
+            "which thread a `std::thread_local!` belongs to: with loom's or shuttle's own types, all \
+             threads and executions share one",
+        ),
+        (
+            unseen.has_unconfirmed_race,
+            "what orders the accesses of a race that is only a warning: when the earlier thread was \
+             held back, the later access never came, as when the last owner of an `Arc` makes it",
+        ),
+    ];
+    all.into_iter().filter(|it| it.0).map(|it| it.1.to_owned())
 }
 
 fn explain(

@@ -34,7 +34,7 @@ pub fn check(scenario: impl Fn(&Sim<Loom>) -> Result<()> + Send + Sync + 'static
     Model::new().check(scenario)
 }
 
-/// An exhaustive search. A scenario may start three threads beside its own, and use rings of 2 slots.
+/// An exhaustive search. It suits a scenario with a few threads, a few packets and rings of 2 slots.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Model {

@@ -25,6 +25,8 @@ pub struct Search {
     pub failure: Option<Failure>,
     /// The warnings of the schedules that passed, each once.
     pub warnings: Vec<Finding>,
+    /// What the search could not see or check, in words. A pass says nothing of these.
+    pub unseen: Vec<String>,
 }
 
 /// A schedule under which the scenario fails. It prints the steps that matter, or with `{:#}` all.
@@ -74,6 +76,7 @@ impl Search {
     pub(super) fn or_panic(self) -> u64 {
         assert!(self.passed(), "{self}");
         self.warnings.iter().for_each(|warning| eprintln!("{warning}"));
+        eprintln!("{self}");
         self.executions
     }
 }
@@ -105,7 +108,10 @@ impl fmt::Display for Search {
                 write!(f, "execution {}{bound} failed\n\n", self.executions)?;
                 failure.fmt(f)
             }
-            (None, true) => write!(f, "all {} executions{bound} passed", self.executions),
+            (None, true) => {
+                write!(f, "all {} executions{bound} passed", self.executions)?;
+                self.unseen.iter().try_for_each(|what| write!(f, "\nnot seen: {what}"))
+            }
             (None, false) => write!(
                 f,
                 "the search is unfinished: it stopped at its limit after {} executions{bound}",

@@ -1,4 +1,4 @@
-//! One random interleaving for each seed, with shuttle.
+//! One random interleaving for each seed.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -53,7 +53,10 @@ macro_rules! atomic {
                 let make = || Box::into_raw(Box::new(Self { address, ..Self::default() })).expose_provenance();
                 let made = *lock(&MADE).entry(address).or_insert_with(make);
                 // SAFETY: it is never freed, and all `AtomicPtr`s hold the same fields.
-                unsafe { &*std::ptr::with_exposed_provenance(made) }
+                let made: &Self = unsafe { &*std::ptr::with_exposed_provenance(made) };
+                // The memory may be new, although its address is not.
+                made.object.note_change_by(0);
+                made
             }
 
             #[inline]

@@ -86,6 +86,11 @@ fn request(operation: Option<&Operation>, order: Ordering) -> Request {
     Request { order, is_flag: true, caller }
 }
 
+#[inline]
+fn id_of(operation: Option<&Operation>) -> u64 {
+    operation.map_or(0, |it| it.execution.id)
+}
+
 fn remark(found: Found, order: Ordering) -> &'static str {
     match (found.is_stale, order) {
         (false, _) => name(order),
@@ -118,9 +123,12 @@ pub(super) fn store<V: Value>(
     swap: impl FnOnce() -> V,
 ) {
     assert!(!matches!(order, Acquire | AcqRel), "there is no such thing as an {order:?} store");
+    object.take_over();
     let operation = operation(object);
     let change = || (swap().to_bits(), Some(value.to_bits()));
-    object.change((request(operation.as_ref(), order), None), &|| peek().to_bits(), change);
+    let how = (request(operation.as_ref(), order), None);
+    let (found, _) = object.change(how, &|| peek().to_bits(), change);
+    object.note_new_value(id_of(operation.as_ref()), found.value, value.to_bits());
     operation.inspect(|it| it.tell_with("stores to", value.shown(), name(order)));
 }
 
@@ -148,6 +156,7 @@ pub(super) fn update<V: Value>(
         let (old, new) = real(&is_spurious);
         (old.to_bits(), new.map(V::to_bits))
     });
+    new.inspect(|&new| object.note_new_value(id_of(operation), found.value, new));
     let old = V::from_bits(found.value);
     if let Some(operation) = operation {
         match new.map(V::from_bits) {

@@ -86,7 +86,7 @@ impl Program {
         Self { text: format!("`{text}` {orders:?}"), threads }
     }
 
-    /// The caller runs the first thread, so that four fit under loom.
+    /// The caller runs the first thread.
     pub(crate) fn run<W: Word>(&self, new_word: impl Fn() -> W) -> Outcome {
         let (words, host) = ([new_word(), new_word()], Host::current());
         let run = |operations: &[Operation]| {

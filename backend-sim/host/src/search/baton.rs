@@ -1,0 +1,304 @@
+//! An execution on the operating system's threads, of which one at a time holds a baton and runs.
+//!
+//! Each thread is new, so its thread-locals are its own and start afresh, and their destructors
+//! run under the schedule. Only the holder of the baton touches the execution, and passing it
+//! releases and acquires, so the execution's `Rc`s and `RefCell`s never race.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::c_void;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicI32, AtomicU32};
+use std::sync::{Arc, LazyLock};
+use std::thread::JoinHandle;
+
+use rustix::thread::futex;
+use smallvec::SmallVec;
+
+use super::runner::STACK_BYTES;
+use crate::lock;
+use crate::order::clock::{pause_numbers, resume_numbers};
+use crate::scenario::{Choice, Engine, Execution, Parked, Pause, Point, Record, Rules, Task};
+
+/// POSIX runs the destructors of thread-specific data at least this many times.
+const DESTRUCTOR_ROUNDS: usize = 4;
+
+/// Decides the schedule of one execution. `runnable` is sorted, and never empty.
+pub(super) trait Picker {
+    /// Who runs before an operation of `me` on `object`, and where that is if `me` does.
+    fn at_operation(&mut self, me: usize, object: usize, runnable: &[usize]) -> (usize, Point);
+
+    /// Who runs after a thread has blocked or ended.
+    fn after_stop(&mut self, runnable: &[usize]) -> usize;
+
+    /// Where the operation is that a preempted thread now makes.
+    fn after_preemption(&mut self) -> Point {
+        Point::default()
+    }
+
+    /// See [`Engine::note_effect`].
+    fn note_effect(&mut self) {}
+
+    /// See [`Engine::try_before`].
+    fn try_before(&mut self, _point: Point, _thread: usize) {}
+
+    /// See [`Engine::choose`].
+    fn choose(&mut self, kind: Choice, count: usize) -> usize;
+
+    /// See [`Engine::offer_pause`].
+    fn offer_pause(&mut self) -> Pause;
+
+    /// See [`Engine::try_pause`].
+    fn try_pause(&mut self, place: u32);
+}
+
+/// Where a thread waits for the baton.
+#[derive(Default)]
+struct Seat {
+    has_baton: AtomicU32,
+    /// The kernel's id of the thread, once it has started.
+    id: AtomicI32,
+}
+
+impl Seat {
+    fn give(&self) {
+        self.has_baton.store(1, Release);
+        _ = futex::wake(&self.has_baton, futex::Flags::PRIVATE, 1);
+    }
+
+    fn take(&self) {
+        while self.has_baton.swap(0, Acquire) == 0 {
+            _ = futex::wait(&self.has_baton, futex::Flags::PRIVATE, 0, None);
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Runnable,
+    Parked,
+    Ended,
+}
+
+struct Relay {
+    picker: Rc<RefCell<dyn Picker>>,
+    record: Arc<Record>,
+    threads: RefCell<Vec<(State, Arc<Seat>)>>,
+    running: Cell<usize>,
+    /// The count of [`next_number`](crate::order::clock::next_number), while the baton passes.
+    number: Cell<u64>,
+    handles: RefCell<Vec<JoinHandle<()>>>,
+    /// The search's own thread gets the baton last.
+    end: Arc<Seat>,
+    /// Set before any thread runs. [`run`] keeps it alive until all have exited.
+    execution: Cell<*const Execution>,
+}
+
+/// What a new thread needs to join its execution.
+struct Entry {
+    relay: *const Relay,
+    seat: Arc<Seat>,
+    record: Arc<Record>,
+}
+
+// SAFETY: the relay is touched only with the baton.
+unsafe impl Send for Entry {}
+
+thread_local!(static RELAY: Cell<*const Relay> = const { Cell::new(std::ptr::null()) });
+
+/// Runs `task` and all the threads that it starts. It does not return if the execution fails.
+pub(super) fn run(picker: Rc<RefCell<dyn Picker>>, rules: Rules, record: &Arc<Record>, task: Task) {
+    lock(&record.own_threads).truncate(1);
+    let (threads, running, handles, end) = Default::default();
+    let (number, execution) = (Cell::new(0), Cell::new(std::ptr::null()));
+    let relay =
+        Relay { picker, record: record.clone(), threads, running, number, handles, end, execution };
+    let relay = Rc::new(relay);
+    let execution = Execution::new(relay.clone(), rules, record.clone());
+    relay.execution.set(Rc::as_ptr(&execution));
+    relay.spawn(task, false).expect("a thread starts for the scenario");
+    let (own, end) = (record.running.load(Relaxed), relay.end.clone());
+    relay.hand_to(Some(0));
+    end.take();
+    record.running.store(own, Relaxed);
+    relay.handles.take().into_iter().for_each(|thread| _ = thread.join());
+    execution.check_outsiders();
+    execution.end();
+}
+
+impl Entry {
+    /// Returns with the baton. The thread then stays in the execution until it exits.
+    fn enter(self) {
+        static KEY: LazyLock<libc::pthread_key_t> = LazyLock::new(|| {
+            let mut key = 0;
+            // SAFETY: `key` is writable.
+            let status = unsafe { libc::pthread_key_create(&mut key, Some(at_exit)) };
+            assert_eq!(status, 0, "the process has no thread-specific key left");
+            key
+        });
+
+        /// It asks for another round until the last, so that every other destructor comes first.
+        extern "C" fn at_exit(round: *mut c_void) {
+            if round.addr() < DESTRUCTOR_ROUNDS {
+                // SAFETY: the key exists, and its value is never dereferenced.
+                unsafe { libc::pthread_setspecific(*KEY, round.wrapping_byte_add(1)) };
+                return;
+            }
+            Execution::current().inspect(|it| it.end_thread());
+            Execution::leave();
+            // SAFETY: the caller has the baton, and `run` waits for it to exit.
+            unsafe { &*RELAY.get() }.end_thread();
+        }
+
+        let id = rustix::thread::gettid().as_raw_nonzero().get();
+        self.seat.id.store(id, Relaxed);
+        lock(&self.record.own_threads).push(id);
+        self.seat.take();
+        self.record.running.store(id, Relaxed);
+        RELAY.set(self.relay);
+        // SAFETY: the caller has the baton, and `run` keeps both alive. The key is as above.
+        unsafe {
+            resume_numbers((*self.relay).number.get());
+            Execution::enter((*self.relay).execution.get());
+            libc::pthread_setspecific(*KEY, std::ptr::without_provenance(1));
+        }
+    }
+}
+
+impl Relay {
+    fn in_state(&self, state: State) -> SmallVec<[usize; 8]> {
+        let threads = self.threads.borrow();
+        (0..threads.len()).filter(|&it| threads[it].0 == state).collect()
+    }
+
+    fn set_state(&self, thread: usize, state: State) -> State {
+        std::mem::replace(&mut self.threads.borrow_mut()[thread].0, state)
+    }
+
+    /// With `None`, it goes to the search's own thread. The caller must then touch nothing shared.
+    fn hand_to(&self, thread: Option<usize>) {
+        let seat = thread.map_or(self.end.clone(), |it| self.threads.borrow()[it].1.clone());
+        self.running.set(thread.unwrap_or(0));
+        self.number.set(pause_numbers());
+        self.record.running.store(seat.id.load(Relaxed), Relaxed);
+        seat.give();
+    }
+
+    /// Returns when the caller has the baton again.
+    fn switch_to(&self, thread: usize) {
+        let seat = self.threads.borrow()[self.running.get()].1.clone();
+        self.hand_to(Some(thread));
+        seat.take();
+        resume_numbers(self.number.get());
+    }
+
+    /// Who follows a thread that has stopped.
+    fn successor(&self) -> Option<usize> {
+        let runnable = self.in_state(State::Runnable);
+        (!runnable.is_empty()).then(|| self.picker.borrow_mut().after_stop(&runnable))
+    }
+
+    fn end_thread(&self) {
+        self.set_state(self.running.get(), State::Ended);
+        // One that is still parked finds that nothing else can run.
+        self.hand_to(self.successor().or_else(|| self.in_state(State::Parked).first().copied()));
+    }
+}
+
+impl Engine for Relay {
+    fn current(&self) -> usize {
+        self.running.get()
+    }
+
+    fn spawn(&self, task: Task, _optional: bool) -> Option<usize> {
+        let (seat, log) = (Arc::<Seat>::default(), tracing::dispatcher::get_default(Clone::clone));
+        let entry = Entry { relay: self, seat: seat.clone(), record: self.record.clone() };
+        let body = move || {
+            let _log = tracing::dispatcher::set_default(&log);
+            entry.enter();
+            Execution::current().inspect(|it| it.run_task(task));
+        };
+        let handle = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(body).ok()?;
+        self.handles.borrow_mut().push(handle);
+        let mut threads = self.threads.borrow_mut();
+        threads.push((State::Runnable, seat));
+        Some(threads.len() - 1)
+    }
+
+    fn has_own_threads(&self) -> bool {
+        true
+    }
+
+    fn switch_point(&self, object: usize, _order: Ordering) -> Point {
+        let (me, runnable) = (self.running.get(), self.in_state(State::Runnable));
+        let (next, mut point) = self.picker.borrow_mut().at_operation(me, object, &runnable);
+        if next != me {
+            self.switch_to(next);
+            point = self.picker.borrow_mut().after_preemption();
+        }
+        self.note_effect();
+        point
+    }
+
+    fn try_before(&self, point: Point) {
+        self.picker.borrow_mut().try_before(point, self.running.get());
+    }
+
+    fn note_effect(&self) {
+        self.picker.borrow_mut().note_effect();
+    }
+
+    fn park(&self, _has_time_out: bool) -> Parked {
+        let me = self.running.get();
+        self.set_state(me, State::Parked);
+        self.successor().into_iter().for_each(|next| self.switch_to(next));
+        match self.set_state(me, State::Runnable) {
+            State::Parked => Parked::NothingElseCanRun,
+            _ => Parked::Woken,
+        }
+    }
+
+    fn unpark(&self, thread: usize) {
+        self.set_state(thread, State::Runnable);
+    }
+
+    fn choose(&self, kind: Choice, count: usize) -> usize {
+        self.picker.borrow_mut().choose(kind, count)
+    }
+
+    fn offer_pause(&self) -> Option<Pause> {
+        Some(self.picker.borrow_mut().offer_pause())
+    }
+
+    fn try_pause(&self, place: u32) {
+        self.picker.borrow_mut().try_pause(place);
+    }
+}
+
+/// Keeps the calling thread, and those that it starts, on one core. A baton then passes with no
+/// interrupt to another core, and a thread starts several times as fast.
+pub(super) struct Core {
+    allowed: Option<rustix::thread::CpuSet>,
+    executions: u32,
+}
+
+impl Core {
+    pub(super) fn new() -> Self {
+        Self { allowed: rustix::thread::sched_getaffinity(None).ok(), executions: 0 }
+    }
+
+    /// Call it before each execution. Now and then it lets the kernel pick a core that is less busy.
+    pub(super) fn settle(&mut self) {
+        use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+        if let Some(allowed) = self.allowed.filter(|_| self.executions.is_multiple_of(256)) {
+            if self.executions > 0 {
+                _ = sched_setaffinity(None, &allowed);
+                std::thread::sleep(std::time::Duration::from_micros(1));
+            }
+            let mut one = CpuSet::new();
+            one.set(sched_getcpu());
+            _ = sched_setaffinity(None, &one);
+        }
+        self.executions = self.executions.wrapping_add(1);
+    }
+}
