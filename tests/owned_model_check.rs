@@ -304,7 +304,8 @@ fn a_copy_behind_a_hung_kernel_leaks_nothing() {
 #[test]
 fn tasks_await_work_and_each_other() {
     small().check(|sim| {
-        let marker = Device::first(sim)?.queue(2)?.marker()?;
+        let queue = Device::first(sim)?.queue(2)?;
+        let marker = queue.marker()?;
         task::block_on(task::spawn(task::timeout(Duration::from_secs(1), marker)))?
     });
 }
@@ -312,7 +313,8 @@ fn tasks_await_work_and_each_other() {
 #[test]
 fn a_task_times_out_only_when_it_must_or_when_time_outs_race() {
     let wait = |sim: &Sim<Loom>| {
-        let marker = Device::first(sim)?.queue(2)?.marker()?;
+        let queue = Device::first(sim)?.queue(2)?;
+        let marker = queue.marker()?;
         task::block_on(task::timeout(Duration::from_secs(1), marker))?
     };
     let search = Model::new().racing_time_outs(true).run(wait);

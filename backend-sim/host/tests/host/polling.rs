@@ -65,7 +65,7 @@ fn each_kind_of_poll_may_run_out_of_turns() {
         )
         .1
     });
-    assert_outcomes([false, true], || {
+    let try_lock = || {
         let (mutex, work) = (Mutex::new(()), AtomicU32::new(0));
         let hold = || mutex.lock().map(|_held| work.fetch_add(1, Relaxed)).is_ok();
         let attempt = || {
@@ -73,7 +73,11 @@ fn each_kind_of_poll_may_run_out_of_turns() {
             (0..50).any(|_| mutex.try_lock().is_ok())
         };
         beside(hold, attempt).1
-    });
+    };
+    // Few seeds both stop the holder and let the loop spin.
+    for search in [ALL, seeds(2000)] {
+        assert_eq!(search.outcomes(try_lock), [false, true].into());
+    }
 }
 
 #[test]
