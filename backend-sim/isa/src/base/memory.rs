@@ -93,6 +93,8 @@ impl fmt::Debug for Region {
 pub(crate) struct RegionCache {
     regions: Vec<Region>,
     next_victim: usize,
+    /// By an instruction's address, where its last region was. It may be wrong.
+    hints: [u8; 32],
 }
 
 impl RegionCache {
@@ -101,6 +103,37 @@ impl RegionCache {
     #[inline]
     pub(crate) fn find(&mut self, memory: &dyn Memory, address: u64) -> Option<&Region> {
         match self.regions.iter().position(|r| r.holds(address)) {
+            Some(index) => Some(&self.regions[index]),
+            None => self.fill(memory, address),
+        }
+    }
+
+    /// Like [`find`](Self::find), and quicker for an instruction that keeps to one region.
+    #[inline(always)]
+    pub(crate) fn find_for(
+        &mut self,
+        pc: u64,
+        memory: &dyn Memory,
+        address: u64,
+    ) -> Option<&Region> {
+        if self.hinted(pc, address).is_some() {
+            return self.hinted(pc, address);
+        }
+        self.find_and_hint((pc / 8) as usize % self.hints.len(), memory, address)
+    }
+
+    /// The region that the instruction found last, if that holds `address`.
+    #[inline(always)]
+    pub(crate) fn hinted(&self, pc: u64, address: u64) -> Option<&Region> {
+        let index = self.hints[(pc / 8) as usize % self.hints.len()];
+        self.regions.get(usize::from(index)).filter(|it| it.holds(address))
+    }
+
+    #[inline(never)]
+    fn find_and_hint(&mut self, slot: usize, memory: &dyn Memory, address: u64) -> Option<&Region> {
+        let position = self.regions.iter().position(|it| it.holds(address));
+        self.hints[slot] = position.unwrap_or(self.regions.len()) as u8;
+        match position {
             Some(index) => Some(&self.regions[index]),
             None => self.fill(memory, address),
         }

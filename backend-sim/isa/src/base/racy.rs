@@ -106,6 +106,46 @@ pub(crate) unsafe fn store_masked<V: Simd>(to: *mut u8, mask: u16, words: [u32; 
     }
 }
 
+/// Eight words from each of two places. A processor is slow to read them back as one vector unless
+/// they were stored as one.
+#[inline(always)]
+pub(crate) unsafe fn load_rows<V: Simd>(first: *const u8, second: *const u8) -> [u32; 16] {
+    #[cfg(target_arch = "x86_64")]
+    if const { V::BITS >= 512 } {
+        // SAFETY: the caller vouches for the words, and `V` for the instructions.
+        return unsafe { host::load_rows(first, second) };
+    }
+    // SAFETY: the caller vouches for the words.
+    let rows = unsafe { [load_block::<V, 8>(first), load_block::<V, 8>(second)] };
+    std::array::from_fn(|index| rows[index / 8][index % 8])
+}
+
+/// Sixteen values of 1 or 2 bytes, each widened with zeros.
+#[inline(always)]
+pub(crate) unsafe fn load_narrow<V: Simd, const BYTES: usize>(from: *const u8) -> [u32; 16] {
+    #[cfg(target_arch = "x86_64")]
+    if const { V::BITS >= 512 } {
+        // SAFETY: the caller vouches for the values, and `V` for the instruction.
+        return unsafe { host::load_narrow::<BYTES>(from) };
+    }
+    // SAFETY: the caller vouches for the value.
+    std::array::from_fn(|index| unsafe { load::<BYTES>(from.wrapping_add(BYTES * index)) as u32 })
+}
+
+/// The low 1 or 2 bytes of each of sixteen words.
+#[inline(always)]
+pub(crate) unsafe fn store_narrow<V: Simd, const BYTES: usize>(to: *mut u8, words: [u32; 16]) {
+    #[cfg(target_arch = "x86_64")]
+    if const { V::BITS >= 512 } {
+        // SAFETY: the caller vouches for the values, and `V` for the instruction.
+        return unsafe { host::store_narrow::<BYTES>(to, words) };
+    }
+    for (index, word) in words.into_iter().enumerate() {
+        // SAFETY: the caller vouches for the value.
+        unsafe { store::<BYTES>(to.wrapping_add(BYTES * index), word.into()) };
+    }
+}
+
 /// Like [`std::ptr::copy`], for bytes that a kernel may be using. A copy that races with a write
 /// gets a mixture of old bytes and new.
 ///
@@ -237,6 +277,38 @@ mod host {
         "avx" xmm_reg __m128i, 4: load_128;
         "avx" ymm_reg __m256i, 8: load_256 store_256;
         "avx512f" zmm_reg __m512i, 16: load_512 store_512;
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    pub(super) unsafe fn load_rows(first: *const u8, second: *const u8) -> [u32; 16] {
+        let value: __m512i;
+        access!(reads "vmovups {0:y}, [{1}]", "vinserti64x4 {0}, {0}, ymmword ptr [{2}], 1", out(zmm_reg) value, in(reg) first, in(reg) second);
+        // SAFETY: both types are 64 bytes of plain integers.
+        unsafe { transmute::<__m512i, [u32; 16]>(value) }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    pub(super) unsafe fn load_narrow<const BYTES: usize>(from: *const u8) -> [u32; 16] {
+        let value: __m512i;
+        match BYTES {
+            1 => access!(reads "vpmovzxbd {}, xmmword ptr [{}]", out(zmm_reg) value, in(reg) from),
+            _ => access!(reads "vpmovzxwd {}, ymmword ptr [{}]", out(zmm_reg) value, in(reg) from),
+        }
+        // SAFETY: both types are 64 bytes of plain integers.
+        unsafe { transmute::<__m512i, [u32; 16]>(value) }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    pub(super) unsafe fn store_narrow<const BYTES: usize>(to: *mut u8, words: [u32; 16]) {
+        // SAFETY: both types are 64 bytes of plain integers.
+        let value = unsafe { transmute::<[u32; 16], __m512i>(words) };
+        match BYTES {
+            1 => access!(writes "vpmovdb xmmword ptr [{}], {}", in(reg) to, in(zmm_reg) value),
+            _ => access!(writes "vpmovdw ymmword ptr [{}], {}", in(reg) to, in(zmm_reg) value),
+        }
     }
 
     #[inline]

@@ -198,6 +198,20 @@ impl<const N: usize> Words<N> {
         all & bits != 0
     }
 
+    /// Whether any of `lanes` is not 0.
+    #[inline(always)]
+    pub(crate) fn has_any_in<V: Simd>(&self, lanes: u64) -> bool {
+        if lanes == Self::ALL {
+            return self.has_any::<V>(!0);
+        }
+        let active = Self::expand::<V>(lanes);
+        Self::from_fn(
+            #[inline(always)]
+            |lane| self.0[lane] & active.0[lane],
+        )
+        .has_any::<V>(!0)
+    }
+
     #[inline(always)]
     pub(crate) fn differs_from<V: Simd>(&self, other: &Self) -> bool {
         Self::from_fn(

@@ -10,19 +10,21 @@ use super::{heap, lanes, runs, taint};
 use crate::arch::Scope;
 use crate::base::memory::Region;
 use crate::base::report::FindingKind;
+use crate::base::simd::Simd;
 use crate::base::vector::first_lane;
+use crate::base::written::WrittenMap;
 use crate::instruction::effects::Issue;
 use crate::instruction::transfer::{Action, Transfer};
 use crate::records::access::{Kind, MAX_WAVES, Traits};
-use crate::records::global_shadow::Class;
+use crate::records::global_shadow::{Class, DispatchChecks};
 use crate::records::journal::{Access, Excuse, Knowledge};
 use crate::records::ledger::Admission;
 use crate::records::log::{Details, Log};
 use crate::records::marks::{Mark, Origin, Space};
 use crate::records::shadow::{Line, Order, Record, Run, Stamp, group_of};
-use crate::records::shape::Cell;
+use crate::records::shape::{Cell, Shape};
 use crate::state::context::Scene;
-use crate::state::op::Op;
+use crate::state::op::{Op, detail};
 use crate::state::pattern::Pattern;
 use crate::state::span::Span;
 use crate::state::wave::Wave;
@@ -73,6 +75,65 @@ pub(crate) fn before(
     })
 }
 
+/// A quicker [`before`], for a plain access that `STORES` or loads. If it returns false, that must follow.
+#[inline(always)]
+pub(crate) fn before_plain<V: Simd, const STORES: bool>(
+    wave: &mut Wave,
+    op: &Op,
+    scene: &mut Scene<'_>,
+    (region, span): (&Region, Span<'_>),
+    size: u8,
+) -> bool {
+    runs::quickly!(V, put_off_again::<STORES>(wave: &mut Wave, op: &Op, scene: &mut Scene<'_>, region: &Region; span, size))
+}
+
+/// Does the work of [`record`] and [`follow_values`] where the instruction has been here before, its
+/// ledger takes the access, and no value is uninitialised.
+#[inline(always)]
+fn put_off_again<const STORES: bool>(
+    wave: &mut Wave,
+    op: &Op,
+    scene: &mut Scene<'_>,
+    region: &Region,
+    extent: &Extent<'_>,
+) -> bool {
+    let transfer = &detail!(op, Transfer).plain::<STORES>();
+    let unwritten =
+        region.written.as_deref().filter(|map| !is_plainly_written(map, region, &extent.hull));
+    let is_usual = !wave.checks.taint.is_active()
+        && scene.log.guesses.is_empty()
+        && !region.heap.as_ref().is_some_and(|heap| heap.is_used())
+        && (STORES || unwritten.is_none());
+    let (Some(shadow), true) = (scene.common.checks.get(), is_usual) else { return false };
+    let kind = if STORES { Kind::Write } else { Kind::Read };
+    let access = describe(wave, scene, shadow, (op.pc, transfer, kind), (region, extent), true);
+    let company = scene.log.company;
+    let Some((trail, ledgers)) = scene.log.hinted((region.id, Class::of(transfer), op.pc)) else {
+        return false;
+    };
+    if access.record.time == u32::MAX || !ledgers.offer_again(company, region, &access) {
+        return false;
+    }
+    trail.add(extent.hull.clone(), (&access.record, wave.checks.horizons.heard), &wave.calls);
+    runs::kind(wave, scene, op.pc, transfer, region.id, extent);
+    note_write(wave, scene, transfer, access.record.time);
+    if let Some(map) = unwritten {
+        mark_written(map, region, &extent.shape);
+    }
+    true
+}
+
+#[inline(always)]
+fn is_plainly_written(map: &WrittenMap, region: &Region, hull: &Range<u64>) -> bool {
+    let offsets = hull.start - region.start..hull.end - region.start;
+    map.is_plainly_written(offsets.clone()) || map.has_whole_lines(offsets)
+}
+
+#[inline(always)]
+fn mark_written(map: &WrittenMap, region: &Region, shape: &Shape<'_>) {
+    shape.each_cell::<1, 64>(region.start, |it| map.mark_word(it.index as u64 * 64, it.bits));
+}
+
 #[inline(never)]
 fn check_heap(
     wave: &mut Wave,
@@ -95,9 +156,7 @@ fn follow_values(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, span
     let tainted = wave.checks.taint.is_active();
     let mut all_defined = true;
     if let Some(map) = &region.written
-        && let offsets = (hull.start - region.start..hull.end - region.start)
-        && !map.is_plainly_written(offsets.clone())
-        && !(scene.common.tuning.takes_shortcuts && map.has_whole_lines(offsets))
+        && !(scene.common.tuning.takes_shortcuts && is_plainly_written(map, region, hull))
     {
         let is_written = |cell: Cell| cell.bits & !map.word(cell.index as u64 * 64) == 0;
         all_defined = matches!(transfer.action, Action::Store { .. })
@@ -107,9 +166,7 @@ fn follow_values(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, span
             taint::memory::loaded(wave, op, scene, (&{ transfer }, span), Space::Global, defined);
         }
         if transfer.writes_memory() {
-            shape.each_cell::<1, 64>(region.start, |it| {
-                map.mark_word(it.index as u64 * 64, it.bits)
-            });
+            mark_written(map, region, &shape);
         }
     }
     if tainted && transfer.writes_memory() {
@@ -136,7 +193,7 @@ pub(crate) fn scalar_load(
     if constant && !scene.log.is_new_constant(op.pc, address) {
         return wave.checks.recent.note_load(transfer.hints.slot, None);
     }
-    record_scalar(wave, op, scene, (&{ *transfer }, region), address..address + size, constant);
+    record_scalar(wave, op, scene, (transfer, region), address..address + size, constant);
 }
 
 #[inline(never)]
@@ -166,28 +223,33 @@ fn record_scalar(
     }
 }
 
-/// Adds an access to the footprint and, if `may_race`, compares it with earlier ones.
+/// Gives an access its time, and says what it knows and what it hands over.
 #[inline(always)]
-fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, may_race: bool) {
-    let (shadow, pc, transfer) = (scene.common.shadow(), visit.op.pc, &visit.transfer);
-    let (region, shape, company) = (visit.region, visit.extent.shape, scene.log.company);
+fn describe<'a>(
+    wave: &Wave,
+    scene: &Scene<'_>,
+    shadow: &DispatchChecks,
+    (pc, transfer, kind): (u64, &Transfer, Kind),
+    (region, extent): (&Region, &Extent<'a>),
+    may_race: bool,
+) -> Access<'a> {
     let may_race = may_race
         && wave.checks.heap_call.is_none()
         && region.writable
         && (scene.common.geometry.count > 1 || scene.place.waves() > 1);
-    let kind = runs::kind(wave, scene, pc, transfer, region.id, &visit.extent);
-    let (horizons, recent) = (&wave.checks.horizons, &wave.checks.recent);
+    let (horizons, recent, company) =
+        (&wave.checks.horizons, &wave.checks.recent, scene.log.company);
     let mut traits = Traits::of(transfer);
     if kind == Kind::Write {
         let follows_fence = horizons.fence > 0 && horizons.fence >= recent.wrote;
         traits = traits
-            .with(Traits::IN_PLACE, lanes::is_in_place(wave, transfer, visit.extent.first))
+            .with(Traits::IN_PLACE, lanes::is_in_place(wave, transfer, extent.first))
             .with(Traits::HANDS_OVER, follows_fence || recent.has_claimed);
     }
-    let new = Record::new(shadow.tick(company), scene.agent(wave), pc, kind, traits);
-    let access = Access {
-        record: new,
-        shape,
+    let record = Record::new(shadow.tick(company), scene.agent(wave), pc, kind, traits);
+    Access {
+        record,
+        shape: extent.shape,
         knowledge: Knowledge {
             past: 0,
             group: horizons.group,
@@ -195,11 +257,22 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, may_race: b
             since: horizons.group.max(horizons.seen.told).max(horizons.fence),
         },
         may_race,
-        reach: transfer.writes_memory().then(
-            #[inline(always)]
-            || order::release(wave, company, &shadow.published, &new),
-        ),
-    };
+        reach: match transfer.writes_memory() {
+            true => Some(order::release(wave, company, &shadow.published, &record)),
+            false => None,
+        },
+    }
+}
+
+/// Adds an access to the footprint and, if `may_race`, compares it with earlier ones.
+#[inline(always)]
+fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, may_race: bool) {
+    let (shadow, pc, transfer) = (scene.common.shadow(), visit.op.pc, &visit.transfer);
+    let (region, shape) = (visit.region, visit.extent.shape);
+    let kind = runs::kind(wave, scene, pc, transfer, region.id, &visit.extent);
+    let access =
+        describe(wave, scene, shadow, (pc, transfer, kind), (region, &visit.extent), may_race);
+    let (new, horizons) = (access.record, &wave.checks.horizons);
     if !put_off(scene, visit, &access) {
         // Copies, so that the optimiser can keep the originals in registers.
         compare(wave, scene, &visit.clone(), &{ access });
@@ -212,11 +285,16 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, may_race: b
     };
     let (key, calls) = ((region.id, Class::of(transfer), pc), (&wave.calls[..], transfer.bytes));
     scene.log.touch(key, visit.extent.hull.clone(), (&new, horizons.heard), calls, site);
+    note_write(wave, scene, transfer, new.time);
+}
+
+#[inline(always)]
+fn note_write(wave: &mut Wave, scene: &Scene<'_>, transfer: &Transfer, time: u32) {
     if transfer.writes_memory() {
-        wave.checks.recent.wrote = new.time;
+        wave.checks.recent.wrote = time;
         if !transfer.writes_registers() {
             let queue = Issue::of_stores(scene.common.target.arch).queue();
-            wave.checks.recent.note_store(wave.checks.counters.next_ticket(queue), new.time);
+            wave.checks.recent.note_store(wave.checks.counters.next_ticket(queue), time);
         }
     }
 }

@@ -5,6 +5,7 @@ use super::order::Gap;
 use super::runs::Extent;
 use super::{barrier, lanes, runs, taint, unused, waitcnt};
 use crate::base::report::{FindingKind, Level, Touched};
+use crate::base::simd::Simd;
 use crate::base::vector::{Lanes, first_lane};
 use crate::instruction::transfer::{Action, FLAT, Transfer};
 use crate::records::access::{Kind, MAX_WAVES, Traits};
@@ -15,7 +16,7 @@ use crate::records::marks::{Mark, Origin, Space};
 use crate::records::shadow::{LINE, Order, Record, Stamp};
 use crate::records::shape::Shape;
 use crate::state::context::Scene;
-use crate::state::op::Op;
+use crate::state::op::{Op, detail};
 use crate::state::span::Span;
 use crate::state::wave::Wave;
 
@@ -35,6 +36,61 @@ pub(crate) fn access(
     runs::specialised!(scene.common.tuning, |wave: &mut Wave, op: &Op, scene: &mut Scene<'_>; transfer, span, extent| {
         check(wave, op, scene, (transfer, span), extent)
     })
+}
+
+/// A quicker [`access`], for a plain one that `STORES` or loads. If it returns false, that must follow.
+#[inline(always)]
+pub(crate) fn access_plain<V: Simd, const STORES: bool>(
+    wave: &mut Wave,
+    op: &Op,
+    scene: &mut Scene<'_>,
+    span: Span<'_>,
+    size: u8,
+) -> bool {
+    runs::quickly!(V, put_off_usual::<STORES>(wave: &mut Wave, op: &Op, scene: &mut Scene<'_>; span, size))
+}
+
+/// Does the work of [`check`] where the journal takes the access, and no value is uninitialised.
+#[inline(always)]
+fn put_off_usual<const STORES: bool>(
+    wave: &mut Wave,
+    op: &Op,
+    scene: &mut Scene<'_>,
+    extent: &Extent<'_>,
+) -> bool {
+    let (transfer, Extent { shape, hull, .. }) = (&detail!(op, Transfer).plain::<STORES>(), extent);
+    let is_usual = !wave.checks.taint.is_active()
+        && scene.log.guesses.is_empty()
+        && scene.group.incoming.is_empty()
+        && if STORES { shape.is_ascending() } else { scene.group.lds.is_defined(shape, hull.end) };
+    let new = new_record(wave, scene, (op.pc, transfer), Kind::of(transfer), extent.first);
+    if !is_usual || scene.place.waves() > 1 && !admit(wave, scene, transfer, new, *shape) {
+        return false;
+    }
+    runs::kind(wave, scene, op.pc, transfer, Touched::LDS, extent);
+    if transfer.hints.traced_width != 0 {
+        let touched = (Touched::LDS, hull.clone());
+        runs::trace(wave, scene, (op.pc, detail!(op, Transfer)), touched, first_lane(shape.lanes));
+    }
+    if STORES {
+        scene.group.lds.define(shape, hull.end);
+    }
+    true
+}
+
+#[inline(always)]
+fn new_record(
+    wave: &Wave,
+    scene: &Scene<'_>,
+    (pc, transfer): (u64, &Transfer),
+    kind: Kind,
+    first: u64,
+) -> Record {
+    // Whatever its cache bits say, an access to LDS is coherent and needs no fence.
+    let traits = Traits::default()
+        .with(Traits::SMALL, transfer.bytes <= 8)
+        .with(Traits::IN_PLACE, lanes::is_in_place(wave, transfer, first));
+    Record::new(scene.group.lds.clock.saturating_add(1), wave.index, pc, kind, traits)
 }
 
 /// Code that is not inlined gets copies, so that the optimiser goes on knowing the originals.
@@ -65,13 +121,11 @@ fn check(
         if is_flat(op) && kind == Kind::Read && scene.common.launch.private_size() > 0 {
             unused::watch(wave, scene, op.pc, &{ transfer }, span.lanes());
         }
-        // Whatever its cache bits say, an access to LDS is coherent and needs no fence.
-        let traits = Traits::default()
-            .with(Traits::SMALL, transfer.bytes <= 8)
-            .with(Traits::IN_PLACE, lanes::is_in_place(wave, &transfer, first));
-        let time = scene.group.lds.clock.saturating_add(1);
-        let new = Record::new(time, wave.index, op.pc, kind, traits);
-        if !put_off(wave, scene, &transfer, new, shape) {
+        let new = new_record(wave, scene, (op.pc, &transfer), kind, first);
+        if !admit(wave, scene, &transfer, new, shape) {
+            if scene.group.lds.has_journal() {
+                scene.group.lds.close_journal();
+            }
             find_races(wave, op, scene, (&{ transfer }, new), span, &{ shape });
         }
     }
@@ -97,9 +151,9 @@ fn check(
     }
 }
 
-/// Leaves the access in the group's journal. If that cannot be, the journal is closed.
+/// Leaves the access in the group's journal. If that cannot be, the journal must be closed.
 #[inline(always)]
-fn put_off(
+fn admit(
     wave: &Wave,
     scene: &mut Scene<'_>,
     transfer: &Transfer,
@@ -113,14 +167,10 @@ fn put_off(
     let since = lds.barrier.max(wave.checks.horizons.lds);
     let knowledge = Knowledge { past: lds.past, group: since, anyone: 0, since };
     let reach = transfer.writes_memory().then(|| Reach::all(record.time));
-    let is_taken = scene.common.tuning.takes_shortcuts
+    scene.common.tuning.takes_shortcuts
         && !transfer.polls()
         && record.time < u32::MAX
-        && lds.admit(&Access { record, shape, knowledge, may_race: true, reach });
-    if !is_taken {
-        lds.close_journal();
-    }
-    is_taken
+        && lds.admit(&Access { record, shape, knowledge, may_race: true, reach })
 }
 
 /// Only a flat instruction's op has this flag, and only a flat or DS one comes here.

@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use crate::base::report::{Heard, Release};
-use crate::base::simd::Portable;
-use crate::base::vector::{Lanes, Vector, each_lane, first_lane};
+use crate::base::vector::{Lanes, first_lane};
 use crate::instruction::transfer::Transfer;
 use crate::records::access::{Kind, Traits};
 use crate::records::global_shadow::Class;
@@ -86,6 +85,34 @@ macro_rules! specialised {
 }
 pub(super) use specialised;
 
+/// Tries `$quickly` on a plain access, with whether it `$stores` known as it is compiled. That is a
+/// function with no rare cases in it, which either does all the checks' work or says that it has not.
+macro_rules! quickly {
+    ($V:ty, $quickly:ident::<$stores:ident>($($name:ident: $type:ty),*; $span:ident, $size:expr)) => {{
+        use $crate::check::runs::Extent;
+        use $crate::state::tuning::outlined;
+        match $span.unbroken() {
+            Some((lane, count)) => {
+                let (first, range) = ($span.address(lane), [lane as u8, count as u8, $size]);
+                outlined!(in $V, $stores, |$($name: $type,)* first: u64, range: [u8; 3]| -> bool {
+                    let [lane, count, size] = range;
+                    let extent = Extent::unbroken(first, u16::from(count) * u16::from(size), lane.into(), size);
+                    $quickly::<$stores>($($name,)* &extent)
+                })
+            }
+            None if $stores && !$crate::check::runs::shows_overlaps(&$span) => false,
+            None => {
+                let (span, size) = (&{ $span }, $size);
+                outlined!(in $V, $stores, |$($name: $type,)* span: &Span<'_>, size: u8| -> bool {
+                    let mut room = Default::default();
+                    $quickly::<$stores>($($name,)* &Extent::broken(span, size, &mut room))
+                })
+            }
+        }
+    }};
+}
+pub(super) use quickly;
+
 /// Where the starts of a shape's pieces are kept, if they are not the span's own offsets.
 #[derive(Default)]
 pub(super) struct Room {
@@ -104,19 +131,14 @@ fn broken_shape<'a>(span: &Span<'a>, size: u8, room: &'a mut Room) -> (Shape<'a>
     };
     let (first, count) = (first_lane(lanes), lanes.count_ones() as usize);
     let step = i64::from(offsets[(first + 1) % 64]) - i64::from(offsets[first]);
-    let stride = i8::try_from(step).ok().filter(|_| count > 1).unwrap_or(0);
+    let has_neighbour = count > 1 && span.lanes() >> first & 2 != 0;
+    let stride = i8::try_from(step).ok().filter(|_| has_neighbour).unwrap_or(0);
     let shape = |starts| Shape { origin, starts, lanes, len: len.into(), stride };
     if lanes != span.lanes() {
         let starts: [_; 64 / ROW] = std::array::from_fn(|row| offsets[ROW * (row & (count - 1))]);
-        let (mut least, mut most) = (u32::MAX, 0);
-        each_lane!(row in 64 / ROW => (least, most) = (least.min(starts[row]), most.max(starts[row])));
-        let hull = origin + u64::from(least)..origin + u64::from(most) + u64::from(len);
-        return (shape(&room.rows.insert(starts)[..count]), hull);
+        let shape = shape(&room.rows.insert(starts)[..count]);
+        return (shape, span.hull().unwrap_or_else(|| shape.hull()));
     }
-    // Idle lanes have the offset 0, which can only be taken for the least.
-    let active = Vector::expand::<Portable>(lanes);
-    let (mut least, mut most) = (u32::MAX, 0);
-    each_lane!(l => (least, most) = (least.min(offsets.0[l] | !active.0[l]), most.max(offsets.0[l])));
     let starts = if (lanes >> first).trailing_ones() as usize == count {
         &offsets.0[first..first + count]
     } else {
@@ -124,7 +146,7 @@ fn broken_shape<'a>(span: &Span<'a>, size: u8, room: &'a mut Room) -> (Shape<'a>
         Lanes(lanes).enumerate().for_each(|(index, lane)| starts[index % 64] = offsets[lane]);
         &starts[..count]
     };
-    (shape(starts), origin + u64::from(least)..origin + u64::from(most) + u64::from(len))
+    (shape(starts), span.hull().unwrap_or_else(|| shape(starts).hull()))
 }
 
 /// Whether a span's lanes are known to overlap only where the pieces of its shape do.

@@ -68,7 +68,7 @@ fn report(wave: &Wave, scene: &mut Scene<'_>, used: &Use, load: Load) {
     });
 }
 
-/// Fills in an [`ISSUE`] op. `next` is the following instruction's address.
+/// Fills in an op of [`issue_for`]. `next` is the following instruction's address.
 pub(crate) fn describe_issue(
     op: &mut Op,
     arch: &Arch,
@@ -80,7 +80,7 @@ pub(crate) fn describe_issue(
     let written = || effects.results.iter().flat_map(|&place| slots(place));
     op.scalar_dst = effects.results.first().map_or(0, |&place| halves(place));
     op.dst = written().next().unwrap_or(0);
-    op.src = [written().count() as u16, issue.queue() as u16, tainted.into()];
+    op.src = [written().count() as u16, tainted.into(), 0];
     let capacity = if issue == Issue::Lds {
         low_bits(arch.counters.lds_field.1.into())
     } else {
@@ -92,10 +92,18 @@ pub(crate) fn describe_issue(
 /// Follows each memory instruction. If that gave the wave its first uninitialised value, it also
 /// leaves the block, so that the wave goes on in the variant that follows such values.
 /// Otherwise it goes on to any wait that [`add_wait`] has given it.
-pub(crate) const ISSUE: Handlers = Handlers::plain(|wave, op, context| {
-    let [count, queue, tainted] = op.src.map(usize::from);
+pub(crate) fn issue_for(queue: usize) -> Handlers {
+    Handlers::plain(match queue {
+        SCALAR_QUEUE => issue::<SCALAR_QUEUE>,
+        LDS_QUEUE => issue::<LDS_QUEUE>,
+        LOAD_QUEUE => issue::<LOAD_QUEUE>,
+        _ => issue::<STORE_QUEUE>,
+    })
+}
+
+fn issue<const QUEUE: usize>(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
+    let ([count, tainted, _], queue) = (op.src.map(usize::from), QUEUE);
     let (counters, group) = (&mut wave.checks.counters, &mut *context.scene.group);
-    let queue = queue % 4;
     counters.issued[queue] += 1;
     if queue != SCALAR_QUEUE {
         counters.retire_all_but(queue, op.scalar[0].constant);
@@ -106,6 +114,7 @@ pub(crate) const ISSUE: Handlers = Handlers::plain(|wave, op, context| {
         [] => {}
         [only] => *only = load,
         [first, second] => (*first, *second) = (load, load),
+        [a, b, c, d] => [*a, *b, *c, *d] = [load; 4],
         several => several.fill(load),
     }
     if queue != SCALAR_QUEUE {
@@ -129,14 +138,14 @@ pub(crate) const ISSUE: Handlers = Handlers::plain(|wave, op, context| {
         wait(wave, context, counts);
     }
     Flow::Next
-});
+}
 
 pub(crate) const WAIT: Handlers = Handlers::plain(|wave, op, context| {
     wait(wave, context, *detail!(op, Wait));
     Flow::Next
 });
 
-/// Makes an [`ISSUE`] or [`WAIT`] op wait for this too.
+/// Makes an op of [`issue_for`] or [`WAIT`] wait for this too.
 pub(crate) fn add_wait(op: &mut Op, Wait(counts): Wait) {
     let earlier = if let Detail::Wait(Wait(counts)) = op.detail { counts } else { counts };
     op.detail = Detail::Wait(Wait(std::array::from_fn(|queue| counts[queue].min(earlier[queue]))));

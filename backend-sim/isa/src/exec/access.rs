@@ -4,13 +4,12 @@ use super::{overread, scratch, spin};
 use crate::base::memory::{GROUP_APERTURE, Memory, PRIVATE_APERTURE, Region};
 use crate::base::report::{Access, FaultKind};
 use crate::base::simd::{Portable, Simd};
-use crate::base::vector::{Lanes, Vector, Words, first_lane, mask_where};
+use crate::base::vector::{Lanes, Vector, first_lane, mask_where};
 use crate::check;
 use crate::instruction::registers::{M0, Register};
 use crate::instruction::transfer::{Action, FLAT, Transfer, WIDE};
 use crate::state::context::{Context, Flow, Scene};
 use crate::state::op::{Handlers, Op, detail, hot, plain};
-use crate::state::pattern::may_follow;
 use crate::state::span::{Addresses, Span};
 use crate::state::spin::{Poll, Polled};
 use crate::state::wave::Wave;
@@ -41,31 +40,25 @@ impl Pointer {
     }
 }
 
-pub(crate) const GLOBAL: Handlers = hot!(|wave, op, context| {
+pub(crate) const GLOBAL: Handlers = hot!(|wave, op, context| any_global::<N, V>(wave, op, context));
+
+/// Serves an op of [`GLOBAL`].
+#[inline(always)]
+pub(super) fn any_global<const N: usize, V: Simd>(
+    wave: &mut Wave,
+    op: &Op,
+    context: &mut Context<'_>,
+) -> Flow {
     let flags = op.scalar[1].constant;
     let base = op.scalar[0].pair(wave).wrapping_add(op.immediate);
     let pointer =
         Pointer { base, register: op.src[0], wide: flags & WIDE != 0, flat: flags & FLAT != 0 };
-    let transfer = detail!(op, Transfer);
-    if global_dense::<N, V>(wave, op, context, transfer, pointer) {
-        return Flow::Next;
-    }
-    global::<N, V>(wave, op, context, transfer, pointer, wave.exec())
-});
+    global::<N, V>(wave, op, context, detail!(op, Transfer), pointer, wave.exec())
+}
 
 pub(crate) const LOCAL: Handlers = hot!(|wave, op, context| {
     let (transfer, offset) = (detail!(op, Transfer), op.immediate as u32);
-    if may_be_dense::<N, V>(wave, transfer)
-        && let Some(span) =
-            Span::dense_local::<N, V>(context.lds, wave.vector(op.src[0]), offset, transfer.bytes)
-    {
-        if context.scene.checks {
-            check::lds::access(wave, op, &mut context.scene, transfer, span);
-        }
-        span.perform::<N, V>(wave, transfer);
-    } else {
-        local_outlined::<N, V>(wave, op, context, transfer, offset, wave.exec());
-    }
+    local_outlined::<N, V>(wave, op, context, transfer, offset, wave.exec());
     Flow::Next
 });
 
@@ -93,35 +86,6 @@ pub(crate) const COUNT: Handlers = Handlers::plain(|wave, op, context| {
     Flow::Next
 });
 
-/// Whether to try the way of the commonest access: a plain one by all lanes, one after another.
-#[inline(always)]
-fn may_be_dense<const N: usize, V: Simd>(wave: &Wave, transfer: &Transfer) -> bool {
-    V::BITS > 0 && wave.exec() == Words::<N>::ALL && transfer.is_plain()
-}
-
-/// Serves a dense access that cannot fault. Returns whether it was one.
-#[inline(always)]
-fn global_dense<const N: usize, V: Simd>(
-    wave: &mut Wave,
-    op: &Op,
-    context: &mut Context<'_>,
-    transfer: &Transfer,
-    pointer: Pointer,
-) -> bool {
-    let addresses = pointer.addresses(wave);
-    if may_be_dense::<N, V>(wave, transfer)
-        && may_follow::<N>(addresses.low, transfer.bytes.into())
-        && pointer.aperture(addresses, 0).is_none()
-        && let Some(region) = context.regions.find(context.memory, addresses.at(0))
-        && (region.writable || !transfer.writes_memory())
-        && let Some(span) = Span::dense_global::<N, V>(region, addresses, transfer.bytes)
-    {
-        serve::<N, V>(wave, op, (&mut context.scene, context.memory), transfer, region, span);
-        return true;
-    }
-    false
-}
-
 /// Checks and makes an access to one region.
 #[inline(always)]
 fn serve<const N: usize, V: Simd>(
@@ -138,13 +102,18 @@ fn serve<const N: usize, V: Simd>(
     span.perform::<N, V>(wave, transfer);
     if transfer.writes_memory() {
         scene.progressed |= !transfer.polls();
-        if let (Some(written), false) = (&region.written, scene.checks) {
-            // Nothing tracks bytes without checks, so a later check must assume the best.
-            written.mark_all();
-        }
-        if region.watched {
-            tell_watcher(memory, &{ span });
-        }
+        wrote((scene, memory), region, span);
+    }
+}
+
+#[inline(always)]
+pub(super) fn wrote((scene, memory): (&Scene<'_>, &dyn Memory), region: &Region, span: Span<'_>) {
+    if let (Some(written), false) = (&region.written, scene.checks) {
+        // Nothing tracks bytes without checks, so a later check must assume the best.
+        written.mark_all();
+    }
+    if region.watched {
+        tell_watcher(memory, &{ span });
     }
 }
 
@@ -325,7 +294,7 @@ fn local<const N: usize, V: Simd>(
 }
 
 #[inline(always)]
-fn local_outlined<const N: usize, V: Simd>(
+pub(super) fn local_outlined<const N: usize, V: Simd>(
     wave: &mut Wave,
     op: &Op,
     context: &mut Context<'_>,

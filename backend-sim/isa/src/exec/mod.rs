@@ -3,6 +3,7 @@
 pub(crate) mod access;
 pub(crate) mod buffer;
 pub(crate) mod cross_lane;
+pub(crate) mod deferred;
 pub(crate) mod division;
 pub(crate) mod gws;
 pub(crate) mod image;
@@ -11,6 +12,7 @@ pub(crate) mod matrix;
 pub(crate) mod modifiers;
 pub(crate) mod narrow;
 mod overread;
+pub(crate) mod plain_access;
 pub(crate) mod scalar;
 pub(crate) mod scalar_memory;
 pub(crate) mod scratch;

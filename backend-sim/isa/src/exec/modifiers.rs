@@ -4,22 +4,18 @@ use super::lanes::inputs;
 use crate::base::float::power_of_two;
 use crate::base::vector::{Lanes, Vector, Words};
 use crate::instruction::registers::{A0, M0, Register, V0};
-use crate::state::op::{Directed, Handlers, Op, Splat, detail, hot, plain};
+use crate::state::op::{Directed, Handlers, Op, detail, hot, plain};
 use crate::state::wave::Wave;
 
 /// Copies a scalar to every lane of a temporary.
-pub(crate) const BROADCAST: Handlers =
-    hot!(
-        |wave, op| Splat { value: op.scalar[0], dst: op.dst, is_masked: false }.apply::<N, V>(wave)
-    );
+pub(crate) const BROADCAST: Handlers = hot!(|wave, op| {
+    let value = Words::<N>::splat(op.scalar[0].word(wave));
+    wave.vector_mut(op.dst).set(&value)
+});
 
 /// Copies a scalar to the active lanes.
-pub(crate) const FILL: Handlers = hot!(|wave, op| Splat {
-    value: op.scalar[0],
-    dst: op.dst,
-    is_masked: true
-}
-.apply::<N, V>(wave));
+pub(crate) const FILL: Handlers =
+    hot!(|wave, op| wave.write_with::<N, V>(op.dst, &Words::splat(op.scalar[0].word(wave))));
 
 pub(crate) const COPY: Handlers = hot!(|wave, op| {
     let value = Words::<N>::of(wave.vector(op.src[0]));

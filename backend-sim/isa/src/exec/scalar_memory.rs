@@ -12,34 +12,52 @@ use crate::base::report::Access;
 use crate::base::simd::Portable;
 use crate::base::vector::{Vector, first_lane};
 use crate::check;
-use crate::instruction::transfer::{Action, Part, Transfer};
+use crate::instruction::transfer::Transfer;
 use crate::state::context::{Context, Flow};
 use crate::state::op::{Handlers, Op, detail};
 use crate::state::span::read_words;
 use crate::state::spin::{Poll, Polled};
 use crate::state::wave::Wave;
 
-const DIRECT: Handlers = Handlers::plain(|wave, op, context| {
+const DIRECT: Handlers = Handlers::plain(direct);
+
+#[inline(never)]
+fn direct(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
     let address = op.scalar[0].pair(wave).wrapping_add(offset(wave, op));
     let transfer = detail!(op, Transfer);
     access(wave, op, context, transfer, address, transfer.words().into())
-});
+}
 
 /// [`DIRECT`], compiled for a plain load of this many bytes where that is a common one.
 pub(crate) fn direct_for(transfer: &Transfer) -> Handlers {
-    fn load<const BYTES: u8>(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
-        let address = op.scalar[0].pair(wave).wrapping_add(offset(wave, op));
-        let action = Action::Load { signed: false, part: Part::Whole };
-        let transfer =
-            Transfer { action, bytes: BYTES, synchronises: false, ..*detail!(op, Transfer) };
-        access(wave, op, context, &transfer, address, (BYTES / 4).into())
+    fn load<const WORDS: usize>(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
+        let address = op.scalar[0].pair(wave).wrapping_add(offset(wave, op)) & !3;
+        let size = 4 * WORDS as u64;
+        let region = context.regions.hinted(op.pc, address);
+        let Some(region) = region.filter(|it| it.len - (address - it.start) >= size) else {
+            return direct(wave, op, context);
+        };
+        read_words(region, address, &mut wave.s[op.scalar_dst.into()..][..WORDS]);
+        if context.scene.checks {
+            let transfer = detail!(op, Transfer);
+            check::global::scalar_load(
+                wave,
+                op,
+                &mut context.scene,
+                transfer,
+                region,
+                address,
+                size,
+            );
+        }
+        Flow::Next
     }
     match transfer.bytes {
         _ if !transfer.is_plain() || transfer.writes_memory() => DIRECT,
-        4 => Handlers::plain(load::<4>),
-        8 => Handlers::plain(load::<8>),
-        16 => Handlers::plain(load::<16>),
-        32 => Handlers::plain(load::<32>),
+        4 => Handlers::plain(load::<1>),
+        8 => Handlers::plain(load::<2>),
+        16 => Handlers::plain(load::<4>),
+        32 => Handlers::plain(load::<8>),
         _ => DIRECT,
     }
 }
@@ -90,7 +108,7 @@ fn access(
     }
     // Compilers widen a load to a power of two when alignment keeps it within the same block.
     let block = if size <= 4 { size } else { size.max(16) };
-    let Some(region) = context.regions.find(context.memory, address).filter(|region| {
+    let Some(region) = context.regions.find_for(op.pc, context.memory, address).filter(|region| {
         let end = region.start + region.len;
         end - address >= size || address.wrapping_add(size - 1) / block == (end - 1) / block
     }) else {

@@ -24,6 +24,8 @@ pub(crate) const SCC: u8 = 138;
 /// An index into a wave's vectors: first the temporaries that carry values between the ops of one
 /// instruction, then the 256 vector registers, then the 256 accumulator registers.
 pub(crate) type Register = u16;
-pub(crate) const V0: Register = 13;
+/// Temporaries that keep old values for as long as an address is still to be made from them.
+pub(crate) const KEPT: std::ops::Range<Register> = 13..27;
+pub(crate) const V0: Register = KEPT.end;
 pub(crate) const A0: Register = V0 + 256;
 pub(crate) const VECTOR_COUNT: usize = A0 as usize + 256;

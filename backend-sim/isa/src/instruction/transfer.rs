@@ -98,6 +98,19 @@ impl Transfer {
         }
     }
 
+    /// A copy of a plain transfer, from which the optimiser knows whether it `STORES`.
+    #[inline(always)]
+    pub(crate) fn plain<const STORES: bool>(&self) -> Self {
+        debug_assert!(self.is_plain() && self.writes_memory() == STORES);
+        let (signed, part) = match self.action {
+            Action::Load { signed, part } => (signed, part),
+            Action::Store { part } => (false, part),
+            Action::Atomic { .. } => (false, Part::Whole),
+        };
+        let action = if STORES { Action::Store { part } } else { Action::Load { signed, part } };
+        Self { action, synchronises: false, hints: Hints { narrow: false, ..self.hints }, ..*self }
+    }
+
     #[inline(always)]
     pub(crate) fn words(&self) -> u16 {
         u16::from(self.bytes).div_ceil(4)
@@ -154,6 +167,8 @@ impl Transfer {
 /// lie in an aperture.
 pub(crate) const WIDE: u64 = 1;
 pub(crate) const FLAT: u64 = 2;
+/// Its address is only in its op's sum, and has yet to be put in the pair.
+pub(crate) const FOLDED: u64 = 4;
 
 /// How a load's elements move between lanes. Each run of `lanes` loads a tile with that many
 /// columns, row by row, and each of its lanes ends up with one column.

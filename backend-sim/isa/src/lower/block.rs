@@ -3,15 +3,19 @@
 use smallvec::SmallVec;
 
 use super::builder::{Builder, Lowered, Variant};
+use super::defer::Deferral;
 use super::flight::Flight;
+use super::liveness::Liveness;
 use super::poll;
 use crate::check::taint::rules;
 use crate::check::waitcnt;
 use crate::decode::code::Code;
 use crate::decode::decoded::Instruction;
+use crate::exec::deferred::Deferred;
 use crate::records::counters::{Exposure, Uses};
-use crate::state::op::{Detail, Op, Splat};
+use crate::state::op::{Detail, Op};
 use crate::state::tuning::Tuning;
+use crate::state::wave::mode;
 
 /// Bounds how far a wave can run past its budget.
 const MAX_INSTRUCTIONS: usize = 256;
@@ -28,6 +32,8 @@ pub(crate) struct Block {
     pub(crate) addresses: Box<[u64]>,
     /// The uses that no op checks. If one is in danger, run the [`Variant::EXPOSED`] block instead.
     pub(crate) exposures: Box<[Exposure]>,
+    /// By instruction, the values that no op has computed yet. A wave that leaves there needs them.
+    pub(crate) exits: Box<[(u64, Box<[Deferred]>)]>,
 }
 
 /// A run of ops with no load issued and no wait between them, whose uses are checked together.
@@ -42,15 +48,25 @@ struct Stretch {
 }
 
 /// Lowers the instructions from `pc` up to the first that may change the flow or the mode.
-pub(crate) fn lower(code: &Code, tuning: Tuning, pc: u64, variant: Variant) -> Block {
+pub(crate) fn lower(
+    code: &Code,
+    liveness: &Liveness,
+    tuning: Tuning,
+    pc: u64,
+    variant: Variant,
+) -> Block {
     let mut builder = Builder::new(code.target, tuning, variant);
     let (mut opcodes, mut addresses, mut stretch) = (Vec::new(), Vec::new(), Stretch::default());
     stretch.flight = (tuning.takes_shortcuts && !variant.has(Variant::EXPOSED)).then(Flight::new);
     (builder.pc, builder.has_source) = (pc, code.landmarks.has_source);
     builder.watch_wait_states();
+    // The check that follows uninitialised values looks at each instruction's operands.
+    let defers = !variant.has(Variant::TAINTED | mode::INDEXING | mode::SKIP_VECTOR);
+    let mut deferral =
+        (tuning.takes_shortcuts && defers).then(|| Deferral::new(code, liveness, variant.lanes()));
     while !builder.ends_block && addresses.len() < MAX_INSTRUCTIONS {
         let first = builder.ops.len();
-        match builder.next_instruction(code, &mut stretch) {
+        match builder.next_instruction(code, &mut stretch, deferral.as_mut()) {
             Ok(instruction) => opcodes.extend(instruction.opcodes().map(|opcode| opcode.id)),
             Err(fault) => {
                 builder.ops.truncate(first);
@@ -63,6 +79,7 @@ pub(crate) fn lower(code: &Code, tuning: Tuning, pc: u64, variant: Variant) -> B
     }
     builder.check_uses(&mut stretch);
     builder.check_wait_states(code, pc);
+    deferral.iter_mut().for_each(|deferral| deferral.flush(&mut builder));
     let Builder { ops, pc: end, registers, .. } = builder;
     Block {
         variant,
@@ -72,6 +89,7 @@ pub(crate) fn lower(code: &Code, tuning: Tuning, pc: u64, variant: Variant) -> B
         opcodes: opcodes.into(),
         addresses: addresses.into(),
         exposures: stretch.flight.map_or_else(Box::default, |flight| flight.exposures.into()),
+        exits: deferral.map_or_else(Box::default, |deferral| deferral.exits.into()),
     }
 }
 
@@ -79,13 +97,9 @@ pub(crate) fn lower(code: &Code, tuning: Tuning, pc: u64, variant: Variant) -> B
 fn fold_staging(ops: Vec<Op>) -> Vec<Op> {
     let mut folded: Vec<Op> = Vec::with_capacity(ops.len());
     for op in ops.into_iter().rev() {
-        if let (Detail::Splat { is_masked }, Some(next)) = (&op.detail, folded.last_mut())
+        if let (Detail::Splat, Some(next)) = (&op.detail, folded.last_mut())
             && next.handler.can_stage
-            && next.staging.prepend(Splat {
-                value: op.scalar[0],
-                dst: op.dst,
-                is_masked: *is_masked,
-            })
+            && next.staging.prepend(op.scalar[0], op.dst)
         {
             continue;
         }
@@ -96,7 +110,12 @@ fn fold_staging(ops: Vec<Op>) -> Vec<Op> {
 }
 
 impl Builder {
-    fn next_instruction(&mut self, code: &Code, stretch: &mut Stretch) -> Lowered<Instruction> {
+    fn next_instruction(
+        &mut self,
+        code: &Code,
+        stretch: &mut Stretch,
+        mut deferral: Option<&mut Deferral<'_>>,
+    ) -> Lowered<Instruction> {
         let instruction = code.instruction(self.pc)?;
         self.polls = poll::scope_of_poll(code, self.variant, self.pc, &instruction);
         self.is_awaited = self.variant.has(Variant::CHECKS)
@@ -108,6 +127,9 @@ impl Builder {
         for (operation, operands) in instruction.steps() {
             let first = self.ops.len();
             self.step(&instruction, operation, &operands)?;
+            if let Some(deferral) = &mut deferral {
+                deferral.step(self, first, (operation, &operands), instruction.second.is_some());
+            }
             if self.variant.has(Variant::TAINTED)
                 && let Some(step) = self.taint_step(operation, &operands)
             {
@@ -162,7 +184,7 @@ impl Builder {
         } else if let Some(issue) = effects.issue {
             let (arch, next, tainted) =
                 (self.target.arch, self.next_pc, self.variant.has(Variant::TAINTED));
-            let op = self.emit(waitcnt::ISSUE);
+            let op = self.emit(waitcnt::issue_for(issue.queue()));
             waitcnt::describe_issue(op, arch, issue, &effects, next, tainted);
             if let Some(flight) = &mut stretch.flight {
                 flight.issue(issue.queue(), op.scalar[0].constant, op.dst..op.dst + op.src[0]);

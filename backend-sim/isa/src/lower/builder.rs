@@ -8,7 +8,7 @@ use crate::base::report::FaultKind;
 use crate::exec::scalar::FAULT;
 use crate::instruction::effects::Effects;
 use crate::instruction::registers::{DISCARD, V0};
-use crate::state::op::{Detail, Handlers, Op, Scalar, Staging};
+use crate::state::op::{Detail, Handlers, Op, Scalar, Staging, Sum};
 use crate::state::tuning::Tuning;
 use crate::state::wave::{Wave, mode};
 
@@ -111,6 +111,7 @@ impl Builder {
             scalar_dst: DISCARD,
             scalar: [Scalar::ZERO; 2],
             immediate: 0,
+            sum: Sum::of(0),
             pc: self.pc,
             detail,
         }

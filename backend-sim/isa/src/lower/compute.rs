@@ -66,9 +66,7 @@ impl Builder {
         let op = self.emit(if let Operand::Scalar(_) = source { FILL } else { COPY });
         op.dst = dst;
         match source {
-            Operand::Scalar(scalar) => {
-                (op.scalar[0], op.detail) = (scalar, Detail::Splat { is_masked: true })
-            }
+            Operand::Scalar(scalar) => op.scalar[0] = scalar,
             Operand::Vector(register) => op.src[0] = register,
         }
     }
@@ -114,8 +112,7 @@ impl Builder {
                         shape = Reshape::IDENTITY;
                     }
                     let op = self.emit(BROADCAST);
-                    (op.dst, op.scalar[0], op.detail) =
-                        (dst, scalar, Detail::Splat { is_masked: false });
+                    (op.dst, op.scalar[0], op.detail) = (dst, scalar, Detail::Splat);
                     dst
                 }
             };

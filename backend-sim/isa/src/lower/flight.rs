@@ -41,7 +41,7 @@ impl Flight {
         false
     }
 
-    /// Mirrors `waitcnt::ISSUE`. The queue holds at most `capacity`.
+    /// Mirrors `waitcnt::issue`. The queue holds at most `capacity`.
     pub(super) fn issue(&mut self, queue: usize, capacity: u64, slots: std::ops::Range<u16>) {
         self.issued[queue] += 1;
         if queue != SCALAR_QUEUE {

@@ -5,6 +5,7 @@ use super::operand::{Operand, SPARE};
 use crate::check::taint::moves;
 use crate::exec::access::{COUNT, LANE_ADDRESSES, LOCAL};
 use crate::exec::cross_lane::{PULL, PUSH};
+use crate::exec::plain_access;
 use crate::instruction::atomic::Atomic;
 use crate::instruction::operands::{LdsOperands, Values};
 use crate::instruction::permutation::Permutation;
@@ -15,7 +16,7 @@ use crate::table::operation::MemoryOp;
 
 impl Builder {
     pub(super) fn local(&mut self, transfer: Transfer, address: Register, offset: u32) {
-        let op = self.emit(LOCAL);
+        let op = self.emit(plain_access::local(&transfer).unwrap_or(LOCAL));
         (op.src[0], op.immediate, op.detail) = (address, offset.into(), Detail::Transfer(transfer));
     }
 

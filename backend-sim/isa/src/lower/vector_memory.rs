@@ -7,12 +7,12 @@ use crate::base::lane::Type;
 use crate::check::waitcnt::EXPECT_IN_LDS;
 use crate::exec::access::GLOBAL;
 use crate::exec::scalar::ONLY_LANES;
-use crate::exec::{buffer, scratch, texel};
+use crate::exec::{buffer, plain_access, scratch, texel};
 use crate::instruction::effects::Issue;
 use crate::instruction::operands::{BufferOperands, FlatOperands, Policy, Segment, Values};
 use crate::instruction::registers::{NULL, Register};
 use crate::instruction::transfer::{Action, FLAT, Part, Transfer, Transposition, WIDE};
-use crate::state::op::{Detail, Scalar};
+use crate::state::op::{Detail, High, Scalar, Sum};
 use crate::table::operation::MemoryOp;
 
 /// Where a load bound for LDS waits.
@@ -121,7 +121,12 @@ impl Builder {
             }
             Segment::Scratch => (scratch::ACCESS, operands.address.is_some().into()),
         };
-        let op = self.emit(handlers);
+        let plain = plain_access::global(&transfer).filter(|_| segment != Segment::Scratch);
+        let op = self.emit(plain.unwrap_or(handlers));
+        if plain.is_some() {
+            let high = if wide { High::Register(address + 1) } else { High::Zero };
+            op.sum = Sum { base: [base, base.high()], high, ..Sum::of(address) };
+        }
         (op.src[0], op.scalar, op.immediate) =
             (address, [base, Scalar::constant(flags)], offset as u64);
         op.detail = Detail::Transfer(transfer);

@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use super::access::Kind;
-use super::journal::Journal;
+use super::journal::{Journal, Listed, Repeats};
 use super::shadow::LINE;
+use super::shape::Shape;
 use crate::base::written::low_bits;
 
 /// Ranges in any order, which may overlap.
@@ -31,6 +32,10 @@ impl Coverage {
     /// Adds the bytes of consecutive lines from `start`, one bit for each.
     pub(crate) fn add_lines(&mut self, start: u64, lines: &[u64]) {
         for (line, mut bytes) in (start..).step_by(LINE as usize).zip(lines.iter().copied()) {
+            if let (Some(last), u64::MAX) = (self.0.last_mut().filter(|it| it.end == line), bytes) {
+                last.end += LINE;
+                continue;
+            }
             while bytes != 0 {
                 let skipped = bytes.trailing_zeros();
                 let start = line + u64::from(skipped);
@@ -45,51 +50,35 @@ impl Coverage {
     }
 
     /// Adds the journals' accesses of one kind, which lie within `extent`.
-    pub(crate) fn add_journals(
-        &mut self,
-        journals: &[Journal],
-        kind: Kind,
-        mut extent: Range<u64>,
-    ) {
-        let shapes = || {
-            let all = journals.iter().flat_map(Journal::shapes);
-            all.filter(|it| it.0 == kind).map(|(.., shape)| shape)
-        };
-        // A bitmap saves sorting the pieces, unless they are few and far between.
-        let pieces = journals.iter().map(Journal::pieces).sum::<usize>() as u64;
-        let suits_bitmap = |extent: &Range<u64>| (extent.end - extent.start) / LINE < 16 * pieces;
-        if pieces > 0 && !suits_bitmap(&extent) {
-            let hulls = shapes().filter(|it| it.starts.len() > 1).map(|it| it.hull());
-            extent = hulls.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(extent);
+    pub(crate) fn add_journals(&mut self, journals: &[Journal], kind: Kind, extent: Range<u64>) {
+        let (mut all, mut usual) = (Marks::default(), None);
+        if journals.iter().any(Journal::has_pieces) {
+            let survey = Survey::of(journals, kind);
+            // A bitmap saves sorting the pieces, unless they are few and far between.
+            let suits_bitmap = |it: &Range<u64>| (it.end - it.start) / LINE < 16 * survey.pieces;
+            let hull = || {
+                let all = journals.iter().flat_map(Journal::listed).filter(|it| it.kind == kind);
+                all.map(|it| it.shape.hull()).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+            };
+            let extent = Some(extent).filter(suits_bitmap).or_else(hull).filter(suits_bitmap);
+            all = Marks::within(extent.clone().unwrap_or_default());
+            usual = (survey.leader.filter(|_| survey.lead > 1))
+                .map(|shape| Stencil::new(shape, extent.unwrap_or_default()));
         }
-        let start = extent.start / LINE * LINE;
-        let count = if suits_bitmap(&extent) { (extent.end - start) / LINE + 2 } else { 0 };
-        let (mut lines, mut last) = (vec![0; count as usize], 0..0);
         for journal in journals {
-            for (its_kind, _, shape) in journal.shapes() {
-                match shape.starts.len() {
+            for Listed { kind: its_kind, shape, repeats, .. } in journal.listed() {
+                match &mut usual {
                     _ if its_kind != kind => {}
-                    1 if shape.hull().start == last.end && !last.is_empty() => {
-                        last.end = shape.hull().end
+                    Some(usual) if is_alike(&usual.shape, &shape) => {
+                        usual.shape = shape;
+                        usual.origins.add_runs(shape.origin, usual.len, repeats)
                     }
-                    1 => self.add(std::mem::replace(&mut last, shape.hull())),
-                    _ if lines.is_empty() => shape.pieces().for_each(|piece| self.add(piece)),
-                    _ => {
-                        let (origin, ones) =
-                            (shape.origin.wrapping_sub(start), low_bits(shape.len.into()));
-                        for at in shape.starts.iter().map(|&it| origin.wrapping_add(it.into())) {
-                            let (index, offset) = ((at / LINE) as usize, at % LINE);
-                            lines[index] |= ones << offset;
-                            if offset + u64::from(shape.len) > LINE {
-                                lines[index + 1] |= ones >> (LINE - offset);
-                            }
-                        }
-                    }
+                    _ => all.add_shape(&shape, repeats),
                 }
             }
         }
-        self.add(last);
-        self.add_lines(start, &lines);
+        usual.into_iter().for_each(|usual| usual.paint(&mut all));
+        self.0.append(&mut all.into_coverage().0);
     }
 
     /// In order, with gaps between them.
@@ -103,5 +92,144 @@ impl Coverage {
             touches
         });
         self.0
+    }
+}
+
+#[inline(always)]
+fn is_alike(a: &Shape<'_>, b: &Shape<'_>) -> bool {
+    let is_same = std::ptr::eq(a.starts, b.starts);
+    a.len == b.len && (is_same || a.starts.last() == b.starts.last() && a.starts == b.starts)
+}
+
+/// The accesses of one kind that have several pieces.
+#[derive(Default)]
+struct Survey<'a> {
+    pieces: u64,
+    /// The shape that most have, if there is one, by Boyer and Moore's vote.
+    leader: Option<Shape<'a>>,
+    lead: u64,
+}
+
+impl<'a> Survey<'a> {
+    fn of(journals: &'a [Journal], kind: Kind) -> Self {
+        let mut survey = Self::default();
+        for journal in journals {
+            for Listed { kind: its_kind, shape, repeats, .. } in journal.listed() {
+                if its_kind != kind || shape.starts.len() == 1 {
+                    continue;
+                }
+                let runs = u64::from(repeats.count) + 1;
+                survey.pieces += runs * shape.starts.len() as u64;
+                (survey.leader, survey.lead) = match survey.leader {
+                    Some(leader) if is_alike(&leader, &shape) => (Some(shape), survey.lead + runs),
+                    leader if survey.lead >= runs => (leader, survey.lead - runs),
+                    _ => (Some(shape), runs - survey.lead),
+                };
+            }
+        }
+        survey
+    }
+}
+
+/// Many accesses of one shape. Their origins are joined into ranges first, and the shape's pieces
+/// are then laid along each range, so that an access costs as little as one of a single piece.
+struct Stencil<'a> {
+    shape: Shape<'a>,
+    /// The shape's bytes, from its origin.
+    pieces: Vec<Range<u64>>,
+    /// No piece is shorter. Origins that are at most this far apart leave no gap in any piece.
+    len: u64,
+    /// The `len` bytes at each origin.
+    origins: Marks,
+}
+
+impl<'a> Stencil<'a> {
+    fn new(shape: Shape<'a>, extent: Range<u64>) -> Self {
+        let pieces = Coverage(Shape { origin: 0, ..shape }.pieces().collect()).into_ranges();
+        let len = pieces.iter().fold(LINE, |least, it| least.min(it.end - it.start));
+        Self { shape, pieces, len, origins: Marks::within(extent) }
+    }
+
+    fn paint(self, all: &mut Marks) {
+        for origins in self.origins.into_coverage().into_ranges() {
+            let last = origins.end - self.len;
+            self.pieces.iter().for_each(|it| all.add(origins.start + it.start..last + it.end));
+        }
+    }
+}
+
+/// Bytes, in a bitmap for short ranges within its bounds, and in a list for any others.
+#[derive(Default)]
+struct Marks {
+    start: u64,
+    lines: Vec<u64>,
+    list: Coverage,
+    /// The latest range, which may yet grow.
+    last: Range<u64>,
+}
+
+impl Marks {
+    fn within(extent: Range<u64>) -> Self {
+        let start = extent.start / LINE * LINE;
+        let count = if extent.is_empty() { 0 } else { (extent.end - start) / LINE + 2 };
+        Self { start, lines: vec![0; count as usize], ..Self::default() }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, range: Range<u64>) {
+        let (at, len) = (range.start.wrapping_sub(self.start), range.end - range.start);
+        let lines = self.lines.get_mut((at / LINE) as usize..).and_then(|it| it.first_chunk_mut());
+        if let (Some([first, second]), ..=LINE) = (lines, len) {
+            let (ones, offset) = (low_bits(len), at % LINE);
+            *first |= ones << offset;
+            if offset + len > LINE {
+                *second |= ones >> (LINE - offset);
+            }
+        } else if range.start == self.last.end {
+            self.last.end = range.end;
+        } else {
+            self.list.add(std::mem::replace(&mut self.last, range));
+        }
+    }
+
+    #[inline(always)]
+    fn add_shape(&mut self, shape: &Shape<'_>, repeats: Repeats) {
+        let (origin, len) = (shape.origin.wrapping_sub(self.start), u64::from(shape.len));
+        let is_simple = repeats.count == 0 && len <= LINE;
+        let (lines, ones) = (&mut self.lines[..], low_bits(len));
+        // Most pieces lie within one line of the bitmap.
+        let mut done = 0;
+        while is_simple
+            && let Some(&start) = shape.starts.get(done)
+            && let at = origin.wrapping_add(start.into())
+            && let (Some(line), ..=LINE) = (lines.get_mut((at / LINE) as usize), at % LINE + len)
+        {
+            *line |= ones << (at % LINE);
+            done += 1;
+        }
+        for &start in &shape.starts[done..] {
+            self.add_runs(shape.origin + u64::from(start), len, repeats);
+        }
+    }
+
+    /// Adds `len` bytes from `start`, and from where each of its repeats starts.
+    #[inline(always)]
+    fn add_runs(&mut self, start: u64, len: u64, Repeats { count, step, .. }: Repeats) {
+        let at = |run: u16| start.wrapping_add_signed(i64::from(run) * i64::from(step));
+        if count == 0 {
+            self.add(start..start + len);
+        } else if u64::from(step.unsigned_abs()) <= len {
+            self.add(start.min(at(count))..start.max(at(count)) + len);
+        } else {
+            for run in 0..=count {
+                self.add(at(run)..at(run) + len);
+            }
+        }
+    }
+
+    fn into_coverage(mut self) -> Coverage {
+        self.list.add(self.last);
+        self.list.add_lines(self.start, &self.lines);
+        self.list
     }
 }

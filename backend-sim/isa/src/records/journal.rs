@@ -26,7 +26,12 @@ thread_local! {
     static SPARE: RefCell<Vec<Journal>> = const { RefCell::new(Vec::new()) };
 }
 
+/// How many loads a loop may have from one buffer, for each to take a single entry.
+const LOOP_LOADS: usize = 8;
+
 const MAY_RACE: u64 = 1 << 63;
+/// The entry's pieces lie as those of the last entry that had several, and are not listed again.
+const SAME_PIECES: u64 = 1 << 62;
 
 /// The times that a replay needs, as the wave knew them. Neighbouring entries mostly share them.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,7 +83,7 @@ impl Access<'_> {
 /// It is packed, since a kernel that streams through memory makes one for every 256 bytes.
 #[derive(Clone, Copy)]
 struct Entry {
-    /// The shape's origin in the low 48 bits, its length above them, and at the top [`MAY_RACE`].
+    /// The shape's origin in the low 48 bits, its length above them, and two flags at the top.
     place: u64,
     time: u32,
     agent: u32,
@@ -87,9 +92,56 @@ struct Entry {
     pieces: u8,
     lane: u8,
     stride: i8,
+    repeats: Repeats,
+}
+
+/// The further runs of a load in a loop, each `step` bytes and `period` ticks on from the last.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Repeats {
+    pub(crate) count: u16,
+    period: u16,
+    pub(crate) step: i32,
+}
+
+/// An entry, without its times.
+#[derive(Clone, Copy)]
+pub(crate) struct Listed<'a> {
+    pub(crate) kind: Kind,
+    pub(crate) agent: u32,
+    pub(crate) shape: Shape<'a>,
+    pub(crate) repeats: Repeats,
+}
+
+impl<'a> Listed<'a> {
+    /// The shape of each run.
+    pub(crate) fn shapes(self) -> impl Iterator<Item = Shape<'a>> {
+        let origin =
+            move |run| self.shape.origin.wrapping_add_signed(run * i64::from(self.repeats.step));
+        (0..=self.repeats.count.into()).map(move |run| Shape { origin: origin(run), ..self.shape })
+    }
 }
 
 impl Entry {
+    /// Takes `new`, an access by the same instruction and wave, for its next run if it can be.
+    #[inline(always)]
+    fn repeat(&mut self, new: &Self) -> bool {
+        let form = |it: &Self| ((it.place & !SAME_PIECES) >> 48, it.pieces, it.lane, it.stride);
+        let distance = (new.place % Journal::END).wrapping_sub(self.place % Journal::END) as i64;
+        let elapsed = i64::from(new.time) - i64::from(self.time);
+        let Repeats { count, mut period, mut step } = self.repeats;
+        if count == 0 {
+            (period, step) = (elapsed as u16, distance as i32);
+        }
+        let runs = i64::from(count) + 1;
+        let follows = form(self) == form(new)
+            && (distance, elapsed) == (runs * i64::from(step), runs * i64::from(period))
+            && count < u16::MAX;
+        if follows {
+            self.repeats = Repeats { count: count + 1, period, step };
+        }
+        follows
+    }
+
     #[inline(always)]
     fn place(shape: &Shape<'_>) -> u64 {
         let start = if let &[only] = shape.starts { only } else { 0 };
@@ -107,11 +159,14 @@ impl<T> Default for Changes<T> {
 }
 
 impl<T: Copy + PartialEq> Changes<T> {
+    /// Returns whether it has changed.
     #[inline(always)]
-    fn note(&mut self, index: usize, value: T) {
-        if self.0.last().is_none_or(|last| last.1 != value) {
+    fn note(&mut self, index: usize, value: T) -> bool {
+        let is_new = self.0.last().is_none_or(|last| last.1 != value);
+        if is_new {
             self.0.push((index, value));
         }
+        is_new
     }
 
     /// The value at `index`. `cursor` follows indices that only grow.
@@ -131,36 +186,49 @@ pub(crate) struct Journal {
     knowledge: Changes<Knowledge>,
     /// For writes: how far they are retired and fenced, or the maximum for up to their own time.
     reach: Changes<[u32; 2]>,
+    /// The entries from here on have the latest knowledge and pieces, so they may repeat.
+    open: usize,
+    /// A bit for each kind that it holds.
+    kinds: u8,
+    /// How many bytes its ledger has let it take.
+    pub(super) allowance: usize,
 }
 
 impl Journal {
     /// Addresses from here on do not fit.
     pub(crate) const END: u64 = 1 << 48;
 
+    /// If it `may_repeat`, the journal must hold only plain reads, and this must be one.
     #[inline(always)]
     pub(crate) fn push(
         &mut self,
         Access { record, shape, knowledge, may_race, reach }: &Access<'_>,
+        may_repeat: bool,
     ) {
         let (index, time) = (self.entries.len(), record.time);
         if index == self.entries.capacity() {
             self.grow();
         }
-        self.knowledge.note(index, *knowledge);
+        if self.knowledge.note(index, *knowledge) {
+            self.open = index;
+        }
         if let Some(reach) = reach {
             let lasting = |it| if it == time { u32::MAX } else { it };
             self.reach.note(index, [lasting(reach.retired), lasting(reach.fenced)]);
         }
+        let mut place = Entry::place(shape) | if *may_race { MAY_RACE } else { 0 };
         if shape.starts.len() > 1 {
-            // Eight rows are common, and too few to be worth a call.
-            match <[u32; 8]>::try_from(shape.starts) {
-                Ok(rows) => self.starts.extend_from_slice(&rows),
-                Err(_) => self.starts.extend_from_slice(shape.starts),
+            // The lanes say how many pieces there are.
+            if self.lanes.last() == Some(&shape.lanes) && ends_with(&self.starts, shape.starts) {
+                place |= SAME_PIECES;
+            } else {
+                self.starts.extend_from_slice(shape.starts);
+                self.lanes.push(shape.lanes);
+                self.open = index;
             }
-            self.lanes.push(shape.lanes);
         }
-        self.entries.push(Entry {
-            place: Entry::place(shape) | if *may_race { MAY_RACE } else { 0 },
+        let new = Entry {
+            place,
             time,
             agent: record.agent,
             instruction: record.instruction,
@@ -168,7 +236,26 @@ impl Journal {
             pieces: shape.starts.len() as u8,
             lane: first_lane(shape.lanes) as u8,
             stride: shape.stride,
-        });
+            repeats: Repeats::default(),
+        };
+        if may_repeat {
+            for old in
+                self.entries[self.open.max(index.saturating_sub(LOOP_LOADS))..].iter_mut().rev()
+            {
+                if old.agent != new.agent {
+                    break;
+                } else if old.instruction == new.instruction {
+                    match old.repeat(&new) {
+                        true => return,
+                        false => break,
+                    }
+                }
+            }
+        }
+        self.kinds |= 1 << record.kind as u8;
+        // Once it is known to fit, the entry is built in place and not copied there from the stack.
+        assert!(self.entries.len() < self.entries.capacity());
+        self.entries.push(new);
     }
 
     #[cold]
@@ -182,7 +269,7 @@ impl Journal {
             spare.lanes.append(&mut self.lanes);
             spare.knowledge.0.append(&mut self.knowledge.0);
             spare.reach.0.append(&mut self.reach.0);
-            *self = spare;
+            *self = Self { open: self.open, kinds: self.kinds, allowance: self.allowance, ..spare };
         }
         self.entries.reserve(1);
     }
@@ -210,9 +297,9 @@ impl Journal {
         }
     }
 
-    /// How many pieces its broken shapes have.
-    pub(crate) fn pieces(&self) -> usize {
-        self.starts.len()
+    /// Whether any access has several pieces.
+    pub(crate) fn has_pieces(&self) -> bool {
+        !self.starts.is_empty()
     }
 
     pub(crate) fn clear(&mut self) {
@@ -221,6 +308,7 @@ impl Journal {
         self.lanes.clear();
         self.knowledge.0.clear();
         self.reach.0.clear();
+        (self.open, self.kinds, self.allowance) = (0, 0, 0);
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -228,7 +316,7 @@ impl Journal {
     }
 
     pub(crate) fn holds(&self, kind: Kind) -> bool {
-        self.entries.iter().any(|entry| entry.kind == kind)
+        self.kinds >> kind as u8 & 1 != 0
     }
 
     /// About how much memory it takes.
@@ -243,28 +331,34 @@ impl Journal {
         let (place, mut end) = (Entry::place(&shape), self.starts.len());
         self.entries.iter().rev().take(LOOK_BACK).any(|entry| {
             let count = if entry.pieces > 1 { entry.pieces.into() } else { 0 };
-            end -= count;
-            (entry.place & !MAY_RACE, entry.agent, entry.kind) == (place, agent, Kind::Read)
+            let starts = &self.starts[end - count..end];
+            end -= if entry.place & SAME_PIECES == 0 { count } else { 0 };
+            let travelled = i64::from(entry.repeats.count) * i64::from(entry.repeats.step);
+            let latest = (entry.place & !(MAY_RACE | SAME_PIECES)).wrapping_add_signed(travelled);
+            (latest, entry.agent, entry.kind) == (place, agent, Kind::Read)
                 && usize::from(entry.pieces) == shape.starts.len()
-                && (count == 0 || self.starts[end..end + count] == *shape.starts)
+                && (count == 0 || starts == shape.starts)
         })
     }
 
-    /// The accesses' kinds, waves and shapes, oldest first.
+    /// The entries, oldest first.
     #[inline(always)]
-    pub(crate) fn shapes(&self) -> impl Iterator<Item = (Kind, u32, Shape<'_>)> {
+    pub(crate) fn listed(&self) -> impl Iterator<Item = Listed<'_>> {
         let (mut starts, mut lanes) = (&self.starts[..], self.lanes.iter().copied());
+        let mut pieces = (&starts[..0], 0);
         self.entries.iter().map(
             #[inline(always)]
-            move |entry| {
-                let (origin, len) =
-                    (entry.place % Self::END, ((entry.place & !MAY_RACE) >> 48) as u16);
-                let mut shape = Shape::unbroken(origin, len, entry.lane.into(), entry.stride);
-                if entry.pieces > 1 {
-                    (shape.starts, starts) = starts.split_at(entry.pieces.into());
-                    shape.lanes = lanes.next().unwrap_or(0);
+            move |&Entry { place, agent, kind, pieces: count, lane, stride, repeats, .. }| {
+                let len = ((place & !(MAY_RACE | SAME_PIECES)) >> 48) as u16;
+                let mut shape = Shape::unbroken(place % Self::END, len, lane.into(), stride);
+                if count > 1 {
+                    if place & SAME_PIECES == 0 {
+                        (pieces.0, starts) = starts.split_at(count.into());
+                        pieces.1 = lanes.next().unwrap_or(0);
+                    }
+                    (shape.starts, shape.lanes) = pieces;
                 }
-                (entry.kind, entry.agent, shape)
+                Listed { kind, agent, shape, repeats }
             },
         )
     }
@@ -272,19 +366,46 @@ impl Journal {
     /// The accesses, oldest first.
     pub(crate) fn accesses(&self) -> impl Iterator<Item = Access<'_>> {
         let mut cursors = [0; 2];
-        let all = self.entries.iter().zip(self.shapes()).enumerate();
-        all.map(move |(index, (&Entry { place, time, instruction, .. }, (kind, agent, shape)))| {
-            Access {
-                record: Record::of_parts(time, agent, instruction, kind),
-                shape,
+        let all = self.entries.iter().zip(self.listed()).enumerate();
+        let firsts = all.map(move |(index, (&Entry { place, time, instruction, .. }, listed))| {
+            let access = Access {
+                record: Record::of_parts(time, listed.agent, instruction, listed.kind),
+                shape: listed.shape,
                 knowledge: self.knowledge.at(index, &mut cursors[0]),
                 may_race: place & MAY_RACE != 0,
-                reach: (!kind.only_reads()).then(|| {
+                reach: (!listed.kind.only_reads()).then(|| {
                     let [retired, fenced] = self.reach.at(index, &mut cursors[1]);
                     Reach { told: time, retired: retired.min(time), fenced: fenced.min(time) }
                 }),
+            };
+            (access, listed.repeats)
+        });
+        // The next run of each entry that is still repeating.
+        let (mut firsts, mut later) = (firsts.peekable(), Vec::<(Access<'_>, Repeats)>::new());
+        std::iter::from_fn(move || {
+            let first = firsts.peek().map_or(u32::MAX, |(access, _)| access.record.time);
+            let due = (0..later.len()).min_by_key(|&index| later[index].0.record.time);
+            let (access, repeats) = match due.filter(|&index| later[index].0.record.time < first) {
+                Some(index) => later.swap_remove(index),
+                None => firsts.next()?,
+            };
+            if let Some(count) = repeats.count.checked_sub(1) {
+                let mut next = access;
+                next.record.time += u32::from(repeats.period);
+                next.shape.origin = next.shape.origin.wrapping_add_signed(repeats.step.into());
+                later.push((next, Repeats { count, ..repeats }));
             }
+            Some(access)
         })
+    }
+}
+
+/// Eight rows are common, and too few to be worth a call.
+#[inline(always)]
+fn ends_with(all: &[u32], starts: &[u32]) -> bool {
+    match <&[u32; 8]>::try_from(starts) {
+        Ok(rows) => all.last_chunk() == Some(rows),
+        Err(_) => all.last() == starts.last() && all.ends_with(starts),
     }
 }
 

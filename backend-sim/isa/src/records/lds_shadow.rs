@@ -81,14 +81,12 @@ impl LdsShadow {
     #[inline(always)]
     pub(crate) fn admit(&mut self, access: &Access<'_>) -> bool {
         let (kind, wave) = (access.record.kind, access.record.agent);
-        let excuse = self.excuse.get_or_insert(Excuse::of(kind));
-        if (*excuse, kind) == (Excuse::AllReads, Kind::Write) {
-            *excuse = Excuse::Claimed;
-            for (_, wave, shape) in self.journal.shapes() {
-                self.claims.claim(wave, &shape, false);
-            }
+        let mut excuse = *self.excuse.get_or_insert(Excuse::of(kind));
+        if (excuse, kind) == (Excuse::AllReads, Kind::Write) {
+            (excuse, self.excuse) = (Excuse::Claimed, Some(Excuse::Claimed));
+            self.claim_reads();
         }
-        let is_excused = match (*excuse, kind) {
+        let is_excused = match (excuse, kind) {
             (Excuse::AllReads, Kind::Read) | (Excuse::AllUpdates, Kind::Update) => true,
             (Excuse::Claimed, Kind::Read | Kind::Write) => {
                 self.claims.claim(wave, &access.shape, kind == Kind::Write)
@@ -97,9 +95,16 @@ impl LdsShadow {
         };
         let is_taken = is_excused && self.journal.bytes() < JOURNAL_BYTES;
         if is_taken {
-            self.journal.push(access);
+            self.journal.push(access, false);
         }
         is_taken
+    }
+
+    #[inline(never)]
+    fn claim_reads(&mut self) {
+        for read in self.journal.listed() {
+            self.claims.claim(read.agent, &read.shape, false);
+        }
     }
 
     /// Moves the journal's accesses to the lines. None is put off until the next barrier.

@@ -1,24 +1,26 @@
 //! The [`Journal`]s of one region of global memory, for all of a dispatch's threads.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use smallvec::SmallVec;
 
 use super::access::Kind;
 use super::company::Company;
-use super::journal::{Access, Excuse, Journal};
+use super::journal::{Access, Excuse, Journal, Listed};
 use super::shape::{Cell, Shape};
 use crate::base::lock::lock;
 use crate::base::memory::Region;
 
 /// Past this many, threads share journals.
 const MOST_JOURNALS: u64 = 16;
-/// Journals may grow by this much beyond twice the region's size. Memory that is read again and
-/// again takes less room by line.
-const SPARE_BYTES: usize = 4 << 20;
+/// A region's journals may together grow by this much beyond twice its size. Memory that is read again
+/// and again takes less room by line, though far more time.
+const SPARE_BYTES: usize = 32 << 20;
+/// They are granted that room this much at a time.
+const GRANT: usize = 256 << 10;
 /// The claims of a larger region would take too long to set up.
 const LARGEST_REGION: u64 = 1 << 38;
 
@@ -37,6 +39,8 @@ pub(crate) struct Ledger {
     /// It changes only while every journal is locked.
     excuse: AtomicU8,
     journals: Box<[Own]>,
+    /// The bytes that they have been granted.
+    granted: AtomicUsize,
     claims: OnceLock<Claims>,
 }
 
@@ -55,6 +59,7 @@ impl Ledger {
             len: region.len,
             excuse: AtomicU8::new(excuse as u8),
             journals: (0..count).map(|_| Own::default()).collect(),
+            granted: AtomicUsize::new(0),
             claims: OnceLock::new(),
         }
     }
@@ -86,7 +91,8 @@ impl Ledger {
     /// Adds an access to the thread's journal, which it holds, if the access has an excuse.
     #[inline(always)]
     fn admit(&self, journal: &mut Journal, company: Company, access: &Access<'_>) -> bool {
-        let is_excused = match (self.excuse(), access.record.kind) {
+        let excuse = self.excuse();
+        let is_excused = match (excuse, access.record.kind) {
             (Excuse::AllReads, Kind::Read) | (Excuse::AllUpdates, Kind::Update) => true,
             (Excuse::Claimed, Kind::Read) => self.claims().read(company, self.start, &access.shape),
             (Excuse::Claimed, Kind::Write) => {
@@ -100,11 +106,19 @@ impl Ledger {
             }
             _ => false,
         };
-        let is_taken = is_excused && journal.bytes() < SPARE_BYTES + 2 * self.len as usize;
+        let is_taken = is_excused && (journal.bytes() < journal.allowance || self.grant(journal));
         if is_taken {
-            journal.push(access);
+            journal.push(access, excuse == Excuse::AllReads);
         }
         is_taken
+    }
+
+    /// Lets a journal grow, if there is room.
+    #[cold]
+    fn grant(&self, journal: &mut Journal) -> bool {
+        let has_room = self.granted.fetch_add(GRANT, Relaxed) < SPARE_BYTES + 2 * self.len as usize;
+        journal.allowance += if has_room { GRANT } else { 0 };
+        has_room
     }
 
     #[inline(always)]
@@ -120,7 +134,9 @@ impl Ledger {
     fn begin_claims(&self) {
         let journals = self.lock_all();
         if self.excuse() == Excuse::AllReads {
-            for (_, _, shape) in journals.iter().flat_map(|journal| journal.shapes()) {
+            for shape in
+                journals.iter().flat_map(|journal| journal.listed()).flat_map(Listed::shapes)
+            {
                 self.claims().read(Company::Shared, self.start, &shape);
             }
             self.excuse.store(Excuse::Claimed as u8, Release);
@@ -210,6 +226,31 @@ impl Ledgers {
         } else {
             Admission::Refused(ledger.clone())
         }
+    }
+
+    /// A quicker [`offer`](Self::offer) of a simple access, to a ledger that was used lately. If it
+    /// returns false, the access must be offered in full.
+    #[inline(always)]
+    pub(crate) fn offer_again(
+        &mut self,
+        company: Company,
+        region: &Region,
+        access: &Access<'_>,
+    ) -> bool {
+        let Some(Kept { ledger, borrowed, .. }) =
+            self.kept.iter_mut().find(|it| it.region == region.id)
+        else {
+            return false;
+        };
+        (region.start, region.len) == (ledger.start, ledger.len)
+            && match (company, borrowed) {
+                (Company::Alone, Some(journal)) => ledger.admit(journal, Company::Alone, access),
+                (Company::Alone, None) => false,
+                (Company::Shared, _) => {
+                    ledger.is_open()
+                        && ledger.admit(&mut ledger.journal(self.thread), company, access)
+                }
+            }
     }
 
     #[cold]

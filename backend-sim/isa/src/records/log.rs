@@ -46,11 +46,27 @@ impl Default for Hints {
 }
 
 /// One instruction's accesses to one region.
-struct Trail {
+pub(crate) struct Trail {
     key: TrailKey,
     hull: Hull,
     /// Its first run and its latest.
     ends: [Record; 2],
+}
+
+impl Trail {
+    #[inline(always)]
+    pub(crate) fn add(
+        &mut self,
+        range: Range<u64>,
+        (record, heard): (&Record, Heard),
+        callers: &[u64],
+    ) {
+        self.hull.add(range, heard);
+        if !(callers.is_empty() && self.hull.site.callers.is_empty()) {
+            self.hull.add_callers(callers.iter().rev());
+        }
+        self.ends[1] = *record;
+    }
 }
 
 #[derive(Default)]
@@ -112,12 +128,15 @@ impl Log {
             });
             self.last_trails.0[slot] = position as u16;
         }
-        let trail = &mut self.trails[position];
-        trail.hull.add(range, heard);
-        if !(callers.is_empty() && trail.hull.site.callers.is_empty()) {
-            trail.hull.add_callers(callers.iter().rev());
-        }
-        trail.ends[1] = *record;
+        self.trails[position].add(range, (record, heard), callers);
+    }
+
+    /// The trail that [`touch`](Self::touch) would add to, if it takes no search, and the ledgers.
+    #[inline(always)]
+    pub(crate) fn hinted(&mut self, key: TrailKey) -> Option<(&mut Trail, &mut Ledgers)> {
+        let position = self.last_trails.0[(key.2 / 4) as usize % HINTS];
+        let trail = self.trails.get_mut(usize::from(position)).filter(|trail| trail.key == key)?;
+        Some((trail, &mut self.ledgers))
     }
 
     #[inline(never)]

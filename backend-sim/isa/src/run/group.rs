@@ -6,13 +6,18 @@ use crate::base::report::{Fault, FaultKind, Site};
 use crate::base::vector::{Vector, first_lane};
 use crate::base::written::low_bits;
 use crate::check;
+use crate::exec::deferred;
 use crate::instruction::registers::{EXEC, V0};
+use crate::lower::block::Block;
 use crate::lower::builder::Variant;
 use crate::records::log::Log;
 use crate::records::owners::GroupChecks;
 use crate::state::context::{Common, Context, Flow, Scene};
 use crate::state::launch::GroupPlace;
+use crate::state::layout::Layouts;
+use crate::state::op::Op;
 use crate::state::spin::mix;
+use crate::state::tuning::outlined;
 use crate::state::wave::{Arrival, State, Wave};
 
 /// Instructions that a wave runs before the next in its group gets a turn.
@@ -39,6 +44,7 @@ pub(crate) struct Tools {
     pub(crate) regions: RegionCache,
     pub(crate) log: Log,
     offsets: Box<Vector>,
+    layouts: Box<Layouts>,
 }
 
 /// Reused from one work-group to the next, so that starting one allocates and clears nothing.
@@ -65,6 +71,17 @@ pub(crate) struct Group {
 
 impl Group {
     pub(crate) fn start(&mut self, common: &Common, index: u64, preloaded: &[u32]) {
+        let group = self;
+        outlined!(common.tuning, |group: &mut Group,
+                                  common: &Common,
+                                  index: u64,
+                                  preloaded: &[u32]| {
+            group.begin(common, index, preloaded)
+        })
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, common: &Common, index: u64, preloaded: &[u32]) {
         let launch = &common.launch;
         self.place = common.geometry.place(index);
         self.count = self.place.waves() as usize;
@@ -153,23 +170,23 @@ impl Group {
         budget: &mut i64,
     ) -> Turn {
         let waves = &mut self.waves[..self.count];
-        let scene = Scene {
-            common,
-            place: &self.place,
-            group: &mut self.checks,
-            log: &mut tools.log,
-            checks: common.launch.checks,
-            progressed: false,
-            fault: None,
-        };
         let lds = &mut self.lds[..common.launch.group_segment_size as usize];
         let mut context = Context {
             memory,
             regions: &mut tools.regions,
             lds,
             offsets: &mut tools.offsets,
+            layouts: &mut tools.layouts,
             signalled: &mut self.signalled,
-            scene,
+            scene: Scene {
+                common,
+                place: &self.place,
+                group: &mut self.checks,
+                log: &mut tools.log,
+                checks: common.launch.checks,
+                progressed: false,
+                fault: None,
+            },
         };
         loop {
             while self.served < waves.len() {
@@ -181,13 +198,10 @@ impl Group {
                         return Turn::Interrupted;
                     }
                     wave.state = State::Ready;
-                    let executed = run_wave(
-                        wave,
-                        code,
-                        &mut tools.blocks,
-                        &mut context,
-                        WAVE_SLICE.min(*budget),
-                    );
+                    let run =
+                        if context.scene.checks { run_wave::<true> } else { run_wave::<false> };
+                    let executed =
+                        run(wave, &code, &mut tools.blocks, &mut context, WAVE_SLICE.min(*budget));
                     *budget -= executed;
                     self.slice -= executed;
                     if let Some(fault) = context.scene.fault.take() {
@@ -236,21 +250,19 @@ fn open_barrier(waves: &mut [Wave], context: &mut Context<'_>) {
 }
 
 /// Runs blocks until the wave stops or passes `limit`. Returns the instructions executed.
-#[inline]
-fn run_wave(
+#[inline(never)]
+fn run_wave<const CHECKS: bool>(
     wave: &mut Wave,
-    code: Reachable<'_>,
+    code: &Reachable<'_>,
     blocks: &mut BlockCache,
     context: &mut Context<'_>,
     limit: i64,
 ) -> i64 {
     let mut executed = 0;
     while wave.state == State::Ready && executed < limit {
-        let variant = Variant::of(wave, context.scene.checks);
+        let variant = Variant::of(wave, CHECKS);
         let mut block = blocks.get(code, wave.pc, variant);
-        if context.scene.checks
-            && block.is_some_and(|it| wave.checks.counters.endangers(&it.exposures))
-        {
+        if CHECKS && block.is_some_and(|it| wave.checks.counters.endangers(&it.exposures)) {
             block = blocks.get(code, wave.pc, variant.with(Variant::EXPOSED));
         }
         let Some(block) = block else {
@@ -264,10 +276,22 @@ fn run_wave(
         };
         wave.reserve(block.registers);
         wave.pc = block.end;
-        executed += match block.ops.iter().find(|op| op.run(wave, context) == Flow::Leave) {
-            None => block.addresses.len(),
-            Some(op) => block.addresses.partition_point(|&pc| pc <= op.pc).max(1),
-        } as i64;
+        executed += block.addresses.len() as i64;
+        for op in &block.ops {
+            if op.run(wave, context) == Flow::Leave {
+                executed -= leave(wave, block, op);
+                break;
+            }
+        }
     }
     executed
+}
+
+/// The wave leaves its block at `op`. Returns how many instructions it has thereby skipped.
+#[cold]
+fn leave(wave: &mut Wave, block: &Block, op: &Op) -> i64 {
+    if let Some((_, values)) = block.exits.iter().find(|exit| exit.0 == op.pc) {
+        deferred::recover(wave, values);
+    }
+    block.addresses.len() as i64 - block.addresses.partition_point(|&pc| pc <= op.pc).max(1) as i64
 }

@@ -12,6 +12,7 @@ use crate::decode::code::{Code, CodeBytes, Landmarks};
 use crate::lower::block;
 use crate::lower::block::Block;
 use crate::lower::builder::Variant;
+use crate::lower::liveness::Liveness;
 use crate::state::tuning::Tuning;
 
 /// Instruction words covered by one page of the block table.
@@ -22,6 +23,7 @@ type Page = Box<[OnceLock<Arc<Block>>]>;
 /// The code of one loaded image. Data may be mixed in: only what runs is decoded.
 pub struct Program {
     code: Code,
+    liveness: Liveness,
     pub(super) tuning: Tuning,
     /// Tells this program's blocks from another's in a [`BlockCache`].
     id: u64,
@@ -45,6 +47,7 @@ impl Program {
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         Self {
             code: Code { target, base, bytes: code, landmarks: Landmarks::default() },
+            liveness: Liveness::default(),
             tuning: Tuning::best(),
             id,
             pages,
@@ -76,7 +79,8 @@ impl Program {
         let word = offset as usize / 4;
         let page = self.pages[word / PAGE_WORDS]
             .get_or_init(|| (0..PAGE_WORDS).map(|_| OnceLock::new()).collect());
-        let decode = || Arc::new(block::lower(&self.code, self.tuning, pc, variant));
+        let decode =
+            || Arc::new(block::lower(&self.code, &self.liveness, self.tuning, pc, variant));
         let first = page[word % PAGE_WORDS].get_or_init(decode);
         if first.variant == variant {
             return Some(Arc::clone(first));
@@ -137,17 +141,28 @@ impl BlockCache {
     }
 
     #[inline(always)]
-    pub(crate) fn get(&mut self, code: Reachable<'_>, pc: u64, variant: Variant) -> Option<&Block> {
+    pub(crate) fn get(
+        &mut self,
+        code: &Reachable<'_>,
+        pc: u64,
+        variant: Variant,
+    ) -> Option<&Block> {
         let index = (pc >> 2) as usize % Self::SLOTS;
         let slot = &self.slots[index];
         if slot.pc != pc || slot.variant != variant || slot.call != self.call {
-            self.refresh(index, code, pc, variant);
+            return self.refresh(index, code, pc, variant);
         }
         self.slots[index].block.as_deref()
     }
 
     #[inline(never)]
-    fn refresh(&mut self, index: usize, (own, others): Reachable<'_>, pc: u64, variant: Variant) {
+    fn refresh(
+        &mut self,
+        index: usize,
+        &(own, others): &Reachable<'_>,
+        pc: u64,
+        variant: Variant,
+    ) -> Option<&Block> {
         let other = own.code.at(pc).is_empty().then(|| others.program_at(pc)).flatten();
         let program = other.as_deref().unwrap_or(own);
         let slot = &mut self.slots[index];
@@ -166,5 +181,6 @@ impl BlockCache {
             }
         }
         slot.call = self.call;
+        slot.block.as_deref()
     }
 }

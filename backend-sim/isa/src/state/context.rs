@@ -4,6 +4,7 @@ use std::sync::{Mutex, OnceLock};
 
 use super::gws::Resources;
 use super::launch::{Geometry, GroupPlace, Launch};
+use super::layout::Layouts;
 use super::tuning::Tuning;
 use super::wave::{State, Wave};
 use crate::arch::Target;
@@ -38,6 +39,7 @@ pub(crate) struct Context<'a> {
     pub(crate) lds: &'a mut [u8],
     /// Room for the current access's offsets.
     pub(crate) offsets: &'a mut Vector,
+    pub(crate) layouts: &'a mut Layouts,
     /// Whether any wave has signalled the work-group's barrier since it last opened.
     pub(crate) signalled: &'a mut bool,
     pub(crate) scene: Scene<'a>,

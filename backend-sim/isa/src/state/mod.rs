@@ -4,6 +4,7 @@ pub(crate) mod context;
 pub(crate) mod delivery;
 pub(crate) mod gws;
 pub(crate) mod launch;
+pub(crate) mod layout;
 pub(crate) mod op;
 pub(crate) mod pattern;
 pub(crate) mod scratch;

@@ -29,50 +29,88 @@ pub(crate) struct Op {
     pub(crate) scalar_dst: u8,
     pub(crate) scalar: [Scalar; 2],
     pub(crate) immediate: u64,
+    pub(crate) sum: Sum,
     /// The instruction's address.
     pub(crate) pc: u64,
     pub(crate) detail: Detail,
 }
 
-/// Copies a scalar to a register's lanes: to the active ones if `is_masked`, and otherwise to all.
-#[derive(Clone, Copy)]
-pub(crate) struct Splat {
-    pub(crate) value: Scalar,
-    pub(crate) dst: Register,
-    pub(crate) is_masked: bool,
+/// A 64-bit value in each lane: `base + ((high, low) << shift) + (upper << 32)`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Sum {
+    /// Its low word and its high one.
+    pub(crate) base: [Scalar; 2],
+    pub(crate) low: Register,
+    pub(crate) high: High,
+    pub(crate) upper: Option<Register>,
+    /// Below 32.
+    pub(crate) shift: u8,
 }
 
-impl Splat {
+/// The word above a [`Sum`]'s `low`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum High {
+    Zero,
+    Sign,
+    Register(Register),
+}
+
+impl High {
     #[inline(always)]
-    pub(crate) fn apply<const N: usize, V: Simd>(&self, wave: &mut Wave) {
-        let value = Words::<N>::splat(self.value.word(wave));
-        if self.is_masked {
-            wave.write_with::<N, V>(self.dst, &value);
-        } else {
-            wave.vector_mut(self.dst).set(&value);
-        }
+    pub(crate) fn register(self) -> Option<Register> {
+        if let Self::Register(register) = self { Some(register) } else { None }
     }
 }
 
-/// What a hot handler does before its own work, which saves the calls of as many ops.
+impl Sum {
+    /// Just a register.
+    pub(crate) const fn of(low: Register) -> Self {
+        Self { base: [Scalar::ZERO; 2], low, high: High::Zero, upper: None, shift: 0 }
+    }
+
+    /// Only what decides its low word.
+    pub(crate) fn low_word(&self) -> Self {
+        Self { base: [self.base[0], Scalar::ZERO], shift: self.shift, ..Self::of(self.low) }
+    }
+
+    pub(crate) fn is_bare(&self) -> bool {
+        *self == Self::of(self.low)
+    }
+
+    pub(crate) fn registers(&self) -> impl Iterator<Item = Register> + use<> {
+        [Some(self.low), self.high.register(), self.upper].into_iter().flatten()
+    }
+}
+
+/// The scalars that a hot handler copies to every lane of a temporary before its own work, which
+/// saves the calls of as many ops.
 #[derive(Default)]
-pub(crate) struct Staging([Option<Splat>; 3]);
+pub(crate) struct Staging {
+    count: u8,
+    /// A scalar's constant and register, and the temporary.
+    splats: [(u32, u8, Register); 3],
+}
 
 impl Staging {
     /// Returns whether there was room.
-    pub(crate) fn prepend(&mut self, splat: Splat) -> bool {
-        let has_room = self.0[2].is_none();
+    pub(crate) fn prepend(&mut self, value: Scalar, dst: Register) -> bool {
+        let has_room = self.count < 3;
         if has_room {
-            self.0 = [Some(splat), self.0[0], self.0[1]];
+            self.splats =
+                [(value.constant as u32, value.register, dst), self.splats[0], self.splats[1]];
+            self.count += 1;
         }
         has_room
     }
 
     #[inline(always)]
-    fn apply<const N: usize, V: Simd>(&self, wave: &mut Wave) {
-        for splat in &self.0 {
-            let Some(splat) = splat else { return };
-            splat.apply::<N, V>(wave);
+    fn apply<const N: usize>(&self, wave: &mut Wave) {
+        for (index, &(constant, register, dst)) in (0..).zip(&self.splats) {
+            if index == self.count {
+                return;
+            }
+            let value = Words::<N>::splat(wave.word(register) | constant);
+            wave.vector_mut(dst).set(&value);
         }
     }
 }
@@ -94,10 +132,8 @@ pub(crate) enum Detail {
     Transposition(Transposition),
     Uses(Box<[Use]>),
     Wait(Wait),
-    /// The op does what a [`Splat`] of its `scalar[0]` to its `dst` would.
-    Splat {
-        is_masked: bool,
-    },
+    /// The op copies its `scalar[0]` to every lane of its `dst`, which [`Staging`] can do instead.
+    Splat,
     Taint(Box<Step>),
     Hasty(Box<[Hasty]>),
     Fault(Box<FaultKind>),
@@ -219,7 +255,7 @@ macro_rules! build {
                 op: &Op,
                 context: &mut Context<'_>,
             ) -> Flow {
-                op.staging.apply::<N, Self>(wave);
+                op.staging.apply::<N>(wave);
                 K::run::<N, Self>(wave, op, context)
             }
         }

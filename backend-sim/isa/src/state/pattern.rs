@@ -1,7 +1,7 @@
 //! How the offsets of one instruction's lanes lie, and whether any is out of bounds.
 
 use crate::base::simd::Simd;
-use crate::base::vector::{Vector, Words, each_lane, mask_where};
+use crate::base::vector::{Vector, Words, each_lane, first_lane, mask_where};
 
 /// Rows of tiles are nearly always a multiple of this many lanes wide.
 pub(crate) const ROW: usize = 8;
@@ -36,20 +36,14 @@ pub(super) fn steps<const N: usize>(size: u32) -> &'static Vector {
     &STEPS[N / 64][size as usize]
 }
 
-/// Whether the first lane and the last lie as `N` dense ones would.
+/// Whether each of `N` indices is `step` more than the one before it, with no regard to overflow.
 #[inline(always)]
-pub(crate) fn may_follow<const N: usize>(low: &Vector, size: u32) -> bool {
-    low.0[0].checked_add((N as u32 - 1) * size) == Some(low.0[N - 1])
-}
-
-/// Whether all `N` lanes are dense, and share their `high` word.
-#[inline(always)]
-pub(super) fn is_dense<const N: usize, V: Simd>(low: &Vector, high: &Vector, size: u32) -> bool {
-    let (first, steps) = (low.0[0], steps::<N>(size));
-    may_follow::<N>(low, size)
+pub(crate) fn follow<const N: usize, V: Simd>(indices: &Vector, step: u32) -> bool {
+    let (first, steps) = (indices.0[0], steps::<N>(step));
+    first.wrapping_add((N as u32 - 1) * step) == indices.0[N - 1]
         && !Words::<N>::from_fn(
             #[inline(always)]
-            |l| low.0[l].wrapping_sub(steps.0[l]) ^ first | high.0[l] ^ high.0[0],
+            |l| indices.0[l].wrapping_sub(steps.0[l]) ^ first,
         )
         .has_any::<V>(!0)
 }
@@ -64,9 +58,34 @@ pub(super) fn has_strays<const N: usize, V: Simd>(offsets: &Words<N>, last: u32)
     .has_any::<V>(1 << 31)
 }
 
+/// The pattern of some lanes, and their offsets with 0 for the rest.
+#[inline(always)]
+pub(super) fn classify<const N: usize, V: Simd>(
+    offsets: &Words<N>,
+    lanes: u64,
+    size: u32,
+) -> (Pattern, Words<N>) {
+    if lanes == Words::<N>::ALL {
+        return (classify_all::<N, V>(offsets, size), *offsets);
+    }
+    let (first, active) = (first_lane(lanes) % N, Words::<N>::expand::<V>(lanes));
+    let steps = steps::<N>(size);
+    let start = offsets.0[first].wrapping_sub(steps.0[first]);
+    let (kept, gaps) = Words::<N>::pair_from_fn(
+        #[inline(always)]
+        |l| {
+            (
+                offsets.0[l] & active.0[l],
+                (offsets.0[l] ^ start.wrapping_add(steps.0[l])) & active.0[l],
+            )
+        },
+    );
+    (if gaps.has_any::<V>(!0) { Pattern::Scattered } else { Pattern::Dense }, kept)
+}
+
 /// The pattern of `N` active lanes.
 #[inline(always)]
-pub(super) fn classify<const N: usize, V: Simd>(offsets: &Words<N>, size: u32) -> Pattern {
+fn classify_all<const N: usize, V: Simd>(offsets: &Words<N>, size: u32) -> Pattern {
     // The first two lanes tell which kind of row to look for.
     let is_shared = offsets.0[1] == offsets.0[0];
     let steps = steps::<N>(if is_shared { 0 } else { size });

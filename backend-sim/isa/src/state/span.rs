@@ -8,7 +8,8 @@ use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::fence;
 
-use super::pattern::{Pattern, ROW, classify, drop_strays, has_strays, is_dense, steps};
+use super::layout::Arrangement;
+use super::pattern::{Pattern, ROW, classify, drop_strays, has_strays};
 use super::wave::Wave;
 use crate::base::memory::Region;
 use crate::base::racy;
@@ -52,6 +53,8 @@ pub(crate) struct Span<'a> {
     origin: u64,
     lanes: u64,
     bytes: usize,
+    /// If it is not 0, the lanes' bytes reach from `origin` to just this far.
+    extent: u32,
     pattern: Pattern,
     /// No other thread can reach the memory.
     exclusive: bool,
@@ -60,53 +63,41 @@ pub(crate) struct Span<'a> {
 }
 
 impl<'a> Span<'a> {
-    /// All `N` lanes, if they are dense and fall within `region`. It is a quicker [`global`](Self::global).
+    /// The lanes of an arrangement whose lowest byte is at `address`, if all fall within `region`.
     #[inline(always)]
-    pub(crate) fn dense_global<const N: usize, V: Simd>(
+    pub(crate) fn arranged_global(
         region: &'a Region,
-        addresses: Addresses<'_>,
-        bytes: u8,
+        address: u64,
+        lanes: Arrangement<'a>,
     ) -> Option<Self> {
-        let origin = addresses.at(0);
-        let offset = origin.wrapping_sub(region.start);
-        let fits = region.len.saturating_sub(offset) >= N as u64 * u64::from(bytes);
-        if !fits || !is_dense::<N, V>(addresses.low, addresses.high, bytes.into()) {
-            return None;
-        }
+        let offset = address.wrapping_sub(region.start);
         let host = region.host.wrapping_add(offset as usize);
-        Some(Self { origin, writable: region.writable, ..Self::dense::<N>(host, bytes) })
+        (region.len.saturating_sub(offset) >= lanes.extent().into())
+            .then(|| Self { writable: region.writable, ..Self::arranged(host, address, lanes) })
     }
 
-    /// Likewise for [`local`](Self::local).
+    /// Likewise for LDS.
     #[inline(always)]
-    pub(crate) fn dense_local<const N: usize, V: Simd>(
+    pub(crate) fn arranged_local(
         lds: &'a mut [u8],
-        addresses: &Vector,
-        offset: u32,
-        bytes: u8,
+        address: u32,
+        lanes: Arrangement<'a>,
     ) -> Option<Self> {
-        let start = addresses.0[0].wrapping_add(offset) as usize;
-        if !is_dense::<N, V>(addresses, &Vector::ZERO, bytes.into()) {
-            return None;
-        }
-        let host = lds.get_mut(start..)?.get_mut(..N * usize::from(bytes))?.as_mut_ptr();
-        Some(Self {
-            origin: start as u64,
-            exclusive: true,
-            writable: true,
-            ..Self::dense::<N>(host, bytes)
-        })
+        let bytes = lds.get_mut(address as usize..)?.get_mut(..lanes.extent() as usize)?;
+        let span = Self::arranged(bytes.as_mut_ptr(), address.into(), lanes);
+        Some(Self { exclusive: true, writable: true, ..span })
     }
 
     #[inline(always)]
-    fn dense<const N: usize>(host: *mut u8, bytes: u8) -> Self {
+    fn arranged(host: *mut u8, origin: u64, lanes: Arrangement<'a>) -> Self {
         Self {
-            offsets: steps::<N>(bytes.into()),
+            offsets: lanes.offsets(),
             host,
-            origin: 0,
-            lanes: Words::<N>::ALL,
-            bytes: bytes.into(),
-            pattern: Pattern::Dense,
+            origin,
+            lanes: lanes.lanes(),
+            bytes: lanes.bytes().into(),
+            extent: lanes.extent(),
+            pattern: lanes.pattern(),
             exclusive: false,
             writable: false,
             memory: PhantomData,
@@ -177,27 +168,9 @@ impl<'a> Span<'a> {
         let size = bytes as u32;
         // An offset is stray if it, or what is left after its bytes, is negative as an `i32`.
         let last = len.wrapping_sub(size);
-        offsets.set(&near);
-        let (mut pattern, strays) = if lanes == Words::<N>::ALL {
-            (classify::<N, V>(&near, size), has_strays::<N, V>(&near, last))
-        } else {
-            let (first, active) = (first_lane(lanes), Words::<N>::expand::<V>(lanes));
-            let steps = steps::<N>(size);
-            let start = offsets.0[first].wrapping_sub(steps.0[first]);
-            let (kept, gaps) = Words::<N>::pair_from_fn(
-                #[inline(always)]
-                |l| {
-                    (
-                        near.0[l] & active.0[l],
-                        (near.0[l] ^ start.wrapping_add(steps.0[l])) & active.0[l],
-                    )
-                },
-            );
-            offsets.set(&kept);
-            let pattern = if gaps.has_any::<V>(!0) { Pattern::Scattered } else { Pattern::Dense };
-            (pattern, has_strays::<N, V>(&kept, last))
-        };
-        if strays || last >> 31 != 0 {
+        let (mut pattern, kept) = classify::<N, V>(&near, lanes, size);
+        offsets.set(&kept);
+        if has_strays::<N, V>(&kept, last) || last >> 31 != 0 {
             (lanes, pattern) = (drop_strays(offsets, lanes, size, len), Pattern::Scattered);
         }
         let (bytes, memory) = (bytes as usize, PhantomData);
@@ -207,6 +180,7 @@ impl<'a> Span<'a> {
             origin: 0,
             lanes,
             bytes,
+            extent: 0,
             pattern,
             exclusive: false,
             writable: false,
@@ -233,6 +207,12 @@ impl<'a> Span<'a> {
     #[inline(always)]
     pub(crate) fn offsets(&self) -> (u64, &'a Vector) {
         (self.origin, self.offsets)
+    }
+
+    /// The addresses from its lowest byte to its highest, if they are known without a search.
+    #[inline(always)]
+    pub(crate) fn hull(&self) -> Option<std::ops::Range<u64>> {
+        (self.extent != 0).then(|| self.origin..self.origin + u64::from(self.extent))
     }
 
     #[inline(always)]
@@ -305,47 +285,48 @@ impl<'a> Span<'a> {
     /// Carries out `transfer` for the span's lanes.
     #[inline(always)]
     pub(crate) fn perform<const N: usize, V: Simd>(self, wave: &mut Wave, transfer: &Transfer) {
-        let is_dense = V::BITS > 0 && self.pattern == Pattern::Dense;
-        if transfer.synchronises
-            || self.lanes.count_ones() <= FEW_LANES
-                && !(is_dense && V::BITS >= 512 && self.bytes == 4)
-        {
+        match transfer.action {
+            Action::Load { .. } if !transfer.synchronises => {
+                self.perform_plain::<N, V, false>(wave, transfer)
+            }
+            Action::Store { .. } if !transfer.synchronises => {
+                self.perform_plain::<N, V, true>(wave, transfer)
+            }
+            _ => self.by_lane(wave, transfer),
+        }
+    }
+
+    /// [`perform`](Self::perform), for a transfer that `STORES` or loads, and does not synchronise.
+    #[inline(always)]
+    pub(crate) fn perform_plain<const N: usize, V: Simd, const STORES: bool>(
+        self,
+        wave: &mut Wave,
+        transfer: &Transfer,
+    ) {
+        let is_masked = V::BITS >= 512 && self.pattern == Pattern::Dense && self.bytes == 4;
+        if self.lanes.count_ones() <= FEW_LANES && !is_masked {
             return self.by_lane(wave, transfer);
         }
-        match (transfer.action, self.bytes) {
-            (Action::Load { .. }, 4) => {
-                let value = self.load_words::<N, V>();
-                wave.vector_mut(transfer.dst).merge_with::<N, V>(&value, self.lanes);
-            }
-            (Action::Store { .. }, 4) if V::BITS > 0 => {
-                // Any store may be a release, so it stays behind earlier accesses.
-                fence(Release);
-                self.store_words::<N, V>(wave.vector(transfer.data));
-            }
-            (Action::Load { .. }, _) => V::outlined(
-                #[inline(always)]
-                move || match self.bytes {
-                    1 => self.load_short::<N, V, 1>(wave, transfer),
-                    2 => self.load_short::<N, V, 2>(wave, transfer),
-                    8 => self.load_wide::<N, V, 2>(wave, transfer),
-                    16 => self.load_wide::<N, V, 4>(wave, transfer),
-                    _ => self.by_lane(wave, transfer),
-                },
-            ),
-            (Action::Store { part }, _) if self.is_whole::<N, V>(Pattern::Dense) => V::outlined(
-                #[inline(always)]
-                move || {
-                    fence(Release);
-                    let shift = if part == Part::High { 16 } else { 0 };
-                    match self.bytes {
-                        1 => self.store_short::<N, V, 1>(wave.vector(transfer.data), shift),
-                        2 => self.store_short::<N, V, 2>(wave.vector(transfer.data), shift),
-                        8 => self.store_wide::<N, V, 2>(wave, transfer),
-                        16 => self.store_wide::<N, V, 4>(wave, transfer),
-                        _ => self.by_lane(wave, transfer),
-                    }
-                },
-            ),
+        if !STORES {
+            return match self.bytes {
+                1 => self.load_short::<N, V, 1>(wave, transfer),
+                2 => self.load_short::<N, V, 2>(wave, transfer),
+                4 => self.load_words::<N, V>(wave.vector_mut(transfer.dst)),
+                8 => self.load_wide::<N, V, 2>(wave, transfer),
+                16 => self.load_wide::<N, V, 4>(wave, transfer),
+                _ => self.by_lane(wave, transfer),
+            };
+        }
+        // Any store may be a release, so it stays behind earlier accesses.
+        fence(Release);
+        let shift = || if transfer.action == (Action::Store { part: Part::High }) { 16 } else { 0 };
+        match self.bytes {
+            4 if V::BITS > 0 => self.store_words::<N, V>(wave.vector(transfer.data)),
+            _ if !self.is_whole::<N, V>(Pattern::Dense) => self.by_lane(wave, transfer),
+            1 => self.store_short::<N, V, 1>(wave.vector(transfer.data), shift()),
+            2 => self.store_short::<N, V, 2>(wave.vector(transfer.data), shift()),
+            8 => self.store_wide::<N, V, 2>(wave, transfer),
+            16 => self.store_wide::<N, V, 4>(wave, transfer),
             _ => self.by_lane(wave, transfer),
         }
     }
@@ -381,49 +362,60 @@ impl<'a> Span<'a> {
         }
     }
 
-    /// The value at each lane's address. Idle lanes get anything.
+    /// Gives each of the span's lanes the value at its address.
     #[inline(always)]
-    fn gather<const N: usize, const BYTES: usize>(&self) -> Words<N> {
+    fn gather<const N: usize, const BYTES: usize>(&self, dst: &mut Vector) {
         assert!(self.lanes != 0 && self.bytes == BYTES);
-        let mut words = Words::<N>::ZERO;
         // Storing each word is quicker than inserting it into a vector, as the optimiser would.
-        let slots = std::hint::black_box(&mut words.0);
+        let slots = std::hint::black_box(&mut dst.0);
         let mut fetch = |lane: usize| {
             // SAFETY: all 64 offsets are valid for `bytes` bytes.
-            slots[lane % N] = unsafe { racy::load::<BYTES>(self.pointer(lane)) } as u32;
+            slots[lane] = unsafe { racy::load::<BYTES>(self.pointer(lane)) } as u32;
         };
-        if self.lanes.count_ones() as usize <= N / 2 {
-            Lanes(self.lanes).for_each(fetch);
+        if self.lanes == Words::<N>::ALL {
+            each_lane!(four in N / 4 => {
+                fetch(4 * four);
+                fetch(4 * four + 1);
+                fetch(4 * four + 2);
+                fetch(4 * four + 3)
+            });
         } else {
-            each_lane!(lane in N => fetch(lane));
+            Lanes(self.lanes).for_each(fetch);
         }
-        *std::hint::black_box(&words)
     }
 
-    /// Idle lanes get anything.
     #[inline(always)]
-    fn load_words<const N: usize, V: Simd>(&self) -> Words<N> {
+    fn load_words<const N: usize, V: Simd>(&self, dst: &mut Vector) {
         assert!(self.lanes != 0 && self.bytes == 4);
         if self.is_whole::<N, V>(Pattern::Dense) {
             self.prefetch(4 * N);
             // SAFETY: the `N` valid words follow one another from lane 0's.
-            Words(unsafe { racy::load_block::<V, N>(self.pointer(0)) })
+            dst.set(&Words(unsafe { racy::load_block::<V, N>(self.pointer(0)) }))
+        } else if V::BITS >= 512 && self.is_whole::<N, V>(Pattern::Rows) {
+            self.prefetch_rows::<N>();
+            dst.set(&Words::<N>::from_sixteens(
+                #[inline(always)]
+                // SAFETY: each row's valid words follow one another from its first lane's.
+                |part| unsafe {
+                    racy::load_rows::<V>(self.pointer(16 * part), self.pointer(16 * part + ROW))
+                },
+            ))
         } else if self.is_whole::<N, V>(Pattern::Rows) {
             self.prefetch_rows::<N>();
-            Words::<N>::from_rows(
+            dst.set(&Words::<N>::from_rows(
                 #[inline(always)]
                 // SAFETY: the row's valid words follow one another from its first lane's.
                 |row| unsafe { racy::load_block::<V, ROW>(self.pointer(ROW * row)) },
-            )
+            ))
         } else if self.is_whole::<N, V>(Pattern::Broadcasts) {
-            Words::<N>::from_rows(
+            dst.set(&Words::<N>::from_rows(
                 #[inline(always)]
                 // SAFETY: all 64 offsets are valid for a word.
                 |row| [unsafe { racy::load::<4>(self.pointer(ROW * row)) } as u32; ROW],
-            )
+            ))
         } else if V::BITS >= 512 && self.pattern == Pattern::Dense {
             let start = self.dense_start();
-            Words::<N>::from_sixteens(
+            let words = Words::<N>::from_sixteens(
                 #[inline(always)]
                 // SAFETY: each active lane's word is valid, and lies its number of words from `start`.
                 |part| unsafe {
@@ -432,9 +424,10 @@ impl<'a> Span<'a> {
                         (self.lanes >> (16 * part)) as u16,
                     )
                 },
-            )
+            );
+            dst.merge_with::<N, V>(&words, self.lanes)
         } else {
-            self.gather::<N, 4>()
+            self.gather::<N, 4>(dst)
         }
     }
 
@@ -469,7 +462,16 @@ impl<'a> Span<'a> {
         transfer: &Transfer,
     ) {
         assert!(self.bytes == BYTES);
-        let raw = if self.is_whole::<N, V>(Pattern::Dense) {
+        let raw = if V::BITS >= 512 && self.is_whole::<N, V>(Pattern::Dense) {
+            self.prefetch(BYTES * N);
+            Words::<N>::from_sixteens(
+                #[inline(always)]
+                // SAFETY: the `N` valid values follow one another from lane 0's.
+                |part| unsafe {
+                    racy::load_narrow::<V, BYTES>(self.pointer(0).wrapping_add(16 * BYTES * part))
+                },
+            )
+        } else if self.is_whole::<N, V>(Pattern::Dense) {
             self.prefetch(BYTES * N);
             let mut bytes = [[0; 4]; 32];
             each_lane!(part in BYTES * N / 32 => {
@@ -487,9 +489,17 @@ impl<'a> Span<'a> {
                 },
             )
         } else {
-            self.gather::<N, BYTES>()
+            let mut words = Vector::ZERO;
+            self.gather::<N, BYTES>(&mut words);
+            Words::of(&words)
         };
-        let (shape, old) = (transfer.widening(), wave.vector_mut(transfer.dst));
+        let old = wave.vector_mut(transfer.dst);
+        if matches!(transfer.action, Action::Load { signed: false, part: Part::Whole }) {
+            old.merge_with::<N, V>(&raw, self.lanes);
+            // Otherwise the optimiser joins this copy with the next, and both then go through memory.
+            return std::hint::black_box(());
+        }
+        let shape = transfer.widening();
         let new = Words::<N>::from_fn(
             #[inline(always)]
             |lane| shape.apply(raw[lane], old[lane]),
@@ -501,6 +511,13 @@ impl<'a> Span<'a> {
     fn store_short<const N: usize, V: Simd, const BYTES: usize>(&self, data: &Vector, shift: u32) {
         assert!(self.is_whole::<N, V>(Pattern::Dense) && self.bytes == BYTES && self.writable);
         self.prefetch(BYTES * N);
+        if V::BITS >= 512 {
+            return each_lane!(part in N / 16 => {
+                let words = data.0.as_chunks::<16>().0[part].map(|word| word >> shift);
+                // SAFETY: the `N` valid values follow one another from lane 0's, and are writable.
+                unsafe { racy::store_narrow::<V, BYTES>(self.pointer(0).wrapping_add(16 * BYTES * part), words) }
+            });
+        }
         let mut words = [[0; 4]; 32];
         let bytes = words.as_flattened_mut();
         each_lane!(lane in N => match BYTES {

@@ -61,7 +61,17 @@ impl Tuning {
 
 /// Like [`Tuning::outlined`], for the variables named. They are passed as arguments, from which the
 /// optimiser learns that nothing else changes them. It does not learn that of a closure's captures.
+///
+/// The form with `in` is for a build that has AVX2, and passes on one constant.
 macro_rules! outlined {
+    (in $V:ty, $flag:ident, |$($name:ident: $type:ty),*| -> $result:ty $body:block) => {{
+        #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt"))]
+        #[inline(never)]
+        unsafe fn avx2<const $flag: bool>($($name: $type),*) -> $result $body
+        assert!(<$V as $crate::base::simd::Simd>::BITS >= 256);
+        // SAFETY: the build vouches for these features.
+        unsafe { avx2::<$flag>($($name),*) }
+    }};
     ($tuning:expr, |$($name:ident: $type:ty),*| $body:expr) => {{
         #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt"))]
         #[inline(never)]

@@ -2,7 +2,7 @@
 
 use Form::*;
 
-use super::operation::{Form, Rows, vector_rows};
+use super::operation::{Form, Linear, Rows, vector_rows};
 use super::scalar_rows::position;
 use crate::base::lane::{Lane, Type};
 use crate::base::maths::next_random;
@@ -162,7 +162,7 @@ fn moves(rows: &mut Rows) {
     let binary = |handlers| Function::custom(B32, [B32, B32, Type::None], handlers);
     let unary = |handlers| Function::custom(B32, [B32, Type::None, Type::None], handlers);
     let accumulator = |from, to| Accumulator { from, to };
-    rows.vector("v_mov_b32", copy).form(Move);
+    rows.vector("v_mov_b32", copy).form(Move).linear(Linear::Move);
     rows.vector("v_mov_b64", copy_wide).rule(Rule::Copy(0));
     rows.vector("v_accvgpr_mov_b32", copy).form(accumulator(true, true));
     rows.vector("v_accvgpr_read_b32", copy).form(accumulator(true, false));
@@ -243,7 +243,12 @@ fn carries(rows: &mut Rows) {
     ];
     for (name, form, handlers) in all {
         let function = Function::custom(B32, [B32, B32, Type::None], handlers);
-        rows.vector(name, function).form(form);
+        let row = rows.vector(name, function).form(form);
+        match name {
+            "v_add_co_u32" => row.linear(Linear::Add),
+            "v_addc_co_u32" => row.linear(Linear::AddWithCarry),
+            _ => row,
+        };
     }
     let wide = |kind, handlers| Function::custom(kind, [B32, B32, kind], handlers);
     let unsigned = hot!(|wave, op| multiply_add_wide::<N, V, false>(wave, op));
@@ -271,7 +276,7 @@ fn words(rows: &mut Rows) {
         "v_min_u32" hot |a: u32, b: u32| -> u32 { a.min(b) }
         "v_max_u32" hot |a: u32, b: u32| -> u32 { a.max(b) }
         "v_lshrrev_b32" [rule(Rule::Bits)] hot |a: u32, b: u32| -> u32 { b >> (a & 31) }
-        "v_ashrrev_i32" [rule(Rule::Bits)] hot |a: u32, b: i32| -> i32 { b >> (a & 31) }
+        "v_ashrrev_i32" [rule(Rule::Bits), linear(Linear::SignedShiftRight)] hot |a: u32, b: i32| -> i32 { b >> (a & 31) }
         "v_lshlrev_b32" [rule(Rule::Bits)] hot |a: u32, b: u32| -> u32 { b << (a & 31) }
         "v_and_b32" [rule(Rule::Bits)] hot |a: u32, b: u32| -> u32 { a & b }
         "v_or_b32" [rule(Rule::Bits)] hot |a: u32, b: u32| -> u32 { a | b }
@@ -327,14 +332,14 @@ fn words(rows: &mut Rows) {
         "v_lshl_or_b32" [rule(Rule::Bits)] hot |a: u32, b: u32, c: u32| -> u32 { a << (b & 31) | c }
         "v_and_or_b32" [rule(Rule::Bits)] hot |a: u32, b: u32, c: u32| -> u32 { a & b | c }
         "v_or3_b32" [rule(Rule::Bits)] hot |a: u32, b: u32, c: u32| -> u32 { a | b | c }
-        "v_lshl_add_u64" [rule(Rule::Packed)] hot |a: u64, b: u32, c: u64| -> u64 {
+        "v_lshl_add_u64" [rule(Rule::Packed), linear(Linear::WideShiftAdd)] hot |a: u64, b: u32, c: u64| -> u64 {
             (a << (b & 7)).wrapping_add(c)
         }
         "v_mul_lo_u32" hot |a: u32, b: u32| -> u32 { a.wrapping_mul(b) }
         "v_mul_hi_u32" hot |a: u32, b: u32| -> u32 { ((a as u64 * b as u64) >> 32) as u32 }
         "v_mul_hi_i32" hot |a: i32, b: i32| -> i32 { ((a as i64 * b as i64) >> 32) as i32 }
         "v_bcnt_u32_b32" hot |a: u32, b: u32| -> u32 { a.count_ones().wrapping_add(b) }
-        "v_lshlrev_b64" [rule(Rule::Bits)] hot |a: u32, b: u64| -> u64 { b << (a & 63) }
+        "v_lshlrev_b64" [rule(Rule::Bits), linear(Linear::WideShiftLeft)] hot |a: u32, b: u64| -> u64 { b << (a & 63) }
         "v_lshrrev_b64" [rule(Rule::Bits)] hot |a: u32, b: u64| -> u64 { b >> (a & 63) }
         "v_ashrrev_i64" [rule(Rule::Bits)] hot |a: u32, b: i64| -> i64 { b >> (a & 63) }
         "v_bfm_b32" rare |a: u32, b: u32| -> u32 { !(!0 << (a & 31)) << (b & 31) }

@@ -41,6 +41,8 @@ pub(crate) struct Operation {
     pub(crate) rule: Rule,
     /// A minimum, maximum or median.
     picks: bool,
+    /// It writes `EXEC` without naming it.
+    pub(crate) sets_exec: bool,
 }
 
 pub(crate) enum Meaning {
@@ -76,6 +78,19 @@ pub(crate) struct VectorAlu {
     /// The mode that makes half-precision overflow saturate applies to it too.
     pub(crate) saturates_by_mode: bool,
     pub(crate) approximate: bool,
+    pub(crate) linear: Option<Linear>,
+}
+
+/// The instructions with which compilers make an address from a base and an index.
+#[derive(Clone, Copy)]
+pub(crate) enum Linear {
+    Move,
+    SignedShiftRight,
+    WideShiftLeft,
+    WideShiftAdd,
+    /// With a carry out.
+    Add,
+    AddWithCarry,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -365,6 +380,10 @@ impl Operation {
         self.edit(|alu| alu.function.quiets = true)
     }
 
+    pub(super) fn linear(&mut self, linear: Linear) -> &mut Self {
+        self.edit(|alu| alu.linear = Some(linear))
+    }
+
     pub(super) fn approximate(&mut self) -> &mut Self {
         self.edit(|alu| alu.approximate = true)
     }
@@ -388,7 +407,8 @@ impl Rows {
             _ => Rule::Clean,
         };
         let picks = ["_min", "_max", "_med3"].iter().any(|word| name.contains(word));
-        self.0.entry(name.into()).or_insert(Box::new(Operation { meaning, rule, picks }))
+        let sets_exec = name.contains("_saveexec_") || name.contains("_wrexec_");
+        self.0.entry(name.into()).or_insert(Box::new(Operation { meaning, rule, picks, sets_exec }))
     }
 
     #[inline(never)]
@@ -400,6 +420,7 @@ impl Rows {
             denormals: Denormals::ByMode,
             saturates_by_mode: false,
             approximate: false,
+            linear: None,
         };
         self.add(name, Meaning::Vector(alu))
     }

@@ -22,7 +22,7 @@ const EDGES: [u32; 16] = [
 ];
 
 /// The words of an instruction with this opcode and these other fields.
-fn encode(target: Target, opcode: OpcodeInfo, fields: u128) -> Vec<u32> {
+pub(crate) fn encode(target: Target, opcode: OpcodeInfo, fields: u128) -> Vec<u32> {
     let generation = generation(target.name());
     let mut all = encodings(generation);
     all.push(Encoding::of_image(generation, opcode.mnemonic));
@@ -152,7 +152,7 @@ fn mode(random: &mut ChaCha8Rng) -> u32 {
     float | random.random::<u32>() << 31
 }
 
-fn rounds() -> u64 {
+pub(crate) fn rounds() -> u64 {
     std::env::var("DOORBELL_FUZZ_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap())
 }
 

@@ -1,5 +1,6 @@
 //! Runs real machine code through the emulator's public interface.
 
+mod addresses;
 mod builds;
 mod checks;
 mod differential;
