@@ -17,13 +17,22 @@ const UNVERSIONED: &str = "sigaction signal __sysv_signal open open64 __open_2 _
 const REPLACEABLE: &str = "malloc calloc realloc reallocarray memalign posix_memalign aligned_alloc valloc \
     malloc_usable_size free mmap mmap64 munmap mremap";
 
+/// The same, for the calls that watched pages would disturb.
+const FOR_WATCHED_PAGES: &str = "read __read_chk write pread pread64 __pread_chk __pread64_chk pwrite pwrite64 recv \
+    __recv_chk recvfrom __recvfrom_chk send sendto getrandom readv preadv preadv64 preadv2 \
+    preadv64v2 writev pwritev pwritev64 pwritev2 pwritev64v2 vmsplice process_vm_readv \
+    process_vm_writev recvmsg sendmsg recvmmsg sendmmsg fread fread_unlocked __fread_chk \
+    __fread_unlocked_chk fwrite fwrite_unlocked aio_read aio_read64 aio_write aio_write64 \
+    syscall pthread_sigmask sigprocmask sigsuspend";
+
 /// Clients that were linked against ROCr ask for each of its symbols under the version `ROCR_1`.
 ///
 /// A script cannot say that a name has no version. It can only leave the name out, so `local` has
 /// patterns for everything that parts from the unversioned names at some letter.
 fn version_script() -> String {
-    let names =
-        Vec::from_iter([UNVERSIONED, REPLACEABLE].into_iter().flat_map(str::split_whitespace));
+    let names = Vec::from_iter(
+        [UNVERSIONED, REPLACEABLE, FOR_WATCHED_PAGES].into_iter().flat_map(str::split_whitespace),
+    );
     let starts =
         BTreeSet::from_iter(names.iter().flat_map(|name| (0..=name.len()).map(|end| &name[..end])));
     let pattern = |start: &&str| {

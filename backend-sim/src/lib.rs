@@ -64,13 +64,15 @@ pub mod internal {
         source_lines, target_region, timestamp,
     };
     pub use crate::device::{CopyRequest, Rows};
-    pub use crate::event::{AllocationKind, HostFault, Region, Watch};
+    pub use crate::event::{AllocationKind, HostTouch, Region, TouchKind};
     pub use crate::runtime::{
-        Allocations, Blocks, Copies, HostAccess, Loader, Machine, Mappings, QueueRequest, Queues,
-        Results, RingStore, Rings, SignalChange, Signals, Streams, Summary, Waits,
+        Allocations, Blocks, Copies, Faulted, HostAccess, HostFaults, Loader, Machine, Mappings,
+        QueueRequest, Queues, Results, RingStore, Rings, SignalChange, Signals, Streams, Summary,
+        Waits,
     };
     pub use crate::state::{
-        Allocation, Backing, Executable, Image, Queue, SignalCell, State, Symbol,
+        Allocation, Backing, Executable, Forking, HostPages, Image, Queue, Sharing, SignalCell,
+        Stack, State, Symbol, Toucher,
     };
 
     /// What a HIP program asks of its streams.

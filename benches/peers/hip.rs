@@ -57,6 +57,25 @@ pub(crate) fn calls() -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn double_buffer() -> Result<()> {
+    let (program, checks) = (build("double_buffer", "-O2"), peer().1);
+    for half in [64, 1000, 4 << 10, 100_000, 1 << 20, 64 << 20] {
+        let times = in_turns::<4>(|| {
+            Ok(run_both(&program, &half.to_string()).concat().try_into().unwrap())
+        })?;
+        for (work, index) in [("a copy", 0), ("a copy and a kernel", 1)] {
+            let (ours, theirs) = (times[index], times[index + 2]);
+            println!(
+                "HIP, a hand-over of {half} bytes to {work}: {:.1} µs, {:.2}x the peer with --checks {checks}, or {:.1} µs more",
+                ours / 1e3,
+                ours / theirs,
+                (ours - theirs) / 1e3
+            );
+        }
+    }
+    Ok(())
+}
+
 pub(crate) fn sort() -> Result<()> {
     for (level, keys) in [("-O2", "500000"), ("-O2", "10000"), ("-O0", "10000")] {
         let (program, checks) = (build("sort", level), peer().1);

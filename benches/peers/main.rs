@@ -364,6 +364,7 @@ fn main() -> Result<()> {
         ("targets", targets),
         ("dispatch", dispatch),
         ("hip", hip::calls),
+        ("double-buffer", hip::double_buffer),
         ("sort", hip::sort),
         ("owned", owned),
         ("list", command_list),

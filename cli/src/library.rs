@@ -29,6 +29,8 @@ replace! {
     sigaction(number: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int = sigaction;
     signal(number: c_int, handler: sighandler_t) -> sighandler_t = signal;
     __sysv_signal(number: c_int, handler: sighandler_t) -> sighandler_t = signal_once;
+    pthread_sigmask(how: c_int, new: *const libc::sigset_t, old: *mut libc::sigset_t) -> c_int = pthread_sigmask;
+    sigprocmask(how: c_int, new: *const libc::sigset_t, old: *mut libc::sigset_t) -> c_int = sigprocmask;
     realpath(path: *const c_char, answer: *mut c_char) -> *mut c_char = driver_files::realpath;
     __xstat(version: c_int, path: *const c_char, answer: *mut c_void) -> c_int = driver_files::old_stat;
     __xstat64(version: c_int, path: *const c_char, answer: *mut c_void) -> c_int = driver_files::old_stat;
@@ -45,6 +47,39 @@ macro_rules! replace_with_path {
 }
 
 doorbell_capi::for_each_path_function!(replace_with_path);
+
+/// None of these takes more than six integers, and each ignores the registers that it does not.
+macro_rules! replace_io {
+    ($($name:ident: $shape:ident $details:tt),*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> isize {
+            // SAFETY: the caller makes the promises that libc's function asks for.
+            unsafe { doorbell_capi::io::$name([a, b, c, d, e, f]) }
+        }
+    )*};
+}
+
+doorbell_capi::for_each_io_function!(replace_io);
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn syscall(
+    number: libc::c_long,
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+    f: usize,
+) -> isize {
+    // SAFETY: the caller makes the promises that the system call asks for.
+    unsafe { doorbell_capi::io::syscall(number, [a, b, c, d, e, f]) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn sigsuspend(mask: *const libc::sigset_t) -> c_int {
+    // SAFETY: the caller makes the promises that libc's function asks for.
+    unsafe { doorbell_capi::sigsuspend(mask) }
+}
 
 #[global_allocator]
 static ALLOCATOR: doorbell_capi::OwnAllocator = doorbell_capi::OwnAllocator;

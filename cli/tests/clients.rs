@@ -107,7 +107,7 @@ fn with_xnack_ordinary_memory_is_reached_and_checked() {
     let program =
         compile("hipcc", "unified.hip", "", &["--offload-arch=gfx90a:xnack+", "-O2", "-g"]);
     let unified = |case| finish(run(&OPTIONS, &program).arg(case).env("HSA_XNACK", "1"));
-    unified("").expect(0, &["no findings"]);
+    unified("").expect(0, &["the host's early loads", "; 1 thing not checked"]);
     unified("refill").expect(66, &["error[host-access-in-flight]"]);
     unified("streams").expect(66, &["error[missing-dependency]"]);
     let apart = finish(&mut run(&OPTIONS, &program));

@@ -34,5 +34,7 @@ pub mod session;
 pub use process::departure::before_departure;
 pub use process::driver_files;
 pub use process::faults::actions::{sigaction, signal, signal_once};
+pub use process::faults::masks::{pthread_sigmask, sigprocmask, sigsuspend};
 pub use process::heap::stand_ins::{OwnAllocator, routes as heap_routes};
+pub use process::io;
 pub use process::lifecycle::{on_exit, on_load};

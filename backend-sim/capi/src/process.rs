@@ -6,6 +6,8 @@ pub mod driver_files;
 pub(crate) mod faults;
 pub(crate) mod fork;
 pub(crate) mod heap;
+pub(crate) mod host_pages;
+pub mod io;
 pub(crate) mod latest_call;
 pub(crate) mod lifecycle;
 mod monitor;

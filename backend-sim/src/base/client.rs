@@ -124,6 +124,9 @@ pub trait Client: Send + Sync {
     /// The call stack behind a site that is not Rust's, innermost first.
     fn frames(&self, site: Site) -> Vec<Frame>;
 
+    /// The site of an access by the host, with these return addresses, inside any such call of HIP's.
+    fn site_of(&self, stack: &[u64], traced: Option<Traced>) -> Site;
+
     /// The call of HIP's that a site is inside.
     fn work_name(&self, site: Traced) -> Option<WorkName>;
 

@@ -188,6 +188,12 @@ impl Config {
         Err(invalid("start the simulator", why))
     }
 
+    /// Whether a C program's plain loads and stores are checked. That needs each kernel's footprint.
+    #[inline]
+    pub(crate) fn watches_host(&self) -> bool {
+        self.client.is_some() && self.checks == Checks::All
+    }
+
     #[inline]
     pub(crate) fn injects(&self, fault: Fault) -> bool {
         self.faults.contains(&fault)

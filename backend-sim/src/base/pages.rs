@@ -50,7 +50,28 @@ pub(crate) unsafe fn protect(addresses: Range<u64>, permission: Permission) -> i
     }?)
 }
 
+/// Has the system forget which pages of a mapping are in use. They come back as they are touched.
+///
+/// # Safety
+/// The mapping must be shared, or its contents are lost.
+pub(crate) unsafe fn unmap_shared_contents(Range { start, end }: Range<u64>) {
+    // SAFETY: the caller's promise.
+    let _ = unsafe { mm::madvise(pointer(start), (end - start) as usize, Advice::LinuxDontNeed) };
+}
+
 impl Window {
+    /// Moves it to `address`, in one step, in place of what is there. It then belongs to that one's owner.
+    ///
+    /// # Safety
+    /// Whatever uses the pages there must be able to use these instead.
+    pub(crate) unsafe fn replace(self, address: u64) -> io::Result<()> {
+        let (size, flags) = (self.size as usize, mm::MremapFlags::MAYMOVE);
+        // SAFETY: the source is our own mapping, and the caller vouches for the destination.
+        unsafe { mm::mremap_fixed(pointer(self.address), size, size, flags, pointer(address))? };
+        std::mem::forget(self);
+        Ok(())
+    }
+
     /// Addresses that fault when touched, at `hint` if that is free.
     pub(crate) fn inaccessible(hint: u64, size: u64) -> io::Result<Self> {
         Self::anonymous(hint, size, ProtFlags::empty(), LAZY)
@@ -77,13 +98,6 @@ impl Window {
     fn contains(&self, address: u64, size: u64) -> bool {
         let offset = address.checked_sub(self.address);
         offset.and_then(|offset| offset.checked_add(size)).is_some_and(|end| end <= self.size)
-    }
-
-    /// Sets what may be done with whole pages.
-    pub(crate) fn protect(&self, addresses: Range<u64>, permission: Permission) -> io::Result<()> {
-        assert!(self.contains(addresses.start, addresses.end.wrapping_sub(addresses.start)));
-        // SAFETY: the range is inside our own mapping, of which no `Bytes` is made.
-        unsafe { protect(addresses, permission) }
     }
 
     /// Replaces a part with a view of `file`, or with nothing again.
@@ -133,11 +147,28 @@ impl Pages {
     /// Zeroed memory, and a second view of it.
     pub(crate) fn with_window(size: u64) -> io::Result<(Self, Window)> {
         let first = Window::anonymous(0, size, READ_WRITE, MapFlags::SHARED | MapFlags::NORESERVE)?;
+        // SAFETY: it was just mapped so.
+        let second = unsafe { Self::view_of(first.address..first.address + size)? };
+        Ok((Self(first), second.0))
+    }
+
+    /// A second view of a shared mapping.
+    ///
+    /// # Safety
+    /// The mapping must be readable and writable.
+    pub(crate) unsafe fn view_of(Range { start, end }: Range<u64>) -> io::Result<Self> {
+        let size = end - start;
         // SAFETY: the kernel picks the place. Remapping none of a shared mapping only duplicates it.
-        let second = unsafe {
-            mm::mremap(pointer(first.address), 0, size as usize, mm::MremapFlags::MAYMOVE)?
-        };
-        Ok((Self(first), Window { address: second.expose_provenance() as u64, size }))
+        let view =
+            unsafe { mm::mremap(pointer(start), 0, size as usize, mm::MremapFlags::MAYMOVE)? };
+        Ok(Self(Window { address: view.expose_provenance() as u64, size }))
+    }
+
+    /// # Safety
+    /// As for [`Window::replace`].
+    pub(crate) unsafe fn replace(self, address: u64) -> io::Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.replace(address) }
     }
 
     /// Zeroed memory, and its file, which can be mapped again and can never shrink.
@@ -265,6 +296,17 @@ impl<'a> Bytes<'a> {
         assert_eq!(self.size, from.size);
         // SAFETY: both are valid for this size, and `copy` allows overlap.
         unsafe { doorbell_isa::racy_copy(from.pointer(), self.pointer(), self.size as usize) }
+    }
+
+    /// Copies whole pages to fresh ones, and leaves those uncommitted that would get only zeros.
+    pub(crate) fn copy_to_zeroed(self, from: Bytes<'_>) {
+        let mut page = [0; PAGE as usize];
+        for offset in (0..self.size).step_by(page.len()) {
+            from.read(offset, &mut page);
+            if page != [0; PAGE as usize] {
+                self.write(offset, &page);
+            }
+        }
     }
 
     /// Repeats `pattern` from the first byte to the last.

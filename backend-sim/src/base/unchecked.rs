@@ -23,9 +23,15 @@ pub enum Unchecked {
     AccessesOfOneByte,
     /// There are more GPUs than have their acquire fences told apart.
     FencesOfManyGpus,
-    /// More pages were in use by unfinished work than are watched.
+    /// A page that unfinished work used was opened, since the host's accesses could not be stepped.
     HostPages,
-    /// Work used more parts of pages than are compared.
+    /// No page is protected, since the program's calls of libc do not reach the library.
+    NotPreloaded,
+    /// Work wrote host memory whose pages cannot be protected.
+    HostLoads,
+    /// The host touched memory of work that a blocked callback was holding back.
+    BlockedCallback,
+    /// Work used more memory that cannot be protected than is compared.
     HostSnapshots,
     /// More dispatches were unfinished than have their arguments compared.
     Kernargs,
@@ -55,7 +61,10 @@ impl fmt::Display for Unchecked {
                 "races with the oldest of over 1,024 unordered accesses to a byte"
             }
             Self::FencesOfManyGpus => "the acquire fences of GPUs beyond the eighth",
-            Self::HostPages => "the host's accesses to some pages that unfinished work used",
+            Self::HostPages => "the host's accesses to pages that it shared with unfinished work, where stepping gave up",
+            Self::NotPreloaded => "the host's loads and stores, since the library was not preloaded",
+            Self::HostLoads => "the host's early loads of results in memory whose pages hold other data too",
+            Self::BlockedCallback => "whether the host let a blocked callback go on only after it had touched the later work's memory",
             Self::HostSnapshots => {
                 "the host's stores to some parts of pages that unfinished work used"
             }

@@ -9,8 +9,8 @@ use doorbell_host::{Moment, Stamp, Unordered};
 use super::clock::Epoch;
 use super::streams::Operation;
 use crate::base::{
-    Actor, Finding, Findings, Hazard, Label, Severity, Site, ThreadRaces, WorkId, WorkKind,
-    WorkName, is_runtime_kernel, target_region,
+    Actor, Finding, Findings, Hazard, Label, Severity, Site, ThreadRaces, WorkId, WorkName,
+    is_runtime_kernel, target_region,
 };
 use crate::event::KernelFacts;
 
@@ -88,11 +88,6 @@ impl Act {
     pub(super) const UNSTARTED: Epoch = Epoch::Host(u64::MAX);
     /// The epoch of HIP's own work. No program can order that, so it comes before everything.
     pub(super) const HIPS_OWN: Epoch = Epoch::Host(0);
-
-    /// Whether it is a kernel of the program's, and not one that a runtime makes a copy with.
-    pub(super) fn is_programs_kernel(&self) -> bool {
-        self.kernel.is_some() && self.name.is_none_or(|it| it.kind != WorkKind::Call)
-    }
 
     /// `None` for the host.
     pub(super) fn work(&self) -> Option<WorkId> {

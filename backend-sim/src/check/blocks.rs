@@ -295,7 +295,13 @@ impl Table {
                         let (ranges, hulls) = (vec![part], touch.hulls.clone());
                         pieces.push((
                             block,
-                            Touch { ranges, hulls, uncovered: Vec::new(), ..*touch },
+                            Touch {
+                                ranges,
+                                hulls,
+                                unprotected: Vec::new(),
+                                snapshots: Vec::new(),
+                                ..*touch
+                            },
                         ));
                     }
                 }

@@ -1,13 +1,14 @@
 //! What a race detector in the program, such as ThreadSanitizer, must be told of the device.
 //!
-//! Each chain of work is a thread to it, since a chain runs in order.
+//! It is told only of memory whose pages cannot be protected, where it alone can see a load, or a
+//! store's line. Each chain of work is a thread to it, since a chain runs in order.
 
 use std::collections::VecDeque;
 
 use doorbell_isa::Access;
 
 use super::clock::Epoch;
-use super::flags::{is_small, unseen_flags};
+use super::flags::{has_flag, role};
 use super::order::{Order, Pending};
 use crate::base::{DetectorNews, Findings, Ran, Unchecked};
 use crate::event::Touch;
@@ -36,35 +37,29 @@ impl Detector {
         touches: &[Touch],
     ) {
         let Epoch::Device { chain, .. } = act.epoch else { return };
-        let is_watched = |it: &&Touch| it.region.is_guarded() && it.freed_at.is_none();
+        let is_watched = |it: &&Touch| it.region.is_watched && it.freed_at.is_none();
         if !touches.iter().any(|it| is_watched(&it)) {
             return;
         }
         self.tell_finished(order);
         if self.unfinished.len() >= MAX_UNFINISHED
-            || touches.iter().any(|it| is_watched(&it) && it.ranges.len() > MAX_RANGES)
+            || touches.iter().any(|it| is_watched(&it) && it.unprotected.len() > MAX_RANGES)
         {
             findings.give_up(Unchecked::Sanitizer);
         }
-        let flags = unseen_flags(act, touches).filter(is_watched).flat_map(|touch| {
-            let words = touch
-                .ranges
-                .iter()
-                .chain(touch.hulls.iter().map(|it| &it.range))
-                .filter(|it| is_small(it));
-            words.take(MAX_RANGES).map(|it| touch.region.in_program(it).start)
+        let flags = touches.iter().filter(is_watched).flat_map(|touch| {
+            let hulls = touch.hulls.iter().filter(|it| role(touch, Some(it)).is_flag());
+            let words =
+                hulls.flat_map(|it| touch.region.in_program(&it.range).step_by(it.width.into()));
+            words.take(MAX_RANGES)
         });
         // What work does around a flag may be ordered by it, at a moment that is past.
-        let has_flag = unseen_flags(act, touches).next().is_some();
+        let has_flag = touches.iter().filter(is_watched).any(has_flag);
         let accesses = touches
             .iter()
             .filter(|it| is_watched(it) && !has_flag && it.access != Access::Atomic)
             .flat_map(|touch| {
-                touch
-                    .ranges
-                    .iter()
-                    .take(MAX_RANGES)
-                    .map(|it| (touch.region.in_program(it), touch.modifies))
+                touch.unprotected.iter().take(MAX_RANGES).map(|it| (it.clone(), touch.modifies))
             });
         let after =
             self.unfinished.iter().filter(|it| order.chains.knows(clock, it.1)).map(|it| it.0);

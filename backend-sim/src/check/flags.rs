@@ -1,34 +1,148 @@
-//! Words of host memory by which work may tell the host how far it has come, with no signal.
+//! What work did with each byte that the host can reach, and which accesses of the host's may meet that.
+//!
+//! | Work | A load | A store | An atomic update |
+//! |---|---|---|---|
+//! | reads it | legal | error | error |
+//! | writes it | error | error | error |
+//! | loads it as an atomic, or as `volatile` | legal | sets it | sets it |
+//! | updates it atomically, with no release | warning | error, unless the update may be a poll | legal |
+//! | releases it, or writes it as a stream's value | acquires | error | acquires |
+//! | writes it in a way that may be a release | acquires, with a warning | error | the same |
+//!
+//! A load that *acquires* comes after all that came before the work, and after what the work released.
+//! A store that *sets* a word comes before what the work does once it has polled, and before all later
+//! work. So does every access that the host made before it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use doorbell_isa::Access;
+use doorbell_isa::{Access, Heard, Hull, Release};
 
-use super::act::Act;
-use crate::event::{AllocationKind, Touch};
+use crate::base::{merged, split};
+use crate::event::{Claim, Region, Touch, TouchKind};
 
-/// No flag is larger.
-const FLAG_SIZE: u64 = 8;
-
-pub(super) fn is_small(range: &Range<u64>) -> bool {
-    range.end - range.start <= FLAG_SIZE
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Read,
+    Write,
+    Poll,
+    /// It `observes` if it gets the old value, by which it could be waiting.
+    Update {
+        observes: bool,
+    },
+    Flag,
+    PossibleFlag,
 }
 
-fn may_be_flag(touch: &Touch, is_kernel: bool) -> bool {
-    let has_small_store = is_kernel && touch.hulls.iter().map(|it| &it.range).any(is_small)
-        || touch.ranges.iter().all(is_small);
-    (touch.region.is_guarded() || touch.region.kind == AllocationKind::Locked)
-        && (touch.access == Access::Atomic || touch.modifies && has_small_store)
+/// What an access of the host's comes to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Meeting {
+    Harmless,
+    Sets,
+    Acquires,
+    /// It acquires if the write was a release.
+    MayAcquire,
+    /// It may be a look at a counter.
+    Peeks,
+    Conflicts,
 }
 
-/// The touches that the host may have seen as a flag already, and with them all that came before.
-pub(super) fn unseen_flags<'a>(
-    act: &Act,
-    touches: &'a [Touch],
-) -> impl Iterator<Item = &'a Touch> + use<'a> {
-    let is_kernel = act.is_programs_kernel();
-    let is_unwatched = move |it: &Touch| {
-        is_kernel || it.ranges.iter().any(|range| it.region.whole_pages(range).is_none())
-    };
-    touches.iter().filter(move |it| may_be_flag(it, is_kernel) && is_unwatched(it))
+/// The bytes of one allocation that work used in one way.
+pub(super) struct Part {
+    pub(super) role: Role,
+    pub(super) region: Region,
+    /// By the program's addresses.
+    pub(super) ranges: Arc<[Range<u64>]>,
+    /// For each instruction: its hull, whether a release followed it, and whether a poll came before.
+    hulls: Vec<(Range<u64>, bool, bool)>,
+}
+
+impl Role {
+    /// The host's access `is_early` if the work was unfinished, and so could be waiting for it.
+    pub(super) fn meet(self, kind: TouchKind, is_early: bool) -> Meeting {
+        use TouchKind::{Load, Store, Update};
+        match (self, kind) {
+            (Self::Read | Self::Poll, Load) => Meeting::Harmless,
+            (Self::Poll, Store | Update) => Meeting::Sets,
+            (Self::Update { observes: true }, Store | Update) if is_early => Meeting::Sets,
+            (Self::Update { .. }, Update) => Meeting::Harmless,
+            (Self::Update { .. }, Load) => Meeting::Peeks,
+            (Self::Flag, Load | Update) => Meeting::Acquires,
+            (Self::PossibleFlag, Load | Update) => Meeting::MayAcquire,
+            _ => Meeting::Conflicts,
+        }
+    }
+
+    pub(super) fn is_flag(self) -> bool {
+        matches!(self, Self::Flag | Self::PossibleFlag)
+    }
+
+    pub(super) fn may_poll(self) -> bool {
+        matches!(self, Self::Poll | Self::Update { observes: true })
+    }
+
+    pub(super) fn writes(self) -> bool {
+        !matches!(self, Self::Read | Self::Poll)
+    }
+}
+
+/// The role of one instruction of `touch`, or with `None` that of a copy.
+pub(super) fn role(touch: &Touch, hull: Option<&Hull>) -> Role {
+    match (hull.map(|it| it.release), touch.access, touch.modifies) {
+        (Some(Release::Shown), ..) => Role::Flag,
+        (Some(Release::Possible), Access::Write, _) => Role::PossibleFlag,
+        (_, Access::Atomic, true) => Role::Update { observes: hull.is_some_and(|it| it.observes) },
+        (_, Access::Atomic, false) => Role::Poll,
+        _ if hull.is_some_and(|it| it.is_guess) => Role::Update { observes: false },
+        (.., true) => Role::Write,
+        (.., false) => Role::Read,
+    }
+}
+
+/// Whether the host may poll some word of it.
+pub(super) fn has_flag(touch: &Touch) -> bool {
+    touch.hulls.iter().any(|it| role(touch, Some(it)).is_flag())
+}
+
+impl Part {
+    /// Splits a touch by role. Where the hulls of instructions overlap, the most lenient role has the bytes.
+    pub(super) fn of(touch: &Touch, writes_values: bool) -> impl Iterator<Item = Self> {
+        let region = touch.region;
+        let hulls =
+            Vec::from_iter(touch.hulls.iter().map(|it| {
+                (region.in_program(&it.range), it.is_released, it.heard != Heard::Nothing)
+            }));
+        let usual = if writes_values && touch.modifies { Role::Flag } else { role(touch, None) };
+        let special = [true, false].map(|observes| Role::Update { observes });
+        let roles = [Role::Flag, Role::PossibleFlag].into_iter().chain(special);
+        let mut rest = Vec::from_iter(touch.ranges.iter().map(|it| region.in_program(it)));
+        let roles = roles.filter(move |&it| it != usual && usual != Role::Flag).chain([usual]);
+        roles.filter_map(move |wanted| {
+            let ranges;
+            (ranges, rest) = if wanted == usual {
+                (std::mem::take(&mut rest), Vec::new())
+            } else {
+                let ours = touch.hulls.iter().filter(|it| role(touch, Some(it)) == wanted);
+                let ours = merged(ours.map(|it| region.in_program(&it.range)).collect());
+                split(Some(&rest).filter(|_| !ours.is_empty())?, &ours)
+            };
+            let part =
+                || Self { role: wanted, region, ranges: ranges[..].into(), hulls: hulls.clone() };
+            (!ranges.is_empty()).then(part)
+        })
+    }
+
+    /// A word that is polled is watched for stores, which the host's earlier accesses come before.
+    pub(super) fn claim(&self) -> Claim {
+        let ranges = self.ranges.clone();
+        if self.role.writes() { Claim::Writes(ranges) } else { Claim::Reads(ranges) }
+    }
+
+    pub(super) fn is_released(&self, byte: u64) -> bool {
+        self.role.is_flag() || self.hulls.iter().any(|it| it.0.contains(&byte) && it.1)
+    }
+
+    pub(super) fn follows_poll(&self, byte: u64) -> bool {
+        self.hulls.iter().any(|it| it.0.contains(&byte) && it.2)
+    }
 }

@@ -1,217 +1,491 @@
-//! Plain loads and stores of the host's, in memory that unfinished work uses.
+//! A C program's plain loads and stores, in memory that unfinished work uses.
 //!
-//! Work counts from when it has run, since until then the host may be holding it back.
+//! A load of a byte that some work writes, or a store to a byte that it uses, is a mistake unless the
+//! two are ordered. `flags` has the exceptions for atomics. The work comes first if the host has waited
+//! for it, or has acquired a flag that follows it. The access comes first if it precedes the work's
+//! submission, a signal that the work waits for, or a store to a word that it polls, or if it is made by
+//! a callback that the work follows.
 //!
-//! This check asks for a page to be protected only while every access of that kind to the page would
-//! be a mistake, so that no system call of a legal program fails. The one exception is an allocation of
-//! a single word, which may be a result or a flag: the faulting code tells which.
+//! What a kernel touches is known only when it ends. So an access is judged once all the work that was
+//! submitted before it has ended, and in the order in which the host made them. When the device ran
+//! that work makes no difference.
+//!
+//! # Deviations
+//!
+//! Each can hide a mistake, and never invents one.
+//!
+//! - A load of a flag acquires every release of it that was submitted by then, whatever value it read.
+//! - It acquires all that the kernel released, by that flag or by another.
+//! - A flag counts as loaded, and a polled word as set, if the host could do so unseen.
+//! - An access comes before the work behind a callback that is blocked. That is counted as unchecked.
 
-use std::ops::Range;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use doorbell::{Address, Permission};
+use doorbell_isa::Release;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::act::{Act, Context};
-use super::clock::Clock;
-use super::flags::{is_small, unseen_flags};
+use super::act::{Act, Context, use_after_free};
+use super::clock::{Clock, Epoch};
+use super::flags::{Meeting, Part, Role};
 use super::order::{Order, Pending};
+use crate::base::{Actor, CPU, Finding, Findings, Hazard, Severity, Site, Unchecked, WorkId};
+use crate::event::{
+    Claim, Event, HostTouch, Region, StreamEvent, Submission, Task, Touch, TouchKind, Value,
+};
 
-use crate::base::{Findings, Hazard, Severity, Site, Unchecked};
-use crate::event::{Event, HostFault, Region, Touch};
+/// How far back along its chain work looks for the same use of memory, which it then replaces.
+const REACH: usize = 8;
 
-/// Past this many, the older half are forgotten.
-const MAX_USES: usize = 512;
-/// The most separate runs of pages that are protected for one access of one piece of work.
-const MAX_RUNS: usize = 16;
-
-/// What the host may do with some pages from now on.
-pub(crate) struct Protection {
-    pub(crate) allocation: Address,
-    pub(crate) pages: Range<u64>,
-    pub(crate) permission: Permission,
-}
-
-/// Whole pages that one piece of work reads or writes.
-struct Use {
+/// Work that has ended, and that the host has not waited for.
+struct Work {
     act: Act,
-    region: Region,
-    pages: Range<u64>,
-    writes: bool,
-    /// If it is one word, which the host may poll as a flag: what came before the work.
-    flag: Option<Box<Clock>>,
+    before: Clock,
+    parts: Vec<Part>,
+    /// A release follows all that it did, so to acquire its flag is as good as to wait for it.
+    is_all_released: bool,
+    is_acquired: AtomicBool,
+    /// One error about it is enough, and the program should go on at full speed.
+    is_reported: AtomicBool,
 }
+
+/// An access that has not been judged.
+struct Access {
+    touch: HostTouch,
+    /// Its place on the host's timeline.
+    number: u64,
+    site: Site,
+    /// All that comes before it, but for what flags will add.
+    known: Clock,
+    /// What customary waits had covered.
+    customary: Arc<Clock>,
+    /// The callback that was running, and whether that made the access.
+    callback: Option<(Callback, bool)>,
+    /// The work that it meets, each with the part and the first byte.
+    meetings: Vec<(Arc<Work>, Meeting, usize, u64)>,
+}
+
+/// A callback's place. That of a graph's node is not known, and is taken to precede all unfinished work.
+type Callback = Option<Epoch>;
 
 #[derive(Default)]
 pub(super) struct InFlight {
-    uses: Vec<Use>,
+    /// The work that has claims and has not ended, with the number of the last access before it.
+    running: FxHashMap<WorkId, (u64, Arc<Submission>)>,
+    /// By chain, oldest first.
+    ended: FxHashMap<u32, VecDeque<Arc<Work>>>,
+    accesses: VecDeque<Access>,
+    /// Some work that the oldest of those waits for.
+    awaited: Option<WorkId>,
+    /// What the accesses that have been judged have acquired.
+    heard: Clock,
+    /// Work that polled a word, with the last access that came before that.
+    gates: Vec<(Epoch, u64)>,
+    /// The calls that write values, until their work has ended.
+    value_calls: FxHashSet<u64>,
+    callback: Option<Callback>,
+    /// The call that is waiting for its own work, so that its thread touches nothing meanwhile.
+    blocking_call: Option<u64>,
     /// The version of the host's knowledge when finished work was last dropped.
     version: u64,
-    /// To be carried out in order.
-    pub(super) wanted: Vec<Protection>,
-    /// The site of the latest fault that was a mistake.
+    /// Claims to make (1) and to end (-1), in order.
+    pub(super) claims: Vec<(Claim, i32)>,
+    /// The host may now use pages that were claimed.
+    pub(super) has_waited: bool,
+    /// The site of the latest access that was a mistake.
     pub(super) last_mistake: Site,
 }
 
+fn call_of(site: Site) -> Option<u64> {
+    if let Site::Hip(traced) = site { Some(traced.call) } else { None }
+}
+
+impl Work {
+    /// The gravest way in which `touch` meets each part.
+    fn meet(self: &Arc<Self>, access: &mut Access, is_early: bool) {
+        let (touch, first) = (access.touch, access.meetings.len());
+        for (index, part) in self.parts.iter().enumerate() {
+            let meeting = part.role.meet(touch.kind, is_early);
+            if meeting != Meeting::Harmless
+                && let Some(byte) = touch.first_byte_in(&part.ranges)
+            {
+                access.meetings.push((self.clone(), meeting, index, byte));
+            }
+        }
+        // A word that work waits on is the host's to set, whatever else the work does with it.
+        let ours = &mut access.meetings[first..];
+        let set = ours.iter().find(|it| it.1 == Meeting::Sets).map(|it| it.3);
+        ours.iter_mut().filter(|it| Some(it.3) == set).for_each(|it| it.1 = Meeting::Sets);
+    }
+
+    fn has_same_parts(&self, other: &Self) -> bool {
+        let same = |(ours, theirs): (&Part, &Part)| {
+            (ours.role, &ours.ranges) == (theirs.role, &theirs.ranges)
+        };
+        self.parts.len() == other.parts.len() && self.parts.iter().zip(&other.parts).all(same)
+    }
+}
+
 impl InFlight {
+    pub(super) fn submitted(&mut self, order: &Order, submission: &Arc<Submission>) {
+        if !submission.claims.is_empty() {
+            let number = order.chains.host().accesses.known;
+            self.running.insert(submission.work, (number, submission.clone()));
+        }
+    }
+
+    /// Ends the claims that were made as it was submitted.
+    pub(super) fn end_claims(&mut self, submission: &Submission) {
+        self.claims.extend(submission.claims.iter().map(|it| (it.clone(), -1)));
+    }
+
+    /// Tells whether the host may have learned of the work by a flag.
     pub(super) fn completed(
         &mut self,
         findings: &Findings,
         order: &Order,
-        pending: &Pending,
+        Pending { act, clock, submission, .. }: &Pending,
         touches: &[Touch],
-    ) {
-        let passes_flag = unseen_flags(&pending.act, touches).next().is_some();
-        if passes_flag {
-            self.remove(|it| order.chains.knows(&pending.clock, it.act.epoch));
+    ) -> bool {
+        let now = order.chains.host().accesses.known;
+        let submitted = self.running.remove(&submission.work).map_or(now, |it| it.0);
+        let writes_values = !submission.is_barrier()
+            && call_of(act.site).is_some_and(|it| self.value_calls.remove(&it));
+        let is_hosts = |it: &&Touch| {
+            it.freed_at.is_none()
+                && (it.region.is_watched || it.region.owner == CPU && !it.region.is_hips())
+        };
+        let (mut parts, mut has_unseen) = (Vec::new(), [false; 2]);
+        for touch in touches.iter().filter(is_hosts).filter(|_| act.epoch != Act::HIPS_OWN) {
+            for part in Part::of(touch, writes_values) {
+                let is_unseen = !touch.region.is_watched || touch.is_unprotected(&part.ranges);
+                has_unseen[0] |= is_unseen && part.role.is_flag();
+                has_unseen[1] |= is_unseen && part.role == Role::Poll;
+                let is_blocking =
+                    self.blocking_call.is_some_and(|it| Some(it) == call_of(act.site));
+                if is_unseen && touch.region.is_watched && part.role.writes() && !is_blocking {
+                    findings.give_up(Unchecked::HostLoads);
+                }
+                parts.extend(touch.region.is_watched.then_some(part));
+            }
         }
-        if order.host_has_waited(pending.act.epoch) {
+        let has_flag = has_unseen[0] || parts.iter().any(|it| it.role.is_flag());
+        if !parts.is_empty() || has_unseen != [false; 2] {
+            let is_released = |touch: &Touch| {
+                let released =
+                    |it: &doorbell_isa::Hull| it.is_released || it.release != Release::Absent;
+                !touch.modifies && !touch.region.is_watched || touch.hulls.iter().all(released)
+            };
+            let work = Arc::new(Work {
+                act: act.clone(),
+                before: clock.clone(),
+                parts,
+                is_all_released: has_flag && (writes_values || touches.iter().all(is_released)),
+                is_acquired: false.into(),
+                is_reported: false.into(),
+            });
+            self.meet_earlier_accesses(
+                findings,
+                order,
+                &work,
+                submitted,
+                has_unseen[1].then_some(now),
+            );
+            if has_unseen[0] {
+                self.acquire(&work);
+            }
+            self.keep(order, work);
+        }
+        self.end_claims(submission);
+        has_flag
+    }
+
+    /// Compares work that has ended with the accesses made since the one numbered `submitted`. The host
+    /// may have set a word that it polls, unseen, as late as `unseen_set`.
+    fn meet_earlier_accesses(
+        &mut self,
+        findings: &Findings,
+        order: &Order,
+        work: &Arc<Work>,
+        submitted: u64,
+        unseen_set: Option<u64>,
+    ) {
+        let (chains, first) =
+            (&order.chains, self.accesses.partition_point(|it| it.number <= submitted));
+        let gates = self.gates.iter().filter(|it| chains.knows(&work.before, it.0));
+        let preceded = gates.map(|it| it.1).fold(work.before.accesses.known, u64::max);
+        let mut last_set = unseen_set;
+        for access in self.accesses.range_mut(first..).rev() {
+            if access.number <= preceded {
+                break;
+            } else if chains.knows(&access.known, work.act.epoch) {
+                continue;
+            }
+            let start = access.meetings.len();
+            work.meet(access, true);
+            let mut met = access.meetings.split_off(start);
+            let is_unseen = access.touch.kind == TouchKind::Unseen;
+            if met
+                .iter()
+                .any(|it| it.1 == Meeting::Sets || is_unseen && work.parts[it.2].role.may_poll())
+            {
+                last_set = last_set.max(Some(access.number));
+            }
+            let is_before_set = last_set >= Some(access.number);
+            let held_by =
+                access.callback.filter(|it| it.0.is_none_or(|it| chains.knows(&work.before, it)));
+            met.retain(|&(_, meeting, part, byte)| {
+                let is_ordered = is_before_set && work.parts[part].follows_poll(byte);
+                if held_by.is_some_and(|it| !it.1) && !is_ordered && meeting > Meeting::MayAcquire {
+                    findings.give_up(Unchecked::BlockedCallback);
+                }
+                // A poll that began too soon goes on until it acquires.
+                let acquires = matches!(meeting, Meeting::Acquires | Meeting::MayAcquire);
+                acquires && held_by.is_none_or(|it| !it.1) || !is_ordered && held_by.is_none()
+            });
+            access.meetings.append(&mut met);
+        }
+        self.gates
+            .extend(last_set.filter(|_| !self.accesses.is_empty()).map(|it| (work.act.epoch, it)));
+    }
+
+    fn keep(&mut self, order: &Order, work: Arc<Work>) {
+        let Epoch::Device { chain, .. } = work.act.epoch else { return };
+        if work.parts.is_empty() || self.is_over(order, &work) {
             return;
         }
-        for touch in touches.iter().filter(|it| it.region.is_guarded() && it.freed_at.is_none()) {
-            let is_scalar = touch.modifies && touch.ranges.iter().all(is_small);
-            let runs = touch.ranges.iter().filter_map(|range| touch.region.whole_pages(range));
-            if runs.clone().nth(MAX_RUNS).is_some() {
-                findings.give_up(Unchecked::HostPages);
-            }
-            for pages in runs.take(if passes_flag && !is_scalar { 0 } else { MAX_RUNS }) {
-                let flag = is_scalar.then(|| Box::new(pending.clock.clone()));
-                self.add(
-                    findings,
-                    Use {
-                        act: pending.act.clone(),
-                        region: touch.region,
-                        pages,
-                        writes: touch.modifies,
-                        flag,
-                    },
-                );
-            }
+        let ended = self.ended.entry(chain).or_default();
+        match ended.iter().rev().take(REACH).position(|it| it.has_same_parts(&work)) {
+            Some(age) => _ = ended.remove(ended.len() - 1 - age),
+            None => self.claims.extend(work.parts.iter().map(|it| (it.claim(), 1))),
         }
+        ended.push_back(work);
     }
 
-    fn add(&mut self, findings: &Findings, new: Use) {
-        if let Some(same) =
-            self.uses.iter_mut().find(|it| it.pages == new.pages && it.writes == new.writes)
-        {
-            return *same = new;
-        }
-        let (allocation, pages) = (new.region.address, new.pages.clone());
-        self.uses.push(new);
-        self.protect(allocation, &pages);
-        if self.uses.len() > MAX_USES {
-            findings.give_up(Unchecked::HostPages);
-            let mut ages = 0..;
-            self.remove(|_| ages.next() < Some(MAX_USES / 2));
-        }
+    fn is_over(&self, order: &Order, work: &Work) -> bool {
+        order.host_knows(work.act.epoch) || order.chains.knows(&self.heard, work.act.epoch)
     }
 
-    /// Asks for the protection that the uses of these pages need.
-    fn protect(&mut self, allocation: Address, range: &Range<u64>) {
-        for (writes, permission) in [(false, Permission::Read), (true, Permission::None)] {
-            let uses = self.uses.iter().filter(|it| it.writes == writes);
-            let shared =
-                uses.map(|it| it.pages.start.max(range.start)..it.pages.end.min(range.end));
-            self.wanted.extend(shared.filter(|it| !it.is_empty()).map(|pages| Protection {
-                allocation,
-                pages,
-                permission,
-            }));
-        }
-    }
-
-    fn remove(&mut self, mut is_over: impl FnMut(&Use) -> bool) {
-        let removed: Vec<_> = self.uses.extract_if(.., |it| is_over(it)).collect();
-        for Use { region, pages, .. } in removed {
-            self.wanted.push(Protection {
-                allocation: region.address,
-                pages: pages.clone(),
-                permission: Permission::ReadWrite,
+    fn forget(&mut self, mut is_void: impl FnMut(&Arc<Work>) -> bool) {
+        for ended in self.ended.values_mut() {
+            ended.retain(|work| {
+                let is_void = is_void(work);
+                self.claims
+                    .extend(work.parts.iter().filter(|_| is_void).map(|it| (it.claim(), -1)));
+                !is_void
             });
-            self.protect(region.address, &pages);
         }
     }
 
-    /// Opens the pages of work that the host now knows to be finished.
+    /// Gives what the host learns by a flag of this work's.
+    fn acquire(&mut self, work: &Work) -> Clock {
+        let mut learned = work.before.clone();
+        if work.is_all_released {
+            learned.add(work.act.epoch, true);
+        }
+        work.is_acquired.store(true, Relaxed);
+        self.heard.join(&learned);
+        // The next look must drop what this covers.
+        self.version = u64::MAX;
+        learned
+    }
+
+    /// Ends the claims of work that the host now knows to be finished.
     pub(super) fn drop_finished(&mut self, order: &Order) {
-        let version = order.waits();
-        if std::mem::replace(&mut self.version, version) != version && !self.uses.is_empty() {
-            self.remove(|it| order.host_has_waited(it.act.epoch));
+        if std::mem::replace(&mut self.version, order.waits()) == order.waits() {
+            return;
         }
+        let mut all = std::mem::take(&mut self.ended);
+        all.retain(|_, ended| {
+            while let Some(work) = ended.front().filter(|it| self.is_over(order, it)) {
+                self.claims.extend(work.parts.iter().map(|it| (it.claim(), -1)));
+                ended.pop_front();
+            }
+            !ended.is_empty()
+        });
+        (self.ended, self.has_waited) = (all, true);
     }
 
-    pub(super) fn notice(&mut self, context: Context<'_>, event: &Event, order: &mut Order) {
-        match *event {
-            Event::Freed { region, .. } | Event::FreedWhileLocked(region)
-                if region.is_guarded() =>
-            {
-                self.uses.retain(|it| it.region.number != region.number)
+    /// The graph has not taken `event` in yet.
+    pub(super) fn notice(&mut self, context: Context<'_>, event: &Event, order: &Order) {
+        match event {
+            Event::Freed { region, .. } | Event::FreedWhileLocked(region) if region.is_watched => {
+                self.forget_region(region)
             }
-            Event::HostFaulted(fault) => {
-                if self.judge(context, order, fault) {
-                    self.last_mistake = context.site;
-                }
-                // One finding is enough, and the program must be able to go on.
-                self.remove(|it| it.pages.contains(&fault.address.0));
+            Event::Stream(StreamEvent::Enqueue { task: Task::Values(values), .. })
+                if values.iter().any(|it| matches!(it, Value::Write(..))) =>
+            {
+                self.value_calls.extend(call_of(context.site))
+            }
+            Event::Stream(StreamEvent::HostWait(_)) => self.blocking_call = call_of(context.site),
+            &Event::Stream(StreamEvent::Callback(call)) => {
+                self.callback = Some(order.streams.callback_of(call))
+            }
+            Event::SignalChanged { .. }
+                if context.actor == Actor::Handler && context.site.is_in_hip() =>
+            {
+                self.callback = None
+            }
+            &(Event::QueueStopped { queue, .. } | Event::QueueFailed { queue, .. }) => {
+                let is_its = |work: &WorkId, _: &mut _| matches!(*work, WorkId::Packet { queue: its, .. } if its == queue);
+                let dropped = Vec::from_iter(self.running.extract_if(is_its));
+                dropped.iter().for_each(|(_, (_, submission))| self.end_claims(submission));
             }
             _ => {}
         }
     }
 
-    /// Tells whether it was a mistake.
-    fn judge(
-        &self,
-        context: Context<'_>,
-        order: &mut Order,
-        HostFault { address, is_write, may_poll }: HostFault,
-    ) -> bool {
-        // HIP may carry an operation out on the calling thread, once those before it are over.
-        let before_call = order.before_call(context.site);
-        let conflicts = |it: &&Use| {
-            it.pages.contains(&address.0)
-                && (it.writes || is_write)
-                && !order.knows(context.actor, it.act.epoch)
-                && before_call.as_ref().is_none_or(|clock| !order.chains.knows(clock, it.act.epoch))
-        };
-        let Some(Use { act, region, writes, flag, .. }) =
-            self.uses.iter().filter(conflicts).max_by_key(|it| it.writes)
-        else {
-            return false;
-        };
-        if let Some(before) = flag.as_ref().filter(|_| may_poll && !is_write) {
-            let mut clock = Clock::clone(before);
-            clock.add(act.epoch, true);
-            order.teach_host(&clock);
-            return false;
-        }
-        // A kernel that is running now may have set a flag that says this work is done.
-        let may_have_told = |it: &Pending| {
-            it.submission.takes_guarded_memory
-                && it.has_started
-                && order.chains.knows(&it.clock, act.epoch)
-        };
-        if order.pending.values().any(|it| may_have_told(it)) {
-            return false;
-        }
-        let (does, done) =
-            if is_write { ("writes", "written here") } else { ("reads", "read here") };
-        let doing = if *writes { "writing" } else { "reading" };
-        let message = format!(
-            "the host {does} byte {} of {region}, which {act} may still be {doing}",
-            address.0 - region.address.0
-        );
-        let is_unsure = flag.is_some() && act.is_programs_kernel();
-        let mut finding = context.finding(
-            Hazard::HostAccessInFlight,
-            if is_unsure { Severity::Warning } else { Severity::Error },
-            message,
-            done,
-        );
-        finding.notes.extend(is_unsure.then(|| {
-            "this is harmless if the host is polling a flag that the kernel sets".to_owned()
-        }));
-        finding.kernel = act.kernel.as_ref().map(|it| it.name());
-        finding.labels.extend([act.submitted(context.findings), region.origin(context.findings)]);
-        order.qualify_for_host(context.findings, &mut finding, act);
-        context.findings.report(finding);
-        true
+    /// Its addresses may be used again, and a free that came too soon has a finding of its own.
+    fn forget_region(&mut self, region: &Region) {
+        let is_in = |part: &Part| part.region.number == region.number;
+        self.forget(|work| work.parts.iter().any(is_in));
     }
+
+    /// Takes in an access, which is the latest on the host's timeline.
+    pub(super) fn touched(&mut self, context: Context<'_>, order: &Order, touch: HostTouch) {
+        let (Context { actor, site, .. }, number) = (context, order.chains.host().accesses.known);
+        let mut known = order.known_to(actor);
+        // HIP may carry an operation out on the calling thread, once those before it are over.
+        order.before_call(site).inspect(|it| known.join(it));
+        let callback = self.callback.map(|it| (it, actor == Actor::Handler));
+        let (customary, meetings) = (order.streams.customary.clone(), Vec::new());
+        let mut access = Access { touch, number, site, known, customary, callback, meetings };
+        for work in self.ended.values().flatten() {
+            if !order.chains.knows(&access.known, work.act.epoch) {
+                work.meet(&mut access, false);
+            }
+        }
+        self.accesses.push_back(access);
+    }
+
+    /// The oldest access, once all the work before it has ended.
+    fn next_due(&mut self) -> Option<Access> {
+        let Some(Access { number, .. }) = self.accesses.front() else {
+            self.gates.clear();
+            return None;
+        };
+        if !self.awaited.is_some_and(|it| self.running.contains_key(&it)) {
+            self.awaited = self.running.iter().filter(|it| it.1.0 < *number).map(|it| *it.0).max();
+        }
+        self.awaited.is_none().then(|| self.accesses.pop_front())?
+    }
+
+    /// Judges the accesses that can be by now. Gives what the host has learned from flags by them.
+    pub(super) fn judge(&mut self, findings: &Findings, order: &Order) -> Vec<Clock> {
+        let mut learned = Vec::new();
+        while let Some(access) = self.next_due() {
+            let is_unseen = access.touch.kind == TouchKind::Unseen;
+            let is_open = |it: &Self, work: &Work, part: usize, byte| {
+                let is_acquired =
+                    work.is_acquired.load(Relaxed) && work.parts[part].is_released(byte);
+                !is_acquired
+                    && !work.is_reported.load(Relaxed)
+                    && !order.chains.knows(&it.heard, work.act.epoch)
+            };
+            let mut mistake = None;
+            for met @ &(ref work, meeting, part, byte) in &access.meetings {
+                if meeting == Meeting::Sets || !is_open(self, work, part, byte) {
+                    continue;
+                } else if is_unseen {
+                    findings.give_up(Unchecked::HostPages);
+                }
+                if work.parts[part].role.is_flag() && (is_unseen || meeting < Meeting::Peeks) {
+                    let clock = self.acquire(work);
+                    learned.extend((!is_unseen).then_some(clock));
+                    mistake = mistake.or((meeting == Meeting::MayAcquire).then_some(met));
+                }
+            }
+            let unordered = access.meetings.iter().filter(|(work, meeting, part, byte)| {
+                *meeting >= Meeting::Peeks && is_open(self, work, *part, *byte)
+            });
+            let gravest = unordered.max_by_key(|it| (it.1, it.0.parts[it.2].role.writes()));
+            if let Some((work, meeting, part, byte)) = gravest.or(mistake).filter(|_| !is_unseen) {
+                let finding = access.finding(findings, order, work, *meeting, (*part, *byte));
+                if finding.severity == Severity::Error
+                    || *meeting == Meeting::Conflicts && !access.touch.may_be_unused
+                {
+                    work.is_reported.store(true, Relaxed);
+                    self.forget(|it| Arc::ptr_eq(it, work));
+                    self.has_waited = true;
+                }
+                self.last_mistake = access.site;
+                findings.report(finding);
+            }
+        }
+        learned
+    }
+}
+
+impl Access {
+    fn finding(
+        &self,
+        findings: &Findings,
+        order: &Order,
+        Work { act, parts, .. }: &Work,
+        meeting: Meeting,
+        (part, byte): (usize, u64),
+    ) -> Finding {
+        let Part { role, region, .. } = &parts[part];
+        let (does, done) = match self.touch.kind {
+            TouchKind::Load => ("reads", "read here"),
+            _ => ("writes", "written here"),
+        };
+        let doing = if role.writes() { "writing" } else { "reading" };
+        let place =
+            region.byte(findings, (byte - region.in_program(&(region.address.0..0)).start) as i64);
+        let message = format!("the host {does} {place}, which {act} may still be {doing}");
+        let doubt = match meeting {
+            Meeting::Peeks => Some(
+                "this is harmless if the host is only looking at a counter; a flag needs a release of system scope",
+            ),
+            Meeting::MayAcquire => Some(
+                "this is harmless if the host is polling a flag that the kernel sets, but no release of system scope shows in the kernel's code",
+            ),
+            _ if self.touch.may_be_unused && byte != self.touch.start => Some(
+                "this is harmless if the host's code loads a whole vector and drops these bytes of it",
+            ),
+            _ => None,
+        };
+        let severity = if doubt.is_some() { Severity::Warning } else { Severity::Error };
+        let mut finding = Finding::new(Hazard::HostAccessInFlight, severity, message);
+        finding.notes.extend(doubt.map(str::to_owned));
+        finding.kernel = act.kernel.as_ref().map(|it| it.name());
+        finding.labels =
+            vec![findings.label(done, self.site), act.submitted(findings), region.origin(findings)];
+        order.qualify_for_host(findings, &mut finding, act);
+        // A customary wait that came after the access does not soften it.
+        if !order.chains.knows(&self.customary, act.epoch) {
+            finding.severity = severity;
+        }
+        finding
+    }
+}
+
+/// Reports an access to an allocation that was freed at `freed_at`.
+pub(super) fn report_after_free(
+    context: Context<'_>,
+    touch: HostTouch,
+    region: &Region,
+    freed_at: Site,
+) {
+    let (does, done) = if touch.kind == TouchKind::Load {
+        ("reads", "read here")
+    } else {
+        ("writes", "written here")
+    };
+    let byte = region.byte(context.findings, touch.start.wrapping_sub(region.address.0) as i64);
+    let message = format!("the host {does} {byte}, which was freed");
+    let mut finding = use_after_free(context.finding(
+        Hazard::MemoryFreedInFlight,
+        Severity::Error,
+        message,
+        done,
+    ));
+    finding.advice = Some("Free the memory only after the host's last use of it.".to_owned());
+    finding
+        .labels
+        .extend([context.findings.label("freed here", freed_at), region.origin(context.findings)]);
+    context.findings.report(finding);
 }

@@ -134,9 +134,7 @@ impl KernargSnapshots {
             Event::Sampled(bytes) => {
                 _ = self.due.pop_front().map(|it| it.holds(findings, races, bytes))
             }
-            Event::HostFaulted(_) | Event::QueueStopped { .. } | Event::QueueFailed { .. } => {
-                self.forget_known(order)
-            }
+            Event::QueueStopped { .. } | Event::QueueFailed { .. } => self.forget_known(order),
             _ => {}
         }
     }

@@ -124,8 +124,16 @@ impl Order {
         clock
     }
 
-    /// Whether the host has waited for `epoch`, if only by custom. Its pages must then be open, since
-    /// a system call would fail on them.
+    /// All that [`Order::knows`] holds of, for this actor.
+    pub(super) fn known_to(&self, actor: Actor) -> Clock {
+        let mut known = self.chains.host().clone();
+        if actor == Actor::Handler {
+            known.join(&self.handler);
+        }
+        known
+    }
+
+    /// Whether the host has waited for `epoch`, if only by custom.
     pub(super) fn host_has_waited(&self, epoch: Epoch) -> bool {
         self.host_knows(epoch) || self.streams.is_covered_by_custom(&self.chains, epoch, None)
     }

@@ -8,10 +8,9 @@ use std::ops::Range;
 use doorbell::Address;
 
 use super::act::{Act, Context};
-use super::flags::unseen_flags;
 use super::order::{Order, Pending};
-use crate::base::{Finding, Findings, Hazard, Severity, Site, Unchecked, WorkId};
-use crate::event::{Completion, Contents, Event, Region, StreamEvent};
+use crate::base::{Finding, Findings, Hazard, Severity, Site, Unchecked, WorkId, overlap};
+use crate::event::{AllocationKind, Completion, Contents, Event, Region, StreamEvent, TouchKind};
 
 /// Older snapshots are compared one last time and dropped.
 const MAX_SNAPSHOTS: usize = 64;
@@ -43,9 +42,10 @@ pub(super) struct Overwritten {
 impl Snapshot {
     fn overlaps(&self, region: &Region, range: &Range<u64>) -> bool {
         let Contents { address, bytes } = &self.contents;
-        let (ours, theirs) =
-            (self.region.on_host(&(*address..address + bytes.len() as u64)), region.on_host(range));
-        ours.start < theirs.end && theirs.start < ours.end
+        overlap(
+            &self.region.on_host(&(*address..address + bytes.len() as u64)),
+            &region.on_host(range),
+        )
     }
 }
 
@@ -61,12 +61,14 @@ impl Overwritten {
         self.unfinished.retain(|it| !order.host_knows(it.act.epoch));
     }
 
+    /// If the work `has_flag`, the host may have learned of it and of all before it by that.
     pub(super) fn completed(
         &mut self,
         findings: &Findings,
         order: &Order,
         pending: &Pending,
         Completion { touches, kernel, .. }: &Completion,
+        has_flag: bool,
     ) {
         // What such a kernel has written is not known.
         if pending.act.kernel.is_some() && kernel.as_ref().is_none_or(|it| it.read.is_none()) {
@@ -75,14 +77,18 @@ impl Overwritten {
         for touch in touches.iter().filter(|it| it.modifies) {
             self.forget(|old| touch.ranges.iter().any(|range| old.overlaps(&touch.region, range)));
         }
-        if unseen_flags(&pending.act, touches).next().is_some() {
+        if has_flag {
             return self.forget(|it| order.chains.knows(&pending.clock, it.act.epoch));
         }
         if order.host_has_waited(pending.act.epoch) {
             return;
         }
         for touch in touches {
-            self.unfinished.extend(touch.uncovered.iter().map(|contents| Snapshot {
+            let compared: usize = touch.snapshots.iter().map(|it| it.bytes.len()).sum();
+            if touch.unprotected.iter().map(|it| it.end - it.start).sum::<u64>() > compared as u64 {
+                findings.give_up(Unchecked::HostSnapshots);
+            }
+            self.unfinished.extend(touch.snapshots.iter().map(|contents| Snapshot {
                 act: pending.act.clone(),
                 region: touch.region,
                 contents: contents.clone(),
@@ -118,11 +124,12 @@ impl Overwritten {
                     }
                 }
             }
-            // The fault has a finding of its own, with the line.
-            &Event::HostFaulted(fault) => {
-                self.forget(|it| it.region.offset_of(fault.address.0).is_some());
-                self.forget_known(order);
-            }
+            // That has a finding of its own, with the line.
+            Event::HostTouched(touch, _) if touch.kind != TouchKind::Load => self.forget(|it| {
+                let start = it.region.address.0;
+                overlap(&it.region.in_program(&(start..start + it.region.size)), &touch.hull())
+                    && it.region.kind != AllocationKind::Pageable
+            }),
             Event::HostAccess { region, offsets, write: true } => {
                 let range = region.address.0 + offsets.start..region.address.0 + offsets.end;
                 self.forget(|it| it.overlaps(region, &range));

@@ -14,7 +14,6 @@ use smallvec::SmallVec;
 use super::act::{Act, Context, Doer};
 use super::chains::{Missing, Reader};
 use super::clock::{Clock, Epoch};
-use super::flags::is_small;
 use super::history::{Accessed, History};
 use super::order::{LaneId, Order, Pending};
 use super::partners::HandOff;
@@ -484,8 +483,13 @@ fn accessed(
         }
         _ => 0..0,
     };
-    // On gfx90a an atomic store is encoded as a plain one.
-    let may_be_flag = touch.modifies && touch.hulls.iter().any(|hull| is_small(&hull.range));
+    // A copy may set a word that a kernel polls. On gfx90a an atomic store is encoded as a plain one.
+    let is_word = |range: &Range<u64>| range.end - range.start <= 8;
+    let may_be_flag = touch.modifies
+        && match pending.submission.is_programs_kernel() {
+            true => touch.hulls.iter().any(|hull| is_word(&hull.range)),
+            false => !touch.region.coarse || touch.ranges.iter().all(is_word),
+        };
     Accessed {
         act: pending.act.clone(),
         access: touch.access,

@@ -9,7 +9,7 @@ use super::act::Context;
 use super::blocks::Blocks;
 use super::calls::Calls;
 use super::detector::Detector;
-use super::in_flight::{InFlight, Protection};
+use super::in_flight::{self, InFlight};
 use super::kernargs::{self, KernargSnapshots};
 use super::lifetime::{self, Lifetimes};
 use super::order::Order;
@@ -21,7 +21,7 @@ use super::{dispatch, hidden};
 use crate::base::{
     Actor, CPU, Checks, Config, DetectorNews, Finding, Findings, Site, ThreadRaces, WorkId,
 };
-use crate::event::{Completion, Event, Record, Standstill, Submission, Touch};
+use crate::event::{Claim, Completion, Event, Record, Standstill, Submission, Touch};
 
 pub(crate) struct Suite {
     thread_races: ThreadRaces,
@@ -63,6 +63,20 @@ impl Suite {
     }
 
     pub(crate) fn notice(&mut self, findings: &Findings, record: &Record) {
+        self.pass_on(findings, record);
+        for learned in self.in_flight.judge(findings, &self.order) {
+            self.order.teach_host(&learned);
+            self.forget_known();
+        }
+    }
+
+    /// The host has learned of completions at a moment that no call marks, so it is too late to compare.
+    fn forget_known(&mut self) {
+        self.kernargs.forget_known(&self.order);
+        self.overwritten.iter_mut().for_each(|it| it.forget_known(&self.order));
+    }
+
+    fn pass_on(&mut self, findings: &Findings, record: &Record) {
         let &Record { actor, site, ref moment, ref event, .. } = record;
         let context = Context {
             findings,
@@ -79,6 +93,13 @@ impl Suite {
                 return self.moved_on_host(context, *node, touches);
             }
             Event::Completed(completion) => return self.completed(context, completion),
+            Event::HostTouched(touch, Some(freed)) => {
+                in_flight::report_after_free(context, *touch, &freed.0, freed.1)
+            }
+            Event::HostTouched(touch, None) => {
+                self.order.chains.next_host_epoch();
+                self.in_flight.touched(context, &self.order, *touch)
+            }
             Event::Launched { work, packet, kernel: Some(kernel), .. } => {
                 if let (Some(pending), Decoded::KernelDispatch(packet)) =
                     (pending(work), packet.decode())
@@ -113,7 +134,7 @@ impl Suite {
                 self.lifetimes.notice(context, event, &self.order);
                 self.races.notice(event);
                 self.blocks.notice(context, event, &self.order, &self.races);
-                self.in_flight.notice(context, event, &mut self.order);
+                self.in_flight.notice(context, event, &self.order);
             }
         }
         self.order.notice(context, event, |word| self.races.writers_of(word));
@@ -131,6 +152,9 @@ impl Suite {
             kernargs::check_flushed(context.findings, pending);
             self.lifetimes.submitted(context, pending);
             self.blocks.submitted(context.actor, submission.work);
+            self.in_flight.submitted(&self.order, submission);
+        } else {
+            self.in_flight.end_claims(submission);
         }
     }
 
@@ -172,16 +196,16 @@ impl Suite {
         self.lifetimes.completed(context, &self.order, &pending, &completion.touches);
         self.blocks.completed(context.findings, &self.order, &pending, &completion.touches);
         self.kernargs.completed(context.findings, &self.races, &pending, completion);
-        self.in_flight.completed(context.findings, &self.order, &pending, &completion.touches);
-        self.overwritten
-            .iter_mut()
-            .for_each(|it| it.completed(context.findings, &self.order, &pending, completion));
+        let has_flag =
+            self.in_flight.completed(context.findings, &self.order, &pending, &completion.touches);
+        self.overwritten.iter_mut().for_each(|it| {
+            it.completed(context.findings, &self.order, &pending, completion, has_flag)
+        });
         self.detector.iter_mut().for_each(|it| {
             it.completed(context.findings, &self.order, &pending, &completion.touches)
         });
         if self.order.complete(*pending, completion) {
-            self.kernargs.forget_known(&self.order);
-            self.overwritten.iter_mut().for_each(|it| it.forget_known(&self.order));
+            self.forget_known();
         }
     }
 
@@ -202,10 +226,10 @@ impl Suite {
         })
     }
 
-    /// How guarded pages should be protected from now on.
-    pub(crate) fn wanted_protections(&mut self) -> impl Iterator<Item = Protection> {
+    /// The claims on the host's pages to make (1) and to end (-1), and whether the host has waited.
+    pub(crate) fn changed_claims(&mut self) -> (impl Iterator<Item = (Claim, i32)>, bool) {
         self.in_flight.drop_finished(&self.order);
-        self.in_flight.wanted.drain(..)
+        (self.in_flight.claims.drain(..), std::mem::take(&mut self.in_flight.has_waited))
     }
 
     /// The findings that say why nothing moves. They are not reported.

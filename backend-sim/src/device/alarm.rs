@@ -7,6 +7,7 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 use doorbell_host::{Host, WaitList};
 
+use super::catch_up::CatchUp;
 use crate::base::Pacing;
 
 pub(crate) struct Alarm {
@@ -27,6 +28,7 @@ pub(crate) struct Alarm {
     busy_workers: AtomicU64,
     /// Counts the device's steps and the host's stores, for the watchdog.
     progress: CachePadded<AtomicU64>,
+    pub(crate) catch_up: CachePadded<CatchUp>,
 }
 
 /// The host's side.
@@ -47,6 +49,7 @@ impl Alarm {
             is_stopping,
             busy_workers,
             progress,
+            catch_up: CachePadded::default(),
         }
     }
 
@@ -80,6 +83,18 @@ impl Alarm {
     pub(crate) fn poll_results(&self) {
         if self.pacing.polls_end_delay {
             self.expect_results();
+        }
+    }
+
+    /// Has the device and the checks catch up with what has been submitted. It takes no lock.
+    pub(crate) fn await_device(&self, is_handler: bool) {
+        let interrupt = || {
+            self.is_expected.store(true, SeqCst);
+            self.is_set.store(false, SeqCst);
+            self.list.interrupt();
+        };
+        if !self.is_stopping() {
+            self.catch_up.wait(is_handler, interrupt, || self.progress());
         }
     }
 
@@ -159,6 +174,10 @@ impl Alarm {
             .any(|nap| self.host.block(&self.list, Some(nap), &is_woken));
         self.is_asleep.store(false, Relaxed);
         woken
+    }
+
+    pub(super) fn has_busy_workers(&self) -> bool {
+        self.busy_workers.load(SeqCst) > 0
     }
 
     /// Counts a thread other than the device's in, before it runs a kernel.

@@ -54,9 +54,11 @@ pub(super) fn complete(
         new.is_some()
     });
     if is_watched {
-        let (touches, is_exposed) =
-            (ended.footprint.seal(), signal.is_some_and(|it| it.is_exposed()));
-        let is_urgent = is_exposed || touches.iter().any(|it| it.region.is_guarded());
+        let (touches, is_exposed) = (
+            ended.footprint.seal(&link.state.memory.host_pages),
+            signal.is_some_and(|it| it.is_exposed()),
+        );
+        let is_urgent = is_exposed || touches.iter().any(|it| !it.unprotected.is_empty());
         let completion = Completion {
             work,
             touches,

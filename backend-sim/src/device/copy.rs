@@ -56,6 +56,25 @@ pub struct CopyRequest {
 }
 
 impl CopyRequest {
+    /// Each end's address, the bytes from there to its last, and whether it is written.
+    pub(crate) fn ends(&self) -> impl Iterator<Item = (Address, u64, bool)> {
+        let ends = |it: &Transfer, rows: Option<Rows>| {
+            let reach = |pitch: fn(Rows) -> [u64; 2]| {
+                let steps = rows.into_iter().flat_map(|it| it.count.into_iter().zip(pitch(it)));
+                let spans = steps
+                    .map(|(count, pitch)| pitch.saturating_mul(count.saturating_sub(1).into()));
+                spans.fold(it.size as u64, u64::saturating_add)
+            };
+            [
+                (it.source, reach(|it| it.source_pitch), false),
+                (it.destination, reach(|it| it.destination_pitch), true),
+            ]
+        };
+        ends(&self.transfer, self.rows)
+            .into_iter()
+            .chain(self.further.iter().flat_map(move |it| ends(it, None)))
+    }
+
     /// The ring that ROCr's `GpuAgent::GetBlitObject` picks, on a GPU with no xGMI engines.
     pub(crate) fn ring(&self) -> Option<CopyRing> {
         /// ROCr's default for `HSA_FORCE_SDMA_SIZE`: a smaller copy within a GPU goes to an engine.

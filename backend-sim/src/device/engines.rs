@@ -1,12 +1,13 @@
 //! The device thread, which gives each engine its turn and sleeps when none has work.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use doorbell_host::{Timeline, lock};
 
+use super::catch_up::mark_device_thread;
 use super::choices::Choices;
 use super::copy::{AcceptedCopy, CopyEngines};
 use super::handlers::Handlers;
@@ -21,6 +22,9 @@ use crate::state::Queue;
 const LONGEST_NAP: Duration = Duration::from_millis(16);
 /// A scenario's time passes only when no thread can run, so this sleep ends just then.
 const UNTIL_ALL_ARE_BLOCKED: Duration = Duration::from_nanos(1);
+
+/// An idle device looks for work this often, and then naps.
+const LOOKS_BEFORE_NAP: u32 = 2;
 
 pub(crate) enum Mail {
     Queue(Arc<Queue>),
@@ -44,13 +48,18 @@ impl Mailbox {
     }
 }
 
-struct Engines {
+struct Engines<'a> {
     shared: Shared,
     processors: Vec<(Processor, Timeline)>,
     copies: CopyEngines,
     /// For handlers that have no thread of their own.
     handler_timeline: Timeline,
     received: u64,
+    jobs: Arc<Jobs>,
+    /// While a host thread waits for the device to catch up: whether it has waited long enough.
+    patience: Option<Box<dyn Fn() -> bool + 'a>>,
+    /// How many looks in a row have found a callback blocked.
+    blocked_looks: u32,
 }
 
 /// The body of the device thread.
@@ -60,14 +69,42 @@ pub(crate) fn run_engines(
     handlers: Arc<Handlers>,
     jobs: Arc<Jobs>,
 ) {
-    let (choices, compute) = (Choices::new(&link.state), ComputeUnits::new(link, jobs));
+    let (choices, compute) = (Choices::new(&link.state), ComputeUnits::new(link, jobs.clone()));
     let (processors, copies, handler_timeline) = Default::default();
     let shared = Shared { link: link.clone(), handlers, choices, compute };
-    let mut engines = Engines { shared, processors, copies, handler_timeline, received: 0 };
+    let mut engines = Engines {
+        shared,
+        processors,
+        copies,
+        handler_timeline,
+        received: 0,
+        jobs,
+        patience: None,
+        blocked_looks: 0,
+    };
+    if !link.state.host.is_scenario() {
+        mark_device_thread();
+    }
     let (alarm, mut is_last_look) = (&link.alarm, false);
     while !alarm.is_stopping() {
+        let question = alarm.catch_up.question();
+        // A callback that is seen idle before the step has let all go on that it will.
+        let is_held = question.is_some() && engines.is_held_by_callback();
         engines.receive(mailbox);
-        match engines.step() {
+        let step = engines.step();
+        if let Some(question) = question {
+            let patience = engines.patience.get_or_insert_with(|| Box::new(link.patience()));
+            let is_idle = step < Step::Gathering && !alarm.has_busy_workers();
+            if patience()
+                || engines.jobs.has_poller() && step != Step::Gathering
+                || is_idle && !is_held
+            {
+                link.sink.flush();
+                alarm.catch_up.answer(question);
+                engines.patience = None;
+            }
+        }
+        match step {
             Step::Worked => alarm.note_progress(),
             Step::Gathering => {
                 alarm.clear();
@@ -89,7 +126,7 @@ pub(crate) fn run_engines(
     }
 }
 
-impl Engines {
+impl Engines<'_> {
     fn receive(&mut self, mailbox: &Mailbox) {
         let Shared { link, choices, .. } = &self.shared;
         let sent = link.state.host.counter(&mailbox.sent);
@@ -106,6 +143,20 @@ impl Engines {
                 Mail::Copy(copy) => self.copies.accept(copy, timeline, choices),
             }
         }
+    }
+
+    /// Whether a callback is due or running that will end by itself, and may be holding work back.
+    fn is_held_by_callback(&mut self) -> bool {
+        let Shared { link, handlers, .. } = &self.shared;
+        let catch_up = &link.alarm.catch_up;
+        if !catch_up.expects_callback.load(SeqCst) || !catch_up.waits_for_callbacks() {
+            return false;
+        }
+        let is_busy = handlers.has_work() || handlers.is_busy();
+        self.blocked_looks =
+            if is_busy && handlers.is_blocked() { self.blocked_looks + 1 } else { 0 };
+        // A lock of the simulator's own does not block it through a nap.
+        is_busy && self.blocked_looks <= LOOKS_BEFORE_NAP
     }
 
     fn step(&mut self) -> Step {
@@ -161,6 +212,7 @@ impl Engines {
                 link.sink.flush();
             }
             let has_news = step == Step::Spinning
+                || link.alarm.catch_up.question().is_some()
                 || processors.iter().any(|it| it.0.has_news(state))
                 || copies.has_news(state)
                 || handlers.are_inline() && handlers.has_work();

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use doorbell_isa::{Access, Touched};
 
+use crate::base::merged;
 use crate::event::{Contents, Touch};
-use crate::state::Allocation;
+use crate::state::{Allocation, HostPages};
 
 /// The most parts of one touch that are kept for comparing, and the most bytes of each.
 const MAX_PARTS: usize = 8;
@@ -20,17 +21,9 @@ impl Footprint {
     pub(super) fn add(&mut self, allocation: &Arc<Allocation>, access: Access, range: Range<u64>) {
         let same = |it: &&mut (_, Touch)| it.1.access == access && Arc::ptr_eq(&it.0, allocation);
         let Some((_, touch)) = self.0.iter_mut().find(same) else {
-            let (region, modifies) = (allocation.region, access != Access::Read);
-            let touch = Touch {
-                region,
-                freed_at: None,
-                access,
-                modifies,
-                ranges: vec![range],
-                hulls: Vec::new(),
-                uncovered: Vec::new(),
-            };
-            return self.0.push((allocation.clone(), touch));
+            return self
+                .0
+                .push((allocation.clone(), Touch::new(allocation.region, access, vec![range])));
         };
         match touch.ranges.last_mut() {
             Some(last) if (last.start..=last.end).contains(&range.start) => {
@@ -40,35 +33,29 @@ impl Footprint {
         }
     }
 
-    /// Adds what the emulator saw.
-    pub(super) fn adopt(&mut self, allocation: &Arc<Allocation>, touched: Touched) {
+    /// Adds what the emulator saw. If the kernel `had_loan` of the pages, the host went unseen in them.
+    pub(super) fn adopt(&mut self, allocation: &Arc<Allocation>, touched: Touched, had_loan: bool) {
         let Touched { access, modifies, ranges, hulls, .. } = touched;
-        let touch = Touch {
-            region: allocation.region,
-            freed_at: None,
-            access,
-            modifies,
-            ranges,
-            hulls,
-            uncovered: Vec::new(),
-        };
+        let unprotected =
+            ranges.iter().filter(|_| had_loan).map(|it| allocation.in_program(it)).collect();
+        let touch =
+            Touch { modifies, hulls, unprotected, ..Touch::new(allocation.region, access, ranges) };
         self.0.push((allocation.clone(), touch));
     }
 
     /// Call it with the event log held, so that a later free is a later event.
-    pub(super) fn seal(self) -> Vec<Touch> {
+    pub(super) fn seal(self, host_pages: &HostPages) -> Vec<Touch> {
         let seal = |(allocation, mut touch): (Arc<Allocation>, Touch)| {
             touch.freed_at = allocation.freed_at.get().copied();
-            touch.ranges.sort_unstable_by_key(|range| range.start);
-            touch.ranges.dedup_by(|next, kept| {
-                let joins = next.start <= kept.end;
-                if joins {
-                    kept.end = kept.end.max(next.end);
+            touch.ranges = merged(touch.ranges);
+            if allocation.is_watched && touch.freed_at.is_none() {
+                let gaps = host_pages
+                    .gaps(&Vec::from_iter(touch.ranges.iter().map(|it| allocation.in_program(it))));
+                touch.snapshots =
+                    gaps.iter().take(MAX_PARTS).map(|it| snapshot(&allocation, it)).collect();
+                if touch.unprotected.is_empty() {
+                    touch.unprotected = gaps;
                 }
-                joins
-            });
-            if allocation.is_guarded() && touch.freed_at.is_none() {
-                touch.uncovered = uncovered(&allocation, &touch.ranges);
             }
             touch
         };
@@ -76,17 +63,10 @@ impl Footprint {
     }
 }
 
-/// The contents of `ranges`, but for their whole pages.
-fn uncovered(allocation: &Allocation, ranges: &[Range<u64>]) -> Vec<Contents> {
-    let edges = |range: &Range<u64>| {
-        let pages = allocation.whole_pages(range).unwrap_or(range.end..range.end);
-        [range.start..pages.start, pages.end..range.end]
-    };
-    let read = |Range { start, end }| {
-        let (mut bytes, _open) =
-            (vec![0; MAX_PART_SIZE.min(end - start) as usize], allocation.open());
-        allocation.contents().read(start - allocation.address.0, &mut bytes);
-        Contents { address: start, bytes }
-    };
-    ranges.iter().flat_map(edges).filter(|it| !it.is_empty()).take(MAX_PARTS).map(read).collect()
+/// The contents of these addresses of the program's.
+fn snapshot(allocation: &Allocation, range: &Range<u64>) -> Contents {
+    let offset = range.start - allocation.in_program(&(allocation.address.0..0)).start;
+    let mut bytes = vec![0; MAX_PART_SIZE.min(range.end - range.start) as usize];
+    allocation.open(offset, bytes.len() as u64).bytes().read(0, &mut bytes);
+    Contents { address: allocation.address.0 + offset, bytes }
 }

@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use doorbell::{Condition, SignalHandle, SignalHandler};
 use doorbell_host::{Timeline, lock, panic_text};
+use rustix::thread::Pid;
 
 use super::link::Link;
 use crate::base::{PageFault, Site};
@@ -30,6 +31,8 @@ pub(crate) struct Handlers {
     /// No thread was to be had, so the device runs them between its steps.
     are_inline: AtomicBool,
     is_running: AtomicBool,
+    /// The system's number for the thread that runs them.
+    thread: OnceLock<Pid>,
     /// The first handler that panicked, to fail the test with.
     pub(crate) panic: Mutex<Option<String>>,
 }
@@ -37,7 +40,16 @@ pub(crate) struct Handlers {
 impl Handlers {
     pub(crate) fn new(link: &Arc<Link>) -> Arc<Self> {
         let (watches, tasks, added, [are_inline, is_running], panic) = Default::default();
-        Arc::new(Self { link: link.clone(), watches, tasks, added, are_inline, is_running, panic })
+        Arc::new(Self {
+            link: link.clone(),
+            watches,
+            tasks,
+            added,
+            are_inline,
+            is_running,
+            thread: OnceLock::new(),
+            panic,
+        })
     }
 
     pub(crate) fn watch(
@@ -83,6 +95,14 @@ impl Handlers {
         self.is_running.load(SeqCst) || !lock(&self.tasks).is_empty()
     }
 
+    /// Whether their thread is waiting for a lock or a condition. One that sleeps is not.
+    pub(super) fn is_blocked(&self) -> bool {
+        let path =
+            self.thread.get().map(|it| format!("/proc/self/task/{}/syscall", it.as_raw_pid()));
+        let call = path.and_then(|it| std::fs::read_to_string(it).ok()).unwrap_or_default();
+        call.split(' ').next().and_then(|it| it.parse().ok()) == Some(libc::SYS_futex)
+    }
+
     pub(super) fn are_inline(&self) -> bool {
         self.are_inline.load(SeqCst)
     }
@@ -108,8 +128,10 @@ impl Handlers {
     fn serve(&self) {
         let (Link { state, alarm, watchers, .. }, mut timeline) =
             (&*self.link, Timeline::default());
+        self.thread.get_or_init(rustix::thread::gettid);
         while !alarm.is_stopping() {
             if !self.step(&mut timeline) {
+                alarm.catch_up.question().inspect(|_| alarm.wake());
                 state.host.block(watchers, None, &|| alarm.is_stopping() || self.has_work());
             }
         }

@@ -1,5 +1,6 @@
 //! A compiled kernel on the emulator, and its view of memory.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 
 use doorbell::aql::KernelDispatchPacket;
@@ -19,7 +20,7 @@ use super::verdicts::Verdicts;
 use crate::base::{CPU, Checks, WorkId, timestamp};
 use crate::event::{AllocationKind, Event, KernelFacts, StuckKernel};
 use crate::sink::Origin;
-use crate::state::{Allocation, Mapped, Opened, process_map};
+use crate::state::{Allocation, Mapped, Reach, process_map};
 
 /// Wave-instructions between looks at other engines.
 pub(super) const SLICE: u64 = 100_000;
@@ -33,8 +34,8 @@ pub(super) struct Job {
     is_abandoned: RwLock<bool>,
     /// Everything that it was given access to, which may since have been freed.
     reached: Mutex<Vec<Arc<Allocation>>>,
-    /// Keeps the locked ranges that it has reached from being protected.
-    opened: Mutex<FxHashMap<u64, Opened>>,
+    /// How it reaches the program's own memory, by allocation and by the first and last address.
+    opened: Mutex<FxHashMap<(u64, Range<u64>), Reach>>,
     /// Its stores to signals and queues in this slice. The emulator holds locks while it runs, so
     /// they are released afterwards.
     unreleased: Mutex<(Vec<u64>, FxHashSet<u64>)>,
@@ -84,6 +85,12 @@ impl Jobs {
         jobs.iter().any(|job| job.dispatch.may_be_waiting())
     }
 
+    /// Whether some running kernel has made an atomic or volatile load, and so may be short of patience.
+    pub(super) fn has_poller(&self) -> bool {
+        let jobs: Vec<_> = lock(&self.long).iter().filter_map(|it| it.job.upgrade()).collect();
+        jobs.iter().any(|job| job.dispatch.has_polled())
+    }
+
     /// Where each unfinished kernel is.
     pub(crate) fn stuck(&self) -> FxHashMap<WorkId, StuckKernel> {
         let describe = |Long { job, kernel, .. }: &Long| {
@@ -115,7 +122,9 @@ impl View<'_> {
             return it.allows(job.gpu, false).then_some((it, Mapped { addresses, is_writable }));
         }
         let (all, mut process) = (state.memory.pageable.clone()?, lock(&job.process));
-        if !process.iter().any(|it| it.addresses.contains(&address)) {
+        let is_watched =
+            || state.memory.host_pages.area_in(address..address.saturating_add(1)).is_some();
+        if !process.iter().any(|it| it.addresses.contains(&address)) && !is_watched() {
             *process = process_map();
         }
         Some((all, state.memory.pageable_around(address, &process)?))
@@ -143,17 +152,18 @@ unsafe impl isa::Memory for View<'_> {
                 reached.insert(index, allocation.clone());
             }
         }
-        if let Some(pages) = allocation.locked_pages() {
-            lock(&job.opened).entry(allocation.number).or_insert_with(|| pages.open());
-        }
         let len = addresses.end - addresses.start;
+        let opened = allocation.open(addresses.start - allocation.address.0, len);
+        let host = opened.bytes().pointer();
+        if let Some(reach) = opened.reach {
+            lock(&job.opened)
+                .entry((allocation.number, reach.address..reach.address + len))
+                .or_insert(reach);
+        }
         Some(isa::Region {
             start: addresses.start,
             len,
-            host: allocation
-                .contents()
-                .slice(addresses.start - allocation.address.0, len)
-                .pointer(),
+            host,
             writable: is_writable,
             watched,
             id: allocation.number,
@@ -253,7 +263,6 @@ impl Job {
     }
 
     fn report(&self, jobs: &Jobs, attempt: &Attempt<'_>, outcome: &mut isa::Outcome) {
-        lock(&self.opened).clear();
         // A divergent barrier is the cause of the races and uninitialised reads that come with it.
         outcome.findings.sort_by_key(|it| it.kind != isa::FindingKind::DivergentBarrier);
         outcome.findings.iter().for_each(|finding| jobs.verdicts.report(attempt, finding));
@@ -269,6 +278,7 @@ impl Job {
         let (wave, mut outcome) =
             (self.dispatch.waiting_at().into_iter().next(), self.dispatch.finish());
         drop(is_abandoned);
+        lock(&self.opened).clear();
         // Whether a wave spins in vain is for the diagnosis of a hang to say.
         outcome.findings.retain(|it| it.kind != isa::FindingKind::IntraWaveSpin);
         self.report(jobs, attempt, &mut outcome);
@@ -282,6 +292,9 @@ impl Job {
     /// Reports what the emulator found in a kernel that is done, and gathers what it touched.
     pub(super) fn finish(&self, jobs: &Jobs, attempt: &Attempt<'_>) -> Result<Ended, Box<Failure>> {
         let (mut outcome, mut footprint) = (self.dispatch.finish(), Footprint::default());
+        let loans =
+            std::mem::take(&mut *lock(&self.opened)).into_iter().filter(|it| it.1.is_loan());
+        let lent = Vec::from_iter(loans.map(|((number, _), _)| number));
         self.report(jobs, attempt, &mut outcome);
         if outcome.findings.iter().any(|it| it.kind == isa::FindingKind::UninitialisedCopy) {
             self.check_download(attempt, &outcome.footprint);
@@ -299,7 +312,7 @@ impl Job {
         for touched in outcome.footprint {
             let reached = lock(&self.reached);
             if let Ok(index) = reached.binary_search_by_key(&touched.region, |it| it.number) {
-                footprint.adopt(&reached[index], touched);
+                footprint.adopt(&reached[index], touched, lent.contains(&reached[index].number));
             }
         }
         Ok(Ended { footprint, kernel })

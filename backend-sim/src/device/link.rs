@@ -19,7 +19,7 @@ use crate::state::{Queue, SignalCell, State, Stop};
 pub(crate) struct Link {
     pub(crate) state: Arc<State>,
     pub(crate) sink: Sink,
-    pub(crate) alarm: Alarm,
+    pub(crate) alarm: Arc<Alarm>,
     pub(super) headway: CachePadded<Headway>,
     pub(crate) threads: OwnThreads,
     /// Woken when a signal changes that a handler, or a wait for several signals, watches.
@@ -31,7 +31,7 @@ pub(crate) struct Link {
 impl Link {
     pub(crate) fn new(state: Arc<State>) -> Result<Self> {
         let (alarm, threads) =
-            (Alarm::new(&state.host, state.config.pacing), OwnThreads::new(&state.host));
+            (Arc::new(Alarm::new(&state.host, state.config.pacing)), OwnThreads::new(&state.host));
         Ok(Self {
             sink: Sink::new(state.clone())?,
             alarm,
@@ -64,15 +64,21 @@ impl Link {
                 try_announce(&id);
             }
         }
-        let takes_guarded_memory = batch.takes_guarded_memory;
+        let needs_snapshots = batch.needs_snapshots;
         drop(batch);
         self.alarm.wake();
-        if takes_guarded_memory {
-            self.let_device_run();
+        if needs_snapshots {
+            self.await_snapshots();
         }
     }
 
-    /// Pages are guarded only once work has run, and the host must not get ahead of that by luck.
+    /// Memory that cannot be protected is compared with what work left in it, so the host must not get
+    /// ahead of that work by luck.
+    pub(crate) fn await_snapshots(&self) {
+        self.alarm.await_device(self.state.host.thread().is_none());
+    }
+
+    /// Returns once the device can do no more without the host, and has been checked.
     pub(crate) fn let_device_run(&self) {
         self.let_device_run_until(&|| false);
     }
@@ -82,12 +88,17 @@ impl Link {
         if self.state.host.thread().is_none() {
             return true;
         }
-        let queued = |it: &Arc<Queue>| it.rung_end().saturating_sub(it.read_index().peek());
-        let backlog: u64 = self.state.rings.live().iter().map(|it| queued(it).min(it.size())).sum();
-        let is_in_vain = self.headway.limit(backlog);
+        let is_in_vain = self.patience();
         self.alarm.wait_until_idle(|| is_in_vain() || has_given_up());
         self.sink.flush();
         is_in_vain()
+    }
+
+    /// Tells when to stop waiting for the work that is queued now.
+    pub(super) fn patience(&self) -> impl Fn() -> bool {
+        let queued = |it: &Arc<Queue>| it.rung_end().saturating_sub(it.read_index().peek());
+        let backlog: u64 = self.state.rings.live().iter().map(|it| queued(it).min(it.size())).sum();
+        self.headway.limit(backlog)
     }
 
     /// A number that grows while some kernel computes, and not while kernels only spin.

@@ -7,6 +7,7 @@
 mod active;
 mod alarm;
 mod attempt;
+mod catch_up;
 mod choices;
 mod completion;
 mod copy;
@@ -29,6 +30,8 @@ mod step;
 mod verdicts;
 mod workers;
 
+pub(crate) use alarm::Alarm;
+pub(crate) use catch_up::is_device_thread;
 pub(crate) use completion::{announce_store, release_store};
 pub(crate) use copy::AcceptedCopy;
 pub use copy::{CopyRequest, Rows};

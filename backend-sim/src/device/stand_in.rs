@@ -95,8 +95,10 @@ impl Invocation<'_> {
         let mut value = T::zeroed();
         let (allocation, offset) =
             self.reach(element::<T>(array, index), size_of::<T>(), Access::Read)?;
-        let _open = allocation.open();
-        allocation.contents().read(offset, bytemuck::bytes_of_mut(&mut value));
+        allocation
+            .open(offset, size_of::<T>() as u64)
+            .bytes()
+            .read(0, bytemuck::bytes_of_mut(&mut value));
         Ok(value)
     }
 
@@ -115,8 +117,10 @@ impl Invocation<'_> {
         let (allocation, offset) =
             self.reach(array, len.saturating_mul(size_of::<T>()), Access::Read)?;
         let mut values = vec![T::zeroed(); len];
-        let _open = allocation.open();
-        allocation.contents().read(offset, bytemuck::cast_slice_mut(&mut values));
+        allocation
+            .open(offset, size_of_val(&*values) as u64)
+            .bytes()
+            .read(0, bytemuck::cast_slice_mut(&mut values));
         Ok(values)
     }
 
@@ -125,8 +129,10 @@ impl Invocation<'_> {
     pub fn write<T: Pod>(&mut self, array: Address, values: &[T]) -> Result<()> {
         if !values.is_empty() {
             let (allocation, offset) = self.reach(array, size_of_val(values), Access::Write)?;
-            let _open = allocation.open();
-            allocation.contents().write(offset, bytemuck::cast_slice(values));
+            allocation
+                .open(offset, size_of_val(values) as u64)
+                .bytes()
+                .write(0, bytemuck::cast_slice(values));
             allocation.mark_written(offset..offset + size_of_val(values) as u64);
         }
         Ok(())

@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use crossbeam_channel::{Receiver, Sender};
 use doorbell_isa::{Progress, Worker};
 
+use super::catch_up::mark_device_thread;
 use super::job::{Job, Jobs, SLICE};
 use super::link::Link;
 
@@ -46,6 +47,7 @@ impl Pool {
 }
 
 fn help(link: &Link, jobs: &Jobs, offers: &Receiver<Weak<Job>>) {
+    mark_device_thread();
     let mut worker = Worker::default();
     for job in offers.iter().filter_map(|job| job.upgrade()) {
         link.alarm.worker_began();

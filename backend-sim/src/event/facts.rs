@@ -11,7 +11,7 @@ use doorbell::{Address, AgentId, Condition, KernelSymbol, SignalHandle};
 use doorbell_isa::{self as isa, FindingKind, Level};
 use smallvec::SmallVec;
 
-use crate::base::pages::PAGE;
+use super::touch::Claim;
 use crate::base::{
     Actor, CPU, Detail, Finding, Findings, Frame, Hazard, Label, Purpose, Severity, Site, WorkId,
     is_runtime_kernel, target_region,
@@ -83,17 +83,6 @@ pub enum AllocationKind {
     Pageable,
 }
 
-/// How a C program's plain loads and stores of some host memory are seen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Watch {
-    /// Not at all.
-    Nothing,
-    /// Stores are found afterwards, by comparing snapshots.
-    Snapshots,
-    /// Whole pages are protected, and the rest is left to snapshots.
-    Pages,
-}
-
 /// Where an allocation is, and what sort it is.
 #[derive(Clone, Copy, Debug)]
 pub struct Region {
@@ -111,7 +100,8 @@ pub struct Region {
     pub owner: AgentId,
     /// Whether it is coherent only at fences.
     pub coarse: bool,
-    pub(crate) watch: Watch,
+    /// Whether a C program's plain loads and stores of it are checked.
+    pub(crate) is_watched: bool,
     pub(crate) made_at: Site,
 }
 
@@ -137,24 +127,9 @@ impl Region {
         self.kind == AllocationKind::Pool && self.is_hips()
     }
 
-    pub(crate) fn is_guarded(&self) -> bool {
-        self.watch != Watch::Nothing
-    }
-
     /// The addresses by which the program's own code reaches a range of a GPU's.
     pub(crate) fn in_program(&self, range: &Range<u64>) -> Range<u64> {
         if self.kind == AllocationKind::Locked { self.on_host(range) } else { range.clone() }
-    }
-
-    /// The pages that can be protected for `range` and nothing else, by a GPU's addresses.
-    pub(crate) fn whole_pages(&self, range: &Range<u64>) -> Option<Range<u64>> {
-        // What follows a pool's allocation in its last page is nobody's.
-        let owns_rest =
-            self.kind == AllocationKind::Pool && range.end >= self.address.0 + self.size;
-        let end =
-            if owns_rest { range.end.next_multiple_of(PAGE) } else { range.end / PAGE * PAGE };
-        let pages = range.start.next_multiple_of(PAGE)..end;
-        (self.watch == Watch::Pages && !pages.is_empty()).then_some(pages)
     }
 
     /// What findings call one of its bytes.
@@ -378,8 +353,8 @@ pub(crate) struct Submission {
     pub(crate) bytes: usize,
     pub(crate) kernel: Option<Arc<KernelFacts>>,
     pub(crate) kernargs: Option<Kernargs>,
-    /// An end of the copy, or an argument of the kernel, points into guarded memory.
-    pub(crate) takes_guarded_memory: bool,
+    /// The host's pages that it closes until it has ended.
+    pub(crate) claims: SmallVec<[Claim; 2]>,
     pub(crate) completion: Option<SignalName>,
     pub(crate) dependencies: SmallVec<[SignalName; 2]>,
     /// The signals among those that were destroyed already, and where.
@@ -405,7 +380,7 @@ impl Submission {
             dependencies,
             destroyed,
             memory,
-            takes_guarded_memory: false,
+            claims: SmallVec::new(),
         }
     }
 

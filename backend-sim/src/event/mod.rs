@@ -10,15 +10,15 @@ mod stream;
 mod touch;
 
 pub use call::{Attempt, CallEvent, CopyEnd, Fate, Object};
-pub use facts::{AllocationKind, Region, Watch};
+pub use facts::{AllocationKind, Region};
 pub(crate) use facts::{
     Awaited, CopyRing, Kernargs, KernelFacts, QueueFacts, SignalName, Submission, Waiter,
 };
-pub use record::HostFault;
 pub(crate) use record::{Completion, Event, Indices, KernelEnd, Record, RingEvent, RingStep};
 pub(crate) use standstill::{RingSnapshot, SignalSnapshot, Standstill, StuckKernel};
 pub use stream::{
     Action, Comparison, Custom, Graph, KernelLaunch, Node, Outcome, Pitched, StreamEvent, Target,
     Task, Transfer, Value,
 };
-pub(crate) use touch::{Contents, Touch};
+pub(crate) use touch::{Claim, Contents, Touch};
+pub use touch::{HostTouch, TouchKind};

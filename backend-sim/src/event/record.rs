@@ -4,15 +4,15 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use doorbell::AgentId;
 use doorbell::aql::{Header, Packet};
-use doorbell::{Address, AgentId};
 use doorbell_host::Moment;
 use smallvec::SmallVec;
 
 use super::call::CallEvent;
 use super::facts::{Awaited, KernelFacts, QueueFacts, Region, SignalName, Submission};
 use super::stream::StreamEvent;
-use super::touch::Touch;
+use super::touch::{HostTouch, Touch};
 use crate::base::{Actor, Finding, Site, WorkId};
 
 /// An event, with who caused it.
@@ -125,7 +125,8 @@ pub(crate) enum Event {
         offsets: Range<u64>,
         write: bool,
     },
-    HostFaulted(HostFault),
+    /// With the allocation and where it was freed, if it is gone.
+    HostTouched(HostTouch, Option<Box<(Region, Site)>>),
     /// `agents` has a bit for each that lost its access.
     Revoked {
         region: Region,
@@ -153,17 +154,6 @@ pub(crate) enum Event {
     BackingReleased(Range<u64>),
     ExecutableDestroyed(u64),
     ShutDown,
-}
-
-/// A load or store of the host's that ran into a guarded page.
-#[derive(Clone, Copy, Debug)]
-pub struct HostFault {
-    /// The byte.
-    pub address: Address,
-    /// Whether it was a store.
-    pub is_write: bool,
-    /// The instruction is in or just before a short loop, so it may be polling.
-    pub may_poll: bool,
 }
 
 /// A step of the queue protocol.

@@ -1,5 +1,6 @@
 //! Pool allocations, locked ranges and grants.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use doorbell::info::PoolAccess;
@@ -11,9 +12,9 @@ use super::virtual_memory::Mappings;
 use crate::base::pages::{PAGE, Window, is_mapped};
 use crate::base::{CPU, Checks, Fault, FaultPoint, Site, bit, invalid, out_of_resources};
 use crate::device::Link;
-use crate::event::{AllocationKind, CallEvent, Event, Watch};
+use crate::event::{AllocationKind, CallEvent, Event};
 use crate::sink::Origin;
-use crate::state::{Allocation, Guarded, LockedPages, State, Storage, explain};
+use crate::state::{Allocation, Sharing, State, Storage, explain};
 
 /// Allocates, pins, grants and frees memory.
 pub struct Allocations {
@@ -23,7 +24,8 @@ pub struct Allocations {
 
 /// Who keeps a locked range valid.
 enum Holder {
-    Program(Watch),
+    /// It says whether its loads and stores there are checked.
+    Program(bool),
     Simulator(Vec<u8>),
 }
 
@@ -43,9 +45,9 @@ impl Allocations {
         self.allocate_as(pool, size, false, site)
     }
 
-    /// As [`Allocations::allocate`]. In host memory, a load or store that conflicts with unfinished work
-    /// may then fault, which the caller must pass to [`HostAccess::judge_fault`](super::HostAccess::judge_fault).
-    pub fn allocate_guarded(&self, pool: PoolId, size: u64, site: Site) -> Result<Arc<Allocation>> {
+    /// As [`Allocations::allocate`]. The host's loads and stores of it may then fault, which the caller
+    /// must pass to [`HostFaults`](super::HostFaults).
+    pub fn allocate_watched(&self, pool: PoolId, size: u64, site: Site) -> Result<Arc<Allocation>> {
         self.allocate_as(pool, size, true, site)
     }
 
@@ -53,19 +55,15 @@ impl Allocations {
         &self,
         pool: PoolId,
         size: u64,
-        is_guarded: bool,
+        is_watched: bool,
         site: Site,
     ) -> Result<Arc<Allocation>> {
         let state @ State { config, memory, .. } = &*self.link.state;
         charge(state, pool, size)?;
         let pool = state.topology.pool(pool)?;
-        let kind = AllocationKind::Pool;
-        let fresh = match (is_guarded && pool.owner == CPU).then(|| Guarded::new(size)) {
-            Some(Ok(it)) => {
-                Ok(Allocation::new(kind, it.address(), size, CPU, Storage::Guarded(it), site))
-            }
-            _ => memory.fresh(kind, pool.owner, size, site),
-        };
+        let watched = is_watched.then(|| memory.fresh_watched(pool.owner, size, site)).flatten();
+        let fresh =
+            watched.map_or_else(|| memory.fresh(AllocationKind::Pool, pool.owner, size, site), Ok);
         let mut allocation = fresh.inspect_err(|_| memory.refund(pool.owner, size))?;
         (allocation.pool, allocation.region.coarse) = (Some(pool.id), pool.flags.coarse_grained);
         if config.checks == Checks::All && pool.owner != CPU {
@@ -153,18 +151,16 @@ impl Allocations {
     ///
     /// # Safety
     /// The range must stay valid until it is unlocked and the work that uses it has ended.
-    /// With [`Watch::Pages`] it must be writable, and faults in it handled as for
-    /// [`Allocations::allocate_guarded`].
     pub unsafe fn lock(
         &self,
         host: u64,
         size: u64,
         agents: &[AgentId],
         pool: Option<PoolId>,
-        watch: Watch,
+        is_watched: bool,
         site: Site,
     ) -> Result<Arc<Allocation>> {
-        self.pin(host, size, Holder::Program(watch), agents, pool, site)
+        self.pin(host, size, Holder::Program(is_watched), agents, pool, site)
     }
 
     pub(crate) fn lock_owned(
@@ -203,51 +199,56 @@ impl Allocations {
                 "no more can be pinned (injected)",
             ));
         }
-        // The device reaches a locked range by the program's own addresses.
-        self.link.state.memory.find(Address(host)).inspect(|it| it.stop_guarding());
         if let Some(lock) = self.link.state.memory.lock_again(host, size) {
             lock.permit(set, Permission::ReadWrite);
             return Ok(lock);
         }
-        let others = self.link.state.memory.locks_in(host..host + size);
-        let others_pages = others.iter().filter_map(|it| it.locked_pages());
-        others_pages.filter(|it| it.overlaps(&(host..host + size))).for_each(|it| it.give_up());
-        let pages = host.next_multiple_of(PAGE)..(host + size) / PAGE * PAGE;
-        let is_shared = others
-            .iter()
-            .any(|it| it.host_address < pages.end && pages.start < it.host_address + it.size);
-        let (watch, owner) = match holder {
-            // With unified memory, a kernel may use the host's own address of a page.
-            Holder::Program(Watch::Pages)
-                if is_shared || pages.is_empty() || self.link.state.config.has_unified_memory =>
-            {
-                (Watch::Snapshots, None)
-            }
-            Holder::Program(watch) => (watch, None),
-            Holder::Simulator(bytes) => (Watch::Nothing, Some(bytes)),
+        let (is_watched, owner) = match holder {
+            Holder::Program(is_watched) => (is_watched, None),
+            Holder::Simulator(bytes) => (false, Some(bytes)),
         };
-        // SAFETY: that is what the caller of `lock` promised, and unlocking gives the pages up.
-        let guard = (watch == Watch::Pages).then(|| unsafe { LockedPages::new(pages) });
         let addresses = Window::inaccessible(0, size + 2 * PAGE)
             .map_err(|error| out_of_resources(OPERATION, &error))?;
         let address = addresses.address() + host % PAGE;
-        let storage = Storage::Locked { host, addresses, guard, _owner: owner };
+        let storage = Storage::Locked { host, addresses, _owner: owner };
         let mut allocation =
             Allocation::new(AllocationKind::Locked, address, size, CPU, storage, site);
-        (allocation.pool, allocation.region.watch) = (pool.map(|pool| pool.id), watch);
+        allocation.pool = pool.map(|pool| pool.id);
+        self.watch(&mut allocation, is_watched);
         allocation.region.coarse = pool.is_none_or(|pool| pool.flags.coarse_grained);
         allocation.grant_only(set | bit(CPU));
         Ok(self.link.state.memory.insert(allocation))
+    }
+
+    /// Even a range that is not watched may share pages with one that is.
+    fn watch(&self, allocation: &mut Allocation, is_watched: bool) {
+        let State { memory, config, .. } = &*self.link.state;
+        allocation.host_pages = config.watches_host().then(|| memory.host_pages.clone());
+        allocation.region.is_watched = is_watched && config.watches_host();
+    }
+
+    /// Protects those of the program's own `pages` whose `sharing` is known, while work may use them.
+    /// That ends with the last lock in them, or with [`HostPages::release`](crate::state::HostPages::release).
+    ///
+    /// # Safety
+    /// Such pages must be readable and writable, and stay mapped until then. Faults in them must be
+    /// passed to [`HostFaults`](super::HostFaults).
+    pub unsafe fn adopt(&self, pages: Range<u64>, sharing: &dyn Fn(Range<u64>) -> Option<Sharing>) {
+        if self.link.state.config.watches_host() && !pages.is_empty() {
+            // SAFETY: the caller's promise.
+            unsafe { self.link.state.memory.host_pages.adopt(pages, sharing) };
+        }
     }
 
     /// Lets every GPU reach the program's own memory at the host's address, as shared virtual memory does.
     ///
     /// # Safety
     /// The range must stay mapped while work uses it.
-    pub unsafe fn share_in_place(&self, host: u64, size: u64, site: Site) {
+    pub unsafe fn share_in_place(&self, host: u64, size: u64, is_watched: bool, site: Site) {
         let (kind, storage) = (AllocationKind::Locked, Storage::InPlace);
         let mut allocation = Allocation::new(kind, host, size, CPU, storage, site);
         allocation.region.coarse = false;
+        self.watch(&mut allocation, is_watched);
         allocation.grant_only(u64::MAX);
         self.link.state.memory.insert(allocation);
     }
@@ -266,7 +267,6 @@ impl Allocations {
         self.link.sink.emit(Origin::Call(site), || Event::Call(CallEvent::HeapFreed(host)));
         if let Some(lock) = self.link.state.memory.find_lock(host) {
             self.link.sink.emit(Origin::Call(site), || Event::FreedWhileLocked(lock.region));
-            lock.stop_guarding();
         }
     }
 

@@ -94,21 +94,17 @@ impl Copies {
             .excuse_unseen_locks(|| Some(state.signals.get(request.completion)?.word(&state.host)));
         let agent = if source_agent == CPU { destination_agent } else { source_agent };
         let work = WorkId::Copy(self.count.fetch_add(1, SeqCst) + 1);
-        let mut takes_guarded_memory = false;
+        let mut needs_snapshots = false;
         self.link.sink.emit(Origin::Call(site), || {
             let (engine, ring) = (request.engine, request.ring());
             let mut copy = Submission { engine, ring, bytes: size, ..Submission::new(work, agent) };
-            describe_copy(
+            needs_snapshots = describe_copy(
                 state,
                 &mut copy,
-                [&request.transfer]
-                    .into_iter()
-                    .chain(&request.further)
-                    .flat_map(|it| [it.source, it.destination]),
+                request.ends(),
                 &request.dependencies,
                 request.completion,
             );
-            takes_guarded_memory = copy.takes_guarded_memory;
             Event::Submitted(Arc::new(copy))
         });
         let allows_plain_memory = allows_plain_memory && agent == CPU;
@@ -116,8 +112,8 @@ impl Copies {
             &self.link,
             Mail::Copy(AcceptedCopy { work, agent, request, allows_plain_memory, site }),
         );
-        if takes_guarded_memory {
-            self.link.let_device_run();
+        if needs_snapshots {
+            self.link.await_snapshots();
         }
     }
 }

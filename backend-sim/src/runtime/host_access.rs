@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, SeqCst};
 
-use doorbell::{Address, Error, ErrorKind, Permission, Result, Status};
+use doorbell::{Address, Error, ErrorKind, Result, Status};
 
-use crate::base::pages::PAGE;
 use crate::base::{CPU, Site, invalid};
 use crate::device::Link;
 use crate::device::download;
-use crate::event::{AllocationKind, Event, HostFault};
+use crate::event::Event;
 use crate::sink::Origin;
 use crate::state::{Allocation, Piece, explain};
 
@@ -103,44 +102,10 @@ impl HostAccess {
         self.link.sink.emit(Origin::Call(site), || Event::HostAccess { region, offsets, write });
     }
 
-    /// Whether a fault at `address` is in guarded memory, and so is for [`HostAccess::judge_fault`].
-    pub fn is_guarded(&self, address: Address) -> bool {
-        self.holder_of_page(address).is_some()
-    }
-
-    /// The guarded allocation in which the program's `address` is, and what a GPU calls that byte.
-    fn holder_of_page(&self, address: Address) -> Option<(Arc<Allocation>, Address)> {
-        let memory = &self.link.state.memory;
-        let is_guard =
-            |it: &Arc<Allocation>| it.locked_pages().is_some_and(|it| it.contains(address.0));
-        if let Some(lock) =
-            memory.locks_in(address.0..address.0.saturating_add(1)).into_iter().find(is_guard)
-        {
-            let on_device = lock.address.offset(address.0 - lock.host_address);
-            return Some((lock, on_device));
-        }
-        // A protected page may reach past the end of its allocation.
-        let holder = memory.find(Address(address.0 / PAGE * PAGE))?;
-        (holder.kind == AllocationKind::Pool && holder.is_guarded()).then_some((holder, address))
-    }
-
-    /// Reports a load or store that ran into a guarded page, and opens the page so that it can go on.
-    pub fn judge_fault(&self, fault: HostFault, site: Site) {
-        let Some((holder, address)) = self.holder_of_page(fault.address) else { return };
-        self.link
-            .sink
-            .emit(Origin::Call(site), || Event::HostFaulted(HostFault { address, ..fault }));
-        let page = address.0 / PAGE * PAGE;
-        holder.protect(page..page + PAGE, Permission::ReadWrite);
-    }
-
     /// Reports the host's fault at `address` if it is in device memory, and says whether it is.
     pub fn explain_fault(&self, address: Address, site: Site) -> bool {
         let state = &*self.link.state;
-        let found = state.memory.find(address).filter(|it| {
-            it.address.0 != it.host_address
-                && (it.kind == AllocationKind::Locked || !it.is_guarded())
-        });
+        let found = state.memory.find(address).filter(|it| it.address.0 != it.host_address);
         found
             .map(|it| {
                 state.findings.report(explain::host_touch(
@@ -240,8 +205,7 @@ impl HostAccess {
                 .with_status(Status::INVALID_ALLOCATION)
             })?;
         piece.allocation().iter().for_each(|it| self.tell(it, piece.offset(), size, true, site));
-        let _open = piece.open();
-        piece.bytes().fill(value.to_le_bytes());
+        piece.open(size).bytes().fill(value.to_le_bytes());
         piece.allocation().inspect(|it| it.mark_written(piece.offset()..piece.offset() + size));
         self.link.alarm.wake();
         Ok(())

@@ -55,11 +55,12 @@ pub(super) fn retire(
         _ => false,
     };
     sink.emit(Origin::Call(site), || Event::Freed { region: allocation.region, contents_live_on });
-    allocation.stop_guarding();
     if let Storage::Block(block) = &allocation.storage {
         block.discard();
-    } else if let Storage::Guarded(guarded) = &allocation.storage {
-        guarded.contents.bytes().discard_shared();
+    } else if allocation.is_watched {
+        let is_needed = |pages| state.memory.locks_in(pages).iter().any(|it| it.is_watched);
+        let range = allocation.host_address..allocation.host_address + allocation.size;
+        state.memory.host_pages.release_unless(range, is_needed);
     }
     true
 }

@@ -10,6 +10,7 @@ use super::allocations::Allocations;
 use super::blocks::Blocks;
 use super::copies::Copies;
 use super::host_access::HostAccess;
+use super::host_faults::HostFaults;
 use super::loader::Loader;
 use super::queues::Queues;
 use super::results::Results;
@@ -36,6 +37,8 @@ pub struct Machine {
     pub mappings: Arc<Mappings>,
     /// The host's own reads, writes, fills and blocking copies.
     pub host_access: HostAccess,
+    /// A C program's plain loads and stores.
+    pub host_faults: HostFaults,
     /// Asynchronous copies.
     pub copies: Copies,
     /// Signals and their handlers.
@@ -78,6 +81,7 @@ impl Machine {
             blocks: Blocks { link: link.clone() },
             streams: Streams { link: link.clone() },
             host_access: HostAccess { link: link.clone() },
+            host_faults: HostFaults::new(&link),
             copies: Copies {
                 link: link.clone(),
                 signals: signals.clone(),
@@ -115,8 +119,7 @@ impl Machine {
         self.link.threads.join_all();
         self.handlers.forget();
         // Memory that is still locked is the program's, which goes on using it.
-        let locks = self.state.memory.locks_in(0..u64::MAX);
-        locks.iter().filter_map(|lock| lock.locked_pages()).for_each(|pages| pages.give_up());
+        self.state.memory.host_pages.stop();
     }
 }
 

@@ -1,13 +1,14 @@
 //! The way by which HIP's tracer tells of the program's calls.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use doorbell::Address;
 use doorbell_isa::Access;
 
 use crate::base::Site;
 use crate::device::Link;
-use crate::event::{CallEvent, Event, Pitched, StreamEvent, Touch, Transfer};
+use crate::event::{CallEvent, Event, Pitched, StreamEvent, Task, Touch, Transfer};
 use crate::sink::Origin;
 
 /// Tells what a HIP program asks of its streams. It changes nothing, and only informs the checks.
@@ -19,7 +20,12 @@ impl Streams {
     /// Tells of the steps of the call at `site`, with nothing between them.
     pub fn tell(&self, site: Site, events: impl IntoIterator<Item = StreamEvent>) {
         let mut batch = self.link.sink.begin(Origin::Call(site));
-        events.into_iter().for_each(|event| batch.push(|| Event::Stream(event)));
+        for event in events {
+            if let StreamEvent::Enqueue { task: Task::Callback | Task::Graph(_), .. } = event {
+                self.link.alarm.catch_up.expects_callback.store(true, SeqCst);
+            }
+            batch.push(|| Event::Stream(event));
+        }
     }
 
     /// Tells of something about the call at `site` that has no bearing on order.
@@ -45,18 +51,7 @@ impl Streams {
             None => lock().map(|it| (it.region, it.host_address))?,
         };
         let on_device = |address: u64| region.address.0 + (address - base).min(region.size);
-        Some(Touch {
-            region,
-            freed_at: None,
-            access,
-            modifies: access == Access::Write,
-            ranges: end
-                .rows()
-                .into_iter()
-                .map(|it| on_device(it.start)..on_device(it.end))
-                .collect(),
-            hulls: Vec::new(),
-            uncovered: Vec::new(),
-        })
+        let ranges = end.rows().into_iter().map(|it| on_device(it.start)..on_device(it.end));
+        Some(Touch::new(region, access, ranges.collect()))
     }
 }

@@ -1,4 +1,4 @@
-//! Looks up what a packet or copy names, so that its event stands by itself.
+//! Looks up what a packet, a copy or an access of the host's names, so that its event stands by itself.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -6,11 +6,14 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use doorbell::aql::{Decoded, KernelDispatchPacket, Packet};
 use doorbell::{Address, SignalHandle};
 use doorbell_host::lock;
+use smallvec::smallvec;
 
 use super::log::Batch;
-use crate::base::{CPU, Checks, WorkId};
-use crate::event::{Event, Kernargs, KernelFacts, RingEvent, RingStep, Submission};
-use crate::state::{Queue, State};
+use crate::base::{CPU, WorkId};
+use crate::event::{
+    Claim, Event, Kernargs, KernelFacts, Record, RingEvent, RingStep, Submission, TouchKind,
+};
+use crate::state::{AddressMap, Logged, Queue, State};
 
 /// Tells of packet `id`, which has been found published.
 pub(crate) fn announce(
@@ -39,10 +42,9 @@ pub(crate) fn announce(
                 state.code.kernel(dispatch.kernel_object).map(|it| it.facts.clone());
             submission.kernargs =
                 submission.kernel.as_ref().and_then(|it| kernargs(state, it, &dispatch));
-            let words = submission.kernargs.iter().flat_map(|it| it.bytes.chunks_exact(8));
-            let mut pointers = words.map(|word| Address(bytemuck::pod_read_unaligned(word)));
-            submission.takes_guarded_memory = state.config.checks == Checks::All
-                && pointers.any(|it| state.memory.is_guarded(it));
+            if state.config.watches_host() {
+                batch.needs_snapshots |= claim_for_kernel(state, &mut submission);
+            }
             add_signals(state, &mut submission, &[], packet.completion_signal);
         }
         Decoded::BarrierAnd(barrier) | Decoded::BarrierOr(barrier) => {
@@ -53,23 +55,82 @@ pub(crate) fn announce(
         }
         _ => add_signals(state, &mut submission, &[], packet.completion_signal),
     }
-    batch.takes_guarded_memory |= submission.takes_guarded_memory;
     batch.push(|| Event::Submitted(Arc::new(submission)));
 }
 
-/// Fills in what a copy between `ends` names.
+/// Closes the host's pages that a kernel may touch. Tells whether it takes memory that cannot be closed.
+fn claim_for_kernel(State { memory, .. }: &State, kernel: &mut Submission) -> bool {
+    let words = kernel.kernargs.iter().flat_map(|it| it.bytes.chunks_exact(8));
+    let pointers = words.map(|word| Address(bytemuck::pod_read_unaligned(word)));
+    let mut pointers = pointers.filter(|it| it.0 >> 32 != 0);
+    kernel.claims = match kernel.is_programs_kernel() {
+        true => smallvec![Claim::Anything],
+        // A runtime's kernels copy and fill only what their arguments point to.
+        false => {
+            pointers.clone().filter_map(|it| Some(Claim::Around(watched(memory, it)?.0))).collect()
+        }
+    };
+    kernel.claims.iter().for_each(|claim| memory.host_pages.claim(claim, 1));
+    pointers.any(|it| memory.is_partly_unprotected(it))
+}
+
+/// The program's address for a GPU's, if that is watched, and how many bytes follow in its allocation.
+fn watched(memory: &AddressMap, address: Address) -> Option<(u64, u64)> {
+    let Some(piece) = memory.piece(address, u64::MAX) else {
+        return memory.pageable.as_ref().map(|_| (address.0, u64::MAX - address.0));
+    };
+    let holder = piece.allocation().filter(|it| it.is_watched)?;
+    let start = holder.address.0 + piece.offset();
+    Some((holder.in_program(&(start..start)).start, piece.size()))
+}
+
+/// Fills in what a copy names. Each of its `ends` is an address, the bytes from there to its last, and
+/// whether it is written. Tells whether it takes memory that is watched and cannot be closed.
 pub(crate) fn describe_copy(
     state: &State,
     copy: &mut Submission,
-    ends: impl Iterator<Item = Address>,
+    ends: impl Iterator<Item = (Address, u64, bool)>,
     dependencies: &[SignalHandle],
     completion: SignalHandle,
-) {
+) -> bool {
     add_signals(state, copy, dependencies, completion);
-    for holder in ends.filter_map(|end| state.memory.piece(end, 1)?.allocation().cloned()) {
-        copy.memory.push(holder.number);
-        copy.takes_guarded_memory |= holder.is_guarded();
+    let (memory, mut needs_snapshots) = (&state.memory, false);
+    for (address, size, is_written) in ends.filter(|it| it.1 > 0) {
+        copy.memory.extend(memory.piece(address, 1).and_then(|it| Some(it.allocation()?.number)));
+        if let Some((start, room)) =
+            state.config.watches_host().then(|| watched(memory, address)).flatten()
+        {
+            let ranges = Arc::from(std::slice::from_ref(&(start..start + size.min(room))));
+            let claim = if is_written { Claim::Writes(ranges) } else { Claim::Reads(ranges) };
+            memory.host_pages.claim(&claim, 1);
+            copy.claims.push(claim);
+            needs_snapshots |= memory.is_partly_unprotected(address);
+        }
     }
+    needs_snapshots
+}
+
+/// The events for what the fault handler has logged.
+#[cold]
+pub(super) fn take_host_touches(state: &State) -> impl Iterator<Item = Record> {
+    let State { memory, config, .. } = state;
+    memory.host_pages.take_log().into_iter().map(
+        |Logged { touch, actor, toucher, stack, is_freed }| {
+            let depth = stack.iter().take_while(|&&it| it != 0).count();
+            let site = config.client.as_ref().map(|it| it.site_of(&stack[..depth], toucher.traced));
+            let freed = is_freed.then(|| memory.find_freed(touch.start)).flatten();
+            let freed = freed.and_then(|it| Some(Box::new((it.region, *it.freed_at.get()?))));
+            // A store that is stepped leaves no mark in the page tables.
+            let on_device = memory.find(Address(touch.start)).filter(|it| it.written.is_some());
+            if let Some(it) = on_device.filter(|_| touch.kind != TouchKind::Load) {
+                it.mark_written(
+                    touch.start - it.address.0..it.size.min(touch.hull().end - it.address.0),
+                );
+            }
+            let event = Event::HostTouched(touch, freed);
+            Record { actor, site: site.unwrap_or_default(), step: 0, moment: None, event }
+        },
+    )
 }
 
 fn add_signals(

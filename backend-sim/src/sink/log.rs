@@ -10,6 +10,7 @@ use crossbeam_utils::CachePadded;
 use doorbell::Result;
 use doorbell_host::{Moment, lock};
 
+use super::describe::take_host_touches;
 use crate::base::{Actor, Checks, Finding, Hazard, Site, WorkId};
 use crate::check::Suite;
 use crate::event::{Event, Record, Standstill};
@@ -55,8 +56,8 @@ pub(crate) struct Batch<'a> {
     /// log must not be held, and need not be.
     log: Option<MutexGuard<'a, Vec<Record>>>,
     is_due: bool,
-    /// A kernel in it has an argument that points into guarded memory.
-    pub(crate) takes_guarded_memory: bool,
+    /// A kernel in it takes memory that is watched only by comparing what the kernel left.
+    pub(crate) needs_snapshots: bool,
 }
 
 impl Sink {
@@ -95,13 +96,18 @@ impl Sink {
     #[inline]
     pub(crate) fn begin(&self, origin: Origin) -> Batch<'_> {
         let holds_log = self.is_watched() && !self.state.host.is_scenario();
-        Batch {
-            sink: self,
-            origin,
-            log: holds_log.then(|| lock_briefly(&self.log)),
-            is_due: false,
-            takes_guarded_memory: false,
+        let log = holds_log.then(|| self.lock_log());
+        Batch { sink: self, origin, log, is_due: false, needs_snapshots: false }
+    }
+
+    /// The host's accesses since the last event go in first, so the host knows the same at them.
+    #[inline]
+    fn lock_log(&self) -> MutexGuard<'_, Vec<Record>> {
+        let mut log = lock_briefly(&self.log);
+        if self.state.memory.host_pages.has_log() {
+            log.extend(take_host_touches(&self.state));
         }
+        log
     }
 
     #[inline]
@@ -134,7 +140,7 @@ impl Sink {
     fn flushed(&self) -> Option<MutexGuard<'_, Watchers>> {
         let mut guard = lock(self.watchers.as_ref()?);
         let Watchers { checks, timeline, dispatches, story, spare } = &mut *guard;
-        std::mem::swap(&mut *lock_briefly(&self.log), spare);
+        std::mem::swap(&mut *self.lock_log(), spare);
         let findings = &self.state.findings;
         for mut record in spare.drain(..) {
             timeline.iter_mut().for_each(|it| it.notice(&record));
@@ -160,10 +166,10 @@ impl Sink {
                 (Actor::Device, Site::Unknown, Event::Sampled(memory.sample(address, size)));
             checks.notice(findings, &Record { actor, site, step: 0, moment: None, event });
         }
-        for wanted in checks.wanted_protections() {
-            memory
-                .find(wanted.allocation)
-                .inspect(|it| it.protect(wanted.pages, wanted.permission));
+        let (claims, has_waited) = checks.changed_claims();
+        claims.for_each(|(claim, change)| memory.host_pages.claim(&claim, change));
+        if has_waited {
+            memory.host_pages.open_unclaimed();
         }
         if let Some(client) = &config.client {
             checks.news_for_detector().for_each(|news| client.tell_race_detector(news));

@@ -13,11 +13,10 @@ use doorbell::{Address, AgentId, Permission, PoolId};
 use doorbell_isa::{HeapBlocks, WrittenMap};
 
 use super::arena::Block;
-use super::guarded::Guarded;
-use super::locked_pages::{LockedPages, Opened};
+use super::host_pages::{HostPages, Reach};
 use crate::base::pages::{Bytes, PAGE, Pages, Window};
 use crate::base::{Site, bit};
-use crate::event::{AllocationKind, Region, Watch};
+use crate::event::{AllocationKind, Region};
 
 /// Device memory with no address.
 #[derive(Debug)]
@@ -38,7 +37,6 @@ pub struct Backing {
 /// What keeps an allocation's addresses and contents valid.
 pub(crate) enum Storage {
     Block(Block),
-    Guarded(Guarded),
     Pages(Arc<Pages>),
     Mapping(Arc<Backing>),
     /// A variable of finalized HSAIL, whose address is good on the host too.
@@ -52,7 +50,6 @@ pub(crate) enum Storage {
     Locked {
         host: u64,
         addresses: Window,
-        guard: Option<Arc<LockedPages>>,
         _owner: Option<Vec<u8>>,
     },
 }
@@ -80,6 +77,20 @@ pub struct Allocation {
     pub(crate) blocks: Mutex<BTreeMap<u64, u64>>,
     pub(crate) freed_at: OnceLock<Site>,
     pub(crate) storage: Storage,
+    /// Present if its contents are a C program's own, whose pages may be closed.
+    pub(crate) host_pages: Option<Arc<HostPages>>,
+}
+
+/// Some of an allocation's contents, which can be touched while this lives.
+pub(crate) struct Opened<'a> {
+    bytes: Bytes<'a>,
+    pub(crate) reach: Option<Reach>,
+}
+
+impl Opened<'_> {
+    pub(crate) fn bytes(&self) -> Bytes<'_> {
+        self.bytes
+    }
 }
 
 impl Deref for Allocation {
@@ -102,7 +113,6 @@ impl Allocation {
     ) -> Self {
         let host_address = match &storage {
             Storage::Block(block) => block.contents().address(),
-            Storage::Guarded(guarded) => guarded.contents.address(),
             Storage::Pages(pages) => pages.address(),
             Storage::Mapping(backing) => backing.contents.address(),
             Storage::Native { .. } | Storage::InPlace | Storage::Pageable => address,
@@ -118,11 +128,7 @@ impl Allocation {
                 size,
                 owner,
                 coarse: true,
-                watch: if matches!(storage, Storage::Guarded(_)) {
-                    Watch::Pages
-                } else {
-                    Watch::Nothing
-                },
+                is_watched: false,
                 made_at,
             },
             pool: None,
@@ -136,13 +142,14 @@ impl Allocation {
             blocks: Mutex::default(),
             freed_at: OnceLock::new(),
             storage,
+            host_pages: None,
         }
     }
 
+    /// Use [`Allocation::open`] for what may be a C program's own memory.
     pub(crate) fn contents(&self) -> Bytes<'_> {
         let all = match &self.storage {
             Storage::Block(block) => block.contents(),
-            Storage::Guarded(guarded) => guarded.contents.bytes(),
             Storage::Pages(pages) => pages.bytes(),
             Storage::Mapping(backing) => backing.contents.bytes(),
             // SAFETY: the variable is in the library, which stays open.
@@ -165,7 +172,6 @@ impl Allocation {
             Storage::Locked { addresses, .. } => {
                 addresses.address() + addresses.size() - self.address.0
             }
-            Storage::Guarded(guarded) => guarded.view.size(),
             Storage::Pages(_)
             | Storage::Mapping(_)
             | Storage::Native { .. }
@@ -207,31 +213,14 @@ impl Allocation {
         }
     }
 
-    pub(crate) fn locked_pages(&self) -> Option<&Arc<LockedPages>> {
-        if let Storage::Locked { guard, .. } = &self.storage { guard.as_ref() } else { None }
-    }
-
-    /// Keep the result while touching the contents of what may be a C program's locked range.
-    #[must_use]
-    pub(crate) fn open(&self) -> Option<Opened> {
-        self.locked_pages().map(LockedPages::open)
-    }
-
-    /// Sets what the host may do with whole pages, given by a GPU's addresses.
-    pub(crate) fn protect(&self, pages: Range<u64>, permission: Permission) {
-        if let Storage::Guarded(guarded) = &self.storage {
-            guarded.protect(pages, permission);
-        } else if let Some(locked) = self.locked_pages() {
-            locked.protect(self.on_host(&pages), permission);
-        }
-    }
-
-    /// Lets the host touch all of it, for good.
-    pub(crate) fn stop_guarding(&self) {
-        if let Storage::Guarded(guarded) = &self.storage {
-            guarded.give_up();
-        } else if let Some(locked) = self.locked_pages() {
-            locked.give_up();
+    pub(crate) fn open(&self, offset: u64, size: u64) -> Opened<'_> {
+        let bytes = self.contents().slice(offset, size);
+        let reach =
+            self.host_pages.as_ref().map(|it| it.reach(bytes.address()..bytes.address() + size));
+        // SAFETY: a reach is to the same contents, and keeps them open.
+        Opened {
+            bytes: reach.as_ref().map_or(bytes, |it| unsafe { Bytes::new(it.address, size) }),
+            reach,
         }
     }
 
@@ -321,18 +310,14 @@ impl Piece {
         self.size
     }
 
-    pub(crate) fn bytes(&self) -> Bytes<'_> {
+    /// Its first `size` bytes.
+    pub(crate) fn open(&self, size: u64) -> Opened<'_> {
+        assert!(size <= self.size);
         match &self.allocation {
-            Some(allocation) => allocation.contents().slice(self.offset, self.size),
+            Some(allocation) => allocation.open(self.offset, size),
             // SAFETY: the caller of `Piece::plain` vouched for the range.
-            None => unsafe { Bytes::new(self.offset, self.size) },
+            None => Opened { bytes: unsafe { Bytes::new(self.offset, size) }, reach: None },
         }
-    }
-
-    /// See [`Allocation::open`].
-    #[must_use]
-    pub(crate) fn open(&self) -> Option<Opened> {
-        self.allocation.as_ref()?.open()
     }
 
     /// Copies `size` bytes from the start of `from`, and with them whether they were ever written.
@@ -343,12 +328,12 @@ impl Piece {
     /// Like [`copy_from`](Self::copy_from), and shares a large copy among up to `threads`.
     pub(crate) fn copy_on_threads(&self, from: &Self, size: u64, threads: u32) {
         const LEAST_SHARE: u64 = 4 << 20;
-        let _open = [self, from].map(Self::open);
+        let [to, source] = [self, from].map(|it| it.open(size));
         from.allocation.iter().for_each(|it| it.note_host_touches(from.offset..from.offset + size));
         let id = |piece: &Self| piece.allocation.as_ref().map(|it| it.number);
         let share = size.div_ceil((size / LEAST_SHARE).clamp(1, threads.into()));
         let copy_part = |start, size| {
-            self.bytes().slice(start, size).copy_from(from.bytes().slice(start, size))
+            to.bytes().slice(start, size).copy_from(source.bytes().slice(start, size))
         };
         let copy = |start: u64| copy_part(start, share.min(size - start));
         if share == size || id(self) == id(from) {

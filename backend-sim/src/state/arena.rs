@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use doorbell_host::lock;
 
+use super::host_pages::HostPages;
 use crate::base::pages::{Bytes, PAGE, Pages, Window};
 use crate::base::{Checks, Config};
 
@@ -40,14 +41,15 @@ impl HostView {
 }
 
 /// Hands out blocks whose sizes are powers of two.
-#[derive(Debug)]
 pub(super) struct Arena {
     view: HostView,
+    /// Who watches the host's view, which is then a twin, and whether it is of device memory.
+    watcher: Option<(Arc<HostPages>, bool)>,
     state: Mutex<State>,
     chunks: Mutex<Vec<Weak<Chunk>>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct State {
     /// The newest chunk, its size, and how much of it is taken.
     current: Option<(Arc<Chunk>, u64, u64)>,
@@ -55,8 +57,8 @@ struct State {
     free: [Vec<(Arc<Chunk>, u64)>; LARGEST_SHARED.ilog2() as usize + 1],
 }
 
-#[derive(Debug)]
 struct Chunk {
+    watcher: Option<Arc<HostPages>>,
     contents: Pages,
     addresses: Option<Window>,
     view: HostView,
@@ -69,7 +71,12 @@ impl Chunk {
     }
 }
 
-#[derive(Debug)]
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        self.watcher.iter().for_each(|it| it.forget_chunk(self.address()));
+    }
+}
+
 pub(crate) struct Block {
     chunk: Arc<Chunk>,
     offset: u64,
@@ -79,7 +86,12 @@ pub(crate) struct Block {
 
 impl Arena {
     pub(super) fn new(view: HostView) -> Arc<Self> {
-        Arc::new(Self { view, state: Mutex::default(), chunks: Mutex::default() })
+        Arc::new(Self { view, watcher: None, state: Mutex::default(), chunks: Mutex::default() })
+    }
+
+    pub(super) fn watched(pages: &Arc<HostPages>, is_device: bool) -> Arc<Self> {
+        let (watcher, (state, chunks)) = (Some((pages.clone(), is_device)), Default::default());
+        Arc::new(Self { view: HostView::Twin, watcher, state, chunks })
     }
 
     fn chunk(&self, size: u64, huge: bool) -> io::Result<Arc<Chunk>> {
@@ -88,7 +100,13 @@ impl Arena {
             HostView::Contents => (Pages::zeroed(size)?, None),
             HostView::Twin => Pages::with_window(size).map(|(ours, hosts)| (ours, Some(hosts)))?,
         };
-        let chunk = Arc::new(Chunk { contents: contents.huge(huge), addresses, view: self.view });
+        let (contents, watcher) = (contents.huge(huge), self.watcher.clone().map(|it| it.0));
+        let chunk = Arc::new(Chunk { watcher, contents, addresses, view: self.view });
+        if let Some((pages, is_device)) = &self.watcher {
+            let addresses = chunk.address()..chunk.address() + size;
+            // SAFETY: the two views are twins, and the chunk is forgotten before they are unmapped.
+            unsafe { pages.watch_chunk(addresses, chunk.contents.address(), *is_device) };
+        }
         let mut chunks = lock(&self.chunks);
         if chunks.len() == chunks.capacity() {
             chunks.retain(|chunk| chunk.strong_count() > 0);
@@ -145,8 +163,14 @@ impl Block {
         self.chunk.contents.bytes().slice(self.offset, self.size)
     }
 
+    fn set_freed(&self, is_freed: bool) {
+        let addresses = self.address()..self.address() + self.size;
+        self.chunk.watcher.iter().for_each(|it| it.set_freed(addresses.clone(), is_freed));
+    }
+
     /// Gives its pages back to the system. They read as zeros, and count as untouched.
     pub(crate) fn discard(&self) {
+        self.set_freed(true);
         match self.chunk.view {
             HostView::Twin => self.contents().discard_shared(),
             _ => self.contents().discard(),
@@ -180,6 +204,7 @@ impl Block {
 impl Drop for Block {
     fn drop(&mut self) {
         if let Some(arena) = &self.arena {
+            self.set_freed(false);
             lock(&arena.state).free[self.size.ilog2() as usize]
                 .push((self.chunk.clone(), self.offset));
         }

@@ -9,6 +9,7 @@ use doorbell::{Address, AgentId, Error, ErrorKind, Result};
 
 use super::allocation::{Allocation, Piece, Storage};
 use super::arena::{Arena, HostView};
+use super::host_pages::HostPages;
 use super::pageable::{self, Mapped};
 use crate::base::pages::{PAGE, Pages, is_mapped};
 use crate::base::{CPU, Config, Site};
@@ -25,6 +26,10 @@ pub struct AddressMap {
     map: RwLock<Map>,
     host_arena: Arc<Arena>,
     device_arena: Arc<Arena>,
+    /// For a C program's own host memory, and its device memory if that is behind a large BAR.
+    watched_arenas: [Option<Arc<Arena>>; 2],
+    /// Which of a C program's pages are closed.
+    pub host_pages: Arc<HostPages>,
     /// Present if memory is unified.
     pub(crate) pageable: Option<Arc<Allocation>>,
 }
@@ -45,8 +50,29 @@ impl AddressMap {
     pub(super) fn new(config: &Config) -> Self {
         let (host_arena, device_arena) =
             (Arena::new(HostView::Contents), Arena::new(HostView::of_device(config)));
-        let pageable = config.has_unified_memory.then(|| pageable::allocation(config.checks));
-        Self { map: RwLock::default(), host_arena, device_arena, pageable }
+        let is_watching = config.watches_host();
+        let host_pages =
+            Arc::new(if is_watching { HostPages::with_room() } else { HostPages::default() });
+        let watched_arenas = [false, true].map(|is_device| {
+            let is_visible = !is_device || config.profile.large_bar;
+            (is_watching && is_visible).then(|| Arena::watched(&host_pages, is_device))
+        });
+        let pageable =
+            config.has_unified_memory.then(|| pageable::allocation(config.checks, &host_pages));
+        Self {
+            map: RwLock::default(),
+            host_arena,
+            device_arena,
+            watched_arenas,
+            host_pages,
+            pageable,
+        }
+    }
+
+    fn arenas(&self) -> impl Iterator<Item = &Arc<Arena>> {
+        [&self.host_arena, &self.device_arena]
+            .into_iter()
+            .chain(self.watched_arenas.iter().flatten())
     }
 
     fn read(&self) -> RwLockReadGuard<'_, Map> {
@@ -64,22 +90,39 @@ impl AddressMap {
         below.offset_of(address.0).map(|_| below.clone())
     }
 
-    pub(crate) fn is_guarded(&self, address: Address) -> bool {
+    /// Whether `address` is in watched memory, some of which cannot be protected.
+    pub(crate) fn is_partly_unprotected(&self, address: Address) -> bool {
+        let is_outside = |range| !self.host_pages.gaps(&[range]).is_empty();
+        let is_pageable = || {
+            self.pageable.is_some() && is_mapped(address.0) && is_outside(address.0..address.0 + 1)
+        };
+        let is_so = |it: Arc<Allocation>| {
+            it.is_watched
+                && it.host_pages.is_some()
+                && is_outside(it.host_address..it.host_address + it.size)
+        };
         // Most arguments are small numbers.
-        let is_pageable =
-            || self.pageable.as_ref().is_some_and(|it| it.is_guarded()) && is_mapped(address.0);
-        address.0 >> 32 != 0 && self.find(address).map_or_else(is_pageable, |it| it.is_guarded())
+        address.0 >> 32 != 0 && self.find(address).map_or_else(is_pageable, is_so)
     }
 
     /// The stretch of the process's own memory around `address`, up to any that is the simulator's.
     pub(crate) fn pageable_around(&self, address: u64, process: &[Mapped]) -> Option<Mapped> {
-        let mut found = process.iter().find(|it| it.addresses.contains(&address))?.clone();
         if self.find(Address(address)).is_some() || self.keeps(address) {
             return None;
         }
+        // Watched pages may be closed, which the process's map then shows.
+        let mut found = Mapped { addresses: 0..u64::MAX, is_writable: true };
+        if !self.host_pages.narrow(&mut found.addresses, address) {
+            let mapped = process.iter().find(|it| it.addresses.contains(&address))?;
+            let (ours, theirs) = (&found.addresses, &mapped.addresses);
+            found = Mapped {
+                addresses: ours.start.max(theirs.start)..ours.end.min(theirs.end),
+                ..*mapped
+            };
+        }
         let neighbours = self.neighbours(address).into_iter().flatten();
         let neighbours = neighbours.map(|it| it.address.0..it.address.0 + it.size);
-        for ours in neighbours.chain(self.host_arena.extents()).chain(self.device_arena.extents()) {
+        for ours in neighbours.chain(self.arenas().flat_map(|it| it.extents())) {
             pageable::clip(&mut found.addresses, address, ours);
         }
         Some(found)
@@ -133,8 +176,7 @@ impl AddressMap {
         let allocation = self.find(Some(address).filter(|it| size > 0 && !it.is_null())?)?;
         let offset = address.0 - allocation.address.0;
         bytes.resize(size.min(allocation.size - offset) as usize, 0);
-        let _open = allocation.open();
-        allocation.contents().read(offset, bytes);
+        allocation.open(offset, bytes.len() as u64).bytes().read(0, bytes);
         Some(allocation)
     }
 
@@ -149,15 +191,14 @@ impl AddressMap {
             self.read_into(address, size, &mut bytes);
         } else if let Some(piece) = self.pageable_piece(address, size, false) {
             bytes.resize(piece.size() as usize, 0);
-            piece.bytes().read(0, &mut bytes);
+            piece.open(piece.size()).bytes().read(0, &mut bytes);
         }
         bytes
     }
 
     /// Whether `address` is in a gap, in quarantine or otherwise held back from the process.
     pub(super) fn keeps(&self, address: u64) -> bool {
-        self.host_arena.contains(address)
-            || self.device_arena.contains(address)
+        self.arenas().any(|it| it.contains(address))
             || self.neighbours(address)[0].as_ref().is_some_and(|it| it.is_followed_by(address))
             || self.find_freed(address).is_some()
     }
@@ -183,6 +224,21 @@ impl AddressMap {
             Error::new(ErrorKind::OutOfMemory, "allocate", message)
         })?;
         Ok(Allocation::new(kind, block.address(), size, owner, Storage::Block(block), site))
+    }
+
+    /// Pool memory in which the host's loads and stores are seen, if there can be such.
+    pub(crate) fn fresh_watched(
+        &self,
+        owner: AgentId,
+        size: u64,
+        site: Site,
+    ) -> Option<Allocation> {
+        let block = self.watched_arenas[usize::from(owner != CPU)].as_ref()?.take(size).ok()?;
+        let (kind, address) = (AllocationKind::Pool, block.address());
+        let mut allocation =
+            Allocation::new(kind, address, size, owner, Storage::Block(block), site);
+        allocation.region.is_watched = true;
+        Some(allocation)
     }
 
     pub(crate) fn insert(&self, mut allocation: Allocation) -> Arc<Allocation> {

@@ -5,15 +5,14 @@
 //! A thread takes locks only from left to right, and holds none across an operation on a shared
 //! word, except that on OS threads it may hold the event log.
 //!
-//! checks → event log → virtual memory → queues → code → address map → arenas, blocks, signals → findings
+//! checks → event log → virtual memory → queues → code → address map → arenas, blocks, signals → host pages, findings
 
 mod allocation;
 mod arena;
 mod code;
 pub(crate) mod explain;
 mod faults;
-mod guarded;
-mod locked_pages;
+mod host_pages;
 mod memory;
 mod pageable;
 mod ring;
@@ -28,8 +27,9 @@ pub(crate) use allocation::{Piece, Storage};
 pub(crate) use code::{Body, LoadedKernel};
 pub use code::{Executable, Image, Symbol};
 
-pub(crate) use guarded::Guarded;
-pub(crate) use locked_pages::{LockedPages, Opened};
+pub(crate) use host_pages::{Admission, Logged, Reach};
+pub use host_pages::{Forking, HostPages, Sharing, Stack, Toucher};
+pub(crate) use memory::AddressMap;
 pub(crate) use pageable::{Mapped, process_map};
 pub use ring::Queue;
 pub(crate) use ring::{QueueShape, Stop, WINDOW};

@@ -10,8 +10,9 @@ use std::sync::Arc;
 use doorbell::Address;
 
 use super::allocation::{Allocation, Storage};
+use super::host_pages::HostPages;
 use crate::base::{CPU, Checks, Site};
-use crate::event::{AllocationKind, Watch};
+use crate::event::AllocationKind;
 
 /// A stretch of the process's memory that can be read.
 #[derive(Clone)]
@@ -44,7 +45,7 @@ pub(crate) fn process_map() -> Vec<Mapped> {
     all
 }
 
-pub(super) fn allocation(checks: Checks) -> Arc<Allocation> {
+pub(super) fn allocation(checks: Checks, host_pages: &Arc<HostPages>) -> Arc<Allocation> {
     let mut all = Allocation::new(
         AllocationKind::Pageable,
         Address::NULL.0,
@@ -55,9 +56,7 @@ pub(super) fn allocation(checks: Checks) -> Arc<Allocation> {
     );
     // No other allocation's number is this high.
     (all.region.number, all.region.coarse) = (u32::MAX.into(), false);
-    if checks != Checks::Off {
-        all.region.watch = Watch::Snapshots;
-    }
+    (all.region.is_watched, all.host_pages) = (checks == Checks::All, Some(host_pages.clone()));
     all.grant_only(u64::MAX);
     Arc::new(all)
 }

@@ -33,7 +33,7 @@ fn kernels_reach_the_hosts_own_memory_only_when_it_is_unified() {
             assert!(case == "early" || values == [2.0, 4.0, 6.0]);
         })
     };
-    launch("unified").expect(0, &["no findings"]);
+    launch("unified").expect(0, &["the host's early loads", "; 1 thing not checked"]);
     launch("apart").expect(66, &["error[missing-allow-access]", "no pool allocation or lock"]);
     launch("constant").expect(66, &["error[missing-allow-access]", "no such access"]);
     launch("early").expect(66, &["error[host-access-in-flight]", "ordinary host memory"]);

@@ -1,6 +1,6 @@
 """Random programs on HIP's streams, events, pools and graphs: a legal one, and its twin that is one edge short."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import count
 from random import Random
@@ -39,7 +39,7 @@ class Generator:
         for kind in [
             "device0",
             "device0",
-            *random.choices([f"device{it}" for it in self.devices] + [*PINNED_KINDS, "pageable"], k=3),
+            *random.choices([f"device{it}" for it in self.devices] + [*PINNED_KINDS[:3], "pageable"], k=3),
         ]:
             self.kinds[number := next(self.numbers)] = kind
             self.program.append(("buffer", number, kind))
@@ -156,6 +156,9 @@ class Generator:
         elif action in ("graph", "capture") and device == 0 and stream not in BUILT_IN:
             with suppress(Invalid):
                 self.launch(stream, self.graph(True) if action == "graph" else self.capture(stream))
+
+    def spoiled(self) -> Iterator[Program]:
+        return changes(self.program, self.random)
 
     def gate(self, stream: int) -> None:
         """A stream is told to wait for a value, and is given work, before another is told to write it."""
@@ -292,7 +295,7 @@ def changes(program: Program, random: Random) -> Iterator[Program]:
         elif name == "end_capture":
             kept |= set(range(index - 1 - 2 * (len(joined) - 1), index))
             joined = set()
-    removable = ("sync", "sync_event", "sync_device", "wait", "wait_value", "edge")
+    removable = ("sync", "sync_event", "sync_device", "wait", "wait_value", "edge", "poll", "hold")
     indices = [index for index, it in enumerate(program) if it[0] in removable and index not in kept]
     for index in random.sample(indices, len(indices)):
         # A wait that leads to a pause instead shows whether a verdict depends on timing.
@@ -300,13 +303,13 @@ def changes(program: Program, random: Random) -> Iterator[Program]:
         yield program[:index] + instead + program[index + 1 :]
 
 
-def twins(seed: int) -> list[tuple[Program, str]]:
+def twins(seed: int, make: Callable[[Random], Generator] = Generator) -> list[tuple[Program, str]]:
     """A legal program and a wrong one, each with its verdict."""
     random = Random(seed)
     while True:
-        generator = Generator(random)
+        generator = make(random)
         for _ in range(random.randint(6, 20)):
             generator.step()
-        for wrong in changes(generator.program, random):
+        for wrong in generator.spoiled():
             if (expected := verdict(wrong)) in ("warning", "error"):
                 return [(generator.program, "silent"), (wrong, str(expected))]

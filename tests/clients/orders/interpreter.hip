@@ -1,4 +1,5 @@
-// Runs the programs in a file, whose statements `oracle.py` defines, and prints each one's name at its end.
+// Runs the programs in a file, whose statements `oracle.py` defines, and prints each one's name and
+// a checksum at its end.
 #include <unistd.h>
 
 #include <cstring>
@@ -10,8 +11,10 @@
 #include <thread>
 
 #include "../check.h"
+#include "accesses.h"
 
 constexpr int WORDS = 1024, BYTES = WORDS * sizeof(int), ROW = 256, ROWS = BYTES / ROW, THREADS = 64;
+constexpr int BUFFER_SIZE = 3 * BYTES;
 
 __global__ void combine(int4 *to, const int4 *from) {
   for (int i = threadIdx.x; i < WORDS / 4; i += THREADS) to[i] = from[i];
@@ -32,6 +35,7 @@ static std::map<int, hipGraphExec_t> executables;
 static std::map<int, uint64_t *> words;
 static std::map<int, bool> blocks;
 static std::vector<std::function<void()>> clean_up;
+static std::vector<int *> contents;
 volatile int seen;
 
 static hipStream_t on(int stream) {
@@ -56,21 +60,23 @@ static void make_buffer(int number, const std::string &kind) {
   int *&p = buffers[number];
   OK(hipSetDevice(kind == "device1"));
   if (kind == "pinned") {
-    OK(hipHostMalloc((void **)&p, BYTES));
+    OK(hipHostMalloc((void **)&p, BUFFER_SIZE));
     clean_up.push_back([p] { OK(hipHostFree(p)); });
-  } else if (kind == "registered") {
-    p = (int *)aligned_alloc(BYTES, BYTES);
-    OK(hipHostRegister(p, BYTES, hipHostRegisterDefault));
-    clean_up.push_back([p] { OK(hipHostUnregister(p)); });
+  } else if (kind == "registered" || kind == "vector") {
+    void *block = kind == "vector" ? malloc(BUFFER_SIZE + 100) : aligned_alloc(BYTES, BUFFER_SIZE);
+    p = (int *)block + (kind == "vector" ? 12 : 0);
+    OK(hipHostRegister(p, BUFFER_SIZE, hipHostRegisterDefault));
+    clean_up.push_back([p, block] { OK(hipHostUnregister(p)), free(block); });
     OK(hipHostGetDevicePointer((void **)&buffers[-number], p, 0));
   } else if (kind == "pageable") {
-    p = (int *)malloc(BYTES);
+    p = (int *)malloc(BUFFER_SIZE);
   } else {
-    OK(kind == "managed" ? hipMallocManaged(&p, BYTES) : hipMalloc(&p, BYTES));
+    OK(kind == "managed" ? hipMallocManaged(&p, BUFFER_SIZE) : hipMalloc(&p, BUFFER_SIZE));
     clean_up.push_back([p] { OK(hipFree(p)); });
   }
-  if (kind[0] != 'd') return (void)memset(p, 0, BYTES);
-  OK(hipMemset(p, 0, BYTES));
+  contents.push_back(p);
+  if (kind[0] != 'd') return (void)memset(p, 0, BUFFER_SIZE);
+  OK(hipMemset(p, 0, BUFFER_SIZE));
   OK(hipDeviceSynchronize());
 }
 
@@ -150,6 +156,16 @@ static hipGraphNode_t add_node(hipGraph_t graph, const std::string &kind, int fi
   return node;
 }
 
+// A word that the host polls or sets is in pinned memory, and shares its page with the others.
+static unsigned *flag(int number) { return flags + number; }
+
+// The bytes of a statement whose buffers are its arguments from `first` on, for a kernel or for the host.
+static Span span_of(const std::vector<std::string> &s, int first, bool is_kernels) {
+  auto n = [&](int index) { return std::stoi(s.at(first + index)); };
+  int buffer = std::max(n(0), n(1));
+  return {(char *)(is_kernels ? mapped(buffer) : buffers[buffer]) + n(2), n(3), n(4), n(5), n(0) >= 0, ++accesses};
+}
+
 static void run(const std::vector<std::string> &s) {
   const std::string &name = s[0];
   auto n = [&](int index) { return std::stoi(s.at(index)); };
@@ -173,6 +189,8 @@ static void run(const std::vector<std::string> &s) {
   } else if (name == "host") {
     if (n(1) >= 0) buffers[n(1)][9] = 1;
     else seen = buffers[n(2)][9];
+  } else if (name == "sweep") {
+    launch_sweep(on(n(1)), span_of(s, 2, true), s[8], s[9], n(10) < 0 ? nullptr : flag(n(10)));
   } else if (name == "sync") {
     if (n(2)) poll([&] { return hipStreamQuery(on(n(1))); });
     else OK(hipStreamSynchronize(on(n(1))));
@@ -221,6 +239,12 @@ static void run(const std::vector<std::string> &s) {
   else if (name == "begin_capture") OK(hipStreamBeginCapture(on(n(1)), hipStreamCaptureModeRelaxed));
   else if (name == "end_capture") OK(hipStreamEndCapture(on(n(1)), &graphs[n(2)]));
   else if (name == "launch") OK(hipGraphLaunch(executables[n(2)], on(n(1))));
+  else if (name == "touch") touch(span_of(s, 1, false), s[7]);
+  else if (name == "part") copy_part(on(n(1)), span_of(s, 2, false));
+  else if (name == "release") release(on(n(1)), flag(n(2)), s[3]);
+  else if (name == "poll") await(flag(n(1)), s[2]);
+  else if (name == "hold") hold(on(n(1)), flag(n(2)), s[3]);
+  else if (name == "set") set(flag(n(1)), s[2]);
   else if (name == "sleep") usleep(n(1));
   else require(false, name.c_str(), __FILE__, __LINE__);
 }
@@ -236,16 +260,24 @@ static void finish(const std::string &program) {
   for (auto &executable : executables) OK(hipGraphExecDestroy(executable.second));
   for (auto &stream : streams)
     if (stream.first > 2) OK(hipStreamDestroy(stream.second.handle));
+  std::string all(BUFFER_SIZE, 0);
+  size_t checksum = take_sums();
+  for (int *buffer : contents) {
+    OK(hipMemcpy(&all[0], buffer, BUFFER_SIZE, hipMemcpyDefault));
+    checksum = 31 * checksum + std::hash<std::string>()(all);
+  }
   for (auto &step : clean_up) step();
+  contents.clear();
   buffers.clear(), events.clear(), graphs.clear(), nodes.clear(), executables.clear(), words.clear(), blocks.clear(), clean_up.clear();
   streams = {{0, {nullptr, 0}}, {1, {nullptr, 1}}, {2, {hipStreamPerThread, 0}}};
-  puts(program.c_str()), fflush(stdout);
+  printf("\nended %s %zx\n", program.c_str(), checksum), fflush(stdout);
 }
 
 int main(int, char **argv) {
   for (int device : {0, 1}) OK(hipSetDevice(device)), OK(hipDeviceEnablePeerAccess(1 - device, 0));
   std::ifstream file(argv[1]);
-  std::string program;
+  std::string program = "none";
+  prepare_accesses();
   bool is_on_thread = false;
   for (std::string line; std::getline(file, line);) {
     std::istringstream text(line);

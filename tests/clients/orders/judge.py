@@ -7,6 +7,7 @@ import sys
 import tomllib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from shutil import copy
 
@@ -14,7 +15,8 @@ sys.dont_write_bytecode = True
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 
 import cases as clients
-from generator import twins
+from accesses import AccessGenerator
+from generator import Generator, twins
 from oracle import Program
 
 # Starting HIP takes far longer than a program does, so many share a process.
@@ -29,13 +31,23 @@ def text(cases: list[Case]) -> str:
     return "".join(" ".join(map(str, it)) + "\n" for it in statements)
 
 
-def misjudged(cases: list[Case], folder: Path, runner: clients.Runner, interpreter: Path) -> list[str]:
+def results(printed: str) -> dict[str, str]:
+    """The checksum of each program that has ended."""
+    return {it[1]: it[2] for it in map(str.split, printed.splitlines()) if it[:1] == ["ended"]}
+
+
+def misjudged(cases: list[Case], runner: clients.Runner, interpreter: Path, options: argparse.Namespace) -> list[str]:
+    folder, device = runner.doorbell.parent, "mi210" if options.large_bar else "gfx90a"
     source, report = folder / f"{cases[0][0]}.batch", folder / f"{cases[0][0]}.json"
     source.write_text(text(cases))
     report.unlink(missing_ok=True)
-    options = ["run", "--gpus", "2", "--timeout", "120", "--report", str(report)]
-    ran = runner.call([str(runner.doorbell), *options, "--", str(interpreter), str(source)])
-    findings, finished = json.loads(report.read_text()), ran.stdout.split()
+    command = [str(runner.doorbell), "run", "--device", device, "--gpus", "2", "--timeout", "120"]
+    ran = runner.call([*command, "--report", str(report), "--", str(interpreter), str(source)])
+    findings, finished = json.loads(report.read_text()), results(ran.stdout)
+    unchecked = finished
+    if options.accesses:
+        source.write_text(text([it for it in cases if it[2] == "silent"]))
+        unchecked = results(runner.call([*command, "--checks", "off", "--", str(interpreter), str(source)]).stdout)
     source.unlink()
     report.unlink()
     faults = []
@@ -44,12 +56,15 @@ def misjudged(cases: list[Case], folder: Path, runner: clients.Runner, interpret
         severities = {it["severity"] for it in own}
         found = "error" if "error" in severities else "warning" if severities else "silent"
         found = min({it["hazard"] for it in own} - KINDS, default=found) if name in finished else "no end"
+        if found == expected == "silent" and finished[name] != unchecked.get(name):
+            found = "other values than with --checks off"
         if found != expected:
             (folder / name).write_text(text([cases[index]]))
             faults.append(f"{folder / name}: wanted {expected}, and got {found}")
         if name not in finished:
             faults[-1] += "\n" + ran.stderr[-600:]
-            return faults + (misjudged(cases[index + 1 :], folder, runner, interpreter) if cases[index + 1 :] else [])
+            rest = cases[index + 1 :]
+            return faults + (misjudged(rest, runner, interpreter, options) if rest else [])
     return faults + [f"from {cases[0][0]} on, not checked: {it}" for it in findings.get("unchecked", {})]
 
 
@@ -57,6 +72,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("toolchain", help="one of cases.toml, such as hip5, hip57, hip6 or rocm7")
     parser.add_argument("seeds", help="such as 0..50; each gives a legal program and a wrong one")
+    parser.add_argument("--accesses", action="store_true", help="draw the host's own accesses, to the byte")
+    parser.add_argument("--large-bar", action="store_true", help="with that, on a GPU whose memory the host can touch")
     parser.add_argument("--root", type=Path, help="where the toolchain is installed")
     parser.add_argument("--doorbell", default=clients.CHECKOUT / "target/debug/doorbell")
     options, here = parser.parse_args(), Path(__file__).resolve().parent
@@ -73,14 +90,15 @@ def main() -> int:
         clients.Build(clients.Program(here / "interpreter.hip", flags="-pthread"), "-O2", ["gfx90a"])
     )
     seeds = range(*map(int, options.seeds.split("..")))
-    cases = [(f"{seed}-{expected}", program, expected) for seed in seeds for program, expected in twins(seed)]
+    make = partial(AccessGenerator, has_large_bar=options.large_bar) if options.accesses else Generator
+    cases = [(f"{seed}-{expected}", program, expected) for seed in seeds for program, expected in twins(seed, make)]
     # A warning is shown once in a process, whichever test repeats it.
     shared = [it for it in cases if it[2] != "warning"]
     batches = [shared[start : start + BATCH] for start in range(0, len(shared), BATCH)]
     batches += [[it] for it in cases if it[2] == "warning"]
     with ThreadPoolExecutor(2) as pool:
         faults = [
-            it for batch in pool.map(lambda it: misjudged(it, folder, runner, interpreter), batches) for it in batch
+            it for batch in pool.map(lambda it: misjudged(it, runner, interpreter, options), batches) for it in batch
         ]
     print(*faults, f"{len(faults)} misjudged of {dict(Counter(it[2] for it in cases))}", sep="\n")
     return 1 if faults or not cases else 0

@@ -15,7 +15,15 @@ Program = list[Statement]
 # Streams 0 and 1 are the null streams of the two devices, and 2 is the first device's per-thread one.
 BUILT_IN = {0: ("null", 0), 1: ("null", 1), 2: ("blocking", 0)}
 DEVICE_KINDS = {"device0": 0, "device1": 1, "block": 0}
-PINNED_KINDS = ("pinned", "registered", "managed")
+# A vector is registered too, and starts and ends inside pages.
+PINNED_KINDS = ("pinned", "registered", "managed", "vector")
+# A statement that names no bytes uses the first page of a buffer. Sets of bytes have a bit for each.
+PAGE, BUFFER_SIZE = 4096, 3 * 4096
+FIRST_PAGE = (1 << PAGE) - 1
+
+
+def span(start: int, width: int, stride: int, count: int) -> int:
+    return sum(((1 << width) - 1) << (start + index * stride) for index in range(count))
 
 
 @dataclass
@@ -27,7 +35,7 @@ class Graph:
 @dataclass(frozen=True)
 class Race:
     earlier_stream: int | None
-    # Both sides are work of streams, in memory that HIP knows, so doorbell sees every byte of them.
+    # It is in memory that HIP knows, so doorbell sees every byte of it.
     is_certain: bool
 
 
@@ -49,8 +57,8 @@ class Oracle:
         # While capturing: the graph, and the nodes that each stream and event in it stands for.
         self.capture = Graph()
         self.captured: dict[tuple[str, int], list[int]] = {}
-        # Each as its node, buffer, whether it writes, its stream, and whether doorbell is certain to see it.
-        self.accesses: list[tuple[int, int, bool, int | None, bool]] = []
+        # Each as its node, buffer, whether it writes, its stream, and its bytes.
+        self.accesses: list[tuple[int, int, bool, int | None, int]] = []
         for name, *arguments in program:
             if name in ("kernel", "copy", "fill", "record", "wait") and self.captures(name, arguments):
                 continue
@@ -74,10 +82,10 @@ class Oracle:
     def wait_on_host(self, *nodes: int | None) -> None:
         self.host = self.node(self.host, *nodes)
 
-    def touch(self, node: int, stream: int | None, to: int, source: int, is_certain: bool = True) -> None:
+    def touch(self, node: int, stream: int | None, to: int, source: int, used: int = FIRST_PAGE) -> None:
         for buffer, writes in ((to, True), (source, False)):
             if buffer >= 0:
-                self.accesses.append((node, buffer, writes, stream, is_certain and self.kinds[buffer] != "pageable"))
+                self.accesses.append((node, buffer, writes, stream, used))
 
     def is_on_host(self, *buffers: int) -> bool:
         return all(self.kinds[it] not in DEVICE_KINDS for it in buffers)
@@ -115,8 +123,35 @@ class Oracle:
             self.wait_on_host(self.last[stream])
 
     def do_host(self, to: int, source: int) -> None:
+        self.do_touch(to, source, 36, 4, 4, 1, "loop")
+
+    def do_touch(self, to: int, source: int, start: int, width: int, stride: int, count: int, _way: str) -> None:
         self.wait_on_host()
-        self.touch(self.host, None, to, source, is_certain=False)
+        self.touch(self.host, None, to, source, span(start, width, stride, count))
+
+    def do_sweep(self, stream: int, to: int, source: int, *rest: Any) -> None:
+        """A kernel that touches evenly spaced bytes. It may release a word once it has."""
+        start, width, stride, count, _route, _extra, word = rest
+        self.touch(self.enqueue(stream), stream, to, source, span(start, width, stride, count))
+        if word >= 0:
+            self.words.setdefault(word, {})["write"] = self.last[stream]
+
+    def do_part(self, stream: int, to: int, source: int, start: int, width: int, stride: int, count: int) -> None:
+        """An asynchronous copy between evenly spaced bytes and a GPU."""
+        self.touch(self.enqueue(stream), stream, to, source, span(start, width, stride, count))
+
+    def do_release(self, stream: int, word: int, _form: str) -> None:
+        self.do_write_value(stream, word)
+
+    def do_poll(self, word: int, _form: str) -> None:
+        self.wait_on_host(self.words[word]["write"])
+
+    def do_hold(self, stream: int, word: int, _form: str) -> None:
+        self.do_wait_value(stream, word)
+
+    def do_set(self, word: int, _form: str) -> None:
+        self.wait_on_host()
+        self.words.setdefault(word, {})["write"] = self.host
 
     def do_record(self, stream: int, event: int) -> None:
         self.events[event] = self.enqueue(stream)
@@ -233,16 +268,15 @@ class Oracle:
             return known[node]
 
         return [
-            Race(one[3], one[4] and other[4])
+            Race(one[3], self.kinds[one[1]] != "pageable")
             for one, other in combinations(self.accesses, 2)
-            if one[1] == other[1] and (one[2] or other[2])
+            if one[1] == other[1] and (one[2] or other[2]) and one[4] & other[4]
             if not (ancestors(other[0]) >> one[0] & 1 or ancestors(one[0]) >> other[0] & 1)
         ]
 
 
 def verdict(program: Program) -> str | None:
-    """ "silent", "warning" or "error". None if it rests on what the host does by plain loads and stores,
-    or on whether a callback has started."""
+    """ "silent", "warning" or "error". None if it rests on pageable memory or on whether a callback has started."""
     promised = Oracle(program).races()
     if not promised:
         return "silent"

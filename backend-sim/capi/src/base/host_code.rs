@@ -9,8 +9,6 @@ use iced_x86::{
 
 /// How many instructions are followed.
 const REACH: usize = 24;
-/// The most bytes in a loop that polls.
-const SHORT_LOOP: u64 = 96;
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) fn program_counter(registers: &libc::ucontext_t) -> u64 {
@@ -53,20 +51,6 @@ pub(crate) fn imported_callee(return_address: u64) -> Option<u64> {
     let mut slot = [0; 8];
     (jump.is_ip_rel_memory_operand() && read(jump.ip_rel_memory_address(), &mut slot) == 8)
         .then(|| u64::from_ne_bytes(slot))
-}
-
-/// Whether a short loop holds the instruction at `address` or follows it, as when a compiler has
-/// peeled off its first turn. True if that cannot be told.
-pub(crate) fn is_near_loop(address: u64) -> bool {
-    let code = instructions(address);
-    let mut before_return = code.iter().take_while(|it| it.flow_control() != FlowControl::Return);
-    let goes_back = |it: &Instruction| {
-        matches!(
-            it.flow_control(),
-            FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch
-        ) && it.ip().wrapping_sub(it.near_branch_target()) <= SHORT_LOOP
-    };
-    code.is_empty() || before_return.any(goes_back)
 }
 
 /// Whether the result of a call is certainly thrown away. `stack` has the call's return address, and
@@ -122,11 +106,5 @@ mod tests {
         assert!(!ignores_result(&[at(RETURNS), at(TESTS)]) && !ignores_result(&[at(RETURNS)]));
         // A branch over `xor eax, eax` to `test eax, eax`.
         assert!(!ignores_result(&[at(b"\x74\x02\x31\xc0\x85\xc0\xc3")]));
-    }
-
-    #[test]
-    fn a_polling_loop_is_told_from_straight_code() {
-        assert!(is_near_loop(at(b"\x8b\x07\x85\xc0\x74\xfa\xc3")));
-        assert!(!is_near_loop(at(b"\x8b\x07\x85\xc0\x74\x00\xc3")));
     }
 }

@@ -3,6 +3,8 @@
 use std::fs;
 use std::ops::Range;
 
+use doorbell_sim::internal::Sharing;
+
 /// A frame on some thread's stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct StackFrame {
@@ -48,21 +50,22 @@ impl StackFrame {
     }
 }
 
-/// Whether `range` is all writable data, and no part of this thread's stack, where a fault could not
-/// be handled.
-pub(crate) fn can_protect(range: Range<u64>) -> bool {
-    let (maps, mut next) = (fs::read("/proc/self/maps").unwrap_or_default(), range.start);
-    let stack = &raw const maps as u64;
+/// How `range` is mapped, if it is all writable data of one sort, and no part of this thread's stack,
+/// where a fault could not be handled.
+pub(crate) fn sharing(range: Range<u64>) -> Option<Sharing> {
+    let (maps, mut next) = (fs::read("/proc/self/maps").ok()?, range.start);
+    let (stack, mut sharing) = (&raw const maps as u64, None);
     for (mapped, rest) in String::from_utf8_lossy(&maps).lines().filter_map(mapping) {
-        if mapped.contains(&next)
-            && rest.starts_with("rw-")
-            && !rest.ends_with("[stack]")
-            && !mapped.contains(&stack)
-        {
-            next = mapped.end;
+        let its = if rest.starts_with("rw-s") { Sharing::Shared } else { Sharing::Private };
+        // A second view can be made of only one shared mapping at a time.
+        let continues = sharing.is_none() || [sharing, Some(its)] == [Some(Sharing::Private); 2];
+        let is_data =
+            rest.starts_with("rw-") && !rest.ends_with("[stack]") && !mapped.contains(&stack);
+        if mapped.contains(&next) && next < range.end && is_data && continues {
+            (next, sharing) = (mapped.end, Some(its));
         }
     }
-    next >= range.end
+    sharing.filter(|_| next >= range.end)
 }
 
 pub(crate) fn is_mapped(address: u64) -> bool {
@@ -101,8 +104,8 @@ mod tests {
     #[test]
     fn only_writable_data_off_the_stack_can_be_protected() {
         let range = |bytes: &[u8]| bytes.as_ptr() as u64..bytes.as_ptr_range().end as u64;
-        assert!(can_protect(range(&vec![0; 1 << 20])));
-        assert!(!can_protect(range(black_box(&[black_box(0); 64]))));
-        assert!(!can_protect(range(b"constant")));
+        assert_eq!(sharing(range(&vec![0; 1 << 20])), Some(Sharing::Private));
+        assert_eq!(sharing(range(black_box(&[black_box(0); 64]))), None);
+        assert_eq!(sharing(range(b"constant")), None);
     }
 }

@@ -183,6 +183,15 @@ pub(crate) fn of_stack(addresses: Addresses) -> Site {
     stored(addresses).unwrap_or_default()
 }
 
+/// The site of an access by the host, inside any such call of HIP's.
+pub(crate) fn of_access(addresses: &[u64], traced: Option<Traced>) -> Site {
+    let addresses = Addresses::from_slice(addresses);
+    match traced {
+        Some(traced) => Site::Hip(Traced { stack: intern(addresses, hip_call(traced)), ..traced }),
+        None => of_stack(addresses),
+    }
+}
+
 /// From the caller up.
 pub(crate) fn return_addresses(site: Site) -> Addresses {
     let number = match site {
@@ -257,11 +266,22 @@ pub(crate) fn module_of(address: u64) -> Option<String> {
     if Module::main().addresses.contains(&address) {
         return None;
     }
-    // SAFETY: all zeroes is a valid `Dl_info`, which `dladdr` fills with a name that is null or a C
-    // string. It only looks the address up.
+    described(address, |it| it.dli_fname)
+}
+
+/// The function that holds an address, if its library exports it.
+pub(crate) fn exported_function(address: u64) -> Option<String> {
+    described(address, |it| it.dli_sname)
+}
+
+fn described(address: u64, name: impl Fn(&libc::Dl_info) -> *const libc::c_char) -> Option<String> {
+    // SAFETY: all zeroes is a valid `Dl_info`, which `dladdr` fills with names that are null or C
+    // strings. It only looks the address up.
     unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
         libc::dladdr(address as *const c_void, &mut info);
-        (!info.dli_fname.is_null()).then(|| CStr::from_ptr(info.dli_fname).to_string_lossy().into())
+        Some(name(&info))
+            .filter(|it| !it.is_null())
+            .map(|it| CStr::from_ptr(it).to_string_lossy().into())
     }
 }

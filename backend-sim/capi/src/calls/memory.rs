@@ -6,20 +6,30 @@ use std::sync::atomic::Ordering::SeqCst;
 use doorbell::info::PoolInfo;
 use doorbell::{Permission, PoolId, Status};
 use doorbell_sim::Checks;
-use doorbell_sim::internal::{Allocation, AllocationKind, Site, Watch};
+use doorbell_sim::internal::{Allocation, AllocationKind, Purpose, Site};
 
 use super::pool::global_flags;
 use super::prelude::*;
-use crate::base::hip_call::HipCall;
-use crate::base::host_memory;
+use crate::base::hip_call::{self, HipCall};
 use crate::base::sanitizer::Sanitizer;
+use crate::base::sites;
 use crate::clients::PASSES_OVER_CPU;
-use crate::process::heap;
+use crate::process::{faults, heap, host_pages};
 
 type FreeCallback = Callback<Fn2<*mut c_void, *mut c_void, ()>>;
 
+/// HIP 5 and 6 allocate a `__managed__` variable as the program registers it, in a call that is not traced.
+/// If HIP starts up inside that call, libc's `pthread_once` comes between.
+fn is_managed_variable(call: Call) -> bool {
+    let is_in_hip = |it: &u64| hip_call::traced(*it).is_some();
+    let entry = call.return_addresses().into_iter().take_while(is_in_hip).last();
+    entry.is_some_and(|it| {
+        sites::exported_function(it).as_deref() == Some("__hipRegisterManagedVar")
+    })
+}
+
 impl Runtime {
-    /// The program's own host memory is guarded. A runtime such as HIP knows more of its own
+    /// The program's own memory is watched. A runtime such as HIP knows more of its own
     /// buffers than can be seen, and kernel arguments have a check of their own.
     fn allocate(
         &self,
@@ -29,12 +39,13 @@ impl Runtime {
         site: Site,
     ) -> Result<Arc<Allocation>> {
         let is_programs = match HipCall::current() {
-            Some(hip_call) => hip_call.makes_host_memory,
-            None => !call.is_from_library() && !pool.flags.kernarg,
+            Some(hip_call) if pool.owner == CPU => hip_call.makes_host_memory,
+            Some(hip_call) => hip_call.traced.purpose == Purpose::Allocate,
+            None => !pool.flags.kernarg && (!call.is_from_library() || is_managed_variable(call)),
         };
         let allocations = &self.machine.allocations;
-        Ok(match is_programs && self.settings.checks != Checks::Off {
-            true => allocations.allocate_guarded(pool.id, size as u64, site)?,
+        Ok(match is_programs && faults::can_watch(self) {
+            true => allocations.allocate_watched(pool.id, size as u64, site)?,
             false => allocations.allocate(pool.id, size as u64, site)?,
         })
     }
@@ -201,26 +212,23 @@ fn lock(
     require(agents.is_null() == (count == 0))?;
     let agents = runtime.agents(agents.slice(count.try_into().map_err(|_| INVALID_ARGUMENT)?)?)?;
     let is_programs = HipCall::current().map_or(!call.is_from_library(), |it| it.makes_host_memory);
-    let watch = match is_programs && runtime.settings.checks != Checks::Off {
-        false => Watch::Nothing,
-        true if host_memory::can_protect(host.0..host.0.saturating_add(size as u64)) => {
-            Watch::Pages
-        }
-        true => Watch::Snapshots,
-    };
-    // SAFETY: HSA's caller keeps locked memory valid for as long as it is in use. Pages are
-    // protected only if they are writable, and `faults` handles what follows from that.
+    let is_watched = is_programs && faults::can_watch(&runtime);
+    // SAFETY: HSA's caller keeps locked memory valid for as long as it is in use.
     let locked = unsafe {
         runtime.machine.allocations.lock(
             host.0,
             size as u64,
             &agents,
             pool,
-            watch,
+            is_watched,
             runtime.stack(call),
         )?
     };
-    if watch != Watch::Nothing {
+    if is_watched {
+        let range = host.0..host.0 + size as u64;
+        host_pages::adopt(&runtime, range.clone(), heap::own_pages(range), false);
+    }
+    if is_programs && runtime.settings.checks != Checks::Off {
         heap::watch(host.0..host.0 + size as u64);
     }
     agent_pointer.set_address(locked.address)

@@ -5,11 +5,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use doorbell::SignalHandle;
+use doorbell_sim::internal::Purpose;
 
 use super::prelude::*;
 use crate::base::hip_call::HipCall;
 use crate::base::host_memory::is_mapped;
 use crate::process::fork::started_for_work;
+use crate::process::{faults, heap, host_pages};
 
 type Pair = hsa_amd_svm_attribute_pair_t;
 
@@ -71,9 +73,23 @@ pub(crate) fn hsa_amd_svm_attributes_set(
     let grants = entries.iter().any(|&((key, _), value)| {
         key == HSA_AMD_SVM_ATTRIB_ACCESS_QUERY && value != HSA_AMD_SVM_ATTRIB_AGENT_NO_ACCESS
     });
+    // HIP shares pages that it has mapped itself, unless the program is registering its own.
+    let is_registered = HipCall::current()
+        .is_some_and(|it| it.makes_host_memory && it.traced.purpose != Purpose::Allocate);
+    let is_programs = HipCall::current().is_some() || !call.is_from_library();
+    let is_watched = grants && !is_known && is_programs && faults::can_watch(&runtime);
     if grants && !is_known && !runtime.has_unified_memory() {
         // SAFETY: HSA's caller keeps shared memory mapped for as long as it is in use.
-        unsafe { allocations.share_in_place(pointer.0, size as u64, runtime.stack(call)) };
+        unsafe {
+            allocations.share_in_place(pointer.0, size as u64, is_watched, runtime.stack(call))
+        };
+    }
+    if is_watched {
+        let is_mapped_by_hip =
+            HipCall::current().is_some() && !is_registered && pointer.0 == range.start;
+        let shared = pointer.0..pointer.0 + size as u64;
+        heap::watch(shared.clone());
+        host_pages::adopt(&runtime, shared.clone(), heap::own_pages(shared), is_mapped_by_hip);
     }
     let mut tables = runtime.tables();
     // HIP 6 maps managed memory itself, so what was at these addresses before went unseen.

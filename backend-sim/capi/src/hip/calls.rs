@@ -125,6 +125,9 @@ fn begin_unchecked(
     call: HipCall,
     meaning: &Meaning,
 ) -> Option<Placed> {
+    if let Meaning::Enqueue(_, Work::Graph(executable)) = *meaning {
+        graphs::note_callbacks(call, executable);
+    }
     hip.prepare();
     let is_per_thread = || Some(default_stream(hip, function, &Callers::get()) == Some(true));
     let placed = handles::place(hip, meaning, is_per_thread).ok()?;

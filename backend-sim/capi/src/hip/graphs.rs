@@ -22,10 +22,16 @@ use crate::base::hip_call::HipCall;
 use crate::base::host_memory::{self, StackFrame};
 use crate::process::heap;
 
+/// Marks the current call if the graph that it launches has a host node, and gives that graph.
+pub(super) fn note_callbacks(call: HipCall, executable: u64) -> Option<Arc<Launch>> {
+    let launch = objects().graphs.executables.get_mut(&executable)?.launch();
+    HipCall::set_current(Some(HipCall { calls_back: launch.calls_back, ..call }));
+    Some(launch)
+}
+
 /// What is being launched, or `None` if that is not known.
 pub(super) fn launch(context: Context<'_>, executable: u64) -> Option<Arc<Launch>> {
-    let launch = objects().graphs.executables.get_mut(&executable)?.launch();
-    HipCall::set_current(Some(HipCall { calls_back: launch.calls_back, ..context.call }));
+    let launch = note_callbacks(context.call, executable)?;
     for &end in &launch.host_ends {
         context.tell_call(CallEvent::CopyLaunched(end.0, fate(end)));
     }

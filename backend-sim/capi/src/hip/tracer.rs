@@ -42,13 +42,13 @@ pub(crate) fn attach(call: Call, runtime: &Runtime) {
         Interface::Tracer(_) => register_tracer(call).is_some(),
         Interface::Callbacks => register_callbacks(call, hip).is_some(),
     });
-    if attached.is_some() {
+    if let Some(hip) = attached {
         runtime.traced_copies.get_or_init(Default::default);
+        hip_call::note_attached(hip.module.addresses.clone());
     }
     if runtime.settings.checks == Checks::Off {
         // The tracer then only counts the program's work.
-    } else if let Some(hip) = attached {
-        hip_call::note_attached(hip.module.addresses.clone());
+    } else if attached.is_some() {
         runtime.speak_of_hip();
     } else {
         say(

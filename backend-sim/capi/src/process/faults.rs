@@ -1,37 +1,55 @@
-//! The host's own faults: touching device memory or a guarded page, and storing to a trapped ring.
+//! The host's own faults: touching a watched page or device memory, and storing to a trapped ring.
 //!
-//! Any other fault goes to the program's own handler. These handlers take locks, which is
-//! safe because the faulting code is the program's, and so holds none of the machine's.
+//! Any other fault goes to the program's own handler. For a watched page, the handler allocates nothing
+//! and takes only locks that are held with signals blocked, so it is safe wherever the program was.
+//! The other two are mistakes or asked for, and run the checks at once.
 
 pub(crate) mod actions;
+mod libc_code;
+pub(crate) mod masks;
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
-use std::{mem, ptr};
+use std::mem;
 
 use corosensei::stack::DefaultStack;
 use doorbell::Address;
-use doorbell_sim::internal::HostFault;
+use doorbell_sim::Checks;
+use doorbell_sim::internal::{Faulted, HostFaults, Toucher, Unchecked};
 use libc::{siginfo_t, ucontext_t};
 
-use super::current;
-
-use crate::base::host_code::{self, program_counter};
-use crate::base::sanitizer::Sanitizer;
+use super::{current, host_pages};
+use crate::base::hip_call;
+use crate::base::host_code::program_counter;
 use crate::base::sites::Call;
 use crate::runtime::Runtime;
-use crate::session::Settings;
 
 const ROOM_FOR_DEBUG_INFORMATION: usize = 2 << 20;
+/// Enough stack to decode an instruction, take a backtrace and judge a store.
+const ROOM_FOR_STEP: usize = 256 << 10;
 
-/// Installs the handlers, once for the life of the process.
-pub(super) fn install(settings: &Settings) {
+/// Installs the handlers, once for the life of the process, and lets this runtime watch pages.
+pub(super) fn install(runtime: &Runtime) {
     // A stack overflow can be handled only on the alternate stack, if the program has one.
     actions::install(libc::SIGSEGV, on_segv, libc::SA_ONSTACK);
-    if settings.trap_stores {
-        stepping::install();
+    if runtime.settings.trap_stores {
+        ring_stores::install();
     }
     actions::notice_crashes();
     actions::stay_in_front();
+    if runtime.settings.checks == Checks::All && masks::are_stood_in_for() {
+        step::prepare();
+        libc_code::prepare();
+        host_pages::start(runtime);
+    }
+}
+
+/// Whether memory that the program asks for now can be watched. If only libc is in the way, that is counted.
+pub(crate) fn can_watch(runtime: &Runtime) -> bool {
+    if runtime.settings.checks == Checks::All && host_pages::faults().is_none() {
+        runtime.machine.state.findings.give_up(Unchecked::NotPreloaded);
+    }
+    host_pages::faults().is_some()
 }
 
 /// Lets this thread take the faults of `--trap-stores`, which would kill it if they were blocked.
@@ -40,9 +58,9 @@ pub(crate) fn unblock() {
     // SAFETY: the set is valid, and so are the signals.
     unsafe {
         let mut signals = mem::zeroed();
-        libc::sigaddset(&mut signals, libc::SIGSEGV);
         libc::sigaddset(&mut signals, libc::SIGTRAP);
-        libc::pthread_sigmask(libc::SIG_UNBLOCK, &signals, ptr::null_mut());
+        libc::sigaddset(&mut signals, libc::SIGSEGV);
+        masks::set_mask(libc::SIG_UNBLOCK, Some(&signals));
     }
 }
 
@@ -51,46 +69,70 @@ extern "C" fn on_segv(signal: c_int, info: *mut siginfo_t, context: *mut c_void)
     let (is_fault, address, registers) = unsafe {
         ((*info).si_code > 0, Address((*info).si_addr() as u64), &mut *context.cast::<ucontext_t>())
     };
-    if let Some(runtime) = current::runtime().filter(|_| is_fault) {
-        if runtime.settings.trap_stores && stepping::begin(&runtime, address, registers) {
+    if let Some(faults) =
+        host_pages::faults().filter(|_| is_fault && address.0 != program_counter(registers))
+    {
+        // SAFETY: the location is this thread's own.
+        let errno = unsafe { *libc::__errno_location() };
+        let is_handled =
+            with_room(registers, |registers| on_watched_page(faults, address.0, registers));
+        // SAFETY: as above.
+        unsafe { *libc::__errno_location() = errno };
+        if is_handled {
             return;
         }
-        if address.0 != program_counter(registers)
-            && runtime.machine.host_access.is_guarded(address)
-        {
-            return judge(&runtime, address, registers);
+    }
+    if let Some(runtime) = current::runtime().filter(|_| is_fault) {
+        if runtime.settings.trap_stores && ring_stores::begin(&runtime, address, registers) {
+            return;
         }
         explain(&runtime, address, registers);
     }
     actions::pass_on(signal, info, context);
 }
 
-/// The handler may be on a small alternate stack, on top of which another signal would land.
-fn on_large_stack(act: impl FnOnce()) {
-    match DefaultStack::new(ROOM_FOR_DEBUG_INFORMATION) {
-        Ok(stack) => actions::with_signals_blocked(|| corosensei::on_stack(stack, act)),
-        Err(_) => act(),
+/// Runs `work` on a new stack if the handler is on a small alternate one, as crash reporters make.
+fn with_room<T>(registers: &mut ucontext_t, work: impl FnOnce(&mut ucontext_t) -> T) -> T {
+    let is_small = (1..ROOM_FOR_STEP).contains(&registers.uc_stack.ss_size);
+    match is_small.then(|| DefaultStack::new(ROOM_FOR_STEP).ok()).flatten() {
+        Some(stack) => corosensei::on_stack(stack, || work(registers)),
+        None => work(registers),
     }
 }
 
-/// Has a load or store of a guarded page judged. It then succeeds.
-fn judge(runtime: &Runtime, address: Address, registers: &ucontext_t) {
-    let (errno, pc) =
-        (std::io::Error::last_os_error().raw_os_error().unwrap_or(0), program_counter(registers));
-    let judge = || {
-        let fault = HostFault {
-            address,
-            is_write: is_write(registers),
-            may_poll: host_code::is_near_loop(pc),
-        };
+/// Lets an access to a watched page go on. False if the page is not one.
+fn on_watched_page(faults: &HostFaults, address: u64, registers: &mut ucontext_t) -> bool {
+    thread_local!(static REMOVALS_SEEN: Cell<u64> = const { Cell::new(0) });
+    let (at, is_write) = (program_counter(registers), is_write(registers));
+    // libc goes on to wait on a lock's word by a system call of its own, which nothing can stand in for.
+    let is_lock = is_write && libc_code::contains(at) && step::is_atomic(registers);
+    if is_lock && faults.keep_open(address) {
+        return true;
+    }
+    match faults.fault(address, is_write) {
+        Faulted::Foreign(removals) => return REMOVALS_SEEN.replace(removals) != removals,
+        Faulted::Opened => return true,
+        Faulted::Closed => {}
+    }
+    let toucher = Toucher { place: place(registers), traced: hip_call::traced(at) };
+    let log = |touch| faults.log(touch, toucher, &|| host_pages::stack_of(Call::at_fault(at)));
+    if !step::step(faults, registers, (address, is_write), &log) {
+        faults.give_up(address);
+    }
+    true
+}
 
-        runtime.machine.host_access.judge_fault(fault, Call::at_fault(pc).stack());
-        // A poll of a flag counts as a wait.
-        Sanitizer::get().inspect(|it| it.end_call());
-    };
-    on_large_stack(judge);
-    // SAFETY: the location is this thread's own.
-    unsafe { *libc::__errno_location() = errno };
+/// In a function that calls nothing, such as `memcpy`, the word on top of the stack tells its callers apart.
+#[cfg(target_arch = "x86_64")]
+fn place(registers: &ucontext_t) -> Option<[u64; 3]> {
+    let top = registers.uc_mcontext.gregs[libc::REG_RSP as usize] as u64;
+    // SAFETY: a thread's stack pointer is in its stack.
+    Some([program_counter(registers), top, unsafe { (top as *const u64).read_unaligned() }])
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn place(_: &ucontext_t) -> Option<[u64; 3]> {
+    None
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -98,31 +140,71 @@ fn is_write(registers: &ucontext_t) -> bool {
     registers.uc_mcontext.gregs[libc::REG_ERR as usize] & 2 != 0
 }
 
-/// The kernel does not say here, and a store conflicts with every use.
-#[cfg(not(target_arch = "x86_64"))]
-fn is_write(_: &ucontext_t) -> bool {
-    true
+/// The fault's syndrome is the record that follows the floating-point registers.
+#[cfg(target_arch = "aarch64")]
+fn is_write(registers: &ucontext_t) -> bool {
+    const RECORDS: usize = 288;
+    const FLOATING_POINT_RECORD: usize = 528;
+    const WRITE_NOT_READ: u64 = 1 << 6;
+    let context = (&raw const registers.uc_mcontext).cast::<u8>();
+    // SAFETY: the kernel keeps 4 KiB for records there.
+    unsafe {
+        context.add(RECORDS + FLOATING_POINT_RECORD + 8).cast::<u64>().read() & WRITE_NOT_READ != 0
+    }
 }
 
 fn explain(runtime: &Runtime, address: Address, registers: &ucontext_t) {
     if runtime.machine.state.memory.find(address).is_none() {
         return;
     }
-    on_large_stack(|| {
+    let report = || {
         let site = Call::at_fault(program_counter(registers)).stack();
         runtime.machine.host_access.explain_fault(address, site);
         runtime.flush();
-    });
+    };
+    match DefaultStack::new(ROOM_FOR_DEBUG_INFORMATION) {
+        Ok(stack) => corosensei::on_stack(stack, report),
+        Err(_) => report(),
+    }
 }
 
 #[cfg(target_arch = "x86_64")]
-mod stepping;
+mod instruction;
+#[cfg(target_arch = "x86_64")]
+mod ring_stores;
+#[cfg(target_arch = "x86_64")]
+mod step;
 
 #[cfg(not(target_arch = "x86_64"))]
-mod stepping {
+mod ring_stores {
     pub(super) fn install() {}
 
     pub(super) fn begin(_: &super::Runtime, _: super::Address, _: &mut libc::ucontext_t) -> bool {
+        false
+    }
+}
+
+/// Only the first access to a closed page is seen here, and the page is then given up.
+#[cfg(not(target_arch = "x86_64"))]
+mod step {
+    use doorbell_sim::internal::{HostFaults, HostTouch, TouchKind};
+
+    pub(super) fn prepare() {}
+
+    pub(super) fn is_atomic(_: &libc::ucontext_t) -> bool {
+        false
+    }
+
+    pub(super) fn step(
+        _: &HostFaults,
+        _: &mut libc::ucontext_t,
+        (address, is_write): (u64, bool),
+        log: &dyn Fn(HostTouch) -> bool,
+    ) -> bool {
+        log(HostTouch::new(
+            address..address + 1,
+            if is_write { TouchKind::Store } else { TouchKind::Load },
+        ));
         false
     }
 }

@@ -103,7 +103,6 @@ pub(crate) fn watch(range: Range<u64>) {
 /// The whole pages around `range` that hold one live block and nothing else, if it lies in such.
 ///
 /// This takes no lock and allocates nothing.
-#[allow(dead_code, reason = "for the watching of registered pages")]
 pub(crate) fn own_pages(range: Range<u64>) -> Option<Range<u64>> {
     let (block, page) = (blocks::holding(range.start)?, rustix::param::page_size() as u64);
     let (down, up) = (|it: u64| it - it % page, |it: u64| it.next_multiple_of(page));

@@ -8,7 +8,7 @@ use hsa_sys::*;
 
 use super::current::{self, NOT_INITIALIZED, Process};
 use super::monitor::Monitor;
-use super::{departure, driver_files, faults, heap, latest_call, pauses};
+use super::{departure, driver_files, faults, heap, io, latest_call, pauses};
 use crate::base::abi::{Refusal, Result};
 use crate::base::sites::Call;
 use crate::base::{exit_now, lock};
@@ -24,6 +24,8 @@ pub extern "C" fn on_load() {
     heap::on_load();
     std::panic::set_hook(Box::new(report_panic));
     faults::actions::find_libc();
+    faults::masks::on_load();
+    io::find_libc();
     driver_files::find_libc();
     departure::on_load();
     reporter::join_run();
@@ -67,7 +69,7 @@ fn start(process: &'static Process) -> std::result::Result<(Arc<Runtime>, Monito
     let monitor =
         Monitor::start(runtime.clone(), departure::serve).inspect_err(|_| runtime.machine.stop());
     let monitor = monitor.map_err(|error| error.to_string())?;
-    faults::install(&runtime.settings);
+    faults::install(&runtime);
     Ok((runtime, monitor))
 }
 

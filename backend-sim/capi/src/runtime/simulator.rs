@@ -277,6 +277,10 @@ impl Client for Listener {
         sites::frames(site)
     }
 
+    fn site_of(&self, stack: &[u64], traced: Option<Traced>) -> Site {
+        sites::of_access(stack, traced)
+    }
+
     fn work_name(&self, site: Traced) -> Option<WorkName> {
         sites::hip_call(site)
     }

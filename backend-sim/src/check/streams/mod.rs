@@ -125,7 +125,8 @@ pub(super) struct Streams {
     callbacks: FxHashMap<u64, Arc<Operation>>,
     launches: FxHashMap<u64, Launch>,
     late: LateEdges,
-    customary: Arc<Clock>,
+    /// What customary waits have covered.
+    pub(super) customary: Arc<Clock>,
     /// How many customary waits there have been.
     pub(super) customs: u64,
     pub(super) causes: Causes,

@@ -15,7 +15,7 @@ use crate::base::{
 use crate::check::Suite;
 use crate::event::{
     AllocationKind, Comparison, Completion, Custom, Event, Outcome, Record, Region, StreamEvent,
-    Submission, Target, Task, Touch, Value, Watch,
+    Submission, Target, Task, Touch, Value,
 };
 
 const STREAMS: [Stream; 6] = [
@@ -119,7 +119,7 @@ fn touch(buffer: u64, modifies: bool) -> Touch {
         size: 64,
         owner: CPU,
         coarse: false,
-        watch: Watch::Nothing,
+        is_watched: false,
         made_at: Site::Unknown,
     };
     let (access, ranges) = (
@@ -133,7 +133,8 @@ fn touch(buffer: u64, modifies: bool) -> Touch {
         modifies,
         ranges,
         hulls: Vec::new(),
-        uncovered: Vec::new(),
+        unprotected: Vec::new(),
+        snapshots: Vec::new(),
     }
 }
 

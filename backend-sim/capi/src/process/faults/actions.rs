@@ -1,6 +1,6 @@
 //! What the program wants done about SIGSEGV and SIGTRAP, while our handlers stand in front.
 //!
-//! Guarded pages and `--trap-stores` cannot work if the program replaces those handlers. So the
+//! Watched pages and `--trap-stores` cannot work if the program replaces those handlers. So the
 //! library exports `sigaction` and `signal` in place of libc's. For a signal that we handle, they
 //! change only the action that is kept here. Every other call goes to libc, though the action for
 //! the signal of a crash is given a stand-in, which notes the crash and lets kernels finish.
@@ -14,6 +14,7 @@ use std::sync::{Mutex, Once};
 
 use libc::{sighandler_t, siginfo_t};
 
+use super::masks::{SEEMS_BLOCKED, set_mask, without_segv};
 use crate::base::hidden::Hidden;
 use crate::base::lock;
 use crate::process::departure;
@@ -54,16 +55,20 @@ static KEPT_FOR: AtomicU32 = AtomicU32::new(0);
 /// The program's actions for SIGSEGV and SIGTRAP, from when our handler took each one's place.
 static ACTIONS: Mutex<[Option<Action>; 2]> = Mutex::new([None; 2]);
 
-pub(super) fn with_signals_blocked<T>(act: impl FnOnce() -> T) -> T {
-    // SAFETY: the sets are valid, and the thread's mask is put back.
+fn all_signals() -> libc::sigset_t {
+    // SAFETY: the set is valid.
     unsafe {
-        let (mut all, mut before) = zeroed();
+        let mut all = zeroed();
         libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let result = act();
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
-        result
+        all
     }
+}
+
+fn with_signals_blocked<T>(act: impl FnOnce() -> T) -> T {
+    let before = set_mask(libc::SIG_SETMASK, Some(&all_signals()));
+    let result = act();
+    set_mask(libc::SIG_SETMASK, Some(&before));
+    result
 }
 
 /// Signals are blocked meanwhile, so that no handler can find the lock held by its own thread.
@@ -79,7 +84,9 @@ fn action(handler: sighandler_t, flags: c_int) -> Action {
 /// Puts `handler` in front of the program's action, once for the life of the process.
 pub(super) fn install(signal: c_int, handler: Handler, flags: c_int) {
     // The program's handler may leave by `longjmp`, and must not leave the signal blocked.
-    let ours = action(handler as sighandler_t, libc::SA_SIGINFO | libc::SA_NODEFER | flags);
+    let mut ours = action(handler as sighandler_t, libc::SA_SIGINFO | libc::SA_NODEFER | flags);
+    // No other handler may interrupt ours, which takes locks and may be on the alternate stack.
+    ours.sa_mask = without_segv(all_signals());
     with_action(signal, |kept| {
         if kept.is_none() {
             // SAFETY: both actions are valid, and the handler has the signature for `SA_SIGINFO`.
@@ -208,6 +215,8 @@ fn exchange(signal: c_int, new: Option<Action>) -> Action {
 /// Does with a signal that is not ours what the kernel would have done without our handler.
 pub(super) fn pass_on(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
     let wanted = exchange(signal, None);
+    // SAFETY: the kernel gave our handler the interrupted context.
+    set_mask(libc::SIG_SETMASK, Some(unsafe { &(*context.cast::<libc::ucontext_t>()).uc_sigmask }));
     // SAFETY: the kernel gave our handler `info`. The program installed its handler for this
     // signal, with the signature that its flags say. The default action is always valid.
     unsafe {
@@ -215,7 +224,8 @@ pub(super) fn pass_on(signal: c_int, info: *mut siginfo_t, context: *mut c_void)
         if wanted.sa_sigaction == libc::SIG_IGN && !is_fault {
             return;
         }
-        if [libc::SIG_DFL, libc::SIG_IGN].contains(&wanted.sa_sigaction) {
+        let is_fatal = signal == libc::SIGSEGV && is_fault && SEEMS_BLOCKED.get();
+        if is_fatal || [libc::SIG_DFL, libc::SIG_IGN].contains(&wanted.sa_sigaction) {
             departure::before_crash(signal);
             real_signal()(signal, libc::SIG_DFL);
             // A bad access comes again by itself, and so leaves a true core dump.
@@ -227,7 +237,7 @@ pub(super) fn pass_on(signal: c_int, info: *mut siginfo_t, context: *mut c_void)
         if wanted.sa_flags & libc::SA_RESETHAND != 0 {
             self::signal(signal, libc::SIG_DFL);
         }
-        libc::pthread_sigmask(libc::SIG_BLOCK, &wanted.sa_mask, ptr::null_mut());
+        set_mask(libc::SIG_BLOCK, Some(&without_segv(wanted.sa_mask)));
         if wanted.sa_flags & libc::SA_SIGINFO != 0 {
             transmute::<usize, Handler>(wanted.sa_sigaction)(signal, info, context);
         } else {
@@ -244,7 +254,10 @@ pub unsafe fn sigaction(signal: c_int, new: *const Action, old: *mut Action) -> 
     // SAFETY: the caller's promise is that each pointer is null or valid.
     unsafe {
         if !is_kept(signal) {
-            let status = real_sigaction()(signal, new, old);
+            // Its handler may touch a watched page.
+            let ours = new.as_ref().map(|it| Action { sa_mask: without_segv(it.sa_mask), ..*it });
+            let status =
+                real_sigaction()(signal, ours.as_ref().map_or(ptr::null(), ptr::from_ref), old);
             if let Some(old) = old.as_mut().filter(|_| status == 0) {
                 old.sa_sigaction = as_program_set(signal, old.sa_sigaction);
             }

@@ -144,6 +144,7 @@ fn before_release(range: Range<u64>) {
     if IS_INSIDE.replace(true) {
         return;
     }
+    crate::process::host_pages::release(range.clone());
     let stack = Call::from_outside("free").return_addresses();
     for (entry, notice) in overlapping(&range) {
         if entry.state.compare_exchange(WATCHED, WRITING, Acquire, Relaxed).is_ok() {

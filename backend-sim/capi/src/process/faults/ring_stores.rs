@@ -10,19 +10,16 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use corosensei::stack::DefaultStack;
 use doorbell::Address;
 use doorbell_sim::internal::{Machine, RingStore};
 use libc::{siginfo_t, ucontext_t};
 
-use super::actions;
+use super::{actions, with_room};
 use crate::base::sites::Call;
 use crate::runtime::Runtime;
 
 const TRAP_FLAG: i64 = 1 << 8;
 const PAGE: u64 = 4096;
-/// Enough stack to take a backtrace and judge a store.
-const STACK_SIZE: usize = 256 << 10;
 
 /// Held from one handler to the other, which no guard could be.
 static TURN: AtomicBool = AtomicBool::new(false);
@@ -57,7 +54,7 @@ pub(super) fn begin(runtime: &Runtime, address: Address, registers: &mut ucontex
     let call = Call::at_fault(registers.uc_mcontext.gregs[libc::REG_RIP as usize] as u64);
     let page = address.0 - address.0 % PAGE;
     let store =
-        with_room(registers, || runtime.machine.rings.begin_store(address, runtime.site(call)))
+        with_room(registers, |_| runtime.machine.rings.begin_store(address, runtime.site(call)))
             .filter(|_| protect(page, libc::PROT_WRITE));
     let is_ring = store.is_some();
     opened.extend(store.map(|store| Opened { machine: runtime.machine.clone(), page, store }));
@@ -68,16 +65,6 @@ pub(super) fn begin(runtime: &Runtime, address: Address, registers: &mut ucontex
     }
     OPENED.set(ManuallyDrop::new(opened));
     is_ring
-}
-
-/// Runs `work` on a new stack if the handler is on a small alternate one, as crash reporters make.
-fn with_room<T>(registers: &ucontext_t, work: impl FnOnce() -> T) -> T {
-    let is_small = (1..STACK_SIZE).contains(&registers.uc_stack.ss_size);
-    match is_small.then(|| DefaultStack::new(STACK_SIZE).ok()).flatten() {
-        // The kernel would take the alternate stack for free, and deliver a signal on top of us.
-        Some(stack) => actions::with_signals_blocked(|| corosensei::on_stack(stack, work)),
-        None => work(),
-    }
 }
 
 extern "C" fn on_trap(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
