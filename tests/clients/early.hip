@@ -195,6 +195,15 @@ static const struct {
     WAIT();
     OK(hipHostUnregister(h.data()));
   }},
+  {"small-vector", "error:host-access-in-flight", [] {
+    std::vector<int> h(10);
+    OK(hipHostRegister(h.data(), 40, 0));
+    DOWN(h.data(), 40);
+    if (fixed) WAIT();
+    seen = h[2];  // small-vector
+    WAIT();
+    OK(hipHostUnregister(h.data()));
+  }},
   {"behind-slow-callback", "error:host-access-in-flight", [] {
     int *m = managed();
     OK(hipStreamAddCallback(a, [](hipStream_t, hipError_t, void *) { usleep(100000); }, nullptr, 0));
@@ -401,7 +410,7 @@ int main(int argc, char **argv) {
   OK(hipStreamCreateWithFlags(&a, hipStreamNonBlocking));
   OK(hipStreamCreateWithFlags(&b, hipStreamNonBlocking));
   OK(hipMalloc(&d, 2 * BYTES));
-  OK(hipMemset(d, 0, 2 * BYTES));
+  fill<<<32, 256, 0, a>>>(d, 0);
   OK(hipDeviceSynchronize());
   for (auto &c : cases)
     if (!strcmp(argv[1], c.name)) c.run();

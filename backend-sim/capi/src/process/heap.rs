@@ -5,7 +5,7 @@
 //!
 //! | Allocator | Way | A block's size | Pages of its own |
 //! |---|---|---|---|
-//! | glibc's | [`stand_ins`] | As asked for | From one page up |
+//! | glibc's | [`stand_ins`] | As asked for | From one page up, and [some smaller ones](small_blocks) |
 //! | A sanitizer's, jemalloc, tcmalloc | [`hooks`] | The allocator's | Those that it fills, and all of a large block of jemalloc's |
 //! | Another shared one | [`stand_ins`] | As asked for | Those that it fills |
 //! | Valgrind's, or another that comes ahead of this library | None, and the run says so | | |
@@ -15,6 +15,7 @@
 
 mod blocks;
 mod hooks;
+mod small_blocks;
 pub(crate) mod stand_ins;
 mod watched;
 
@@ -40,6 +41,8 @@ pub(super) fn on_load() {
     }
     if !is_checked {
         stand_ins::pass_mappings_on();
+    } else if !hooks::exported(c"hipHostRegister").is_null() {
+        small_blocks::begin();
     }
     // SAFETY: it takes no arguments. The program must not find an error of our look-ups.
     unsafe { libc::dlerror() };
@@ -49,6 +52,7 @@ pub(super) fn on_load() {
 /// symbols for them is slow, so it waits until the process turns out to use the GPU.
 pub(super) fn on_start() {
     is_followed();
+    small_blocks::begin();
     let first = Module::holding(hooks::exported(c"malloc") as u64);
     let allocator = first.filter(|it| it != Module::ours()).or_else(stand_ins::next_allocator);
     if let Some(library) = allocator.filter(|it| it != Module::main()) {
@@ -106,7 +110,7 @@ pub(crate) fn watch(range: Range<u64>) {
 pub(crate) fn own_pages(range: Range<u64>) -> Option<Range<u64>> {
     let (block, page) = (blocks::holding(range.start)?, rustix::param::page_size() as u64);
     let (down, up) = (|it: u64| it - it % page, |it: u64| it.next_multiple_of(page));
-    let pages = match block.owns_its_pages {
+    let pages = match block.owns_its_pages || block.size < page && stand_ins::fills_page(block) {
         true => down(block.start)..up(block.end()),
         false => up(block.start)..down(block.end()),
     };

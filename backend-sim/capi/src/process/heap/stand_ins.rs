@@ -17,7 +17,7 @@ use libc::off_t;
 use rustix::param::page_size;
 
 use super::blocks::{self, Block};
-use super::watched;
+use super::{small_blocks, watched};
 use crate::base::module::Module;
 
 type Pointer = *mut c_void;
@@ -208,19 +208,62 @@ fn whole_pages(size: usize) -> Pointer {
 
 // Each of these has the contract of libc's function of its name.
 
-unsafe extern "C" fn malloc(size: usize) -> Pointer {
-    match in_pages(size) {
-        Some(rounded) => noted(whole_pages(rounded), size, true),
-        // SAFETY: any size will do.
-        None => noted(unsafe { next::malloc(size) }, size, false),
+/// Defines a stand-in as a jump to `$target`, with the address of its return address as one more argument.
+macro_rules! with_stack {
+    ($name:ident($($argument:ident),*) => $target:ident, $x86:literal, $arm:literal) => {
+        // SAFETY: the target takes the same arguments, and then one in that register.
+        #[unsafe(naked)]
+        unsafe extern "C" fn $name($($argument: usize),*) -> Pointer {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::naked_asm!(concat!("mov ", $x86, ", rsp"), "jmp {}", sym $target);
+            #[cfg(target_arch = "aarch64")]
+            std::arch::naked_asm!(
+                "stp x30, x29, [sp, #-16]!",
+                concat!("mov ", $arm, ", sp"),
+                "bl {}; ldp x30, x29, [sp], #16; ret",
+                sym $target,
+            );
+        }
+    };
+}
+
+with_stack!(malloc(size) => malloc_from, "rsi", "x1");
+with_stack!(calloc(count, each) => calloc_from, "rdx", "x2");
+
+/// As [`in_pages`], for a block of the caller whose return address is at `stack`.
+///
+/// # Safety
+/// As for [`small_blocks::gets_page`].
+#[inline(always)]
+unsafe fn in_pages_for(size: usize, stack: *const u64) -> Option<usize> {
+    // SAFETY: the caller's promise.
+    let gets_page = || IS_BEFORE_GLIBC.load(Relaxed) && unsafe { small_blocks::gets_page(stack) };
+    in_pages(size).or_else(|| (size < page_size() && gets_page()).then(page_size))
+}
+
+/// Whether a block that was noted as small has a page to itself.
+pub(super) fn fills_page(Block { start, .. }: Block) -> bool {
+    IS_BEFORE_GLIBC.load(Relaxed)
+        && start.is_multiple_of(page_size() as u64)
+        // SAFETY: the block is live, and glibc's.
+        && unsafe { next::malloc_usable_size(start as Pointer) } >= page_size()
+}
+
+unsafe extern "C" fn malloc_from(size: usize, stack: *const u64) -> Pointer {
+    // SAFETY: `malloc` gives its stack pointer, and any size will do.
+    unsafe {
+        match in_pages_for(size, stack) {
+            Some(rounded) => noted(whole_pages(rounded), size, true),
+            None => noted(next::malloc(size), size, false),
+        }
     }
 }
 
-unsafe extern "C" fn calloc(count: usize, each: usize) -> Pointer {
+unsafe extern "C" fn calloc_from(count: usize, each: usize, stack: *const u64) -> Pointer {
     let size = count.saturating_mul(each);
-    // SAFETY: the block that is read and written is glibc's, and has `size` bytes.
+    // SAFETY: `calloc` gives its stack pointer. The block that is touched is glibc's, and has `size` bytes.
     unsafe {
-        let Some(rounded) = in_pages(size) else {
+        let Some(rounded) = in_pages_for(size, stack) else {
             return noted(next::calloc(count, each), size, false);
         };
         let block = whole_pages(rounded).cast::<u8>();
