@@ -25,13 +25,19 @@ const FOR_WATCHED_PAGES: &str = "read __read_chk write pread pread64 __pread_chk
     __fread_unlocked_chk fwrite fwrite_unlocked aio_read aio_read64 aio_write aio_write64 \
     syscall pthread_sigmask sigprocmask sigsuspend";
 
+/// The same for OpenMP's runtimes.
+const OPENMP: &str = "GOMP_target_ext GOMP_target_data_ext GOMP_target_enter_exit_data GOMP_target_update_ext \
+    __tgt_target_kernel ompt_start_tool dlopen";
+
 /// Clients that were linked against ROCr ask for each of its symbols under the version `ROCR_1`.
 ///
 /// A script cannot say that a name has no version. It can only leave the name out, so `local` has
 /// patterns for everything that parts from the unversioned names at some letter.
 fn version_script() -> String {
     let names = Vec::from_iter(
-        [UNVERSIONED, REPLACEABLE, FOR_WATCHED_PAGES].into_iter().flat_map(str::split_whitespace),
+        [UNVERSIONED, REPLACEABLE, FOR_WATCHED_PAGES, OPENMP]
+            .into_iter()
+            .flat_map(str::split_whitespace),
     );
     let starts =
         BTreeSet::from_iter(names.iter().flat_map(|name| (0..=name.len()).map(|end| &name[..end])));

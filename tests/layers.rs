@@ -71,7 +71,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "report session",
             "runtime",
             "process",
-            "hip",
+            "hip openmp",
             "calls pytest",
             "exports",
         ],

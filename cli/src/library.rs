@@ -105,6 +105,20 @@ macro_rules! replace_heap {
 
 doorbell_capi::for_each_heap_function!(replace_heap);
 
+/// libc's function searches by its caller, so this ends in a jump and not in a call.
+// SAFETY: at the jump, the stack and the flags are as the caller left them, and the name is a C string.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void {
+    #[cfg(target_arch = "x86_64")]
+    std::arch::naked_asm!("push rsi; call {}; pop rsi; mov rdi, rax; jmp rdx", sym doorbell_capi::before_dlopen);
+    #[cfg(target_arch = "aarch64")]
+    std::arch::naked_asm!(
+        "stp x1, x30, [sp, #-16]!; bl {}; mov x16, x1; ldp x1, x30, [sp], #16; br x16",
+        sym doorbell_capi::before_dlopen,
+    );
+}
+
 /// Exports each function that ends a process's program, as a jump to [`depart`] with its index.
 macro_rules! replace_departures {
     ($($index:literal: $name:ident),*) => {$(

@@ -152,6 +152,8 @@ fn each_kind_has_a_case_or_a_stated_reason() {
             Hazard::ThreadSanitizer,
             Hazard::KernelTrap,
             Hazard::ProcessCrashed,
+            Hazard::ResultDropped,
+            Hazard::CopyOutOfBounds,
         ]
         .contains(hazard);
         let reason = if is_rare { "Only" } else { "Never" };

@@ -164,7 +164,7 @@ fn each_release_of_locked_memory_is_seen_under_each_allocator() {
 fn an_allocator_that_cannot_be_followed_is_named_as_unchecked() {
     let flags = ["-s", "-l:libjemalloc_pic.a", ROCR, "-lstdc++", "-lm"];
     finish(run(&[], compile("heap.c", "heap-stripped", &flags)).args(["free", "fixed"]))
-        .expect(0, &["not checked: frees of heap blocks", "1 thing not checked"]);
+        .expect(0, &["not checked: frees and overruns of heap blocks", "1 thing not checked"]);
 }
 
 #[test]

@@ -36,6 +36,7 @@ class Toolchain:
     compile: str
     targets: Sequence[str]
     link: str = ""
+    target_flag: str = "--offload-arch="
     prefix: str = ""
     root: str = ""
     has_own_files: bool = False
@@ -122,7 +123,7 @@ class Runner:
         """Reuses a binary only if the compiler, its command and every file that it read are unchanged."""
         source = build.program.source
         command = [*self.words(self.toolchain.compile), build.level, "-g"]
-        command += [f"--offload-arch={target}" for target in build.targets]
+        command += [self.toolchain.target_flag + target for target in build.targets]
         command += [str(source), *self.words(build.program.flags), *self.words(self.toolchain.link)]
         key = hashlib.sha256(json.dumps([self.compiler_version, command]).encode()).hexdigest()[:12]
         binary = self.out / f"{source.stem}{build.level}-{key}"

@@ -67,6 +67,8 @@ const C_ONLY: &[Hazard] = &[
     Hazard::ThreadSanitizer,
     Hazard::KernelTrap,
     Hazard::ProcessCrashed,
+    Hazard::ResultDropped,
+    Hazard::CopyOutOfBounds,
 ];
 
 #[test]

@@ -4,9 +4,12 @@
 //! the arguments converted as [`crate::base::abi`] allows. One that is missing is a compile error.
 #![allow(clippy::too_many_arguments, reason = "the signatures are HSA's")]
 
+use std::ffi::CStr;
+
 use hsa_sys::*;
 
 use crate::base::abi::{FromC, catch_panic};
+use crate::base::hidden::HiddenFromCaller;
 use crate::base::sanitizer::Sanitizer;
 use crate::base::sites::Call;
 use crate::calls::{BatchedCopy, ImageWithLevels, QueueDescription};
@@ -89,6 +92,46 @@ exports! {
     newer fn hsa_amd_signal_get_event_id() -> hsa_status_t;
     newer fn hsa_amd_vmem_export_fabric_handle() -> hsa_status_t;
     newer fn hsa_amd_vmem_import_fabric_handle() -> hsa_status_t;
+}
+
+/// Exports functions in front of an OpenMP runtime's. Each calls the one of its name in that module of
+/// [`crate::openmp`], with a [`Call`] and a way to pass the call on ahead of its arguments.
+macro_rules! stand_ins {
+    ($($module:ident::$name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
+        // SAFETY: as in `exports`.
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: $type),*) -> $output {
+            unsafe extern "C" fn enter($($argument: $type,)* return_address: f64) -> $output {
+                static NEXT: HiddenFromCaller = HiddenFromCaller::new(
+                    match CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
+                        Ok(name) => name,
+                        Err(_) => unreachable!(),
+                    },
+                );
+                let call = Call::new(stringify!($name), return_address.to_bits());
+                // SAFETY: it is null or the function of this name, whose promises the caller makes. Only a
+                // caller that asks whether there is a tool can get here with no such function loaded.
+                unsafe {
+                    let next: Option<unsafe extern "C" fn($($type),*) -> $output> = std::mem::transmute(NEXT.find(call));
+                    let next = || next.map(|next| next($($argument),*)).unwrap_or_default();
+                    crate::openmp::$module::$name(call, next, $($argument),*)
+                }
+            }
+            jump_with_return_address!(enter)
+        }
+    )*};
+}
+
+type Pointer = *mut c_void;
+
+stand_ins! {
+    gcc::GOMP_target_ext(device: c_int, function: Pointer, count: usize, addresses: *const u64, sizes: *const u64, kinds: *const u16, flags: u32, dependences: Pointer, arguments: Pointer) -> ();
+    gcc::GOMP_target_data_ext(device: c_int, count: usize, addresses: *const u64, sizes: *const u64, kinds: *const u16) -> ();
+    gcc::GOMP_target_enter_exit_data(device: c_int, count: usize, addresses: *const u64, sizes: *const u64, kinds: *const u16, flags: u32, dependences: Pointer) -> ();
+    gcc::GOMP_target_update_ext(device: c_int, count: usize, addresses: *const u64, sizes: *const u64, kinds: *const u16, flags: u32, dependences: Pointer) -> ();
+    llvm::__tgt_target_kernel(location: Pointer, device: i64, teams: i32, threads: i32, region: Pointer, arguments: Pointer) -> c_int;
+    tool::ompt_start_tool(version: u32, runtime: *const c_char) -> Pointer;
 }
 
 /// The version of doorbell. Its presence tells this library from ROCr.

@@ -16,6 +16,7 @@ mod library;
 mod meaning;
 mod objects;
 mod order;
+mod overruns;
 mod per_thread;
 mod plan;
 mod pools;

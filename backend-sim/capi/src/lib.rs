@@ -13,6 +13,7 @@
 //! | `pytest` | What the pytest plug-in calls |
 //! | `calls` | Each HSA function, under its C name, and nothing else |
 //! | `hip` | What a HIP program asked for, as HIP tells its tracer |
+//! | `openmp` | What an OpenMP program asked for |
 //! | `process` | What a process has once: the current runtime, the monitor, and fault handlers |
 //! | `runtime` | One simulator, from `hsa_init` to `hsa_shut_down`, and what C keeps beside it |
 //! | `session` | How findings reach `doorbell run` |
@@ -25,12 +26,14 @@ mod calls;
 mod clients;
 mod exports;
 mod hip;
+mod openmp;
 mod process;
 mod pytest;
 mod report;
 mod runtime;
 pub mod session;
 
+pub use openmp::tool::{Opening, before_dlopen};
 pub use process::departure::before_departure;
 pub use process::driver_files;
 pub use process::faults::actions::{sigaction, signal, signal_once};

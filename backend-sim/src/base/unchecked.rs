@@ -43,6 +43,10 @@ pub enum Unchecked {
     HeapBlocks,
     /// The program's allocator can be neither stood in for nor listened to.
     Allocator,
+    /// LLVM's OpenMP runtime has another tool, or tells tools nothing of its devices.
+    OpenMp,
+    /// The variables of a `nowait` construct could not all be watched until it was waited for.
+    TargetTask,
 }
 
 impl fmt::Display for Unchecked {
@@ -73,8 +77,10 @@ impl fmt::Display for Unchecked {
             Self::UnreadErrors => "whether the program read each of very many errors",
             Self::HeapBlocks => "frees of some heap blocks that the GPU uses",
             Self::Allocator => {
-                "frees of heap blocks, since the program's allocator cannot be followed"
+                "frees and overruns of heap blocks, since the program's allocator cannot be followed"
             }
+            Self::OpenMp => "OpenMP's transfers and tasks, since doorbell is not the runtime's tool",
+            Self::TargetTask => "the host's accesses to some variables of nowait constructs",
         })
     }
 }

@@ -14,6 +14,7 @@
 //! | `lifetime` | whether something is destroyed or reused too soon |
 //! | `blocks` | whether work stays inside the blocks that a sub-allocator has declared |
 //! | `calls` | whether a HIP program leaks, ignores errors, or names what is gone |
+//! | `dropped` | whether an OpenMP program throws a region's results away |
 //! | `kernargs` | whether arguments change, or have not arrived, when a kernel needs them |
 //! | `dispatch`, `hidden` | whether a packet and its hidden arguments fit their kernel |
 //! | `stall` | why nothing can go on |
@@ -25,6 +26,7 @@ mod chains;
 mod clock;
 mod detector;
 mod dispatch;
+mod dropped;
 mod flags;
 mod hidden;
 mod history;

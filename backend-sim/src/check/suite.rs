@@ -9,6 +9,7 @@ use super::act::Context;
 use super::blocks::Blocks;
 use super::calls::Calls;
 use super::detector::Detector;
+use super::dropped::Dropped;
 use super::in_flight::{self, InFlight};
 use super::kernargs::{self, KernargSnapshots};
 use super::lifetime::{self, Lifetimes};
@@ -31,6 +32,7 @@ pub(crate) struct Suite {
     races: Races,
     blocks: Blocks,
     calls: Calls,
+    dropped: Dropped,
     in_flight: InFlight,
     /// Only if every kernel's writes are known.
     overwritten: Option<Overwritten>,
@@ -51,6 +53,7 @@ impl Suite {
             races: Races::new(allowances),
             blocks: Blocks::default(),
             calls: Calls::default(),
+            dropped: Dropped::default(),
             in_flight: InFlight::default(),
             overwritten: (checks == Checks::All && client.is_some()).then(Overwritten::default),
             detector: client
@@ -85,6 +88,7 @@ impl Suite {
             site,
             moment: moment.as_deref(),
         };
+        self.dropped.notice(context, event);
         let pending = |work| self.order.pending.get(work);
         match event {
             Event::Ring(_) => self.rings.notice(context, event, &self.order),
@@ -187,6 +191,7 @@ impl Suite {
             .iter()
             .for_each(|end| hidden::check(context.findings, &pending, end, false));
         self.rings.completed(&pending);
+        self.dropped.completed(&pending.act, &completion.touches);
         let uses = self.blocks.uses(&pending.act, &completion.touches);
         let accesses = self.races.accesses(context, &self.order, &pending, &uses);
         if let Some(acquired) = &accesses.acquired {

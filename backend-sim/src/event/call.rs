@@ -46,6 +46,15 @@ pub enum CallEvent {
     CopyLaunched(CopyEnd, Fate),
     /// The program has freed the block of the heap that held this address.
     HeapFreed(u64),
+    /// An OpenMP runtime keeps mapped variables in an allocation.
+    Mapped {
+        /// Where it starts.
+        address: u64,
+        /// Whether all of it is one variable.
+        is_one_variable: bool,
+    },
+    /// It has done with the allocation at this address.
+    Unmapped(u64),
     /// A test is over, and no later one is to be blamed for its errors.
     TestEnded,
     /// The program will make no more calls.

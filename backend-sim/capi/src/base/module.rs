@@ -1,6 +1,6 @@
 //! Where the program and its libraries are loaded.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -29,8 +29,22 @@ impl Module {
         Self::all().into_iter().find(|it| it.addresses.contains(&address))
     }
 
+    /// Whether the path of some shared library has `name` in it.
+    pub(crate) fn is_loaded(name: &CStr) -> bool {
+        unsafe extern "C" fn has(
+            info: *mut libc::dl_phdr_info,
+            _: usize,
+            name: *mut c_void,
+        ) -> c_int {
+            // SAFETY: the loader describes one object, and both names are C strings.
+            unsafe { (!libc::strstr((*info).dlpi_name, name.cast()).is_null()).into() }
+        }
+        // SAFETY: the callback only reads its data, as a C string.
+        unsafe { libc::dl_iterate_phdr(Some(has), name.as_ptr().cast_mut().cast()) != 0 }
+    }
+
     /// The program comes first.
-    fn all() -> Vec<Self> {
+    pub(super) fn all() -> Vec<Self> {
         let mut all = Vec::new();
         // SAFETY: the callback takes its data for the vector that it is.
         unsafe { libc::dl_iterate_phdr(Some(Self::add), (&raw mut all).cast()) };

@@ -57,6 +57,11 @@ impl Sanitizer {
         SANITIZER.get()
     }
 
+    pub(crate) fn is_in_program() -> bool {
+        // SAFETY: the function is not called.
+        unsafe { function::<OnAddress>(c"__tsan_acquire") }.is_some()
+    }
+
     /// Looks for it in the program.
     pub(crate) fn find() -> Option<&'static Self> {
         // SAFETY: these are the types in `sanitizer/tsan_interface.h` and the instrumentation's ABI.

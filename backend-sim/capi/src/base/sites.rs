@@ -27,7 +27,7 @@ const FAULT: &str = "a fault";
 #[derive(Clone, Copy)]
 pub(crate) struct Call {
     pub(crate) function: &'static str,
-    return_address: u64,
+    pub(super) return_address: u64,
 }
 
 impl Call {

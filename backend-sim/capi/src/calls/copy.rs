@@ -4,15 +4,22 @@ use doorbell::{SignalHandle, Transfer};
 use doorbell_sim::internal::{CopyRequest, Rows};
 
 use super::prelude::*;
+use crate::base::hip_call::HipCall;
+use crate::base::sites;
+use crate::openmp;
 use crate::process::fork::started_for_work;
+use crate::process::heap::Overrun;
 
 /// ROCr keeps the dependencies of a copy in an array of this size, and does not check their number.
 const MAX_DEPENDENCIES: usize = 5;
 
 pub(crate) fn hsa_memory_copy(call: Call, to: Address, from: Address, size: usize) -> Result {
     let runtime = started_for_work(call)?;
+    let site = runtime.stack(call);
+    runtime.prevent_overruns(call, [from, to].map(|it| (it, size as u64)));
+    openmp::gcc::before_copy(&runtime, to, site);
     // SAFETY: HSA's caller vouches for both ranges.
-    Ok(unsafe { runtime.machine.host_access.copy(to, from, size as u64, runtime.stack(call)) }?)
+    Ok(unsafe { runtime.machine.host_access.copy(to, from, size as u64, site) }?)
 }
 
 pub(crate) fn hsa_amd_memory_fill(
@@ -88,7 +95,35 @@ impl Runtime {
         self.start_copy(call, request)
     }
 
+    /// Compares a copy's source and destination with the heap's blocks, unless HIP's tracer or OpenMP's
+    /// tool has done so.
+    fn prevent_overruns(&self, call: Call, ends: [(Address, u64); 2]) {
+        for ((start, size), is_written) in ends.into_iter().zip([false, true]) {
+            if HipCall::current().is_none()
+                && (is_written || !openmp::gcc::has_reported_upload())
+                && let Some(overrun) = Overrun::at(self, start.0, size, is_written)
+                && !(openmp::tool::is_attached() && call.caller_defines(c"__tgt_register_lib"))
+            {
+                overrun.prevent(self, sites::frames(self.stack(call)));
+            }
+        }
+    }
+
     pub(super) fn start_copy(&self, call: Call, request: CopyRequest) -> Result {
+        let flat = Rows { count: [1; 2], source_pitch: [0; 2], destination_pitch: [0; 2] };
+        let Rows { count, source_pitch, destination_pitch } = request.rows.unwrap_or(flat);
+        let last_row = |pitches: [u64; 2]| {
+            let steps = [0, 1].map(|it| pitches[it].saturating_mul(u64::from(count[it]) - 1));
+            steps[0].saturating_add(steps[1])
+        };
+        for it in [&request.transfer].into_iter().chain(&request.further) {
+            if it.size > 0 && !count.contains(&0) {
+                let span = |pitches| last_row(pitches).saturating_add(it.size as u64);
+                let ends =
+                    [(it.source, span(source_pitch)), (it.destination, span(destination_pitch))];
+                self.prevent_overruns(call, ends);
+            }
+        }
         // SAFETY: HSA's caller keeps both ranges valid until the copy completes.
         Ok(unsafe { self.machine.copies.start(request, true, self.stack(call)) }?)
     }

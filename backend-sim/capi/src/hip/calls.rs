@@ -10,7 +10,7 @@ use super::context::{Context, Placed};
 use super::library::{Function, Hip};
 use super::meaning::{Arguments, GraphCall, Handle, Meaning, Memory, Words, Work};
 use super::per_thread::is_per_thread;
-use super::{errors, frees, graphs, handles, leaks, order, pools, work};
+use super::{errors, frees, graphs, handles, leaks, order, overruns, pools, work};
 use crate::base::hip_call::{self, HipCall};
 use crate::base::sanitizer::Sanitizer;
 use crate::base::unwind::Callers;
@@ -182,6 +182,7 @@ fn begin(
         give_up(runtime, call);
     }
     handles::enter(context);
+    overruns::enter(context);
     pools::enter(context);
     frees::enter(context);
     graphs::enter(context);
@@ -201,6 +202,7 @@ pub(super) fn exit(number: u32) {
             order::exit(context, result == 0);
             handles::exit(context, result == 0);
             if result == 0 {
+                overruns::exit(context);
                 pools::exit(context);
                 frees::exit(context);
                 graphs::exit(context);

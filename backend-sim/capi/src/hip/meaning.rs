@@ -120,8 +120,8 @@ pub(super) enum Work {
         is_any_order: bool,
     },
     Transfer(Transfer, Blocking),
-    /// This many copies, which never block.
-    Copies(u64),
+    /// This many copies, which never block. Linear ones have arrays of destinations, sources and sizes.
+    Copies(u64, Option<[Pointer; 3]>),
     /// It moves memory and changes none, as a prefetch does.
     Other,
     Callback,

@@ -76,7 +76,7 @@ fn give(context: Context<'_>, stream: Stream, work: &Work) -> Option<()> {
             copy_or_fill(context, stream, transfer, blocking);
             return Some(());
         }
-        Work::Copies(_) | Work::Other => Task::Transfer,
+        Work::Copies(..) | Work::Other => Task::Transfer,
         Work::Allocate { .. } | Work::Free(_) => Task::Marker,
         Work::Callback => Task::Callback,
         Work::Values(ref values) => {

@@ -57,8 +57,8 @@ const TABLE: &[(&str, Row)] = &[
     ("hipMemcpyParam2DAsync", |a| queued(a[17], Transfer::driver_2d(a, Pointer(a[0])))),
     ("hipDrvMemcpy3D", |a| blocking(Transfer::driver_3d(a, Pointer(a[0])))),
     ("hipDrvMemcpy3DAsync", |a| queued(a[if a.is_before_6 { 17 } else { 24 }], Transfer::driver_3d(a, Pointer(a[0])))),
-    ("hipMemcpyBatchAsync", |a| on(a[16], Work::Copies(a[6]))),
-    ("hipMemcpy3DBatchAsync", |a| on(a[19], Work::Copies(a[0]))),
+    ("hipMemcpyBatchAsync", |a| on(a[16], Work::Copies(a[6], Some([a[0], a[2], a[4]].map(Pointer))))),
+    ("hipMemcpy3DBatchAsync", |a| on(a[19], Work::Copies(a[0], None))),
 
     // Copies to and from arrays
     ("hipMemcpyToArray", |a| blocking(to_object(past_array(a, 3), past_array(a, 4)))),

@@ -13,7 +13,7 @@ use super::objects::objects;
 pub(super) fn bears_on_count(meaning: &Meaning) -> bool {
     matches!(
         meaning,
-        Meaning::Enqueue(_, Work::Transfer(..) | Work::Copies(_) | Work::Graph(_))
+        Meaning::Enqueue(_, Work::Transfer(..) | Work::Copies(..) | Work::Graph(_))
             | Meaning::Graph(_)
             | Meaning::BeginCapture(_)
             | Meaning::EndCapture(..)
@@ -27,7 +27,7 @@ pub(super) fn exit(Context { runtime, meaning, placed, .. }: Context<'_>) {
     let copies = match *meaning {
         _ if placed.capture.is_some() => return,
         Meaning::Enqueue(_, Work::Transfer(transfer, _)) => transfer.from.is_some().into(),
-        Meaning::Enqueue(_, Work::Copies(count)) => count,
+        Meaning::Enqueue(_, Work::Copies(count, _)) => count,
         Meaning::Enqueue(_, Work::Graph(executable)) => {
             let mut tables = objects();
             tables.graphs.executables.get_mut(&executable).map_or(0, |it| it.launch().copies)

@@ -15,6 +15,7 @@
 
 mod blocks;
 mod hooks;
+mod overruns;
 mod small_blocks;
 pub(crate) mod stand_ins;
 mod watched;
@@ -26,6 +27,7 @@ use std::sync::OnceLock;
 
 use doorbell_sim::internal::Unchecked;
 
+pub(crate) use self::overruns::Overrun;
 pub(crate) use self::watched::catch_up;
 use super::current;
 use crate::base::module::Module;

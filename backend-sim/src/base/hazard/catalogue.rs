@@ -368,4 +368,18 @@ hazards! {
         fix: "Add the s_nop or the wait that the finding names. A compiler adds none inside inline \
             assembly, and few around it.",
     }
+    CopyOutOfBounds = "copy-out-of-bounds" {
+        what: "A copy, or an OpenMP map, starts in a block of the host's heap and runs past its \
+            end.",
+        hardware: "An upload takes in a neighbour's bytes, and a download corrupts the heap.",
+        fix: "Check the size of the copy or the array section against the size that was \
+            allocated, in bytes or in elements.",
+    }
+    ResultDropped = "result-dropped" {
+        what: "An OpenMP target region wrote a mapped variable, and nothing copied that back or \
+            read it. This is a warning.",
+        hardware: "The host goes on with its old values.",
+        fix: "Map the variable with from or tofrom, or add a target update from that covers all \
+            of the result.",
+    }
 }
