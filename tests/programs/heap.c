@@ -142,8 +142,8 @@ int main(int argc, char **argv) {
     WAYS(LIST)
     return 0;
   }
-  if (!strcmp(argv[1], "contract")) return contract();
   start(argc - 1, argv + 1);
+  if (!strcmp(argv[1], "contract")) return contract();
 #define RUN(name, allocate, action) if (!strcmp(argv[1], #name)) release(allocate, by_##name);
   WAYS(RUN)
   if (!strcmp(argv[1], "neighbours")) neighbours();

@@ -5,7 +5,7 @@
 //!
 //! | Allocator | Way | A block's size | Pages of its own |
 //! |---|---|---|---|
-//! | glibc's | [`stand_ins`] | As asked for | From one page up, and [some smaller ones](small_blocks) |
+//! | glibc's | [`stand_ins`] | As asked for | In a process that uses a GPU: from one page up, and [some smaller ones](small_blocks) |
 //! | A sanitizer's, jemalloc, tcmalloc | [`hooks`] | The allocator's | Those that it fills, and all of a large block of jemalloc's |
 //! | Another shared one | [`stand_ins`] | As asked for | Those that it fills |
 //! | Valgrind's, or another that comes ahead of this library | None, and the run says so | | |
@@ -38,6 +38,10 @@ pub(super) fn on_load() {
     let is_checked = std::env::var_os(UNCHECKED_VARIABLE).is_none();
     if is_checked && !(hooks::install(hooks::exported) && sees_blocks()) {
         stand_ins::follow_blocks(sees_blocks);
+        // These start HSA only when they first need it, by which time the program has its buffers.
+        if [c"libamdhip64", c"libomptarget", c"libgomp"].into_iter().any(Module::is_loaded) {
+            stand_ins::begin_paging();
+        }
     } else {
         stand_ins::pass_blocks_on();
     }
@@ -53,6 +57,7 @@ pub(super) fn on_load() {
 /// An allocator that is linked into the program does not export its hooks. Reading the program's
 /// symbols for them is slow, so it waits until the process turns out to use the GPU.
 pub(super) fn on_start() {
+    stand_ins::begin_paging();
     is_followed();
     small_blocks::begin();
     let first = Module::holding(hooks::exported(c"malloc") as u64);

@@ -24,6 +24,7 @@ type Pointer = *mut c_void;
 
 /// Whether calls come here, and go on to glibc's allocator.
 static IS_BEFORE_GLIBC: AtomicBool = AtomicBool::new(false);
+static IS_PAGING: AtomicBool = AtomicBool::new(false);
 static IS_FOLLOWING: AtomicBool = AtomicBool::new(false);
 
 /// glibc never gives a smaller block a mapping of its own, unless it is told to.
@@ -155,6 +156,12 @@ pub(super) fn follow_blocks(are_seen: impl Fn() -> bool) {
     IS_BEFORE_GLIBC.store(is_glibc, Release);
 }
 
+/// From now on, each of glibc's blocks of a page or more gets pages of its own. That wastes up to a page
+/// on each, so it is only for processes that use a GPU.
+pub(super) fn begin_paging() {
+    IS_PAGING.store(IS_BEFORE_GLIBC.load(Acquire), Relaxed);
+}
+
 /// Whether `function` belongs to the next allocator, and that is not glibc's.
 pub(super) fn is_in_other_allocator(function: Pointer) -> bool {
     !IS_BEFORE_GLIBC.load(Acquire) && is_in_next_allocator(function)
@@ -174,7 +181,7 @@ fn noted(start: Pointer, size: usize, owns_its_pages: bool) -> Pointer {
 /// would fail. Few blocks are registered, but which ones is not known until later.
 #[inline(always)]
 fn in_pages(size: usize) -> Option<usize> {
-    if size < blocks::UNIT as usize || !IS_BEFORE_GLIBC.load(Relaxed) {
+    if size < blocks::UNIT as usize || !IS_PAGING.load(Relaxed) {
         return None;
     }
     size.checked_next_multiple_of(page_size()).filter(|_| size >= page_size())
