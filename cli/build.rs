@@ -27,7 +27,9 @@ const FOR_WATCHED_PAGES: &str = "read __read_chk write pread pread64 __pread_chk
 
 /// The same for OpenMP's runtimes.
 const OPENMP: &str = "GOMP_target_ext GOMP_target_data_ext GOMP_target_enter_exit_data GOMP_target_update_ext \
-    __tgt_target_kernel ompt_start_tool dlopen";
+    __tgt_target_kernel __tgt_target_data_begin_nowait_mapper __tgt_target_data_end_nowait_mapper \
+    __tgt_target_data_update_nowait_mapper __kmpc_omp_target_task_alloc __kmpc_omp_task \
+    __kmpc_omp_task_with_deps ompt_start_tool dlopen";
 
 /// Clients that were linked against ROCr ask for each of its symbols under the version `ROCR_1`.
 ///

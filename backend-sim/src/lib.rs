@@ -79,7 +79,7 @@ pub mod internal {
     pub mod stream {
         pub use crate::event::{
             Action, Attempt, CallEvent, Comparison, CopyEnd, Custom, Fate, Graph, KernelLaunch,
-            Node, Object, Outcome, Pitched, StreamEvent, Target, Task, Transfer, Value,
+            Node, Object, Outcome, Pitched, StreamEvent, Target, Task, TaskCopies, Transfer, Value,
         };
     }
 

@@ -130,7 +130,14 @@ stand_ins! {
     gcc::GOMP_target_data_ext(device: c_int, count: usize, addresses: *const u64, sizes: *const u64, kinds: *const u16) -> ();
     gcc::GOMP_target_enter_exit_data(device: c_int, count: usize, addresses: *const u64, sizes: *const u64, kinds: *const u16, flags: u32, dependences: Pointer) -> ();
     gcc::GOMP_target_update_ext(device: c_int, count: usize, addresses: *const u64, sizes: *const u64, kinds: *const u16, flags: u32, dependences: Pointer) -> ();
-    llvm::__tgt_target_kernel(location: Pointer, device: i64, teams: i32, threads: i32, region: Pointer, arguments: Pointer) -> c_int;
+    llvm::__tgt_target_kernel(location: Pointer, device: i64, teams: i32, threads: i32, region: Pointer, variables: *const crate::openmp::llvm::Variables) -> c_int;
+    // Their last four parameters are left out. The runtime ignores those, and clang does not always pass them.
+    llvm::__tgt_target_data_begin_nowait_mapper(location: Pointer, device: i64, count: u32, bases: Pointer, addresses: *const u64, sizes: *const u64, kinds: *const u64, names: Pointer, mappers: *const Pointer) -> ();
+    llvm::__tgt_target_data_end_nowait_mapper(location: Pointer, device: i64, count: u32, bases: Pointer, addresses: *const u64, sizes: *const u64, kinds: *const u64, names: Pointer, mappers: *const Pointer) -> ();
+    llvm::__tgt_target_data_update_nowait_mapper(location: Pointer, device: i64, count: u32, bases: Pointer, addresses: *const u64, sizes: *const u64, kinds: *const u64, names: Pointer, mappers: *const Pointer) -> ();
+    llvm::__kmpc_omp_target_task_alloc(location: Pointer, thread: i32, flags: i32, size: usize, shared_size: usize, entry: Pointer, device: i64) -> Pointer;
+    llvm::__kmpc_omp_task(location: Pointer, thread: i32, task: Pointer) -> i32;
+    llvm::__kmpc_omp_task_with_deps(location: Pointer, thread: i32, task: Pointer, count: i32, dependences: Pointer, unaliased_count: i32, unaliased: Pointer) -> i32;
     tool::ompt_start_tool(version: u32, runtime: *const c_char) -> Pointer;
 }
 

@@ -6,6 +6,7 @@
 
 pub(crate) mod gcc;
 pub(crate) mod llvm;
+mod tasks;
 pub(crate) mod tool;
 
 use doorbell_sim::Checks;

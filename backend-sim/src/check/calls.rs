@@ -90,7 +90,10 @@ impl Calls {
                 self.heap.entry(address).and_modify(|it| it.freed = Some((site, it.latest)));
             }
             CallEvent::CopyLaunched(end, fate) => self.launch_copy(context, end, fate),
-            CallEvent::Mapped { .. } | CallEvent::Unmapped(_) => {}
+            CallEvent::Mapped { .. }
+            | CallEvent::Unmapped(_)
+            | CallEvent::TaskMade(_)
+            | CallEvent::TasksAwaited => {}
             CallEvent::TestEnded => self.report_unread(findings),
             CallEvent::ProgramEnded => {
                 self.report_unread(findings);

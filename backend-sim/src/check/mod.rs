@@ -15,6 +15,7 @@
 //! | `blocks` | whether work stays inside the blocks that a sub-allocator has declared |
 //! | `calls` | whether a HIP program leaks, ignores errors, or names what is gone |
 //! | `dropped` | whether an OpenMP program throws a region's results away |
+//! | `target_tasks` | whether it uses a `nowait` construct's variables too soon |
 //! | `kernargs` | whether arguments change, or have not arrived, when a kernel needs them |
 //! | `dispatch`, `hidden` | whether a packet and its hidden arguments fit their kernel |
 //! | `stall` | why nothing can go on |
@@ -41,5 +42,6 @@ mod ring;
 mod stall;
 mod streams;
 mod suite;
+mod target_tasks;
 
 pub(crate) use suite::Suite;

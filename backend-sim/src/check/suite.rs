@@ -18,6 +18,7 @@ use super::overwritten::Overwritten;
 use super::race::Races;
 use super::ring::Rings;
 use super::stall::Stall;
+use super::target_tasks::TargetTasks;
 use super::{dispatch, hidden};
 use crate::base::{
     Actor, CPU, Checks, Config, DetectorNews, Finding, Findings, Site, ThreadRaces, WorkId,
@@ -33,6 +34,7 @@ pub(crate) struct Suite {
     blocks: Blocks,
     calls: Calls,
     dropped: Dropped,
+    target_tasks: TargetTasks,
     in_flight: InFlight,
     /// Only if every kernel's writes are known.
     overwritten: Option<Overwritten>,
@@ -54,6 +56,7 @@ impl Suite {
             blocks: Blocks::default(),
             calls: Calls::default(),
             dropped: Dropped::default(),
+            target_tasks: TargetTasks::default(),
             in_flight: InFlight::default(),
             overwritten: (checks == Checks::All && client.is_some()).then(Overwritten::default),
             detector: client
@@ -89,6 +92,7 @@ impl Suite {
             moment: moment.as_deref(),
         };
         self.dropped.notice(context, event);
+        self.target_tasks.notice(context, event);
         let pending = |work| self.order.pending.get(work);
         match event {
             Event::Ring(_) => self.rings.notice(context, event, &self.order),

@@ -1,5 +1,8 @@
 //! What a HIP program's calls do that has no bearing on order. `check/calls` judges these.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use crate::base::{Site, Stream};
 
 /// Something about the call at the record's site.
@@ -55,10 +58,28 @@ pub enum CallEvent {
     },
     /// It has done with the allocation at this address.
     Unmapped(u64),
+    /// The thread has made the task of a `nowait` construct.
+    TaskMade(Arc<TaskCopies>),
+    /// The thread may have waited for all the tasks that it has made.
+    TasksAwaited,
     /// A test is over, and no later one is to be blamed for its errors.
     TestEnded,
     /// The program will make no more calls.
     ProgramEnded,
+}
+
+/// The host's addresses that a construct copies from, and to. Both are sorted and merged.
+#[derive(Debug)]
+pub struct TaskCopies {
+    pub(crate) read: Arc<[Range<u64>]>,
+    pub(crate) written: Arc<[Range<u64>]>,
+}
+
+impl TaskCopies {
+    /// All of them.
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.read.iter().chain(self.written.iter()).cloned()
+    }
 }
 
 /// The sorts of thing that a program can leak.

@@ -9,7 +9,7 @@ mod standstill;
 mod stream;
 mod touch;
 
-pub use call::{Attempt, CallEvent, CopyEnd, Fate, Object};
+pub use call::{Attempt, CallEvent, CopyEnd, Fate, Object, TaskCopies};
 pub use facts::{AllocationKind, Region};
 pub(crate) use facts::{
     Awaited, CopyRing, Kernargs, KernelFacts, QueueFacts, SignalName, Submission, Waiter,

@@ -15,6 +15,7 @@ mod results;
 mod rings;
 mod signals;
 mod streams;
+mod target_tasks;
 mod virtual_memory;
 mod waits;
 

@@ -5,13 +5,14 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::mem::transmute;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use doorbell_sim::Frame;
 use doorbell_sim::internal::Site;
 use doorbell_sim::internal::stream::CallEvent;
 
+use super::tasks;
 use crate::base::hidden::Hidden;
 use crate::base::module::Module;
 use crate::base::sanitizer::Sanitizer;
@@ -23,8 +24,13 @@ type Pointer = *mut c_void;
 type Lookup = unsafe extern "C" fn(*const c_char) -> Pointer;
 
 /// From `omp-tools.h`.
+const TASK_CREATE: c_int = 5;
+const TASK_SCHEDULE: c_int = 6;
 const DEVICE_INITIALIZE: c_int = 12;
+const TASK_DEPENDENCE: c_int = 19;
+const SYNC_REGION: c_int = 23;
 const TARGET_DATA_OP: c_int = 34;
+const TASKGROUP: c_int = 6;
 const BEGIN: c_int = 1;
 const END: c_int = 2;
 const ALLOCATE: c_int = 1;
@@ -117,8 +123,39 @@ unsafe extern "C" fn initialize(lookup: Lookup) -> c_int {
         let Some(set) = set else { return 0 };
         set(DEVICE_INITIALIZE, on_device as Pointer);
         set(TARGET_DATA_OP, on_data as Pointer);
+        set(TASK_CREATE, on_task_create as Pointer);
+        set(TASK_SCHEDULE, on_task_schedule as Pointer);
+        set(TASK_DEPENDENCE, on_task_dependence as Pointer);
+        set(SYNC_REGION, on_sync_region as Pointer);
     }
+    tasks::ARE_FOLLOWED.store(true, Relaxed);
     1
+}
+
+extern "C" fn on_task_create(
+    _: Pointer,
+    _: Pointer,
+    task: &mut u64,
+    _: c_int,
+    has_dependences: c_int,
+) {
+    *task = tasks::on_create(has_dependences != 0);
+}
+
+extern "C" fn on_task_schedule(left: Option<&AtomicU64>, _: c_int, entered: Option<&AtomicU64>) {
+    let [left, entered] = [left, entered].map(|it| it.map_or(0, |it| it.swap(0, Relaxed)));
+    // SAFETY: a task's word starts as 0, is set only as the task is made, and has just been cleared.
+    unsafe { tasks::on_switch(left, entered) }
+}
+
+extern "C" fn on_task_dependence() {
+    tasks::on_dependence();
+}
+
+extern "C" fn on_sync_region(kind: c_int, endpoint: c_int) {
+    if (kind, endpoint) != (TASKGROUP, BEGIN) {
+        tasks::on_wait();
+    }
 }
 
 extern "C" fn on_data(
@@ -140,6 +177,9 @@ extern "C" fn on_data(
         Overrun::at(&runtime, start, size, is_written)
             .inspect(|it| it.prevent(&runtime, frames(site())));
     };
+    if matches!(operation, UPLOAD | DOWNLOAD) {
+        tasks::on_transfer(&runtime, endpoint == BEGIN);
+    }
     match (operation, endpoint) {
         (UPLOAD, BEGIN) => judge(source, false),
         (DOWNLOAD, BEGIN) => judge(destination, true),
