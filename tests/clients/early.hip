@@ -67,6 +67,12 @@ __global__ void until_stopped(int *stop, int *turns) {
   while (!GPU_LOAD(stop)) n++;
   *turns = n;
 }
+__global__ void fill_between_fences(int *p) {
+  p[I] = 1;
+  __syncthreads();
+  __threadfence_system();
+  p[I + 256] = 2;
+}
 __global__ void print_and_fill(int *p) {
   if (I == 0) printf("filling\n");
   p[I] = 1;
@@ -85,6 +91,11 @@ template <bool is_late> __global__ void fill_and_announce(int *out, int *done, i
   (is_late ? other : out)[I] = 1;
   announce(done + blockIdx.x);
   if (is_late) out[I] = 1;
+}
+__global__ void announce_and_stay(int *out, int *done, int *stop) {
+  out[I] = 1;
+  announce(done);
+  while (!GPU_LOAD(stop)) {}
 }
 struct Mailbox {
   int asked, answered, question[64], answer[64];
@@ -181,6 +192,18 @@ static const struct {
     if (fixed) WAIT();
     seen = m[200];  // printf
   }},
+  {"before-barrier", "error:host-access-in-flight", [] {
+    int *m = managed();
+    fill_between_fences<<<1, 256, 0, a>>>(m);
+    if (fixed) WAIT();
+    seen = m[3];  // before-barrier
+  }},
+  {"after-fence", "error:host-access-in-flight", [] {
+    int *m = managed();
+    fill_between_fences<<<1, 256, 0, a>>>(m);
+    if (fixed) WAIT();
+    seen = m[300];  // after-fence
+  }},
   {"managed-variable", "error:host-access-in-flight", [] {
     fill_variable<<<1, 64, 0, a>>>();
     if (fixed) WAIT();
@@ -263,6 +286,16 @@ static const struct {
     OK(hipStreamWriteValue32(a, done, 1, 0));
     while (!LOAD(done)) usleep(10);
     fill<<<16, 256, 0, b>>>(d, 2);
+  }},
+  {"legal-flag-then-copy", "", [] {
+    int *words = pinned(2), *h = pinned();
+    fill<<<1, 64, 0, a>>>(d + 64, 2);
+    announce_and_stay<<<1, 64, 0, a>>>(d, words, words + 1);
+    while (!LOAD(words)) {}
+    OK(hipMemcpyAsync(h, d, 512, hipMemcpyDeviceToHost, b));
+    OK(hipStreamSynchronize(b));
+    STORE(words + 1, 1);
+    CHECK(h[0] == 1 && h[64] == 2);
   }},
   {"legal-bounded-wait", "", [] {
     int *go = pinned(1), *late = pinned(1);

@@ -57,6 +57,12 @@ pub(super) struct Part {
     hulls: Vec<(Range<u64>, bool, bool)>,
 }
 
+impl Meeting {
+    pub(super) fn acquires(self) -> bool {
+        matches!(self, Self::Acquires | Self::MayAcquire)
+    }
+}
+
 impl Role {
     /// The host's access `is_early` if the work was unfinished, and so could be waiting for it.
     pub(super) fn meet(self, kind: TouchKind, is_early: bool) -> Meeting {

@@ -20,6 +20,7 @@
 //! - An access comes before the work behind a callback that is blocked. That is counted as unchecked.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -83,6 +84,10 @@ pub(super) struct InFlight {
     heard: Clock,
     /// Work that polled a word, with the last access that came before that.
     gates: Vec<(Epoch, u64)>,
+    /// The running kernels that have released words, each with the first access that acquired one.
+    releasing: FxHashMap<WorkId, (Vec<Range<u64>>, Option<u64>)>,
+    /// For the graph: the number of each access that has acquired a flag, and what that follows.
+    pub(super) acquired: Vec<(u64, Clock)>,
     /// The calls that write values, until their work has ended.
     value_calls: FxHashSet<u64>,
     callback: Option<Callback>,
@@ -120,6 +125,15 @@ impl Work {
         ours.iter_mut().filter(|it| Some(it.3) == set).for_each(|it| it.1 = Meeting::Sets);
     }
 
+    /// What the host learns by one of its flags.
+    fn behind_flag(&self) -> Clock {
+        let mut clock = self.before.clone();
+        if self.is_all_released {
+            clock.add(self.act.epoch, true);
+        }
+        clock
+    }
+
     fn has_same_parts(&self, other: &Self) -> bool {
         let same = |(ours, theirs): (&Part, &Part)| {
             (ours.role, &ours.ranges) == (theirs.role, &theirs.ranges)
@@ -151,6 +165,7 @@ impl InFlight {
     ) -> bool {
         let now = order.chains.host().accesses.known;
         let submitted = self.running.remove(&submission.work).map_or(now, |it| it.0);
+        self.releasing.remove(&submission.work);
         let writes_values = !submission.is_barrier()
             && call_of(act.site).is_some_and(|it| self.value_calls.remove(&it));
         let is_hosts = |it: &&Touch| {
@@ -216,7 +231,7 @@ impl InFlight {
             (&order.chains, self.accesses.partition_point(|it| it.number <= submitted));
         let gates = self.gates.iter().filter(|it| chains.knows(&work.before, it.0));
         let preceded = gates.map(|it| it.1).fold(work.before.accesses.known, u64::max);
-        let mut last_set = unseen_set;
+        let (mut last_set, mut first_acquire) = (unseen_set, None);
         for access in self.accesses.range_mut(first..).rev() {
             if access.number <= preceded {
                 break;
@@ -242,11 +257,14 @@ impl InFlight {
                     findings.give_up(Unchecked::BlockedCallback);
                 }
                 // A poll that began too soon goes on until it acquires.
-                let acquires = matches!(meeting, Meeting::Acquires | Meeting::MayAcquire);
-                acquires && held_by.is_none_or(|it| !it.1) || !is_ordered && held_by.is_none()
+                meeting.acquires() && held_by.is_none_or(|it| !it.1)
+                    || !is_ordered && held_by.is_none()
             });
+            first_acquire =
+                met.iter().any(|it| it.1.acquires()).then_some(access.number).or(first_acquire);
             access.meetings.append(&mut met);
         }
+        self.acquired.extend(first_acquire.map(|it| (it, work.behind_flag())));
         self.gates
             .extend(last_set.filter(|_| !self.accesses.is_empty()).map(|it| (work.act.epoch, it)));
     }
@@ -279,17 +297,37 @@ impl InFlight {
         }
     }
 
-    /// Gives what the host learns by a flag of this work's.
-    fn acquire(&mut self, work: &Work) -> Clock {
-        let mut learned = work.before.clone();
-        if work.is_all_released {
-            learned.add(work.act.epoch, true);
-        }
+    /// From here on, accesses are judged as coming after a flag of this work's.
+    fn acquire(&mut self, work: &Work) {
         work.is_acquired.store(true, Relaxed);
-        self.heard.join(&learned);
+        self.heard.join(&work.behind_flag());
         // The next look must drop what this covers.
         self.version = u64::MAX;
-        learned
+    }
+
+    /// Tells the graph of the first load, from the access at `first` on, of a running kernel's flag.
+    fn acquire_from_running(&mut self, order: &Order, first: usize) {
+        for (work, (words, acquired_at)) in self.releasing.iter_mut().filter(|it| it.1.1.is_none())
+        {
+            let (Some(pending), Some((submitted, _))) =
+                (order.pending.get(work), self.running.get(work))
+            else {
+                continue;
+            };
+            let acquires = |it: &&Access| {
+                it.number > *submitted
+                    && Role::Flag.meet(it.touch.kind, true).acquires()
+                    && it.touch.first_byte_in(words).is_some()
+            };
+            *acquired_at = self.accesses.range(first..).find(acquires).map(|it| it.number);
+            self.acquired.extend(acquired_at.map(|it| (it, pending.clock.clone())));
+        }
+    }
+
+    /// The running kernels whose flags the host had acquired when it submitted this work.
+    pub(super) fn acquired_before(&self, work: &Pending) -> Vec<WorkId> {
+        let is_before = |at: &Option<u64>| at.is_some_and(|it| it <= work.clock.accesses.known);
+        self.releasing.iter().filter(|it| is_before(&it.1.1)).map(|it| *it.0).collect()
     }
 
     /// Ends the claims of work that the host now knows to be finished.
@@ -318,6 +356,10 @@ impl InFlight {
                 if values.iter().any(|it| matches!(it, Value::Write(..))) =>
             {
                 self.value_calls.extend(call_of(context.site))
+            }
+            Event::KernelReleased { work, words } if self.running.contains_key(work) => {
+                self.releasing.entry(*work).or_default().0.clone_from(words);
+                self.acquire_from_running(order, 0);
             }
             Event::Stream(StreamEvent::HostWait(_)) => self.blocking_call = call_of(context.site),
             &Event::Stream(StreamEvent::Callback(call)) => {
@@ -357,7 +399,11 @@ impl InFlight {
                 work.meet(&mut access, false);
             }
         }
+        let flags =
+            access.meetings.iter().filter(|it| it.1.acquires() && !it.0.is_acquired.load(Relaxed));
+        self.acquired.extend(flags.map(|it| (number, it.0.behind_flag())));
         self.accesses.push_back(access);
+        self.acquire_from_running(order, self.accesses.len() - 1);
     }
 
     /// The oldest access, once all the work before it has ended.
@@ -372,9 +418,8 @@ impl InFlight {
         self.awaited.is_none().then(|| self.accesses.pop_front())?
     }
 
-    /// Judges the accesses that can be by now. Gives what the host has learned from flags by them.
-    pub(super) fn judge(&mut self, findings: &Findings, order: &Order) -> Vec<Clock> {
-        let mut learned = Vec::new();
+    /// Judges the accesses that can be by now.
+    pub(super) fn judge(&mut self, findings: &Findings, order: &Order) {
         while let Some(access) = self.next_due() {
             let is_unseen = access.touch.kind == TouchKind::Unseen;
             let is_open = |it: &Self, work: &Work, part: usize, byte| {
@@ -391,9 +436,8 @@ impl InFlight {
                 } else if is_unseen {
                     findings.give_up(Unchecked::HostPages);
                 }
-                if work.parts[part].role.is_flag() && (is_unseen || meeting < Meeting::Peeks) {
-                    let clock = self.acquire(work);
-                    learned.extend((!is_unseen).then_some(clock));
+                if work.parts[part].role.is_flag() && (is_unseen || meeting.acquires()) {
+                    self.acquire(work);
                     mistake = mistake.or((meeting == Meeting::MayAcquire).then_some(met));
                 }
             }
@@ -414,7 +458,6 @@ impl InFlight {
                 findings.report(finding);
             }
         }
-        learned
     }
 }
 

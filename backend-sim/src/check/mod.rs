@@ -9,8 +9,8 @@
 //! | `streams` | the same under HIP, from the program's calls alone |
 //! | `ring` | whether producers follow the queue protocol |
 //! | `race`, `history` | whether accesses conflict |
-//! | `in_flight`, `overwritten`, `flags` | whether a C program's plain loads and stores conflict with unfinished work |
-//! | `detector` | what ThreadSanitizer must be told to decide the same |
+//! | `in_flight`, `flags` | whether a C program's plain loads and stores conflict with unfinished work |
+//! | `overwritten`, `detector` | the same where no page can be protected: by snapshots, and by ThreadSanitizer |
 //! | `lifetime` | whether something is destroyed or reused too soon |
 //! | `blocks` | whether work stays inside the blocks that a sub-allocator has declared |
 //! | `calls` | whether a HIP program leaks, ignores errors, or names what is gone |
@@ -32,6 +32,8 @@ mod flags;
 mod hidden;
 mod history;
 mod in_flight;
+#[cfg(test)]
+mod in_flight_tests;
 mod kernargs;
 mod lifetime;
 mod order;

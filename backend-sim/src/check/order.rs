@@ -223,6 +223,22 @@ impl Order {
         }
     }
 
+    /// The host's access of this number has acquired a flag, which follows all that `clock` knows. That
+    /// may be found out only after the host has submitted more.
+    pub(super) fn acquire_flag(&mut self, access: u64, clock: &Clock) {
+        self.teach_host(clock);
+        let later = self.pending.values_mut().filter(|it| it.clock.accesses.known >= access);
+        later.for_each(|it| {
+            clock.marks.iter().for_each(|(track, mark)| it.clock.raise(*track, mark))
+        });
+    }
+
+    /// `ended` was submitted after the host had acquired a flag of `running`'s. The race check judges the
+    /// two when `running` ends, and asks only that one of them follows the other.
+    pub(super) fn order_around_flag(&mut self, running: WorkId, ended: Epoch) {
+        self.pending.get_mut(&running).into_iter().for_each(|it| it.clock.add(ended, true));
+    }
+
     /// `context.site` is where it was submitted, and `operation` what it is part of under HIP.
     pub(super) fn submit(
         &mut self,

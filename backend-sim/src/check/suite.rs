@@ -70,10 +70,11 @@ impl Suite {
 
     pub(crate) fn notice(&mut self, findings: &Findings, record: &Record) {
         self.pass_on(findings, record);
-        for learned in self.in_flight.judge(findings, &self.order) {
-            self.order.teach_host(&learned);
+        for (access, clock) in std::mem::take(&mut self.in_flight.acquired) {
+            self.order.acquire_flag(access, &clock);
             self.forget_known();
         }
+        self.in_flight.judge(findings, &self.order);
     }
 
     /// The host has learned of completions at a moment that no call marks, so it is too late to compare.
@@ -213,6 +214,9 @@ impl Suite {
         self.detector.iter_mut().for_each(|it| {
             it.completed(context.findings, &self.order, &pending, &completion.touches)
         });
+        for running in self.in_flight.acquired_before(&pending) {
+            self.order.order_around_flag(running, pending.act.epoch);
+        }
         if self.order.complete(*pending, completion) {
             self.forget_known();
         }

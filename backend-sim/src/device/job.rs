@@ -17,7 +17,7 @@ use super::link::Link;
 use super::overruns::Overruns;
 use super::step::{Ended, Failure};
 use super::verdicts::Verdicts;
-use crate::base::{CPU, Checks, WorkId, timestamp};
+use crate::base::{CPU, Checks, WorkId, merged, timestamp};
 use crate::event::{AllocationKind, Event, KernelFacts, StuckKernel};
 use crate::sink::Origin;
 use crate::state::{Allocation, Mapped, Reach, process_map};
@@ -39,6 +39,8 @@ pub(super) struct Job {
     /// Its stores to signals and queues in this slice. The emulator holds locks while it runs, so
     /// they are released afterwards.
     unreleased: Mutex<(Vec<u64>, FxHashSet<u64>)>,
+    /// The words that it is known to have released to the host.
+    released: Mutex<Vec<Range<u64>>>,
     /// The process's memory, as it was when the kernel last reached for a new part of it.
     process: Mutex<Vec<Mapped>>,
 }
@@ -207,6 +209,7 @@ impl Job {
             reached,
             opened,
             unreleased,
+            released: Mutex::default(),
             process,
         }
     }
@@ -232,6 +235,9 @@ impl Job {
                 link.headway.note_advance();
             }
         }
+        if progress != Progress::Done && link.state.config.watches_host() {
+            self.tell_releases(link);
+        }
         if let Some(opcodes) = worker.new_opcodes() {
             lock(&jobs.opcodes).union(opcodes);
         }
@@ -242,6 +248,19 @@ impl Job {
         }
         stores.into_iter().for_each(|address| release_store(link, address));
         progress
+    }
+
+    /// The host may act on a flag, and submit more work, long before this kernel ends.
+    fn tell_releases(&self, link: &Link) {
+        let in_program = |(number, range)| {
+            let reached = lock(&self.reached);
+            let holder = reached.iter().find(|it| it.number == number && it.is_watched)?;
+            Some(holder.in_program(&range))
+        };
+        let words = merged(self.dispatch.releases().into_iter().filter_map(in_program).collect());
+        if std::mem::replace(&mut *lock(&self.released), words.clone()) != words {
+            link.sink.emit(Origin::Device, || Event::KernelReleased { work: self.work, words });
+        }
     }
 
     /// HIP makes small downloads with a kernel, and a program's own may write to the host too.

@@ -74,6 +74,11 @@ pub(crate) enum Event {
         work: WorkId,
         signal: SignalName,
     },
+    /// A kernel that is still running has released words among these addresses of the program's.
+    KernelReleased {
+        work: WorkId,
+        words: Vec<Range<u64>>,
+    },
     KernelFaulted {
         work: WorkId,
         end: Box<KernelEnd>,

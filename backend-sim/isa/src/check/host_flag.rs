@@ -2,7 +2,10 @@
 //!
 //! Where a release of system scope is a write-back of the cache, the first write of a word after one
 //! is the flag. Other targets only wait for the wave's earlier stores, which code also does for other
-//! reasons, and not at all if there are none. There a flag is taken to be written by one lane.
+//! reasons, and not at all if there are none.
+//!
+//! An atomic or volatile store may be encoded like a plain one. Where that leaves a doubt, a store that
+//! several lanes make together is taken for data.
 
 use crate::arch::Arch;
 use crate::base::report::Release;
@@ -12,13 +15,17 @@ use crate::state::wave::Wave;
 /// Judges the write that `lanes` are about to make.
 pub(super) fn release(arch: &Arch, wave: &Wave, transfer: &Transfer, lanes: u64) -> Release {
     let (recent, fence) = (&wave.checks.recent, wave.checks.horizons.fence);
-    let may_be_hidden = !arch.caches.writes_back_for_host && lanes.is_power_of_two();
+    let (is_alone, is_hidden) = (lanes.is_power_of_two(), !arch.caches.writes_back_for_host);
     let has_waited = recent.wrote.max(fence) > 0 && !recent.has_unretired();
+    let is_marked = transfer.synchronises || transfer.hints.direct;
+    // A whole fence invalidates the cache too. With no invalidation, the write-back is the store's own.
+    let follows_write_back = recent.wrote_back == Some(recent.wrote)
+        && (is_alone || is_marked || !recent.has_invalidated);
     if !transfer.writes_memory() || transfer.bytes > 8 {
         Release::Absent
-    } else if recent.wrote_back == Some(recent.wrote) || may_be_hidden && has_waited {
+    } else if follows_write_back || is_hidden && is_alone && has_waited {
         Release::Shown
-    } else if may_be_hidden || transfer.hints.direct && !transfer.writes_registers() {
+    } else if is_alone && (is_hidden || transfer.hints.direct) {
         Release::Possible
     } else {
         Release::Absent

@@ -167,6 +167,7 @@ fn share(wave: &mut Wave, scene: &mut Scene<'_>, horizons: Horizons) {
 fn invalidate(wave: &mut Wave, scene: &mut Scene<'_>, scope: Scope) {
     let mut horizons = wave.checks.horizons;
     horizons.acquired_in_group = horizons.seen.told;
+    wave.checks.recent.has_invalidated = true;
     if scope >= Scope::Agent {
         horizons.acquired = horizons.seen.told;
         if horizons.heard != Heard::Nothing {
@@ -192,7 +193,8 @@ pub(crate) const INVALIDATE: Handlers = Handlers::plain(|wave, _, context| {
 });
 
 pub(crate) const WRITE_BACK: Handlers = Handlers::plain(|wave, _, context| {
-    wave.checks.recent.wrote_back = Some(wave.checks.recent.wrote);
+    let recent = &mut wave.checks.recent;
+    (recent.wrote_back, recent.has_invalidated) = (Some(recent.wrote), false);
     let horizons = Horizons { fence: context.scene.global_time(), ..wave.checks.horizons };
     share(wave, &mut context.scene, horizons);
     Flow::Next

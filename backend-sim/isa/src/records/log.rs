@@ -182,6 +182,12 @@ impl Log {
         self.trails.iter().any(|trail| trail.key.1 == Class::Poll)
     }
 
+    /// The region and the hull of each write so far that may release a word to the host.
+    pub(crate) fn releases(&self) -> Vec<(u64, Range<u64>)> {
+        let releasing = self.trails.iter().filter(|it| it.hull.release != Release::Absent);
+        releasing.map(|it| (it.key.0, it.hull.range.clone())).collect()
+    }
+
     /// Moves everything from `other` to here.
     pub(crate) fn absorb(&mut self, other: &mut Self) {
         other.positions.clear();

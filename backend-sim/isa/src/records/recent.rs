@@ -45,6 +45,8 @@ pub(crate) struct Recent {
     pub(crate) wrote: u32,
     /// What `wrote` was at its latest write-back of the cache.
     pub(crate) wrote_back: Option<u32>,
+    /// It has invalidated the cache since.
+    pub(crate) has_invalidated: bool,
     /// It has used an exchange or a compare-and-swap whose result it wanted.
     pub(crate) has_claimed: bool,
 }

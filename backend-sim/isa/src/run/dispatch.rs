@@ -150,6 +150,11 @@ impl Dispatch {
         lock(&self.state).log.as_ref().is_some_and(|log| log.has_polls())
     }
 
+    /// The region and the hull of each write so far that may release a word to the host. It needs the checks.
+    pub fn releases(&self) -> Vec<(u64, std::ops::Range<u64>)> {
+        lock(&self.state).log.as_ref().map(|log| log.releases()).unwrap_or_default()
+    }
+
     /// Runs work-groups for about `budget` wave-instructions, and never blocks.
     ///
     /// Several threads may call this at once, each with its own worker. With one thread, the order
