@@ -344,6 +344,8 @@ static const struct {
     std::iota(h, h + N / 2, 0);
     CHECK(std::ofstream(path).write((char *)h, BYTES / 2).flush().good());
     CHECK(std::ifstream(path).read((char *)(h + N / 2), BYTES / 2).good());
+    FILE *log = tmpfile();
+    CHECK(!mlock(h, 64) && !setvbuf(log, pinned<char>(), _IOFBF, N) && fputs("x", log) >= 0 && !fclose(log));
     std::vector<iovec> pieces;
     for (int i = 0; i < 40; i++) pieces.push_back({h + 100 * i, 4});
     CHECK(preadv(file, pieces.data(), 40, 0) == 160 && h[3900] == 39 && h[N - 1] == N / 2 - 1);

@@ -27,6 +27,8 @@ pub enum Unchecked {
     HostPages,
     /// No page is protected, since the program's calls of libc do not reach the library.
     NotPreloaded,
+    /// A kernel that had long kept off the host's memory touched it, by a pointer that was no argument.
+    UnforeseenPointer,
     /// Work wrote host memory whose pages cannot be protected.
     HostLoads,
     /// The host touched memory of work that a blocked callback was holding back.
@@ -67,6 +69,7 @@ impl fmt::Display for Unchecked {
             Self::FencesOfManyGpus => "the acquire fences of GPUs beyond the eighth",
             Self::HostPages => "the host's accesses to pages that it shared with unfinished work, where stepping gave up",
             Self::NotPreloaded => "the host's loads and stores, since the library was not preloaded",
+            Self::UnforeseenPointer => "the host's accesses during the first launch in which a kernel reached its memory by a stored pointer",
             Self::HostLoads => "the host's early loads of results in memory whose pages hold other data too",
             Self::BlockedCallback => "whether the host let a blocked callback go on only after it had touched the later work's memory",
             Self::HostSnapshots => {

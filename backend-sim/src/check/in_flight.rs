@@ -175,12 +175,19 @@ impl InFlight {
         let (mut parts, mut has_unseen) = (Vec::new(), [false; 2]);
         for touch in touches.iter().filter(is_hosts).filter(|_| act.epoch != Act::HIPS_OWN) {
             for part in Part::of(touch, writes_values) {
-                let is_unseen = !touch.region.is_watched || touch.is_unprotected(&part.ranges);
+                let was_open = touch.region.is_watched
+                    && submission.is_programs_kernel()
+                    && submission.claims.is_empty();
+                if was_open {
+                    findings.give_up(Unchecked::UnforeseenPointer);
+                }
+                let is_unprotected = touch.is_unprotected(&part.ranges);
+                let is_unseen = !touch.region.is_watched || is_unprotected || was_open;
                 has_unseen[0] |= is_unseen && part.role.is_flag();
                 has_unseen[1] |= is_unseen && part.role == Role::Poll;
                 let is_blocking =
                     self.blocking_call.is_some_and(|it| Some(it) == call_of(act.site));
-                if is_unseen && touch.region.is_watched && part.role.writes() && !is_blocking {
+                if is_unprotected && part.role.writes() && !is_blocking {
                     findings.give_up(Unchecked::HostLoads);
                 }
                 parts.extend(touch.region.is_watched.then_some(part));

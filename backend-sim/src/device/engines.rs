@@ -210,6 +210,7 @@ impl Engines<'_> {
                 return Some(shortest);
             } else if naps == 2 {
                 link.sink.flush();
+                state.memory.host_pages.open_unclaimed();
             }
             let has_news = step == Step::Spinning
                 || link.alarm.catch_up.question().is_some()

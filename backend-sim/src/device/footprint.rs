@@ -43,6 +43,10 @@ impl Footprint {
         self.0.push((allocation.clone(), touch));
     }
 
+    pub(super) fn has_watched(&self) -> bool {
+        self.0.iter().any(|it| it.0.is_watched)
+    }
+
     /// Call it with the event log held, so that a later free is a later event.
     pub(super) fn seal(self, host_pages: &HostPages) -> Vec<Touch> {
         let seal = |(allocation, mut touch): (Arc<Allocation>, Touch)| {

@@ -129,7 +129,8 @@ impl Processor {
                     continue;
                 }
             };
-            if let Some(Active { id, packet, started, .. }) = self.active.remove(index) {
+            if let Some(Active { id, packet, started, run, .. }) = self.active.remove(index) {
+                run.into_iter().for_each(|it| it.kernel.note_run(ended.footprint.has_watched()));
                 // The slot goes back first, so that a completion proves that there is room.
                 self.release(&shared.link, false);
                 if self.active.is_empty() && self.fetcher.next >= self.queue.rung_end() {

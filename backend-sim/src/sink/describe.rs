@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use doorbell::aql::{Decoded, KernelDispatchPacket, Packet};
 use doorbell::{Address, SignalHandle};
 use doorbell_host::lock;
-use smallvec::smallvec;
+use smallvec::{SmallVec, smallvec};
 
 use super::log::Batch;
 use crate::base::{CPU, WorkId};
@@ -38,12 +38,13 @@ pub(crate) fn announce(
     submission.packet = Some(packet);
     match packet.decode() {
         Decoded::KernelDispatch(dispatch) => {
-            submission.kernel =
-                state.code.kernel(dispatch.kernel_object).map(|it| it.facts.clone());
+            let loaded = state.code.kernel(dispatch.kernel_object);
+            submission.kernel = loaded.as_ref().map(|it| it.facts.clone());
             submission.kernargs =
                 submission.kernel.as_ref().and_then(|it| kernargs(state, it, &dispatch));
             if state.config.watches_host() {
-                batch.needs_snapshots |= claim_for_kernel(state, &mut submission);
+                let keeps_off_host = loaded.is_some_and(|it| it.keeps_off_host());
+                batch.needs_snapshots |= claim_for_kernel(state, &mut submission, keeps_off_host);
             }
             add_signals(state, &mut submission, &[], packet.completion_signal);
         }
@@ -59,19 +60,25 @@ pub(crate) fn announce(
 }
 
 /// Closes the host's pages that a kernel may touch. Tells whether it takes memory that cannot be closed.
-fn claim_for_kernel(State { memory, .. }: &State, kernel: &mut Submission) -> bool {
+fn claim_for_kernel(
+    State { memory, .. }: &State,
+    kernel: &mut Submission,
+    keeps_off_host: bool,
+) -> bool {
     let words = kernel.kernargs.iter().flat_map(|it| it.bytes.chunks_exact(8));
-    let pointers = words.map(|word| Address(bytemuck::pod_read_unaligned(word)));
-    let mut pointers = pointers.filter(|it| it.0 >> 32 != 0);
+    // Most arguments are small numbers.
+    let pointers =
+        words.map(bytemuck::pod_read_unaligned).filter(|it: &u64| it >> 32 != 0).map(Address);
+    let taken: SmallVec<[_; 4]> =
+        pointers.filter_map(|it| Some((it, watched(memory, it)?.0))).collect();
     kernel.claims = match kernel.is_programs_kernel() {
+        true if keeps_off_host && taken.is_empty() => SmallVec::new(),
         true => smallvec![Claim::Anything],
         // A runtime's kernels copy and fill only what their arguments point to.
-        false => {
-            pointers.clone().filter_map(|it| Some(Claim::Around(watched(memory, it)?.0))).collect()
-        }
+        false => taken.iter().map(|it| Claim::Around(it.1)).collect(),
     };
     kernel.claims.iter().for_each(|claim| memory.host_pages.claim(claim, 1));
-    pointers.any(|it| memory.is_partly_unprotected(it))
+    taken.iter().any(|it| memory.is_partly_unprotected(it.0))
 }
 
 /// The program's address for a GPU's, if that is watched, and how many bytes follow in its allocation.

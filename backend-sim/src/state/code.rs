@@ -3,8 +3,8 @@
 use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use doorbell::code_object::{self, CodeObject};
@@ -79,6 +79,8 @@ pub(crate) struct LoadedKernel {
     pub(crate) executable: Arc<Executable>,
     pub(crate) body: Body,
     pub(crate) dispatches: AtomicU64,
+    /// How often it has run without touching watched memory, or `u32::MAX` once it has touched some.
+    runs_apart: AtomicU32,
 }
 
 impl Executable {
@@ -248,8 +250,13 @@ impl CodeTable {
 
     pub(crate) fn register(&self, executable: &Arc<Executable>, facts: KernelFacts, body: Body) {
         let (object, executable) = (facts.symbol.object, executable.clone());
-        let kernel =
-            LoadedKernel { facts: Arc::new(facts), executable, body, dispatches: 0.into() };
+        let kernel = LoadedKernel {
+            facts: Arc::new(facts),
+            executable,
+            body,
+            dispatches: 0.into(),
+            runs_apart: 0.into(),
+        };
         lock(&self.0).kernels.insert(object, Arc::new(kernel));
     }
 
@@ -281,6 +288,25 @@ impl CodeTable {
         forgotten.iter().for_each(|kernel| tally(&mut table.dispatches, kernel));
         // A stand-in may own anything, so it is dropped with no lock held.
         drop(table);
+    }
+}
+
+impl LoadedKernel {
+    /// Closing the host's pages costs more than a launch does. So a kernel that has run this often, and
+    /// never touched them, closes them only if an argument points there. A miss is counted as unchecked.
+    const RUNS_FOR_TRUST: u32 = 256;
+
+    pub(crate) fn keeps_off_host(&self) -> bool {
+        self.runs_apart.load(Relaxed) == Self::RUNS_FOR_TRUST
+    }
+
+    /// Only the device thread calls this.
+    pub(crate) fn note_run(&self, has_touched_host: bool) {
+        match self.runs_apart.load(Relaxed) {
+            _ if has_touched_host => self.runs_apart.store(u32::MAX, Relaxed),
+            runs @ ..Self::RUNS_FOR_TRUST => self.runs_apart.store(runs + 1, Relaxed),
+            _ => {}
+        }
     }
 }
 

@@ -101,8 +101,7 @@ impl AddressMap {
                 && it.host_pages.is_some()
                 && is_outside(it.host_address..it.host_address + it.size)
         };
-        // Most arguments are small numbers.
-        address.0 >> 32 != 0 && self.find(address).map_or_else(is_pageable, is_so)
+        self.find(address).map_or_else(is_pageable, is_so)
     }
 
     /// The stretch of the process's own memory around `address`, up to any that is the simulator's.

@@ -141,11 +141,11 @@ fn the_library_exports_nothing_else_that_could_hide_a_programs_symbol() {
         _amdgpu_r_debug _exit access aio_read aio_read64 aio_write aio_write64 aligned_alloc calloc \
         execl execle execlp execv execve execveat execvp execvpe faccessat fexecve fopen fopen64 \
         fread fread_unlocked free fstatat fstatat64 fwrite fwrite_unlocked getrandom lstat lstat64 \
-        malloc malloc_usable_size memalign mmap mmap64 mremap munmap open open64 openat openat64 \
+        malloc malloc_usable_size memalign mlock mlock2 mmap mmap64 mremap munmap open open64 openat openat64 \
         opendir posix_memalign pread pread64 preadv preadv2 preadv64 preadv64v2 process_vm_readv \
         process_vm_writev pthread_sigmask pwrite pwrite64 pwritev pwritev2 pwritev64 pwritev64v2 \
         read readlink readv realloc reallocarray realpath recv recvfrom recvmmsg recvmsg scandir \
-        send sendmmsg sendmsg sendto sigaction signal sigprocmask sigsuspend stat stat64 statx \
+        send sendmmsg sendmsg sendto setbuffer setvbuf sigaction signal sigprocmask sigsuspend stat stat64 statx \
         syscall valloc vmsplice write writev";
     assert_eq!(others.join(" "), expected);
 }

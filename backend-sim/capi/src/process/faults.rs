@@ -11,6 +11,7 @@ pub(crate) mod masks;
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::mem;
+use std::sync::Mutex;
 
 use corosensei::stack::DefaultStack;
 use doorbell::Address;
@@ -94,7 +95,15 @@ extern "C" fn on_segv(signal: c_int, info: *mut siginfo_t, context: *mut c_void)
 /// Runs `work` on a new stack if the handler is on a small alternate one, as crash reporters make.
 fn with_room<T>(registers: &mut ucontext_t, work: impl FnOnce(&mut ucontext_t) -> T) -> T {
     let is_small = (1..ROOM_FOR_STEP).contains(&registers.uc_stack.ss_size);
-    match is_small.then(|| DefaultStack::new(ROOM_FOR_STEP).ok()).flatten() {
+    // Mapping a stack costs far more than a step, so a few are kept. Signals are blocked while one is locked.
+    static KEPT: [Mutex<Option<DefaultStack>>; 8] = [const { Mutex::new(None) }; _];
+    let (mut kept, mut own) =
+        (KEPT.iter().filter(|_| is_small).find_map(|it| it.try_lock().ok()), None);
+    let stack = kept.as_deref_mut().unwrap_or(&mut own);
+    if is_small && stack.is_none() {
+        *stack = DefaultStack::new(ROOM_FOR_STEP).ok();
+    }
+    match stack {
         Some(stack) => corosensei::on_stack(stack, || work(registers)),
         None => work(registers),
     }

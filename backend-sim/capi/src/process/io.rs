@@ -11,10 +11,10 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use TouchKind::{Load, Store};
-use doorbell_sim::internal::{HostFaults, HostTouch, TouchKind, Toucher, Unchecked};
+use doorbell_sim::internal::{HostFaults, HostTouch, TouchKind, Toucher};
 use libc::{iovec, mmsghdr, msghdr};
 
-use super::{current, host_pages};
+use super::host_pages;
 use crate::base::hidden::Hidden;
 use crate::base::hip_call::HipCall;
 use crate::base::sites::Call;
@@ -41,7 +41,8 @@ macro_rules! for_each_io_function {
             __fread_unlocked_chk: Items(2, Store), fwrite: Items(1, Load),
             fwrite_unlocked: Items(1, Load),
             aio_read: Later(Store), aio_read64: Later(Store), aio_write: Later(Load),
-            aio_write64: Later(Load)
+            aio_write64: Later(Load), setvbuf: Kept(3), setbuffer: Kept(2),
+            mlock: Pinned(0), mlock2: Pinned(0)
         }
     };
 }
@@ -61,7 +62,13 @@ enum Buffers {
     Items(usize, TouchKind),
     /// The first is an `aiocb`, which a thread of libc's carries out after the call.
     Later(TouchKind),
+    /// The second is a buffer that libc uses from now on, and this one is its size.
+    Kept(usize),
+    /// As `Flat`, but the system only needs the pages to be there.
+    Pinned(usize),
 }
+
+const PAGE: u64 = 4096;
 
 type Arguments = [usize; 6];
 
@@ -74,15 +81,17 @@ struct Loans<'a> {
 }
 
 impl Buffers {
-    fn kind(self) -> TouchKind {
-        let (Self::Flat(_, kind)
-        | Self::Vector(kind)
-        | Self::Remote(kind)
-        | Self::Message(kind)
-        | Self::Messages(kind)
-        | Self::Items(_, kind)
-        | Self::Later(kind)) = self;
-        kind
+    fn kind(self) -> Option<TouchKind> {
+        match self {
+            Self::Flat(_, kind)
+            | Self::Vector(kind)
+            | Self::Remote(kind)
+            | Self::Message(kind)
+            | Self::Messages(kind)
+            | Self::Items(_, kind)
+            | Self::Later(kind) => Some(kind),
+            Self::Kept(_) | Self::Pinned(_) => None,
+        }
     }
 
     /// Visits the buffers in the order in which the call fills or empties them.
@@ -109,7 +118,12 @@ impl Buffers {
                     let all = items(arguments[1] as *const mmsghdr, arguments[2] as u32 as usize);
                     all.iter().for_each(|it| vector(it.msg_hdr.msg_iov, it.msg_hdr.msg_iovlen));
                 }
-                Self::Flat(first, _) => one(arguments[first], arguments[first + 1]),
+                Self::Kept(size) => {
+                    one(arguments[1], if arguments[1] == 0 { 0 } else { arguments[size] })
+                }
+                Self::Flat(first, _) | Self::Pinned(first) => {
+                    one(arguments[first], arguments[first + 1])
+                }
                 Self::Items(size, _) => {
                     one(arguments[0], arguments[size].saturating_mul(arguments[size + 1]))
                 }
@@ -204,7 +218,7 @@ unsafe fn watch(
     let mut log = |Range { start, end }: Range<u64>| {
         let used = start..start + left.min(end - start);
         left -= used.end - used.start;
-        if !used.is_empty() {
+        if let Some(kind) = kind.filter(|_| !used.is_empty()) {
             let toucher = Toucher { place: None, traced: HipCall::current().map(|it| it.traced) };
             faults.log_call(HostTouch::new(used, kind), toucher, &unwind);
         }
@@ -212,11 +226,14 @@ unsafe fn watch(
     // SAFETY: the caller's promise, and the location is this thread's own.
     unsafe {
         buffers.each(arguments, &mut log);
-        if let Buffers::Later(_) = buffers {
-            // Nothing tells when libc's thread is done with them.
-            loans.count = 0;
-            current::runtime()
-                .inspect(|it| it.machine.state.findings.give_up(Unchecked::HostPages));
+        if let Buffers::Later(_) | Buffers::Kept(_) = buffers {
+            // Nothing tells when libc is done with them.
+            let pages =
+                |it: &Range<u64>| (it.start / PAGE..it.end.div_ceil(PAGE)).map(|it| it * PAGE);
+            loans.lent[..loans.count]
+                .iter()
+                .flat_map(pages)
+                .for_each(|it| _ = faults.keep_open(it));
         }
         drop(loans);
         *libc::__errno_location() = errno;

@@ -161,8 +161,11 @@ impl HostPages {
         let mut table = self.lock();
         let Some(area) = table.at(address) else { return false };
         let page = address / PAGE * PAGE..address / PAGE * PAGE + PAGE;
-        area.lend(&page, true, self.is_unknown());
         let index = area.indices(&page).start;
+        if area.pages[index].is_kept_open {
+            return true;
+        }
+        area.lend(&page, true, self.is_unknown());
         (area.pages[index].is_kept_open, area.has_kept_open) = (true, true);
         drop(table);
         self.log_unseen(page, actor);
