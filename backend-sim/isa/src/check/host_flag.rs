@@ -12,10 +12,10 @@ use crate::base::report::Release;
 use crate::instruction::transfer::Transfer;
 use crate::state::wave::Wave;
 
-/// Judges the write that `lanes` are about to make.
-pub(super) fn release(arch: &Arch, wave: &Wave, transfer: &Transfer, lanes: u64) -> Release {
+/// Judges the write that the wave is about to make.
+pub(super) fn release(arch: &Arch, wave: &Wave, transfer: &Transfer) -> Release {
     let (recent, fence) = (&wave.checks.recent, wave.checks.horizons.fence);
-    let (is_alone, is_hidden) = (lanes.is_power_of_two(), !arch.caches.writes_back_for_host);
+    let (is_alone, is_hidden) = (wave.exec().is_power_of_two(), !arch.caches.writes_back_for_host);
     let has_waited = recent.wrote.max(fence) > 0 && !recent.has_unretired();
     let is_marked = transfer.synchronises || transfer.hints.direct;
     // A whole fence invalidates the cache too. With no invalidation, the write-back is the store's own.
