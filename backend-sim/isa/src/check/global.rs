@@ -280,9 +280,8 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, may_race: b
     let (place, lanes) = (scene.place, shape.lanes);
     let (seen, lane) = (&*wave, first_lane(lanes));
     let arch = scene.common.target.arch;
-    let site = move || {
-        (place.site_of(seen, pc, lane), super::host_flag::release(arch, seen, transfer))
-    };
+    let site =
+        move || (place.site_of(seen, pc, lane), super::host_flag::release(arch, seen, transfer));
     let (key, calls) = ((region.id, Class::of(transfer), pc), (&wave.calls[..], transfer.bytes));
     scene.log.touch(key, visit.extent.hull.clone(), (&new, horizons.heard), calls, site);
     note_write(wave, scene, transfer, new.time);
