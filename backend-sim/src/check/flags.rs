@@ -19,7 +19,7 @@ use std::sync::Arc;
 use doorbell_isa::{Access, Heard, Hull, Release};
 
 use crate::base::{merged, split};
-use crate::event::{Claim, Region, Touch, TouchKind};
+use crate::event::{Claim, HostTouch, Region, Touch, TouchKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
@@ -65,12 +65,13 @@ impl Meeting {
 
 impl Role {
     /// The host's access `is_early` if the work was unfinished, and so could be waiting for it.
-    pub(super) fn meet(self, kind: TouchKind, is_early: bool) -> Meeting {
+    pub(super) fn meet(self, touch: &HostTouch, is_early: bool) -> Meeting {
         use TouchKind::{Load, Store, Update};
-        match (self, kind) {
+        let is_word = touch.size <= 8;
+        match (self, touch.kind) {
             (Self::Read | Self::Poll, Load) => Meeting::Harmless,
-            (Self::Poll, Store | Update) => Meeting::Sets,
-            (Self::Update { observes: true }, Store | Update) if is_early => Meeting::Sets,
+            (Self::Poll, Store | Update) if is_word => Meeting::Sets,
+            (Self::Update { observes: true }, Store | Update) if is_word && is_early => Meeting::Sets,
             (Self::Update { .. }, Update) => Meeting::Harmless,
             (Self::Update { .. }, Load) => Meeting::Peeks,
             (Self::Flag, Load | Update) => Meeting::Acquires,

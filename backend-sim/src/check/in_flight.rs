@@ -112,7 +112,7 @@ impl Work {
     fn meet(self: &Arc<Self>, access: &mut Access, is_early: bool) {
         let (touch, first) = (access.touch, access.meetings.len());
         for (index, part) in self.parts.iter().enumerate() {
-            let meeting = part.role.meet(touch.kind, is_early);
+            let meeting = part.role.meet(&touch, is_early);
             if meeting != Meeting::Harmless
                 && let Some(byte) = touch.first_byte_in(&part.ranges)
             {
@@ -323,7 +323,7 @@ impl InFlight {
             };
             let acquires = |it: &&Access| {
                 it.number > *submitted
-                    && Role::Flag.meet(it.touch.kind, true).acquires()
+                    && Role::Flag.meet(&it.touch, true).acquires()
                     && it.touch.first_byte_in(words).is_some()
             };
             *acquired_at = self.accesses.range(first..).find(acquires).map(|it| it.number);

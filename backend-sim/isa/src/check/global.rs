@@ -208,7 +208,9 @@ fn record_scalar(
     let (size, len) = (end - address, end.min(region.start + region.len) - address);
     let extent = Extent::unbroken(address, len as u16, first_lane(wave.exec()), 0);
     let visit = Visit { op, transfer: *transfer, region, extent, span: None };
+    let had_read = wave.checks.recent.has_read;
     record(wave, scene, &visit, !constant);
+    wave.checks.recent.has_read = had_read || !constant;
     if transfer.synchronises {
         order::after_poll(wave, scene, region);
     }
@@ -289,6 +291,7 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, may_race: b
 
 #[inline(always)]
 fn note_write(wave: &mut Wave, scene: &Scene<'_>, transfer: &Transfer, time: u32) {
+    wave.checks.recent.has_read = !transfer.writes_memory();
     if transfer.writes_memory() {
         wave.checks.recent.wrote = time;
         if !transfer.writes_registers() {

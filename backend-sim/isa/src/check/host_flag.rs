@@ -16,7 +16,7 @@ use crate::state::wave::Wave;
 pub(super) fn release(arch: &Arch, wave: &Wave, transfer: &Transfer) -> Release {
     let (recent, fence) = (&wave.checks.recent, wave.checks.horizons.fence);
     let (is_alone, is_hidden) = (wave.exec().is_power_of_two(), !arch.caches.writes_back_for_host);
-    let has_waited = recent.wrote.max(fence) > 0 && !recent.has_unretired();
+    let has_waited = recent.wrote.max(fence) > 0 && !recent.has_unretired() && !recent.has_read;
     let is_marked = transfer.synchronises || transfer.hints.direct;
     // A whole fence invalidates the cache too. With no invalidation, the write-back is the store's own.
     let follows_write_back = recent.wrote_back == Some(recent.wrote)

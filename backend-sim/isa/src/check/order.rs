@@ -167,7 +167,7 @@ fn share(wave: &mut Wave, scene: &mut Scene<'_>, horizons: Horizons) {
 fn invalidate(wave: &mut Wave, scene: &mut Scene<'_>, scope: Scope) {
     let mut horizons = wave.checks.horizons;
     horizons.acquired_in_group = horizons.seen.told;
-    wave.checks.recent.has_invalidated = true;
+    (wave.checks.recent.has_invalidated, wave.checks.recent.has_read) = (true, false);
     if scope >= Scope::Agent {
         horizons.acquired = horizons.seen.told;
         if horizons.heard != Heard::Nothing {

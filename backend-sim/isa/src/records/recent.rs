@@ -47,6 +47,8 @@ pub(crate) struct Recent {
     pub(crate) wrote_back: Option<u32>,
     /// It has invalidated the cache since.
     pub(crate) has_invalidated: bool,
+    /// It has loaded data since its last write or invalidation.
+    pub(crate) has_read: bool,
     /// It has used an exchange or a compare-and-swap whose result it wanted.
     pub(crate) has_claimed: bool,
 }
