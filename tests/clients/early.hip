@@ -234,6 +234,13 @@ static const struct {
     if (fixed) WAIT();
     seen = m[3];  // behind-slow-callback
   }},
+  {"before-callback", "error:host-access-in-flight", [] {
+    int *h = pinned();
+    DOWN(h, BYTES);
+    OK(hipStreamAddCallback(a, [](hipStream_t, hipError_t, void *) {}, nullptr, 0));
+    if (fixed) WAIT();
+    seen = h[3];  // before-callback
+  }},
   {"after-pageable-upload", "warning:host-access-in-flight", [] {
     int *h = pinned(), scale = 2;
     UP(h, BYTES);
@@ -436,6 +443,18 @@ static const struct {
   }},
 };
 
+// The host fills a buffer whose upload a callback holds back, by blocking or by spinning.
+static void fill_behind_gate(bool spins) {
+  static std::promise<void> opened;
+  static std::atomic<bool> is_open;
+  int *h = pinned();
+  if (spins) OK(hipStreamAddCallback(a, [](hipStream_t, hipError_t, void *) { while (!is_open) {} }, nullptr, 0));
+  else OK(hipStreamAddCallback(a, [](hipStream_t, hipError_t, void *) { opened.get_future().wait(); }, nullptr, 0));
+  UP(h, BYTES);
+  std::fill(h, h + 64, 1);
+  is_open = true, opened.set_value();
+}
+
 int main(int argc, char **argv) {
   if (argc == 1) {
     for (auto &c : cases) printf("%s:%s\n", c.name, c.finding);
@@ -447,6 +466,7 @@ int main(int argc, char **argv) {
   OK(hipMalloc(&d, 2 * BYTES));
   fill<<<32, 256, 0, a>>>(d, 0);
   OK(hipDeviceSynchronize());
+  if (!strcmp(argv[1], "gate")) fill_behind_gate(argc > 2);
   for (auto &c : cases)
     if (!strcmp(argv[1], c.name)) c.run();
   return hipDeviceSynchronize();

@@ -64,14 +64,16 @@ impl Meeting {
 }
 
 impl Role {
-    /// The host's access `is_early` if the work was unfinished, and so could be waiting for it.
-    pub(super) fn meet(self, touch: &HostTouch, is_early: bool) -> Meeting {
+    /// The work `is_waiting` if it had not ended when the device had done all that it could.
+    pub(super) fn meet(self, touch: &HostTouch, is_waiting: bool) -> Meeting {
         use TouchKind::{Load, Store, Update};
         let is_word = touch.size <= 8;
         match (self, touch.kind) {
             (Self::Read | Self::Poll, Load) => Meeting::Harmless,
             (Self::Poll, Store | Update) if is_word => Meeting::Sets,
-            (Self::Update { observes: true }, Store | Update) if is_word && is_early => Meeting::Sets,
+            (Self::Update { observes: true }, Store | Update) if is_word && is_waiting => {
+                Meeting::Sets
+            }
             (Self::Update { .. }, Update) => Meeting::Harmless,
             (Self::Update { .. }, Load) => Meeting::Peeks,
             (Self::Flag, Load | Update) => Meeting::Acquires,

@@ -52,6 +52,13 @@ struct Work {
     is_reported: AtomicBool,
 }
 
+struct Running {
+    /// The number of the last access before its submission, and of the last catch-up.
+    after: u64,
+    catch_ups: u64,
+    submission: Arc<Submission>,
+}
+
 /// An access that has not been judged.
 struct Access {
     touch: HostTouch,
@@ -62,7 +69,7 @@ struct Access {
     known: Clock,
     /// What customary waits had covered.
     customary: Arc<Clock>,
-    /// The callback that was running, and whether that made the access.
+    /// The callback that made the access (true), or that was blocked meanwhile.
     callback: Option<(Callback, bool)>,
     /// The work that it meets, each with the part and the first byte.
     meetings: Vec<(Arc<Work>, Meeting, usize, u64)>,
@@ -73,8 +80,8 @@ type Callback = Option<Epoch>;
 
 #[derive(Default)]
 pub(super) struct InFlight {
-    /// The work that has claims and has not ended, with the number of the last access before it.
-    running: FxHashMap<WorkId, (u64, Arc<Submission>)>,
+    /// The work that has claims and has not ended.
+    running: FxHashMap<WorkId, Running>,
     /// By chain, oldest first.
     ended: FxHashMap<u32, VecDeque<Arc<Work>>>,
     accesses: VecDeque<Access>,
@@ -90,7 +97,10 @@ pub(super) struct InFlight {
     pub(super) acquired: Vec<(u64, Clock)>,
     /// The calls that write values, until their work has ended.
     value_calls: FxHashSet<u64>,
-    callback: Option<Callback>,
+    /// The callback that is running, and whether it has been found blocked.
+    callback: Option<(Callback, bool)>,
+    /// How often the device has caught up. Work that outlasts one of those may be waiting for the host.
+    catch_ups: u64,
     /// The call that is waiting for its own work, so that its thread touches nothing meanwhile.
     blocking_call: Option<u64>,
     /// The version of the host's knowledge when finished work was last dropped.
@@ -109,10 +119,10 @@ fn call_of(site: Site) -> Option<u64> {
 
 impl Work {
     /// The gravest way in which `touch` meets each part.
-    fn meet(self: &Arc<Self>, access: &mut Access, is_early: bool) {
+    fn meet(self: &Arc<Self>, access: &mut Access, is_waiting: bool) {
         let (touch, first) = (access.touch, access.meetings.len());
         for (index, part) in self.parts.iter().enumerate() {
-            let meeting = part.role.meet(&touch, is_early);
+            let meeting = part.role.meet(&touch, is_waiting);
             if meeting != Meeting::Harmless
                 && let Some(byte) = touch.first_byte_in(&part.ranges)
             {
@@ -145,8 +155,11 @@ impl Work {
 impl InFlight {
     pub(super) fn submitted(&mut self, order: &Order, submission: &Arc<Submission>) {
         if !submission.claims.is_empty() {
-            let number = order.chains.host().accesses.known;
-            self.running.insert(submission.work, (number, submission.clone()));
+            let (after, catch_ups) = (order.chains.host().accesses.known, self.catch_ups);
+            self.running.insert(
+                submission.work,
+                Running { after, catch_ups, submission: submission.clone() },
+            );
         }
     }
 
@@ -164,7 +177,9 @@ impl InFlight {
         touches: &[Touch],
     ) -> bool {
         let now = order.chains.host().accesses.known;
-        let submitted = self.running.remove(&submission.work).map_or(now, |it| it.0);
+        let running = self.running.remove(&submission.work);
+        let submitted =
+            running.map_or((now, false), |it| (it.after, it.catch_ups < self.catch_ups));
         self.releasing.remove(&submission.work);
         let writes_values = !submission.is_barrier()
             && call_of(act.site).is_some_and(|it| self.value_calls.remove(&it));
@@ -231,7 +246,7 @@ impl InFlight {
         findings: &Findings,
         order: &Order,
         work: &Arc<Work>,
-        submitted: u64,
+        (submitted, was_waiting): (u64, bool),
         unseen_set: Option<u64>,
     ) {
         let (chains, first) =
@@ -246,7 +261,7 @@ impl InFlight {
                 continue;
             }
             let start = access.meetings.len();
-            work.meet(access, true);
+            work.meet(access, was_waiting);
             let mut met = access.meetings.split_off(start);
             let is_unseen = access.touch.kind == TouchKind::Unseen;
             if met
@@ -316,13 +331,12 @@ impl InFlight {
     fn acquire_from_running(&mut self, order: &Order, first: usize) {
         for (work, (words, acquired_at)) in self.releasing.iter_mut().filter(|it| it.1.1.is_none())
         {
-            let (Some(pending), Some((submitted, _))) =
-                (order.pending.get(work), self.running.get(work))
+            let (Some(pending), Some(running)) = (order.pending.get(work), self.running.get(work))
             else {
                 continue;
             };
             let acquires = |it: &&Access| {
-                it.number > *submitted
+                it.number > running.after
                     && Role::Flag.meet(&it.touch, true).acquires()
                     && it.touch.first_byte_in(words).is_some()
             };
@@ -368,9 +382,20 @@ impl InFlight {
                 self.releasing.entry(*work).or_default().0.clone_from(words);
                 self.acquire_from_running(order, 0);
             }
+            &Event::CaughtUp { has_blocked_callback } => {
+                self.catch_ups += 1;
+                if let Some((callback, is_blocked @ false)) =
+                    self.callback.as_mut().filter(|_| has_blocked_callback)
+                {
+                    *is_blocked = true;
+                    self.accesses
+                        .iter_mut()
+                        .for_each(|it| _ = it.callback.get_or_insert((*callback, false)));
+                }
+            }
             Event::Stream(StreamEvent::HostWait(_)) => self.blocking_call = call_of(context.site),
             &Event::Stream(StreamEvent::Callback(call)) => {
-                self.callback = Some(order.streams.callback_of(call))
+                self.callback = Some((order.streams.callback_of(call), false))
             }
             Event::SignalChanged { .. }
                 if context.actor == Actor::Handler && context.site.is_in_hip() =>
@@ -380,7 +405,7 @@ impl InFlight {
             &(Event::QueueStopped { queue, .. } | Event::QueueFailed { queue, .. }) => {
                 let is_its = |work: &WorkId, _: &mut _| matches!(*work, WorkId::Packet { queue: its, .. } if its == queue);
                 let dropped = Vec::from_iter(self.running.extract_if(is_its));
-                dropped.iter().for_each(|(_, (_, submission))| self.end_claims(submission));
+                dropped.iter().for_each(|it| self.end_claims(&it.1.submission));
             }
             _ => {}
         }
@@ -398,7 +423,8 @@ impl InFlight {
         let mut known = order.known_to(actor);
         // HIP may carry an operation out on the calling thread, once those before it are over.
         order.before_call(site).inspect(|it| known.join(it));
-        let callback = self.callback.map(|it| (it, actor == Actor::Handler));
+        let is_own = actor == Actor::Handler;
+        let callback = self.callback.filter(|it| it.1 || is_own).map(|it| (it.0, is_own));
         let (customary, meetings) = (order.streams.customary.clone(), Vec::new());
         let mut access = Access { touch, number, site, known, customary, callback, meetings };
         for work in self.ended.values().flatten() {
@@ -420,7 +446,8 @@ impl InFlight {
             return None;
         };
         if !self.awaited.is_some_and(|it| self.running.contains_key(&it)) {
-            self.awaited = self.running.iter().filter(|it| it.1.0 < *number).map(|it| *it.0).max();
+            self.awaited =
+                self.running.iter().filter(|it| it.1.after < *number).map(|it| *it.0).max();
         }
         self.awaited.is_none().then(|| self.accesses.pop_front())?
     }

@@ -9,9 +9,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use rustix::thread::futex::{self, Flags, Timespec};
 
-/// A device that does nothing for this long may need a lock that the waiting thread holds, or a
-/// callback may be spinning until that thread goes on.
-const PATIENCE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+/// A device that does nothing for this long may need a lock that the waiting thread holds.
+const PATIENCE: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 /// Most answers come within this many looks.
 const SPINS: u32 = 1000;
 
@@ -32,8 +31,6 @@ pub(crate) struct CatchUp {
     answered: AtomicU32,
     /// Nobody waits until the device has answered again.
     is_stuck: AtomicBool,
-    /// Waiting for a callback has been in vain once.
-    distrusts_callbacks: AtomicBool,
     /// The program has enqueued a callback, or a graph, which may have one.
     pub(crate) expects_callback: AtomicBool,
     /// A handler is among those who wait.
@@ -64,7 +61,6 @@ impl CatchUp {
             let waited = futex::wait(&self.answered, Flags::PRIVATE, answered, Some(&PATIENCE));
             if waited == Err(rustix::io::Errno::TIMEDOUT) && before == progress() {
                 self.is_stuck.store(true, SeqCst);
-                self.distrusts_callbacks.store(true, SeqCst);
                 break;
             }
         }
@@ -77,9 +73,8 @@ impl CatchUp {
         Some(self.asked.load(SeqCst)).filter(|&it| it != self.answered.load(SeqCst))
     }
 
-    /// Whether work that a running callback holds back should be waited for.
-    pub(super) fn waits_for_callbacks(&self) -> bool {
-        !self.is_handler_waiting.load(SeqCst) && !self.distrusts_callbacks.load(SeqCst)
+    pub(super) fn is_handler_waiting(&self) -> bool {
+        self.is_handler_waiting.load(SeqCst)
     }
 
     pub(super) fn answer(&self, question: u32) {

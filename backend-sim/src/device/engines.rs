@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use doorbell_host::{Timeline, lock};
 
@@ -16,6 +16,8 @@ use super::link::Link;
 use super::processor::{Processor, Shared};
 use super::run::ComputeUnits;
 use super::step::Step;
+use crate::event::Event;
+use crate::sink::Origin;
 use crate::state::Queue;
 
 /// An idle device looks ever more rarely for what was stored with no call, up to this.
@@ -48,6 +50,15 @@ impl Mailbox {
     }
 }
 
+/// Whether a callback of the program's may be holding work back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Callback {
+    None,
+    /// One is due, or will end by itself.
+    Running,
+    Blocked,
+}
+
 struct Engines<'a> {
     shared: Shared,
     processors: Vec<(Processor, Timeline)>,
@@ -56,8 +67,10 @@ struct Engines<'a> {
     handler_timeline: Timeline,
     received: u64,
     jobs: Arc<Jobs>,
-    /// While a host thread waits for the device to catch up: whether it has waited long enough.
-    patience: Option<Box<dyn Fn() -> bool + 'a>>,
+    /// While a host thread waits for the device to catch up: whether it has waited long enough, and since when.
+    patience: Option<(Box<dyn Fn() -> bool + 'a>, Instant)>,
+    /// After this, a callback is taken to be spinning until the host goes on. It is short once one has.
+    longest_callback: Duration,
     /// How many looks in a row have found a callback blocked.
     blocked_looks: u32,
 }
@@ -80,6 +93,7 @@ pub(crate) fn run_engines(
         received: 0,
         jobs,
         patience: None,
+        longest_callback: Duration::from_secs(1),
         blocked_looks: 0,
     };
     if !link.state.host.is_scenario() {
@@ -89,21 +103,10 @@ pub(crate) fn run_engines(
     while !alarm.is_stopping() {
         let question = alarm.catch_up.question();
         // A callback that is seen idle before the step has let all go on that it will.
-        let is_held = question.is_some() && engines.is_held_by_callback();
+        let callback = question.map_or(Callback::None, |_| engines.callback());
         engines.receive(mailbox);
         let step = engines.step();
-        if let Some(question) = question {
-            let patience = engines.patience.get_or_insert_with(|| Box::new(link.patience()));
-            let is_idle = step < Step::Gathering && !alarm.has_busy_workers();
-            if patience()
-                || engines.jobs.has_poller() && step != Step::Gathering
-                || is_idle && !is_held
-            {
-                link.sink.flush();
-                alarm.catch_up.answer(question);
-                engines.patience = None;
-            }
-        }
+        question.into_iter().for_each(|it| engines.answer_if_caught_up(link, it, step, callback));
         match step {
             Step::Worked => alarm.note_progress(),
             Step::Gathering => {
@@ -126,7 +129,7 @@ pub(crate) fn run_engines(
     }
 }
 
-impl Engines<'_> {
+impl<'a> Engines<'a> {
     fn receive(&mut self, mailbox: &Mailbox) {
         let Shared { link, choices, .. } = &self.shared;
         let sent = link.state.host.counter(&mailbox.sent);
@@ -145,18 +148,51 @@ impl Engines<'_> {
         }
     }
 
-    /// Whether a callback is due or running that will end by itself, and may be holding work back.
-    fn is_held_by_callback(&mut self) -> bool {
+    fn callback(&mut self) -> Callback {
         let Shared { link, handlers, .. } = &self.shared;
         let catch_up = &link.alarm.catch_up;
-        if !catch_up.expects_callback.load(SeqCst) || !catch_up.waits_for_callbacks() {
-            return false;
+        if !catch_up.expects_callback.load(SeqCst) || catch_up.is_handler_waiting() {
+            return Callback::None;
+        } else if !handlers.is_busy() {
+            self.blocked_looks = 0;
+            // One may have begun between the two looks.
+            return if handlers.has_work() || handlers.is_busy() {
+                Callback::Running
+            } else {
+                Callback::None
+            };
         }
-        let is_busy = handlers.has_work() || handlers.is_busy();
-        self.blocked_looks =
-            if is_busy && handlers.is_blocked() { self.blocked_looks + 1 } else { 0 };
+        self.blocked_looks = if handlers.is_blocked() { self.blocked_looks + 1 } else { 0 };
         // A lock of the simulator's own does not block it through a nap.
-        is_busy && self.blocked_looks <= LOOKS_BEFORE_NAP
+        let is_blocked = self.blocked_looks > LOOKS_BEFORE_NAP;
+        let has_spun =
+            self.patience.as_ref().is_some_and(|it| it.1.elapsed() > self.longest_callback);
+        if has_spun {
+            self.longest_callback = LONGEST_NAP;
+        }
+        if is_blocked || has_spun { Callback::Blocked } else { Callback::Running }
+    }
+
+    /// Lets the threads that asked this question go on, unless a further step would help them.
+    fn answer_if_caught_up(
+        &mut self,
+        link: &'a Link,
+        question: u32,
+        step: Step,
+        callback: Callback,
+    ) {
+        let (has_run_out, _) =
+            self.patience.get_or_insert_with(|| (Box::new(link.patience()), Instant::now()));
+        let is_idle = step < Step::Gathering && !link.alarm.has_busy_workers();
+        let is_ready = is_idle || step != Step::Gathering && self.jobs.has_poller();
+        if is_ready && callback != Callback::Running || has_run_out() {
+            link.sink.emit(Origin::Device, || Event::CaughtUp {
+                has_blocked_callback: callback != Callback::None,
+            });
+            link.sink.flush();
+            link.alarm.catch_up.answer(question);
+            self.patience = None;
+        }
     }
 
     fn step(&mut self) -> Step {

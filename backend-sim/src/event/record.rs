@@ -118,6 +118,10 @@ pub(crate) enum Event {
         node: Option<usize>,
         touches: Vec<Touch>,
     },
+    /// The device has done all that it can without the host. A callback may be blocked, and holding work back.
+    CaughtUp {
+        has_blocked_callback: bool,
+    },
     /// A wait was woken early, and the program did not look at its result.
     WaitIgnored(SignalName),
     WaitBegan(Awaited),

@@ -49,7 +49,9 @@ impl HostFaults {
     }
 
     /// Opens the page of a fault if it can be. Signals must be blocked.
-    pub fn fault(&self, address: u64, is_write: bool) -> Faulted {
+    ///
+    /// A callback that starts counts as a wait. So if catching up may start one, `log` is called first.
+    pub fn fault(&self, address: u64, is_write: bool, log: &mut dyn FnMut()) -> Faulted {
         let mut has_caught_up = false;
         loop {
             let may_be_held = self.alarm.catch_up.expects_callback.load(SeqCst);
@@ -57,8 +59,10 @@ impl HostFaults {
                 Admission::Foreign(removals) => return Faulted::Foreign(removals),
                 Admission::Opened => return Faulted::Opened,
                 Admission::Refused => return Faulted::Closed,
-                Admission::Unsettled => self.catch_up(),
+                Admission::Unsettled if may_be_held => log(),
+                Admission::Unsettled | Admission::Unanswered => {}
             }
+            self.catch_up();
             has_caught_up = true;
         }
     }
@@ -98,16 +102,16 @@ impl HostFaults {
     /// Tells the checks of an access that a call made during a loan, if it could be a mistake.
     pub fn log_call(&self, touch: HostTouch, toucher: Toucher, unwind: &dyn Fn() -> Stack) {
         let contest = || self.pages.is_contested(&touch.hull(), touch.kind != TouchKind::Load);
-        let (mut is_contested, is_unknown) = contest();
-        if is_unknown
-            || is_contested && self.alarm.catch_up.expects_callback.load(SeqCst)
-            || self.pages.is_log_nearly_full()
-        {
+        let (is_contested, is_unknown) = contest();
+        let may_be_held = is_contested && self.alarm.catch_up.expects_callback.load(SeqCst);
+        if !may_be_held && is_unknown || self.pages.is_log_nearly_full() {
             self.catch_up();
-            is_contested = contest().0;
         }
-        if is_contested {
+        if is_contested && contest().0 {
             self.log(touch, toucher, unwind);
+        }
+        if may_be_held {
+            self.catch_up();
         }
     }
 }

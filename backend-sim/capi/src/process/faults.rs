@@ -118,13 +118,19 @@ fn on_watched_page(faults: &HostFaults, address: u64, registers: &mut ucontext_t
     if is_lock && faults.keep_open(address) {
         return true;
     }
-    match faults.fault(address, is_write) {
+    let toucher = Toucher { place: place(registers), traced: hip_call::traced(at) };
+    let log = |touch| faults.log(touch, toucher, &|| host_pages::stack_of(Call::at_fault(at)));
+    let mut only_log = || {
+        step::step(faults, registers, (address, is_write), &|touch| {
+            log(touch);
+            false
+        });
+    };
+    match faults.fault(address, is_write, &mut only_log) {
         Faulted::Foreign(removals) => return REMOVALS_SEEN.replace(removals) != removals,
         Faulted::Opened => return true,
         Faulted::Closed => {}
     }
-    let toucher = Toucher { place: place(registers), traced: hip_call::traced(at) };
-    let log = |touch| faults.log(touch, toucher, &|| host_pages::stack_of(Call::at_fault(at)));
     if !step::step(faults, registers, (address, is_write), &log) {
         faults.give_up(address);
     }

@@ -39,6 +39,8 @@ pub(crate) enum Admission {
     Opened,
     /// The device should catch up first, since it may then be opened.
     Unsettled,
+    /// The same, and work may be waiting for a word that the host has stored.
+    Unanswered,
     Refused,
 }
 
@@ -87,13 +89,12 @@ impl HostPages {
             && budget.spent + COST_OF_ANSWER < self.allowance();
         budget.spent += if awaits_answer { COST_OF_ANSWER } else { 0 };
         let has_news = budget.changes_at_look != changes && (is_unknown || may_be_held);
-        match has_news
-            || awaits_answer
-            || is_full
-            || budget.steps_since_look >= STEPS_BETWEEN_LOOKS << budget.looks_in_vain.min(8)
-        {
-            true => Admission::Unsettled,
-            false => Admission::Refused,
+        let is_due = is_full
+            || budget.steps_since_look >= STEPS_BETWEEN_LOOKS << budget.looks_in_vain.min(8);
+        match (awaits_answer, has_news || is_due) {
+            (true, _) => Admission::Unanswered,
+            (_, true) => Admission::Unsettled,
+            _ => Admission::Refused,
         }
     }
 
