@@ -31,13 +31,24 @@ const OPENMP: &str = "GOMP_target_ext GOMP_target_data_ext GOMP_target_enter_exi
     __tgt_target_data_update_nowait_mapper __kmpc_omp_target_task_alloc __kmpc_omp_task \
     __kmpc_omp_task_with_deps ompt_start_tool dlopen";
 
+/// The functions by which threads hand over to each other. They are replaceable too, since a sanitizer
+/// in the program must see the library's own threads start.
+const FOR_THREADS: &str = "pthread_mutex_lock pthread_mutex_trylock pthread_mutex_timedlock pthread_mutex_clocklock \
+    pthread_spin_lock pthread_spin_trylock sem_wait sem_trywait sem_timedwait sem_clockwait \
+    pthread_rwlock_rdlock pthread_rwlock_tryrdlock pthread_rwlock_timedrdlock pthread_rwlock_clockrdlock \
+    pthread_rwlock_wrlock pthread_rwlock_trywrlock pthread_rwlock_timedwrlock pthread_rwlock_clockwrlock \
+    pthread_join pthread_tryjoin_np pthread_timedjoin_np pthread_clockjoin_np pthread_mutex_unlock \
+    pthread_spin_unlock pthread_rwlock_unlock sem_post pthread_cond_signal pthread_cond_broadcast \
+    pthread_cond_wait pthread_cond_timedwait pthread_cond_clockwait pthread_barrier_wait pthread_once \
+    pthread_create pthread_exit";
+
 /// Clients that were linked against ROCr ask for each of its symbols under the version `ROCR_1`.
 ///
 /// A script cannot say that a name has no version. It can only leave the name out, so `local` has
 /// patterns for everything that parts from the unversioned names at some letter.
 fn version_script() -> String {
     let names = Vec::from_iter(
-        [UNVERSIONED, REPLACEABLE, FOR_WATCHED_PAGES, OPENMP]
+        [UNVERSIONED, REPLACEABLE, FOR_WATCHED_PAGES, OPENMP, FOR_THREADS]
             .into_iter()
             .flat_map(str::split_whitespace),
     );
@@ -58,7 +69,12 @@ fn main() {
     let script = folder.join("exports.map");
     fs::write(&script, version_script()).expect("OUT_DIR is writable");
     let list = folder.join("replaceable.list");
-    let names = String::from_iter(REPLACEABLE.split_whitespace().map(|name| format!("{name}; ")));
+    let names = String::from_iter(
+        [REPLACEABLE, FOR_THREADS]
+            .into_iter()
+            .flat_map(str::split_whitespace)
+            .map(|name| format!("{name}; ")),
+    );
     fs::write(&list, format!("{{ {names}}};")).expect("OUT_DIR is writable");
     for argument in [
         "-nostartfiles",

@@ -2,6 +2,7 @@
 //! suite on the real backend.
 
 mod backend;
+mod bounds;
 mod findings_page;
 mod hazards;
 mod host_ordering;

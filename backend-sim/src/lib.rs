@@ -79,7 +79,8 @@ pub mod internal {
     pub mod stream {
         pub use crate::event::{
             Action, Attempt, CallEvent, Comparison, CopyEnd, Custom, Fate, Graph, KernelLaunch,
-            Node, Object, Outcome, Pitched, StreamEvent, Target, Task, TaskCopies, Transfer, Value,
+            Milestone, Node, Object, Outcome, Pitched, StreamEvent, Target, Task, TaskCopies,
+            Transfer, Value,
         };
     }
 

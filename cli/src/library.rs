@@ -62,20 +62,6 @@ macro_rules! replace_io {
 doorbell_capi::for_each_io_function!(replace_io);
 
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn syscall(
-    number: libc::c_long,
-    a: usize,
-    b: usize,
-    c: usize,
-    d: usize,
-    e: usize,
-    f: usize,
-) -> isize {
-    // SAFETY: the caller makes the promises that the system call asks for.
-    unsafe { doorbell_capi::io::syscall(number, [a, b, c, d, e, f]) }
-}
-
-#[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn sigsuspend(mask: *const libc::sigset_t) -> c_int {
     // SAFETY: the caller makes the promises that libc's function asks for.
     unsafe { doorbell_capi::sigsuspend(mask) }
@@ -161,6 +147,31 @@ unsafe extern "C" fn depart() {
         sym doorbell_capi::before_departure,
     );
 }
+
+/// Exports each function by which threads hand over, as a jump with its number and the return address.
+macro_rules! replace_thread_functions {
+    ($($role:ident: $($name:ident)*;)*) => {$($(
+        // SAFETY: the jump changes only scratch registers, which hold none of these functions' arguments.
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::naked_asm!(
+                "mov r11d, {}; movq xmm1, r11; movq xmm0, qword ptr [rsp]; jmp {}",
+                const doorbell_capi::ThreadFunction::$name as u32,
+                sym doorbell_capi::intercept,
+            );
+            #[cfg(target_arch = "aarch64")]
+            std::arch::naked_asm!(
+                "mov x9, {}; fmov d1, x9; fmov d0, x30; b {}",
+                const doorbell_capi::ThreadFunction::$name as u32,
+                sym doorbell_capi::intercept,
+            );
+        }
+    )*)*};
+}
+
+doorbell_capi::for_each_thread_function!(replace_thread_functions);
 
 /// `pthread_atfork` needs this, and the start files that would define it are left out.
 #[unsafe(no_mangle)]

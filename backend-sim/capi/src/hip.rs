@@ -21,6 +21,7 @@ mod per_thread;
 mod plan;
 mod pools;
 mod table;
+mod threads;
 mod tracer;
 mod transfers;
 mod work;

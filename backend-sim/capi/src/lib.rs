@@ -14,10 +14,10 @@
 //! | `calls` | Each HSA function, under its C name, and nothing else |
 //! | `hip` | What a HIP program asked for, as HIP tells its tracer |
 //! | `openmp` | What an OpenMP program asked for |
-//! | `process` | What a process has once: the current runtime, the monitor, and fault handlers |
+//! | `process` | What a process has once: the current runtime, the monitor, fault handlers, and its threads |
 //! | `runtime` | One simulator, from `hsa_init` to `hsa_shut_down`, and what C keeps beside it |
 //! | `session` | How findings reach `doorbell run` |
-//! | `report` | How findings are put to HIP and OpenMP programs |
+//! | `report` | Advice in HIP's and OpenMP's terms, and ROCm's known faults |
 //! | `clients` | Each allowance for one client's habits, with its reason |
 //! | `base` | C's pointers, handles and call sites, as types that safe code can use |
 
@@ -41,3 +41,4 @@ pub use process::faults::masks::{pthread_sigmask, sigprocmask, sigsuspend};
 pub use process::heap::stand_ins::{OwnAllocator, routes as heap_routes};
 pub use process::io;
 pub use process::lifecycle::{on_exit, on_load};
+pub use process::threads::intercept::{Function as ThreadFunction, intercept};

@@ -13,3 +13,4 @@ pub(crate) mod lifecycle;
 mod monitor;
 pub(crate) mod pauses;
 pub(crate) mod teardown;
+pub(crate) mod threads;

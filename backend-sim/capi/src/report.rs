@@ -1,4 +1,4 @@
-//! How findings are put to each kind of program.
+//! What is added to a finding for the program's sake: advice in its terms, and whether ROCm is at fault.
 
 pub(crate) mod advice;
 pub(crate) mod known;

@@ -74,7 +74,11 @@ impl Findings {
         let full = list.findings.len() >= MAX_FINDINGS;
         let kind = |it: &Finding| (it.hazard, it.severity);
         let like = |old: &Finding| is_repeat(old, &finding) || full && kind(old) == kind(&finding);
-        let news = match list.findings.iter().rposition(like) {
+        let index = list.findings.iter().rposition(like);
+        if full && index.is_some() && !list.findings.iter().any(|old| is_repeat(old, &finding)) {
+            *list.unchecked.entry(Unchecked::ManyFindings).or_default() += 1;
+        }
+        let news = match index {
             Some(index) => {
                 let old = &mut list.findings[index];
                 let before = old.count;
@@ -120,6 +124,14 @@ impl Findings {
     #[cold]
     pub fn give_up(&self, what: Unchecked) {
         *lock(&self.list).unchecked.entry(what).or_default() += 1;
+    }
+
+    /// Counts something that is gone, and whose address may now be used again. If it `is_hips` own, the
+    /// program has never had that address.
+    pub(crate) fn end_quarantine(&self, what: &'static str, is_hips: bool) {
+        if self.is_checking && !is_hips {
+            self.give_up(Unchecked::Reused(what));
+        }
     }
 
     /// What could not be checked, in words, and how often.
@@ -170,5 +182,23 @@ impl Findings {
             (Site::Native(_) | Site::Hip(_), Some(client)) => client.frames(site),
             _ => Vec::new(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::{Hazard, Severity};
+
+    #[test]
+    fn only_a_distinct_finding_past_the_bound_goes_unchecked() {
+        let findings = Findings::new(&Config::new(|| Ok(())), &Host::current());
+        let report = |kernel: usize| {
+            let finding = Finding::new(Hazard::LdsRace, Severity::Error, "two waves race");
+            findings.report(Finding { kernel: Some(kernel.to_string()), ..finding });
+            findings.unchecked().len()
+        };
+        assert!((0..MAX_FINDINGS).chain([0]).all(|kernel| report(kernel) == 0));
+        assert_eq!(report(MAX_FINDINGS), 1);
     }
 }

@@ -15,6 +15,18 @@ pub enum Unchecked {
     GraphNode,
     /// A pool's block was freed behind a wait for a value that no stream had been told to write.
     FreeBehindWait,
+    /// A thread that calls HIP was not started through this library, so its hand-overs are not seen.
+    UnseenThread,
+    /// More of the threads' waits were mutually unordered than are told apart.
+    UnorderedThreads,
+    /// A thread's clock had heard of more threads, queues and copies than it tells apart.
+    ManyTimelines,
+    /// A fence was taken to be there, since the waits around it are no longer remembered.
+    OldFence,
+    /// The address or handle of something that was destroyed may now be another's.
+    Reused(&'static str),
+    /// There were more distinct findings than are kept apart.
+    ManyFindings,
     /// A completion was taken as seen, since its doorbell was stored with no call.
     DirectDoorbell,
     /// More work was mutually unordered than the order graph tells apart.
@@ -59,6 +71,12 @@ impl fmt::Display for Unchecked {
             Self::HipRelease => "HIP's calls, since this release cannot be traced",
             Self::GraphNode => "the order of a graph's node that could not be identified",
             Self::FreeBehindWait => "the order of a block's free behind a wait for a value",
+            Self::UnseenThread => "races between threads, for one whose start was not seen",
+            Self::UnorderedThreads => "races between some of very many threads that wait at once",
+            Self::ManyTimelines => "races with the oldest of over 128 threads, queues and copies",
+            Self::OldFence => "the fences of some writes from over 1,024 waits ago",
+            Self::Reused(what) => return write!(f, "uses of {what} long after its release"),
+            Self::ManyFindings => "which findings past the first 1,000 are distinct",
             Self::DirectDoorbell => "waits for packets whose doorbell was stored with no call",
             Self::UnorderedWork => {
                 "waits for single packets or copies among very many unordered ones"

@@ -9,8 +9,8 @@ use doorbell_host::{Moment, Stamp, Unordered};
 use super::clock::Epoch;
 use super::streams::Operation;
 use crate::base::{
-    Actor, Finding, Findings, Hazard, Label, Severity, Site, ThreadRaces, WorkId, WorkName,
-    is_runtime_kernel, target_region,
+    Actor, Finding, Findings, Hazard, Label, Severity, Site, ThreadRaces, Unchecked, WorkId,
+    WorkName, is_runtime_kernel, target_region,
 };
 use crate::event::KernelFacts;
 
@@ -46,7 +46,11 @@ impl Context<'_> {
 
     /// `None` unless threads are told apart, and `earlier` does not happen before this event.
     pub(super) fn unordered_with(&self, earlier: Option<Stamp>) -> Option<Unordered> {
-        self.moment?.unordered_with(earlier?)
+        let (moment, earlier) = self.moment.zip(earlier)?;
+        if moment.has_forgotten(earlier) {
+            self.findings.give_up(Unchecked::ManyTimelines);
+        }
+        moment.unordered_with(earlier)
     }
 
     /// How grave that is, if one side `is_device`'s or if both are threads.

@@ -7,6 +7,7 @@ use doorbell::aql::FenceScope;
 use smallvec::SmallVec;
 
 use super::clock::{Clock, Epoch, Mark, Track, acquirer};
+use crate::base::{Findings, Unchecked};
 
 /// Past these, unordered packets and copies share a chain. That can hide a race and never invents one.
 const MAX_CHAINS: usize = 256;
@@ -42,6 +43,12 @@ struct Chain {
 }
 
 impl Chain {
+    /// As [`Chain::learned_by`], but nothing for a version that has been forgotten.
+    fn remembered_by(&self, version: u64) -> Mark {
+        let is_kept = self.learned.front().is_some_and(|it| it.0 <= version);
+        if is_kept { self.learned_by(version) } else { Mark::default() }
+    }
+
     fn learned_by(&self, version: u64) -> Mark {
         let count = match self.learned.back() {
             Some(newest) if newest.0 <= version => return newest.1,
@@ -144,6 +151,13 @@ impl Chains {
         }
     }
 
+    /// Whether `clock` knows all that the host has learned.
+    pub(super) fn is_all_known(&self, clock: &Clock) -> bool {
+        self.chains.iter().zip(0..).all(|(it, chain)| {
+            self.knows(clock, Epoch::Device { chain, place: it.learned_by(u64::MAX).done })
+        })
+    }
+
     /// A place for a packet or a copy that starts at `start`, and whether it had to share a chain.
     pub(super) fn place(
         &mut self,
@@ -238,6 +252,22 @@ impl Chains {
     /// What keeps a write at `epoch`, which `clock` knows of, from being visible to `reader`.
     pub(super) fn missing_fence(
         &self,
+        findings: &Findings,
+        clock: &Clock,
+        epoch: Epoch,
+        reader: Reader,
+    ) -> Option<Missing> {
+        self.missing_fence_by(Chain::remembered_by, clock, epoch, reader)?;
+        let missing = self.missing_fence_by(Chain::learned_by, clock, epoch, reader);
+        if missing.is_none() {
+            findings.give_up(Unchecked::OldFence);
+        }
+        missing
+    }
+
+    fn missing_fence_by(
+        &self,
+        learned_by: impl Fn(&Chain, u64) -> Mark,
         clock: &Clock,
         epoch: Epoch,
         reader: Reader,
@@ -251,14 +281,14 @@ impl Chains {
             (Epoch::Device { chain, place }, _) => (chain, place),
         };
         let chain = &self.chains[index as usize];
-        let mark = clock.own_mark(Track::Chain(index)).max(&chain.learned_by(clock.version.known));
+        let mark = clock.own_mark(Track::Chain(index)).max(&learned_by(chain, clock.version.known));
         let versions =
             chain.gpu.map(|gpu| clock.own_mark(Track::KnownToHost(gpu))).unwrap_or_default();
         // The write reached a stage by itself, or as part of all that the host knew to be done.
         let has_reached = |stage: &dyn Fn(&Mark) -> u64| {
-            stage(&mark) >= place || chain.learned_by(stage(&versions)).done >= place
+            stage(&mark) >= place || learned_by(chain, stage(&versions)).done >= place
         };
-        let when_acquired = |gpu| chain.learned_by(clock.version.acquired[acquirer(gpu)]);
+        let when_acquired = |gpu| learned_by(chain, clock.version.acquired[acquirer(gpu)]);
         let (scope, is_released, is_acquired) = match reader {
             Reader::Kernel(gpu) if chain.gpu == Some(gpu) => (
                 FenceScope::Agent,

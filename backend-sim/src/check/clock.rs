@@ -97,6 +97,9 @@ pub(super) struct Clock {
     pub(super) accesses: FromHost,
     /// The version of what the host knows of the device.
     pub(super) version: FromHost,
+    /// Under HIP: the version that some thread had reached when the latest of this was enqueued. That
+    /// may have been passed on by atomics, which are not seen.
+    pub(super) rumoured: u64,
 }
 
 /// The derived one would copy the marks one at a time.
@@ -107,6 +110,11 @@ impl Clone for Clock {
 }
 
 impl Clock {
+    /// What any thread had waited for by this version.
+    pub(super) fn at(version: u64) -> Self {
+        Self { version: FromHost { known: version, ..FromHost::default() }, ..Self::default() }
+    }
+
     pub(super) fn join(&mut self, other: &Self) {
         other.marks.iter().for_each(|(track, mark)| self.raise(*track, mark));
         self.join_host_counts(other);
@@ -115,6 +123,7 @@ impl Clock {
     pub(super) fn join_host_counts(&mut self, other: &Self) {
         self.accesses.join(other.accesses);
         self.version.join(other.version);
+        self.rumoured = self.rumoured.max(other.rumoured);
     }
 
     pub(super) fn raise(&mut self, track: Track, mark: &Mark) {

@@ -20,9 +20,7 @@ use super::chains::{Chains, Owned};
 use super::clock::{Clock, Epoch};
 use super::streams::{Operation, Streams};
 use crate::base::{Actor, Allowances, CPU, Finding, Findings, Severity, Site, Unchecked, WorkId};
-use crate::event::{
-    Completion, Event, RingEvent, RingStep, SignalName, StreamEvent, Submission, Touch,
-};
+use crate::event::{Completion, Event, RingEvent, RingStep, SignalName, Submission, Touch};
 
 /// How many packets of a lane are remembered, to give a finding its best name.
 const RECENT: usize = 8;
@@ -190,6 +188,12 @@ impl Order {
         if self.streams.is_covered_by_custom(&self.chains, earlier.epoch, later) {
             finding.severity = Severity::Warning;
         }
+        let is_rumoured =
+            |one: &Operation, other| self.streams.is_rumoured(&self.chains, one.epoch, other);
+        if later.is_some_and(|later| is_rumoured(earlier, later) || is_rumoured(later, earlier)) {
+            finding.severity = Severity::Warning;
+            finding.notes.push("another thread, or a callback, had waited for the first of them. This is harmless if it told this thread so by an atomic, which cannot be seen".into());
+        }
         let gated = |earlier: &Operation, later| {
             self.streams.gates.cover(&self.chains, earlier.epoch, later)
         };
@@ -203,6 +207,7 @@ impl Order {
     /// The host has seen and acquired all that `clock` knows.
     pub(super) fn teach_host(&mut self, clock: &Clock) {
         self.chains.learn(clock);
+        self.streams.threads.tell_all(clock);
         self.acquired.join(clock);
     }
 
@@ -250,10 +255,10 @@ impl Order {
             (context, &**submission);
 
         let (mut clock, epoch) = match (&operation, site) {
-            // The host may have waited since the call began, and late edges that it followed are then forgotten.
+            // HIP itself may have touched the program's memory since the call began.
             (Some(operation), _) => {
                 let mut clock = operation.clock.clone();
-                clock.join_host_counts(self.chains.host());
+                clock.accesses = self.chains.host().accesses;
                 (clock, operation.epoch)
             }
             (None, Site::Hip(traced)) => {
@@ -271,7 +276,7 @@ impl Order {
             if self.lanes.get(&LaneId::Queue(queue)).is_some_and(|it| it.is_rung_directly));
         let (doer, kernel, name) =
             (Doer::Work(*work), submission.kernel.clone(), findings.work_name(site));
-        let version = clock.version.known;
+        let version = if operation.is_some() { clock.rumoured } else { clock.version.known };
         self.chains.hold(version);
         self.pending.entry(*work).or_insert(Box::new(Pending {
             act: Act { doer, site, kernel, name, operation, agent: *agent, epoch },
@@ -306,7 +311,7 @@ impl Order {
         match node {
             Ok(Some(node)) => {
                 let of_launch = std::mem::replace(&mut pending.clock, node.clock.clone());
-                pending.clock.join_host_counts(&of_launch);
+                pending.clock.accesses = of_launch.accesses;
                 pending.act.epoch = node.epoch;
                 pending.act.operation = Some(node);
             }
@@ -362,16 +367,13 @@ impl Order {
         match *event {
             Event::Stream(ref event) => {
                 let Site::Hip(traced) = site else { return };
-                let callback = match *event {
-                    StreamEvent::Callback(call) => self.streams.callback_of(call),
-                    _ => None,
-                };
-                if let Some(learned) = self.streams.notice(&mut self.chains, traced, event) {
+                if let Some(learned) = self.streams.notice(&mut self.chains, (actor, traced), event)
+                {
                     let learned = self.with_late_edges(learned, writers);
-                    self.teach_host(&learned);
+                    self.streams.threads.learn(&mut self.chains, actor, &learned);
+                    self.acquired.join(&learned);
                     self.streams.forget_settled(&self.chains);
                 }
-                callback.inspect(|&it| self.streams.gates.begin_callback(&self.chains, it));
             }
             Event::SignalChanged { .. } if actor == Actor::Handler && site.is_in_hip() => {
                 self.streams.gates.end_callback(&self.chains)
@@ -460,6 +462,7 @@ impl Order {
             return self.handler.seen_by_host();
         }
         self.chains.learn(clock);
+        self.streams.threads.tell_all(clock);
         if is_acquire {
             self.acquired.join(clock);
         }

@@ -279,7 +279,8 @@ impl Races {
             {
                 Some(Flaw::Escaped)
             } else {
-                let missing = || order.chains.missing_fence(clock, old.act.epoch, reader);
+                let missing =
+                    || order.chains.missing_fence(context.findings, clock, old.act.epoch, reader);
                 needs_fences.then(missing).flatten().map(Flaw::Unfenced).or_else(threads)
             }
         };

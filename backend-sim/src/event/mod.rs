@@ -17,8 +17,8 @@ pub(crate) use facts::{
 pub(crate) use record::{Completion, Event, Indices, KernelEnd, Record, RingEvent, RingStep};
 pub(crate) use standstill::{RingSnapshot, SignalSnapshot, Standstill, StuckKernel};
 pub use stream::{
-    Action, Comparison, Custom, Graph, KernelLaunch, Node, Outcome, Pitched, StreamEvent, Target,
-    Task, Transfer, Value,
+    Action, Comparison, Custom, Graph, KernelLaunch, Milestone, Node, Outcome, Pitched,
+    StreamEvent, Target, Task, Transfer, Value,
 };
 pub(crate) use touch::{Claim, Contents, Touch};
 pub use touch::{HostTouch, TouchKind};

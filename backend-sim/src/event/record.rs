@@ -268,7 +268,7 @@ pub(crate) struct Completion {
 impl Event {
     /// Whether it only adds work or order, so that it can show the program nothing.
     pub(crate) fn is_submission(&self) -> bool {
-        use StreamEvent::{Enqueue, HostWait, Record, StreamWait};
+        use StreamEvent::{Acquired, Enqueue, HostWait, Reached, Record, StreamWait};
         matches!(
             self,
             Self::Ring(_)
@@ -276,6 +276,7 @@ impl Event {
                 | Self::SignalChanged { .. }
                 | Self::SignalRead { .. }
                 | Self::Stream(Enqueue { .. } | Record { .. } | StreamWait { .. } | HostWait(_))
+                | Self::Stream(Reached(_) | Acquired(_))
         )
     }
 

@@ -43,7 +43,7 @@ pub(super) fn retire(
     allocation: &Arc<Allocation>,
     site: Site,
 ) -> bool {
-    if !state.memory.remove(allocation, site) {
+    if !state.memory.remove(&state.findings, allocation, site) {
         return false;
     }
     let contents_live_on = match allocation.kind {

@@ -80,7 +80,7 @@ impl Queues {
             queue.set_profiling(config.timed || queue.is_profiling());
             return Ok(queue);
         }
-        let doorbell = state.signals.create(0, false, site);
+        let doorbell = state.signals.create(&state.findings, 0, false, site);
         let doorbell = doorbell.ok_or_else(|| out_of_resources(CREATE, &"no signal is left"))?;
         let shape = QueueShape { gpu: Some(gpu), size, queue_type, features: KERNEL_DISPATCH };
         let queue = self
@@ -186,12 +186,15 @@ impl Queues {
         let handler = lock(&queue.on_error).take();
         drop(handler);
         for pages in [&queue.descriptor, &queue.slots] {
-            state.memory.find(Address(pages.address())).map(|it| state.memory.remove(&it, site));
+            state
+                .memory
+                .find(Address(pages.address()))
+                .map(|it| state.memory.remove(&state.findings, &it, site));
         }
         if let (Some(_), Some(doorbell)) = (queue.info.agent, state.signals.get(queue.doorbell)) {
             state.signals.destroy(doorbell, site);
         }
-        state.rings.quarantine(queue.clone());
+        state.rings.quarantine(&state.findings, queue.clone());
         Ok(())
     }
 }

@@ -32,6 +32,10 @@ pub struct Rings {
     pub(super) waits: Arc<Waits>,
 }
 
+/// The device starts late to show mistakes with a ring, which a HIP program cannot make. So it starts
+/// once HIP has queued this many packets, which are enough to be handled without most cache misses.
+const HIPS_BATCH: u64 = 64;
+
 fn event(queue: &Queue, step: RingStep) -> Event {
     Event::Ring(RingEvent { queue: queue.info.id, step })
 }
@@ -47,7 +51,8 @@ impl Rings {
         let (index, written) = (queue.read_index().load(order), queue.write_index().peek());
         self.note_read_index(queue, index, order, site);
         // Producers load it for every packet. Only a filling ring, or a second look, is a wait.
-        if written.wrapping_sub(index) >= queue.size() / 2 {
+        let batch = if site.is_in_hip() { HIPS_BATCH } else { u64::MAX };
+        if written.wrapping_sub(index) >= batch.min(queue.size() / 2) {
             self.link.alarm.expect_results();
         } else if queue.is_polled_again(written) {
             self.link.alarm.poll_results();

@@ -54,12 +54,12 @@ pub struct Signals {
 impl Signals {
     /// Creates a signal. One without `interrupts` refuses handlers.
     pub fn create(&self, value: i64, interrupts: bool, site: Site) -> Result<SignalHandle> {
-        let State { faults, signals, host, .. } = &*self.link.state;
+        let State { faults, findings, signals, host, .. } = &*self.link.state;
         let refuse = |why| Error::new(ErrorKind::OutOfResources, "create a signal", why);
         if faults.strikes(FaultPoint::Signal) {
             return Err(refuse("none are left (injected)"));
         }
-        let signal = signals.create(value, interrupts, site);
+        let signal = signals.create(findings, value, interrupts, site);
         let signal = signal.ok_or_else(|| refuse("the limit of 1,048,576 is reached"))?;
         host.forget_words(signal.addresses());
         Ok(signal.handle())

@@ -12,7 +12,7 @@ use super::arena::{Arena, HostView};
 use super::host_pages::HostPages;
 use super::pageable::{self, Mapped};
 use crate::base::pages::{PAGE, Pages, is_mapped};
-use crate::base::{CPU, Config, Site};
+use crate::base::{CPU, Config, Findings, Site};
 use crate::event::AllocationKind;
 
 /// Freed addresses are held back from reuse, so that a stale pointer can be explained, until
@@ -255,7 +255,12 @@ impl AddressMap {
     }
 
     /// Takes an allocation off the map. False if another thread got there first.
-    pub(crate) fn remove(&self, allocation: &Arc<Allocation>, site: Site) -> bool {
+    pub(crate) fn remove(
+        &self,
+        findings: &Findings,
+        allocation: &Arc<Allocation>,
+        site: Site,
+    ) -> bool {
         if allocation.freed_at.set(site).is_err() {
             return false;
         }
@@ -270,7 +275,9 @@ impl AddressMap {
         while map.freed.len() > QUARANTINE_COUNT
             || map.freed_bytes > QUARANTINE_BYTES && map.freed.len() > 1
         {
-            map.freed_bytes -= map.freed.pop_front().map_or(0, |oldest| oldest.size);
+            let Some(oldest) = map.freed.pop_front() else { break };
+            map.freed_bytes -= oldest.size;
+            findings.end_quarantine("memory", oldest.is_hips());
         }
         true
     }

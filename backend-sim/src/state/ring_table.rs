@@ -9,6 +9,7 @@ use doorbell::Address;
 use doorbell_host::lock;
 
 use super::ring::Queue;
+use crate::base::Findings;
 
 /// Destroyed queues stay mapped, so that a late use is explained, up to so many and so many slots.
 const QUARANTINE: (usize, u64) = (64, 1 << 18);
@@ -50,7 +51,7 @@ impl RingTable {
         live
     }
 
-    pub(crate) fn quarantine(&self, queue: Arc<Queue>) {
+    pub(crate) fn quarantine(&self, findings: &Findings, queue: Arc<Queue>) {
         let mut queues = lock(&self.queues);
         queues.destroyed.push_back(queue);
         let slots = |queues: &Queues| queues.destroyed.iter().map(|it| it.size()).sum::<u64>();
@@ -58,6 +59,7 @@ impl RingTable {
             && let Some(oldest) = queues.destroyed.pop_front()
         {
             queues.all.remove(&oldest.info.address.0);
+            findings.end_quarantine("a queue", oldest.made_at.is_in_hip());
         }
     }
 }

@@ -10,8 +10,8 @@ use doorbell::SignalHandle;
 use doorbell_host::{Host, WaitList, Word, lock};
 
 use super::ring::Queue;
-use crate::base::Site;
 use crate::base::pages::{Bytes, Pages};
+use crate::base::{Findings, Site};
 use crate::event::SignalName;
 
 const CAPACITY: usize = 1 << 20;
@@ -113,6 +113,7 @@ impl SignalTable {
     /// `None` if the table is full.
     pub(crate) fn create(
         &self,
+        findings: &Findings,
         value: i64,
         interrupts: bool,
         site: Site,
@@ -128,6 +129,9 @@ impl SignalTable {
             self.sides[index / CHUNK / PAGE_OF_CHUNKS].get_or_init(|| lazily(PAGE_OF_CHUNKS));
         let side =
             &chunks[index / CHUNK % PAGE_OF_CHUNKS].get_or_init(|| lazily(CHUNK))[index % CHUNK];
+        if side.state.load(SeqCst) == DESTROYED {
+            findings.end_quarantine("a signal", lock(&side.details).made_at.is_in_hip());
+        }
         let bytes = self.pages.bytes().slice(index as u64 * SIZE, SIZE);
         (0..SIZE).step_by(8).for_each(|offset| bytes.u64_at(offset).store(0, Relaxed));
         bytes.u64_at(KIND).store(1, Relaxed);

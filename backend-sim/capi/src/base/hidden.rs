@@ -31,6 +31,25 @@ impl Hidden {
         self.address.load(Relaxed)
     }
 
+    /// As [`Hidden::find_anywhere`], for a function of condition variables. Before glibc 2.36, `dlsym`
+    /// gives the version for the layout that they had before 2.3.2.
+    pub(crate) fn find_condition_function(&self) -> *mut c_void {
+        if self.address.load(Relaxed).is_null() {
+            // SAFETY: the names are C strings.
+            let of = |version: &CStr| unsafe {
+                libc::dlvsym(libc::RTLD_NEXT, self.name.as_ptr(), version.as_ptr())
+            };
+            // SAFETY: as above.
+            let next = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) };
+            let has_versions =
+                cfg!(target_arch = "x86_64") && self.name != c"pthread_cond_clockwait";
+            if has_versions && next == of(c"GLIBC_2.2.5") {
+                self.address.store(of(c"GLIBC_2.3.2"), Relaxed);
+            }
+        }
+        self.find_anywhere()
+    }
+
     /// As [`Hidden::find`], for a function that libc has under no second name.
     pub(crate) fn find_anywhere(&self) -> *mut c_void {
         // SAFETY: the names are C strings, and libc is never unloaded.

@@ -386,6 +386,9 @@ pub(crate) fn hsa_amd_signal_async_handler(
     let (runtime, handler) = (started()?, handler.get()?);
     let site = call.caller();
     let calls_back = HipCall::current().is_some_and(|it| it.calls_back);
+    if calls_back {
+        crate::process::threads::hold::expect_callback();
+    }
     let handler = Box::new(move |value| {
         let run = || handler.call(value, data.raw());
         match site {

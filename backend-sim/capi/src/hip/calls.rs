@@ -10,7 +10,7 @@ use super::context::{Context, Placed};
 use super::library::{Function, Hip};
 use super::meaning::{Arguments, GraphCall, Handle, Meaning, Memory, Words, Work};
 use super::per_thread::is_per_thread;
-use super::{errors, frees, graphs, handles, leaks, order, overruns, pools, work};
+use super::{errors, frees, graphs, handles, leaks, order, overruns, pools, threads, work};
 use crate::base::hip_call::{self, HipCall};
 use crate::base::sanitizer::Sanitizer;
 use crate::base::unwind::Callers;
@@ -178,6 +178,7 @@ fn begin(
     ) {
         teardown::let_handlers_finish(runtime);
     }
+    threads::catch_up(runtime, context.site());
     if order::enter(context).is_none() {
         give_up(runtime, call);
     }

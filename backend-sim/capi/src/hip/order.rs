@@ -10,13 +10,14 @@ use super::executables::Launch;
 use super::meaning::{Blocking, End, Meaning, Transfer, Work};
 use super::objects::objects;
 use super::transfers::{self, Kind};
-use super::{graphs, handles};
+use super::{graphs, handles, threads};
 
 const BY_CUSTOM: Outcome = Outcome::Customary(Custom::Undocumented);
 
 /// A wait that counts from the start of its call, in which HIP goes on to touch or free memory.
 fn wait_now(context: Context<'_>, target: Target, outcome: Outcome) {
-    context.tell([StreamEvent::HostWait(target), StreamEvent::HostResumed(outcome)]);
+    context.tell([StreamEvent::HostWait(target)]);
+    threads::resume(context, outcome);
 }
 
 /// `None` if what the call orders cannot be told.
@@ -156,7 +157,7 @@ fn end_transfer(context: Context<'_>, transfer: &Transfer, blocking: Blocking) {
         runtime.machine.streams.tell_moved_on_host(context.site(), None, &signature);
     }
     if let Some(outcome) = transfers::wait(transfer, blocking, to, from) {
-        context.tell([StreamEvent::HostResumed(outcome)]);
+        threads::resume(context, outcome);
     }
 }
 
@@ -165,10 +166,10 @@ pub(super) fn exit(context: Context<'_>, has_succeeded: bool) {
     match (context.meaning, context.placed.stream) {
         _ if context.placed.capture.is_some() => {}
         (Meaning::WaitForStream(_) | Meaning::WaitForDevice, _) => {
-            context.tell([StreamEvent::HostResumed(outcome)])
+            threads::resume(context, outcome)
         }
         (&Meaning::WaitForEvents([_, second]), _) => {
-            context.tell([StreamEvent::HostResumed(outcome)]);
+            threads::resume(context, outcome);
             if second != 0 && has_succeeded {
                 wait_now(context, Target::Event(second), outcome);
             }

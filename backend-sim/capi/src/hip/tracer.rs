@@ -6,17 +6,15 @@ use std::mem::transmute;
 use std::ptr;
 
 use doorbell_sim::Checks;
-use doorbell_sim::internal::stream::StreamEvent;
 use doorbell_sim::internal::{Site, Traced, Unchecked};
 
-use super::calls;
 use super::library::{Hip, Interface, is_our_call};
 use super::meaning::Words;
+use super::{calls, threads};
 use crate::base::hip_call::HipCall;
 use crate::base::sanitizer::Sanitizer;
 use crate::base::sites::Call;
 use crate::base::{hip_call, say};
-use crate::process::current::with_runtime;
 use crate::process::teardown;
 use crate::runtime::Runtime;
 
@@ -175,14 +173,13 @@ thread_local! {
 
 /// Runs the handler that HIP set during a call that has callbacks.
 pub(crate) fn run_handler<T>(call: Traced, handler: impl FnOnce() -> T) -> T {
-    with_runtime(|runtime| {
-        runtime.machine.streams.tell(Site::Hip(call), [StreamEvent::Callback(call.call)]);
-        Some(())
-    });
-    IS_CALLING_BACK.set(Hip::get().is_some_and(|it| it.release.interface == Interface::Callbacks));
-    let result = Sanitizer::calling_back(handler);
-    IS_CALLING_BACK.set(false);
-    result
+    threads::call_back(call, || {
+        IS_CALLING_BACK
+            .set(Hip::get().is_some_and(|it| it.release.interface == Interface::Callbacks));
+        let result = Sanitizer::calling_back(handler);
+        IS_CALLING_BACK.set(false);
+        result
+    })
 }
 
 /// Whether HIP 5.2 is looking at a signal only because it is traced, before it runs a callback. It

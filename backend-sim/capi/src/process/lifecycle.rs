@@ -8,7 +8,7 @@ use hsa_sys::*;
 
 use super::current::{self, NOT_INITIALIZED, Process};
 use super::monitor::Monitor;
-use super::{departure, driver_files, faults, heap, io, latest_call, pauses};
+use super::{departure, driver_files, faults, heap, io, latest_call, pauses, threads};
 use crate::base::abi::{Refusal, Result};
 use crate::base::sites::Call;
 use crate::base::{exit_now, lock};
@@ -28,6 +28,7 @@ pub extern "C" fn on_load() {
     io::find_libc();
     driver_files::find_libc();
     departure::on_load();
+    threads::intercept::on_load();
     reporter::join_run();
     current_test::follow_environment(|| ());
     clients::show_rocminfo_a_driver();

@@ -63,6 +63,11 @@ impl Clock {
             || self.find(tick.timeline).is_ok_and(|index| tick.time <= self.latest[index].time)
     }
 
+    /// Whether it knows `tick` only by its floor.
+    pub(crate) fn assumes(&self, tick: Tick) -> bool {
+        tick.time <= self.floor && self.find(tick.timeline).is_err()
+    }
+
     pub(crate) fn includes(&self, other: &Self) -> bool {
         other.latest.iter().all(|&tick| self.knows(tick))
     }
@@ -105,6 +110,7 @@ mod tests {
         (1..=count).for_each(|n| clock.add(tick(n)));
         assert_eq!(clock.latest.len(), TIMELINES_KEPT);
         assert!((1..=count).all(|n| clock.knows(tick(n))));
+        assert!(clock.assumes(tick(10)) && !clock.assumes(tick(11)));
         assert!(!clock.knows(Tick { timeline: 11, time: 111 }));
     }
 }

@@ -137,6 +137,11 @@ impl Moment {
         self.stamp.tick.time
     }
 
+    /// Whether `earlier` is taken to happen before this moment only because the clock was full.
+    pub fn has_forgotten(&self, earlier: Stamp) -> bool {
+        earlier.family == self.stamp.family && self.known.clock.assumes(earlier.tick)
+    }
+
     /// `None` if `earlier` happens before this moment, or if that cannot be told.
     pub fn unordered_with(&self, earlier: Stamp) -> Option<Unordered> {
         if earlier.family != self.stamp.family || self.known.clock.knows(earlier.tick) {

@@ -10,21 +10,26 @@ use crate::check::clock::{Clock, Epoch};
 
 #[derive(Default)]
 pub(in crate::check) struct Gates {
-    /// The callback that is running, and the version of the host's knowledge when it began.
-    callback: Option<(Epoch, u64)>,
+    /// The callback that is due or running, and whether a thread has ended a wait since then.
+    callback: Option<(Epoch, bool)>,
     /// Each with what the host knew at its end.
     passed: Vec<(Epoch, Clock)>,
 }
 
 impl Gates {
-    pub(in crate::check) fn begin_callback(&mut self, chains: &Chains, epoch: Epoch) {
-        self.callback = Some((epoch, chains.host().version.known));
+    pub(super) fn begin_callback(&mut self, epoch: Epoch) {
+        self.callback = Some((epoch, false));
+    }
+
+    /// A thread has ended a wait.
+    pub(super) fn note_wait(&mut self) {
+        self.callback.iter_mut().for_each(|it| it.1 = true);
     }
 
     /// HIP is letting the stream go on.
     pub(in crate::check) fn end_callback(&mut self, chains: &Chains) {
-        if let Some((epoch, version)) = self.callback.take() {
-            self.pass(chains, epoch, version);
+        if let Some((epoch, true)) = self.callback.take() {
+            self.passed.push((epoch, chains.host().clone()));
         }
     }
 

@@ -18,6 +18,10 @@ use crate::check::chains::Chains;
 use crate::check::clock::{Clock, Epoch};
 use crate::event::{Comparison, Value};
 
+/// A thread that has not waited for an edge still needs it. Of those that some thread has waited for, this
+/// many are kept apart on each chain, and the older ones count from the earliest. That hides no error.
+const SETTLED_KEPT: usize = 16;
+
 /// An operation that waits for a word.
 type Wait = (Arc<Operation>, u64, Comparison);
 
@@ -126,13 +130,13 @@ impl LateEdges {
     }
 
     pub(super) fn forget_settled(&mut self, chains: &Chains) {
-        self.edges.retain(|&chain, edges| {
-            edges.drain(
-                ..edges
-                    .partition_point(|it| chains.is_settled(Epoch::Device { chain, place: it.0 })),
-            );
-            !edges.is_empty()
-        });
+        for (&chain, edges) in self.edges.iter_mut().filter(|it| it.1.len() > SETTLED_KEPT) {
+            let settled =
+                edges.partition_point(|it| chains.is_settled(Epoch::Device { chain, place: it.0 }));
+            let (first, surplus) = (edges[0].0, settled.saturating_sub(SETTLED_KEPT));
+            edges.drain(..surplus);
+            edges[0].0 = first;
+        }
         self.writes.retain(|&word, writes| {
             !writes.iter().rev().all(|it| chains.is_settled(it.0.epoch))
                 || self.waits.iter().any(|it| it.1 == word)

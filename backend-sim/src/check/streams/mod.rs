@@ -12,22 +12,24 @@
 //!    and the event stands for the latest one;
 //! 4. the write that satisfied an earlier wait of its stream for a value (see `late`);
 //! 5. in a graph, its node's dependencies, and all that the launch comes after (see `graph`);
-//! 6. all that the host had waited for when it made the call.
+//! 6. all that the calling thread had waited for, and all that another had waited for before it
+//!    handed over to this one by a lock, a condition, a futex, a start or a join (see `threads`). A
+//!    callback is such a thread, which has waited for all that came before it.
 //!
 //! Nothing else orders HIP's work: not its signals, its barrier packets, the queues that it puts
 //! streams on, or the waits that it makes for its own reasons. So a verdict is the same on every
 //! release, however the run was timed. `capi/src/hip/table.rs` gives each call its meaning.
 //!
 //! A *customary* wait is one that the releases make, and that a program cannot count on. It orders
-//! nothing, but a mistake that it covers is only a warning. The same goes for `gates`.
+//! nothing, but a mistake that it covers is only a warning. The same goes for `gates`, and for the
+//! wait of a thread that is not seen to hand over, since plain atomics cannot be seen.
 //!
 //! # Deviations
 //!
 //! Each of these adds order, so it can hide a mistake and never invents one.
 //!
-//! - The host is one timeline: a wait by any thread counts for all.
-//! - A callback that has started counts as a wait for all that came before it, since it may wake
-//!   another thread by means that cannot be seen.
+//! - For the host's own accesses and frees, a wait by any thread or callback counts for all.
+//! - After 1,024 later waits for the same stream, a wait may count for every thread. That hides no error.
 //! - A free or a reset counts as a wait from its start, since it then frees memory itself.
 //! - A call that the table lacks counts as a wait for everything. It is reported as unchecked.
 
@@ -37,6 +39,7 @@ mod graph;
 mod late;
 #[cfg(test)]
 mod tests;
+mod threads;
 
 use std::sync::Arc;
 
@@ -47,9 +50,10 @@ use self::causes::Suspect;
 use self::gates::Gates;
 use self::graph::Launch;
 use self::late::LateEdges;
+use self::threads::Threads;
 use super::chains::{Chains, Owned};
 use super::clock::{Clock, Epoch};
-use crate::base::{Site, Stream, StreamKind, Traced};
+use crate::base::{Actor, Site, Stream, StreamKind, Traced};
 use crate::event::{Outcome, StreamEvent, Submission, Target, Task, Touch};
 
 /// A place in a stream or a graph.
@@ -131,40 +135,47 @@ pub(super) struct Streams {
     pub(super) customs: u64,
     pub(super) causes: Causes,
     pub(super) gates: Gates,
+    pub(super) threads: Threads,
     sequence: u64,
 }
 
 impl Streams {
-    /// Takes in an event, and gives what it tells the host.
+    /// Takes in an event, and gives what it tells its thread.
     pub(super) fn notice(
         &mut self,
         chains: &mut Chains,
-        traced: Traced,
+        (thread, traced): (Actor, Traced),
         event: &StreamEvent,
     ) -> Option<Clock> {
         let site = Site::Hip(traced);
         self.sequence += 1;
         match *event {
             StreamEvent::Enqueue { ref streams, ref task, escapes } => {
-                self.enqueue(chains, traced, streams, task, escapes)
+                self.enqueue(chains, (thread, traced), streams, task, escapes)
             }
             StreamEvent::Record { event, stream } => {
-                let clock = self.start(chains, stream, false);
-                self.advance(chains, stream, &clock);
+                let clock = self.start(chains, thread, stream, false);
+                self.advance(chains, thread, stream, &clock);
                 self.record(event, clock, site);
             }
             StreamEvent::StreamWait { stream, event } => {
-                let clock = self.awaited(Target::Event(event), site);
+                let mut clock = self.awaited(Target::Event(event), site);
                 let recorded_at = self.events.get(&event).map(|it| it.site);
                 let suspect = Suspect::StreamWait { stream, recorded_at };
                 self.causes.note(self.sequence, site, suspect, &clock);
-                self.advance(chains, stream, &clock);
+                self.threads.join_into(chains, thread, &mut clock);
+                self.advance(chains, thread, stream, &clock);
             }
             StreamEvent::HostWait(target) => {
                 let clock = self.awaited(target, site);
                 self.waits.insert(traced.thread(), (target, clock));
             }
             StreamEvent::HostResumed(outcome) => return self.resume(chains, traced, outcome),
+            StreamEvent::Reached(milestone) => self.threads.reach(chains, thread, milestone),
+            StreamEvent::Acquired(milestone) => self.threads.acquire(thread, milestone),
+            StreamEvent::CallbackDue(call) => {
+                self.callback_of(call).inspect(|&it| self.gates.begin_callback(it));
+            }
             StreamEvent::Callback(call) => {
                 let of_graph = || self.launches.get(&call).map(|it| it.before_callbacks(chains));
                 return self.callbacks.remove(&call).map(|it| it.clock.clone()).or_else(of_graph);
@@ -172,6 +183,7 @@ impl Streams {
             StreamEvent::UnknownCall => {
                 let mut everything = Clock::default();
                 self.devices.values().for_each(|device| everything.join(&device.all));
+                self.threads.tell_all(&everything);
                 return Some(everything);
             }
             StreamEvent::StreamDestroyed(stream) => _ = self.timelines.remove(&stream),
@@ -181,7 +193,13 @@ impl Streams {
     }
 
     /// What a new operation of `stream` would come after.
-    fn start(&self, chains: &Chains, stream: Stream, is_any_order: bool) -> Clock {
+    fn start(
+        &mut self,
+        chains: &Chains,
+        thread: Actor,
+        stream: Stream,
+        is_any_order: bool,
+    ) -> Clock {
         let own = self.timelines.get(&stream).map(|it| match &it.last_kernel {
             Some(kernel) if is_any_order => &kernel.clock,
             _ => &it.clock,
@@ -192,16 +210,16 @@ impl Streams {
             (StreamKind::Null, Some(device)) => clock.join(&device.blocking),
             (_, Some(device)) => clock.join(&device.null),
         }
-        chains.join_host(&mut clock);
+        self.threads.join_into(chains, thread, &mut clock);
         clock
     }
 
     /// Puts all that `clock` knows before the later operations of `stream`.
-    fn advance(&mut self, chains: &Chains, stream: Stream, clock: &Clock) {
+    fn advance(&mut self, chains: &Chains, thread: Actor, stream: Stream, clock: &Clock) {
         let timeline = self.timelines.entry(stream).or_default();
         timeline.last_kernel = None;
         timeline.clock.join(clock);
-        chains.join_host(&mut timeline.clock);
+        self.threads.join_into(chains, thread, &mut timeline.clock);
         let device = self.devices.entry(stream.device).or_default();
         device.all.join(clock);
         match stream.kind {
@@ -234,15 +252,16 @@ impl Streams {
     fn enqueue(
         &mut self,
         chains: &mut Chains,
-        traced: Traced,
+        (thread, traced): (Actor, Traced),
         streams: &[Stream],
         task: &Task,
         escapes: Option<u64>,
     ) {
         let Some((&first, others)) = streams.split_first() else { return };
         let is_any_order = matches!(task, Task::Kernel { is_any_order: true });
-        let (site, mut clock) = (Site::Hip(traced), self.start(chains, first, is_any_order));
-        others.iter().for_each(|&other| clock.join(&self.start(chains, other, false)));
+        let (site, mut clock) =
+            (Site::Hip(traced), self.start(chains, thread, first, is_any_order));
+        others.iter().for_each(|&other| clock.join(&self.start(chains, thread, other, false)));
         let mut replays = None;
         if let Task::Graph(graph) = task {
             replays = graph.capture;
@@ -254,7 +273,7 @@ impl Streams {
         let operation =
             Operation { escapes, replays, ..self.operation(chains, clock, site, first) };
         let (end, operation) = (operation.end(), Arc::new(operation));
-        streams.iter().for_each(|&stream| self.advance(chains, stream, &end));
+        streams.iter().for_each(|&stream| self.advance(chains, thread, stream, &end));
         let owns = match task {
             Task::Kernel { .. } => {
                 self.timelines.entry(first).or_default().last_kernel = Some(operation.clone());
@@ -315,7 +334,7 @@ impl Streams {
             self.customs += 1;
             return None;
         }
-        (outcome == Outcome::Promised).then_some(clock)
+        (outcome == Outcome::Promised).then_some(clock).inspect(|_| self.gates.note_wait())
     }
 
     /// The operation of the call that is being made at `site`.
@@ -385,6 +404,12 @@ impl Streams {
     /// The place of the callback that the call with this number gave, until it starts.
     pub(super) fn callback_of(&self, call: u64) -> Option<Epoch> {
         self.callbacks.get(&call).map(|it| it.epoch)
+    }
+
+    /// Whether a thread had waited for `epoch` before `operation`, or something before that, was enqueued.
+    pub(super) fn is_rumoured(&self, chains: &Chains, epoch: Epoch, operation: &Operation) -> bool {
+        let (clock, _) = self.foreseen(chains, operation.clock.clone());
+        chains.knows(&Clock::at(clock.rumoured), epoch)
     }
 
     /// A clock with the late edges that can be told already, and whether those are all.

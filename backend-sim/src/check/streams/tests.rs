@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use doorbell::Address;
-use doorbell_host::Host;
+use doorbell_host::{Host, ThreadNumber};
 use doorbell_isa::Access;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -14,8 +14,8 @@ use crate::base::{
 };
 use crate::check::Suite;
 use crate::event::{
-    AllocationKind, Comparison, Completion, Custom, Event, Outcome, Record, Region, StreamEvent,
-    Submission, Target, Task, Touch, Value,
+    AllocationKind, Comparison, Completion, Custom, Event, Milestone, Outcome, Record, Region,
+    StreamEvent, Submission, Target, Task, Touch, Value,
 };
 
 const STREAMS: [Stream; 6] = [
@@ -36,31 +36,40 @@ enum Step {
     HostWait(Target, Outcome),
     /// The first stream writes a new word, which the second waits for.
     HandOver(usize, usize),
+    /// The thread hands over to another, as by a lock.
+    Tell(usize),
 }
 
-fn program(random: &mut ChaCha8Rng) -> Vec<Step> {
+/// Each step, with the thread that makes it.
+type Program = [(usize, Step)];
+const THREADS: usize = 3;
+
+fn program(random: &mut ChaCha8Rng, threads: u32) -> Vec<(usize, Step)> {
     let mut below = |count: u32| random.next_u32() % count;
     let step = |_| {
         let (stream, event) = (below(6) as usize, u64::from(below(2)));
         let target =
             [Target::Stream(STREAMS[stream]), Target::Event(event), Target::Device(below(2))]
                 [below(3) as usize];
-        match below(16) {
+        let step = match below(19) {
             0..=3 => Step::Use(stream, below(2).into(), below(2) == 0),
             4..=6 => Step::Record(stream, event),
             7..=9 => Step::StreamWait(stream, event),
             10 => Step::HandOver(stream, below(6) as usize),
             11 => Step::HostWait(target, Outcome::Failed),
             12 => Step::HostWait(target, Outcome::Customary(Custom::Undocumented)),
-            _ => Step::HostWait(target, Outcome::Promised),
-        }
+            13..=15 => Step::HostWait(target, Outcome::Promised),
+            _ => Step::Tell(below(threads) as usize),
+        };
+        (below(threads) as usize, step)
     };
     (0..24).map(step).collect()
 }
 
-/// For each step, a bit for each step that has a path to its end. With `customs`, those waits count.
-fn paths(program: &[Step], customs: bool) -> Vec<u32> {
-    let (mut host, mut streams, mut events) = (0, [0; 6], [0; 2]);
+/// For each step, a bit for each step that has a path to its end. With `customs`, those waits count,
+/// and each thread's waits count for all.
+fn paths(program: &Program, customs: bool) -> Vec<u32> {
+    let (mut hosts, mut streams, mut events) = ([0; THREADS], [0; 6], [0; 2]);
     let of = |streams: &[u32; 6], counts: &dyn Fn(Stream) -> bool| {
         STREAMS.iter().zip(streams).filter(|it| counts(*it.0)).fold(0, |all, it| all | it.1)
     };
@@ -71,15 +80,18 @@ fn paths(program: &[Step], customs: bool) -> Vec<u32> {
                 && kinds.contains(&StreamKind::Null)
                 && !kinds.contains(&StreamKind::NonBlocking)
     };
-    let step = |(index, step): (usize, &Step)| {
+    let step = |(index, &(thread, step)): (usize, &(usize, Step))| {
+        let thread = if customs { 0 } else { thread };
+        let mut host = hosts[thread];
         let mut enqueue = |stream: usize, more: u32| {
             streams[stream] = host | more | of(&streams, &|it| takes_turns(it, STREAMS[stream]));
             streams[stream]
         };
-        match *step {
+        match step {
             Step::Use(stream, ..) => return enqueue(stream, 1 << index),
             Step::Record(stream, event) => events[event as usize] = enqueue(stream, 0),
-            Step::StreamWait(stream, event) => streams[stream] |= events[event as usize],
+            Step::StreamWait(stream, event) => streams[stream] |= host | events[event as usize],
+            Step::Tell(to) => hosts[to] |= host,
             Step::HandOver(from, to) => {
                 let written = enqueue(from, 0);
                 enqueue(to, written);
@@ -96,15 +108,16 @@ fn paths(program: &[Step], customs: bool) -> Vec<u32> {
                 })
             }
         }
+        hosts[thread] |= host;
         0
     };
     program.iter().enumerate().map(step).collect()
 }
 
-fn has_race(program: &[Step], customs: bool) -> bool {
+fn has_race(program: &Program, customs: bool) -> bool {
     let paths = paths(program, customs);
     (0..program.len()).flat_map(|later| (0..later).map(move |earlier| (earlier, later))).any(|(earlier, later)| {
-        matches!((program[earlier], program[later]), (Step::Use(_, one, writes), Step::Use(_, other, also)) if one == other && (writes || also))
+        matches!((program[earlier].1, program[later].1), (Step::Use(_, one, writes), Step::Use(_, other, also)) if one == other && (writes || also))
             && paths[later] >> earlier & 1 == 0
     })
 }
@@ -139,19 +152,22 @@ fn touch(buffer: u64, modifies: bool) -> Touch {
 }
 
 /// The gravest finding, when work ends at random moments that the program allows.
-fn judge(program: &[Step], random: &mut ChaCha8Rng) -> Option<Severity> {
+fn judge(program: &Program, random: &mut ChaCha8Rng) -> Option<Severity> {
     let config = Config::new(|| Ok(()));
     let (findings, mut suite) = (Findings::new(&config, &Host::current()), Suite::new(&config));
     let (before, mut running) = (paths(program, true), Vec::new());
-    let mut tell = |site, event| {
-        suite
-            .notice(&findings, &Record { actor: Actor::Device, site, step: 0, moment: None, event })
+    let mut tell_as = |thread: usize, site, event| {
+        let actor = Actor::Thread(ThreadNumber(thread as u32));
+        suite.notice(&findings, &Record { actor, site, step: 0, moment: None, event })
     };
-    for (index, &step) in
-        program.iter().chain([&Step::HostWait(Target::Event(9), Outcome::Promised)]).enumerate()
-    {
+    // For each thread, how many of each one's waits it comes after.
+    let mut counts = [[0; THREADS]; THREADS];
+    let last = (0, Step::HostWait(Target::Event(9), Outcome::Failed));
+    for (index, &(thread, step)) in program.iter().chain([&last]).enumerate() {
+        let mut tell = |site, event| tell_as(thread, site, event);
+        let milestone = |chain: usize, count| Milestone { chain: chain as u8, count };
         let site = Site::Hip(Traced {
-            call: 1 << Traced::COUNT_BITS | index as u64,
+            call: (thread as u64 + 1) << Traced::COUNT_BITS | index as u64,
             stack: 0,
             purpose: Purpose::Other,
         });
@@ -161,6 +177,9 @@ fn judge(program: &[Step], random: &mut ChaCha8Rng) -> Option<Severity> {
             escapes: None,
         };
         let (word, comparison) = (index as u64, Comparison { flags: 1, operand: 1, mask: 1 });
+        for (chain, &count) in counts[thread].iter().enumerate().filter(|it| *it.1 > 0) {
+            tell(site, Event::Stream(StreamEvent::Acquired(milestone(chain, count))));
+        }
         let events = match step {
             Step::Use(stream, ..) => vec![enqueue(stream, Task::Transfer)],
             Step::Record(stream, event) => {
@@ -170,7 +189,13 @@ fn judge(program: &[Step], random: &mut ChaCha8Rng) -> Option<Severity> {
                 vec![StreamEvent::StreamWait { stream: STREAMS[stream], event }]
             }
             Step::HostWait(target, outcome) => {
-                vec![StreamEvent::HostWait(target), StreamEvent::HostResumed(outcome)]
+                counts[thread][thread] += 1;
+                let reached = StreamEvent::Reached(milestone(thread, counts[thread][thread]));
+                vec![StreamEvent::HostWait(target), StreamEvent::HostResumed(outcome), reached]
+            }
+            Step::Tell(to) => {
+                counts[to] = std::array::from_fn(|it| counts[to][it].max(counts[thread][it]));
+                vec![]
             }
             Step::HandOver(from, to) => vec![
                 enqueue(from, Task::Values(vec![Value::Write(word, 1)])),
@@ -211,9 +236,9 @@ fn judge(program: &[Step], random: &mut ChaCha8Rng) -> Option<Severity> {
 #[test]
 fn a_race_is_reported_just_when_no_path_orders_it() {
     let mut seen = std::collections::BTreeSet::new();
-    for seed in 0..5000 {
+    for seed in 0..9000 {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
-        let program = program(&mut random);
+        let program = program(&mut random, 1 + seed as u32 % THREADS as u32);
         let gravest = if has_race(&program, true) { Severity::Error } else { Severity::Warning };
         let expected = has_race(&program, false).then_some(gravest);
         assert_eq!(judge(&program, &mut random), expected, "seed {seed}: {program:?}");
