@@ -257,10 +257,22 @@ static const struct {
   }},
   {"data-after-go", "error:host-access-in-flight", [] {
     Mailbox *box = pinned<Mailbox>(1);
-    serve<<<1, 64, 0, a>>>(box, 1);
-    if (fixed) box->question[5] = 1;
-    STORE(&box->asked, 1);
-    if (!fixed) *(volatile int *)&box->question[5] = 1;  // data-after-go
+    serve<<<1, 64, 0, a>>>(box, 3);
+    for (int turn = 1; turn <= 3; turn++) {
+      box->question[5] = turn;
+      STORE(&box->asked, turn);
+      if (!fixed) *(volatile int *)&box->question[5] = 1;  // data-after-go
+      while (LOAD(&box->answered) != turn) {}
+    }
+  }},
+  {"answer-too-soon", "error:host-access-in-flight", [] {
+    Mailbox *box = pinned<Mailbox>(1);
+    serve<<<1, 64, 0, a>>>(box, 3);
+    for (int turn = 1; turn <= 3; turn++) {
+      STORE(&box->asked, turn);
+      if (!fixed) seen = box->answer[5];  // answer-too-soon
+      while (LOAD(&box->answered) != turn) {}
+    }
   }},
   {"after-free", "error:memory-freed-in-flight", [] {
     int *h = pinned();

@@ -11,7 +11,9 @@
 //!
 //! A load that *acquires* comes after all that came before the work, and after what the work released.
 //! A store that *sets* a word comes before what the work does once it has polled, and before all later
-//! work. So does every access that the host made before it.
+//! work. So do the accesses that the host made before it, with two exceptions. Once the host has set a
+//! word, and until it has acquired one or waited for anything, the kernel may be at work on what it was
+//! given. So the host may not then load what the kernel writes, or store again to what it has handed over.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -55,6 +57,59 @@ pub(super) struct Part {
     pub(super) ranges: Arc<[Range<u64>]>,
     /// For each instruction: its hull, whether a release followed it, and whether a poll came before.
     hulls: Vec<(Range<u64>, bool, bool)>,
+}
+
+/// What has passed between the host and one kernel that polls.
+#[derive(Default)]
+pub(super) struct Exchange {
+    /// The number of the latest access that set a word.
+    pub(super) last_set: Option<u64>,
+    /// The host may have set a word, or heard an answer, unseen.
+    is_unseen: bool,
+    /// The host has set a word, and has had no answer since.
+    awaits_answer: bool,
+    /// The version of what the host had waited for at its last access.
+    version: u64,
+    /// What it has stored since the last answer: before its latest set, and after.
+    handed: Vec<Range<u64>>,
+    staged: Vec<Range<u64>>,
+}
+
+impl Exchange {
+    /// The host may have set a word, unseen, as late as `unseen_set`.
+    pub(super) fn new(unseen_set: Option<u64>) -> Self {
+        Self { last_set: unseen_set, is_unseen: unseen_set.is_some(), ..Self::default() }
+    }
+
+    /// Takes in the next access, with how it meets the kernel. Tells whether a later set can order it.
+    pub(super) fn follow(
+        &mut self,
+        number: u64,
+        touch: &HostTouch,
+        version: u64,
+        met: impl Iterator<Item = (Meeting, Role)> + Clone,
+    ) -> bool {
+        let is_unseen = touch.kind == TouchKind::Unseen;
+        let has = |holds: fn(Meeting, Role) -> bool| met.clone().any(|it| holds(it.0, it.1));
+        self.is_unseen |= is_unseen && has(|_, role| role.may_poll() || role.is_flag());
+        let has_waited = std::mem::replace(&mut self.version, version) != version;
+        if has_waited || has(|meeting, _| meeting.acquires() || meeting == Meeting::Peeks) {
+            self.awaits_answer = false;
+            self.handed.clear();
+        }
+        if has(|meeting, _| meeting == Meeting::Sets) || is_unseen && has(|_, role| role.may_poll())
+        {
+            (self.last_set, self.awaits_answer) = (self.last_set.max(Some(number)), true);
+            self.handed.append(&mut self.staged);
+            self.handed = merged(std::mem::take(&mut self.handed));
+        } else if touch.kind == TouchKind::Load {
+            return self.is_unseen || !self.awaits_answer;
+        } else if !is_unseen && has(|meeting, _| meeting == Meeting::Conflicts) {
+            self.staged.extend(touch.elements());
+            return self.is_unseen || touch.first_byte_in(&self.handed).is_none();
+        }
+        true
+    }
 }
 
 impl Meeting {

@@ -30,7 +30,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::act::{Act, Context, use_after_free};
 use super::clock::{Clock, Epoch};
-use super::flags::{Meeting, Part, Role};
+use super::flags::{Exchange, Meeting, Part, Role};
 use super::order::{Order, Pending};
 use crate::base::{Actor, CPU, Finding, Findings, Hazard, Severity, Site, Unchecked, WorkId};
 use crate::event::{
@@ -253,24 +253,27 @@ impl InFlight {
             (&order.chains, self.accesses.partition_point(|it| it.number <= submitted));
         let gates = self.gates.iter().filter(|it| chains.knows(&work.before, it.0));
         let preceded = gates.map(|it| it.1).fold(work.before.accesses.known, u64::max);
-        let (mut last_set, mut first_acquire) = (unseen_set, None);
-        for access in self.accesses.range_mut(first..).rev() {
-            if access.number <= preceded {
-                break;
-            } else if chains.knows(&access.known, work.act.epoch) {
-                continue;
+        let first = first.max(self.accesses.partition_point(|it| it.number <= preceded));
+        let (mut exchange, mut all) = (Exchange::new(unseen_set), Vec::new());
+        for (index, access) in self.accesses.iter_mut().enumerate().skip(first) {
+            if !chains.knows(&access.known, work.act.epoch) {
+                let start = access.meetings.len();
+                work.meet(access, was_waiting);
+                let met = access.meetings.split_off(start);
+                let roles = met.iter().map(|it| (it.1, work.parts[it.2].role));
+                let may_precede = exchange.follow(
+                    access.number,
+                    &access.touch,
+                    access.known.version.known,
+                    roles,
+                );
+                all.extend((!met.is_empty()).then_some((index, may_precede, met)));
             }
-            let start = access.meetings.len();
-            work.meet(access, was_waiting);
-            let mut met = access.meetings.split_off(start);
-            let is_unseen = access.touch.kind == TouchKind::Unseen;
-            if met
-                .iter()
-                .any(|it| it.1 == Meeting::Sets || is_unseen && work.parts[it.2].role.may_poll())
-            {
-                last_set = last_set.max(Some(access.number));
-            }
-            let is_before_set = last_set >= Some(access.number);
+        }
+        let (last_set, mut first_acquire) = (exchange.last_set, None);
+        for (index, may_precede, mut met) in all {
+            let access = &mut self.accesses[index];
+            let is_before_set = may_precede && last_set >= Some(access.number);
             let held_by =
                 access.callback.filter(|it| it.0.is_none_or(|it| chains.knows(&work.before, it)));
             met.retain(|&(_, meeting, part, byte)| {
@@ -283,7 +286,7 @@ impl InFlight {
                     || !is_ordered && held_by.is_none()
             });
             first_acquire =
-                met.iter().any(|it| it.1.acquires()).then_some(access.number).or(first_acquire);
+                first_acquire.or(met.iter().any(|it| it.1.acquires()).then_some(access.number));
             access.meetings.append(&mut met);
         }
         self.acquired.extend(first_acquire.map(|it| (it, work.behind_flag())));

@@ -87,6 +87,10 @@ impl HostTouch {
         self.start..self.start + self.stride * (self.count - 1) + self.size
     }
 
+    pub(crate) fn elements(&self) -> impl Iterator<Item = Range<u64>> {
+        (0..self.count).map(|index| self.start + index * self.stride).map(|it| it..it + self.size)
+    }
+
     /// The first of its bytes that is in one of these sorted ranges.
     pub(crate) fn first_byte_in(&self, ranges: &[Range<u64>]) -> Option<u64> {
         let (hull, first) = (self.hull(), ranges.partition_point(|it| it.end <= self.start));

@@ -19,13 +19,13 @@ pub(super) fn release(arch: &Arch, wave: &Wave, transfer: &Transfer) -> Release 
     let has_waited = recent.wrote.max(fence) > 0 && !recent.has_unretired() && !recent.has_read;
     let is_marked = transfer.synchronises || transfer.hints.direct;
     // A whole fence invalidates the cache too. With no invalidation, the write-back is the store's own.
-    let follows_write_back = recent.wrote_back == Some(recent.wrote)
-        && (is_alone || is_marked || !recent.has_invalidated);
+    let follows_write_back = recent.wrote_back == Some(recent.wrote);
+    let is_certain = follows_write_back && (is_marked || !recent.has_invalidated);
     if !transfer.writes_memory() || transfer.bytes > 8 {
         Release::Absent
-    } else if follows_write_back || is_hidden && is_alone && has_waited {
+    } else if is_certain || is_hidden && is_alone && has_waited {
         Release::Shown
-    } else if is_alone && (is_hidden || transfer.hints.direct) {
+    } else if is_alone && (is_hidden || transfer.hints.direct || follows_write_back) {
         Release::Possible
     } else {
         Release::Absent

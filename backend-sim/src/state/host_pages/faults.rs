@@ -126,14 +126,18 @@ impl HostPages {
     ) -> bool {
         let mut table = self.lock();
         let merged = table.log.merge(touch, actor, toucher);
+        // The checks order a kernel's poll themselves, but a stream's wait for a value only by when it ended.
+        let may_end_wait = table.at(touch.start).is_some_and(|it| it.kernels > 0);
         let Budget { spent, steps_since_look, has_stored_word, .. } = &mut table.budget;
         *steps_since_look += 1;
         // A poll may go on for ever, but it does not hold the program up.
         let is_free = matches!(merged, Merged::Repeat) && touch.kind == TouchKind::Load;
         let can_step = is_free || *spent < self.allowance();
         *spent += u64::from(can_step && !is_free);
-        *has_stored_word |=
-            !matches!(merged, Merged::Next) && touch.kind != TouchKind::Load && touch.size <= 8;
+        *has_stored_word |= may_end_wait
+            && !matches!(merged, Merged::Next)
+            && touch.kind != TouchKind::Load
+            && touch.size <= 8;
         let Merged::No(stack) = merged else { return can_step };
         // The unwinder may take the dynamic loader's lock.
         drop(table);
