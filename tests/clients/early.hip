@@ -97,6 +97,10 @@ __global__ void announce_and_stay(int *out, int *done, int *stop) {
   announce(done);
   while (!GPU_LOAD(stop)) {}
 }
+__global__ void copy_when_told(int *go, int *to, const int *from) {
+  while (!GPU_LOAD(go)) {}
+  to[I] = from[I];
+}
 struct Mailbox {
   int asked, answered, question[64], answer[64];
 };
@@ -315,6 +319,14 @@ static const struct {
     OK(hipStreamSynchronize(b));
     STORE(words + 1, 1);
     CHECK(h[0] == 1 && h[64] == 2);
+  }},
+  {"go-before-upload", "error:missing-dependency", [] {
+    int *go = pinned(1), *h = pinned();
+    copy_when_told<<<1, 64, 0, b>>>(go, d + N, d);  // go-before-upload
+    UP(h, 256);
+    if (fixed) WAIT();
+    STORE(go, 1);
+    WAIT();
   }},
   {"legal-bounded-wait", "", [] {
     int *go = pinned(1), *late = pinned(1);

@@ -159,11 +159,11 @@ static const struct {
        if (fixed) OK(hipStreamSynchronize(left));
        GET(right, a);
      }},
-    {"behind-many-waits", "warning:missing-dependency", [] {
+    {"legal-gate-behind-many-waits", "", [] {
        int *gate = pinned();
        until<<<1, 1, 0, left>>>(gate);
        GET(left, a);
-       PUT(right, fixed ? b : a);  // behind-many-waits
+       PUT(right, a);
        for (int i = 0; i < 1100; i++) {
          idle<<<1, 1, 0, right>>>();
          OK(hipStreamSynchronize(right));
@@ -254,11 +254,11 @@ static const struct {
        OK(hipStreamSynchronize(left));
        gate.set_value();
      }},
-    {"held-by-a-kernel", "warning:missing-dependency", [] {
+    {"legal-held-by-a-kernel", "", [] {
        int *gate = pinned();
        until<<<1, 1, 0, right>>>(gate);
        GET(right, a);
-       PUT(left, fixed ? b : a);  // held-by-a-kernel
+       PUT(left, a);
        OK(hipStreamSynchronize(left));
        __atomic_store_n(gate, 1, __ATOMIC_RELEASE);
      }},

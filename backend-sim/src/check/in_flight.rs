@@ -30,9 +30,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::act::{Act, Context, use_after_free};
 use super::clock::{Clock, Epoch};
-use super::flags::{Exchange, Meeting, Part, Role};
+use super::flags::{Exchange, Meeting, Part, Role, role};
 use super::order::{Order, Pending};
-use crate::base::{Actor, CPU, Finding, Findings, Hazard, Severity, Site, Unchecked, WorkId};
+use crate::base::{
+    Actor, CPU, Finding, Findings, Hazard, Severity, Site, Unchecked, WorkId, merged,
+};
 use crate::event::{
     Claim, Event, HostTouch, Region, StreamEvent, Submission, Task, Touch, TouchKind, Value,
 };
@@ -166,6 +168,27 @@ impl InFlight {
     /// Ends the claims that were made as it was submitted.
     pub(super) fn end_claims(&mut self, submission: &Submission) {
         self.claims.extend(submission.claims.iter().map(|it| (it.clone(), -1)));
+    }
+
+    /// All the work that the host had waited for when it last set a word that this work polls.
+    pub(super) fn known_at_set(&self, work: WorkId, touches: &[Touch]) -> Option<Clock> {
+        let after = self.running.get(&work).filter(|_| !self.accesses.is_empty())?.after;
+        let polls =
+            touches.iter().filter(|it| it.region.is_watched && role(it, None) == Role::Poll);
+        let words = merged(
+            polls
+                .flat_map(|it| it.ranges.iter().map(|range| it.region.in_program(range)))
+                .collect(),
+        );
+        let sets = |it: &&Access| {
+            Role::Poll.meet(&it.touch, true) == Meeting::Sets
+                && it.touch.first_byte_in(&words).is_some()
+        };
+        let mut known =
+            self.accesses.iter().rev().take_while(|it| it.number > after).find(sets)?.known.clone();
+        // Which of the host's own accesses come before the work is for this check to say.
+        known.accesses = Default::default();
+        Some(known)
     }
 
     /// Tells whether the host may have learned of the work by a flag.

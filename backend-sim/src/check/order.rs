@@ -292,12 +292,13 @@ impl Order {
     }
 
     /// Takes work that has ended out of `pending`, with its final place and clock. `writers` gives
-    /// what comes before the stores on record to a word.
+    /// what comes before the stores on record to a word. A kernel that polls is a gate, unless the host
+    /// was seen to set its word.
     pub(super) fn take(
         &mut self,
         findings: &Findings,
         work: WorkId,
-        touches: &[Touch],
+        (touches, is_set_seen): (&[Touch], bool),
         writers: impl Fn(u64) -> Clock,
     ) -> Option<Box<Pending>> {
         let mut pending = self.pending.remove(&work)?;
@@ -324,7 +325,8 @@ impl Order {
                 && it.region.owner == CPU
                 && !it.region.is_hips_buffer()
         };
-        if pending.submission.is_programs_kernel() && touches.iter().any(polls_host) {
+        if pending.submission.is_programs_kernel() && !is_set_seen && touches.iter().any(polls_host)
+        {
             self.streams.gates.pass(&self.chains, pending.act.epoch, pending.version);
         }
         pending.clock = self.with_late_edges(std::mem::take(&mut pending.clock), writers);

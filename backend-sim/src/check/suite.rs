@@ -188,9 +188,15 @@ impl Suite {
 
     fn completed(&mut self, context: Context<'_>, completion: &Completion) {
         let writers = |word| self.races.writers_of(word);
-        let pending =
-            self.order.take(context.findings, completion.work, &completion.touches, writers);
+        let told = self.in_flight.known_at_set(completion.work, &completion.touches);
+        let pending = self.order.take(
+            context.findings,
+            completion.work,
+            (&completion.touches, told.is_some()),
+            writers,
+        );
         let Some(mut pending) = pending else { return };
+        told.inspect(|it| self.order.hand_over(&mut pending, it));
         completion
             .kernel
             .iter()
