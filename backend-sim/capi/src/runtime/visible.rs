@@ -36,6 +36,20 @@ fn choose(list: &str, uuids: &[String]) -> Vec<usize> {
     chosen
 }
 
+/// The GPUs as HIP numbers them, given the agents that it is shown.
+pub(super) fn hip_devices(visible: &[AgentId]) -> Vec<AgentId> {
+    let gpus: Vec<_> = visible.iter().copied().filter(|&agent| agent != CPU).collect();
+    let chosen = ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
+    let listed = |list: String| {
+        list.split(',')
+            .map_while(|it| gpus.get(it.trim().parse::<usize>().ok()?).copied())
+            .collect()
+    };
+    chosen.map_or_else(|| gpus.clone(), listed)
+}
+
 #[cfg(test)]
 mod tests {
     #[test]
@@ -53,18 +67,4 @@ mod tests {
             assert_eq!(super::choose(list, &uuids), chosen, "{list}");
         }
     }
-}
-
-/// The GPUs as HIP numbers them, given the agents that it is shown.
-pub(super) fn hip_devices(visible: &[AgentId]) -> Vec<AgentId> {
-    let gpus: Vec<_> = visible.iter().copied().filter(|&agent| agent != CPU).collect();
-    let chosen = ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]
-        .into_iter()
-        .find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
-    let listed = |list: String| {
-        list.split(',')
-            .map_while(|it| gpus.get(it.trim().parse::<usize>().ok()?).copied())
-            .collect()
-    };
-    chosen.map_or_else(|| gpus.clone(), listed)
 }
