@@ -3,7 +3,8 @@
 //! Import locks, channels and atomics from here, and threads from [`thread`](crate::thread). In a
 //! production build they are std's own types. In a build that includes `doorbell-sim` they are
 //! stand-ins with the same interface, which a model checker can schedule, and whose ordering the
-//! simulator sees. `docs/threads.md` is the manual.
+//! simulator sees. Under `doorbell instrument` they are std's again, since a search then sees
+//! those. `docs/threads.md` is the manual.
 //!
 //! ```
 //! use doorbell::sync::{Mutex, mpsc};
@@ -18,7 +19,7 @@
 //! assert_eq!(free_slots.into_inner().unwrap(), [7]);
 //! ```
 
-#[cfg(not(feature = "checked-sync"))]
+#[cfg(any(not(feature = "checked-sync"), doorbell_instrumented))]
 use std::sync as chosen;
 pub use std::sync::{Arc, LockResult, PoisonError, TryLockError, TryLockResult, Weak};
 
@@ -26,7 +27,7 @@ pub use chosen::{
     Barrier, BarrierWaitResult, Condvar, LazyLock, Mutex, MutexGuard, Once, OnceLock, OnceState,
     RwLock, RwLockReadGuard, RwLockWriteGuard, WaitTimeoutResult,
 };
-#[cfg(feature = "checked-sync")]
+#[cfg(all(feature = "checked-sync", not(doorbell_instrumented)))]
 use doorbell_host::sync as chosen;
 
 /// [`std::sync::atomic`], in a form that the simulator can check.

@@ -2,8 +2,8 @@
 //! [`sync`](crate::sync).
 
 pub use std::time::Duration;
-#[cfg(not(feature = "checked-sync"))]
+#[cfg(any(not(feature = "checked-sync"), doorbell_instrumented))]
 pub use std::time::Instant;
 
-#[cfg(feature = "checked-sync")]
+#[cfg(all(feature = "checked-sync", not(doorbell_instrumented)))]
 pub use doorbell_host::time::Instant;

@@ -62,7 +62,10 @@ const LAYERS: &[(&str, &[&str])] = &[
             "run",
         ],
     ),
-    ("backend-sim/host/src", &["order", "scenario", "search shared", "time", "sync", "thread"]),
+    (
+        "backend-sim/host/src",
+        &["order", "scenario", "shared", "time", "sync", "thread hooks", "search"],
+    ),
     (
         "backend-sim/capi/src",
         &[

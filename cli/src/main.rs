@@ -11,6 +11,7 @@ mod explain;
 mod failure;
 mod info;
 mod inspect;
+mod instrument;
 mod options;
 mod output;
 mod run;
@@ -41,6 +42,7 @@ Examples:
 #[derive(Subcommand)]
 enum Command {
     Run(run::Options),
+    Instrument(instrument::Options),
     Explain(explain::Options),
     Doctor(doctor::Options),
     Inspect(inspect::Options),
@@ -54,6 +56,7 @@ impl Command {
     fn run(self) -> Outcome {
         match self {
             Self::Run(options) => run::run(&options),
+            Self::Instrument(options) => instrument::run(&options),
             Self::Explain(options) => explain::run(&options),
             Self::Doctor(options) => doctor::run(&options),
             Self::Inspect(options) => inspect::run(&options),

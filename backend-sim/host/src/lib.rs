@@ -8,9 +8,10 @@
 //! |---|---|
 //! | `order` | The memory model: what happens before what, and which values a load may return |
 //! | `scenario` | One execution under a checker: its threads, blocking, time and choices |
-//! | `search` | Many executions, as loom or a seed picks them |
 //! | `shared` | Objects, words and waits that act rightly both inside and outside a scenario |
 //! | `time`, `sync`, `thread` | Stand-ins for std's modules, which `doorbell` re-exports in tests |
+//! | `hooks` | What instrumented code calls in place of those |
+//! | `search` | Many executions, as loom or a seed picks them |
 //!
 //! A checker only decides which thread runs next. Ordering, values, blocking and time are kept
 //! here, so they mean the same under both.
@@ -20,6 +21,8 @@
     allow(dead_code, unreachable_pub, unused_imports)
 )]
 
+#[cfg(any(feature = "loom", feature = "shuttle"))]
+mod hooks;
 mod order;
 mod scenario;
 #[cfg(any(feature = "loom", feature = "shuttle"))]
@@ -33,8 +36,13 @@ use std::any::Any;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use order::{Moment, Stamp, Unordered, acquires, releases};
-pub use scenario::{Choice, Subject, ThreadNumber};
-pub use shared::{Call, Host, Join, OsThreadLock, Timeline, WaitList, Word, confirm};
+pub use scenario::{Choice, Frame, Line, Subject, ThreadNumber};
+pub use shared::{
+    Call, Callback, Hidden, Host, Join, OsThreadLock, Timeline, WaitList, Word, as_program, confirm,
+};
+
+/// Whether this is a build by `doorbell instrument`.
+pub const IS_INSTRUMENTED: bool = cfg!(doorbell_instrumented);
 
 /// Locks, poisoned or not: the state must stay readable to explain a panic.
 ///

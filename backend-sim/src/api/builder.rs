@@ -119,6 +119,7 @@ impl Builder {
     /// Starts the simulator on OS threads.
     #[track_caller]
     pub fn build(self) -> Result<Sim> {
+        let _hidden = doorbell_host::Hidden::now();
         self.build_on()
     }
 

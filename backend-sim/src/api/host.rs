@@ -1,9 +1,9 @@
 //! What a simulator's threads run on: the operating system, loom or shuttle.
 
-use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex};
 
-use doorbell_host::{Join, lock};
+use doorbell_host::{Hidden, Join, Line, as_program, lock};
 
 /// Who schedules a [`Sim`](crate::Sim)'s threads. The trait is sealed.
 pub trait Host: sealed::Sealed + Send + Sync + 'static {}
@@ -51,7 +51,11 @@ impl<T: Send + 'static> JoinHandle<T> {
         let (slot, is_scenario) = (result.clone(), host.is_scenario());
         let run = move || {
             // A checker must see the panic itself, to end the execution.
-            let value = if is_scenario { Ok(task()) } else { catch_unwind(AssertUnwindSafe(task)) };
+            let value = if is_scenario {
+                Ok(as_program(task))
+            } else {
+                catch_unwind(AssertUnwindSafe(task))
+            };
             *lock(&slot) = Some(value);
         };
         Self { thread: host.spawn_for_program(Box::new(run)).expect("a thread starts"), result }
@@ -63,7 +67,8 @@ impl<T: Send + 'static> JoinHandle<T> {
     /// If the thread did.
     #[track_caller]
     pub fn join(self) -> T {
-        self.thread.join(Some(Location::caller()));
+        let _hidden = Hidden::now();
+        self.thread.join(Some(Line::caller()));
         let result = lock(&self.result).take().expect("a joined thread has ended");
         result.unwrap_or_else(|panic| resume_unwind(panic))
     }

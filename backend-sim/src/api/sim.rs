@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use doorbell::Result;
+use doorbell_host::Hidden;
 
 use super::host::{Host, JoinHandle, Threads};
 use crate::base::{Finding, Site};
@@ -24,6 +25,7 @@ use crate::trace::{Dispatched, Step};
 pub struct Sim<H: Host = Threads> {
     owner: Arc<Owner>,
     host: PhantomData<H>,
+    dropping: Hidden,
 }
 
 struct Owner {
@@ -36,6 +38,7 @@ impl<H: Host> Sim<H> {
         Self {
             owner: Arc::new(Owner { machine, finished: AtomicBool::new(false) }),
             host: PhantomData,
+            dropping: Hidden::default(),
         }
     }
 
@@ -71,6 +74,7 @@ impl<H: Host> Sim<H> {
         name: &str,
         kernel: impl Fn(&mut Invocation<'_>) -> Result<()> + Send + Sync + 'static,
     ) {
+        let _hidden = Hidden::now();
         self.machine().loader.add_stand_in(name, Arc::new(kernel));
     }
 
@@ -80,17 +84,20 @@ impl<H: Host> Sim<H> {
         &self,
         task: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> JoinHandle<T> {
+        let _hidden = Hidden::now();
         let sim = self.clone();
         JoinHandle::spawn(&self.machine().state.host, move || task(&sim))
     }
 
     /// The findings so far, with repeats folded.
     pub fn findings(&self) -> Vec<Finding> {
+        let _hidden = Hidden::now();
         self.machine().results.findings()
     }
 
     /// Removes and returns the findings so far, so that they do not fail the test.
     pub fn take_findings(&self) -> Vec<Finding> {
+        let _hidden = Hidden::now();
         self.machine().results.take_findings()
     }
 
@@ -98,31 +105,37 @@ impl<H: Host> Sim<H> {
     /// findings that remain. Nothing panics afterwards.
     #[must_use = "these findings are not reported in any other way"]
     pub fn finish(&self) -> Vec<Finding> {
+        let _hidden = Hidden::now();
         self.owner.finish()
     }
 
     /// The latest 1,024 dispatches, in order of launch. With checks off, none are kept.
     pub fn dispatches(&self) -> Vec<Dispatched> {
+        let _hidden = Hidden::now();
         self.machine().results.dispatches()
     }
 
     /// How often each kernel has been launched, by its demangled name.
     pub fn dispatch_counts(&self) -> BTreeMap<String, u64> {
+        let _hidden = Hidden::now();
         self.machine().results.summary().dispatches
     }
 
     /// What could not be checked so far, in words, and how often: each bound that was passed.
     pub fn unchecked(&self) -> BTreeMap<String, u64> {
+        let _hidden = Hidden::now();
         self.machine().results.summary().unchecked
     }
 
     /// What is alive now.
     pub fn live_resources(&self) -> Vec<Resource> {
+        let _hidden = Hidden::now();
         self.machine().results.live_resources(|_| true)
     }
 
     /// The latest 100,000 steps of the run, under a model checker or with [`Builder::record_steps`](crate::Builder::record_steps).
     pub fn steps(&self) -> Vec<Step> {
+        let _hidden = Hidden::now();
         self.machine().results.story().into_iter().map(|it| it.step).collect()
     }
 }
@@ -166,9 +179,16 @@ impl Drop for Owner {
     }
 }
 
+impl<H: Host> Drop for Sim<H> {
+    fn drop(&mut self) {
+        self.dropping.begin();
+    }
+}
+
 impl<H: Host> Clone for Sim<H> {
     fn clone(&self) -> Self {
-        Self { owner: self.owner.clone(), host: PhantomData }
+        let _hidden = Hidden::now();
+        Self { owner: self.owner.clone(), host: PhantomData, dropping: Hidden::default() }
     }
 }
 

@@ -10,7 +10,7 @@ use doorbell::aql::{Header, PacketType};
 use doorbell_host::{Subject, ThreadNumber};
 use rustc_hash::FxHashMap;
 
-use crate::base::{Actor, Site, WorkId, printable};
+use crate::base::{Actor, Frame, Site, WorkId, printable};
 use crate::event::{Awaited, Event, Record, Region, RingEvent, RingStep, SignalName, Submission};
 
 /// The oldest steps are dropped past this many.
@@ -26,6 +26,17 @@ pub struct Step {
     pub action: String,
     /// The line of the program that did it.
     pub location: Option<&'static Location<'static>>,
+    /// The same for a step of instrumented code, which has no `location`.
+    pub frame: Option<Frame>,
+}
+
+impl Step {
+    /// `file:line`.
+    pub(crate) fn line(&self) -> Option<String> {
+        let frame = || self.frame.as_ref().and_then(|it| Some((it.file.as_deref()?, it.line)));
+        let (file, line) = self.location.map(|it| (it.file(), it.line())).or_else(frame)?;
+        Some(format!("{file}:{line}"))
+    }
 }
 
 /// A step, with what is needed to merge it with others and to judge whether it matters.
@@ -78,7 +89,7 @@ impl Role {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:<9} {}", self.actor, printable(&self.action))?;
-        self.location.map_or(Ok(()), |it| write!(f, "  at {}:{}", it.file(), it.line()))
+        self.line().map_or(Ok(()), |it| write!(f, "  at {it}"))
     }
 }
 
@@ -129,7 +140,7 @@ impl Story {
             let location =
                 if let Site::Rust(location) = record.site { Some(location) } else { None };
             Some(Entry {
-                step: Step { actor: actor.to_string(), action, location },
+                step: Step { actor: actor.to_string(), action, location, frame: None },
                 time: record.step,
                 role: Role::of(&record.event),
                 subjects,

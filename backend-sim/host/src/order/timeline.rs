@@ -54,12 +54,21 @@ pub(crate) struct TimelineState {
     pub(super) unacquired: Knowledge,
     /// What a relaxed store releases, from the last release fence.
     pub(super) fenced: Option<Knowledge>,
+    /// The time of its latest tick.
+    time: u64,
 }
 
 impl TimelineState {
     /// A timeline that starts after `known`.
     pub(crate) fn new(owner: Owner, known: Knowledge) -> Self {
-        Self { id: next_number(), owner, known, unacquired: Knowledge::default(), fenced: None }
+        Self {
+            id: next_number(),
+            owner,
+            known,
+            unacquired: Knowledge::default(),
+            fenced: None,
+            time: 0,
+        }
     }
 
     /// The timeline of a thread that no tracked thread started.
@@ -87,9 +96,17 @@ impl TimelineState {
     }
 
     pub(crate) fn tick(&mut self) -> Tick {
-        let tick = Tick { timeline: self.id, time: next_number() };
-        self.known.clock.add(tick);
-        tick
+        self.time = next_number();
+        self.known.clock.add(self.latest());
+        self.latest()
+    }
+
+    pub(crate) fn latest(&self) -> Tick {
+        Tick { timeline: self.id, time: self.time }
+    }
+
+    pub(crate) fn knows(&self, tick: Tick) -> bool {
+        tick.timeline == self.id || self.known.clock.knows(tick)
     }
 
     pub(crate) fn moment(&mut self) -> Moment {

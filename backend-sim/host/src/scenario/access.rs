@@ -39,12 +39,12 @@ impl ObjectState {
 impl Execution {
     /// The state of the object with this key.
     pub(crate) fn object(&self, key: u64) -> Rc<ObjectState> {
-        let mut states = self.states.borrow_mut();
-        let number = states.len() + 1;
-        states
-            .entry(key)
-            .or_insert_with(|| Rc::new(ObjectState { number, ..ObjectState::default() }))
-            .clone()
+        self.states.borrow_mut().entry(key).or_insert_with(|| self.new_object()).clone()
+    }
+
+    pub(super) fn new_object(&self) -> Rc<ObjectState> {
+        self.objects.set(self.objects.get() + 1);
+        Rc::new(ObjectState { number: self.objects.get(), ..ObjectState::default() })
     }
 
     /// Lets other threads run before an operation on `object`, which the caller must then record.

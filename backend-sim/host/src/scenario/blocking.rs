@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
 use super::{Cause, Choice, Execution, Parked, Wait};
-use crate::panic_text;
+use crate::{IS_INSTRUMENTED, panic_text};
 
 /// How many waits of a thread in a row may time out while others could still run.
 const RACED_TIME_OUTS: u32 = 3;
@@ -96,7 +96,14 @@ impl Execution {
     pub(super) fn go_on_without_caller(&self) {
         self.wake_ready();
         let is_still = self.threads.borrow().iter().all(|it| it.has_ended || it.blocked.is_some());
-        if is_still && !self.pass_time() {
+        let is_over = || {
+            let threads = self.threads.borrow();
+            threads[0].has_ended && threads.iter().all(|it| it.has_ended || it.number.is_some())
+        };
+        if is_still && IS_INSTRUMENTED && is_over() {
+            // A static may own a thread that waits for good, as it would until the process exits.
+            self.engine.abandon();
+        } else if is_still && !self.pass_time() {
             self.engine.review();
         }
     }

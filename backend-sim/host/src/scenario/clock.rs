@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 pub(crate) struct VirtualClock {
+    start: Instant,
     now: Cell<Instant>,
     /// Readings since any thread last did something else.
     readings: Cell<u32>,
@@ -11,7 +12,12 @@ pub(crate) struct VirtualClock {
 
 impl VirtualClock {
     pub(super) fn new() -> Self {
-        Self { now: Cell::new(Instant::now()), readings: Cell::new(0) }
+        let start = Instant::now();
+        Self { start, now: Cell::new(start), readings: Cell::new(0) }
+    }
+
+    pub(crate) fn start(&self) -> Instant {
+        self.start
     }
 
     /// The time. Each reading moves it on, ever faster, so that a loop which only reads it ends.

@@ -63,6 +63,15 @@ pub(crate) trait Engine {
     /// Starts a thread, unless there is no room for it. An `optional` one can be done without.
     fn spawn(&self, task: Task, optional: bool) -> Option<usize>;
 
+    /// Makes room for a thread that the caller starts. That must first call the task, which returns
+    /// at its first turn. Only an engine that [has its own threads](Engine::has_own_threads) can.
+    fn adopt(&self) -> Option<(usize, Task)> {
+        None
+    }
+
+    /// Ends the execution, and leaves its threads as they are. Only such an engine can.
+    fn abandon(&self) {}
+
     /// Whether each thread is one of the OS's. Otherwise they are coroutines of a checker's, which
     /// share their thread-locals.
     fn has_own_threads(&self) -> bool {

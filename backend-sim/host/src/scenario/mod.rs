@@ -11,11 +11,13 @@ mod blocking;
 mod clock;
 mod conflicts;
 mod engine;
+mod line;
 mod marks;
 mod outsiders;
 mod polls;
 mod record;
 mod returns;
+mod shadow;
 mod story;
 mod threads;
 mod words;
@@ -31,9 +33,12 @@ use rustc_hash::FxHashMap;
 pub(crate) use access::ObjectState;
 pub use engine::Choice;
 pub(crate) use engine::{Access, Engine, Parked, Pause, Point, Task};
+pub(crate) use line::CallStack;
+pub use line::{Frame, Line};
 pub(crate) use outsiders::{Brand, blame_caller, is_any_search_running};
-pub(crate) use record::{Caller, Line, Record};
-pub use record::{Cause, Failed, Hold, LiveThread, Step, Subject, ThreadNumber, Wait};
+pub(crate) use record::{Caller, Record};
+pub use record::{Cause, Failed, Hold, LiveThread, Side, Step, Subject, ThreadNumber, Wait};
+pub(crate) use shadow::Use;
 pub(crate) use threads::Role;
 pub(crate) use words::{Awaited, Failure, Found, Goal, Request};
 
@@ -65,6 +70,9 @@ pub(crate) struct Execution {
     /// What `SeqCst` operations conflict on.
     total_order: ObjectState,
     states: RefCell<FxHashMap<u64, Rc<ObjectState>>>,
+    /// How many objects have been used.
+    objects: Cell<usize>,
+    shadow: RefCell<shadow::Shadow>,
     operations: Cell<u64>,
     returns: RefCell<Vec<returns::Return>>,
 }
@@ -95,6 +103,8 @@ impl Execution {
             fences: RefCell::default(),
             total_order: ObjectState::default(),
             states: RefCell::default(),
+            objects: Cell::new(0),
+            shadow: RefCell::default(),
             operations: Cell::new(0),
             returns: RefCell::default(),
         });

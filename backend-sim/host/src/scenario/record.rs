@@ -1,14 +1,11 @@
 //! What an execution leaves for the thread that asked for the search.
 
 use std::fmt;
-use std::panic::Location;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 use std::sync::{Mutex, mpsc};
 
+use super::Line;
 use crate::lock;
-
-/// A line of the program.
-pub(crate) type Line = &'static Location<'static>;
 
 /// A thread of the program. In a scenario they count from 0, in order of starting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -106,6 +103,17 @@ pub struct LiveThread {
     pub wait: Option<Wait>,
 }
 
+/// One of two accesses to memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Side {
+    /// `None` for the thread that runs handlers.
+    pub thread: Option<ThreadNumber>,
+    /// Such as `written`.
+    pub verb: &'static str,
+    /// Where.
+    pub line: Line,
+}
+
 /// Why an execution failed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -115,6 +123,12 @@ pub enum Cause {
     Panic(String),
     /// No thread can go on.
     Deadlock,
+    /// Nothing orders two accesses of instrumented code.
+    #[allow(missing_docs)]
+    Race { earlier: Side, later: Side },
+    /// The earlier of two such accesses freed the memory.
+    #[allow(missing_docs)]
+    UseAfterFree { earlier: Side, later: Side },
     /// The checker cannot follow the scenario. The text says why, and what to change.
     Misuse(String),
 }

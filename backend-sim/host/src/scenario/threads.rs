@@ -129,17 +129,31 @@ impl Execution {
 
     /// Starts a thread and returns its index, or `None` if an optional one finds no room.
     pub(crate) fn spawn(&self, role: &Role, task: Task) -> Option<usize> {
+        self.add_child(role, || self.engine.spawn(task, matches!(role, Role::Optional)))
+    }
+
+    /// See [`Engine::adopt`](super::Engine::adopt).
+    pub(crate) fn adopt(&self, role: &Role) -> (usize, Task) {
+        let (index, entrance) = self.engine.adopt().expect("instrumented code has its own threads");
+        self.add_child(role, || Some(index));
+        (index, entrance)
+    }
+
+    fn add_child(&self, role: &Role, start: impl FnOnce() -> Option<usize>) -> Option<usize> {
         if std::thread::panicking() {
             self.fail_by_panic(String::new());
         }
         self.learn_from_checker(true);
+        if matches!(role, Role::Program(..)) {
+            self.share_memory();
+        }
         let mut parent = self.thread();
         if matches!(role, Role::Program(Owner::CheckedThread, _)) {
             parent.timeline.become_checked();
         }
         let (known, past) = (parent.timeline.known.clone(), parent.past.clone());
         drop(parent);
-        let Some(index) = self.engine.spawn(task, matches!(role, Role::Optional)) else {
+        let Some(index) = start() else {
             let advice = if self.has_own_threads() {
                 "the scenario starts more threads than the operating system will"
             } else {

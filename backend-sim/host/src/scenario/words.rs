@@ -170,6 +170,19 @@ impl Execution {
         found
     }
 
+    /// The kernel has found `value` in a futex for the caller, which can load nothing older now.
+    pub(crate) fn see_newest(&self, word: &ObjectState, value: u64) {
+        word.history.borrow_mut().observe(value);
+        self.show_newest_to(self.me(), word);
+    }
+
+    /// The same for a thread that has called that before, and is now being woken.
+    pub(crate) fn show_newest_to(&self, thread: usize, word: &ObjectState) {
+        let mut history = word.history.borrow_mut();
+        let newest = history.newest();
+        history.load(newest, &mut self.threads.borrow_mut()[thread].timeline, Relaxed, false);
+    }
+
     /// Whether no schedule could have put the caller's look before a value that passes `test`.
     fn was_sure_to_pass(&self, word: &ObjectState, test: &dyn Fn(u64) -> bool) -> bool {
         word.conflicts.borrow().race_of_wait(&self.thread().past, &|it| !test(it)).is_none()

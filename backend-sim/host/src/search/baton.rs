@@ -16,9 +16,10 @@ use rustix::thread::futex;
 use smallvec::SmallVec;
 
 use super::runner::STACK_BYTES;
-use crate::lock;
 use crate::order::clock::{pause_numbers, resume_numbers};
 use crate::scenario::{Choice, Engine, Execution, Parked, Pause, Point, Record, Rules, Task};
+use crate::shared::watch;
+use crate::{IS_INSTRUMENTED, lock};
 
 /// POSIX runs the destructors of thread-specific data at least this many times.
 const DESTRUCTOR_ROUNDS: usize = 4;
@@ -144,6 +145,7 @@ impl Entry {
                 unsafe { libc::pthread_setspecific(*KEY, round.wrapping_byte_add(1)) };
                 return;
             }
+            watch(false);
             Execution::current().inspect(|it| it.end_thread());
             Execution::leave();
             // SAFETY: the caller has the baton, and `run` waits for it to exit.
@@ -163,6 +165,19 @@ impl Entry {
             libc::pthread_setspecific(*KEY, std::ptr::without_provenance(1));
         }
     }
+}
+
+/// Starts a thread that is never joined. Std's threads take a lock as they start, which a thread of
+/// an instrumented program may be holding while it waits for the baton.
+fn spawn_bare(task: Task) -> bool {
+    extern "C" fn start(task: *mut c_void) -> *mut c_void {
+        // SAFETY: it is the box that was leaked below.
+        (unsafe { Box::from_raw(task.cast::<Task>()) })();
+        std::ptr::null_mut()
+    }
+    let (mut id, task) = (0, Box::into_raw(Box::new(task)));
+    // SAFETY: `id` is writable, and null asks for the usual attributes.
+    unsafe { libc::pthread_create(&mut id, std::ptr::null(), start, task.cast()) == 0 }
 }
 
 impl Relay {
@@ -211,18 +226,39 @@ impl Engine for Relay {
     }
 
     fn spawn(&self, task: Task, _optional: bool) -> Option<usize> {
-        let (seat, log) = (Arc::<Seat>::default(), tracing::dispatcher::get_default(Clone::clone));
-        let entry = Entry { relay: self, seat: seat.clone(), record: self.record.clone() };
+        let ((index, enter), log) = (self.adopt()?, tracing::dispatcher::get_default(Clone::clone));
         let body = move || {
-            let _log = tracing::dispatcher::set_default(&log);
-            entry.enter();
-            Execution::current().inspect(|it| it.run_task(task));
+            tracing::dispatcher::with_default(&log, || {
+                enter();
+                Execution::current().inspect(|it| it.run_task(task));
+            });
+            // The destructors of its thread-locals are the program's code.
+            watch(true);
         };
-        let handle = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(body).ok()?;
-        self.handles.borrow_mut().push(handle);
-        let mut threads = self.threads.borrow_mut();
+        let has_started = if IS_INSTRUMENTED {
+            spawn_bare(Box::new(body))
+        } else {
+            let handle = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(body);
+            handle.map(|it| self.handles.borrow_mut().push(it)).is_ok()
+        };
+        if !has_started {
+            self.threads.borrow_mut().pop();
+        }
+        has_started.then_some(index)
+    }
+
+    fn adopt(&self) -> Option<(usize, Task)> {
+        let (seat, mut threads) = (Arc::<Seat>::default(), self.threads.borrow_mut());
+        let entry = Entry { relay: self, seat: seat.clone(), record: self.record.clone() };
         threads.push((State::Runnable, seat));
-        Some(threads.len() - 1)
+        Some((threads.len() - 1, Box::new(move || entry.enter())))
+    }
+
+    fn abandon(&self) {
+        self.hand_to(None);
+        loop {
+            std::thread::sleep(std::time::Duration::MAX);
+        }
     }
 
     fn has_own_threads(&self) -> bool {
@@ -278,21 +314,22 @@ impl Engine for Relay {
 /// Keeps the calling thread, and those that it starts, on one core. A baton then passes with no
 /// interrupt to another core, and a thread starts several times as fast.
 pub(super) struct Core {
-    allowed: Option<rustix::thread::CpuSet>,
+    allowed: Option<Box<rustix::thread::CpuSet>>,
     executions: u32,
 }
 
 impl Core {
     pub(super) fn new() -> Self {
-        Self { allowed: rustix::thread::sched_getaffinity(None).ok(), executions: 0 }
+        Self { allowed: rustix::thread::sched_getaffinity(None).ok().map(Box::new), executions: 0 }
     }
 
     /// Call it before each execution. Now and then it lets the kernel pick a core that is less busy.
     pub(super) fn settle(&mut self) {
         use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
-        if let Some(allowed) = self.allowed.filter(|_| self.executions.is_multiple_of(256)) {
+        if let Some(allowed) = self.allowed.as_ref().filter(|_| self.executions.is_multiple_of(256))
+        {
             if self.executions > 0 {
-                _ = sched_setaffinity(None, &allowed);
+                _ = sched_setaffinity(None, allowed);
                 std::thread::sleep(std::time::Duration::from_micros(1));
             }
             let mut one = CpuSet::new();

@@ -7,16 +7,18 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use super::baton::{self, Core};
+use super::baton;
+use super::executor::{Courier, Executor, Job};
 use super::loom_engine::{Findings, LoomEngine, Setup, builder, on_large_stack};
 use super::loom_text::{STRAYED, cause_of};
-use super::path::Path;
+use super::path::{Branches, Deviation, Path};
 use super::runner::{Outcome, Runner, Scenario, stop};
 use super::walk::walk;
-use crate::lock;
 use crate::scenario::{Cause, Execution, Failed, Rules};
+use crate::{IS_INSTRUMENTED, lock};
 
-const MAX_OPERATIONS: u64 = 20_000;
+/// With hooks, one lock or message is several operations.
+const MAX_OPERATIONS: u64 = if IS_INSTRUMENTED { 200_000 } else { 20_000 };
 /// A search with no bound runs the stages up to this one first.
 const SHALLOW: usize = 1;
 
@@ -77,11 +79,12 @@ impl Exhaustive {
     }
 
     /// Searches up to the first failure.
-    pub fn run(self, scenario: &Scenario) -> Outcome {
+    pub fn run(self, scenario: &Scenario, courier: &Arc<dyn Courier>) -> Outcome {
         let mut runner = Runner::new(self.end);
         let executions = runner.executions.clone();
         let limits = Limits { search: self, executions, are_reached: Arc::default() };
-        let mut failed = self.run_on_own_threads(&runner, limits.clone(), scenario.clone());
+        let executor = Executor::new(self.job(scenario.clone()), courier);
+        let mut failed = self.run_on_own_threads(&runner, limits.clone(), executor);
         let needs_looms_threads = runner.needs_checkers_threads();
         if needs_looms_threads {
             runner.start_afresh();
@@ -90,30 +93,40 @@ impl Exhaustive {
         runner.conclude(failed, !limits.are_reached.load(Relaxed), needs_looms_threads)
     }
 
+    /// It takes a budget and a schedule, and gives the execution's [`Branches`].
+    fn job(self, scenario: Scenario) -> Job {
+        Arc::new(move |request, record| {
+            let path = Path::new(&Deviation::from_numbers(&request[1..]), request[0] as usize);
+            let (path, scenario) = (Rc::new(RefCell::new(path)), scenario.clone());
+            baton::run(path.clone(), self.rules(), record, Box::new(move || scenario(0)));
+            let Branches { wanted, is_cut, has_strayed } = path.borrow_mut().finish();
+            let wanted = wanted.into_iter().flat_map(Deviation::to_numbers);
+            [is_cut.into(), has_strayed.into()].into_iter().chain(wanted).collect()
+        })
+    }
+
     fn run_on_own_threads(
         self,
         runner: &Runner,
         limits: Limits,
-        scenario: Scenario,
+        executor: Executor,
     ) -> Option<Failed> {
         runner.run(move |record| {
-            let core = Arc::new(Mutex::new(Core::new()));
+            let executor = Arc::new(Mutex::new(executor));
             for budget in self.budgets() {
                 let is_cut = Arc::new(AtomicBool::new(false));
-                let shared = (core.clone(), is_cut.clone(), record.clone());
-                let (limits, scenario) = (limits.clone(), scenario.clone());
+                let shared = (executor.clone(), is_cut.clone(), record.clone(), limits.clone());
                 walk(move |schedule| {
-                    let ((core, is_cut, record), scenario) = (&shared, scenario.clone());
+                    let (executor, is_cut, record, limits) = &shared;
                     limits.count();
-                    lock(core).settle();
-                    let path = Rc::new(RefCell::new(Path::new(schedule, budget)));
-                    baton::run(path.clone(), self.rules(), record, Box::new(move || scenario(0)));
-                    let branches = path.borrow_mut().finish();
-                    if branches.has_strayed || record.needs_checkers_threads.load(Relaxed) {
+                    let schedule = schedule.iter().copied().flat_map(Deviation::to_numbers);
+                    let request = Vec::from_iter([budget as u64].into_iter().chain(schedule));
+                    let answer = lock(executor).execute(&request, record);
+                    if answer[1] == 1 || record.needs_checkers_threads.load(Relaxed) {
                         stop(Some(Cause::Misuse(STRAYED.to_owned())));
                     }
-                    is_cut.fetch_or(branches.is_cut, Relaxed);
-                    branches.wanted
+                    is_cut.fetch_or(answer[0] == 1, Relaxed);
+                    Deviation::from_numbers(&answer[2..])
                 });
                 // A larger budget adds nothing to a round that was refused nothing.
                 if !is_cut.load(Relaxed) {

@@ -4,6 +4,7 @@
 //! needs that checker's coroutines, so at its first such use the search starts again on those.
 
 mod baton;
+mod executor;
 #[cfg(feature = "loom")]
 mod exhaustive;
 #[cfg(feature = "loom")]
@@ -18,10 +19,11 @@ mod seeded;
 #[cfg(feature = "loom")]
 mod walk;
 
+pub use executor::Courier;
 #[cfg(feature = "loom")]
 pub use exhaustive::Exhaustive;
 pub use runner::{Outcome, Scenario, Unseen, after_thread_locals, fail};
 #[cfg(feature = "shuttle")]
 pub use seeded::{Seeded, Strategy};
 
-pub use crate::scenario::{Cause, Failed, Hold, LiveThread, Step, Wait};
+pub use crate::scenario::{Cause, Failed, Hold, LiveThread, Side, Step, Wait};

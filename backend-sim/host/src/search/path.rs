@@ -22,6 +22,22 @@ pub(super) struct Deviation {
     history: u64,
 }
 
+impl Deviation {
+    /// For a process of its own.
+    pub(super) fn to_numbers(self) -> [u64; 3] {
+        [self.place.into(), self.option.into(), self.history]
+    }
+
+    pub(super) fn from_numbers(numbers: &[u64]) -> Vec<Self> {
+        let read = |&[place, option, history]: &[u64; 3]| Self {
+            place: place as u32,
+            option: option as u32,
+            history,
+        };
+        numbers.as_chunks().0.iter().map(read).collect()
+    }
+}
+
 /// What an execution has shown of the tree of schedules.
 #[derive(Debug, Default)]
 pub(super) struct Branches {

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, setpriority_process};
 
 use crate::scenario::{Brand, Cause, Execution, Failed, Record, Role, Task, blame_caller};
-use crate::{lock, panic_text};
+use crate::{Hidden, IS_INSTRUMENTED, lock, panic_text};
 
 /// Enough for unoptimised parsers and the emulator. It is committed only as it is used.
 pub(super) const STACK_BYTES: usize = 1 << 20;
@@ -97,9 +97,9 @@ fn install_panic_hook() {
         shuttle::Config::new(),
     )
     .run(|| ());
-    panic::set_hook(Box::new(move |info| match Execution::current() {
-        Some(_) if EXPECTS_PANIC.get() => {}
-        Some(execution) => {
+    panic::set_hook(Box::new(move |info| match (Hidden::now(), Execution::current()) {
+        (_, Some(_)) if EXPECTS_PANIC.get() => {}
+        (_, Some(execution)) => {
             let text = info.to_string();
             let misses_checker = execution.has_own_threads() && is_outside_checker(&text);
             // A second such panic comes from a destructor, and would abort the process.
@@ -108,7 +108,7 @@ fn install_panic_hook() {
             }
             execution.story.note_panic(text);
         }
-        None => {
+        (_, None) => {
             blame_caller(|| info.to_string().replace('\n', " "));
             previous(info);
         }
@@ -233,9 +233,18 @@ impl Runner {
             asleep_for += LOOK_EVERY * u32::from(is_asleep);
             let busy_for = used.saturating_sub(*busy_since.get_or_insert(used));
             let is_overdue = self.end.is_some_and(|end| Instant::now() > end);
+            let is_spinning = busy_for >= if is_overdue { ASLEEP_TOO_LONG } else { BUSY_TOO_LONG };
+            if IS_INSTRUMENTED && (is_spinning || asleep_for >= ASLEEP_TOO_LONG) {
+                return Some(self.misuse(
+                    "a thread of the scenario blocks or spins where the hooks cannot see: on a file, \
+                     on plain memory, or in a library that was not instrumented. The checker runs one \
+                     thread at a time, so no other can end that wait"
+                        .to_owned(),
+                ));
+            }
             let what = if asleep_for >= ASLEEP_TOO_LONG {
                 "is blocked in a lock, channel, join or sleep of std's"
-            } else if busy_for >= if is_overdue { ASLEEP_TOO_LONG } else { BUSY_TOO_LONG } {
+            } else if is_spinning {
                 // It cannot be stopped, but it can leave the cores to other tests.
                 _ = thread.map(|it| setpriority_process(Some(it), 19));
                 "stays in a loop, perhaps on an atomic of std's"
@@ -251,7 +260,7 @@ impl Runner {
         }
     }
 
-    fn misuse(&self, complaint: String) -> Failed {
+    pub(super) fn misuse(&self, complaint: String) -> Failed {
         failure(&self.record, Cause::Misuse(complaint))
     }
 

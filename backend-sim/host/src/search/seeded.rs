@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{self, Relaxed};
 
 use rand::{Rng, SeedableRng};
@@ -10,7 +11,8 @@ use rustc_hash::FxHashMap;
 use shuttle::scheduler::{Schedule, Scheduler, Task as ShuttleTask, TaskId};
 use smallvec::SmallVec;
 
-use super::baton::{self, Core, Picker};
+use super::baton::{self, Picker};
+use super::executor::{Courier, Executor, Job};
 use super::runner::{Outcome, Runner, STACK_BYTES, Scenario};
 use crate::scenario::{
     Cause, Choice, Engine, Execution, Failed, Parked, Pause, Point, Rules, Task,
@@ -297,9 +299,11 @@ impl Seeded {
         self,
         seeds: impl Iterator<Item = u64> + Clone + Send + 'static,
         scenario: &Scenario,
+        courier: &Arc<dyn Courier>,
     ) -> Outcome {
         let mut runner = Runner::new(None);
-        let mut failed = self.run_on_own_threads(&runner, seeds.clone(), scenario.clone());
+        let executor = Executor::new(self.job(scenario.clone()), courier);
+        let mut failed = Self::run_on_own_threads(&runner, seeds.clone(), executor);
         let needs_shuttles_threads = runner.needs_checkers_threads();
         if needs_shuttles_threads {
             runner.start_afresh();
@@ -313,26 +317,28 @@ impl Seeded {
         runner.conclude(failed, true, needs_shuttles_threads)
     }
 
+    /// It takes a seed and perhaps a pause, and gives the pauses that the execution wants.
+    fn job(self, scenario: Scenario) -> Job {
+        Arc::new(move |request, record| {
+            let (seed, pause) = (request[0], request.get(1).map(|&it| it as u32));
+            let state = Rc::new(RefCell::new(State::new(seed, self.strategy, pause)));
+            let scenario = scenario.clone();
+            baton::run(state.clone(), self.rules(), record, Box::new(move || scenario(seed)));
+            state.borrow().wanted_pauses.iter().map(|&it| it.into()).collect()
+        })
+    }
+
     fn run_on_own_threads(
-        self,
         runner: &Runner,
         seeds: impl Iterator<Item = u64> + Send + 'static,
-        scenario: Scenario,
+        mut executor: Executor,
     ) -> Option<Failed> {
         let count = runner.executions.clone();
         runner.run(move |record| {
-            let mut core = Core::new();
-            let mut execute = |seed, pause| {
-                core.settle();
-                let state = Rc::new(RefCell::new(State::new(seed, self.strategy, pause)));
-                let scenario = scenario.clone();
-                baton::run(state.clone(), self.rules(), &record, Box::new(move || scenario(seed)));
-                std::mem::take(&mut state.borrow_mut().wanted_pauses)
-            };
             for seed in seeds.take_while(|_| !record.needs_checkers_threads.load(Relaxed)) {
                 count.fetch_add(1, Relaxed);
-                for pause in execute(seed, None) {
-                    execute(seed, Some(pause));
+                for pause in executor.execute(&[seed], &record) {
+                    executor.execute(&[seed, pause], &record);
                 }
             }
         })

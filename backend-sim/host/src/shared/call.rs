@@ -1,25 +1,111 @@
 //! The border between the program and the simulator.
+//!
+//! In an instrumented build the simulator's code has hooks too. Its locks would add ordering that
+//! the program does not have, so a search watches a thread only while it runs the program's code.
 
-use crate::Unordered;
 use crate::scenario::Execution;
+use crate::{IS_INSTRUMENTED, Unordered};
+
+/// Has a search watch the calling thread, or not. Returns whether it did before.
+#[inline]
+pub(crate) fn watch(is_watched: bool) -> bool {
+    #[cfg(doorbell_instrumented)]
+    unsafe extern "C" {
+        safe fn doorbell_watch(is_watched: bool) -> bool;
+    }
+    #[cfg(not(doorbell_instrumented))]
+    fn doorbell_watch(_: bool) -> bool {
+        false
+    }
+    doorbell_watch(is_watched)
+}
+
+/// Keeps what the thread does from the hooks, from [`Hidden::begin`] until it is dropped.
+///
+/// As the last field of a struct whose destructor begins it, it also covers the other fields.
+#[derive(Debug, Default)]
+pub struct Hidden(Option<bool>);
+
+impl Hidden {
+    /// One that has begun.
+    #[inline]
+    #[must_use]
+    pub fn now() -> Self {
+        Self(Some(watch(false)))
+    }
+
+    /// Begins one that was made by `default`.
+    #[inline]
+    pub fn begin(&mut self) {
+        self.0 = Some(watch(false));
+    }
+}
+
+impl Drop for Hidden {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.map(watch);
+    }
+}
 
 /// A call of the program's into the simulator, which lasts until this is dropped.
 #[must_use]
 #[derive(Debug)]
-pub struct Call(());
+pub struct Call {
+    _hidden: Hidden,
+}
 
 impl Call {
     /// Begins one.
     #[inline]
     pub fn begin() -> Self {
-        Self(())
+        Self { _hidden: Hidden::now() }
     }
 }
 
 impl Drop for Call {
     #[inline]
     fn drop(&mut self) {
-        Execution::current().inspect(|it| it.return_to_program());
+        // With hooks, nothing that orders threads is unseen.
+        if !IS_INSTRUMENTED {
+            Execution::current().inspect(|it| it.return_to_program());
+        }
+    }
+}
+
+/// Runs code of the program's from the simulator's.
+#[inline]
+pub fn as_program<T>(code: impl FnOnce() -> T) -> T {
+    let _before = Hidden(Some(watch(IS_INSTRUMENTED && Execution::current().is_some())));
+    code()
+}
+
+/// A callback of the program's that the simulator keeps. It is dropped [`as_program`].
+#[derive(Debug)]
+pub struct Callback<T>(Option<T>);
+
+impl<T> Callback<T> {
+    /// The simulator may call it on another thread.
+    pub fn new(callback: T) -> Self {
+        Execution::current().inspect(|it| it.share_memory());
+        Self(Some(callback))
+    }
+
+    /// Hands it to `call`, [`as_program`].
+    pub fn call_once<R>(mut self, call: impl FnOnce(T) -> R) -> R {
+        let callback = self.0.take().expect("only this takes it");
+        as_program(|| call(callback))
+    }
+
+    /// Lends it to `call`, [`as_program`].
+    pub fn call<R>(&mut self, call: impl FnOnce(&mut T) -> R) -> R {
+        as_program(|| call(self.0.as_mut().expect("only `call_once` takes it")))
+    }
+}
+
+impl<T> Drop for Callback<T> {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(|it| as_program(|| drop(it)));
     }
 }
 

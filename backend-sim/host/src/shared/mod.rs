@@ -9,7 +9,8 @@ mod os_thread_lock;
 mod wait_list;
 mod word;
 
-pub use call::{Call, confirm};
+pub(crate) use call::watch;
+pub use call::{Call, Callback, Hidden, as_program, confirm};
 pub use host::{Host, Join, Timeline};
 pub(crate) use object::{Object, fence};
 pub(crate) use os::bequeath;

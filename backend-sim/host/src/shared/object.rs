@@ -1,6 +1,5 @@
 //! The ordering that one atomic, lock or message carries, inside or outside a scenario.
 
-use std::panic::Location;
 use std::rc::Rc;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
@@ -65,7 +64,7 @@ impl Object {
                     "the {kind} that is used at {line} outlives an execution, as a static does, and \
                      an earlier execution changed it. The search would miss every bug in its first \
                      use. Make it inside the scenario, or set it up before the search and only read \
-                     it. To carry results out of a search, use `std::sync`"
+                     it. To carry results out of a search, use `std::sync`. Under `doorbell instrument`, every execution starts from fresh statics"
                 )));
             }
         }
@@ -197,7 +196,7 @@ pub(crate) fn fence(order: Ordering) {
         std::sync::atomic::fence(order);
     }
     match Execution::current() {
-        Some(execution) => execution.fence(order, Location::caller()),
+        Some(execution) => execution.fence(order, Line::caller()),
         None => _ = os::with_timeline(|timeline| timeline.map(|it| it.fence(order, None))),
     }
 }

@@ -1,13 +1,12 @@
 //! An atomic in the simulator's own memory, such as a signal's value or a packet's header.
 
-use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{self, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use super::{Host, Object};
-use crate::scenario::{Awaited, Caller, Execution, Failure, Goal, Request};
+use crate::scenario::{Awaited, Caller, Execution, Failure, Goal, Line, Request};
 
 /// The widths of a [`Word`]. The real operations are all `SeqCst`, which waking relies on.
 pub trait Atomic {
@@ -128,7 +127,7 @@ impl<A: Atomic> Word<'_, A> {
 
     #[track_caller]
     fn request(&self, order: Ordering) -> Request {
-        let caller = Caller { line: Location::caller(), subject: None };
+        let caller = Caller { line: Line::caller(), subject: None };
         Request { order, is_flag: self.is_flag, caller }
     }
 

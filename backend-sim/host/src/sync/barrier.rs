@@ -1,11 +1,10 @@
 //! A barrier.
 
 use std::fmt;
-use std::panic::Location;
 use std::sync::Arc;
 
 use super::{Monitor, Operation};
-use crate::scenario::Access;
+use crate::scenario::{Access, Line};
 use crate::shared::Object;
 
 /// As [`std::sync::Barrier`].
@@ -48,7 +47,7 @@ impl Barrier {
     /// Blocks until all the threads are here.
     #[track_caller]
     pub fn wait(&self) -> BarrierWaitResult {
-        let operation = Operation::on(&self.object, "barrier", Location::caller());
+        let operation = Operation::on(&self.object, "barrier", Line::caller());
         let operation = operation.as_ref().inspect(|it| it.switch_point(Access::Write));
         let mut round = self.round.lock();
         let (number, pasts) = (round.number, round.pasts.get_or_insert_default().clone());

@@ -1,12 +1,11 @@
 //! A condition variable.
 
 use std::fmt;
-use std::panic::Location;
 use std::sync::{LockResult, PoisonError};
 use std::time::Duration;
 
 use super::{MutexGuard, Operation};
-use crate::scenario::{Access, Choice};
+use crate::scenario::{Access, Choice, Line};
 use crate::shared::Object;
 use crate::time::Instant;
 
@@ -40,7 +39,7 @@ impl Condvar {
 
     #[track_caller]
     fn operation(&self) -> Option<Operation> {
-        let operation = Operation::on(&self.object, KIND, Location::caller())?;
+        let operation = Operation::on(&self.object, KIND, Line::caller())?;
         operation.switch_point(Access::Write);
         Some(operation)
     }
@@ -93,7 +92,7 @@ impl Condvar {
         let (start, mut last) = (Instant::now(), WaitTimeoutResult(false));
         while condition(&mut guard) {
             let Some(left) = dur.checked_sub(start.elapsed()) else {
-                let operation = Operation::on(&self.object, KIND, Location::caller());
+                let operation = Operation::on(&self.object, KIND, Line::caller());
                 operation.filter(|_| !last.timed_out()).inspect(|it| it.tell("times out on"));
                 return Ok((guard, WaitTimeoutResult(true)));
             };
@@ -109,7 +108,7 @@ impl Condvar {
         guard: MutexGuard<'a, T>,
         span: Option<Duration>,
     ) -> (MutexGuard<'a, T>, bool) {
-        let (mutex, line) = (guard.mutex, Location::caller());
+        let (mutex, line) = (guard.mutex, Line::caller());
         let Some(operation) = self.operation() else {
             let real = guard.into_real().expect("a guard stays in the scenario that made it");
             let (real, timed_out) = match span {

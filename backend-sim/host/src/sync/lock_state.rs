@@ -142,7 +142,11 @@ impl LockState {
             self.execution.store(execution.id, Relaxed);
         }
         state.holders.set((holders + 1, writes));
-        execution.story.hold(Hold { thread: execution.thread_number(), subject: *subject, line });
+        execution.story.hold(Hold {
+            thread: execution.thread_number(),
+            subject: *subject,
+            line: *line,
+        });
         execution.note_lock();
     }
 

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::fmt;
 use std::marker::PhantomData;
-use std::panic::{Location, RefUnwindSafe};
+use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 pub use std::sync::mpsc::{RecvError, RecvTimeoutError, SendError, TryRecvError, TrySendError};
 use std::time::Duration;
@@ -31,7 +31,7 @@ impl<T> RefUnwindSafe for Receiver<T> {}
 
 #[track_caller]
 fn ends<T>(capacity: Option<usize>) -> (Sender<T>, Receiver<T>) {
-    let (channel, made_at) = (Channel::new(capacity), Location::caller());
+    let (channel, made_at) = (Channel::new(capacity), Line::caller());
     (
         Sender { channel: channel.clone(), made_at },
         Receiver { channel, made_at, not_sync: PhantomData },
@@ -57,7 +57,7 @@ impl<T> Sender<T> {
     /// Sends, or gives the value back if the receiver is gone.
     #[track_caller]
     pub fn send(&self, t: T) -> Result<(), SendError<T>> {
-        let sent = self.channel.send(t, true, Location::caller());
+        let sent = self.channel.send(t, true, Line::caller());
         sent.map_err(|(TrySendError::Full(t) | TrySendError::Disconnected(t))| SendError(t))
     }
 }
@@ -72,7 +72,7 @@ impl<T> SyncSender<T> {
     /// Sends if that needs no wait.
     #[track_caller]
     pub fn try_send(&self, t: T) -> Result<(), TrySendError<T>> {
-        self.0.channel.send(t, false, Location::caller())
+        self.0.channel.send(t, false, Line::caller())
     }
 }
 
@@ -80,7 +80,7 @@ impl<T> Receiver<T> {
     /// Blocks until there is a message, or no sender.
     #[track_caller]
     pub fn recv(&self) -> Result<T, RecvError> {
-        self.recv_at(Location::caller())
+        self.recv_at(Line::caller())
     }
 
     fn recv_at(&self, line: Line) -> Result<T, RecvError> {
@@ -90,7 +90,7 @@ impl<T> Receiver<T> {
     /// Receives if that needs no wait.
     #[track_caller]
     pub fn try_recv(&self) -> Result<T, TryRecvError> {
-        self.channel.receive(Patience::None, Location::caller()).map_err(|error| match error {
+        self.channel.receive(Patience::None, Line::caller()).map_err(|error| match error {
             RecvTimeoutError::Timeout => TryRecvError::Empty,
             RecvTimeoutError::Disconnected => TryRecvError::Disconnected,
         })
@@ -99,19 +99,19 @@ impl<T> Receiver<T> {
     /// As [`Receiver::recv`], for at most `timeout`.
     #[track_caller]
     pub fn recv_timeout(&self, timeout: Duration) -> Result<T, RecvTimeoutError> {
-        self.channel.receive(Patience::For(timeout), Location::caller())
+        self.channel.receive(Patience::For(timeout), Line::caller())
     }
 
     /// The messages, until there is no sender.
     #[track_caller]
     pub fn iter(&self) -> Iter<'_, T> {
-        Iter { receiver: self, line: Location::caller() }
+        Iter { receiver: self, line: Line::caller() }
     }
 
     /// The messages that need no wait.
     #[track_caller]
     pub fn try_iter(&self) -> TryIter<'_, T> {
-        TryIter { receiver: self, line: Location::caller() }
+        TryIter { receiver: self, line: Line::caller() }
     }
 }
 
@@ -178,7 +178,7 @@ impl<T> IntoIterator for Receiver<T> {
 
     #[track_caller]
     fn into_iter(self) -> IntoIter<T> {
-        IntoIter { receiver: self, line: Location::caller() }
+        IntoIter { receiver: self, line: Line::caller() }
     }
 }
 
@@ -186,7 +186,7 @@ impl<T> Clone for Sender<T> {
     #[track_caller]
     fn clone(&self) -> Self {
         self.channel.add_sender();
-        Self { channel: self.channel.clone(), made_at: Location::caller() }
+        Self { channel: self.channel.clone(), made_at: Line::caller() }
     }
 }
 

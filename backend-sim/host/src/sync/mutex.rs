@@ -3,7 +3,7 @@
 use std::cell::UnsafeCell;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::panic::{Location, RefUnwindSafe, UnwindSafe};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{LockResult, TryLockError, TryLockResult};
 
 use super::Operation;
@@ -60,7 +60,7 @@ impl<T: ?Sized> Mutex<T> {
     #[inline]
     #[track_caller]
     pub fn lock(&self) -> LockResult<MutexGuard<'_, T>> {
-        self.state.result(self.lock_at(Location::caller()))
+        self.state.result(self.lock_at(Line::caller()))
     }
 
     #[inline]
@@ -75,7 +75,7 @@ impl<T: ?Sized> Mutex<T> {
     /// Takes the lock if it is free.
     #[track_caller]
     pub fn try_lock(&self) -> TryLockResult<MutexGuard<'_, T>> {
-        let guard = match Operation::on(&self.state.object, "mutex", Location::caller()) {
+        let guard = match Operation::on(&self.state.object, "mutex", Line::caller()) {
             None => self.state.try_take(self.real.try_lock()).map(|real| self.guard(Some(real))),
             Some(operation) => {
                 operation.switch_point(Access::Write);
@@ -105,14 +105,14 @@ impl<T: ?Sized> Mutex<T> {
     /// Whether a thread has panicked while it had the lock.
     #[track_caller]
     pub fn is_poisoned(&self) -> bool {
-        self.let_others_run(Location::caller());
+        self.let_others_run(Line::caller());
         self.state.is_poisoned()
     }
 
     /// Forgets that a thread has panicked.
     #[track_caller]
     pub fn clear_poison(&self) {
-        self.let_others_run(Location::caller());
+        self.let_others_run(Line::caller());
         self.state.clear_poison();
     }
 

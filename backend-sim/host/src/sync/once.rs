@@ -1,7 +1,6 @@
 //! Running something once.
 
 use std::fmt;
-use std::panic::Location;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{self, Acquire, Release};
 
@@ -78,7 +77,7 @@ impl Once {
     #[inline]
     #[track_caller]
     pub fn is_completed(&self) -> bool {
-        let operation = self.operation(Location::caller());
+        let operation = self.operation(Line::caller());
         let request = request(Acquire, operation.as_ref().map(|it| it.subject));
         let found = self.completion.load(request, Goal::AnyOfLatch, &|| self.peek());
         let is_completed = found.is_some_and(|it| it.value != 0);
@@ -90,7 +89,7 @@ impl Once {
     #[inline]
     #[track_caller]
     pub fn call_once<F: FnOnce()>(&self, f: F) {
-        if let Some(turn) = self.take_turn(Location::caller()) {
+        if let Some(turn) = self.take_turn(Line::caller()) {
             self.refuse_poison();
             f();
             turn.complete();
@@ -101,7 +100,7 @@ impl Once {
     #[inline]
     #[track_caller]
     pub fn call_once_force<F: FnOnce(&OnceState)>(&self, f: F) {
-        if let Some(turn) = self.take_turn(Location::caller()) {
+        if let Some(turn) = self.take_turn(Line::caller()) {
             f(&OnceState { is_poisoned: self.state.is_poisoned() });
             turn.complete();
         }
@@ -130,7 +129,7 @@ impl Once {
     /// Blocks until a closure has run to its end, and panics if one has panicked.
     #[track_caller]
     pub fn wait(&self) {
-        if !self.wait_until(Location::caller(), || self.state.is_poisoned()) {
+        if !self.wait_until(Line::caller(), || self.state.is_poisoned()) {
             self.refuse_poison();
         }
     }
@@ -138,7 +137,7 @@ impl Once {
     /// Blocks until a closure has run to its end.
     #[track_caller]
     pub fn wait_force(&self) {
-        self.wait_until(Location::caller(), || false);
+        self.wait_until(Line::caller(), || false);
     }
 
     fn wait_until(&self, line: Line, gives_up: impl Fn() -> bool) -> bool {
@@ -156,7 +155,7 @@ impl Once {
 #[inline]
 #[track_caller]
 fn request(order: Ordering, subject: Option<Subject>) -> Request {
-    Request { order, is_flag: false, caller: Caller { line: Location::caller(), subject } }
+    Request { order, is_flag: false, caller: Caller { line: Line::caller(), subject } }
 }
 
 impl Turn<'_> {

@@ -27,7 +27,15 @@ impl Operation {
         line: Line,
     ) -> Self {
         object.require_fresh(kind, line);
-        let state = object.state_in(&execution);
+        Self::of(object.state_in(&execution), execution, kind, line)
+    }
+
+    pub(crate) fn of(
+        state: Rc<ObjectState>,
+        execution: Rc<Execution>,
+        kind: &'static str,
+        line: Line,
+    ) -> Self {
         let subject = state.subject.get().unwrap_or_else(|| execution.story.new_subject(kind));
         state.subject.set(Some(subject));
         Self { execution, state, subject, line }

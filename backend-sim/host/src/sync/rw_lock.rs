@@ -3,13 +3,13 @@
 use std::cell::UnsafeCell;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::panic::{Location, RefUnwindSafe, UnwindSafe};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::NonNull;
 use std::sync::{LockResult, TryLockError, TryLockResult};
 
 use super::Operation;
 use super::lock_state::{LockState, attempt_fails};
-use crate::scenario::Access;
+use crate::scenario::{Access, Line};
 use crate::shared::Object;
 
 /// As [`std::sync::RwLock`]. As on Linux, new readers wait behind a writer that is waiting.
@@ -65,7 +65,7 @@ impl RawLock {
     #[inline]
     #[track_caller]
     fn operation(&self) -> Option<Operation> {
-        Operation::on(&self.state.object, "read-write lock", Location::caller())
+        Operation::on(&self.state.object, "read-write lock", Line::caller())
     }
 
     /// Takes the lock in a scenario, unless it is not free and the caller may not wait.

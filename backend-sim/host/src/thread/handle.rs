@@ -2,7 +2,6 @@
 
 use std::cell::OnceCell;
 use std::fmt;
-use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -108,7 +107,7 @@ impl Thread {
     /// Ends the thread's [`park`], or else its next one.
     #[track_caller]
     pub fn unpark(&self) {
-        let operation = self.operation(&self.token.object, Location::caller());
+        let operation = self.operation(&self.token.object, Line::caller());
         operation.as_ref().inspect(|it| it.switch_point(Access::Write));
         self.token.object.release();
         match &self.identity {
@@ -134,13 +133,13 @@ pub fn current() -> Thread {
 /// Blocks until the thread is unparked, or for no reason.
 #[track_caller]
 pub fn park() {
-    park_for(None, Location::caller());
+    park_for(None, Line::caller());
 }
 
 /// As [`park`], for at most `dur`.
 #[track_caller]
 pub fn park_timeout(dur: Duration) {
-    park_for(Some(dur), Location::caller());
+    park_for(Some(dur), Line::caller());
 }
 
 fn park_for(span: Option<Duration>, line: Line) {

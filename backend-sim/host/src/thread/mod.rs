@@ -7,7 +7,6 @@ mod spawn;
 
 use std::io;
 use std::num::NonZero;
-use std::panic::Location;
 pub use std::thread::{Result, panicking};
 use std::time::Duration;
 
@@ -15,21 +14,21 @@ pub use handle::{Thread, ThreadId, current, park, park_timeout};
 pub use scope::{Scope, ScopedJoinHandle, scope};
 pub use spawn::{Builder, JoinHandle, spawn};
 
-use crate::scenario::Execution;
+use crate::scenario::{Execution, Line};
 
 /// As [`std::thread::sleep`]. In a scenario it takes no real time, and other threads may or may
 /// not run meanwhile.
 #[track_caller]
 pub fn sleep(dur: Duration) {
     let Some(execution) = Execution::current() else { return std::thread::sleep(dur) };
-    execution.sleep(dur, Location::caller());
+    execution.sleep(dur, Line::caller());
 }
 
 /// As [`std::thread::yield_now`].
 #[track_caller]
 pub fn yield_now() {
     match Execution::current() {
-        Some(execution) => execution.yield_now(Location::caller()),
+        Some(execution) => execution.yield_now(Line::caller()),
         None => std::thread::yield_now(),
     }
 }

@@ -1,13 +1,13 @@
 //! Threads that may borrow.
 
 use std::marker::PhantomData;
-use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Mutex;
 use std::{fmt, io};
 
 use super::spawn::Started;
 use super::{Builder, JoinHandle, Result, Thread};
-use crate::scenario::Execution;
+use crate::scenario::{Execution, Line};
 use crate::{lock, panic_text};
 
 /// As [`std::thread::Scope`].
@@ -37,7 +37,7 @@ where
     // Threads may add others. Each is on the list before the one that started it ends.
     let mut waited = 0;
     while let Some(thread) = { lock(&scope.threads).get(waited).cloned() } {
-        thread.wait(Location::caller());
+        thread.wait(Line::caller());
         waited += 1;
     }
     let has_unseen_panic = lock(&scope.threads).iter().any(Started::has_unseen_panic);

@@ -1,6 +1,6 @@
 //! Starting threads, and waiting for them.
 
-use std::panic::{AssertUnwindSafe, Location, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 use std::{fmt, io};
 
@@ -86,7 +86,7 @@ impl Builder {
         F: FnOnce() -> T + Send,
         T: Send,
     {
-        let (result, line) = (Arc::new(Mutex::new(None)), Location::caller());
+        let (result, line) = (Arc::new(Mutex::new(None)), Line::caller());
         let theirs = result.clone();
         let body: Box<dyn FnOnce() -> bool + Send + '_> = Box::new(move || {
             // A panic fails a scenario, since a `join` whose result is ignored would hide it.
@@ -193,9 +193,9 @@ impl<T> JoinHandle<T> {
     pub fn join(self) -> Result<T> {
         // Only std's handle waits for thread-locals, and refuses a thread that joins itself.
         self.real.map_or(Ok(()), std::thread::JoinHandle::join)?;
-        self.started.wait(Location::caller());
+        self.started.wait(Line::caller());
         self.started.end.state.lock().has_unseen_panic = false;
-        self.started.operation(Location::caller()).inspect(|it| it.tell("joins"));
+        self.started.operation(Line::caller()).inspect(|it| it.tell("joins"));
         lock(&self.result).take().expect("a thread that has ended has a result")
     }
 
@@ -208,7 +208,7 @@ impl<T> JoinHandle<T> {
     /// Whether the thread's closure has returned. It orders nothing.
     #[track_caller]
     pub fn is_finished(&self) -> bool {
-        let operation = self.started.operation(Location::caller());
+        let operation = self.started.operation(Line::caller());
         operation.as_ref().inspect(|it| it.switch_point(Access::Write));
         let has_ended = self.started.has_ended();
         if let Some(operation) = operation {

@@ -188,10 +188,8 @@ fn a_deadlock_names_the_waits_and_the_holders() {
         assert_eq!((&failed.cause, failed.threads.len()), (&Cause::Deadlock, 2));
         for thread in &failed.threads {
             let wait = thread.wait.unwrap();
-            assert_eq!(
-                (wait.verb, wait.line.file(), wait.line.line()),
-                ("waits to lock", file!(), LINE)
-            );
+            assert_eq!(wait.verb, "waits to lock");
+            assert!(wait.line.to_string().starts_with(&format!("{}:{LINE}:", file!())));
             let hold = failed.holds.iter().find(|it| Some(it.subject) == wait.subject).unwrap();
             assert_ne!(hold.thread, thread.number);
         }

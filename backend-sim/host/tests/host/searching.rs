@@ -6,7 +6,9 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use doorbell_host::Host;
-use doorbell_host::search::{Cause, Exhaustive, Failed, Outcome, Scenario, Seeded, Strategy};
+use doorbell_host::search::{
+    Cause, Courier, Exhaustive, Failed, Outcome, Scenario, Seeded, Strategy,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Search {
@@ -45,10 +47,11 @@ impl Search {
     }
 
     pub(crate) fn run(self, body: impl Fn() + Send + Sync + 'static) -> Outcome {
-        let scenario: Scenario = Arc::new(move |_| body());
+        let (scenario, courier): (Scenario, Arc<dyn Courier>) =
+            (Arc::new(move |_| body()), Arc::new(()));
         match self {
-            Self::Exhaustive(search) => search.run(&scenario),
-            Self::Seeds(search, start, end) => search.run(start..end, &scenario),
+            Self::Exhaustive(search) => search.run(&scenario, &courier),
+            Self::Seeds(search, start, end) => search.run(start..end, &scenario, &courier),
         }
     }
 

@@ -7,7 +7,7 @@ use doorbell::code_object::CodeObject;
 use doorbell::{
     AgentId, Capability, Error, ErrorKind, Hsail, KernelObject, KernelSymbol, Result, Variable,
 };
-use doorbell_host::lock;
+use doorbell_host::{Hidden, lock};
 
 use crate::base::Site;
 use crate::hsail::Code;
@@ -20,6 +20,7 @@ pub struct SimExecutable {
     machine: Arc<Machine>,
     executable: Arc<Executable>,
     agent: AgentId,
+    dropping: Hidden,
 }
 
 /// A search loads the same code in every execution, so there it is parsed once.
@@ -49,6 +50,7 @@ impl SimExecutable {
             machine: machine.clone(),
             executable: machine.state.code.create_executable(site),
             agent,
+            dropping: Hidden::default(),
         };
         let stand_ins = machine.loader.stand_ins();
         if bytes.is_empty() && !stand_ins.is_empty() {
@@ -81,6 +83,7 @@ impl SimExecutable {
             machine: machine.clone(),
             executable: machine.state.code.create_executable(site),
             agent,
+            dropping: Hidden::default(),
         };
         code.load(machine, &loaded.executable, agent, site)?;
         loaded.executable.freeze()?;
@@ -116,6 +119,7 @@ impl SimExecutable {
 
 impl doorbell::Executable for SimExecutable {
     fn kernel(&self, name: &str) -> Result<KernelSymbol> {
+        let _hidden = Hidden::now();
         match self
             .find(&format!("{name}.kd"))
             .or_else(|| self.find(name))
@@ -127,11 +131,13 @@ impl doorbell::Executable for SimExecutable {
     }
 
     fn kernels(&self) -> Result<Vec<KernelSymbol>> {
+        let _hidden = Hidden::now();
         let symbols = self.executable.symbols().into_iter();
         Ok(symbols.filter_map(|symbol| symbol.kernel.as_deref().cloned()).collect())
     }
 
     fn variable(&self, name: &str) -> Result<Variable> {
+        let _hidden = Hidden::now();
         match self.find(name).filter(|symbol| symbol.kernel.is_none()) {
             Some(symbol) => Ok(Variable::new(symbol.address, symbol.size as usize)),
             None => Err(self.missing(name, false)),
@@ -141,6 +147,7 @@ impl doorbell::Executable for SimExecutable {
 
 impl Drop for SimExecutable {
     fn drop(&mut self) {
+        self.dropping.begin();
         // It is live, so this cannot fail.
         let _ = self.machine.loader.destroy(self.executable.handle, Site::Unknown);
     }

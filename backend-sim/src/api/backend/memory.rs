@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use doorbell::{Address, AgentId, Error, ErrorKind, Memory, Permission, Reservation, Result};
-use doorbell_host::OsThreadLock;
+use doorbell_host::{Hidden, OsThreadLock};
 
 use super::site::here;
 use crate::base::Site;
@@ -19,6 +19,7 @@ pub struct SimMemory {
     /// Held for each access, atomic or not, so that safe code cannot race. Aliases share one.
     host: Arc<OsThreadLock>,
     _reservation: Option<Arc<Reserved>>,
+    dropping: Hidden,
 }
 
 /// Reserved addresses of a [`Sim`](crate::Sim).
@@ -30,6 +31,7 @@ struct Reserved {
     machine: Arc<Machine>,
     address: Address,
     size: usize,
+    dropping: Hidden,
 }
 
 /// Device memory of a [`Sim`](crate::Sim) that has no address.
@@ -39,11 +41,18 @@ pub struct SimBacking {
     handle: u64,
     size: usize,
     host: Arc<OsThreadLock>,
+    dropping: Hidden,
 }
 
 impl SimMemory {
     pub(super) fn new(machine: &Arc<Machine>, allocation: Arc<Allocation>) -> Self {
-        Self { machine: machine.clone(), allocation, host: Arc::default(), _reservation: None }
+        Self {
+            machine: machine.clone(),
+            allocation,
+            host: Arc::default(),
+            _reservation: None,
+            dropping: Hidden::default(),
+        }
     }
 
     fn block_at(&self, offset: usize) -> Result<Address> {
@@ -110,11 +119,13 @@ impl Memory for SimMemory {
     }
 
     fn atomic_load(&self, offset: usize) -> Result<u64> {
+        let _hidden = Hidden::now();
         let _turn = self.host.lock();
         here(|site| self.machine.host_access.exchange(&self.allocation, offset as u64, None, site))
     }
 
     fn atomic_exchange(&self, offset: usize, value: u64) -> Result<u64> {
+        let _hidden = Hidden::now();
         let (allocation, offset) = (&self.allocation, offset as u64);
         let _turn = self.host.lock();
         here(|site| self.machine.host_access.exchange(allocation, offset, Some(value), site))
@@ -131,6 +142,7 @@ impl Memory for SimMemory {
 
 impl Drop for SimMemory {
     fn drop(&mut self) {
+        self.dropping.begin();
         let (machine, allocation) = (&self.machine, &self.allocation);
         match allocation.kind {
             AllocationKind::Locked => {
@@ -146,7 +158,12 @@ impl Drop for SimMemory {
 
 impl SimReservation {
     pub(super) fn new(machine: &Arc<Machine>, address: Address, size: usize) -> Self {
-        Self(Arc::new(Reserved { machine: machine.clone(), address, size }))
+        Self(Arc::new(Reserved {
+            machine: machine.clone(),
+            address,
+            size,
+            dropping: Hidden::default(),
+        }))
     }
 
     pub(super) fn map(
@@ -176,6 +193,7 @@ impl SimReservation {
             allocation,
             host: backing.host.clone(),
             _reservation: Some(self.0.clone()),
+            dropping: Hidden::default(),
         })
     }
 }
@@ -192,18 +210,26 @@ impl Reservation for SimReservation {
 
 impl Drop for Reserved {
     fn drop(&mut self) {
+        self.dropping.begin();
         let _ = self.machine.mappings.free_reservation(self.address, self.size as u64);
     }
 }
 
 impl SimBacking {
     pub(super) fn new(machine: &Arc<Machine>, handle: u64, size: usize) -> Self {
-        Self { machine: machine.clone(), handle, size, host: Arc::default() }
+        Self {
+            machine: machine.clone(),
+            handle,
+            size,
+            host: Arc::default(),
+            dropping: Hidden::default(),
+        }
     }
 }
 
 impl Drop for SimBacking {
     fn drop(&mut self) {
+        self.dropping.begin();
         let _ = self.machine.mappings.release_backing(self.handle);
     }
 }

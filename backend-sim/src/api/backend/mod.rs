@@ -15,6 +15,7 @@ use doorbell::{
     Address, AgentId, Backend, Capability, Error, ErrorKind, Hsail, PoolId, QueueConfig, Result,
     Runtime, Signal, SignalHandle, Transfer,
 };
+use doorbell_host::{Callback, Hidden};
 
 pub use executable::SimExecutable;
 pub use memory::{SimBacking, SimMemory, SimReservation};
@@ -69,10 +70,12 @@ impl<H: Host> Runtime for Sim<H> {
     }
 
     fn system_info(&self) -> Result<SystemInfo> {
+        let _hidden = Hidden::now();
         Ok(self.machine().state.topology.system_info())
     }
 
     fn agents(&self) -> Vec<AgentId> {
+        let _hidden = Hidden::now();
         self.machine().state.topology.agents().collect()
     }
 
@@ -93,13 +96,12 @@ impl<H: Host> Runtime for Sim<H> {
     }
 
     fn create_ring(&self, agent: AgentId, config: impl Into<QueueConfig>) -> Result<SimRing> {
+        let mut config = config.into();
         here(|site| {
-            SimRing::create(
-                self.machine(),
-                QueueRequest::Hardware(agent, config.into()),
-                None,
-                site,
-            )
+            let on_error = config.on_error.take().map(Callback::new);
+            config.on_error =
+                on_error.map(|it| Box::new(|error| it.call_once(|it| it(error))) as _);
+            SimRing::create(self.machine(), QueueRequest::Hardware(agent, config), None, site)
         })
     }
 
@@ -128,6 +130,7 @@ impl<H: Host> Runtime for Sim<H> {
     }
 
     fn free_memory(&self, gpu: AgentId) -> Result<u64> {
+        let _hidden = Hidden::now();
         self.agent_info(gpu).map(|_| self.machine().allocations.available(gpu))
     }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use doorbell::aql::{Header, Packet};
 use doorbell::info::QueueInfo;
 use doorbell::{Deadline, Result, Ring};
-use doorbell_host::Call;
+use doorbell_host::{Call, Hidden};
 
 use super::signal::SimSignal;
 use super::site::here;
@@ -20,6 +20,7 @@ pub struct SimRing {
     machine: Arc<Machine>,
     queue: Arc<Queue>,
     _doorbell: Option<Arc<SimSignal>>,
+    dropping: Hidden,
 }
 
 impl SimRing {
@@ -33,6 +34,7 @@ impl SimRing {
             queue: machine.queues.create(request, site)?,
             machine: machine.clone(),
             _doorbell: doorbell,
+            dropping: Hidden::default(),
         })
     }
 }
@@ -140,6 +142,7 @@ impl Ring for SimRing {
 
 impl Drop for SimRing {
     fn drop(&mut self) {
+        self.dropping.begin();
         // It is live, so this cannot fail.
         let _ = self.machine.queues.destroy(&self.queue, Site::Unknown);
     }

@@ -9,7 +9,7 @@ use doorbell::{
     AgentId, Condition, Deadline, Error, ErrorKind, Result, Signal, SignalHandle, SignalHandler,
     SignalOp,
 };
-use doorbell_host::Call;
+use doorbell_host::{Call, Callback, Hidden};
 
 use super::site::here;
 use crate::base::Site;
@@ -22,11 +22,16 @@ use crate::state::SignalCell;
 pub struct SimSignal {
     machine: Arc<Machine>,
     handle: SignalHandle,
+    dropping: Hidden,
 }
 
 impl SimSignal {
     pub(super) fn create(machine: &Arc<Machine>, value: i64, site: Site) -> Result<Self> {
-        Ok(Self { handle: machine.signals.create(value, true, site)?, machine: machine.clone() })
+        Ok(Self {
+            handle: machine.signals.create(value, true, site)?,
+            machine: machine.clone(),
+            dropping: Hidden::default(),
+        })
     }
 
     #[inline]
@@ -105,10 +110,15 @@ impl Signal for SimSignal {
     }
 
     fn watch(&self, condition: Condition, operand: i64, handler: SignalHandler) -> Result<()> {
-        here(|_| self.machine.signals.watch(self.cell(), condition, operand, handler))
+        here(|_| {
+            let mut handler = Callback::new(handler);
+            let handler = Box::new(move |value| handler.call(|it| it(value)));
+            self.machine.signals.watch(self.cell(), condition, operand, handler)
+        })
     }
 
     fn times(&self, _: AgentId) -> Result<Range<Duration>> {
+        let _hidden = Hidden::now();
         let (start, end) = self.cell().times();
         Ok(Duration::from_nanos(start)..Duration::from_nanos(end))
     }
@@ -116,6 +126,7 @@ impl Signal for SimSignal {
 
 impl Drop for SimSignal {
     fn drop(&mut self) {
+        self.dropping.begin();
         // It is live, so this cannot fail.
         let _ = self.machine.signals.destroy(self.handle, Site::Unknown);
     }

@@ -1,8 +1,9 @@
 //! Why no thread of a scenario can go on: who waits where, for what, and who has that.
 
-use doorbell_host::ThreadNumber;
 use doorbell_host::search::{Failed, Hold, Wait};
+use doorbell_host::{Line, ThreadNumber};
 
+use super::lines::frames;
 use crate::base::{Actor, Finding, Hazard, Label, Severity};
 use crate::runtime::Machine;
 
@@ -46,7 +47,6 @@ struct Blocked<'a> {
 }
 
 type Thread = Option<ThreadNumber>;
-type Line = &'static std::panic::Location<'static>;
 
 impl Blocked<'_> {
     fn waits(&self) -> impl Iterator<Item = (Thread, Wait)> {
@@ -134,8 +134,7 @@ impl Blocked<'_> {
         let first = self.awaited_by_first().map(|it| it.0);
         waits.sort_by_key(|it| (Some(it.0) != first, is_join(&it.1)));
         for (thread, wait) in waits {
-            let mut label =
-                |text, line: Line| finding.labels.push(Label::new(text, vec![line.into()]));
+            let mut label = |text, line: Line| finding.labels.push(Label::new(text, frames(line)));
             label(format!("{} {} here", self.name(thread), describe(&wait)), wait.line);
             for hold in self.holders(&wait) {
                 label(

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use doorbell::{Error, Result};
-use doorbell_host::lock;
-use doorbell_host::search::{self, Cause, Failed, Outcome, Scenario, Unseen};
+use doorbell_host::search::{self, Cause, Courier, Failed, Outcome, Scenario, Unseen};
+use doorbell_host::{IS_INSTRUMENTED, as_program, lock};
 
+use super::parcel::{PackedFailure, Parcel};
 use super::report::{Failure, Replay, Search};
-use super::{deadlock, interleaving};
+use super::{deadlock, interleaving, lines};
 use crate::api::builder::Builder;
 use crate::api::host::Host;
 use crate::api::sim::Sim;
@@ -62,11 +63,12 @@ pub(super) struct Evidence {
     /// From the executions that passed.
     warnings: Mutex<Vec<Finding>>,
     unchecked: Mutex<BTreeSet<String>>,
+    /// From an execution that failed in a process of its own.
+    packed: Mutex<Option<PackedFailure>>,
 }
 
 #[derive(Default)]
 struct Latest {
-    seed: u64,
     machine: Option<Arc<Machine>>,
     findings: Vec<Finding>,
     error: Option<String>,
@@ -81,10 +83,7 @@ impl Evidence {
     ) -> Scenario {
         let evidence = self.clone();
         Arc::new(move |seed| {
-            let earlier = std::mem::replace(
-                &mut *lock(&evidence.latest),
-                Latest { seed, ..Latest::default() },
-            );
+            let earlier = std::mem::take(&mut *lock(&evidence.latest));
             drop(earlier);
             evidence.clone().execute(Builder { config: config(seed) }, &scenario);
         })
@@ -98,7 +97,9 @@ impl Evidence {
         let sim = builder.build_on().unwrap_or_else(|error| self.fail(Vec::new(), Some(error)));
         lock(&self.latest).machine = Some(sim.machine().clone());
         // An error is the right answer to a fault.
-        let error = scenario(&sim).err().filter(|_| sim.machine().state.faults.chosen().is_empty());
+        let error = as_program(|| scenario(&sim))
+            .err()
+            .filter(|_| sim.machine().state.faults.chosen().is_empty());
         // Leaks after a mistake are its consequence.
         let mut findings = sim.take_findings();
         if error.is_some() || findings.iter().any(Finding::fails) {
@@ -134,18 +135,23 @@ impl Evidence {
         search::fail()
     }
 
-    /// `replay` names the last execution, given its seed.
+    pub(super) fn courier(self: &Arc<Self>) -> Arc<dyn Courier> {
+        self.clone()
+    }
+
+    /// `replay` names the last execution.
     pub(super) fn conclude(
         &self,
         outcome: Outcome,
         preemption_bound: Option<usize>,
-        replay: impl FnOnce(u64) -> Replay,
+        replay: Replay,
     ) -> Search {
         let (Outcome { executions, finished, failed, unseen }, latest) =
             (outcome, std::mem::take(&mut *lock(&self.latest)));
-        let failure = failed.map(|failed| {
-            let replay = replay(latest.seed);
-            explain(&failed, latest, replay)
+        let failure = failed.map(|failed| match lock(&self.packed).take() {
+            // SAFETY: only `unpack` stores one, and its bytes come from a fork's `pack`.
+            Some(packed) => unsafe { packed.unpack(replay) },
+            None => explain(&failed, latest, replay),
         });
         Search {
             executions,
@@ -158,13 +164,38 @@ impl Evidence {
     }
 }
 
+impl Courier for Evidence {
+    fn pack(&self, failed: Option<&Failed>) -> Vec<u8> {
+        let explain =
+            |failed| explain(failed, std::mem::take(&mut *lock(&self.latest)), Replay::Seed(0));
+        let parcel = Parcel {
+            warnings: lock(&self.warnings).clone(),
+            unchecked: lock(&self.unchecked).iter().cloned().collect(),
+            failure: failed.map(explain).map(PackedFailure::new),
+        };
+        serde_json::to_vec(&parcel).expect("a parcel has no maps")
+    }
+
+    fn unpack(&self, bytes: &[u8]) {
+        let Parcel { warnings, unchecked, failure } =
+            serde_json::from_slice(bytes).expect("`pack` wrote it");
+        self.add_warnings(warnings);
+        lock(&self.unchecked).extend(unchecked);
+        *lock(&self.packed) = failure;
+    }
+}
+
 /// What a search could not see, in words.
 fn limits(unseen: Unseen) -> impl Iterator<Item = String> {
     let all = [
         (
-            true,
+            IS_INSTRUMENTED,
+            "`fetch_max`, `fetch_min`, volatile reads, assembly, and libraries that were not instrumented",
+        ),
+        (
+            !IS_INSTRUMENTED,
             "the locks, channels, atomics, statics and `Arc` counts of std and of other crates, and \
-             races on memory that is not HSA's",
+             races on memory that is not HSA's; `doorbell instrument` shows these",
         ),
         (
             unseen.shares_thread_locals,
@@ -194,6 +225,14 @@ fn explain(
     let message = match &failed.cause {
         Cause::Reported => error,
         Cause::Panic(text) | Cause::Misuse(text) => Some(text.clone()),
+        &Cause::Race { earlier, later } => {
+            findings.push(lines::race(earlier, later, "with nothing to order that after"));
+            None
+        }
+        &Cause::UseAfterFree { earlier, later } => {
+            findings.push(lines::race(earlier, later, "after"));
+            None
+        }
         // A hang after a mistake is its consequence.
         Cause::Deadlock if findings.iter().any(Finding::fails) => None,
         Cause::Deadlock => {

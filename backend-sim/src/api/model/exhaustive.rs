@@ -147,8 +147,9 @@ impl Model {
         let config =
             Config { early_slots: ReadIndexTiming::Dispatches, ..self.options.config(lenient) };
         let evidence = Arc::<Evidence>::default();
-        let outcome = search.run(&evidence.scenario(move |_| config.clone(), scenario));
+        let outcome =
+            search.run(&evidence.scenario(move |_| config.clone(), scenario), &evidence.courier());
         let number = outcome.executions;
-        evidence.conclude(outcome, bound, |_| Replay::Execution { bound, number })
+        evidence.conclude(outcome, bound, Replay::Execution { bound, number })
     }
 }

@@ -1,9 +1,10 @@
 //! The story of a failed execution, and which of its steps matter.
 
-use doorbell_host::{Subject, search};
+use doorbell_host::{Line, Subject, search};
 use rustc_hash::FxHashMap;
 
-use crate::base::{Actor, Finding, Hazard};
+use super::lines::frames;
+use crate::base::{Actor, Finding, Frame, Hazard};
 use crate::trace::{Entry, Role, Step};
 
 /// A story this short is shown whole.
@@ -20,8 +21,17 @@ pub(super) fn merge(mut story: Vec<Entry>, others: &[search::Step]) -> Vec<Entry
         step: Step {
             actor: Actor::from(it.thread).to_string(),
             action: it.to_string(),
-            // A function that is passed by name, as in `map(JoinHandle::join)`, is called from std.
-            location: Some(it.line).filter(|line| !line.file().starts_with("/rustc/")),
+            location: match it.line {
+                // A function that is passed by name, as in `map(JoinHandle::join)`, is called from std.
+                Line::Source(location) => {
+                    Some(location).filter(|it| !it.file().starts_with("/rustc/"))
+                }
+                Line::Code(_) => None,
+            },
+            frame: match it.line {
+                Line::Source(_) => None,
+                Line::Code(_) => frames(it.line).into_iter().find(Frame::is_users),
+            },
         },
         time: it.time,
         role: role_of(it.verb),
@@ -135,7 +145,7 @@ fn anchors(story: &[Entry], told: &[usize], text: &str) -> Vec<usize> {
     let mut counts = FxHashMap::<_, usize>::default();
     let is_anchor = |index: &&usize| {
         let Entry { step, role, .. } = &story[**index];
-        let line = step.location.map(|it| format!("{}:{}", it.file(), it.line()));
+        let line = step.line();
         let is_named = line.as_ref().is_some_and(|line| mentions(text, line));
         let is_unusual = step.action.ends_with("stale)")
             || *role == Role::Wait && !step.action.starts_with("waits");
@@ -167,7 +177,7 @@ fn show_news(story: &[Entry], index: usize, hand_overs: usize, shown: &mut [bool
         shown[earlier] |= is_look || source.is_some();
         if let Some(source) = source {
             (shown[source], has_lock) = (true, true);
-            if is_look && hand_overs > 1 && story[source].step.location.is_some() {
+            if is_look && hand_overs > 1 && story[source].step.line().is_some() {
                 show_news(story, source, hand_overs - 1, shown);
             }
         }

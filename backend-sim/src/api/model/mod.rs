@@ -10,6 +10,8 @@ mod execution;
 #[cfg(feature = "loom")]
 mod exhaustive;
 mod interleaving;
+mod lines;
+mod parcel;
 mod report;
 #[cfg(feature = "shuttle")]
 mod seeded;

@@ -120,7 +120,9 @@ impl Seeds {
         config.faults.push(Fault::SpuriousWakeups);
         let evidence = Arc::<Evidence>::default();
         let scenario = evidence.scenario(move |seed| Config { seed, ..config.clone() }, scenario);
-        let outcome = search.run(seeds.skip(index as usize).step_by(count as usize), &scenario);
-        evidence.conclude(outcome, None, Replay::Seed)
+        let mut seeds = seeds.skip(index as usize).step_by(count as usize);
+        let outcome = search.run(seeds.clone(), &scenario, &evidence.courier());
+        let last = seeds.nth(outcome.executions.saturating_sub(1) as usize);
+        evidence.conclude(outcome, None, Replay::Seed(last.unwrap_or(0)))
     }
 }

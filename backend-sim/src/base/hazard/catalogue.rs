@@ -299,7 +299,7 @@ hazards! {
             spawn start method.",
     }
     HostRace = "host-race" {
-        what: "Two host threads touch the same HSA memory, one writes it, and nothing orders \
+        what: "Two host threads touch the same memory, one writes it, and nothing orders \
             them.",
         hardware: "Updates are lost, or a kernel gets a mixture of two threads' data.",
         fix: "Give each thread its own bytes, or hand them over through a lock, a channel, or a \

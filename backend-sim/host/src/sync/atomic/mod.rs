@@ -1,18 +1,17 @@
 //! Stand-ins for [`std::sync::atomic`]'s types. In a scenario a load may return any value that the
 //! memory model allows. They are larger than std's, so reach foreign memory through `from_ptr`.
 
-mod operations;
+pub(crate) mod operations;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::panic::Location;
 use std::sync::atomic::{self as real, Ordering::Relaxed};
 pub use std::sync::atomic::{Ordering, compiler_fence};
 
 use operations::REAL;
 
 use crate::lock;
-use crate::scenario::Execution;
+use crate::scenario::{Execution, Line};
 use crate::shared::Object;
 
 /// As [`std::sync::atomic::fence`].
@@ -22,7 +21,7 @@ pub fn fence(order: Ordering) {
     assert!(order != Relaxed, "there is no such thing as a relaxed fence");
     crate::shared::fence(order);
     if let Some(execution) = Execution::current() {
-        execution.tell("fences", None, (None, operations::name(order)), Location::caller());
+        execution.tell("fences", None, (None, operations::name(order)), Line::caller());
     }
 }
 

@@ -1,9 +1,8 @@
 //! The operations of every atomic, on values widened to 64 bits.
 
-use std::panic::Location;
 use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release, SeqCst};
 
-use crate::scenario::{Caller, Failure, Found, Goal, Request};
+use crate::scenario::{Caller, Failure, Found, Goal, Line, Request};
 use crate::shared::Object;
 use crate::sync::Operation;
 
@@ -63,7 +62,7 @@ impl<T> Value for *mut T {
     }
 }
 
-pub(super) fn name(order: Ordering) -> &'static str {
+pub(crate) fn name(order: Ordering) -> &'static str {
     match order {
         Relaxed => "Relaxed",
         Acquire => "Acquire",
@@ -76,13 +75,13 @@ pub(super) fn name(order: Ordering) -> &'static str {
 #[inline]
 #[track_caller]
 fn operation(object: &Object) -> Option<Operation> {
-    Operation::on(object, "atomic", Location::caller())
+    Operation::on(object, "atomic", Line::caller())
 }
 
 #[inline]
 #[track_caller]
 fn request(operation: Option<&Operation>, order: Ordering) -> Request {
-    let caller = Caller { line: Location::caller(), subject: operation.map(|it| it.subject) };
+    let caller = Caller { line: Line::caller(), subject: operation.map(|it| it.subject) };
     Request { order, is_flag: true, caller }
 }
 
@@ -91,7 +90,7 @@ fn id_of(operation: Option<&Operation>) -> u64 {
     operation.map_or(0, |it| it.execution.id)
 }
 
-fn remark(found: Found, order: Ordering) -> &'static str {
+pub(crate) fn remark(found: Found, order: Ordering) -> &'static str {
     match (found.is_stale, order) {
         (false, _) => name(order),
         (true, Relaxed) => "Relaxed, stale",

@@ -3,7 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release, SeqCst};
 
-use doorbell_host::{Host, sync, thread};
+#[cfg(doorbell_instrumented)]
+use std::{sync, thread};
+
+use doorbell_host::{Hidden, Host};
+#[cfg(not(doorbell_instrumented))]
+use doorbell_host::{sync, thread};
 
 /// An atomic or a signal. Each read-modify-write returns the value that it found.
 pub(crate) trait Word: Sync {
@@ -88,11 +93,14 @@ impl Program {
 
     /// The caller runs the first thread.
     pub(crate) fn run<W: Word>(&self, new_word: impl Fn() -> W) -> Outcome {
-        let (words, host) = ([new_word(), new_word()], Host::current());
+        let (words, now) = ([new_word(), new_word()], || {
+            let _hidden = Hidden::now();
+            Host::current().moment()
+        });
         let run = |operations: &[Operation]| {
-            let start = host.moment().unwrap().stamp();
+            let start = now().unwrap().stamp();
             let loaded = Vec::from_iter(operations.iter().filter_map(|it| it.run(&words[it.word])));
-            (start, loaded, host.moment().unwrap())
+            (start, loaded, now().unwrap())
         };
         let runs: Vec<_> = thread::scope(|scope| {
             let others = Vec::from_iter(self.threads[1..].iter().map(|it| scope.spawn(|| run(it))));
