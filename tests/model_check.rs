@@ -9,9 +9,14 @@ use doorbell::{
     Address, Deadline, Device, ErrorKind, Executable, Grid, Kernel, Result, Ring, Runtime, Signal,
     launch,
 };
-use doorbell_sim::model::{Model, Seeds, check};
-use doorbell_sim::{Fault, FaultPoint, Host, Shuttle, Sim};
+use doorbell_sim::model::{Model, Seeds};
+use doorbell_sim::{Fault, FaultPoint, Host, Loom, Shuttle, Sim};
 use test_support::*;
+
+#[track_caller]
+fn check(scenario: impl Fn(&Sim<Loom>) -> Result<()> + Send + Sync + 'static) -> u64 {
+    Model::new().inside_owned_calls(true).check(scenario)
+}
 
 /// A kernel that adds its second argument to the word that its first points at.
 fn adder<H: Host>(sim: &Sim<H>, gpu: &Device<Sim<H>>) -> Result<Kernel<Sim<H>>> {
@@ -241,16 +246,20 @@ fn abandoned_work_either_completes_or_fails() {
 
 #[test]
 fn a_trap_reaches_the_queue_that_depends_on_it() {
-    Model::new().sim(Sim::builder().inject(Fault::Nth(FaultPoint::Trap, 1))).check(|sim| {
-        let gpu = Device::first(sim)?;
-        let (kernel, mut total, queues) =
-            (adder(sim, &gpu)?, counter(&gpu)?, [gpu.queue(2)?, gpu.queue(2)?]);
-        add!(queues[0], kernel, total, 1)?;
-        let result = add!(queues[1], kernel, total, 2).and_then(|pending| pending.wait().map(drop));
-        assert_eq!(result.unwrap_err().kind(), ErrorKind::KernelTrap);
-        assert_eq!(sim.dispatches().len(), 1);
-        Ok(())
-    });
+    Model::new()
+        .inside_owned_calls(true)
+        .sim(Sim::builder().inject(Fault::Nth(FaultPoint::Trap, 1)))
+        .check(|sim| {
+            let gpu = Device::first(sim)?;
+            let (kernel, mut total, queues) =
+                (adder(sim, &gpu)?, counter(&gpu)?, [gpu.queue(2)?, gpu.queue(2)?]);
+            add!(queues[0], kernel, total, 1)?;
+            let result =
+                add!(queues[1], kernel, total, 2).and_then(|pending| pending.wait().map(drop));
+            assert_eq!(result.unwrap_err().kind(), ErrorKind::KernelTrap);
+            assert_eq!(sim.dispatches().len(), 1);
+            Ok(())
+        });
 }
 
 #[test]
@@ -318,8 +327,8 @@ fn many_queues(sim: &Sim<Shuttle>) -> Result<()> {
 
 #[test]
 fn hundreds_of_packets_pass_under_seeded_schedules() {
-    assert_eq!(Seeds::new(0..10).shard(0, 3).check(many_queues), 4);
-    assert_eq!(Seeds::new(0..10).shard(2, 3).check(many_queues), 3);
+    assert_eq!(Seeds::new(0..10).inside_owned_calls(true).shard(0, 3).check(many_queues), 4);
+    assert_eq!(Seeds::new(0..10).inside_owned_calls(true).shard(2, 3).check(many_queues), 3);
 }
 
 #[test]

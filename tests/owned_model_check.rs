@@ -1,5 +1,8 @@
 //! The owned API's locks, views, pool, command lists, futures and services under every interleaving.
 
+#[path = "planted/server.rs"]
+mod server;
+
 use crate::owned::forward;
 
 use std::pin::pin;
@@ -21,7 +24,7 @@ const SERVICES: &[u8] = include_bytes!("kernels/services.gfx90a.hsaco");
 
 #[track_caller]
 fn check(scenario: impl Fn(&Sim<Loom>) -> Result<()> + Send + Sync + 'static) -> u64 {
-    Model::new().check(scenario)
+    Model::new().inside_owned_calls(true).check(scenario)
 }
 
 /// Runs `theirs` on a new thread and `ours` on this one.
@@ -66,6 +69,7 @@ fn the_network_example_passes_when_cut_down() {
     let executions = check(move |sim| forward::forward(sim, shape).map(drop));
     println!("{executions} executions");
     Seeds::new(0..5)
+        .inside_owned_calls(true)
         .check(move |sim| forward::forward(sim, forward::Shape { batches: 3, ..shape }).map(drop));
 }
 
@@ -211,7 +215,7 @@ fn an_event_that_is_seen_complete_makes_untracked_results_visible() {
 fn small() -> Model {
     let mut profile = Profile::default();
     profile.compute_units = 1;
-    Model::new().sim(Sim::builder().device(profile))
+    Model::new().inside_owned_calls(true).sim(Sim::builder().device(profile))
 }
 
 #[test]
@@ -277,7 +281,7 @@ fn threads_publish_in_the_order_of_their_claims() {
 
 #[test]
 fn two_owners_of_a_global_do_not_race() {
-    Seeds::new(0..200).check(|sim| {
+    Seeds::new(0..200).inside_owned_calls(true).check(|sim| {
         let gpu = Device::first(sim)?;
         let module = gpu.load(include_bytes!("kernels/basic.gfx90a.hsaco"))?;
         let set = |value: u32| {
@@ -298,7 +302,7 @@ fn a_copy_behind_a_hung_kernel_leaks_nothing() {
         queue.copy(&x, &mut y)?;
         y.to_vec().map(drop)
     }
-    Model::new().faults([FaultPoint::Hang]).check(scenario);
+    Model::new().inside_owned_calls(true).faults([FaultPoint::Hang]).check(scenario);
 }
 
 #[test]
@@ -363,4 +367,44 @@ fn a_tasks_panic_reaches_whoever_awaits_it_and_fails_a_search() {
     assert!(std::panic::catch_unwind(|| task::block_on(panics())).is_err());
     let search = Model::new().run(move |_| Ok(panics()).map(drop));
     assert!(search.to_string().contains("in the task"), "{search}");
+}
+
+#[test]
+fn a_server_is_searched_without_the_owned_apis_bookkeeping() {
+    let executions = |is_inside| {
+        let model = Model::new().preemption_bound(1).inside_owned_calls(is_inside);
+        model.check(|sim| server::serve(sim, 1, false))
+    };
+    assert!(2 * executions(false) < executions(true));
+    let report = Model::new().run(|sim| server::serve(sim, 1, true)).to_string();
+    assert!(report.contains("answered too soon") && !report.contains("src/owned"), "{report}");
+}
+
+#[test]
+fn a_failure_names_the_call_that_a_fault_hit() {
+    const LINE: u32 = line!() + 3;
+    let search = Model::new().faults([FaultPoint::Allocation]).run(|sim| {
+        let _first = Device::first(sim)?.buffer::<u32>(1)?;
+        Device::first(sim)?.buffer::<u32>(1).expect("there is room");
+        Ok(())
+    });
+    let cited = format!("fault `allocation` into the call at {}:{LINE}:", file!());
+    assert!(search.to_string().contains(&cited), "{search}");
+}
+
+#[test]
+fn a_command_lists_finding_cites_its_replay() {
+    const LINE: u32 = line!() + 7;
+    let search = Model::new().run(|sim| {
+        let gpu = Device::first(sim)?;
+        let (add, queue, word) = (adder(sim, &gpu)?, gpu.queue(2)?, raw_word(&gpu)?);
+        let mut list = CommandList::new(&queue);
+        list.record(&add, Grid::linear(1), (word.address(), 1_u32))?;
+        // SAFETY: the kernel touches one word. The read below is the mistake.
+        unsafe { list.replay()? };
+        word.read(0, &mut [0; 4])
+    });
+    let report = search.to_string();
+    assert!(report.contains(&format!("--> {}:{LINE}:", file!())), "{report}");
+    assert!(!report.contains("command_list.rs"), "{report}");
 }

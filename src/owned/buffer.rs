@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use super::context::invalid;
+use super::lock::one_step;
 use super::region::Region;
 use super::transfer;
 use crate::{Address, Error, ErrorKind, Result, Runtime};
@@ -42,6 +43,7 @@ impl<R: Runtime, T: Pod> Buffer<R, T> {
     /// Why that work failed, if it did.
     #[track_caller]
     pub fn to_vec(&self) -> Result<Vec<T>> {
+        let _step = one_step();
         let mut values = vec![T::zeroed(); self.len];
         self.read(&mut values)?;
         Ok(values)
@@ -50,6 +52,7 @@ impl<R: Runtime, T: Pod> Buffer<R, T> {
     /// As [`Buffer::to_vec`], into `values`, which must be as long.
     #[track_caller]
     pub fn read(&self, values: &mut [T]) -> Result<()> {
+        let _step = one_step();
         self.check_len("read a buffer", values.len())?;
         transfer::read(&self.region, bytemuck::cast_slice_mut(values))
     }
@@ -58,6 +61,7 @@ impl<R: Runtime, T: Pod> Buffer<R, T> {
     /// must be as long. This also clears the failure of an earlier writer.
     #[track_caller]
     pub fn write(&mut self, values: &[T]) -> Result<()> {
+        let _step = one_step();
         self.check_len("write a buffer", values.len())?;
         transfer::write(&self.region, bytemuck::cast_slice(values))
     }

@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::fmt;
 use std::hash::Hash;
-use std::panic::Location;
 use std::sync::Arc;
 
 use super::allocation::Allocation;
@@ -11,6 +10,7 @@ use super::argument::Arguments;
 use super::context::invalid;
 use super::event::Event;
 use super::launcher::{Launch, Launcher, uses};
+use super::lock::one_step;
 use super::module::Kernel;
 use super::queue::Queue;
 use super::region::Region;
@@ -127,6 +127,7 @@ impl<R: Runtime> CommandList<R> {
     /// conflicting use of their buffers.
     #[track_caller]
     pub unsafe fn replay(&mut self) -> Result<Event<R>> {
+        let _step = one_step();
         if self.steps.is_empty() {
             return self.launcher.stream.barrier(&[]);
         } else if self.packets.is_empty() {
@@ -134,26 +135,32 @@ impl<R: Runtime> CommandList<R> {
         }
         let footprint = self.footprint.get_or_insert_with(|| Footprint::of(&self.steps));
         let kernargs = self.copies.last_mut().expect("packets have their kernargs");
-        let (stream, caller) = (&self.launcher.stream, Location::caller());
+        let stream = &self.launcher.stream;
         stream.order(footprint.uses.iter().map(|(region, access)| (region, *access)))?;
-        let (start, mut last) = (stream.start_timing()?, None);
-        let outcome = self.packets.chunks_mut(self.launcher.batch_size()).try_for_each(|batch| {
-            let mut event = stream.arm()?;
-            let held = &mut event.draft().held;
-            held.listed = Some(footprint.memory.clone());
-            held.memory.extend(kernargs.memory.clone());
-            // SAFETY: the event holds the kernargs, buffers and executables, and each packet has
-            // the barrier bit, so the last completes last. The rest is as for a dispatch.
-            unsafe { self.launcher.submit(batch, event, footprint.prints) }
-                .map(|event| last = Some(event))
-        });
+        let (start, mut last, mut outcome) = (stream.start_timing()?, None, Ok(()));
+        // A closure would hide the caller's line from the findings.
+        for batch in self.packets.chunks_mut(self.launcher.batch_size()) {
+            let submitted = match stream.arm() {
+                Ok(mut event) => {
+                    let held = &mut event.draft().held;
+                    held.listed = Some(footprint.memory.clone());
+                    held.memory.extend(kernargs.memory.clone());
+                    // SAFETY: the event holds the kernargs, buffers and executables, and each packet has
+                    // the barrier bit, so the last completes last. The rest is as for a dispatch.
+                    unsafe { self.launcher.submit(batch, event, footprint.prints) }
+                }
+                Err(error) => Err(error),
+            };
+            outcome = submitted.map(|event| last = Some(event));
+            if outcome.is_err() {
+                break;
+            }
+        }
         if let Some(event) = &last {
             footprint.uses.iter().for_each(|(region, access)| region.record(*access, event));
             kernargs.last_reader = Some(event.clone());
         }
-        outcome
-            .map(|()| last.expect("there is a batch").timed_from(start))
-            .map_err(|error| error.at(caller))
+        outcome.map(|()| last.expect("there is a batch").timed_from(start))
     }
 
     #[track_caller]

@@ -11,6 +11,7 @@ use super::buffer::{Buffer, size_for};
 use super::context::Context;
 use super::event::Event;
 use super::launcher::Launcher;
+use super::lock::one_step;
 use super::module::Module;
 use super::pool::BufferPool;
 use super::queue::Queue;
@@ -117,6 +118,7 @@ impl<R: Runtime> Device<R> {
     /// Allocates device memory and starts setting it to zero.
     #[track_caller]
     pub fn zeroed<T: Pod>(&self, len: usize) -> Result<Buffer<R, T>> {
+        let _step = one_step();
         let buffer = self.buffer(len)?;
         transfer::fill(&self.0, &buffer.region, &[0], None)?;
         Ok(buffer)
@@ -169,6 +171,7 @@ impl<R: Runtime> Device<R> {
     /// Allocates device memory and starts copying `values` to it.
     #[track_caller]
     pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<R, T>> {
+        let _step = one_step();
         let mut buffer = self.buffer(values.len())?;
         buffer.write(values)?;
         Ok(buffer)
@@ -182,6 +185,7 @@ impl<R: Runtime> Device<R> {
         from: &Buffer<R, T>,
         to: &mut impl Destination<R, T>,
     ) -> Result<Event<R>> {
+        let _step = one_step();
         transfer::copy(&self.0, from.ends(to.buffer())?, None)
     }
 

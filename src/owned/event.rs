@@ -11,7 +11,7 @@ use std::time::Duration;
 use smallvec::{Array, SmallVec};
 
 use super::allocation::Allocation;
-use super::lock::{Mutex, lock, unshared};
+use super::lock::{Mutex, lock, one_step, unshared};
 use super::wakers::Wakers;
 use crate::{
     AgentId, Condition, Deadline, Error, ErrorKind, Result, Ring, Runtime, Signal, SignalHandle,
@@ -147,6 +147,7 @@ impl<R: Runtime> Event<R> {
     /// time-out, and can be waited for again.
     #[track_caller]
     pub fn wait_until(&self, deadline: impl Into<Deadline>) -> Result<()> {
+        let _step = one_step();
         // Acquire pairs with the device's decrement, and makes the work's results visible.
         match self.work().signal.wait(Condition::Less, 1, deadline.into(), Ordering::Acquire) {
             Ok(value) => self.settle(value),
@@ -160,6 +161,7 @@ impl<R: Runtime> Event<R> {
     /// Whether the work is complete, without blocking. It fails as [`Event::wait`] does.
     #[track_caller]
     pub fn is_complete(&self) -> Result<bool> {
+        let _step = one_step();
         match self.work().signal.load(Ordering::Acquire) {
             1.. => Ok(false),
             value => self.settle(value).map(|()| true),

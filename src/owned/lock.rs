@@ -1,7 +1,18 @@
-//! The owned API's mutex. Under a model checker, taking it lets other threads run.
+//! The owned API's mutex, and where a model checker lets other threads run.
 
 use crate::sync::PoisonError;
 pub(super) use crate::sync::{Mutex, MutexGuard};
+
+/// Held for a public call, which a user's search then takes as one step.
+#[cfg(feature = "checked-sync")]
+#[inline]
+pub(super) fn one_step() -> impl Sized {
+    doorbell_host::WholeCall::begin()
+}
+
+#[cfg(not(feature = "checked-sync"))]
+#[inline]
+pub(super) fn one_step() -> impl Sized {}
 
 /// No state here is left half-changed by a panic, so poisoning means nothing.
 #[track_caller]

@@ -8,6 +8,7 @@ use bytemuck::Pod;
 use super::arena::Arena;
 use super::buffer::{Buffer, size_for};
 use super::context::Context;
+use super::lock::one_step;
 use super::queue::Queue;
 use super::region::Region;
 use crate::{Backend, Result, Runtime};
@@ -45,6 +46,7 @@ impl<R: Runtime> BufferPool<R> {
     /// So does `queue`, if the GPU has no other memory left.
     #[track_caller]
     pub fn buffer<T: Pod>(&self, queue: &Queue<R>, len: usize) -> Result<Buffer<R, T>> {
+        let _step = one_step();
         let stream = queue.stream();
         self.context.owns("allocate", "the queue", stream.context.runtime.identity())?;
         let size = size_for::<T>(len)?;
@@ -63,6 +65,7 @@ impl<R: Runtime> BufferPool<R> {
 
     /// Gives back the memory that no buffer needs, once the work that uses it is complete.
     pub fn trim(&self) {
+        let _step = one_step();
         self.arena.trim();
     }
 }

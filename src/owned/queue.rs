@@ -12,6 +12,7 @@ use super::buffer::Buffer;
 use super::context::invalid;
 use super::event::{Event, Kernargs, Pending};
 use super::launcher::{Launcher, uses};
+use super::lock::one_step;
 use super::module::Kernel;
 use super::region::Region;
 use super::services::Printed;
@@ -59,6 +60,7 @@ impl<R: Runtime> Queue<R> {
         grid: Grid,
         arguments: A,
     ) -> Result<Pending<R, A>> {
+        let _step = one_step();
         let stream = self.stream();
         let mut event = stream.arm()?;
         let state = event.draft();
@@ -93,6 +95,7 @@ impl<R: Runtime> Queue<R> {
         from: &impl Borrow<Buffer<R, T>>,
         to: &mut impl Destination<R, T>,
     ) -> Result<Event<R>> {
+        let _step = one_step();
         let ends = from.borrow().ends(to.buffer())?;
         let start = self.start_copies(Some(ends.0), ends.1)?;
         let last = transfer::copy(&self.stream().context, ends, Some(&start))?;
@@ -108,6 +111,7 @@ impl<R: Runtime> Queue<R> {
         to: &mut impl Destination<R, T>,
         rows: Rows,
     ) -> Result<Event<R>> {
+        let _step = one_step();
         let (from, to) = (from.borrow(), to.buffer());
         const COPY: &str = "copy rows";
         if rows.source_pitch.min(rows.destination_pitch) < rows.len {
@@ -132,6 +136,7 @@ impl<R: Runtime> Queue<R> {
     /// Starts setting every element to `value`, in order with this queue's other work.
     #[track_caller]
     pub fn fill<T: Pod>(&self, to: &mut impl Destination<R, T>, value: T) -> Result<Event<R>> {
+        let _step = one_step();
         let to = &to.buffer().region;
         let (start, pattern) = (self.start_copies(None, to)?, bytemuck::bytes_of(&value));
         let last = transfer::fill(&self.stream().context, to, pattern, Some(&start))?;
@@ -142,18 +147,21 @@ impl<R: Runtime> Queue<R> {
     /// themselves; it is for work that is linked in some other way.
     #[track_caller]
     pub fn wait_for<'a>(&self, events: impl IntoIterator<Item = &'a Event<R>>) -> Result<()> {
+        let _step = one_step();
         self.stream().wait_for(events).map(drop)
     }
 
     /// An event that completes once all work submitted so far has.
     #[track_caller]
     pub fn marker(&self) -> Result<Event<R>> {
+        let _step = one_step();
         self.stream().barrier(&[])
     }
 
     /// Blocks until all work submitted so far is complete.
     #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
+        let _step = one_step();
         self.marker()?.wait()?;
         self.stream().retire();
         Ok(())

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::context::Context;
 use super::event::{Dependent, Event, Events, Position, QueueNumber};
 use super::in_flight::InFlight;
-use super::lock::{Mutex, lock};
+use super::lock::{Mutex, lock, one_step};
 use super::region::Region;
 use super::uses::Access;
 use crate::aql::{BarrierPacket, Packet};
@@ -209,6 +209,7 @@ impl<R: Runtime> Dependent for Shared<R> {
 
 impl<R: Runtime> Drop for Stream<R> {
     fn drop(&mut self) {
+        let _step = one_step();
         if !self.shared.in_flight.drain().is_empty() {
             let message = match std::thread::panicking() {
                 true => "its queue was dropped by a panic",

@@ -1,8 +1,13 @@
-//! Executions and processor time for the launch layer's scenarios, on `doorbell::sync` and on
-//! loom's own types; and how many seeds each strategy takes to find a wrapped kernarg ring.
+//! Executions and processor time: of the launch layer's scenarios, on `doorbell::sync` and on loom's
+//! own types; of a server on the owned API; and of one program with no GPU, beside plain loom and
+//! shuttle. Also how many seeds each strategy takes to find a wrapped kernarg ring.
 //!
 //! Arguments pick rows by name: `cargo bench -p planted -- two_producers`.
 
+mod server;
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use doorbell_sim::model::{Model, Search, Seeds, Strategy};
@@ -23,15 +28,67 @@ fn is_wanted(name: &str) -> bool {
     filters.is_empty() || filters.iter().any(|it| name.contains(it))
 }
 
+fn processor_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap()
+}
+
+fn rate(executions: u64, start: Duration) -> String {
+    let seconds = (processor_time() - start).as_secs_f64();
+    format!("{executions} in {seconds:.2} s, {:.0} a second", executions as f64 / seconds)
+}
+
+/// Three threads each take two slots from a pool and give them back.
+macro_rules! pool {
+    ($library:ident) => {{
+        use $library::sync::{Arc, Mutex};
+        let idle = Arc::new(Mutex::new(vec![0, 1, 2]));
+        let work = |idle: &Mutex<Vec<u32>>| {
+            for _ in 0..2 {
+                let slot = idle.lock().unwrap().pop().unwrap();
+                idle.lock().unwrap().push(slot);
+            }
+        };
+        let others =
+            [idle.clone(), idle.clone()].map(|it| $library::thread::spawn(move || work(&it)));
+        work(&idle);
+        others.into_iter().for_each(|it| it.join().unwrap());
+    }};
+}
+
+fn beside_plain_checkers() {
+    const SEEDS: u64 = 5000;
+    static LOOMS: AtomicU64 = AtomicU64::new(0);
+    let row = |name: &str, run: &dyn Fn() -> u64| {
+        let start = processor_time();
+        println!("| {name} | {} |", rate(run(), start));
+    };
+    let ours = || {
+        pool!(doorbell);
+        Ok(())
+    };
+    println!("\n| A pool with no GPU | Executions |\n|---|---|");
+    row("`Model`, bound 2", &|| Model::new().run(move |_| ours()).executions);
+    row("loom, bound 2", &|| {
+        let mut loom = loom::model::Builder::new();
+        loom.preemption_bound = Some(2);
+        loom.check(|| _ = (LOOMS.fetch_add(1, Relaxed), pool!(loom)));
+        LOOMS.load(Relaxed)
+    });
+    row("`Seeds`", &|| Seeds::new(0..SEEDS).run(move |_| ours()).executions);
+    row("shuttle, random", &|| {
+        shuttle::check_random(|| pool!(shuttle), SEEDS as usize);
+        SEEDS
+    });
+}
+
 fn measure(may_run_out_of_steps: bool, search: impl FnOnce(Model) -> Search) -> String {
-    let now = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
-    let (start, search) = (now(), search(Model::new().max_duration(LIMIT)));
+    let (start, search) = (processor_time(), search(Model::new().max_duration(LIMIT)));
     if may_run_out_of_steps && search.to_string().contains("too many steps for loom") {
         return "Fails with too many steps for loom".into();
     }
     assert!(search.failure.is_none(), "{search}");
     let remark = if search.finished { "" } else { ", unfinished" };
-    format!("{} in {:.2} s{remark}", search.executions, (now() - start).as_secs_f64())
+    rate(search.executions, start) + remark
 }
 
 macro_rules! compare {
@@ -69,6 +126,16 @@ fn main() {
         across_streams(),
         crossing(4)
     );
+    if is_wanted("server") {
+        println!("\n| Kernels in a request | Executions at bound 2 |\n|---|---|");
+        for kernels in 1..=3 {
+            let row = measure(false, |it| it.run(move |sim| server::serve(sim, kernels, false)));
+            println!("| {kernels} | {row} |");
+        }
+    }
+    if is_wanted("pool") {
+        beside_plain_checkers();
+    }
     if is_wanted("seeds") {
         println!(
             "\n| Median seeds to the bug | `Random` | `Priority` | `Mixed` |\n|---|---|---|---|"

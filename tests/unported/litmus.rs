@@ -58,8 +58,13 @@ fn outcomes<W: Word + Default>(program: &Program) -> Outcomes {
         let outcome = as_program(|| program.run(W::default));
         theirs.0.lock().unwrap().insert(outcome);
     });
-    let search =
-        Exhaustive { bound: None, racing_time_outs: false, max_executions: u64::MAX, end: None };
+    let search = Exhaustive {
+        bound: None,
+        racing_time_outs: false,
+        splits_whole_calls: false,
+        max_executions: u64::MAX,
+        end: None,
+    };
     let outcome = search.run(&scenario, &(seen.clone() as _));
     assert!(outcome.finished, "{outcome:?}");
     std::mem::take(&mut seen.0.lock().unwrap())

@@ -38,7 +38,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use order::{Moment, Stamp, Unordered, acquires, releases};
 pub use scenario::{Choice, Frame, Line, Subject, ThreadNumber};
 pub use shared::{
-    Call, Callback, Hidden, Host, Join, OsThreadLock, Timeline, WaitList, Word, as_program, confirm,
+    Call, Callback, Hidden, Host, Join, OsThreadLock, Timeline, WaitList, WholeCall, Word,
+    as_program, confirm,
 };
 
 /// Whether this is a build by `doorbell instrument`.

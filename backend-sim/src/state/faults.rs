@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use doorbell_host::{Choice, Host, lock};
+use doorbell_host::{Choice, Host, Line, lock};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -16,8 +16,8 @@ pub(crate) struct Injector {
     rules: Vec<Fault>,
     explored: Vec<FaultPoint>,
     reached: [AtomicU64; FaultPoint::COUNT],
-    /// The points at which a model checker has chosen to fail.
-    chosen: Mutex<Vec<FaultPoint>>,
+    /// The points at which a model checker has chosen to fail, each with the call that it hit.
+    chosen: Mutex<Vec<(FaultPoint, Option<Line>)>>,
     choices: Mutex<ChaCha8Rng>,
 }
 
@@ -45,7 +45,7 @@ impl Injector {
                 reached.fetch_add(1, SeqCst)
             };
         if self.explored.contains(&point) && self.host.choose(Choice::Fault, 2) == Some(1) {
-            lock(&self.chosen).push(point);
+            lock(&self.chosen).push((point, self.host.calling_line()));
             return true;
         }
         self.rules.iter().any(|rule| match *rule {
@@ -58,7 +58,7 @@ impl Injector {
     }
 
     #[cfg(any(feature = "loom", feature = "shuttle"))]
-    pub(crate) fn chosen(&self) -> Vec<FaultPoint> {
+    pub(crate) fn chosen(&self) -> Vec<(FaultPoint, Option<Line>)> {
         lock(&self.chosen).clone()
     }
 

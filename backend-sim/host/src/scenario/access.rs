@@ -57,8 +57,10 @@ impl Execution {
         if !std::thread::panicking() {
             // A lock may have been dropped while a panic unwound, when nobody could be woken.
             self.wake_ready();
-            let point = self.engine.switch_point(object.number, order);
-            self.thread().point = point;
+            if !self.continues_step() {
+                let point = self.engine.switch_point(object.number, order);
+                self.thread().point = point;
+            }
             self.learn_from_checker(false);
         }
     }

@@ -75,6 +75,7 @@ impl Execution {
     fn suspend(&self, blocked: Blocked) {
         let (me, has_time_out) = (self.me(), blocked.deadline.is_some());
         self.thread().polls.end_spin();
+        self.thread().calls.has_begun_step = false;
         self.thread().blocked = Some(blocked);
         self.go_on_without_caller();
         let set_parked = |is_parked| {

@@ -18,6 +18,7 @@ mod polls;
 mod record;
 mod returns;
 mod shadow;
+mod steps;
 mod story;
 mod threads;
 mod words;
@@ -51,6 +52,8 @@ use crate::order::{Fences, TimelineState};
 pub(crate) struct Rules {
     /// Whether a time-out may fire while other threads could still run.
     pub(crate) racing_time_outs: bool,
+    /// Whether threads may switch anywhere inside a [`WholeCall`](crate::WholeCall).
+    pub(crate) splits_whole_calls: bool,
     /// Operations in one execution, past which it is taken to be going round in circles.
     pub(crate) max_operations: u64,
 }
@@ -197,7 +200,7 @@ impl Execution {
         (value, remark): (Option<i128>, &'static str),
         line: Line,
     ) {
-        if !self.thread().polls.is_spinning_at(line) {
+        if !self.is_in_one_step() && !self.thread().polls.is_spinning_at(line) {
             let (time, thread) = (next_number(), self.thread_number());
             self.story.add(Step { time, thread, verb, subject, value, remark, line });
         }

@@ -8,6 +8,7 @@
 use std::time::Duration;
 
 use super::{Execution, Pause};
+use crate::IS_INSTRUMENTED;
 use crate::order::{Moment, Unordered};
 
 /// A thread's return from the simulator to the program.
@@ -20,7 +21,12 @@ pub(super) struct Return {
 impl Execution {
     /// The caller is about to run the program's own code. It must hold no lock of the simulator's.
     pub(crate) fn return_to_program(&self) {
-        if std::thread::panicking() || self.thread_number().is_none() {
+        // With hooks, nothing that orders threads is unseen.
+        if IS_INSTRUMENTED
+            || std::thread::panicking()
+            || self.thread_number().is_none()
+            || self.is_in_whole_call()
+        {
             return;
         }
         let Some(pause) = self.engine.offer_pause() else { return };

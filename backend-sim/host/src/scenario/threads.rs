@@ -8,6 +8,7 @@ use super::blocking::Blocked;
 use super::conflicts::Past;
 use super::marks::Marks;
 use super::polls::Polls;
+use super::steps::Calls;
 use super::{Cause, Execution, LiveThread, Point, Task, ThreadNumber, Wait};
 use crate::order::{Knowledge, Moment, Owner, TimelineState};
 use crate::panic_text;
@@ -39,12 +40,13 @@ pub(super) struct Thread {
     /// What `doorbell::thread::current` returns.
     handle: Option<Box<dyn Any>>,
     pub(super) marks: Marks,
+    pub(super) calls: Calls,
 }
 
 impl Thread {
     pub(super) fn new(number: Option<ThreadNumber>, timeline: TimelineState) -> Self {
         let (name, past, point, blocked, polls) = Default::default();
-        let (time_outs, has_ended, handle, marks) = Default::default();
+        let (time_outs, has_ended, handle, marks, calls) = Default::default();
         Self {
             number,
             name,
@@ -57,6 +59,7 @@ impl Thread {
             has_ended,
             handle,
             marks,
+            calls,
         }
     }
 

@@ -30,6 +30,8 @@ pub struct Exhaustive {
     pub bound: Option<usize>,
     /// Whether a time-out may fire while other threads could still run.
     pub racing_time_outs: bool,
+    /// Whether threads may switch anywhere inside a [`WholeCall`](crate::WholeCall).
+    pub splits_whole_calls: bool,
     /// The search is left unfinished after so many executions.
     pub max_executions: u64,
     /// Or at this time.
@@ -75,7 +77,8 @@ impl Exhaustive {
     }
 
     fn rules(self) -> Rules {
-        Rules { racing_time_outs: self.racing_time_outs, max_operations: MAX_OPERATIONS }
+        let Self { racing_time_outs, splits_whole_calls, .. } = self;
+        Rules { racing_time_outs, splits_whole_calls, max_operations: MAX_OPERATIONS }
     }
 
     /// Searches up to the first failure.

@@ -44,6 +44,8 @@ pub struct Seeded {
     pub strategy: Strategy,
     /// Whether a time-out may fire while other threads could still run.
     pub racing_time_outs: bool,
+    /// Whether threads may switch anywhere inside a [`WholeCall`](crate::WholeCall).
+    pub splits_whole_calls: bool,
 }
 
 /// How one seed picks threads.
@@ -291,7 +293,8 @@ fn shuttle_config() -> shuttle::Config {
 
 impl Seeded {
     fn rules(self) -> Rules {
-        Rules { racing_time_outs: self.racing_time_outs, max_operations: MAX_OPERATIONS }
+        let Self { racing_time_outs, splits_whole_calls, .. } = self;
+        Rules { racing_time_outs, splits_whole_calls, max_operations: MAX_OPERATIONS }
     }
 
     /// Runs each seed up to the first that fails.

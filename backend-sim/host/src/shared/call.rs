@@ -3,7 +3,7 @@
 //! In an instrumented build the simulator's code has hooks too. Its locks would add ordering that
 //! the program does not have, so a search watches a thread only while it runs the program's code.
 
-use crate::scenario::Execution;
+use crate::scenario::{Execution, Line};
 use crate::{IS_INSTRUMENTED, Unordered};
 
 /// Has a search watch the calling thread, or not. Returns whether it did before.
@@ -61,15 +61,47 @@ impl Call {
     pub fn begin() -> Self {
         Self { _hidden: Hidden::now() }
     }
+
+    /// Begins one that [`Host::calling_line`](super::Host::calling_line) can name.
+    #[inline]
+    pub fn at(line: Line) -> Self {
+        let call = Self::begin();
+        Execution::current().inspect(|it| it.set_calling_line(Some(line)));
+        call
+    }
 }
 
 impl Drop for Call {
     #[inline]
     fn drop(&mut self) {
-        // With hooks, nothing that orders threads is unseen.
-        if !IS_INSTRUMENTED {
-            Execution::current().inspect(|it| it.return_to_program());
+        if let Some(execution) = Execution::current() {
+            execution.set_calling_line(None);
+            execution.return_to_program();
         }
+    }
+}
+
+/// A call of doorbell's that a search takes as one step, but for where it blocks. It must not run
+/// the program's code.
+#[must_use]
+#[derive(Debug)]
+pub struct WholeCall(());
+
+impl WholeCall {
+    /// Begins one, which lasts until it is dropped.
+    #[inline]
+    pub fn begin() -> Self {
+        let _hidden = Hidden::now();
+        Execution::current().inspect(|it| it.begin_whole_call());
+        Self(())
+    }
+}
+
+impl Drop for WholeCall {
+    #[inline]
+    fn drop(&mut self) {
+        let _call = Call::begin();
+        Execution::current().inspect(|it| it.end_whole_call());
     }
 }
 

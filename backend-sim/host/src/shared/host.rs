@@ -181,6 +181,11 @@ impl Host {
         Some(self.execution()?.choose(kind, count))
     }
 
+    /// In a scenario, the line whose [`Call`](super::Call) the caller is in.
+    pub fn calling_line(&self) -> Option<Line> {
+        self.execution()?.calling_line()
+    }
+
     /// Whether a time-out may fire while other threads could still run, as on real threads.
     pub fn races_time_outs(&self) -> bool {
         self.execution().is_some_and(|it| it.races_time_outs())

@@ -10,7 +10,7 @@ mod wait_list;
 mod word;
 
 pub(crate) use call::watch;
-pub use call::{Call, Callback, Hidden, as_program, confirm};
+pub use call::{Call, Callback, Hidden, WholeCall, as_program, confirm};
 pub use host::{Host, Join, Timeline};
 pub(crate) use object::{Object, fence};
 pub(crate) use os::bequeath;

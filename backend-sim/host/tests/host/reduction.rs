@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use doorbell_host::sync::atomic::AtomicU32;
 use doorbell_host::sync::{Condvar, Mutex, OnceLock, RwLock, mpsc};
-use doorbell_host::thread;
+use doorbell_host::{WholeCall, thread};
 
 use crate::generate::Random;
 use crate::searching::{ALL, beside, seeds, within};
@@ -19,6 +19,8 @@ enum Step {
     /// Notes who had the lock last.
     Lock,
     Unlock,
+    /// Swaps one word and then loads the other, in one whole call.
+    Whole(usize),
 }
 
 /// What each thread has noted.
@@ -35,6 +37,10 @@ fn run(threads: &[Vec<Step>]) -> Notes {
                 Some(std::mem::replace(&mut **guard.insert(mutex.lock().unwrap()), number))
             }
             Step::Unlock => guard.take().and(None),
+            Step::Whole(word) => {
+                let _whole = WholeCall::begin();
+                Some(10 * words[word].swap(number, SeqCst) + words[1 - word].load(SeqCst))
+            }
         };
         steps.iter().filter_map(step).collect()
     };
@@ -82,6 +88,9 @@ fn interleave(threads: &[Vec<Step>], bound: usize) -> BTreeSet<Notes> {
                 Step::Swap(word) => Some(std::mem::replace(&mut after.words[word], number)),
                 Step::Lock => Some(std::mem::replace(&mut after.words[2], number)),
                 Step::Unlock => None,
+                Step::Whole(word) => Some(
+                    10 * std::mem::replace(&mut after.words[word], number) + after.words[1 - word],
+                ),
             });
             if after.preemptions <= bound && visited.insert(after.clone()) {
                 stack.push(after);
@@ -95,8 +104,11 @@ fn interleave(threads: &[Vec<Step>], bound: usize) -> BTreeSet<Notes> {
 fn a_bounded_search_sees_all_that_its_preemptions_can_reach() {
     for mut random in Random::cases(60) {
         let mut thread = || {
-            let mut step =
-                || random.pick(&[0, 1].map(|it| [Step::Load(it), Step::Swap(it)]).concat());
+            let mut step = || {
+                random.pick(
+                    &[0, 1].map(|it| [Step::Load(it), Step::Swap(it), Step::Whole(it)]).concat(),
+                )
+            };
             let mut steps = vec![step(), step(), step()];
             // A third load of one word would count as a polling loop.
             steps.dedup_by(|a, b| a == b && matches!(a, Step::Load(_)));
@@ -189,6 +201,21 @@ fn no_seed_finds_an_outcome_that_the_unbounded_search_misses() {
         let missed = &sampled - &all;
         assert!(missed.is_empty(), "{threads:?} {capacity} {is_racing} never gave {missed:?}");
     }
+}
+
+#[test]
+fn no_thread_runs_inside_a_whole_call() {
+    let between = |is_whole: bool| {
+        ALL.outcomes(move || {
+            let word = AtomicU32::new(0);
+            let there_and_back = || {
+                let _whole = is_whole.then(WholeCall::begin);
+                [1, 2].map(|it| word.store(it, SeqCst))
+            };
+            beside(there_and_back, || word.swap(3, SeqCst)).1
+        })
+    };
+    assert_eq!((between(false), between(true)), ([0, 1, 2].into(), [0, 2].into()));
 }
 
 /// How many more executions `body` takes than a scenario with one thread.

@@ -20,6 +20,7 @@ pub(crate) const fn within(bound: Option<usize>) -> Search {
     Search::Exhaustive(Exhaustive {
         bound,
         racing_time_outs: false,
+        splits_whole_calls: false,
         max_executions: 200_000,
         end: None,
     })
@@ -30,7 +31,8 @@ pub(crate) const fn seeds(count: u64) -> Search {
 }
 
 pub(crate) const fn these_seeds(seeds: Range<u64>) -> Search {
-    let search = Seeded { strategy: Strategy::Mixed, racing_time_outs: false };
+    let search =
+        Seeded { strategy: Strategy::Mixed, racing_time_outs: false, splits_whole_calls: false };
     Search::Seeds(search, seeds.start, seeds.end)
 }
 

@@ -3,7 +3,7 @@
 use std::panic::Location;
 
 use doorbell::Result;
-use doorbell_host::Call;
+use doorbell_host::{Call, Line};
 
 use crate::base::Site;
 
@@ -11,6 +11,6 @@ use crate::base::Site;
 #[track_caller]
 #[inline]
 pub(super) fn here<T>(call: impl FnOnce(Site) -> Result<T>) -> Result<T> {
-    let (location, _call) = (Location::caller(), Call::begin());
+    let (location, _call) = (Location::caller(), Call::at(Line::caller()));
     call(Site::Rust(location)).map_err(|error| error.at(location))
 }

@@ -27,6 +27,7 @@ pub(super) struct Options {
     pub(super) builder: Builder,
     pub(super) host_races: bool,
     pub(super) racing_time_outs: bool,
+    pub(super) splits_owned_calls: bool,
     pub(super) faults: Vec<FaultPoint>,
     pub(super) replay: Option<Replay>,
 }
@@ -34,7 +35,14 @@ pub(super) struct Options {
 impl Default for Options {
     fn default() -> Self {
         let (builder, racing_time_outs, faults, replay) = Default::default();
-        Self { builder, host_races: true, racing_time_outs, faults, replay }
+        Self {
+            builder,
+            host_races: true,
+            racing_time_outs,
+            splits_owned_calls: false,
+            faults,
+            replay,
+        }
     }
 }
 
@@ -253,7 +261,12 @@ fn explain(
     let text = Vec::from_iter(message.iter().chain(&notes).map(String::as_str)).join("\n");
     let mut shown = interleaving::shrink(told, &findings, &text);
     shown.resize(story.len(), false);
-    let faults = machine.map(|it| it.state.faults.chosen()).unwrap_or_default();
+    let chosen = machine.map(|it| it.state.faults.chosen()).unwrap_or_default();
+    notes.extend(chosen.iter().map(|(point, line)| match line {
+        Some(line) => format!("the search injected the fault `{point}` into the call at {line}"),
+        None => format!("the search injected the fault `{point}` on the device"),
+    }));
+    let faults = chosen.into_iter().map(|it| it.0).collect();
 
     Failure {
         findings,

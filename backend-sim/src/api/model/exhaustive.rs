@@ -82,6 +82,13 @@ impl Model {
         self
     }
 
+    /// Lets threads switch anywhere inside the calls of the owned API, to check doorbell itself.
+    /// By default each call is one step, but for where it waits.
+    pub fn inside_owned_calls(mut self, may_switch: bool) -> Self {
+        self.options.splits_owned_calls = may_switch;
+        self
+    }
+
     /// Lets the search fail at these points. An execution with a fault may return any error, but
     /// must not panic, hang or leak.
     pub fn faults(mut self, points: impl IntoIterator<Item = FaultPoint>) -> Self {
@@ -140,6 +147,7 @@ impl Model {
         let search = Exhaustive {
             bound,
             racing_time_outs: self.options.racing_time_outs,
+            splits_whole_calls: self.options.splits_owned_calls,
             max_executions: most,
             end,
         };

@@ -130,9 +130,6 @@ impl fmt::Display for Failure {
             .iter()
             .chain(&self.notes)
             .try_for_each(|message| writeln!(f, "{message}\n"))?;
-        self.faults
-            .iter()
-            .try_for_each(|point| writeln!(f, "the search injected the fault `{point}`\n"))?;
         writeln!(f, "the interleaving:")?;
         let is_whole = f.alternate();
         let steps: Vec<_> = self

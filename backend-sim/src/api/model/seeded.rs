@@ -61,6 +61,13 @@ impl Seeds {
         self
     }
 
+    /// Lets threads switch anywhere inside the calls of the owned API, to check doorbell itself.
+    /// By default each call is one step, but for where it waits.
+    pub fn inside_owned_calls(mut self, may_switch: bool) -> Self {
+        self.options.splits_owned_calls = may_switch;
+        self
+    }
+
     /// Lets the search fail at these points. An execution with a fault may return any error, but
     /// must not panic, hang or leak.
     pub fn faults(mut self, points: impl IntoIterator<Item = FaultPoint>) -> Self {
@@ -111,8 +118,11 @@ impl Seeds {
             Some(Replay::Seed(seed)) => (seed..seed.saturating_add(1), (0, 1)),
             _ => (self.seeds.clone(), self.shard),
         };
-        let search =
-            Seeded { strategy: self.strategy, racing_time_outs: self.options.racing_time_outs };
+        let search = Seeded {
+            strategy: self.strategy,
+            racing_time_outs: self.options.racing_time_outs,
+            splits_whole_calls: self.options.splits_owned_calls,
+        };
         let lenient =
             ThreadRaces { with_thread: Severity::Warning, with_device: Severity::Warning };
         let mut config =

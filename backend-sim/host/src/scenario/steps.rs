@@ -1,0 +1,54 @@
+//! Calls that a search takes as one step, such as those of the owned API.
+//!
+//! Their insides are checked once, by doorbell's own tests. In a user's search, other threads run
+//! before such a call and wherever it blocks, but nowhere else inside it. Its operations still order
+//! and conflict as ever, and a race with any of them is tried before the first.
+
+use super::{Execution, Line};
+
+#[derive(Default)]
+pub(super) struct Calls {
+    /// How many whole calls the thread is in.
+    depth: u32,
+    /// It has made an operation since the outermost began, or since it last blocked.
+    pub(super) has_begun_step: bool,
+    /// The program's line that called the simulator, if it is in such a call.
+    line: Option<Line>,
+}
+
+impl Execution {
+    pub(crate) fn begin_whole_call(&self) {
+        self.thread().calls.depth += 1;
+    }
+
+    pub(crate) fn end_whole_call(&self) {
+        let calls = &mut self.thread().calls;
+        calls.depth -= 1;
+        calls.has_begun_step &= calls.depth > 0;
+    }
+
+    /// Whether the caller's present is doorbell's business, and not the program's.
+    pub(crate) fn is_in_whole_call(&self) -> bool {
+        self.thread().calls.depth > 0
+    }
+
+    pub(super) fn is_in_one_step(&self) -> bool {
+        !self.rules.splits_whole_calls && self.is_in_whole_call()
+    }
+
+    /// Whether the caller's next operation belongs to the step of its last.
+    pub(super) fn continues_step(&self) -> bool {
+        // A checker's own threads learn our ordering only at their switch points.
+        self.has_own_threads()
+            && self.is_in_one_step()
+            && std::mem::replace(&mut self.thread().calls.has_begun_step, true)
+    }
+
+    pub(crate) fn set_calling_line(&self, line: Option<Line>) {
+        self.thread().calls.line = line;
+    }
+
+    pub(crate) fn calling_line(&self) -> Option<Line> {
+        self.thread().calls.line
+    }
+}
