@@ -11,7 +11,6 @@ mod reference;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use doorbell_host::as_program;
 use doorbell_host::search::{Courier, Exhaustive, Failed, Scenario};
 use program::{Outcome, Outcomes, Program, Word};
 
@@ -55,7 +54,7 @@ fn outcomes<W: Word + Default>(program: &Program) -> Outcomes {
     let (program, seen) = (program.clone(), Arc::<Seen>::default());
     let theirs = seen.clone();
     let scenario: Scenario = Arc::new(move |_| {
-        let outcome = as_program(|| program.run(W::default));
+        let outcome = program.run(W::default);
         theirs.0.lock().unwrap().insert(outcome);
     });
     let search = Exhaustive {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{LazyLock, Mutex, mpsc};
 use std::thread;
 
-use doorbell_sim::model::{Model, Seeds};
+use doorbell_sim::model::{Failure, Model, Seeds};
 
 use crate::{beside, fails, passes};
 
@@ -29,12 +29,15 @@ fn statics_are_fresh_and_a_failure_replays_exactly() {
         set_up_twice();
         Ok(())
     };
+    // The values differ, since std goes on counting the threads of the process.
+    let schedule =
+        |it: Failure| Vec::from_iter(it.steps.into_iter().map(|it| (it.actor, it.frame)));
     let exhaustive = fails(None, &["set up twice"], set_up_twice);
     let seeded = Seeds::new(0..1000).run(move |_| run()).failure.unwrap();
     let again = Model::new().replay(exhaustive.replay).run(move |_| run()).failure.unwrap();
-    assert_eq!(again.steps, exhaustive.steps);
+    assert_eq!(schedule(again), schedule(exhaustive));
     let again = Seeds::new(0..0).replay(seeded.replay).run(move |_| run()).failure.unwrap();
-    assert_eq!(again.steps, seeded.steps);
+    assert_eq!(schedule(again), schedule(seeded));
 }
 
 #[test]

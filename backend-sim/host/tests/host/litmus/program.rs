@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 #[cfg(doorbell_instrumented)]
-use std::{sync, thread};
+use std::sync;
 
-use doorbell_host::{Hidden, Host};
 #[cfg(not(doorbell_instrumented))]
-use doorbell_host::{sync, thread};
+use doorbell_host::sync;
+use doorbell_host::{Host, as_program, thread};
 
 /// An atomic or a signal. Each read-modify-write returns the value that it found.
 pub(crate) trait Word: Sync {
@@ -93,14 +93,12 @@ impl Program {
 
     /// The caller runs the first thread.
     pub(crate) fn run<W: Word>(&self, new_word: impl Fn() -> W) -> Outcome {
-        let (words, now) = ([new_word(), new_word()], || {
-            let _hidden = Hidden::now();
-            Host::current().moment()
-        });
+        let (words, host) = ([new_word(), new_word()], Host::current());
         let run = |operations: &[Operation]| {
-            let start = now().unwrap().stamp();
-            let loaded = Vec::from_iter(operations.iter().filter_map(|it| it.run(&words[it.word])));
-            (start, loaded, now().unwrap())
+            let start = host.moment().unwrap().stamp();
+            let run = |it: &Operation| as_program(|| it.run(&words[it.word]));
+            let loaded = Vec::from_iter(operations.iter().filter_map(run));
+            (start, loaded, host.moment().unwrap())
         };
         let runs: Vec<_> = thread::scope(|scope| {
             let others = Vec::from_iter(self.threads[1..].iter().map(|it| scope.spawn(|| run(it))));
@@ -109,7 +107,7 @@ impl Program {
         });
         Outcome {
             loaded: runs.iter().flat_map(|it| it.1.clone()).collect(),
-            last: words.each_ref().map(|word| word.load(Relaxed)),
+            last: words.each_ref().map(|word| as_program(|| word.load(Relaxed))),
             ordered: self.pairs(|from, to| runs[to].2.unordered_with(runs[from].0).is_none()),
         }
     }
