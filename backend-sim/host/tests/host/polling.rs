@@ -115,5 +115,6 @@ fn a_loop_that_nothing_ends_is_a_deadlock_at_its_line() {
         while !flag.load(Acquire) {}
     });
     let wait = failed.threads[0].wait.unwrap();
-    assert_eq!((failed.cause, wait.verb, wait.line.line()), (Cause::Deadlock, "polls", LINE));
+    assert_eq!((failed.cause, wait.verb), (Cause::Deadlock, "polls"));
+    assert_eq!(wait.line.frames()[0].line, LINE);
 }
