@@ -307,7 +307,7 @@ fn a_copy_behind_a_hung_kernel_leaks_nothing() {
 
 #[test]
 fn tasks_await_work_and_each_other() {
-    small().check(|sim| {
+    Model::new().preemption_bound(1).check(|sim| {
         let queue = Device::first(sim)?.queue(2)?;
         let marker = queue.marker()?;
         task::block_on(task::spawn(task::timeout(Duration::from_secs(1), marker)))?

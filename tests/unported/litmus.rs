@@ -1,4 +1,4 @@
-//! The litmus tests of the stand-ins, with the same verdicts, on std's atomics.
+//! The litmus tests of the stand-ins, with the same verdicts, on the atomics of Rust's std and of C++'s.
 
 #[path = "../../backend-sim/host/tests/host/litmus/catalogue.rs"]
 mod catalogue;
@@ -8,11 +8,13 @@ mod program;
 #[path = "../../backend-sim/host/tests/host/litmus/reference.rs"]
 mod reference;
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use doorbell_host::search::{Courier, Exhaustive, Failed, Scenario};
 use program::{Outcome, Outcomes, Program, Word};
+use reference::Verdicts;
 
 impl Word for AtomicU64 {
     fn load(&self, order: Ordering) -> u64 {
@@ -30,6 +32,45 @@ impl Word for AtomicU64 {
     fn compare_and_swap(&self, expected: u64, value: u64, order: Ordering) -> u64 {
         let failure = program::on_failure(order);
         self.compare_exchange(expected, value, order, failure).unwrap_or_else(|found| found)
+    }
+}
+
+/// A `std::atomic<uint64_t>`.
+#[derive(Default)]
+struct CppWord(AtomicU64);
+
+fn memory_order(order: Ordering) -> i32 {
+    match order {
+        Ordering::Relaxed => 0,
+        Ordering::Acquire => 2,
+        Ordering::Release => 3,
+        Ordering::AcqRel => 4,
+        _ => 5,
+    }
+}
+
+// SAFETY, for each call: the two atomics have one layout.
+impl Word for CppWord {
+    fn load(&self, order: Ordering) -> u64 {
+        unsafe { unported::cpp_load(self.0.as_ptr(), memory_order(order)) }
+    }
+
+    fn store(&self, value: u64, order: Ordering) {
+        unsafe { unported::cpp_store(self.0.as_ptr(), value, memory_order(order)) }
+    }
+
+    fn swap(&self, value: u64, order: Ordering) -> u64 {
+        unsafe { unported::cpp_swap(self.0.as_ptr(), value, memory_order(order)) }
+    }
+
+    fn compare_and_swap(&self, expected: u64, value: u64, order: Ordering) -> u64 {
+        unsafe {
+            unported::cpp_compare_and_swap(self.0.as_ptr(), expected, value, memory_order(order))
+        }
+    }
+
+    fn fence(order: Ordering) {
+        unported::cpp_fence(memory_order(order));
     }
 }
 
@@ -69,4 +110,32 @@ fn outcomes<W: Word + Default>(program: &Program) -> Outcomes {
     std::mem::take(&mut seen.0.lock().unwrap())
 }
 
-catalogue::tests!(|program, verdicts| verdicts.assert_complete(&outcomes::<AtomicU64>(program)));
+fn check(program: &Program, verdicts: &Verdicts<'_>) {
+    verdicts.assert_complete(&outcomes::<AtomicU64>(program));
+    verdicts.assert_complete(&outcomes::<CppWord>(program));
+}
+
+// Each execution takes a process, so the whole catalogue takes minutes.
+catalogue::tests!(|program, verdicts| {
+    thread_local!(static COUNT: Cell<usize> = const { Cell::new(0) });
+    if COUNT.replace(COUNT.get() + 1).is_multiple_of(13) {
+        check(program, verdicts);
+    }
+});
+
+#[test]
+#[ignore = "takes minutes"]
+fn every_program_of_the_catalogue() {
+    use catalogue::*;
+    let families = [
+        message_passing,
+        store_buffering,
+        coherence,
+        write_to_read_causality,
+        independent_reads_of_independent_writes,
+        release_sequences,
+        failed_compare_and_swap,
+        fences,
+    ];
+    families.into_iter().for_each(|family| family(check));
+}

@@ -499,3 +499,15 @@ STAND_IN void pthread_exit(void *result) {
     REAL(pthread_exit)(result);
     __builtin_unreachable();
 }
+
+// ---- What libraries tell ThreadSanitizer about their own locks. The hooks see those for themselves.
+
+#define IGNORED(name) STAND_IN void name(void) {}
+IGNORED(__tsan_acquire) IGNORED(__tsan_release) IGNORED(__tsan_mutex_create) IGNORED(__tsan_mutex_destroy)
+IGNORED(__tsan_mutex_pre_lock) IGNORED(__tsan_mutex_post_lock) IGNORED(__tsan_mutex_pre_unlock)
+IGNORED(__tsan_mutex_post_unlock) IGNORED(__tsan_mutex_pre_signal) IGNORED(__tsan_mutex_post_signal)
+IGNORED(__tsan_mutex_pre_divert) IGNORED(__tsan_mutex_post_divert) IGNORED(AnnotateHappensBefore)
+IGNORED(AnnotateHappensAfter) IGNORED(AnnotateBenignRaceSized) IGNORED(AnnotateIgnoreReadsBegin)
+IGNORED(AnnotateIgnoreReadsEnd) IGNORED(AnnotateIgnoreWritesBegin) IGNORED(AnnotateIgnoreWritesEnd)
+
+#include "locks.c"

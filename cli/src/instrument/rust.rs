@@ -14,7 +14,9 @@ const WRAPPER: &str = include_str!("rustc.sh");
 
 pub(super) fn set_up(command: &mut Command, hooks: &Path) -> Result<(), Failure> {
     let rustc = || Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()));
-    let (version, real) = (output(rustc().arg("-vV"))?, output(rustc().arg("--print=sysroot"))?);
+    // With no compiler, nothing of Rust's can be built anyway.
+    let Ok(version) = output(rustc().arg("-vV")) else { return Ok(()) };
+    let real = output(rustc().arg("--print=sysroot"))?;
     let host = version.lines().find_map(|line| line.strip_prefix("host: "));
     let host = host.ok_or_else(|| Failure::new("`rustc -vV` names no host"))?;
     let sysroot = cached("rust", (&version, &real, hooks, WRAPPER), |folder| {

@@ -9,8 +9,8 @@ run() {
 
 case " $* " in
 *" --target "*) ;;
-# A build script or a macro, which runs inside the build.
-*) run "$@" ;;
+# A build script or a macro, which runs inside the build. Any C that it links has hooks all the same.
+*) run "$@" "-Clink-arg=$DOORBELL_HOOKS" ;;
 esac
 # Link-time optimisation would take the standard library from its bitcode, which has no hooks.
 set -- -Cdebuginfo=line-tables-only "$@" --sysroot "$here" --cfg doorbell_instrumented -Cstrip=none -Clto=off

@@ -198,7 +198,7 @@ fn limits(unseen: Unseen) -> impl Iterator<Item = String> {
     let all = [
         (
             IS_INSTRUMENTED,
-            "`fetch_max`, `fetch_min`, volatile reads, assembly, and libraries that were not instrumented",
+            "`fetch_max`, `fetch_min`, volatile reads, assembly, and libraries that were not instrumented, such as libc",
         ),
         (
             !IS_INSTRUMENTED,

@@ -17,6 +17,10 @@ pub(crate) trait Word: Sync {
     fn swap(&self, value: u64, order: Ordering) -> u64;
     /// If it fails, it is a load with the ordering that [`on_failure`] gives.
     fn compare_and_swap(&self, expected: u64, value: u64, order: Ordering) -> u64;
+
+    fn fence(order: Ordering) {
+        sync::atomic::fence(order);
+    }
 }
 
 pub(crate) fn on_failure(order: Ordering) -> Ordering {
@@ -121,7 +125,7 @@ impl Program {
 }
 
 impl Operation {
-    fn run(self, word: &impl Word) -> Option<u64> {
+    fn run<W: Word>(self, word: &W) -> Option<u64> {
         match self.action {
             Action::Load => return Some(word.load(self.order)),
             Action::Swap(value) => return Some(word.swap(value, self.order)),
@@ -130,7 +134,7 @@ impl Operation {
             }
             Action::Store(value) => word.store(value, self.order),
             Action::Fence if self.order == Relaxed => {}
-            Action::Fence => sync::atomic::fence(self.order),
+            Action::Fence => W::fence(self.order),
         }
         None
     }

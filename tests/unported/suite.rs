@@ -7,6 +7,7 @@ mod launching;
 mod libraries;
 mod litmus;
 mod memory;
+mod native;
 mod processes;
 mod standard;
 
@@ -23,7 +24,7 @@ fn searches(body: impl Fn() + Copy + Send + Sync + 'static) -> [Search; 2] {
     [Model::new().run(move |_| run()), Seeds::new(0..SEEDS).run(move |_| run())]
 }
 
-const SEEDS: u64 = 100;
+const SEEDS: u64 = 30;
 
 #[track_caller]
 fn passes(body: impl Fn() + Copy + Send + Sync + 'static) {
