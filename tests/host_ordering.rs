@@ -401,6 +401,18 @@ fn what_the_last_owner_of_an_arc_does_is_no_error_but_a_race_beside_it_is() {
 }
 
 #[test]
+fn a_time_out_orders_nothing() {
+    fn read_after_a_nap<H: Host>(sim: &Sim<H>) -> Result<()> {
+        let word = host_memory(sim, 4)?;
+        thread::scope(|scope| {
+            scope.spawn(|| word.write(0, &[1]));
+            nap(sim).and_then(|()| word.read(0, &mut [0]))
+        })
+    }
+    fails(searches!(read_after_a_nap), Some(Hazard::HostRace));
+}
+
+#[test]
 fn a_race_is_confirmed_by_every_single_seed_and_at_bound_zero() {
     for seed in 0..20 {
         let failure = Seeds::new(seed..seed + 1).run(lost_update).failure;

@@ -365,7 +365,10 @@ fn a_waker_that_is_stored_after_the_test_is_a_deadlock_at_block_on() {
 fn a_tasks_panic_reaches_whoever_awaits_it_and_fails_a_search() {
     let panics = || task::spawn(async { panic!("in the task") });
     assert!(std::panic::catch_unwind(|| task::block_on(panics())).is_err());
-    let search = Model::new().run(move |_| Ok(panics()).map(drop));
+    let search = Model::new().run(move |_| {
+        drop(panics());
+        Ok(())
+    });
     assert!(search.to_string().contains("in the task"), "{search}");
 }
 

@@ -293,7 +293,6 @@ extern "C" fn spawn(stack: *mut Stack, thread: &mut usize) -> Box<Task> {
     Box::new(entrance)
 }
 
-#[expect(clippy::boxed_local, reason = "it has crossed C as one pointer")]
 extern "C" fn enter(entrance: Box<Task>) {
     entrance();
 }

@@ -34,7 +34,9 @@ impl Execution {
         ready: &dyn Fn() -> bool,
     ) -> bool {
         if deadline.is_none() || !self.rules.racing_time_outs {
-            return self.block_or_race(wait, deadline, false, ready);
+            let is_ready = self.block_or_race(wait, deadline, false, ready);
+            self.time_outs.set(self.time_outs.get() + u64::from(!is_ready));
+            return is_ready;
         }
         // A loop that tries again after each time-out must end, even in a search with no bound.
         let in_a_row = self.thread().time_outs;

@@ -78,6 +78,8 @@ pub(crate) struct Execution {
     shadow: RefCell<shadow::Shadow>,
     operations: Cell<u64>,
     returns: RefCell<Vec<returns::Return>>,
+    /// How many waits have timed out because nothing else could happen.
+    time_outs: Cell<u64>,
 }
 
 /// The executions of the process that have neither ended nor failed.
@@ -110,6 +112,7 @@ impl Execution {
             shadow: RefCell::default(),
             operations: Cell::new(0),
             returns: RefCell::default(),
+            time_outs: Cell::new(0),
         });
         lock(&RUNNING).push(execution.id);
         execution

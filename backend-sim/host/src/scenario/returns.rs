@@ -4,6 +4,9 @@
 //! So two unordered accesses are a *confirmed* race if no thread that knew of the first had come
 //! back from the simulator before the second. Otherwise the search also tries the schedule in which
 //! the first such thread pauses as it comes back. If the second access still happens, it is confirmed.
+//!
+//! A pause does not outlast a time-out, or the program's safety deadlines would fire. So a race with a
+//! time-out between its accesses cannot be put to that test, and counts as confirmed.
 
 use std::time::Duration;
 
@@ -16,6 +19,7 @@ pub(super) struct Return {
     moment: Moment,
     /// Where it could have paused.
     place: Option<u32>,
+    time_outs: u64,
 }
 
 impl Execution {
@@ -37,13 +41,14 @@ impl Execution {
         }
         let place = if let Pause::Possible(place) = pause { Some(place) } else { None };
         let moment = self.thread().timeline.moment();
-        self.returns.borrow_mut().push(Return { moment, place });
+        self.returns.borrow_mut().push(Return { moment, place, time_outs: self.time_outs.get() });
     }
 
     /// Whether nothing unseen can have ordered the two. If something can, the search looks further.
     pub(crate) fn confirm(&self, race: Unordered) -> bool {
         let returns = self.returns.borrow();
-        let Some(first) = returns.iter().find(|it| it.moment.may_pass_on(race)) else {
+        let first = returns.iter().find(|it| it.moment.may_pass_on(race));
+        let Some(first) = first.filter(|it| it.time_outs == self.time_outs.get()) else {
             return true;
         };
         first.place.inspect(|&place| self.engine.try_pause(place));

@@ -71,6 +71,9 @@ impl Record {
     }
 }
 
+/// Its bytes, and its state.
+type Atomic = (Range<usize>, Rc<ObjectState>);
+
 #[derive(Default)]
 pub(super) struct Shadow {
     /// Until other code of the program's can run, all that its first thread does comes before that.
@@ -79,8 +82,8 @@ pub(super) struct Shadow {
     words: FxHashMap<usize, SmallVec<[Record; 2]>>,
     /// Each freed block's end and its freeing, by its start.
     freed: BTreeMap<usize, (usize, Record)>,
-    /// By word too: each atomic's address, size and state.
-    atomics: FxHashMap<usize, SmallVec<[(Range<usize>, Rc<ObjectState>); 1]>>,
+    /// By word too.
+    atomics: FxHashMap<usize, SmallVec<[Atomic; 1]>>,
     stacks: FxHashMap<(CallStack, usize), CallStack>,
 }
 

@@ -47,7 +47,7 @@ fn a_thread_local_is_dropped_under_the_schedule_and_before_a_join() {
 fn a_pass_on_a_checkers_own_threads_says_that_they_share_thread_locals() {
     let shares = |search: Search, body: fn()| search.run(body).unseen.shares_thread_locals;
     assert!(BOTH.iter().all(|&search| !shares(search, || ())));
-    assert!(shares(ALL, || drop(loom::sync::Mutex::new(()))));
+    assert!(shares(ALL, || drop(loom::sync::Mutex::new(()).lock())));
     assert!(shares(seeds(2), || drop(shuttle::sync::Mutex::new(()).lock())));
 }
 
