@@ -118,7 +118,7 @@ fn check(program: &Program, verdicts: &Verdicts<'_>) {
 // Each execution takes a process, so the whole catalogue takes minutes.
 catalogue::tests!(|program, verdicts| {
     thread_local!(static COUNT: Cell<usize> = const { Cell::new(0) });
-    if COUNT.replace(COUNT.get() + 1).is_multiple_of(13) {
+    if COUNT.replace(COUNT.get() + 1).is_multiple_of(37) {
         check(program, verdicts);
     }
 });

@@ -6,9 +6,17 @@ use super::{DOORBELL, assert_has, output, refusal};
 fn every_command_has_examples_and_completions() {
     assert_has(&output(&["--help"]), &["Examples: doorbell"]);
     let scripts = ["bash", "zsh", "fish"].map(|shell| output(&["completions", shell]));
-    for command in
-        ["run", "explain", "doctor", "inspect", "info", "selftest", "bandwidth", "completions"]
-    {
+    for command in [
+        "run",
+        "instrument",
+        "explain",
+        "doctor",
+        "inspect",
+        "info",
+        "selftest",
+        "bandwidth",
+        "completions",
+    ] {
         assert_has(&output(&[command, "--help"]), &[&format!("Examples: doorbell {command}")]);
         scripts.iter().for_each(|script| assert_has(script, &[command]));
     }
