@@ -30,9 +30,14 @@ fn assert_outcomes<T: Debug>(expected: &[T], body: impl Fn() -> T + Send + Sync 
         let outcome = format!("{:?}", body());
         theirs.lock().unwrap().insert(outcome);
     });
-    let search =
-        Exhaustive { bound: Some(3), racing_time_outs: false, max_executions: 100_000, end: None };
-    let outcome = search.run(&scenario);
+    let search = Exhaustive {
+        bound: Some(3),
+        racing_time_outs: false,
+        splits_whole_calls: false,
+        max_executions: 100_000,
+        end: None,
+    };
+    let outcome = search.run(&scenario, &(Arc::new(()) as _));
     assert!(outcome.finished, "{:?}", outcome.failed.map(|it| it.cause));
     assert_eq!(*seen.lock().unwrap(), expected.iter().map(|it| format!("{it:?}")).collect());
 }
