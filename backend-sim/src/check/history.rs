@@ -9,6 +9,7 @@ use doorbell_isa::{Access, Hull};
 use smallvec::SmallVec;
 
 use super::act::Act;
+use super::bytes::Bytes;
 use super::clock::Clock;
 
 /// An access of more ranges than this is kept once, over its hull, with a mask.
@@ -23,8 +24,8 @@ pub(super) struct Accessed {
     pub(super) act: Act,
     pub(super) access: Access,
     pub(super) modifies: bool,
-    /// Host addresses, sorted and merged.
-    pub(super) ranges: SmallVec<[Range<u64>; 1]>,
+    /// Host addresses.
+    pub(super) ranges: Bytes,
     pub(super) hulls: Vec<Hull>,
     /// The host addresses of the dispatch's own arguments, if they are in this allocation.
     pub(super) kernargs: Range<u64>,
@@ -37,31 +38,15 @@ pub(super) struct Accessed {
 }
 
 impl Accessed {
-    fn hull(&self) -> Range<u64> {
-        self.ranges.first().map_or(0, |it| it.start)..self.ranges.last().map_or(0, |it| it.end)
-    }
-
-    /// The first byte of `within` that both touch.
-    fn first_shared(&self, other: &Self, within: Range<u64>) -> Option<u64> {
-        let from = |ranges: &[Range<u64>], at: u64| {
-            ranges.get(ranges.partition_point(|it| it.end <= at)).map(|it| it.start.max(at))
-        };
-        let mut at = within.start;
-        while at < within.end {
-            let ours = from(&self.ranges, at)?;
-            at = from(&other.ranges, ours)?;
-            if at == ours {
-                return Some(at).filter(|&at| at < within.end);
-            }
-        }
-        None
+    fn is_masked(&self) -> bool {
+        self.ranges.ranges().nth(FEW_RANGES).is_some()
     }
 
     fn spans(&self) -> SmallVec<[Range<u64>; 1]> {
-        if self.ranges.len() > FEW_RANGES {
-            smallvec::smallvec![self.hull()]
+        if self.is_masked() {
+            smallvec::smallvec![self.ranges.hull()]
         } else {
-            self.ranges.clone()
+            self.ranges.ranges().collect()
         }
     }
 }
@@ -84,8 +69,7 @@ impl History {
         {
             let (start, end) = (start.max(range.start), segment.end.min(range.end));
             for old in &segment.accesses {
-                let next = old.ranges.get(old.ranges.partition_point(|it| it.end <= start));
-                next.filter(|it| it.start < end).inspect(|it| visit(old, it.start.max(start)));
+                old.ranges.first_in(start..end).inspect(|&byte| visit(old, byte));
             }
         }
     }
@@ -103,7 +87,7 @@ impl History {
             for (&start, segment) in overlapping {
                 let within = start.max(span.start)..segment.end.min(span.end);
                 for old in segment.accesses.iter().filter(|old| matters(old)) {
-                    if let Some(byte) = new.first_shared(old, within.clone()) {
+                    if let Some(byte) = new.ranges.first_shared(&old.ranges, within.clone()) {
                         meet(old, byte);
                     }
                 }
@@ -126,7 +110,7 @@ impl History {
         is_settled: impl Fn(&Accessed) -> bool,
     ) -> bool {
         let mut has_overflowed = false;
-        let (spans, masked) = (new.spans(), new.ranges.len() > FEW_RANGES);
+        let (spans, masked) = (new.spans(), new.is_masked());
         let new = Arc::new(new);
         let redundant = |old: &Accessed| {
             let covered = !masked || old.ranges == new.ranges;

@@ -22,6 +22,7 @@
 
 mod act;
 mod blocks;
+mod bytes;
 mod calls;
 mod chains;
 mod clock;

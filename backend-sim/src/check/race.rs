@@ -149,7 +149,7 @@ impl Races {
             },
             access: if write { Access::Write } else { Access::Read },
             modifies: write,
-            ranges: smallvec::smallvec![base + offsets.start..base + offsets.end],
+            ranges: std::iter::once(base + offsets.start..base + offsets.end).collect(),
             hulls: Vec::new(),
             kernargs: 0..0,
             before: None,
