@@ -60,6 +60,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "decode",
             "lower",
             "run",
+            "exports",
         ],
     ),
     (

@@ -15,7 +15,8 @@
 //!
 //! - `run` caches ops by basic block, and runs work-groups.
 //! - `lower` turns an instruction into a few simple ops. Operand modifiers, floating-point modes
-//!   and checks become ops of their own, so plain instructions pay nothing for them.
+//!   and checks become ops of their own, so plain instructions pay nothing for them. The
+//!   arithmetic that makes an address mostly needs no op.
 //! - `decode` turns machine code into typed instructions, with a decoder for each family.
 //! - `table` gives each operation's meaning once, and maps each chip's opcodes to them.
 //! - `exec` holds the ops' handlers. The hot ones are generic over the number of lanes.
@@ -27,11 +28,19 @@
 //! - `arch` says how the chips differ.
 //! - `base` holds number formats, vectors, and the types shared with the caller.
 
+// Nothing reaches this build's own code if `build.rs` has made an optimised copy.
+#![cfg_attr(has_optimised_copy, allow(dead_code, unreachable_pub, unused))]
+
+#[cfg(has_optimised_copy)]
+extern crate doorbell_isa_optimised as exports;
+
 mod arch;
 mod base;
 mod check;
 mod decode;
 mod exec;
+#[cfg(not(has_optimised_copy))]
+mod exports;
 mod instruction;
 mod lower;
 mod records;
@@ -39,24 +48,4 @@ mod run;
 mod state;
 mod table;
 
-pub use arch::Target;
-pub use base::blocks::HeapBlocks;
-pub use base::memory::{GROUP_APERTURE, Memory, PRIVATE_APERTURE, Region};
-pub use base::racy::racy_copy;
-pub use base::report::{
-    Access, Doubt, Fault, FaultKind, Finding, FindingKind, Heard, Hull, Level, Outcome, Release,
-    Site, Touched,
-};
-pub use base::written::WrittenMap;
-pub use decode::code::{CodeBytes, Landmarks};
-pub use instruction::format::{Number, TexelFormat};
-pub use instruction::image::{Edge, Image, Sampler, Shape};
-pub use run::dispatch::{Device, Dispatch, Progress, Worker};
-pub use run::opcodes::{
-    Listed, OpcodeInfo, OpcodeSet, Scanner, UnsupportedOpcode, list, opcodes, vector_operands,
-};
-pub use run::program::{Program, Programs};
-pub use run::wait_states::{MissingWait, missing_waits};
-pub use state::launch::Launch;
-pub use state::tuning::Tuning;
-pub use table::operation::Accuracy;
+pub use exports::*;
