@@ -12,6 +12,9 @@ pub(crate) unsafe trait Simd {
 
     /// Calls a closure that is `#[inline(always)]` from a function of its own, in the same build.
     fn outlined<R>(body: impl FnOnce() -> R) -> R;
+
+    /// Likewise, with three arguments. They stay in registers, where a closure's captures would not.
+    fn outlined_with<A, B, C, R>(a: A, b: B, c: C, body: impl FnOnce(A, B, C) -> R) -> R;
 }
 
 /// The build that runs anywhere.
@@ -24,5 +27,10 @@ unsafe impl Simd for Portable {
     #[inline(never)]
     fn outlined<R>(body: impl FnOnce() -> R) -> R {
         body()
+    }
+
+    #[inline(never)]
+    fn outlined_with<A, B, C, R>(a: A, b: B, c: C, body: impl FnOnce(A, B, C) -> R) -> R {
+        body(a, b, c)
     }
 }

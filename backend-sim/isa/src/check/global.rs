@@ -24,6 +24,7 @@ use crate::records::marks::{Mark, Origin, Space};
 use crate::records::shadow::{Line, Order, Record, Run, Stamp, group_of};
 use crate::records::shape::{Cell, Shape};
 use crate::state::context::Scene;
+use crate::state::layout::Arrangement;
 use crate::state::op::{Op, detail};
 use crate::state::pattern::Pattern;
 use crate::state::span::Span;
@@ -82,9 +83,9 @@ pub(crate) fn before_plain<V: Simd, const STORES: bool>(
     op: &Op,
     scene: &mut Scene<'_>,
     (region, span): (&Region, Span<'_>),
-    size: u8,
+    lanes: Arrangement<'_>,
 ) -> bool {
-    runs::quickly!(V, put_off_again::<STORES>(wave: &mut Wave, op: &Op, scene: &mut Scene<'_>, region: &Region; span, size))
+    runs::quickly!(V, put_off_again::<STORES>(wave: &mut Wave, op: &Op, scene: &mut Scene<'_>, region: &Region; span, lanes))
 }
 
 /// Does the work of [`record`] and [`follow_values`] where the instruction has been here before, its

@@ -16,6 +16,7 @@ use crate::records::marks::{Mark, Origin, Space};
 use crate::records::shadow::{LINE, Order, Record, Stamp};
 use crate::records::shape::Shape;
 use crate::state::context::Scene;
+use crate::state::layout::Arrangement;
 use crate::state::op::{Op, detail};
 use crate::state::span::Span;
 use crate::state::wave::Wave;
@@ -45,9 +46,9 @@ pub(crate) fn access_plain<V: Simd, const STORES: bool>(
     op: &Op,
     scene: &mut Scene<'_>,
     span: Span<'_>,
-    size: u8,
+    lanes: Arrangement<'_>,
 ) -> bool {
-    runs::quickly!(V, put_off_usual::<STORES>(wave: &mut Wave, op: &Op, scene: &mut Scene<'_>; span, size))
+    runs::quickly!(V, put_off_usual::<STORES>(wave: &mut Wave, op: &Op, scene: &mut Scene<'_>; span, lanes))
 }
 
 /// Does the work of [`check`] where the journal takes the access, and no value is uninitialised.

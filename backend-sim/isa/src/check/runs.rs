@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::base::report::{Heard, Release};
-use crate::base::vector::{Lanes, first_lane};
+use crate::base::vector::Lanes;
 use crate::instruction::transfer::Transfer;
 use crate::records::access::{Kind, Traits};
 use crate::records::global_shadow::Class;
@@ -11,12 +11,10 @@ use crate::records::recent::Spread;
 use crate::records::shadow::{LINE, Record};
 use crate::records::shape::Shape;
 use crate::state::context::Scene;
-use crate::state::pattern::{Pattern, ROW};
+use crate::state::pattern::Pattern;
+use crate::state::pieces::Pieces;
 use crate::state::span::Span;
 use crate::state::wave::Wave;
-
-/// The first lane of each row.
-const ROW_LEADERS: u64 = u64::MAX / ((1 << ROW) - 1);
 
 /// Where an access lies.
 #[derive(Clone)]
@@ -47,9 +45,16 @@ impl<'a> Extent<'a> {
 
     /// Of any other span. It may borrow `room`.
     #[inline(always)]
-    pub(super) fn broken(span: &Span<'a>, size: u8, room: &'a mut Room) -> Self {
-        let (shape, hull) = broken_shape(span, size, room);
-        Self { shape, hull, first: span.first_address(), spread: spread(span) }
+    pub(super) fn broken(span: &Span<'_>, size: u8, room: &'a mut Option<Pieces>) -> Self {
+        let ((origin, offsets), pieces) = (span.offsets(), room.insert(Pieces::NONE));
+        pieces.set(offsets, span.lanes(), span.pattern(), size);
+        Self::of_pieces(pieces, origin, pieces.at(origin).hull())
+    }
+
+    #[inline(always)]
+    pub(super) fn of_pieces(pieces: &'a Pieces, origin: u64, hull: Range<u64>) -> Self {
+        let shape = pieces.at(origin);
+        Self { shape, hull, first: origin + u64::from(shape.starts[0]), spread: pieces.spread }
     }
 }
 
@@ -88,12 +93,13 @@ pub(super) use specialised;
 /// Tries `$quickly` on a plain access, with whether it `$stores` known as it is compiled. That is a
 /// function with no rare cases in it, which either does all the checks' work or says that it has not.
 macro_rules! quickly {
-    ($V:ty, $quickly:ident::<$stores:ident>($($name:ident: $type:ty),*; $span:ident, $size:expr)) => {{
+    ($V:ty, $quickly:ident::<$stores:ident>($($name:ident: $type:ty),*; $span:ident, $lanes:ident)) => {{
         use $crate::check::runs::Extent;
+        use $crate::state::pieces::Pieces;
         use $crate::state::tuning::outlined;
         match $span.unbroken() {
             Some((lane, count)) => {
-                let (first, range) = ($span.address(lane), [lane as u8, count as u8, $size]);
+                let (first, range) = ($span.address(lane), [lane as u8, count as u8, $lanes.bytes()]);
                 outlined!(in $V, $stores, |$($name: $type,)* first: u64, range: [u8; 3]| -> bool {
                     let [lane, count, size] = range;
                     let extent = Extent::unbroken(first, u16::from(count) * u16::from(size), lane.into(), size);
@@ -102,10 +108,10 @@ macro_rules! quickly {
             }
             None if $stores && !$crate::check::runs::shows_overlaps(&$span) => false,
             None => {
-                let (span, size) = (&{ $span }, $size);
-                outlined!(in $V, $stores, |$($name: $type,)* span: &Span<'_>, size: u8| -> bool {
-                    let mut room = Default::default();
-                    $quickly::<$stores>($($name,)* &Extent::broken(span, size, &mut room))
+                let (pieces, origin) = ($lanes.pieces(), $span.offsets().0);
+                let end = origin + u64::from($lanes.extent());
+                outlined!(in $V, $stores, |$($name: $type,)* pieces: &Pieces, origin: u64, end: u64| -> bool {
+                    $quickly::<$stores>($($name,)* &Extent::of_pieces(pieces, origin, origin..end))
                 })
             }
         }
@@ -113,56 +119,10 @@ macro_rules! quickly {
 }
 pub(super) use quickly;
 
-/// Where the starts of a shape's pieces are kept, if they are not the span's own offsets.
-#[derive(Default)]
-pub(super) struct Room {
-    rows: Option<[u32; 64 / ROW]>,
-    lanes: Option<[u32; 64]>,
-}
-
-#[inline(always)]
-fn broken_shape<'a>(span: &Span<'a>, size: u8, room: &'a mut Room) -> (Shape<'a>, Range<u64>) {
-    let (origin, offsets) = span.offsets();
-    // A row that is dense or shares one address counts as a single wide lane.
-    let (lanes, len) = match span.pattern() {
-        Pattern::Broadcasts => (ROW_LEADERS & span.lanes(), size),
-        Pattern::Rows if size <= 8 => (ROW_LEADERS & span.lanes(), size * ROW as u8),
-        _ => (span.lanes(), size),
-    };
-    let (first, count) = (first_lane(lanes), lanes.count_ones() as usize);
-    let step = i64::from(offsets[(first + 1) % 64]) - i64::from(offsets[first]);
-    let has_neighbour = count > 1 && span.lanes() >> first & 2 != 0;
-    let stride = i8::try_from(step).ok().filter(|_| has_neighbour).unwrap_or(0);
-    let shape = |starts| Shape { origin, starts, lanes, len: len.into(), stride };
-    if lanes != span.lanes() {
-        let starts: [_; 64 / ROW] = std::array::from_fn(|row| offsets[ROW * (row & (count - 1))]);
-        let shape = shape(&room.rows.insert(starts)[..count]);
-        return (shape, span.hull().unwrap_or_else(|| shape.hull()));
-    }
-    let starts = if (lanes >> first).trailing_ones() as usize == count {
-        &offsets.0[first..first + count]
-    } else {
-        let starts = room.lanes.insert([0; 64]);
-        Lanes(lanes).enumerate().for_each(|(index, lane)| starts[index % 64] = offsets[lane]);
-        &starts[..count]
-    };
-    (shape(starts), span.hull().unwrap_or_else(|| shape(starts).hull()))
-}
-
 /// Whether a span's lanes are known to overlap only where the pieces of its shape do.
 #[inline(always)]
 pub(super) fn shows_overlaps(span: &Span<'_>) -> bool {
     span.pattern() != Pattern::Broadcasts
-}
-
-#[inline(always)]
-fn spread(span: &Span<'_>) -> Spread {
-    let last = 63 - (span.lanes() | 1).leading_zeros() as usize;
-    match span.pattern() {
-        _ if span.address(last) == span.first_address() => Spread::One,
-        Pattern::Dense | Pattern::Rows => Spread::OneEach,
-        _ => Spread::Several,
-    }
 }
 
 /// An access's kind, as the accesses before it show it. It is noted for those after it.

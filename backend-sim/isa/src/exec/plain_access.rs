@@ -104,7 +104,7 @@ macro_rules! try_global {
                     $op,
                     scene,
                     (region, span),
-                    BYTES,
+                    lanes,
                 )
             {
                 before($wave, $op, scene, region, &{ span });
@@ -139,9 +139,12 @@ impl<const BYTES: u8, const STORES: bool> Kernel for Global<BYTES, STORES> {
         {
             try_global!(wave, op, context, indexing, Some((dense, indices.0[0])));
         }
-        V::outlined(
+        V::outlined_with(
+            wave,
+            op,
+            context,
             #[inline(always)]
-            || Arranged::<BYTES, STORES>::run::<N, V>(wave, op, context),
+            |wave, op, context| Arranged::<BYTES, STORES>::run::<N, V>(wave, op, context),
         )
     }
 }
@@ -154,7 +157,11 @@ impl<const BYTES: u8, const STORES: bool> Kernel for Arranged<BYTES, STORES> {
         let lanes = wave.exec();
         if let Some(indexing) = Indexing::of::<N, V>(wave, op, lanes) {
             let indices = (wave.vector(op.sum.low), indexing.bias, indexing.shift);
-            let arranged = context.layouts.of(op.pc).arrange::<N, V>(indices, lanes, BYTES);
+            let arranged = context.layouts.of(op.pc).arrange::<N, V>(
+                indices,
+                lanes,
+                (BYTES, context.scene.checks),
+            );
             try_global!(wave, op, context, indexing, arranged);
         }
         general::<N, V>(wave, op, context)
@@ -163,9 +170,12 @@ impl<const BYTES: u8, const STORES: bool> Kernel for Arranged<BYTES, STORES> {
 
 #[inline(always)]
 fn general<const N: usize, V: Simd>(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
-    V::outlined(
+    V::outlined_with(
+        wave,
+        op,
+        context,
         #[inline(always)]
-        || {
+        |wave, op, context| {
             if op.scalar[1].constant & FOLDED != 0 {
                 expand::<N, V>(wave, &op.sum, [op.src[0], op.src[0] + 1]);
             }
@@ -183,7 +193,7 @@ macro_rules! try_local {
         {
             let scene = &mut $context.scene;
             if scene.checks
-                && !check::lds::access_plain::<V, STORES>($wave, $op, scene, span, BYTES)
+                && !check::lds::access_plain::<V, STORES>($wave, $op, scene, span, lanes)
             {
                 before_local($wave, $op, scene, &{ span });
             }
@@ -203,13 +213,29 @@ struct Local<const BYTES: u8, const STORES: bool>;
 impl<const BYTES: u8, const STORES: bool> Kernel for Local<BYTES, STORES> {
     #[inline(always)]
     fn run<const N: usize, V: Simd>(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
+        if V::BITS > 0 && wave.exec() == Words::<N>::ALL {
+            let indices = wave.vector(op.src[0]);
+            let dense = Arrangement::dense::<N, V>(indices, 0, BYTES);
+            try_local!(wave, op, context, dense.zip(Some(indices.0[0])));
+        }
+        V::outlined_with(
+            wave,
+            op,
+            context,
+            #[inline(always)]
+            |wave, op, context| ArrangedLocal::<BYTES, STORES>::run::<N, V>(wave, op, context),
+        )
+    }
+}
+
+struct ArrangedLocal<const BYTES: u8, const STORES: bool>;
+
+impl<const BYTES: u8, const STORES: bool> Kernel for ArrangedLocal<BYTES, STORES> {
+    #[inline(always)]
+    fn run<const N: usize, V: Simd>(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
         if const { V::BITS > 0 } {
-            let (indices, lanes) = (wave.vector(op.src[0]), wave.exec());
-            if lanes == Words::<N>::ALL {
-                let dense = Arrangement::dense::<N, V>(indices, 0, BYTES);
-                try_local!(wave, op, context, dense.zip(Some(indices.0[0])));
-            }
-            let arranged = context.layouts.of(op.pc).arrange::<N, V>((indices, 0, 0), lanes, BYTES);
+            let (indices, size) = ((wave.vector(op.src[0]), 0, 0), (BYTES, context.scene.checks));
+            let arranged = context.layouts.of(op.pc).arrange::<N, V>(indices, wave.exec(), size);
             try_local!(wave, op, context, arranged);
         }
         let (transfer, offset) = (detail!(op, Transfer), op.immediate as u32);

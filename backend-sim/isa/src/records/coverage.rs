@@ -78,12 +78,15 @@ impl Coverage {
             }
         }
         usual.into_iter().for_each(|usual| usual.paint(&mut all));
-        self.0.append(&mut all.into_coverage().0);
+        let mut earlier = std::mem::replace(self, all.into_coverage());
+        self.0.append(&mut earlier.0);
     }
 
     /// In order, with gaps between them.
     pub(crate) fn into_ranges(mut self) -> Vec<Range<u64>> {
-        self.0.sort_by_key(|range| range.start);
+        if !self.0.is_sorted_by_key(|range| range.start) {
+            self.0.sort_by_key(|range| range.start);
+        }
         self.0.dedup_by(|next, kept| {
             let touches = next.start <= kept.end;
             if touches {

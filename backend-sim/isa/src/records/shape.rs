@@ -48,7 +48,7 @@ impl Shape<'_> {
     }
 
     /// Whether `test` holds wherever it falls in a bitmap that starts at the address `base`, has a
-    /// bit for each `UNIT` bytes and `WIDTH` bits in a cell. A cell may come more than once.
+    /// bit for each `UNIT` bytes and `WIDTH` bits in a cell. A cell may come more than once, or with no bits.
     #[inline(always)]
     pub(crate) fn all_cells<const UNIT: u64, const WIDTH: u64>(
         &self,
@@ -77,7 +77,22 @@ impl Shape<'_> {
         }
         // A piece is at most a line, so it falls in one cell or in two.
         const { assert!(UNIT * WIDTH >= LINE) };
-        for &start in self.starts {
+        let mut starts = self.starts;
+        // Pieces that lie far apart seldom share a cell, so joining them is not worth trying.
+        if u64::from(starts[0].abs_diff(starts[1])) >= UNIT * WIDTH {
+            while let [start, rest @ ..] = starts
+                && let (first, last) = ends(*start)
+                && first / WIDTH == last / WIDTH
+            {
+                let (index, bits) =
+                    ((first / WIDTH) as usize, !0 >> (63 - (last - first)) << (first % WIDTH));
+                if !test(Cell { index, bits, is_repeated: false }) {
+                    return false;
+                }
+                starts = rest;
+            }
+        }
+        for &start in starts {
             let (first, last) = ends(start);
             let (index, ones) = ((first / WIDTH) as usize, !0 >> (63 - (last - first)));
             if index != cell.index {

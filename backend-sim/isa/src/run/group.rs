@@ -169,6 +169,20 @@ impl Group {
         tools: &mut Tools,
         budget: &mut i64,
     ) -> Turn {
+        match common.launch.checks {
+            true => self.run_with::<true>(code, common, memory, tools, budget),
+            false => self.run_with::<false>(code, common, memory, tools, budget),
+        }
+    }
+
+    fn run_with<const CHECKS: bool>(
+        &mut self,
+        code: Reachable<'_>,
+        common: &Common,
+        memory: &dyn Memory,
+        tools: &mut Tools,
+        budget: &mut i64,
+    ) -> Turn {
         let waves = &mut self.waves[..self.count];
         let lds = &mut self.lds[..common.launch.group_segment_size as usize];
         let mut context = Context {
@@ -183,7 +197,7 @@ impl Group {
                 place: &self.place,
                 group: &mut self.checks,
                 log: &mut tools.log,
-                checks: common.launch.checks,
+                checks: CHECKS,
                 progressed: false,
                 fault: None,
             },
@@ -198,10 +212,13 @@ impl Group {
                         return Turn::Interrupted;
                     }
                     wave.state = State::Ready;
-                    let run =
-                        if context.scene.checks { run_wave::<true> } else { run_wave::<false> };
-                    let executed =
-                        run(wave, &code, &mut tools.blocks, &mut context, WAVE_SLICE.min(*budget));
+                    let executed = run_wave::<CHECKS>(
+                        wave,
+                        &code,
+                        &mut tools.blocks,
+                        &mut context,
+                        WAVE_SLICE.min(*budget),
+                    );
                     *budget -= executed;
                     self.slice -= executed;
                     if let Some(fault) = context.scene.fault.take() {
@@ -250,7 +267,7 @@ fn open_barrier(waves: &mut [Wave], context: &mut Context<'_>) {
 }
 
 /// Runs blocks until the wave stops or passes `limit`. Returns the instructions executed.
-#[inline(never)]
+#[inline(always)]
 fn run_wave<const CHECKS: bool>(
     wave: &mut Wave,
     code: &Reachable<'_>,

@@ -4,6 +4,7 @@
 //! comparison confirms that, and its pattern and bounds are then known.
 
 use super::pattern::{Pattern, classify, follow, steps};
+use super::pieces::Pieces;
 use crate::base::simd::Simd;
 use crate::base::vector::{Vector, Words, each_lane, first_lane};
 
@@ -21,6 +22,8 @@ pub(crate) struct Arrangement<'a> {
     extent: u32,
     bytes: u8,
     pattern: Pattern,
+    /// They are right only with the checks on, and only if the lanes do not cover one range.
+    pieces: &'a Pieces,
 }
 
 macro_rules! getters {
@@ -34,6 +37,7 @@ macro_rules! getters {
 
 impl<'a> Arrangement<'a> {
     getters!(offsets: &'a Vector, lanes: u64, extent: u32, bytes: u8, pattern: Pattern);
+    getters!(pieces: &'a Pieces);
 
     /// All `N` lanes, if their indices shifted left give one after another of `bytes`.
     #[inline(always)]
@@ -49,6 +53,7 @@ impl<'a> Arrangement<'a> {
             extent: N as u32 * u32::from(bytes),
             bytes,
             pattern: Pattern::Dense,
+            pieces: &Pieces::NONE,
         })
     }
 }
@@ -58,20 +63,24 @@ impl<'a> Arrangement<'a> {
 pub(crate) struct Layout {
     offsets: Vector,
     lanes: u64,
-    /// The lanes in a wave, the shift and the bytes for each lane.
-    key: [u8; 3],
+    /// The lanes in a wave, the shift, the bytes for each lane, and whether `pieces` is kept.
+    key: [u8; 4],
     /// A lane whose offset is 0.
     lowest: u8,
     extent: u32,
     pattern: Pattern,
+    pieces: Pieces,
 }
 
 pub(crate) struct Layouts([Layout; LAYOUTS]);
 
 impl Default for Layouts {
     fn default() -> Self {
-        let (offsets, pattern) = (Vector::ZERO, Pattern::Scattered);
-        Self([Layout { offsets, lanes: 0, key: [0; 3], lowest: 0, extent: 0, pattern }; LAYOUTS])
+        let (offsets, pattern, pieces) = (Vector::ZERO, Pattern::Scattered, Pieces::NONE);
+        Self(
+            [Layout { offsets, lanes: 0, key: [0; 4], lowest: 0, extent: 0, pattern, pieces };
+                LAYOUTS],
+        )
     }
 }
 
@@ -90,9 +99,9 @@ impl Layout {
         &mut self,
         (indices, bias, shift): (&Vector, u32, u32),
         lanes: u64,
-        bytes: u8,
+        (bytes, checks): (u8, bool),
     ) -> Option<(Arrangement<'_>, u32)> {
-        let (lanes, key) = (lanes & Words::<N>::ALL, [N as u8, shift as u8, bytes]);
+        let (lanes, key) = (lanes & Words::<N>::ALL, [N as u8, shift as u8, bytes, checks.into()]);
         if lanes == 0 {
             return None;
         }
@@ -102,10 +111,14 @@ impl Layout {
             |l| indices.0[l].wrapping_sub(least) ^ self.offsets.0[l] >> shift,
         );
         if (self.lanes, self.key) != (lanes, key) || changes.has_any_in::<V>(lanes) {
-            least = self.learn::<N, V>((indices, bias, shift), lanes, key)?;
+            let layout = &mut *self;
+            least = V::outlined(
+                #[inline(always)]
+                move || layout.learn::<N, V>((indices, bias, shift), lanes, key),
+            )?;
         }
-        let &mut Self { ref offsets, extent, pattern, .. } = self;
-        Some((Arrangement { offsets, lanes, extent, bytes, pattern }, least))
+        let &mut Self { ref offsets, extent, pattern, ref pieces, .. } = self;
+        Some((Arrangement { offsets, lanes, extent, bytes, pattern, pieces }, least))
     }
 
     #[inline(always)]
@@ -113,7 +126,7 @@ impl Layout {
         &mut self,
         (indices, bias, shift): (&Vector, u32, u32),
         lanes: u64,
-        key @ [.., bytes]: [u8; 3],
+        key @ [.., bytes, checks]: [u8; 4],
     ) -> Option<u32> {
         let (active, mut least, mut most) = (Words::<N>::expand::<V>(lanes), u32::MAX, 0);
         each_lane!(l in N => {
@@ -132,6 +145,9 @@ impl Layout {
         self.lowest = first_lane(lanes & Words::<N>::mask_where::<V>(|l| offsets.0[l] == 0)) as u8;
         (self.lanes, self.key, self.pattern) = (lanes, key, pattern);
         self.extent = (range << shift) + u32::from(bytes);
+        if checks != 0 {
+            self.pieces.set(&self.offsets, lanes, pattern, bytes);
+        }
         Some(least)
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod launch;
 pub(crate) mod layout;
 pub(crate) mod op;
 pub(crate) mod pattern;
+pub(crate) mod pieces;
 pub(crate) mod scratch;
 pub(crate) mod span;
 pub(crate) mod spin;

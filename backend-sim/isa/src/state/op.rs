@@ -246,6 +246,17 @@ macro_rules! build {
                 // SAFETY: the caller has the type, so the processor has the features.
                 unsafe { call(body) }
             }
+
+            #[inline(always)]
+            fn outlined_with<A, B, C, R>(a: A, b: B, c: C, body: impl FnOnce(A, B, C) -> R) -> R {
+                #[cfg_attr(target_arch = "x86_64", target_feature(enable = $features))]
+                #[inline(never)]
+                unsafe fn call<A, B, C, R>(a: A, b: B, c: C, body: impl FnOnce(A, B, C) -> R) -> R {
+                    body(a, b, c)
+                }
+                // SAFETY: as above.
+                unsafe { call(a, b, c, body) }
+            }
         }
 
         impl $name {

@@ -53,8 +53,6 @@ pub(crate) struct Span<'a> {
     origin: u64,
     lanes: u64,
     bytes: usize,
-    /// If it is not 0, the lanes' bytes reach from `origin` to just this far.
-    extent: u32,
     pattern: Pattern,
     /// No other thread can reach the memory.
     exclusive: bool,
@@ -96,7 +94,6 @@ impl<'a> Span<'a> {
             origin,
             lanes: lanes.lanes(),
             bytes: lanes.bytes().into(),
-            extent: lanes.extent(),
             pattern: lanes.pattern(),
             exclusive: false,
             writable: false,
@@ -180,7 +177,6 @@ impl<'a> Span<'a> {
             origin: 0,
             lanes,
             bytes,
-            extent: 0,
             pattern,
             exclusive: false,
             writable: false,
@@ -207,12 +203,6 @@ impl<'a> Span<'a> {
     #[inline(always)]
     pub(crate) fn offsets(&self) -> (u64, &'a Vector) {
         (self.origin, self.offsets)
-    }
-
-    /// The addresses from its lowest byte to its highest, if they are known without a search.
-    #[inline(always)]
-    pub(crate) fn hull(&self) -> Option<std::ops::Range<u64>> {
-        (self.extent != 0).then(|| self.origin..self.origin + u64::from(self.extent))
     }
 
     #[inline(always)]
