@@ -22,7 +22,7 @@ fn peer() -> (PathBuf, &'static str) {
     std::env::var_os("DOORBELL_PEER").map_or((command(), "off"), |peer| (peer.into(), "all"))
 }
 
-fn build(name: &str, level: &str) -> PathBuf {
+pub(crate) fn build(name: &str, level: &str) -> PathBuf {
     let program = command().with_file_name(format!("bench-{name}{level}"));
     let source = format!("{}/benches/peers/{name}.hip", env!("CARGO_MANIFEST_DIR"));
     let mut hipcc = Command::new("hipcc");

@@ -1,22 +1,24 @@
 //! Doorbell beside PoCL, Oclgrind and crossbeam, as ratios from one run. `benches/run` starts it.
 
+mod clock;
 #[path = "../../backend-sim/isa/tests/emulator/gpu.rs"]
 #[expect(dead_code, reason = "the emulator's tests use the rest")]
 mod gpu;
 mod hip;
 mod opencl;
+mod waits;
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use clock::{processor_time, simulated_by};
 use doorbell::launch::ToKernarg;
 use doorbell::{CommandList, Device, Executable, Grid, Memory, Result, Runtime, Signal};
-use doorbell_sim::{Builder, Checks, Profile, Sim};
+use doorbell_sim::{Checks, Profile, Sim};
 use opencl::Peer;
 use test_support::problems::{HELD_OUT, MAIN, PROCESSORS, Problem, TUNED};
-use test_support::workloads::Workload;
 use test_support::{BASIC, GPU, Launch, submit, wait};
 
 const POCL: &str = "libOpenCL.so.1";
@@ -44,46 +46,6 @@ fn best(repeats: usize, mut run: impl FnMut()) -> f64 {
 
 fn geometric_mean(values: &[f64]) -> f64 {
     (values.iter().map(|value| value.ln()).sum::<f64>() / values.len() as f64).exp()
-}
-
-/// The processor-time clock of each of this process's threads.
-fn thread_clocks() -> Vec<libc::clockid_t> {
-    let threads = std::fs::read_dir("/proc/self/task").unwrap();
-    let ids = threads.map(|it| it.unwrap().file_name().to_str().unwrap().parse::<i32>().unwrap());
-    // This is how `pthread_getcpuclockid` makes them.
-    ids.map(|id| !id << 3 | 6).collect()
-}
-
-/// The seconds of processor time that all threads spend during `run`, or infinity if any came or went.
-/// The process's own clock will not do: it leaves out up to a tick of each thread that is running.
-fn processor_time(run: impl FnOnce()) -> f64 {
-    let clocks = thread_clocks();
-    let read = |&clock: &libc::clockid_t| {
-        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: `time` is valid for writes.
-        let status = unsafe { libc::clock_gettime(clock, &raw mut time) };
-        (status == 0).then_some(time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9)
-    };
-    let start: Option<f64> = clocks.iter().map(read).sum();
-    run();
-    match (start, clocks.iter().map(read).sum::<Option<f64>>()) {
-        (Some(start), Some(end)) if thread_clocks() == clocks => end - start,
-        _ => f64::INFINITY,
-    }
-}
-
-/// The least time of four checked runs, as `clock` measures it.
-fn simulated_by(
-    sim: Builder,
-    problem: &Problem,
-    clock: impl Fn(&mut dyn FnMut()) -> f64,
-) -> Result<f64> {
-    let gpu = Device::first(&sim.build()?)?;
-    let (queue, mut workload) = (gpu.queue(64)?, Workload::new(&gpu, problem)?);
-    (0..4).try_fold(f64::INFINITY, |least, _| {
-        let time = clock(&mut || workload.run(&queue).unwrap());
-        workload.check().map(|()| least.min(time))
-    })
 }
 
 /// Processor time, with one worker thread.
@@ -156,6 +118,11 @@ fn targets() -> Result<()> {
     let headings: String = PROCESSORS[1..].iter().map(|name| format!("{name:>9}")).collect();
     println!("{:<16}{headings}", "kernel, checks");
     for (checks, level) in [(Checks::Off, "off"), (Checks::All, "all")] {
+        let mut rows = Vec::new();
+        let print = |name: &str, ratios: &[f64]| {
+            let ratios: String = ratios[1..].iter().map(|it| format!("{it:>8.2}x")).collect();
+            println!("{:<16}{ratios}", format!("{name}, {level}"));
+        };
         for problem in MAIN.map(|name| Problem::new(name, SIDE)) {
             let times = in_turns(|| {
                 let mut times = [0.0; PROCESSORS.len()];
@@ -164,10 +131,55 @@ fn targets() -> Result<()> {
                 }
                 Ok(times)
             })?;
-            let ratios: String =
-                times[1..].iter().map(|time| format!("{:>8.2}x", time / times[0])).collect();
-            println!("{:<16}{ratios}", format!("{}, {level}", problem.name));
+            rows.push(times.map(|time| time / times[0]));
+            print(problem.name, &rows[rows.len() - 1]);
         }
+        let mean =
+            |column: usize| geometric_mean(&Vec::from_iter(rows.iter().map(|it| it[column])));
+        print("= mean", &Vec::from_iter((0..PROCESSORS.len()).map(mean)));
+    }
+    Ok(())
+}
+
+/// `cargo test` in a new crate that depends on doorbell and sets no profile, against this build.
+fn unoptimised() -> Result<()> {
+    let (root, folder) = (env!("CARGO_MANIFEST_DIR"), command().with_file_name("bench-user"));
+    let manifest = format!(
+        r#"[package]
+name = "user"
+edition = "2024"
+
+[lib]
+path = "{root}/benches/peers/user.rs"
+doctest = false
+
+[dependencies]
+doorbell.path = "{root}"
+doorbell-sim.path = "{root}/backend-sim"
+libc = "0.2"
+test-support.path = "{root}/tests/support"
+
+[workspace]
+"#
+    );
+    std::fs::create_dir_all(&folder).unwrap();
+    std::fs::write(folder.join("Cargo.toml"), manifest).unwrap();
+    std::fs::copy(format!("{root}/Cargo.lock"), folder.join("Cargo.lock")).unwrap();
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["test", "--quiet", "--", "--nocapture"]).current_dir(folder);
+    let output = cargo.env_remove("CARGO_TARGET_DIR").stderr(Stdio::inherit()).output().unwrap();
+    assert!(output.status.success());
+    let text = String::from_utf8_lossy(&output.stdout);
+    for problem in MAIN.map(|name| Problem::new(name, SIDE)) {
+        let theirs = text.lines().find_map(|line| line.strip_prefix(problem.name)).unwrap();
+        let theirs: f64 = theirs.trim().parse().unwrap();
+        let [ours] = in_turns(|| Ok([simulated(&problem, Checks::All)?]))?;
+        println!(
+            "{}: {:.1} ms, {:.2}x a release build's time",
+            problem.name,
+            theirs * 1e3,
+            theirs / ours
+        );
     }
     Ok(())
 }
@@ -366,6 +378,9 @@ fn main() -> Result<()> {
         ("hip", hip::calls),
         ("double-buffer", hip::double_buffer),
         ("sort", hip::sort),
+        ("buffers", waits::buffers),
+        ("waits", waits::commands),
+        ("unoptimised", unoptimised),
         ("owned", owned),
         ("list", command_list),
         ("start-up", start_up),
