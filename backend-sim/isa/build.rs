@@ -12,9 +12,9 @@ use std::{env, fs, io};
 fn main() {
     println!("cargo::rustc-check-cfg=cfg(has_optimised_copy)");
     println!("cargo::rerun-if-changed=build.rs");
-    // Neither Miri nor docs.rs links machine code.
-    let is_linked = ["CARGO_CFG_MIRI", "DOCS_RS"].iter().all(|name| env::var_os(name).is_none());
-    if variable("OPT_LEVEL") != "0" || !is_linked {
+    // Neither Miri nor docs.rs links machine code, and `doorbell instrument` chooses each crate's flags.
+    let has_no_use = ["CARGO_CFG_MIRI", "DOCS_RS", "DOORBELL_RUSTC_WRAPPER"];
+    if variable("OPT_LEVEL") != "0" || has_no_use.iter().any(|name| env::var_os(name).is_some()) {
         return;
     }
     println!("cargo::rerun-if-changed=src");

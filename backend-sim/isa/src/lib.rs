@@ -28,24 +28,33 @@
 //! - `arch` says how the chips differ.
 //! - `base` holds number formats, vectors, and the types shared with the caller.
 
-// Nothing reaches this build's own code if `build.rs` has made an optimised copy.
-#![cfg_attr(has_optimised_copy, allow(dead_code, unreachable_pub, unused))]
-
+// `build.rs` may have made an optimised copy of the crate, which then takes the place of all of it.
 #[cfg(has_optimised_copy)]
 extern crate doorbell_isa_optimised as exports;
 
+#[cfg(not(has_optimised_copy))]
 mod arch;
+#[cfg(not(has_optimised_copy))]
 mod base;
+#[cfg(not(has_optimised_copy))]
 mod check;
+#[cfg(not(has_optimised_copy))]
 mod decode;
+#[cfg(not(has_optimised_copy))]
 mod exec;
 #[cfg(not(has_optimised_copy))]
 mod exports;
+#[cfg(not(has_optimised_copy))]
 mod instruction;
+#[cfg(not(has_optimised_copy))]
 mod lower;
+#[cfg(not(has_optimised_copy))]
 mod records;
+#[cfg(not(has_optimised_copy))]
 mod run;
+#[cfg(not(has_optimised_copy))]
 mod state;
+#[cfg(not(has_optimised_copy))]
 mod table;
 
 pub use exports::*;

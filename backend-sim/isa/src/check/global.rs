@@ -107,17 +107,23 @@ fn put_off_again<const STORES: bool>(
         && (STORES || unwritten.is_none());
     let (Some(shadow), true) = (scene.common.checks.get(), is_usual) else { return false };
     let kind = if STORES { Kind::Write } else { Kind::Read };
-    let access = describe(wave, scene, shadow, (op.pc, transfer, kind), (region, extent), true);
+    let time = shadow.tick(scene.log.company);
+    let access =
+        describe(wave, scene, (shadow, time), (op.pc, transfer, kind), (region, extent), true);
     let company = scene.log.company;
-    let Some((trail, ledgers)) = scene.log.hinted((region.id, Class::of(transfer), op.pc)) else {
+    let trail = match scene.log.hinted((region.id, Class::of(transfer), op.pc)) {
+        Some((trail, ledgers)) if time < u32::MAX => {
+            ledgers.offer_again(company, region, &access).then_some(trail)
+        }
+        _ => None,
+    };
+    let Some(trail) = trail else {
+        scene.log.drawn = Some(time);
         return false;
     };
-    if access.record.time == u32::MAX || !ledgers.offer_again(company, region, &access) {
-        return false;
-    }
     trail.add(extent.hull.clone(), (&access.record, wave.checks.horizons.heard), &wave.calls);
     runs::kind(wave, scene, op.pc, transfer, region.id, extent);
-    note_write(wave, scene, transfer, access.record.time);
+    note_write(wave, scene, transfer, time);
     if let Some(map) = unwritten {
         mark_written(map, region, &extent.shape);
     }
@@ -226,12 +232,12 @@ fn record_scalar(
     }
 }
 
-/// Gives an access its time, and says what it knows and what it hands over.
+/// Says what an access knows, and what it hands over.
 #[inline(always)]
 fn describe<'a>(
     wave: &Wave,
     scene: &Scene<'_>,
-    shadow: &DispatchChecks,
+    (shadow, time): (&DispatchChecks, u32),
     (pc, transfer, kind): (u64, &Transfer, Kind),
     (region, extent): (&Region, &Extent<'a>),
     may_race: bool,
@@ -249,7 +255,7 @@ fn describe<'a>(
             .with(Traits::IN_PLACE, lanes::is_in_place(wave, transfer, extent.first))
             .with(Traits::HANDS_OVER, follows_fence || recent.has_claimed);
     }
-    let record = Record::new(shadow.tick(company), scene.agent(wave), pc, kind, traits);
+    let record = Record::new(time, scene.agent(wave), pc, kind, traits);
     Access {
         record,
         shape: extent.shape,
@@ -273,8 +279,15 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, may_race: b
     let (shadow, pc, transfer) = (scene.common.shadow(), visit.op.pc, &visit.transfer);
     let (region, shape) = (visit.region, visit.extent.shape);
     let kind = runs::kind(wave, scene, pc, transfer, region.id, &visit.extent);
-    let access =
-        describe(wave, scene, shadow, (pc, transfer, kind), (region, &visit.extent), may_race);
+    let time = scene.log.drawn.take().unwrap_or_else(|| shadow.tick(scene.log.company));
+    let access = describe(
+        wave,
+        scene,
+        (shadow, time),
+        (pc, transfer, kind),
+        (region, &visit.extent),
+        may_race,
+    );
     let (new, horizons) = (access.record, &wave.checks.horizons);
     if !put_off(scene, visit, &access) {
         // Copies, so that the optimiser can keep the originals in registers.

@@ -84,6 +84,8 @@ pub(crate) struct Log {
     constants: [(u64, u64); 16],
     pub(crate) ledgers: Ledgers,
     pub(crate) company: Company,
+    /// The time that the current access has already taken from the clock, on a way that it gave up.
+    pub(crate) drawn: Option<u32>,
 }
 
 impl Log {

@@ -44,7 +44,7 @@ pub(crate) struct Tools {
     pub(crate) regions: RegionCache,
     pub(crate) log: Log,
     offsets: Box<Vector>,
-    layouts: Box<Layouts>,
+    layouts: Layouts,
 }
 
 /// Reused from one work-group to the next, so that starting one allocates and clears nothing.

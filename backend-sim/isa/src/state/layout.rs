@@ -72,15 +72,14 @@ pub(crate) struct Layout {
     pieces: Pieces,
 }
 
-pub(crate) struct Layouts([Layout; LAYOUTS]);
+pub(crate) struct Layouts(Box<[Layout; LAYOUTS]>);
 
 impl Default for Layouts {
     fn default() -> Self {
         let (offsets, pattern, pieces) = (Vector::ZERO, Pattern::Scattered, Pieces::NONE);
-        Self(
-            [Layout { offsets, lanes: 0, key: [0; 4], lowest: 0, extent: 0, pattern, pieces };
-                LAYOUTS],
-        )
+        let none = Layout { offsets, lanes: 0, key: [0; 4], lowest: 0, extent: 0, pattern, pieces };
+        // An array would be built on the stack, which may be small.
+        Self(vec![none; LAYOUTS].try_into().ok().expect("there are that many"))
     }
 }
 
