@@ -30,9 +30,9 @@ static bool fields(size_t megabytes) {
 }
 
 // Uploads one registered buffer a piece at a time, and waits once.
-static bool pieces(size_t count) {
+static bool pieces(size_t total) {
   constexpr size_t PIECE = 256;
-  std::vector<int> host(count * PIECE, 7), back(host.size());
+  std::vector<int> host(total * PIECE, 7), back(host.size());
   int *device;
   hipStream_t stream;
   OK(hipStreamCreate(&stream));
@@ -40,8 +40,10 @@ static bool pieces(size_t count) {
   OK(hipHostRegister(host.data(), host.size() * sizeof(int), 0));
   for (size_t at = 0; at < host.size(); at += PIECE)
     OK(hipMemcpyAsync(device + at, &host[at], PIECE * sizeof(int), hipMemcpyHostToDevice, stream));
+  count<<<1, 1, 0, stream>>>(device);
   OK(hipStreamSynchronize(stream));
   OK(hipHostUnregister(host.data()));
+  host[0]++;
   OK(hipMemcpy(back.data(), device, back.size() * sizeof(int), hipMemcpyDeviceToHost));
   return back == host;
 }

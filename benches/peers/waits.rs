@@ -25,7 +25,6 @@ fn cost(options: &[&str], program: &Path, arguments: &str, status: i32) -> Cost 
         let mut run = Command::new(command());
         run.args(["run", "--threads", "1", "--require-dispatch"]).args(options).arg("--");
         run.arg(program).args(arguments.split(' ')).stderr(Stdio::null());
-        #[expect(clippy::zombie_processes, reason = "`wait4` reaps it")]
         let id = run.spawn().unwrap().id() as i32;
         // SAFETY: zeros are a valid `rusage`, and both pointers are valid for writes.
         let (ended, usage) = unsafe {
