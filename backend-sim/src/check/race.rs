@@ -222,8 +222,13 @@ impl Races {
     }
 
     fn remember(&mut self, context: Context<'_>, order: &Order, new: Accessed, clock: &Clock) {
+        // An access cannot stand for those before it while one that they may race with is still to come.
+        let is_overtaking = (new.act.operation.as_ref())
+            .is_some_and(|it| order.streams.is_overtaking(&order.chains, it));
         let comes_after = |old: &Accessed| {
-            order.chains.knows(clock, old.act.epoch) && context.unordered_with(old.stamp).is_none()
+            !is_overtaking
+                && order.chains.knows(clock, old.act.epoch)
+                && context.unordered_with(old.stamp).is_none()
         };
         // A store of a packet's may still lack a fence, and any access may race with another thread.
         let is_settled = |old: &Accessed| {

@@ -133,6 +133,11 @@ impl Launch {
         self.operations.get(node).filter(|_| self.left[node] > 0)
     }
 
+    /// Whether a node that comes before `node` has yet to run.
+    pub(super) fn is_overtaking(&self, chains: &Chains, node: &Operation) -> bool {
+        self.nodes_left().any(|it| chains.knows(&node.clock, self.operations[it.0].epoch))
+    }
+
     pub(super) fn is_over(&self) -> bool {
         self.first_left == self.left.len() && !self.has_callbacks
     }

@@ -397,6 +397,12 @@ impl Streams {
         node
     }
 
+    /// Whether HIP has run a graph's node before one that it depends on, as 5.7 does after a child graph.
+    pub(super) fn is_overtaking(&self, chains: &Chains, node: &Operation) -> bool {
+        let Site::Hip(Traced { call, .. }) = node.site else { return false };
+        self.launches.get(&call).is_some_and(|it| it.is_overtaking(chains, node))
+    }
+
     pub(super) fn late(&mut self) -> &mut LateEdges {
         &mut self.late
     }
