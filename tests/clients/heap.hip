@@ -13,6 +13,7 @@ static char *device;
 
 __device__ int table[N];
 __global__ void bump() { table[threadIdx.x]++; }
+__global__ void load(int *from) { table[threadIdx.x] = from[threadIdx.x]; }
 
 static void require(bool holds) {
   if (!holds) exit(1);
@@ -84,6 +85,16 @@ static struct {
   }},
   {"deleted", FREED, [] {
     delete[] in_flight(new int[N]());  // deleted
+    OK(hipStreamSynchronize(stream));
+  }},
+  {"deleted-under-a-kernel", FREED, [] {
+    int *host = new int[N](), *there;
+    OK(hipHostRegister(host, BYTES, 0));
+    OK(hipHostGetDevicePointer((void **)&there, host, 0));
+    load<<<1, N, 0, stream>>>(there);
+    if (fixed) OK(hipStreamSynchronize(stream)), OK(hipHostUnregister(host));
+    delete[] host;  // deleted-under-a-kernel
+    OK(hipStreamSynchronize(stream));
   }},
   {"reallocated", FREED, [] {
     require(realloc(in_flight(calloc(BYTES, 1)), 2 * BYTES));  // reallocated

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::act::{Act, Context, use_after_free};
 use super::clock::Epoch;
 use super::order::{LaneId, Order, Pending};
-use crate::base::{Actor, Finding, Hazard, Severity, Site, bit};
+use crate::base::{Actor, Finding, Hazard, Severity, Site, WorkId, bit};
 use crate::event::{AllocationKind, Event, Region, SignalName, Touch};
 
 /// Something that work needs, and what it needs it for.
@@ -37,6 +37,9 @@ struct Users {
 #[derive(Default)]
 pub(super) struct Lifetimes {
     users: FxHashMap<Resource, Users>,
+    /// For each pending kernel, the locked regions whose memory the program has freed meanwhile, and where.
+    /// Whether it uses them is known only when it ends.
+    freed_under_locks: FxHashMap<WorkId, Vec<(u64, Site)>>,
 }
 
 fn needs(Pending { act, submission: work, .. }: &Pending) -> impl Iterator<Item = Resource> {
@@ -92,7 +95,10 @@ impl Lifetimes {
                 note(users);
             }
         }
+        let freed = self.freed_under_locks.remove(&pending.submission.work).unwrap_or_default();
         for &Touch { region, freed_at, .. } in touches {
+            let freed_at =
+                freed.iter().find(|it| it.0 == region.number).map(|it| it.1).or(freed_at);
             let roles = [Resource::Memory(region.number), Resource::Kernargs(region.number)];
             let is_named = needs(pending).any(|it| roles.contains(&it));
             match freed_at {
@@ -135,7 +141,13 @@ impl Lifetimes {
                     if region.kind == AllocationKind::Code { "freed" } else { region.fate() };
                 self.free(context, order, region, verb)
             }
-            Event::FreedWhileLocked(ref region) => self.free(context, order, region, "freed"),
+            Event::FreedWhileLocked(ref region) => {
+                for it in order.pending.values().filter(|it| it.act.kernel.is_some()) {
+                    let freed = self.freed_under_locks.entry(it.submission.work).or_default();
+                    freed.push((region.number, context.site));
+                }
+                self.free(context, order, region, "freed")
+            }
             Event::Unregistered(ref region) => self.free(context, order, region, region.fate()),
             Event::Revoked { ref region, agents } => self.revoke(context, order, region, agents),
             Event::ExecutableDestroyed(handle) => {
