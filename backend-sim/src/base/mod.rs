@@ -33,7 +33,7 @@ pub use hazard::Hazard;
 pub use ids::timestamp;
 pub(crate) use ids::{Actor, CPU, WorkId, bit};
 pub use profile::{Chip, Profile};
-pub(crate) use ranges::{merged, overlap, split};
+pub(crate) use ranges::{clip, merged, overlap, split};
 pub use streams::{Stream, StreamKind, WorkKind, WorkName};
 pub use suppress::Suppressions;
 pub use text::{printable, source_lines};

@@ -37,3 +37,12 @@ pub(crate) fn split(
     }
     (inside, outside)
 }
+
+/// What is left of `range` around `address` without `other`, which does not hold that address.
+pub(crate) fn clip(range: &mut Range<u64>, address: u64, other: Range<u64>) {
+    if other.end <= address {
+        range.start = range.start.max(other.end);
+    } else {
+        range.end = range.end.min(other.start);
+    }
+}

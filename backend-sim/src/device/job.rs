@@ -17,7 +17,7 @@ use super::link::Link;
 use super::overruns::Overruns;
 use super::step::{Ended, Failure};
 use super::verdicts::Verdicts;
-use crate::base::{CPU, Checks, WorkId, merged, timestamp};
+use crate::base::{CPU, Checks, WorkId, is_runtime_kernel, merged, timestamp};
 use crate::event::{AllocationKind, Event, KernelFacts, StuckKernel};
 use crate::sink::Origin;
 use crate::state::{Allocation, Mapped, Reach, process_map};
@@ -30,6 +30,8 @@ pub(super) struct Job {
     pub(super) dispatch: Dispatch,
     work: WorkId,
     gpu: AgentId,
+    /// It is not one of a runtime's own.
+    is_programs: bool,
     /// Whether it was cut short. Each slice holds this shared, so none is running once it is set.
     is_abandoned: RwLock<bool>,
     /// Everything that it was given access to, which may since have been freed.
@@ -205,6 +207,7 @@ impl Job {
             dispatch,
             work: attempt.work,
             gpu: attempt.kernel.agent,
+            is_programs: !is_runtime_kernel(&attempt.kernel.symbol.name),
             is_abandoned,
             reached,
             opened,
@@ -235,7 +238,7 @@ impl Job {
                 link.headway.note_advance();
             }
         }
-        if progress != Progress::Done && link.state.config.watches_host() {
+        if progress != Progress::Done && self.is_programs && link.state.config.watches_host() {
             self.tell_releases(link);
         }
         if let Some(opcodes) = worker.new_opcodes() {
@@ -328,7 +331,13 @@ impl Job {
             }
             return Err(attempt.fault(fault));
         }
-        for touched in outcome.footprint {
+        for mut touched in outcome.footprint {
+            // A runtime's kernels only copy and fill, though a small copy looks like a flag.
+            touched
+                .hulls
+                .iter_mut()
+                .filter(|_| !self.is_programs)
+                .for_each(|it| it.release = isa::Release::Absent);
             let reached = lock(&self.reached);
             if let Ok(index) = reached.binary_search_by_key(&touched.region, |it| it.number) {
                 footprint.adopt(&reached[index], touched, lent.contains(&reached[index].number));

@@ -11,7 +11,6 @@ use doorbell::{Address, AgentId, Condition, KernelSymbol, SignalHandle};
 use doorbell_isa::{self as isa, FindingKind, Level};
 use smallvec::SmallVec;
 
-use super::touch::Claim;
 use crate::base::{
     Actor, CPU, Detail, Finding, Findings, Frame, Hazard, Label, Purpose, Severity, Site, WorkId,
     is_runtime_kernel, target_region,
@@ -337,6 +336,17 @@ impl fmt::Display for KernelFacts {
         let name = self.name();
         f.write_str(&target_region(&name).unwrap_or_else(|| format!("`{name}`")))
     }
+}
+
+/// Host memory that unfinished work uses, or may use, by the program's addresses.
+#[derive(Clone, Debug)]
+pub(crate) enum Claim {
+    Anything,
+    /// Anything in the allocation that has this byte.
+    Around(u64),
+    /// These sorted ranges.
+    Reads(Arc<[Range<u64>]>),
+    Writes(Arc<[Range<u64>]>),
 }
 
 /// A packet that has been found published, or a copy that was accepted.

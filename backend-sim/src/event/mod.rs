@@ -12,7 +12,7 @@ mod touch;
 pub use call::{Attempt, CallEvent, CopyEnd, Fate, Object, TaskCopies};
 pub use facts::{AllocationKind, Region};
 pub(crate) use facts::{
-    Awaited, CopyRing, Kernargs, KernelFacts, QueueFacts, SignalName, Submission, Waiter,
+    Awaited, Claim, CopyRing, Kernargs, KernelFacts, QueueFacts, SignalName, Submission, Waiter,
 };
 pub(crate) use record::{Completion, Event, Indices, KernelEnd, Record, RingEvent, RingStep};
 pub(crate) use standstill::{RingSnapshot, SignalSnapshot, Standstill, StuckKernel};
@@ -20,5 +20,5 @@ pub use stream::{
     Action, Comparison, Custom, Graph, KernelLaunch, Milestone, Node, Outcome, Pitched,
     StreamEvent, Target, Task, Transfer, Value,
 };
-pub(crate) use touch::{Claim, Contents, Touch};
+pub(crate) use touch::{Contents, Touch};
 pub use touch::{HostTouch, TouchKind};

@@ -1,7 +1,6 @@
 //! What a kernel, a copy or the host's own code did to memory.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use doorbell_isa::{Access, Hull};
 
@@ -38,17 +37,6 @@ impl Touch {
     pub(crate) fn is_unprotected(&self, ranges: &[Range<u64>]) -> bool {
         !self.unprotected.is_empty() && !split(ranges, &self.unprotected).0.is_empty()
     }
-}
-
-/// Host memory that unfinished work uses, or may use, by the program's addresses.
-#[derive(Clone, Debug)]
-pub(crate) enum Claim {
-    Anything,
-    /// Anything in the allocation that has this byte.
-    Around(u64),
-    /// These sorted ranges.
-    Reads(Arc<[Range<u64>]>),
-    Writes(Arc<[Range<u64>]>),
 }
 
 /// What an instruction of the host's does with memory.

@@ -1,4 +1,4 @@
-//! Looks up what a packet, a copy or an access of the host's names, so that its event stands by itself.
+//! Looks up what a packet or copy names, so that its event stands by itself.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -10,10 +10,8 @@ use smallvec::{SmallVec, smallvec};
 
 use super::log::Batch;
 use crate::base::{CPU, WorkId};
-use crate::event::{
-    Claim, Event, Kernargs, KernelFacts, Record, RingEvent, RingStep, Submission, TouchKind,
-};
-use crate::state::{AddressMap, Logged, Queue, State};
+use crate::event::{Claim, Event, Kernargs, KernelFacts, RingEvent, RingStep, Submission};
+use crate::state::{AddressMap, Queue, State};
 
 /// Tells of packet `id`, which has been found published.
 pub(crate) fn announce(
@@ -115,29 +113,6 @@ pub(crate) fn describe_copy(
         }
     }
     needs_snapshots
-}
-
-/// The events for what the fault handler has logged.
-#[cold]
-pub(super) fn take_host_touches(state: &State) -> impl Iterator<Item = Record> {
-    let State { memory, config, .. } = state;
-    memory.host_pages.take_log().into_iter().map(
-        |Logged { touch, actor, toucher, stack, is_freed }| {
-            let depth = stack.iter().take_while(|&&it| it != 0).count();
-            let site = config.client.as_ref().map(|it| it.site_of(&stack[..depth], toucher.traced));
-            let freed = is_freed.then(|| memory.find_freed(touch.start)).flatten();
-            let freed = freed.and_then(|it| Some(Box::new((it.region, *it.freed_at.get()?))));
-            // A store that is stepped leaves no mark in the page tables.
-            let on_device = memory.find(Address(touch.start)).filter(|it| it.written.is_some());
-            if let Some(it) = on_device.filter(|_| touch.kind != TouchKind::Load) {
-                it.mark_written(
-                    touch.start - it.address.0..it.size.min(touch.hull().end - it.address.0),
-                );
-            }
-            let event = Event::HostTouched(touch, freed);
-            Record { actor, site: site.unwrap_or_default(), step: 0, moment: None, event }
-        },
-    )
 }
 
 fn add_signals(

@@ -10,7 +10,7 @@ use crossbeam_utils::CachePadded;
 use doorbell::Result;
 use doorbell_host::{Moment, lock};
 
-use super::describe::take_host_touches;
+use super::touches::take_host_touches;
 use crate::base::{Actor, Checks, Finding, Hazard, Site, WorkId};
 use crate::check::Suite;
 use crate::event::{Event, Record, Standstill};

@@ -2,6 +2,7 @@
 
 mod describe;
 mod log;
+mod touches;
 
 pub(crate) use describe::{announce, describe_copy};
 pub(crate) use log::{Origin, Sink};

@@ -122,7 +122,7 @@ impl AddressMap {
         let neighbours = self.neighbours(address).into_iter().flatten();
         let neighbours = neighbours.map(|it| it.address.0..it.address.0 + it.size);
         for ours in neighbours.chain(self.arenas().flat_map(|it| it.extents())) {
-            pageable::clip(&mut found.addresses, address, ours);
+            crate::base::clip(&mut found.addresses, address, ours);
         }
         Some(found)
     }

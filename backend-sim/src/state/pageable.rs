@@ -60,12 +60,3 @@ pub(super) fn allocation(checks: Checks, host_pages: &Arc<HostPages>) -> Arc<All
     all.grant_only(u64::MAX);
     Arc::new(all)
 }
-
-/// What is left of `range` around `address` without `other`, which does not hold that address.
-pub(super) fn clip(range: &mut Range<u64>, address: u64, other: Range<u64>) {
-    if other.end <= address {
-        range.start = range.start.max(other.end);
-    } else {
-        range.end = range.end.min(other.start);
-    }
-}

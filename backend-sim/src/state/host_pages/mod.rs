@@ -31,7 +31,7 @@ use self::log::Log;
 pub(crate) use self::log::Logged;
 pub use self::log::{Stack, Toucher};
 use crate::base::pages::Pages;
-use crate::base::{overlap, split};
+use crate::base::{clip, overlap, split};
 use crate::event::Claim;
 
 /// Each takes at least two of the 65,530 mappings that a process may have.
@@ -203,7 +203,7 @@ impl HostPages {
             return true;
         }
         let others = table.within(&range.clone());
-        others.iter().for_each(|it| super::pageable::clip(range, address, it.addresses.clone()));
+        others.iter().for_each(|it| clip(range, address, it.addresses.clone()));
         false
     }
 
