@@ -218,10 +218,8 @@ impl Allocation {
         let reach =
             self.host_pages.as_ref().map(|it| it.reach(bytes.address()..bytes.address() + size));
         // SAFETY: a reach is to the same contents, and keeps them open.
-        Opened {
-            bytes: reach.as_ref().map_or(bytes, |it| unsafe { Bytes::new(it.address, size) }),
-            reach,
-        }
+        let bytes = reach.as_ref().map_or(bytes, |it| unsafe { Bytes::new(it.address, size) });
+        Opened { bytes, reach }
     }
 
     pub(crate) fn is_freed(&self) -> bool {

@@ -82,7 +82,9 @@ class AccessGenerator(Generator):
             self.add([self.sweep(stream)], stream)
         elif action == "part":
             to, source, start, width, stride, count = self.ends()
-            rows = (start, width * count, width * count, 1) if width == stride else (start, width, stride, min(count, 64))
+            rows = (
+                (start, width * count, width * count, 1) if width == stride else (start, width, stride, min(count, 64))
+            )
             self.add([("part", stream, to, source, *rows)], stream)
         elif action == "flag":
             word = next(self.numbers)

@@ -38,8 +38,8 @@ pub(super) fn start(runtime: &Runtime) {
         _ = FORKING.try_with(|it| it.take().map(Forking::finish_in_child));
     }
     static ONCE: Once = Once::new();
-    // SAFETY: the library is never unmapped.
     ONCE.call_once(|| {
+        // SAFETY: the library is never unmapped.
         _ = unsafe { libc::pthread_atfork(Some(prepare), Some(in_parent), Some(in_child)) }
     });
     FAULTS.store(Box::into_raw(Box::new(runtime.machine.host_faults.clone())), Release);

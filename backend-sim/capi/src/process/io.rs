@@ -153,10 +153,10 @@ impl Buffers {
 /// Any other list must be valid.
 unsafe fn items<'a, T>(list: *const T, count: usize) -> &'a [T] {
     const MOST: usize = 1024;
-    // SAFETY: the caller's promise.
     if list.is_null() || count > MOST {
         &[]
     } else {
+        // SAFETY: the caller's promise.
         unsafe { std::slice::from_raw_parts(list, count) }
     }
 }
@@ -345,8 +345,9 @@ pub unsafe fn syscall(number: c_long, arguments: Arguments) -> isize {
     type Function = unsafe extern "C-unwind" fn(c_long, ...) -> isize;
     let [a, b, c, d, e, f] = arguments;
     // SAFETY: that is its type, and the caller vouches for the arguments.
-    let call =
-        || unsafe { transmute::<_, Function>(SYSCALL.find_anywhere())(number, a, b, c, d, e, f) };
+    let call = || unsafe {
+        transmute::<*mut libc::c_void, Function>(SYSCALL.find_anywhere())(number, a, b, c, d, e, f)
+    };
     let buffers = match number {
         libc::SYS_read | libc::SYS_pread64 | libc::SYS_recvfrom => Buffers::Flat(1, Store),
         libc::SYS_write | libc::SYS_pwrite64 | libc::SYS_sendto => Buffers::Flat(1, Load),

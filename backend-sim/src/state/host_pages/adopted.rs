@@ -56,8 +56,8 @@ impl HostPages {
             let (size, sharing) = (gap.end - gap.start, sharing(gap.clone()));
             let views = match sharing {
                 Some(Sharing::Private) => Pages::with_window(size).map(|it| (it.0, Some(it.1))),
-                // SAFETY: the caller's promise.
                 Some(Sharing::Shared) => {
+                    // SAFETY: the caller's promise.
                     unsafe { Pages::view_of(gap.clone()) }.map(|it| (it, None))
                 }
                 None => continue,

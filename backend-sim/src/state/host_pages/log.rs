@@ -34,6 +34,7 @@ pub(crate) struct Logged {
 pub(super) struct Log(pub(super) Vec<Logged>);
 
 /// What became of an access.
+#[allow(clippy::large_enum_variant, reason = "a box would allocate")]
 pub(super) enum Merged {
     /// It repeats the last one, as a poll does.
     Repeat,

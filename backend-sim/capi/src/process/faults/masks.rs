@@ -29,8 +29,8 @@ thread_local! {
 pub(super) fn set_mask(how: c_int, new: Option<&sigset_t>) -> sigset_t {
     // SAFETY: that is its type, and both sets are valid.
     unsafe {
-        let (function, mut old): (SetMask, _) =
-            (transmute(PTHREAD_SIGMASK.find_anywhere()), zeroed());
+        let function: SetMask = transmute(PTHREAD_SIGMASK.find_anywhere());
+        let mut old = zeroed();
         function(how, new.map_or(ptr::null(), ptr::from_ref), &mut old);
         old
     }
