@@ -7,6 +7,7 @@ use super::defer::Deferral;
 use super::flight::Flight;
 use super::liveness::Liveness;
 use super::poll;
+use super::wait_states::Window;
 use crate::check::taint::rules;
 use crate::check::waitcnt;
 use crate::decode::code::Code;
@@ -39,6 +40,8 @@ pub(crate) struct Block {
 /// A run of ops with no load issued and no wait between them, whose uses are checked together.
 #[derive(Default)]
 struct Stretch {
+    /// Present if wait states are checked.
+    window: Option<Window>,
     first_op: usize,
     uses: Uses,
     /// Absent if every use is to be checked in its place.
@@ -59,7 +62,8 @@ pub(crate) fn lower(
     let (mut opcodes, mut addresses, mut stretch) = (Vec::new(), Vec::new(), Stretch::default());
     stretch.flight = (tuning.takes_shortcuts && !variant.has(Variant::EXPOSED)).then(Flight::new);
     (builder.pc, builder.has_source) = (pc, code.landmarks.has_source);
-    builder.watch_wait_states();
+    stretch.window =
+        variant.has(Variant::CHECKS).then(|| Window::new(code.target, variant)).flatten();
     // The check that follows uninitialised values looks at each instruction's operands.
     let defers = !variant.has(Variant::TAINTED | mode::INDEXING | mode::SKIP_VECTOR);
     let mut deferral =
@@ -78,7 +82,7 @@ pub(crate) fn lower(
         builder.pc = builder.next_pc;
     }
     builder.check_uses(&mut stretch);
-    builder.check_wait_states(code, pc);
+    stretch.window.take().into_iter().for_each(|it| builder.check_wait_states(it, code, pc));
     deferral.iter_mut().for_each(|deferral| deferral.flush(&mut builder));
     let Builder { ops, pc: end, registers, .. } = builder;
     Block {
@@ -147,7 +151,7 @@ impl Builder {
                 self.count(stretch);
             }
         }
-        if let Some(window) = &mut self.window {
+        if let Some(window) = &mut stretch.window {
             window.push(self.pc, &instruction, &steps);
         }
         Ok(instruction)

@@ -1,7 +1,6 @@
 //! Collects a block's ops.
 
 use super::dataflow::Dataflow;
-use super::wait_states::Window;
 use crate::arch::{Scope, Target};
 use crate::base::lane::Type;
 use crate::base::report::FaultKind;
@@ -67,8 +66,6 @@ pub(super) struct Builder {
     pub(super) ends_block: bool,
     pub(super) dataflow: Dataflow,
     pub(super) has_source: bool,
-    /// Absent unless wait states are checked.
-    pub(super) window: Option<Window>,
 
     // The current instruction.
     pub(super) pc: u64,
@@ -97,7 +94,6 @@ impl Builder {
             is_awaited: false,
             dataflow: Dataflow::default(),
             has_source: false,
-            window: None,
             effects: Effects::default(),
         }
     }

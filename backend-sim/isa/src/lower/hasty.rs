@@ -7,16 +7,8 @@ use crate::decode::code::Code;
 use crate::state::op::{Detail, Op};
 
 impl Builder {
-    /// Call it before lowering the block's first instruction.
-    pub(super) fn watch_wait_states(&mut self) {
-        if self.variant.has(Variant::CHECKS) {
-            self.window = Window::new(self.target, self.variant);
-        }
-    }
-
     /// Call it after lowering the last instruction of the block at `start`.
-    pub(super) fn check_wait_states(&mut self, code: &Code, start: u64) {
-        let Some(window) = self.window.take() else { return };
+    pub(super) fn check_wait_states(&mut self, window: Window, code: &Code, start: u64) {
         let (forks, pairs, found) = (window.is_at_fork(), window.read_pairs(), window.finish(code));
         if pairs != 0 {
             // Ahead of the last instruction, since that may leave the block.
