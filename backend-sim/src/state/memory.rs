@@ -21,6 +21,13 @@ const QUARANTINE_COUNT: usize = 4096;
 
 const QUARANTINE_BYTES: u64 = 1 << 30;
 
+/// Freed allocations, oldest first, and the sum of their sizes.
+#[derive(Default)]
+struct Quarantine {
+    held: VecDeque<Arc<Allocation>>,
+    bytes: u64,
+}
+
 /// Every allocation, by address.
 pub struct AddressMap {
     map: RwLock<Map>,
@@ -39,8 +46,8 @@ struct Map {
     live: BTreeMap<u64, Arc<Allocation>>,
     /// Locked ranges by host address and number. They may overlap.
     locks: BTreeMap<(u64, u64), Arc<Allocation>>,
-    freed: VecDeque<Arc<Allocation>>,
-    freed_bytes: u64,
+    /// The program's, and HIP's own. Apart, so that HIP's buffers do not push the program's out.
+    freed: [Quarantine; 2],
     /// Bytes taken from each agent's pools.
     used: BTreeMap<AgentId, u64>,
     numbered: u64,
@@ -145,7 +152,9 @@ impl AddressMap {
 
     /// The newest quarantined allocation that held `address`.
     pub(crate) fn find_freed(&self, address: u64) -> Option<Arc<Allocation>> {
-        self.read().freed.iter().rfind(|it| it.offset_of(address).is_some()).cloned()
+        let map = self.read();
+        let freed = map.freed.iter().flat_map(|it| &it.held);
+        freed.filter(|it| it.offset_of(address).is_some()).max_by_key(|it| it.number).cloned()
     }
 
     /// The live allocations on either side of `address`.
@@ -270,13 +279,14 @@ impl AddressMap {
             return true;
         }
         map.locks.remove(&(allocation.host_address, allocation.number));
-        map.freed.push_back(allocation.clone());
-        map.freed_bytes += allocation.size;
-        while map.freed.len() > QUARANTINE_COUNT
-            || map.freed_bytes > QUARANTINE_BYTES && map.freed.len() > 1
+        let freed = &mut map.freed[usize::from(allocation.is_hips())];
+        freed.held.push_back(allocation.clone());
+        freed.bytes += allocation.size;
+        while freed.held.len() > QUARANTINE_COUNT
+            || freed.bytes > QUARANTINE_BYTES && freed.held.len() > 1
         {
-            let Some(oldest) = map.freed.pop_front() else { break };
-            map.freed_bytes -= oldest.size;
+            let Some(oldest) = freed.held.pop_front() else { break };
+            freed.bytes -= oldest.size;
             findings.end_quarantine("memory", oldest.is_hips());
         }
         true

@@ -136,16 +136,29 @@ fn the_library_exports_nothing_else_that_could_hide_a_programs_symbol() {
     let names = defined.map(|symbol| symbol.name().unwrap());
     let mut others: Vec<_> = names.filter(|name| !name.starts_with("hsa_")).collect();
     others.sort_unstable();
-    let expected = "_Exit __fread_chk __fread_unlocked_chk __open64_2 __open_2 __pread64_chk __pread_chk \
-        __read_chk __realpath_chk __recv_chk __recvfrom_chk __sysv_signal __xstat __xstat64 \
-        _amdgpu_r_debug _exit access aio_read aio_read64 aio_write aio_write64 aligned_alloc calloc \
-        execl execle execlp execv execve execveat execvp execvpe faccessat fexecve fopen fopen64 \
-        fread fread_unlocked free fstatat fstatat64 fwrite fwrite_unlocked getrandom lstat lstat64 \
-        malloc malloc_usable_size memalign mlock mlock2 mmap mmap64 mremap munmap open open64 openat openat64 \
-        opendir posix_memalign pread pread64 preadv preadv2 preadv64 preadv64v2 process_vm_readv \
-        process_vm_writev pthread_sigmask pwrite pwrite64 pwritev pwritev2 pwritev64 pwritev64v2 \
-        read readlink readv realloc reallocarray realpath recv recvfrom recvmmsg recvmsg scandir \
-        send sendmmsg sendmsg sendto setbuffer setvbuf sigaction signal sigprocmask sigsuspend stat stat64 statx \
-        syscall valloc vmsplice write writev";
+    let expected = "GOMP_target_data_ext GOMP_target_enter_exit_data GOMP_target_ext \
+        GOMP_target_update_ext _Exit __fread_chk __fread_unlocked_chk __kmpc_omp_target_task_alloc \
+        __kmpc_omp_task __kmpc_omp_task_with_deps __open64_2 __open_2 __pread64_chk __pread_chk \
+        __read_chk __realpath_chk __recv_chk __recvfrom_chk __sysv_signal \
+        __tgt_target_data_begin_nowait_mapper __tgt_target_data_end_nowait_mapper \
+        __tgt_target_data_update_nowait_mapper __tgt_target_kernel __xstat __xstat64 \
+        _amdgpu_r_debug _exit access aio_read aio_read64 aio_write aio_write64 aligned_alloc \
+        calloc dlopen execl execle execlp execv execve execveat execvp execvpe faccessat fexecve \
+        fopen fopen64 fread fread_unlocked free fstatat fstatat64 fwrite fwrite_unlocked getrandom \
+        lstat lstat64 malloc malloc_usable_size memalign mlock mlock2 mmap mmap64 mremap munmap \
+        ompt_start_tool open open64 openat openat64 opendir posix_memalign pread pread64 preadv \
+        preadv2 preadv64 preadv64v2 process_vm_readv process_vm_writev pthread_barrier_wait \
+        pthread_clockjoin_np pthread_cond_broadcast pthread_cond_clockwait pthread_cond_signal \
+        pthread_cond_timedwait pthread_cond_wait pthread_create pthread_exit pthread_join \
+        pthread_mutex_clocklock pthread_mutex_lock pthread_mutex_timedlock pthread_mutex_trylock \
+        pthread_mutex_unlock pthread_once pthread_rwlock_clockrdlock pthread_rwlock_clockwrlock \
+        pthread_rwlock_rdlock pthread_rwlock_timedrdlock pthread_rwlock_timedwrlock \
+        pthread_rwlock_tryrdlock pthread_rwlock_trywrlock pthread_rwlock_unlock \
+        pthread_rwlock_wrlock pthread_sigmask pthread_spin_lock pthread_spin_trylock \
+        pthread_spin_unlock pthread_timedjoin_np pthread_tryjoin_np pwrite pwrite64 pwritev \
+        pwritev2 pwritev64 pwritev64v2 read readlink readv realloc reallocarray realpath recv \
+        recvfrom recvmmsg recvmsg scandir sem_clockwait sem_post sem_timedwait sem_trywait \
+        sem_wait send sendmmsg sendmsg sendto setbuffer setvbuf sigaction signal sigprocmask \
+        sigsuspend stat stat64 statx syscall valloc vmsplice write writev";
     assert_eq!(others.join(" "), expected);
 }

@@ -9,7 +9,7 @@
 
 use crate::arch::Arch;
 use crate::base::report::Release;
-use crate::instruction::transfer::Transfer;
+use crate::instruction::transfer::{Action, Transfer};
 use crate::state::wave::Wave;
 
 /// Judges the write that the wave is about to make.
@@ -17,7 +17,9 @@ pub(super) fn release(arch: &Arch, wave: &Wave, transfer: &Transfer) -> Release 
     let (recent, fence) = (&wave.checks.recent, wave.checks.horizons.fence);
     let (is_alone, is_hidden) = (wave.exec().is_power_of_two(), !arch.caches.writes_back_for_host);
     let has_waited = recent.wrote.max(fence) > 0 && !recent.has_unretired() && !recent.has_read;
-    let is_marked = transfer.synchronises || transfer.hints.direct;
+    let is_marked = transfer.synchronises
+        || transfer.hints.direct
+        || matches!(transfer.action, Action::Atomic { .. });
     // A whole fence invalidates the cache too. With no invalidation, the write-back is the store's own.
     let follows_write_back = recent.wrote_back == Some(recent.wrote);
     let is_certain = follows_write_back && (is_marked || !recent.has_invalidated);

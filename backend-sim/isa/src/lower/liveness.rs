@@ -68,7 +68,12 @@ impl Usage {
                     && !matches!(control, GetPc | SetMode { .. });
                 false
             }
-            (Meaning::Memory(MemoryOp::GlobalSync(_)) | Meaning::Unsupported, _) => {
+            // On gfx9 only the image's descriptor says how many registers hold the address.
+            (
+                Meaning::Memory(MemoryOp::GlobalSync(_) | MemoryOp::Image(_))
+                | Meaning::Unsupported,
+                _,
+            ) => {
                 self.is_opaque = true;
                 false
             }
