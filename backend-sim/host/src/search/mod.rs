@@ -3,6 +3,7 @@
 //! An execution runs on real threads (`baton`). A scenario that uses loom's or shuttle's own types
 //! needs that checker's coroutines, so at its first such use the search starts again on those.
 
+mod aborts;
 mod baton;
 mod executor;
 #[cfg(feature = "loom")]

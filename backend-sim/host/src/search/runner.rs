@@ -102,9 +102,8 @@ fn install_panic_hook() {
         (_, Some(execution)) => {
             let text = info.to_string();
             let misses_checker = execution.has_own_threads() && is_outside_checker(&text);
-            // A second such panic comes from a destructor, and would abort the process.
             if misses_checker && execution.record.needs_checkers_threads.swap(true, Relaxed) {
-                execution.fail(Cause::Panic(text));
+                super::aborts::catch();
             }
             execution.story.note_panic(text);
         }
@@ -113,8 +112,7 @@ fn install_panic_hook() {
             previous(info);
         }
     }));
-    // Loom's hook keeps the panics that end its coroutines from ours. It could not be installed
-    // later, once a failed thread sleeps inside ours.
+    // Loom's hook keeps the panics that end its coroutines from ours, so it must wrap ours.
     #[cfg(feature = "loom")]
     {
         let mut loom = loom::model::Builder::new();
