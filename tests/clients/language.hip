@@ -375,7 +375,7 @@ FEATURE(fence_to_the_host) {
   int *cells;
   OK(hipHostMalloc(&cells, 8, hipHostMallocCoherent));
   cells[1] = 0;
-  run_body<<<1, 1>>>([=] __device__ { cells[0] = 5, __threadfence_system(), atomicExch_system(cells + 1, 1); });
+  run_body<<<1, 1>>>([=] __device__ { cells[0] = 5, __threadfence_system(), atomicAdd_system(cells + 1, 1); });
   while (!__atomic_load_n(cells + 1, __ATOMIC_ACQUIRE)) (void)hipStreamQuery(0);
   CHECK(cells[0] == 5);
   (void)hipGetLastError();

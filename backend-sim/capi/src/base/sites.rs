@@ -27,7 +27,7 @@ const FAULT: &str = "a fault";
 #[derive(Clone, Copy)]
 pub(crate) struct Call {
     pub(crate) function: &'static str,
-    pub(super) return_address: u64,
+    pub(crate) return_address: u64,
 }
 
 impl Call {

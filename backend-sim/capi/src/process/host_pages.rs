@@ -10,11 +10,18 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use doorbell_sim::internal::{Forking, HostFaults, Stack};
 
 use crate::base::host_memory;
+use crate::base::sanitizer::Sanitizer;
 use crate::base::sites::Call;
 use crate::runtime::Runtime;
 
-/// Each runtime leaks one, which is small once the runtime has stopped.
-static FAULTS: AtomicPtr<HostFaults> = AtomicPtr::new(ptr::null_mut());
+/// One for each runtime, never freed, and small once the runtime has stopped.
+struct Kept {
+    faults: HostFaults,
+    /// So that LeakSanitizer can reach that of the runtime before.
+    _previous: *const Kept,
+}
+
+static FAULTS: AtomicPtr<Kept> = AtomicPtr::new(ptr::null_mut());
 
 thread_local!(static FORKING: Cell<Option<Forking<'static>>> = const { Cell::new(None) });
 
@@ -22,7 +29,7 @@ thread_local!(static FORKING: Cell<Option<Forking<'static>>> = const { Cell::new
 #[inline]
 pub(crate) fn faults() -> Option<&'static HostFaults> {
     // SAFETY: the pointer is null, or to a value that is never freed.
-    unsafe { FAULTS.load(Acquire).as_ref() }
+    unsafe { FAULTS.load(Acquire).as_ref() }.map(|it| &it.faults)
 }
 
 /// From now on this runtime's pages may be protected. Its fault handler must be in place.
@@ -42,7 +49,8 @@ pub(super) fn start(runtime: &Runtime) {
         // SAFETY: the library is never unmapped.
         _ = unsafe { libc::pthread_atfork(Some(prepare), Some(in_parent), Some(in_child)) }
     });
-    FAULTS.store(Box::into_raw(Box::new(runtime.machine.host_faults.clone())), Release);
+    let kept = Kept { faults: runtime.machine.host_faults.clone(), _previous: FAULTS.load(Acquire) };
+    FAULTS.store(Box::into_raw(Box::new(kept)), Release);
 }
 
 /// Watches the pages of some of the program's own memory. A page that it has only in part is left out
@@ -77,6 +85,11 @@ pub(crate) fn release(range: Range<u64>) {
 /// The stack of an access, without allocating.
 pub(super) fn stack_of(call: Call) -> Stack {
     let mut stack = Stack::default();
-    stack.iter_mut().zip(call.return_addresses()).for_each(|(slot, address)| *slot = address);
+    // ThreadSanitizer makes an atomic access under a lock, which the unwinder's calls would take again.
+    if Sanitizer::get().is_some() {
+        stack[0] = call.return_address;
+    } else {
+        stack.iter_mut().zip(call.return_addresses()).for_each(|(slot, address)| *slot = address);
+    }
     stack
 }
