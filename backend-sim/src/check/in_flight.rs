@@ -131,10 +131,12 @@ impl Work {
                 access.meetings.push((self.clone(), meeting, index, byte));
             }
         }
-        // A word that work waits on is the host's to set, whatever else the work does with it.
+        // A word that work waits on is the host's to set, whatever else the work does with it. An update
+        // of one that the work also releases, such as the top of a shared stack, acquires as well.
         let ours = &mut access.meetings[first..];
         let set = ours.iter().find(|it| it.1 == Meeting::Sets).map(|it| it.3);
-        ours.iter_mut().filter(|it| Some(it.3) == set).for_each(|it| it.1 = Meeting::Sets);
+        let others = ours.iter_mut().filter(|it| Some(it.3) == set && it.1 != Meeting::Acquires);
+        others.for_each(|it| it.1 = Meeting::Sets);
     }
 
     /// What the host learns by one of its flags.

@@ -49,7 +49,8 @@ pub(super) fn start(runtime: &Runtime) {
         // SAFETY: the library is never unmapped.
         _ = unsafe { libc::pthread_atfork(Some(prepare), Some(in_parent), Some(in_child)) }
     });
-    let kept = Kept { faults: runtime.machine.host_faults.clone(), _previous: FAULTS.load(Acquire) };
+    let kept =
+        Kept { faults: runtime.machine.host_faults.clone(), _previous: FAULTS.load(Acquire) };
     FAULTS.store(Box::into_raw(Box::new(kept)), Release);
 }
 

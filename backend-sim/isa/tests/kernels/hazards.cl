@@ -291,7 +291,7 @@ HALVES(wait_none_writing_the_other_half, ".long 0x7F283915")
     KERNEL(name) {                                                                             \
         __local uint tile[128];                                                                \
         uint value;                                                                            \
-        __asm__ volatile("v_readfirstlane_b32 s20, %2\n s_mov_b32 m0, s20\n s_nop 0\n"           \
+        __asm__ volatile("s_nop 0\n v_readfirstlane_b32 s20, %2\n s_mov_b32 m0, s20\n s_nop 0\n" \
                          LOAD_TO_LDS "\n" wait "\n"                                            \
                          "ds_read_b32 %0, %2\n s_waitcnt vmcnt(0) lgkmcnt(0)"                  \
                          : "=&v"(value) : "v"(out + ID), "v"(&tile[ITEM]) : "s20", "memory");  \
