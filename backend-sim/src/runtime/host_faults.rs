@@ -104,7 +104,8 @@ impl HostFaults {
         let contest = || self.pages.is_contested(&touch.hull(), touch.kind != TouchKind::Load);
         let (is_contested, is_unknown) = contest();
         let may_be_held = is_contested && self.alarm.catch_up.expects_callback.load(SeqCst);
-        if !may_be_held && is_unknown || self.pages.is_log_nearly_full() {
+        let is_unanswered = is_contested && self.pages.take_stored_word();
+        if !may_be_held && is_unknown || is_unanswered || self.pages.is_log_nearly_full() {
             self.catch_up();
         }
         if is_contested && contest().0 {

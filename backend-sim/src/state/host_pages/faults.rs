@@ -108,6 +108,12 @@ impl HostPages {
         (is_unknown || pages.any(|it| !it.allows(is_write)), is_unknown)
     }
 
+    /// Whether the host has stored a word that a stream may be waiting for. The caller must then let the
+    /// device catch up, or its next access would seem to come before the end of that wait.
+    pub(crate) fn take_stored_word(&self) -> bool {
+        std::mem::take(&mut self.lock().budget.has_stored_word)
+    }
+
     /// What to add to the addresses of `range` to touch them now, if one area has them all. The caller
     /// must take one from `steps_under_way` once it has.
     pub(crate) fn begin_step(&self, range: &Range<u64>) -> Option<u64> {
