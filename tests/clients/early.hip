@@ -245,6 +245,16 @@ static const struct {
     if (fixed) WAIT();
     seen = h[3];  // before-callback
   }},
+  {"call-after-value", "error:host-access-in-flight", [] {
+    int *h = pinned(), *go = pinned(), zeros = open("/dev/zero", O_RDONLY);
+    OK(hipStreamAddCallback(a, [](hipStream_t, hipError_t, void *) {}, nullptr, 0));
+    WAIT();
+    OK(hipStreamWaitValue32(a, go, 1, hipStreamWaitValueGte, ~0u));
+    UP(h, BYTES);
+    STORE(go, 1);
+    if (fixed) WAIT();
+    CHECK(read(zeros, h, 4) == 4);  // call-after-value
+  }},
   {"after-pageable-upload", "warning:host-access-in-flight", [] {
     int *h = pinned(), scale = 2;
     UP(h, BYTES);

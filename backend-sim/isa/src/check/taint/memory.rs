@@ -109,11 +109,13 @@ fn outgoing(wave: &Wave, transfer: &Transfer, span: &Span<'_>, word: u16) -> Out
     let mark = wave.checks.taint.outgoing(transfer, word).only(span.lanes());
     let origin = mark.origin;
     // A bit-field is set by masking the word that holds it, which need not have been written.
+    // An idle lane has no address.
+    let own = usize::from(origin.lane) % 64;
+    let lane = if span.lanes() >> own & 1 != 0 { Some(own) } else { Lanes(mark.junk).next() };
     let fills_in = origin.space == Space::Scratch
-        || origin
-            .address
-            .abs_diff(span.address(usize::from(origin.lane) % 64) + 4 * u64::from(word))
-            < 4;
+        || lane.is_some_and(|it| {
+            origin.in_lane(it).address.abs_diff(span.address(it) + 4 * u64::from(word)) < 4
+        });
     let is_part = mark.junk != 0 && mark.bits != transfer.word_mask() && !fills_in;
     Outgoing {
         mark,
