@@ -11,6 +11,7 @@ use doorbell_sim::internal::{Allocation, AllocationKind, Purpose, Site};
 use super::pool::global_flags;
 use super::prelude::*;
 use crate::base::hip_call::{self, HipCall};
+use crate::base::module::Module;
 use crate::base::sanitizer::Sanitizer;
 use crate::base::sites;
 use crate::clients::PASSES_OVER_CPU;
@@ -19,13 +20,23 @@ use crate::process::{faults, heap, host_pages};
 type FreeCallback = Callback<Fn2<*mut c_void, *mut c_void, ()>>;
 
 /// HIP 5 and 6 allocate a `__managed__` variable as the program registers it, in a call that is not traced.
-/// If HIP starts up inside that call, libc's `pthread_once` comes between.
+/// HIP 6 enters by a jump through its dispatch table, which leaves no name on the stack. What it allocates
+/// while starting up, or on a thread of its own, has libc or a stand-in for its caller.
 fn is_managed_variable(call: Call) -> bool {
-    let is_in_hip = |it: &u64| hip_call::traced(*it).is_some();
-    let entry = call.return_addresses().into_iter().take_while(is_in_hip).last();
-    entry.is_some_and(|it| {
-        sites::exported_function(it).as_deref() == Some("__hipRegisterManagedVar")
-    })
+    let frames = call.return_addresses();
+    let in_hip = frames.iter().take_while(|it| hip_call::traced(**it).is_some()).count();
+    let Some(&[entry, caller]) = in_hip.checked_sub(1).and_then(|it| frames.get(it..it + 2)) else {
+        return false;
+    };
+    let is_plumbing = |module: Module| {
+        [libc::getpid as *const () as u64, Module::ours().addresses.start]
+            .iter()
+            .any(|it| module.addresses.contains(it))
+    };
+    match sites::exported_function(entry) {
+        Some(name) => name == "__hipRegisterManagedVar",
+        None => !Module::holding(caller).is_none_or(is_plumbing),
+    }
 }
 
 impl Runtime {
