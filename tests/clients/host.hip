@@ -208,8 +208,10 @@ static const struct {
     if (fixed) require(hipGetLastError() != hipSuccess);
   }},
   {"double-free", "unread-error", [] {
-    OK(hipFree(other));
-    (void)hipFree(other);  // double-free
+    int *unused;  // No finished command can still be holding it for HIP.
+    OK(hipMalloc(&unused, BYTES));
+    OK(hipFree(unused));
+    (void)hipFree(unused);  // double-free
     if (fixed) require(hipGetLastError() != hipSuccess);
   }},
   {"callback-needs-my-lock", "thread-deadlock", [] {

@@ -53,6 +53,8 @@ def misjudged(cases: list[Case], runner: clients.Runner, interpreter: Path, opti
     faults = []
     for index, (name, _, expected) in enumerate(cases):
         own = [it for it in findings["findings"] if it.get("test") == name]
+        # A read that races with a new block's first write may also come before it.
+        own = [it for it in own if expected != "error" or it["hazard"] != "uninitialised-download"]
         severities = {it["severity"] for it in own}
         found = "error" if "error" in severities else "warning" if severities else "silent"
         found = min({it["hazard"] for it in own} - KINDS, default=found) if name in finished else "no end"
