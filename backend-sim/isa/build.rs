@@ -18,10 +18,14 @@ fn main() {
         return;
     }
     println!("cargo::rerun-if-changed=src");
-    match build_copy(&Path::new(&variable("OUT_DIR")).join("optimised")) {
+    let out = PathBuf::from(variable("OUT_DIR"));
+    match build_copy(&out.join("optimised")) {
         Ok(folders) => {
             folders.iter().for_each(|it| println!("cargo::rustc-link-search=all={}", it.display()));
             println!("cargo::rustc-cfg=has_optimised_copy");
+            if let Err(error) = folders.iter().try_for_each(|it| show_to_rustdoc(it, &out)) {
+                println!("cargo::warning=rustdoc will not find doorbell's emulator: {error}");
+            }
         }
         Err(error) => {
             println!("cargo::warning=doorbell's emulator is unoptimised, so kernels will be slow.");
@@ -33,6 +37,17 @@ fn main() {
 
 fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|error| panic!("{name}: {error}"))
+}
+
+/// Cargo gives rustdoc no search path of a build script's, so the libraries are linked into the one
+/// folder that it does search. Their names have hashes that differ from the outer build's.
+fn show_to_rustdoc(folder: &Path, out: &Path) -> io::Result<()> {
+    fs::read_dir(folder)?.try_for_each(|entry| {
+        let entry = entry?;
+        let link = out.join("../../../deps").join(entry.file_name());
+        _ = fs::remove_file(&link);
+        fs::hard_link(entry.path(), link)
+    })
 }
 
 /// Builds a crate that exports all of this one under another name. Returns where its libraries are,

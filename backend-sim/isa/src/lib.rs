@@ -29,32 +29,32 @@
 //! - `base` holds number formats, vectors, and the types shared with the caller.
 
 // `build.rs` may have made an optimised copy of the crate, which then takes the place of all of it.
-#[cfg(has_optimised_copy)]
+#[cfg(all(has_optimised_copy, not(doc)))]
 extern crate doorbell_isa_optimised as exports;
 
-#[cfg(not(has_optimised_copy))]
+#[cfg(any(doc, not(has_optimised_copy)))]
 mod arch;
-#[cfg(not(has_optimised_copy))]
+#[cfg(any(doc, not(has_optimised_copy)))]
 mod base;
-#[cfg(not(has_optimised_copy))]
+#[cfg(any(doc, not(has_optimised_copy)))]
 mod check;
-#[cfg(not(has_optimised_copy))]
+#[cfg(any(doc, not(has_optimised_copy)))]
 mod decode;
-#[cfg(not(has_optimised_copy))]
+#[cfg(any(doc, not(has_optimised_copy)))]
 mod exec;
-#[cfg(not(has_optimised_copy))]
+#[cfg(any(doc, not(has_optimised_copy)))]
 mod exports;
-#[cfg(not(has_optimised_copy))]
+#[cfg(any(doc, not(has_optimised_copy)))]
 mod instruction;
-#[cfg(not(has_optimised_copy))]
+#[cfg(any(doc, not(has_optimised_copy)))]
 mod lower;
-#[cfg(not(has_optimised_copy))]
+#[cfg(any(doc, not(has_optimised_copy)))]
 mod records;
-#[cfg(not(has_optimised_copy))]
+#[cfg(any(doc, not(has_optimised_copy)))]
 mod run;
-#[cfg(not(has_optimised_copy))]
+#[cfg(any(doc, not(has_optimised_copy)))]
 mod state;
-#[cfg(not(has_optimised_copy))]
+#[cfg(any(doc, not(has_optimised_copy)))]
 mod table;
 
 pub use exports::*;
