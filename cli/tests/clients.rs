@@ -135,6 +135,9 @@ fn thread_sanitizer_sees_the_gpu_and_nothing_of_doorbell() {
     }
     let line = marked_lines("host.hip", "// the store to part of a page").remove(0);
     finish(run(&OPTIONS, &program).arg("part-of-a-page"))
+        .expect(66, &["error[host-access-in-flight]", &line]);
+    let line = marked_lines("host.hip", "// the load from a global").remove(0);
+    finish(run(&OPTIONS, &program).arg("global"))
         .expect(66, &["error[thread-sanitizer]", "'GPU work'", &line]);
 }
 

@@ -366,6 +366,16 @@ static const struct {
   }},
 };
 
+// A small global array shares its page, which cannot be protected, so only ThreadSanitizer sees this.
+static void load_from_a_global() {
+  static int values[64];
+  OK(hipHostRegister(values, sizeof values, 0));
+  OK(hipMemcpyAsync(values, d, sizeof values, hipMemcpyDeviceToHost, a));
+  printf("%d\n", values[3]);  // the load from a global
+  OK(hipStreamSynchronize(a));
+  OK(hipHostUnregister(values));
+}
+
 int main(int argc, char **argv) {
   if (argc == 1) {
     for (auto &c : cases) printf("%s:%s%s\n", c.name, *c.finding ? "error:" : "", c.finding);
@@ -382,6 +392,7 @@ int main(int argc, char **argv) {
   bump_on(a, other), bump_on(b, d);
   OK(hipDeviceSynchronize());
   for (volatile bool spins = !strcmp(argv[1], "spin"); spins;) {}  // the endless loop
+  if (!strcmp(argv[1], "global")) load_from_a_global();
   for (auto &c : cases)
     if (!strcmp(argv[1], c.name)) c.run();
   return hipDeviceSynchronize();
