@@ -242,11 +242,17 @@ fn resolved(address: u64) -> Arc<[Frame]> {
     frames
 }
 
+/// Whether an address is in this library or in the C library.
+pub(crate) fn is_ours_or_libcs(address: u64) -> bool {
+    module_of(address).is_some_and(|name| {
+        Module::ours().addresses.contains(&address) || name.contains("/libc.so")
+    })
+}
+
 fn resolve(address: u64) -> Vec<Frame> {
     let (module, mut frames) = (module_of(address), Vec::new());
     // Reading the C library's debug information is slow, and says only how the thread began.
-    let is_ours = module.is_some() && Module::ours().addresses.contains(&address);
-    if address == 0 || is_ours || module.as_ref().is_some_and(|name| name.contains("/libc.so")) {
+    if address == 0 || is_ours_or_libcs(address) {
         return frames;
     }
     backtrace::resolve(address as *mut c_void, |symbol| {

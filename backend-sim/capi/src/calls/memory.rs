@@ -28,14 +28,9 @@ fn is_managed_variable(call: Call) -> bool {
     let Some(&[entry, caller]) = in_hip.checked_sub(1).and_then(|it| frames.get(it..it + 2)) else {
         return false;
     };
-    let is_plumbing = |module: Module| {
-        [libc::getpid as *const () as u64, Module::ours().addresses.start]
-            .iter()
-            .any(|it| module.addresses.contains(it))
-    };
     match sites::exported_function(entry) {
         Some(name) => name == "__hipRegisterManagedVar",
-        None => !Module::holding(caller).is_none_or(is_plumbing),
+        None => Module::holding(caller).is_some() && !sites::is_ours_or_libcs(caller),
     }
 }
 
