@@ -62,7 +62,9 @@ template <class T> __host__ __device__ unsigned use(volatile T *element, const S
 // A kernel's accesses must not be volatile, or the host could legally store beside them.
 template <class T> __device__ unsigned use_plainly(char *at, const Span &span) {
   if (span.writes) *(T *)at = span.number;
-  return span.writes ? 0 : *(T *)at;
+  // Both halves count, or the compiler would load only the lower.
+  uint64_t value = span.writes ? 0 : *(T *)at;
+  return value ^ value >> 32;
 }
 
 enum Extra { NONE, SUM, SCALAR, PRINT };

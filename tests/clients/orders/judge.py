@@ -62,7 +62,8 @@ def misjudged(cases: list[Case], runner: clients.Runner, interpreter: Path, opti
             found = "other values than with --checks off"
         if found != expected:
             (folder / name).write_text(text([cases[index]]))
-            faults.append(f"{folder / name}: wanted {expected}, and got {found}")
+            said = "".join(f"\n  {line}" for it in own for line in [it["message"], *it.get("notes", [])])
+            faults.append(f"{folder / name}: wanted {expected}, and got {found}{said}")
         if name not in finished:
             faults[-1] += "\n" + ran.stderr[-600:]
             rest = cases[index + 1 :]
