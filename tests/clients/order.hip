@@ -308,6 +308,30 @@ static const struct {
        for (int i = 0; i < 2; i++) OK(hipGraphLaunch(executable, left));
        GET(left, a);
      }},
+    // Some releases start the second node at once, which is their own fault.
+    {"legal-branches-behind-a-value", "", [] {
+       int *go = pinned();
+       hipGraph_t g = graph();
+       for (int *to : {b, out}) node(g, {}, (void *)get, a, to);
+       hipGraphExec_t launchable = instantiate(g);
+       OK(hipStreamWaitValue32(left, go, 1, hipStreamWaitValueGte, ~0u));
+       OK(hipGraphLaunch(launchable, left));
+       usleep(20000);
+       PUT(right, a);
+       OK(hipStreamWriteValue32(right, go, 1, 0));
+     }},
+    {"host-nodes-are-no-wait", "error:missing-dependency", [] {
+       static int *host = pinned();
+       hipGraph_t g = graph();
+       hipGraphNode_t called, filled;
+       hipHostNodeParams store = {[](void *) { host[0] = 2; }, nullptr};
+       hipMemsetParams fill = {};
+       fill.dst = host, fill.elementSize = 1, fill.width = fill.pitch = BYTES, fill.height = 1;
+       OK(hipGraphAddHostNode(&called, g, nullptr, 0, &store));
+       OK(hipGraphAddMemsetNode(&filled, g, &called, 1, &fill));
+       OK(hipGraphLaunch(instantiate(g), left));  // host-nodes-are-no-wait
+       GET(fixed ? left : right, host);
+     }},
     {"legal-queries-on-threads", "", [] {
        std::vector<std::thread> threads;
        for (int i = 0; i < 4; i++) threads.emplace_back([own = stream(), host = pinned(), there = device()] {

@@ -55,6 +55,11 @@ pub enum Purpose {
 }
 
 impl Site {
+    /// The number of the call of HIP's that it is in.
+    pub(crate) fn call(self) -> Option<u64> {
+        if let Self::Hip(traced) = self { Some(traced.call) } else { None }
+    }
+
     /// The Rust caller.
     #[track_caller]
     pub fn caller() -> Self {

@@ -66,6 +66,8 @@ pub enum Detail {
     WorkGroupLimit(u32),
     /// The instruction reads an accumulation register.
     ReadsAccumulator,
+    /// HIP promises to order the two accesses, and ran them the other way round.
+    BrokenPromise,
 }
 
 impl Finding {

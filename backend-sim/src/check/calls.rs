@@ -3,7 +3,8 @@
 //! - An object *leaks* if no call has released it when the program ends.
 //! - An error of a launch, a copy or a free is *unread* if the caller's code throws the result away,
 //!   and its thread is given no error by a later call before the test or the program ends.
-//! - A stream or an event may not be named after its destruction.
+//! - A stream or an event may not be named after its destruction, and memory may not be freed twice.
+//!   HIP refuses most second frees, and then the rule above applies.
 //! - A graph keeps a copy's pointers, and not its data, so each launch needs that memory to be there.
 
 use rustc_hash::FxHashMap;
@@ -80,6 +81,17 @@ impl Calls {
                     "used here",
                 );
                 finding.labels.push(findings.label("destroyed here", destroyed_at));
+                findings.report(finding);
+            }
+            CallEvent::FreedAgain { function, freed_at } => {
+                let message = format!("{function} is given memory that was freed already");
+                let mut finding = context.finding(
+                    Hazard::UsedAfterDestroy,
+                    Severity::Error,
+                    message,
+                    "freed again here",
+                );
+                finding.labels.push(findings.label("freed here", freed_at));
                 findings.report(finding);
             }
             CallEvent::CopyAdded(end) => {
@@ -216,6 +228,12 @@ mod tests {
     fn a_destroyed_event_may_not_be_named() {
         let event = Dangling { function: "f", stream: None, destroyed_at: Site::Unknown };
         assert_eq!(judge([(1, event)]), ["1 f is given an event, which was destroyed"]);
+    }
+
+    #[test]
+    fn memory_may_not_be_freed_again() {
+        let event = CallEvent::FreedAgain { function: "f", freed_at: Site::Unknown };
+        assert_eq!(judge([(1, event)]), ["1 f is given memory that was freed already"]);
     }
 
     #[test]

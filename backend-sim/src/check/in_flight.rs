@@ -18,6 +18,7 @@
 //! - It acquires all that the kernel released, by that flag or by another.
 //! - A flag counts as loaded, and a polled word as set, if the host could do so unseen.
 //! - An access comes before the work behind a callback that is blocked. That is counted as unchecked.
+//! - A graph's callback is taken for each of its host nodes whose kernels have run.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -27,6 +28,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use doorbell_isa::Release;
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
 use super::act::{Act, Context, use_after_free};
 use super::clock::{Clock, Epoch};
@@ -77,8 +79,15 @@ struct Access {
     meetings: Vec<(Arc<Work>, Meeting, usize, u64)>,
 }
 
-/// A callback's place. That of a graph's node is not known, and is taken to precede all unfinished work.
-type Callback = Option<Epoch>;
+/// The places that a callback may have. If none is known, it is taken to precede all unfinished work.
+#[derive(Clone)]
+struct Callback(SmallVec<[Epoch; 1]>);
+
+impl Callback {
+    fn is_known_to_precede(&self, order: &Order, work: &Work) -> bool {
+        self.0.iter().any(|&it| order.chains.knows(&work.before, it))
+    }
+}
 
 #[derive(Default)]
 pub(super) struct InFlight {
@@ -113,10 +122,6 @@ pub(super) struct InFlight {
     pub(super) has_waited: bool,
     /// The site of the latest access that was a mistake.
     pub(super) last_mistake: Site,
-}
-
-fn call_of(site: Site) -> Option<u64> {
-    if let Site::Hip(traced) = site { Some(traced.call) } else { None }
 }
 
 impl Work {
@@ -207,7 +212,7 @@ impl InFlight {
             running.map_or((now, false), |it| (it.after, it.catch_ups < self.catch_ups));
         self.releasing.remove(&submission.work);
         let writes_values = !submission.is_barrier()
-            && call_of(act.site).is_some_and(|it| self.value_calls.remove(&it));
+            && act.site.call().is_some_and(|it| self.value_calls.remove(&it));
         let is_hosts = |it: &&Touch| {
             it.freed_at.is_none()
                 && (it.region.is_watched || it.region.owner == CPU && !it.region.is_hips())
@@ -225,8 +230,7 @@ impl InFlight {
                 let is_unseen = !touch.region.is_watched || is_unprotected || was_open;
                 has_unseen[0] |= is_unseen && part.role.is_flag();
                 has_unseen[1] |= is_unseen && part.role == Role::Poll;
-                let is_blocking =
-                    self.blocking_call.is_some_and(|it| Some(it) == call_of(act.site));
+                let is_blocking = self.blocking_call.is_some_and(|it| Some(it) == act.site.call());
                 if is_unprotected && part.role.writes() && !is_blocking {
                     findings.give_up(Unchecked::HostLoads);
                 }
@@ -299,8 +303,8 @@ impl InFlight {
         for (index, may_precede, mut met) in all {
             let access = &mut self.accesses[index];
             let is_before_set = may_precede && last_set >= Some(access.number);
-            let held_by =
-                access.callback.filter(|it| it.0.is_none_or(|it| chains.knows(&work.before, it)));
+            let holds = |it: &Callback| it.0.is_empty() || it.is_known_to_precede(order, work);
+            let held_by = access.callback.as_ref().filter(|it| holds(&it.0));
             met.retain(|&(_, meeting, part, byte)| {
                 let is_ordered = is_before_set && work.parts[part].follows_poll(byte);
                 if held_by.is_some_and(|it| !it.1) && !is_ordered && meeting > Meeting::MayAcquire {
@@ -404,7 +408,7 @@ impl InFlight {
             Event::Stream(StreamEvent::Enqueue { task: Task::Values(values), .. })
                 if values.iter().any(|it| matches!(it, Value::Write(..))) =>
             {
-                self.value_calls.extend(call_of(context.site))
+                self.value_calls.extend(context.site.call())
             }
             Event::KernelReleased { work, words } if self.running.contains_key(work) => {
                 self.releasing.entry(*work).or_default().0.clone_from(words);
@@ -416,14 +420,15 @@ impl InFlight {
                     self.callback.as_mut().filter(|_| has_blocked_callback)
                 {
                     *is_blocked = true;
-                    self.accesses
-                        .iter_mut()
-                        .for_each(|it| _ = it.callback.get_or_insert((*callback, false)));
+                    self.accesses.iter_mut().for_each(|it| {
+                        _ = it.callback.get_or_insert_with(|| (callback.clone(), false))
+                    });
                 }
             }
-            Event::Stream(StreamEvent::HostWait(_)) => self.blocking_call = call_of(context.site),
+            Event::Stream(StreamEvent::HostWait(_)) => self.blocking_call = context.site.call(),
             &Event::Stream(StreamEvent::Callback(call)) => {
-                self.callback = Some((order.streams.callback_of(call), false))
+                let places = order.streams.callbacks_of(&order.chains, call).map(|it| it.epoch);
+                self.callback = Some((Callback(places.collect()), false))
             }
             Event::SignalChanged { .. }
                 if context.actor == Actor::Handler && context.site.is_in_hip() =>
@@ -452,7 +457,8 @@ impl InFlight {
         // HIP may carry an operation out on the calling thread, once those before it are over.
         order.before_call(site).inspect(|it| known.join(it));
         let is_own = actor == Actor::Handler;
-        let callback = self.callback.filter(|it| it.1 || is_own).map(|it| (it.0, is_own));
+        let callback =
+            self.callback.as_ref().filter(|it| it.1 || is_own).map(|it| (it.0.clone(), is_own));
         let (customary, meetings) = (order.streams.customary.clone(), Vec::new());
         let mut access = Access { touch, number, site, known, customary, callback, meetings };
         for work in self.ended.values().flatten() {
@@ -487,7 +493,10 @@ impl InFlight {
             let is_open = |it: &Self, work: &Work, part: usize, byte| {
                 let is_acquired =
                     work.is_acquired.load(Relaxed) && work.parts[part].is_released(byte);
+                // A graph's transfer in host memory is told at its launch, even if a callback precedes it.
+                let callback = access.callback.as_ref();
                 !is_acquired
+                    && !callback.is_some_and(|it| it.0.is_known_to_precede(order, work))
                     && !work.is_reported.load(Relaxed)
                     && !order.chains.knows(&it.heard, work.act.epoch)
             };

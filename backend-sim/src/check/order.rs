@@ -150,6 +150,13 @@ impl Order {
             })
     }
 
+    /// Whether HIP has run a graph's node before some of the work that its `clock` knows.
+    pub(super) fn is_overtaking(&self, node: &Operation, clock: &Clock) -> bool {
+        let is_before = |it: &Act| it.operation.is_some() && self.chains.knows(clock, it.epoch);
+        let is_early = || self.pending.values().any(|it| is_before(&it.act));
+        self.streams.is_overtaking(&self.chains, node, is_early)
+    }
+
     /// A number that changes whenever [`Order::host_has_waited`] does.
     pub(super) fn waits(&self) -> u64 {
         self.chains.host().version.known + self.streams.customs
@@ -341,7 +348,10 @@ impl Order {
     /// The whole clock of something that has happened.
     fn with_late_edges(&mut self, mut clock: Clock, writers: impl Fn(u64) -> Clock) -> Clock {
         // The host, work that has ended, or a kernel that is still running may have set the word.
-        let setters = |word| {
+        let setters = |wait: &Operation, word| {
+            if self.pending.values().any(|it| it.act.site.call() == wait.site.call()) {
+                return None;
+            }
             let mut setters = writers(word);
             setters.join(self.chains.host());
             for running in self
@@ -352,7 +362,7 @@ impl Order {
                 setters.join(&running.clock);
                 setters.add(running.act.epoch, true);
             }
-            setters
+            Some(setters)
         };
         self.streams.late().complete(&self.chains, &mut clock, setters);
         clock

@@ -18,8 +18,8 @@ use super::history::{Accessed, History};
 use super::order::{LaneId, Order, Pending};
 use super::partners::HandOff;
 use crate::base::{
-    Actor, Allowances, CPU, Finding, Findings, Hazard, Label, Severity, Site, Unchecked, WorkId,
-    overlap,
+    Actor, Allowances, CPU, Detail, Finding, Findings, Hazard, Label, Severity, Site, Unchecked,
+    WorkId, overlap,
 };
 use crate::event::{Event, Region, Touch};
 
@@ -45,6 +45,8 @@ enum Flaw {
     Partners,
     /// One should have been captured into the graph that the other is part of.
     Escaped,
+    /// HIP ran a graph's node ahead of work that the launch comes after.
+    Overtaken,
 }
 
 /// Each other side and allocation that one act has been found to conflict with.
@@ -223,8 +225,8 @@ impl Races {
 
     fn remember(&mut self, context: Context<'_>, order: &Order, new: Accessed, clock: &Clock) {
         // An access cannot stand for those before it while one that they may race with is still to come.
-        let is_overtaking = (new.act.operation.as_ref())
-            .is_some_and(|it| order.streams.is_overtaking(&order.chains, it));
+        let is_overtaking =
+            new.act.operation.as_ref().is_some_and(|it| order.is_overtaking(it, clock));
         let comes_after = |old: &Accessed| {
             !is_overtaking
                 && order.chains.knows(clock, old.act.epoch)
@@ -272,12 +274,12 @@ impl Races {
                 (!is_over).then_some(Flaw::Partners)
             } else if !order.chains.knows(clock, old.act.epoch) {
                 // Operations need not end in their order: HIP breaks some promises, and like nodes may be swapped.
-                let is_later = old
-                    .act
-                    .operation
-                    .as_ref()
-                    .is_some_and(|it| order.chains.knows(&it.clock, new.act.epoch));
-                (!is_later).then_some(Flaw::Unordered)
+                let is_later = old.act.operation.as_ref().is_some_and(|it| {
+                    order.streams.comes_before(&order.chains, new.act.epoch, it) == Some(true)
+                });
+                // A transfer in host memory is told as its graph is launched.
+                let has_run = old.act.agent != CPU && old.act.site.call() != new.act.site.call();
+                if is_later { has_run.then_some(Flaw::Overtaken) } else { Some(Flaw::Unordered) }
             } else if replays.is_some()
                 && old.modifies
                 && old.act.operation.as_ref().is_some_and(|it| it.escapes == replays)
@@ -378,6 +380,11 @@ impl Judged<'_> {
                     "{both}. The first was given to a stream outside the capture, so it ran once, and is not replayed"
                 );
                 Finding::new(Hazard::EscapedCapture, Severity::Warning, message)
+            }
+            Flaw::Overtaken => {
+                let message = format!("{both}. HIP promises to order the two, and did not");
+                let finding = Finding::new(Hazard::MissingDependency, Severity::Warning, message);
+                Finding { detail: Some(Detail::BrokenPromise), ..finding }
             }
             Flaw::Unordered | Flaw::Partners => unordered(self.hazard(old, byte), Severity::Error),
             Flaw::UnorderedThreads(how) => {

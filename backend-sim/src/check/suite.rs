@@ -169,7 +169,7 @@ impl Suite {
 
     /// Judges a transfer that HIP made by itself as a copy that began and ended just now.
     fn moved_on_host(&mut self, context: Context<'_>, node: Option<usize>, touches: &[Touch]) {
-        let is_reported = matches!((self.in_flight.last_mistake, context.site), (Site::Hip(one), Site::Hip(other)) if one.call == other.call);
+        let is_reported = self.in_flight.last_mistake.call() == context.site.call();
         let operation =
             self.order.streams.operation_on_host(context.site, node).filter(|_| !is_reported);
         if operation.is_some() {

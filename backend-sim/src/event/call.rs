@@ -34,6 +34,13 @@ pub enum CallEvent {
     },
     /// The call has given its thread an error that an earlier call left.
     ErrorRead,
+    /// The call has freed memory again. HIP took that, since it had put the first free off.
+    FreedAgain {
+        /// Such as `hipFree`.
+        function: &'static str,
+        /// The first free.
+        freed_at: Site,
+    },
     /// The call is given the handle of something that was destroyed.
     Dangling {
         /// Such as `hipEventRecord`.

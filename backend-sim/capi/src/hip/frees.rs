@@ -4,6 +4,7 @@
 use std::cell::Cell;
 
 use doorbell::Address;
+use doorbell_sim::internal::stream::CallEvent;
 use doorbell_sim::internal::{Region, Site};
 
 use super::context::Context;
@@ -13,9 +14,9 @@ use super::objects::objects;
 use crate::runtime::Runtime;
 
 thread_local! {
-    /// The number of the allocation that this thread's call is freeing. By the call's end, another
-    /// thread may have a new one at the same address.
-    static FREEING: Cell<Option<u64>> = const { Cell::new(None) };
+    /// The number of the allocation that this thread's call is freeing, and where it was freed before.
+    /// By the call's end, another thread may have a new one at the same address.
+    static FREEING: Cell<(Option<u64>, Option<Site>)> = const { Cell::new((None, None)) };
 }
 
 fn starting_at(runtime: &Runtime, pointer: u64) -> Option<Region> {
@@ -34,8 +35,8 @@ pub(super) fn enter(context: Context<'_>) {
         runtime.machine.allocations.note_unregistered(pointer, context.site());
     }
     if let Meaning::Free(pointer) | Meaning::Unregister(pointer) = *meaning {
-        FREEING.set(starting_at(runtime, pointer).map(|it| it.number));
-        let mut tables = objects();
+        let (number, mut tables) = (starting_at(runtime, pointer).map(|it| it.number), objects());
+        FREEING.set((number, number.and_then(|it| *tables.frees.get(&it)?)));
         tables.host_memory.remove(&pointer);
         tables.devices_of.remove(&pointer);
     }
@@ -57,7 +58,11 @@ pub(super) fn exit(context: Context<'_>) {
             }
         }
         Meaning::Free(pointer) => {
-            let number = FREEING.take();
+            let (number, freed_at) = FREEING.take();
+            if let Some(freed_at) = freed_at {
+                let function = context.call.name.function;
+                return context.tell_call(CallEvent::FreedAgain { function, freed_at });
+            }
             let Some(kept) = starting_at(runtime, pointer).filter(|it| Some(it.number) == number)
             else {
                 return;

@@ -94,10 +94,6 @@ fn give(context: Context<'_>, stream: Stream, work: &Work) -> Option<()> {
             let launch = graphs::launch(context, executable)?;
             enqueue(context, smallvec![stream], Task::Graph(launch.graph.clone()));
             tell_host_nodes(context, &launch);
-            // Such a transfer could not be told in its place among the callbacks.
-            if launch.calls_back && !launch.on_host.is_empty() {
-                wait_now(context, Target::Stream(stream), BY_CUSTOM);
-            }
             return Some(());
         }
     };
@@ -108,7 +104,7 @@ fn give(context: Context<'_>, stream: Stream, work: &Work) -> Option<()> {
 /// HIP may carry these nodes out by itself, at any moment of the launch. So they are told as it begins,
 /// before a later node's accesses can replace those that they race with, and again once they are over.
 fn tell_host_nodes(context: Context<'_>, launch: &Launch) {
-    for &node in launch.on_host.iter().filter(|_| !launch.calls_back) {
+    for &node in &launch.on_host {
         if let Action::Transfer(transfer) = &launch.graph.nodes[node].action {
             context.runtime.machine.streams.tell_moved_on_host(
                 context.site(),

@@ -1,4 +1,4 @@
-//! Faults in ROCm's own kernels, which are counted and not reported.
+//! Faults in ROCm itself, which are counted and not reported.
 
 use std::fs;
 use std::sync::OnceLock;
@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use doorbell_sim::internal::Detail;
 use doorbell_sim::{Finding, Hazard};
 
-/// A fault in one of ROCm's own kernels, which no program can avoid.
+/// A fault of ROCm's, for which the program is not to blame.
 pub(crate) struct Known {
     hazard: Hazard,
     /// How the kernel's name starts.
@@ -15,7 +15,7 @@ pub(crate) struct Known {
     pub(crate) description: &'static str,
 }
 
-const KNOWN: [Known; 3] = [
+const KNOWN: [Known; 4] = [
     Known {
         hazard: Hazard::GlobalRace,
         kernel: "__amd_rocclr_initHeap",
@@ -37,12 +37,19 @@ const KNOWN: [Known; 3] = [
         description: "rocBLAS 7.2's dgemm kernels zero their sums with reads of LDS, and do not wait for those \
             when alpha or K is 0. Dozens of instructions lie between",
     },
+    Known {
+        hazard: Hazard::MissingDependency,
+        kernel: "",
+        detail: Some(Detail::BrokenPromise),
+        description: "HIP 5.7 to 7.2 can start a graph's side branches before the earlier work of its stream \
+            has ended, and the results are then wrong. Give the graph a single first node",
+    },
 ];
 
 /// The known fault that a finding shows. A kernel of the program's own may have any name, so this
 /// holds only in a process that has ROCm's runtime for HIP or OpenCL.
 pub(crate) fn known_fault(finding: &Finding) -> Option<&'static Known> {
-    let kernel = finding.kernel.as_deref()?;
+    let kernel = finding.kernel.as_deref().unwrap_or_default();
     let shows = |it: &&Known| {
         it.hazard == finding.hazard && kernel.starts_with(it.kernel) && it.detail == finding.detail
     };

@@ -294,7 +294,7 @@ impl Client for Listener {
         finding.test = current_test::name();
         if let Some(known) = report::known::known_fault(finding) {
             finding.severity = Severity::Warning;
-            finding.advice = Some(format!("this is ROCm's, and harmless: {}", known.description));
+            finding.advice = Some(format!("this is ROCm's own fault: {}", known.description));
         }
     }
 

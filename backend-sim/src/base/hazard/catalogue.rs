@@ -337,8 +337,10 @@ hazards! {
             If the rest is not needed, copy only what was written.",
     }
     UsedAfterDestroy = "used-after-destroy" {
-        what: "A HIP stream or event is used after it was destroyed.",
-        hardware: "HIP 5 and 6 refuse some such handles. HIP 7 reads the freed object, and may crash.",
+        what: "A HIP stream or event is used after it was destroyed, or HIP has taken a second free \
+            of the same memory.",
+        hardware: "HIP 5 and 6 refuse some such handles. HIP 7 reads the freed object, and may crash. \
+            A second free releases memory that a graph or a command still holds.",
         fix: "Destroy a stream or an event after its last use, and drop every copy of its handle.",
     }
     EscapedCapture = "escaped-capture" {

@@ -5,6 +5,7 @@
 //! taken in the graph's own order. If they are ordered, that is the order they ran in. If not, they
 //! touch the same memory, so it does not matter which is which.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use super::{Operation, Streams};
@@ -28,6 +29,8 @@ pub(super) struct Launch {
     first_left: usize,
     has_callbacks: bool,
     has_unidentified: bool,
+    /// All that the launch comes after is known to have ended.
+    is_due: Cell<bool>,
 }
 
 /// Whether the nodes are all in order and meet nothing outside, so that one operation can stand for them.
@@ -73,6 +76,7 @@ impl Streams {
             first_left: 0,
             has_callbacks: graph.nodes.iter().any(|it| matches!(it.action, Action::Callback)),
             has_unidentified: false,
+            is_due: false.into(),
         }
     }
 }
@@ -111,21 +115,17 @@ impl Launch {
         Ok(Some(self.operations[index].clone()))
     }
 
-    /// What comes before the host nodes that may be starting: those whose kernels have all run.
-    pub(super) fn before_callbacks(&self, chains: &Chains) -> Clock {
-        let mut clock = Clock::default();
-        for (node, operation) in self.graph.nodes.iter().zip(&self.operations) {
+    /// The host nodes that may be starting: those whose kernels have all run.
+    pub(super) fn due_callbacks(&self, chains: &Chains) -> impl Iterator<Item = &Arc<Operation>> {
+        let nodes = self.graph.nodes.iter().zip(&self.operations);
+        let callbacks = nodes.filter(|it| matches!(it.0.action, Action::Callback)).map(|it| it.1);
+        callbacks.filter(move |callback| {
             let holds_it_up = |(index, action): (usize, &Action)| {
                 matches!(action, Action::Kernel(_))
-                    && chains.knows(&operation.clock, self.operations[index].epoch)
+                    && chains.knows(&callback.clock, self.operations[index].epoch)
             };
-            if matches!(node.action, Action::Callback)
-                && (self.has_unidentified || !self.nodes_left().any(holds_it_up))
-            {
-                clock.join(&operation.clock);
-            }
-        }
-        clock
+            self.has_unidentified || !self.nodes_left().any(holds_it_up)
+        })
     }
 
     /// The operation of a node that has yet to run.
@@ -133,9 +133,16 @@ impl Launch {
         self.operations.get(node).filter(|_| self.left[node] > 0)
     }
 
-    /// Whether a node that comes before `node` has yet to run.
-    pub(super) fn is_overtaking(&self, chains: &Chains, node: &Operation) -> bool {
-        self.nodes_left().any(|it| chains.knows(&node.clock, self.operations[it.0].epoch))
+    /// Whether a node that comes before `node` has yet to run, or the launch `is_early`.
+    pub(super) fn is_overtaking(
+        &self,
+        chains: &Chains,
+        node: &Operation,
+        is_early: impl FnOnce() -> bool,
+    ) -> bool {
+        self.is_due.set(self.is_due.get() || !is_early());
+        !self.is_due.get()
+            || self.nodes_left().any(|it| chains.knows(&node.clock, self.operations[it.0].epoch))
     }
 
     pub(super) fn is_over(&self) -> bool {

@@ -112,19 +112,21 @@ impl LateEdges {
         unordered.find(satisfies).or(last.filter(satisfies)).map(|it| it.0.end())
     }
 
-    /// Completes the clock of something that has happened, so that every wait before it has ended.
-    /// `setters` gives what comes before a word's value if no stream wrote it as a value.
+    /// Completes the clock of something that has happened. `setters` gives what comes before a word's
+    /// value if no stream wrote it as a value, or `None` if HIP has gone on before that wait's end.
     pub(in crate::check) fn complete(
         &mut self,
         chains: &Chains,
         clock: &mut Clock,
-        setters: impl Fn(u64) -> Clock,
+        setters: impl Fn(&Operation, u64) -> Option<Clock>,
     ) {
         self.follow(chains, clock);
-        while let Some(index) = self.waits.iter().position(|it| chains.knows(clock, it.0.epoch)) {
+        while let Some((index, write)) = self.waits.iter().enumerate().find_map(|(index, wait)| {
+            let write = || self.write_for(chains, wait).or_else(|| setters(&wait.0, wait.1));
+            Some((index, chains.knows(clock, wait.0.epoch).then(write)??))
+        }) {
             let wait = self.waits.remove(index);
-            let write = self.write_for(chains, &wait);
-            self.add(wait.0.epoch, write.unwrap_or_else(|| setters(wait.1)));
+            self.add(wait.0.epoch, write);
             self.follow(chains, clock);
         }
     }

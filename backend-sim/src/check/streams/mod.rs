@@ -174,11 +174,13 @@ impl Streams {
             StreamEvent::Reached(milestone) => self.threads.reach(chains, thread, milestone),
             StreamEvent::Acquired(milestone) => self.threads.acquire(thread, milestone),
             StreamEvent::CallbackDue(call) => {
-                self.callback_of(call).inspect(|&it| self.gates.begin_callback(it));
+                self.callbacks.get(&call).inspect(|it| self.gates.begin_callback(it.epoch));
             }
             StreamEvent::Callback(call) => {
-                let of_graph = || self.launches.get(&call).map(|it| it.before_callbacks(chains));
-                return self.callbacks.remove(&call).map(|it| it.clock.clone()).or_else(of_graph);
+                let mut before = Clock::default();
+                self.callbacks_of(chains, call).for_each(|it| before.join(&it.clock));
+                self.callbacks.remove(&call);
+                return Some(before);
             }
             StreamEvent::UnknownCall => {
                 let mut everything = Clock::default();
@@ -397,19 +399,31 @@ impl Streams {
         node
     }
 
-    /// Whether HIP has run a graph's node before one that it depends on, as 5.7 does after a child graph.
-    pub(super) fn is_overtaking(&self, chains: &Chains, node: &Operation) -> bool {
-        let Site::Hip(Traced { call, .. }) = node.site else { return false };
-        self.launches.get(&call).is_some_and(|it| it.is_overtaking(chains, node))
+    /// Whether HIP has run a graph's node before one that it depends on, as 5.7 does after a child graph,
+    /// or before the launch's turn, which `is_early` tells.
+    pub(super) fn is_overtaking(
+        &self,
+        chains: &Chains,
+        node: &Operation,
+        is_early: impl FnOnce() -> bool,
+    ) -> bool {
+        let launch = node.site.call().and_then(|it| self.launches.get(&it));
+        launch.is_some_and(|it| it.is_overtaking(chains, node, is_early))
     }
 
     pub(super) fn late(&mut self) -> &mut LateEdges {
         &mut self.late
     }
 
-    /// The place of the callback that the call with this number gave, until it starts.
-    pub(super) fn callback_of(&self, call: u64) -> Option<Epoch> {
-        self.callbacks.get(&call).map(|it| it.epoch)
+    /// Those callbacks of the call with this number that may be starting. HIP does not say which of
+    /// a graph's it runs.
+    pub(super) fn callbacks_of(
+        &self,
+        chains: &Chains,
+        call: u64,
+    ) -> impl Iterator<Item = &Arc<Operation>> {
+        let of_graph = self.launches.get(&call).into_iter().flat_map(|it| it.due_callbacks(chains));
+        self.callbacks.get(&call).into_iter().chain(of_graph)
     }
 
     /// Whether a thread had waited for `epoch` before `operation`, or something before that, was enqueued.
