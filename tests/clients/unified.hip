@@ -1,5 +1,5 @@
 // Unified memory: run it with HSA_XNACK=1 or on an APU. `unified refill` changes its input before the kernel has ended,
-// and `unified streams` lets two streams write one vector.
+// `unified streams` lets two streams write one vector, and `unified freed` reads managed memory after its free.
 #include <cstring>
 
 #include "check.h"
@@ -11,7 +11,7 @@ __global__ void add(int *out, const int *in) {
   for (int i = threadIdx.x; i < N; i += blockDim.x) out[i] += in[i];
 }
 
-static void use_managed_memory(const int *ones) {
+static void use_managed_memory(const int *ones, bool reads_after_free) {
   int *managed, answer = -1;
   size_t bytes = N * sizeof(int);
   OK(hipMallocManaged(&managed, bytes));
@@ -25,6 +25,7 @@ static void use_managed_memory(const int *ones) {
   OK(hipMemRangeGetAttribute(&answer, sizeof answer, hipMemRangeAttributeLastPrefetchLocation, managed, bytes));
   CHECK(answer == 0 && managed[N - 1] == 1);
   OK(hipFree(managed));
+  if (reads_after_free) answer = *(volatile int *)managed;  // the late read
 }
 
 int main(int argc, char **argv) {
@@ -42,5 +43,5 @@ int main(int argc, char **argv) {
   OK(hipDeviceSynchronize());
   CHECK(*mistake || (in_a_variable[N - 1] == 1 && on_the_stack[0] == 1 && on_the_heap[7] == 6));
 
-  use_managed_memory(ones.data());
+  use_managed_memory(ones.data(), !strcmp(mistake, "freed"));
 }

@@ -12,5 +12,6 @@ pub(crate) mod latest_call;
 pub(crate) mod lifecycle;
 mod monitor;
 pub(crate) mod pauses;
+pub(crate) mod quarantine;
 pub(crate) mod teardown;
 pub(crate) mod threads;

@@ -134,3 +134,23 @@ pub(super) fn use_after_free(mut finding: Finding) -> Finding {
     finding.advice = Some("Free the memory only after the last work that uses it has been submitted, and drop every copy of the pointer, those in graphs and arguments too.".to_owned());
     finding
 }
+
+/// The finding for the host's access to `byte`, of memory that was freed at `freed_at`.
+pub(super) fn host_use_after_free(
+    context: Context<'_>,
+    is_write: bool,
+    byte: &str,
+    freed_at: Site,
+) -> Finding {
+    let (does, done) = if is_write { ("writes", "written here") } else { ("reads", "read here") };
+    let message = format!("the host {does} {byte}, which was freed");
+    let mut finding = use_after_free(context.finding(
+        Hazard::MemoryFreedInFlight,
+        Severity::Error,
+        message,
+        done,
+    ));
+    finding.advice = Some("Free the memory only after the host's last use of it.".to_owned());
+    finding.labels.push(context.findings.label("freed here", freed_at));
+    finding
+}

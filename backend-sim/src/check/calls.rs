@@ -9,7 +9,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::act::{Context, use_after_free};
+use super::act::{Context, host_use_after_free, use_after_free};
 use crate::base::{Finding, Findings, Hazard, Severity, Site, Unchecked};
 use crate::event::{Attempt, CallEvent, CopyEnd, Fate, Object};
 
@@ -93,6 +93,10 @@ impl Calls {
                 );
                 finding.labels.push(findings.label("freed here", freed_at));
                 findings.report(finding);
+            }
+            CallEvent::TouchedFreed { offset, size, is_write, freed_at } => {
+                let byte = format!("byte {offset} of managed memory ({size} bytes)");
+                findings.report(host_use_after_free(context, is_write, &byte, freed_at));
             }
             CallEvent::CopyAdded(end) => {
                 let pointee = self.heap.entry(end.address).or_default();

@@ -41,6 +41,17 @@ pub enum CallEvent {
         /// The first free.
         freed_at: Site,
     },
+    /// The host has touched managed memory that HIP had unmapped.
+    TouchedFreed {
+        /// The byte.
+        offset: u64,
+        /// The bytes of the allocation.
+        size: u64,
+        /// Whether it was a store.
+        is_write: bool,
+        /// The call that freed it.
+        freed_at: Site,
+    },
     /// The call is given the handle of something that was destroyed.
     Dangling {
         /// Such as `hipEventRecord`.

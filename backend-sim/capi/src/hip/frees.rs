@@ -11,13 +11,21 @@ use super::context::Context;
 use super::handles;
 use super::meaning::{Meaning, Memory};
 use super::objects::objects;
+use crate::process::quarantine;
 use crate::runtime::Runtime;
 
-thread_local! {
-    /// The number of the allocation that this thread's call is freeing, and where it was freed before.
-    /// By the call's end, another thread may have a new one at the same address.
-    static FREEING: Cell<(Option<u64>, Option<Site>)> = const { Cell::new((None, None)) };
+/// What a call is freeing, as it was when the call began. By its end, another thread may have a new
+/// allocation at the same address.
+#[derive(Clone, Copy, Default)]
+struct Freeing {
+    number: Option<u64>,
+    /// Where it was freed before.
+    freed_at: Option<Site>,
+    /// Where it ends, if it is host memory.
+    host_end: Option<u64>,
 }
+
+thread_local!(static FREEING: Cell<Freeing> = Cell::default());
 
 fn starting_at(runtime: &Runtime, pointer: u64) -> Option<Region> {
     let found = runtime.machine.state.memory.find(Address(pointer));
@@ -36,8 +44,9 @@ pub(super) fn enter(context: Context<'_>) {
     }
     if let Meaning::Free(pointer) | Meaning::Unregister(pointer) = *meaning {
         let (number, mut tables) = (starting_at(runtime, pointer).map(|it| it.number), objects());
-        FREEING.set((number, number.and_then(|it| *tables.frees.get(&it)?)));
-        tables.host_memory.remove(&pointer);
+        let freed_at = number.and_then(|it| *tables.frees.get(&it)?);
+        let host_end = tables.host_memory.remove(&pointer).map(|it| it.end);
+        FREEING.set(Freeing { number, freed_at, host_end });
         tables.devices_of.remove(&pointer);
     }
 }
@@ -58,7 +67,10 @@ pub(super) fn exit(context: Context<'_>) {
             }
         }
         Meaning::Free(pointer) => {
-            let (number, freed_at) = FREEING.take();
+            let Freeing { number, freed_at, host_end } = FREEING.take();
+            if let (Some(end), None) = (host_end, number) {
+                quarantine::hold(runtime, pointer..end, context.site());
+            }
             if let Some(freed_at) = freed_at {
                 let function = context.call.name.function;
                 return context.tell_call(CallEvent::FreedAgain { function, freed_at });

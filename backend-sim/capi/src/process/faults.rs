@@ -11,15 +11,17 @@ pub(crate) mod masks;
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::mem;
+use std::ops::Range;
 use std::sync::Mutex;
 
 use corosensei::stack::DefaultStack;
 use doorbell::Address;
 use doorbell_sim::Checks;
+use doorbell_sim::internal::stream::CallEvent;
 use doorbell_sim::internal::{Faulted, HostFaults, Toucher, Unchecked};
 use libc::{siginfo_t, ucontext_t};
 
-use super::{current, host_pages};
+use super::{current, host_pages, quarantine};
 use crate::base::hip_call;
 use crate::base::host_code::program_counter;
 use crate::base::sites::Call;
@@ -169,12 +171,19 @@ fn is_write(registers: &ucontext_t) -> bool {
 }
 
 fn explain(runtime: &Runtime, address: Address, registers: &ucontext_t) {
-    if runtime.machine.state.memory.find(address).is_none() {
+    let freed = quarantine::find(address.0);
+    if freed.is_none() && runtime.machine.state.memory.find(address).is_none() {
         return;
     }
     let report = || {
         let site = Call::at_fault(program_counter(registers)).stack();
-        runtime.machine.host_access.explain_fault(address, site);
+        if let Some((Range { start, end }, freed_at)) = freed {
+            let (offset, size, is_write) = (address.0 - start, end - start, is_write(registers));
+            let event = CallEvent::TouchedFreed { offset, size, is_write, freed_at };
+            runtime.machine.streams.tell_call(site, event);
+        } else {
+            runtime.machine.host_access.explain_fault(address, site);
+        }
         runtime.flush();
     };
     match DefaultStack::new(ROOM_FOR_DEBUG_INFORMATION) {
