@@ -32,6 +32,7 @@ unsafe impl Memory for Gpu {
             host: self.0.get(id as usize)?.as_ptr().cast::<u8>().cast_mut(),
             writable: id == 0,
             watched: false,
+            tells_groups: false,
             id,
             written: (id == 0).then(|| self.1.clone()),
             heap: None,

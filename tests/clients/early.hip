@@ -92,6 +92,16 @@ template <bool is_late> __global__ void fill_and_announce(int *out, int *done, i
   announce(done + blockIdx.x);
   if (is_late) out[I] = 1;
 }
+__global__ void fill_twice_and_announce(int *out, int *again, int *done) {
+  out[I] = again[I] = 1;
+  announce(done + blockIdx.x);
+}
+__global__ void fill_and_count(int *out, int *done, int counting) {
+  out[I] = 1;
+  __threadfence_system();
+  __syncthreads();
+  if (threadIdx.x == 0 && blockIdx.x < counting) __hip_atomic_fetch_add(done, 1, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_SYSTEM);
+}
 __global__ void announce_and_stay(int *out, int *done, int *stop) {
   out[I] = 1;
   announce(done);
@@ -269,6 +279,24 @@ static const struct {
     while (!LOAD(done)) {}
     seen = h[9];  // data-after-flag
   }},
+  {"flag-never-reset", "error:host-access-in-flight", [] {
+    int *done = pinned(1), *h = pinned();
+    for (int turn = 0; turn < 2; turn++) {
+      if (fixed) *done = 0;
+      fill_and_announce<false><<<1, 256, 0, a>>>(h, done, d);
+      while (!LOAD(done)) {}  // flag-never-reset
+      seen = h[9];  // flag-never-reset
+    }
+  }},
+  {"value-never-reset", "error:host-access-in-flight", [] {
+    int *done = pinned(1), *h = pinned();
+    for (int turn = 1; turn <= 2; turn++) {
+      DOWN(h, BYTES);
+      OK(hipStreamWriteValue32(a, done, fixed ? turn : 1, 0));
+      while (LOAD(done) != (fixed ? turn : 1)) {}  // value-never-reset
+      seen = h[9];  // value-never-reset
+    }
+  }},
   {"data-after-go", "error:host-access-in-flight", [] {
     Mailbox *box = pinned<Mailbox>(1);
     serve<<<1, 64, 0, a>>>(box, 3);
@@ -294,6 +322,29 @@ static const struct {
     WAIT();
     if (!fixed) OK(hipHostFree(h));  // after-free
     seen = h[3];  // after-free
+  }},
+  {"another-groups-flag", "error:host-access-in-flight", [] {
+    int *done = pinned(16), *h = pinned();
+    fill_and_announce<false><<<16, 256, 0, a>>>(h, done, d);
+    for (int group = 0; group < (fixed ? 16 : 15); group++)
+      while (!LOAD(done + group)) {}
+    for (int i = 0; i < N; i++) seen = h[i];  // another-groups-flag
+  }},
+  {"first-group-announces-all", "error:host-access-in-flight", [] {
+    int *done = pinned(1), *h = pinned();
+    fill_and_count<<<16, 256, 0, a>>>(h, done, fixed ? 16 : 1);
+    while (LOAD(done) < (fixed ? 16 : 1)) {}
+    CHECK(h[0] == 1);
+    seen = h[N / 2];  // first-group-announces-all
+  }},
+  {"legal-copy-after-each-groups-flag", "", [] {
+    int *done = pinned(16), *h = pinned(), *on_host = pinned();
+    fill_twice_and_announce<<<16, 256, 0, a>>>(d, on_host, done);
+    for (int group = 0; group < 16; group++) {
+      while (!LOAD(done + group)) {}
+      CHECK(on_host[group * 256] == 1);
+      OK(hipMemcpyAsync(h + group * 256, d + group * 256, 1024, hipMemcpyDeviceToHost, b));
+    }
   }},
   {"legal-flag-per-group", "", [] {
     int *done = pinned(16), *h = pinned();

@@ -7,6 +7,7 @@
 //! | loads it as an atomic, or as `volatile` | legal | sets it | sets it |
 //! | updates it atomically, with no release | warning | error, unless the update may be a poll | legal |
 //! | releases it, or writes it as a stream's value | acquires | error | acquires |
+//! | does either, with the value that it had already | legal | error | legal |
 //! | writes it in a way that may be a release | acquires, with a warning | error | the same |
 //!
 //! A load that *acquires* comes after all that came before the work, and after what the work released.
@@ -33,6 +34,8 @@ pub(super) enum Role {
         observes: bool,
     },
     Flag,
+    /// The host cannot tell from this word whether the work has got there.
+    StaleFlag,
     PossibleFlag,
 }
 
@@ -40,6 +43,8 @@ pub(super) enum Role {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Meeting {
     Harmless,
+    /// It would acquire, had the work changed the word.
+    LearnsNothing,
     Sets,
     Acquires,
     /// It acquires if the write was a release.
@@ -132,6 +137,7 @@ impl Role {
             (Self::Update { .. }, Update) => Meeting::Harmless,
             (Self::Update { .. }, Load) => Meeting::Peeks,
             (Self::Flag, Load | Update) => Meeting::Acquires,
+            (Self::StaleFlag, Load | Update) => Meeting::LearnsNothing,
             (Self::PossibleFlag, Load | Update) => Meeting::MayAcquire,
             _ => Meeting::Conflicts,
         }
@@ -153,6 +159,7 @@ impl Role {
 /// The role of one instruction of `touch`, or with `None` that of a copy.
 pub(super) fn role(touch: &Touch, hull: Option<&Hull>) -> Role {
     match (hull.map(|it| it.release), touch.access, touch.modifies) {
+        (Some(Release::Shown), ..) if hull.is_some_and(|it| it.is_silent) => Role::StaleFlag,
         (Some(Release::Shown), ..) => Role::Flag,
         (Some(Release::Possible), Access::Write, _) => Role::PossibleFlag,
         (_, Access::Atomic, true) => Role::Update { observes: hull.is_some_and(|it| it.observes) },
@@ -176,9 +183,15 @@ impl Part {
             Vec::from_iter(touch.hulls.iter().map(|it| {
                 (region.in_program(&it.range), it.is_released, it.heard != Heard::Nothing)
             }));
-        let usual = if writes_values && touch.modifies { Role::Flag } else { role(touch, None) };
+        let is_stale = !touch.hulls.is_empty() && touch.hulls.iter().all(|it| it.is_silent);
+        let usual = match writes_values && touch.modifies {
+            true if is_stale => Role::StaleFlag,
+            true => Role::Flag,
+            false => role(touch, None),
+        };
         let special = [true, false].map(|observes| Role::Update { observes });
-        let roles = [Role::Flag, Role::PossibleFlag].into_iter().chain(special);
+        let roles =
+            [Role::Flag, Role::PossibleFlag].into_iter().chain(special).chain([Role::StaleFlag]);
         let mut rest = Vec::from_iter(touch.ranges.iter().map(|it| region.in_program(it)));
         let roles = roles.filter(move |&it| it != usual && usual != Role::Flag).chain([usual]);
         roles.filter_map(move |wanted| {

@@ -14,8 +14,10 @@
 //!
 //! Each can hide a mistake, and never invents one.
 //!
-//! - A load of a flag acquires every release of it that was submitted by then, whatever value it read.
-//! - It acquires all that the kernel released, by that flag or by another.
+//! - A load of a flag acquires every release that was submitted by then and that changes it, whatever
+//!   value it read.
+//! - It acquires all that its work-group released, by that flag or by another. If any group makes an
+//!   atomic read, or for work that the host submits next, it acquires all that the kernel released.
 //! - A flag counts as loaded, and a polled word as set, if the host could do so unseen.
 //! - An access comes before the work behind a callback that is blocked. That is counted as unchecked.
 //! - A graph's callback is taken for each of its host nodes whose kernels have run.
@@ -30,9 +32,10 @@ use doorbell_isa::Release;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::act::{Act, Context, use_after_free};
+use super::act::{Act, Context, host_use_after_free};
 use super::clock::{Clock, Epoch};
 use super::flags::{Exchange, Meeting, Part, Role, role};
+use super::groups::Groups;
 use super::order::{Order, Pending};
 use crate::base::{
     Actor, CPU, Finding, Findings, Hazard, Severity, Site, Unchecked, WorkId, merged,
@@ -52,6 +55,8 @@ struct Work {
     /// A release follows all that it did, so to acquire its flag is as good as to wait for it.
     is_all_released: bool,
     is_acquired: AtomicBool,
+    /// If a flag follows only some of its work-groups.
+    groups: Option<Groups>,
     /// One error about it is enough, and the program should go on at full speed.
     is_reported: AtomicBool,
 }
@@ -106,6 +111,8 @@ pub(super) struct InFlight {
     releasing: FxHashMap<WorkId, (Vec<Range<u64>>, Option<u64>)>,
     /// For the graph: the number of each access that has acquired a flag, and what that follows.
     pub(super) acquired: Vec<(u64, Clock)>,
+    /// Kernels of which the host has acquired only some groups, each with the first such access.
+    partly_acquired: Vec<(u64, Arc<Work>)>,
     /// The calls that write values, until their work has ended.
     value_calls: FxHashSet<u64>,
     /// The callback that is running, and whether it has been found blocked.
@@ -120,6 +127,8 @@ pub(super) struct InFlight {
     pub(super) claims: Vec<(Claim, i32)>,
     /// The host may now use pages that were claimed.
     pub(super) has_waited: bool,
+    /// The latest load of a stale flag, and the work that sets that.
+    stale: Option<(Site, Arc<Work>)>,
     /// The site of the latest access that was a mistake.
     pub(super) last_mistake: Site,
 }
@@ -147,10 +156,16 @@ impl Work {
     /// What the host learns by one of its flags.
     fn behind_flag(&self) -> Clock {
         let mut clock = self.before.clone();
-        if self.is_all_released {
+        if self.is_all_released && self.groups.as_ref().is_none_or(Groups::are_all_acquired) {
             clock.add(self.act.epoch, true);
         }
         clock
+    }
+
+    /// The first byte of `touch` in this part that only groups with no acquired flag have used.
+    fn first_unacquired(&self, part: usize, touch: &HostTouch) -> Option<u64> {
+        let part = Some(&self.parts[part]).filter(|it| !it.role.is_flag())?;
+        self.groups.as_ref()?.first_unacquired(touch, &part.ranges)
     }
 
     fn has_same_parts(&self, other: &Self) -> bool {
@@ -250,6 +265,7 @@ impl InFlight {
                 parts,
                 is_all_released: has_flag && (writes_values || touches.iter().all(is_released)),
                 is_acquired: false.into(),
+                groups: (has_flag && !has_unseen[0]).then(|| Groups::of(touches)).flatten(),
                 is_reported: false.into(),
             });
             self.meet_earlier_accesses(
@@ -318,9 +334,34 @@ impl InFlight {
                 first_acquire.or(met.iter().any(|it| it.1.acquires()).then_some(access.number));
             access.meetings.append(&mut met);
         }
-        self.acquired.extend(first_acquire.map(|it| (it, work.behind_flag())));
+        first_acquire.inspect(|&it| self.tell_graph(it, work));
         self.gates
             .extend(last_set.filter(|_| !self.accesses.is_empty()).map(|it| (work.act.epoch, it)));
+    }
+
+    /// The access of this number acquires a flag of `work`'s.
+    fn tell_graph(&mut self, access: u64, work: &Arc<Work>) {
+        self.acquired.push((access, work.behind_flag()));
+        let is_new = !self.partly_acquired.iter().any(|it| Arc::ptr_eq(&it.1, work));
+        if is_new && work.groups.is_some() && work.is_all_released {
+            self.partly_acquired.push((access, work.clone()));
+        }
+    }
+
+    /// The kernels of which the host had acquired some groups when it submitted this work.
+    pub(super) fn partly_acquired_before(
+        &mut self,
+        order: &Order,
+        work: &Pending,
+    ) -> Option<Clock> {
+        let mut kernels = None;
+        for (access, kernel) in &self.partly_acquired {
+            if *access <= work.clock.accesses.known {
+                kernels.get_or_insert_with(Clock::default).add(kernel.act.epoch, true);
+            }
+        }
+        self.partly_acquired.retain(|it| !order.chains.is_settled(it.1.act.epoch));
+        kernels
     }
 
     fn keep(&mut self, order: &Order, work: Arc<Work>) {
@@ -468,7 +509,7 @@ impl InFlight {
         }
         let flags =
             access.meetings.iter().filter(|it| it.1.acquires() && !it.0.is_acquired.load(Relaxed));
-        self.acquired.extend(flags.map(|it| (number, it.0.behind_flag())));
+        flags.for_each(|it| self.tell_graph(number, &it.0));
         self.accesses.push_back(access);
         self.acquire_from_running(order, self.accesses.len() - 1);
     }
@@ -486,13 +527,33 @@ impl InFlight {
         self.awaited.is_none().then(|| self.accesses.pop_front())?
     }
 
+    /// Takes in the flags of single work-groups that it loads, and moves its meetings past those groups' bytes.
+    fn acquire_groups(&mut self, Access { touch, number, meetings, .. }: &mut Access) {
+        let flags = meetings.iter().filter(|it| it.0.parts[it.2].role.is_flag());
+        for (work, ..) in flags.filter(|it| it.1.acquires() || touch.kind == TouchKind::Unseen) {
+            let Some(groups) = work.groups.as_ref().filter(|it| !it.are_all_acquired()) else {
+                continue;
+            };
+            groups.acquire(touch);
+            if groups.are_all_acquired() {
+                self.acquire(work);
+                self.acquired.push((*number, work.behind_flag()));
+            }
+        }
+        for (work, _, part, byte) in meetings {
+            *byte = work.first_unacquired(*part, touch).unwrap_or(*byte);
+        }
+    }
+
     /// Judges the accesses that can be by now.
     pub(super) fn judge(&mut self, findings: &Findings, order: &Order) {
-        while let Some(access) = self.next_due() {
+        while let Some(mut access) = self.next_due() {
             let is_unseen = access.touch.kind == TouchKind::Unseen;
+            self.acquire_groups(&mut access);
             let is_open = |it: &Self, work: &Work, part: usize, byte| {
-                let is_acquired =
-                    work.is_acquired.load(Relaxed) && work.parts[part].is_released(byte);
+                let is_acquired = work.is_acquired.load(Relaxed)
+                    && work.parts[part].is_released(byte)
+                    && work.first_unacquired(part, &access.touch).is_none();
                 // A graph's transfer in host memory is told at its launch, even if a callback precedes it.
                 let callback = access.callback.as_ref();
                 !is_acquired
@@ -506,6 +567,8 @@ impl InFlight {
                     continue;
                 } else if is_unseen {
                     findings.give_up(Unchecked::HostPages);
+                } else if meeting == Meeting::LearnsNothing {
+                    self.stale = Some((access.site, work.clone()));
                 }
                 if work.parts[part].role.is_flag() && (is_unseen || meeting.acquires()) {
                     self.acquire(work);
@@ -517,7 +580,23 @@ impl InFlight {
             });
             let gravest = unordered.max_by_key(|it| (it.1, it.0.parts[it.2].role.writes()));
             if let Some((work, meeting, part, byte)) = gravest.or(mistake).filter(|_| !is_unseen) {
-                let finding = access.finding(findings, order, work, *meeting, (*part, *byte));
+                let mut finding = access.finding(findings, order, work, *meeting, (*part, *byte));
+                if let Some((site, setter)) = &self.stale
+                    && (Arc::ptr_eq(setter, work)
+                        || order.chains.knows(&setter.before, work.act.epoch))
+                {
+                    let text =
+                        format!("this flag already had the value that {} gives it", setter.act);
+                    finding.labels.push(findings.label(text, *site));
+                    finding.advice =
+                        Some("Reset the flag before each launch, or count up in it.".into());
+                }
+                if work.is_acquired.load(Relaxed)
+                    && work.first_unacquired(*part, &access.touch).is_some()
+                {
+                    finding.notes.push("the flag that the host saw was set by another work-group, which does not wait for this byte's".into());
+                    finding.advice = Some("Have each work-group count itself done with a release, and wait for the full count.".into());
+                }
                 if finding.severity == Severity::Error
                     || *meeting == Meeting::Conflicts && !access.touch.may_be_unused
                 {
@@ -584,22 +663,8 @@ pub(super) fn report_after_free(
     region: &Region,
     freed_at: Site,
 ) {
-    let (does, done) = if touch.kind == TouchKind::Load {
-        ("reads", "read here")
-    } else {
-        ("writes", "written here")
-    };
     let byte = region.byte(context.findings, touch.start.wrapping_sub(region.address.0) as i64);
-    let message = format!("the host {does} {byte}, which was freed");
-    let mut finding = use_after_free(context.finding(
-        Hazard::MemoryFreedInFlight,
-        Severity::Error,
-        message,
-        done,
-    ));
-    finding.advice = Some("Free the memory only after the host's last use of it.".to_owned());
-    finding
-        .labels
-        .extend([context.findings.label("freed here", freed_at), region.origin(context.findings)]);
+    let mut finding = host_use_after_free(context, touch.kind != TouchKind::Load, &byte, freed_at);
+    finding.labels.push(region.origin(context.findings));
     context.findings.report(finding);
 }

@@ -1,17 +1,18 @@
 //! Random recorded accesses of the host's, judged by the check and by a plain comparison of bytes.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use doorbell::Address;
 use doorbell_host::Host;
-use doorbell_isa::Access;
+use doorbell_isa::{Access, Hull, Release};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use smallvec::smallvec;
 
 use super::Suite;
 use crate::base::{
-    Actor, CPU, Config, Findings, Hazard, Purpose, Site, Stream, StreamKind, Traced, WorkId,
+    Actor, CPU, Config, Findings, Hazard, Purpose, Site, Stream, StreamKind, Traced, WorkId, merged,
 };
 use crate::event::{
     AllocationKind, Claim, Completion, Event, HostTouch, Outcome, Record, Region, StreamEvent,
@@ -35,7 +36,7 @@ enum Step {
     Poll(usize),
 }
 
-fn elements([start, size, stride, count]: Span) -> impl Iterator<Item = std::ops::Range<u64>> {
+fn elements([start, size, stride, count]: Span) -> impl Iterator<Item = Range<u64>> {
     (0..count).map(move |index| start + index * stride).map(move |it| it..it + size)
 }
 
@@ -80,20 +81,37 @@ fn has_early_access(program: &[Step]) -> bool {
     })
 }
 
-fn completion(index: usize, ranges: Vec<std::ops::Range<u64>>, writes: bool) -> Event {
-    let region = Region {
-        number: 1,
-        kind: AllocationKind::Pool,
-        address: Address(BASE),
-        host_address: BASE,
-        size: 128,
-        owner: CPU,
-        coarse: false,
-        is_watched: true,
-        made_at: Site::Unknown,
-    };
-    let touches =
-        vec![Touch::new(region, if writes { Access::Write } else { Access::Read }, ranges)];
+const REGION: Region = Region {
+    number: 1,
+    kind: AllocationKind::Pool,
+    address: Address(BASE),
+    host_address: BASE,
+    size: 128,
+    owner: CPU,
+    coarse: false,
+    is_watched: true,
+    made_at: Site::Unknown,
+};
+
+fn stream(number: usize) -> Stream {
+    Stream { device: 0, kind: StreamKind::NonBlocking, number: number as u32 + 1 }
+}
+
+fn site(index: usize) -> Site {
+    let call = 1 << Traced::COUNT_BITS | index as u64;
+    Site::Hip(Traced { call, stack: 0, purpose: Purpose::Other })
+}
+
+fn submission(index: usize, number: usize, task: Task) -> [Event; 2] {
+    let (streams, plain) =
+        (smallvec![stream(number)], Submission::new(WorkId::Copy(index as u64), CPU));
+    [
+        Event::Stream(StreamEvent::Enqueue { streams, task, escapes: None }),
+        Event::Submitted(Arc::new(Submission { claims: smallvec![Claim::Anything], ..plain })),
+    ]
+}
+
+fn completion(index: usize, touches: Vec<Touch>) -> Event {
     let work = WorkId::Copy(index as u64);
     Event::Completed(Completion { work, touches, kernel: None, signal: None, is_exposed: false })
 }
@@ -109,11 +127,6 @@ fn judge(program: &[Step], random: &mut ChaCha8Rng) -> bool {
         );
         suite.changed_claims().0.count()
     };
-    let stream = |number: usize| Stream {
-        device: 0,
-        kind: StreamKind::NonBlocking,
-        number: number as u32 + 1,
-    };
     let flag = |stream: usize| FLAGS + 8 * stream as u64..FLAGS + 8 * stream as u64 + 8;
     let mut running = [Vec::new(), Vec::new()];
     for (index, &step) in program.iter().chain(&[Step::Wait(0), Step::Wait(1)]).enumerate() {
@@ -123,8 +136,7 @@ fn judge(program: &[Step], random: &mut ChaCha8Rng) -> bool {
                 tell(Site::Unknown, running.remove(0));
             }
         }
-        let call = 1 << Traced::COUNT_BITS | index as u64;
-        let site = Site::Hip(Traced { call, stack: 0, purpose: Purpose::Other });
+        let site = site(index);
         let (number, task, ranges, writes) = match step {
             Step::Work(number, span, writes) => (
                 number,
@@ -157,14 +169,9 @@ fn judge(program: &[Step], random: &mut ChaCha8Rng) -> bool {
                 continue;
             }
         };
-        let streams = smallvec![stream(number)];
-        tell(site, Event::Stream(StreamEvent::Enqueue { streams, task, escapes: None }));
-        let plain = Submission::new(WorkId::Copy(index as u64), CPU);
-        tell(
-            site,
-            Event::Submitted(Arc::new(Submission { claims: smallvec![Claim::Anything], ..plain })),
-        );
-        running[number].push(completion(index, ranges, writes));
+        submission(index, number, task).into_iter().for_each(|event| _ = tell(site, event));
+        let access = if writes { Access::Write } else { Access::Read };
+        running[number].push(completion(index, vec![Touch::new(REGION, access, ranges)]));
     }
     assert_eq!(findings.unchecked(), [].into());
     findings.all().iter().any(|it| it.hazard == Hazard::HostAccessInFlight)
@@ -181,4 +188,54 @@ fn an_access_is_reported_just_when_it_shares_a_byte_with_unfinished_work() {
         early += u32::from(expected);
     }
     assert!((1000..9000).contains(&early), "{early}");
+}
+
+/// Each of four work-groups writes 16 bytes, and may then set one of four flags, or leave it as it was.
+#[test]
+fn a_flag_orders_the_groups_that_change_it() {
+    let mut early = 0;
+    for seed in 0..3000 {
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let mut below = |count: u64| random.next_u64() % count;
+        let flags = [(); 4].map(|()| Some(below(5)).filter(|&it| it < 4));
+        let (polled, is_stale, ends_first) = (below(16), below(8) == 0, below(2) == 0);
+        let read = [below(40), 1 + below(8), 8 + below(4), 1 + below(2)];
+        let is_heard = |group: u64| {
+            !is_stale && flags[group as usize].is_some_and(|flag| polled >> flag & 1 == 1)
+        };
+        let expected = elements(read).flatten().any(|byte| !is_heard(byte / 16));
+
+        let word = |flag: u64| FLAGS + 8 * flag..FLAGS + 8 * flag + 8;
+        let data = (0..4).map(|it| (it as u32, BASE + 16 * it..BASE + 16 * it + 16));
+        let words = (0..).zip(flags).filter_map(|(group, flag)| Some((group, word(flag?))));
+        let hull = |by_group: Vec<(u32, Range<u64>)>, release| {
+            let ranges = merged(by_group.iter().map(|it| it.1.clone()).collect());
+            let range = ranges.first()?.start..ranges.last()?.end;
+            let (by_group, is_silent) = (Some(by_group.into()), is_stale);
+            let plain = Hull::new(range, (Default::default(), release), 8);
+            let hull = Hull { by_group, is_silent, is_released: true, ..plain };
+            Some(Touch { hulls: vec![hull], ..Touch::new(REGION, Access::Write, ranges) })
+        };
+        let touches =
+            [hull(data.collect(), Release::Absent), hull(words.collect(), Release::Shown)];
+
+        let config = Config::new(|| Ok(()));
+        let (findings, mut suite) = (Findings::new(&config, &Host::current()), Suite::new(&config));
+        let [start, size, stride, count] = read;
+        let load = |range| HostTouch::new(range, TouchKind::Load);
+        let polls = (0..4).filter(|flag| polled >> flag & 1 == 1).map(|it| load(word(it)));
+        let reading = HostTouch { stride, count, ..load(BASE + start..BASE + start + size) };
+        let mut events =
+            Vec::from_iter(polls.chain([reading]).map(|it| Event::HostTouched(it, None)));
+        let end = completion(0, touches.into_iter().flatten().collect());
+        events.insert(if ends_first { 0 } else { events.len() }, end);
+        for event in submission(0, 0, Task::Transfer).into_iter().chain(events) {
+            let (actor, site) = (Actor::Device, site(0));
+            let site = if let Event::HostTouched(..) = event { Site::Unknown } else { site };
+            suite.notice(&findings, &Record { actor, site, step: 0, moment: None, event });
+        }
+        assert_eq!(!findings.all().is_empty(), expected, "seed {seed}");
+        early += u32::from(expected);
+    }
+    assert!((300..2700).contains(&early), "{early}");
 }

@@ -30,6 +30,7 @@ mod detector;
 mod dispatch;
 mod dropped;
 mod flags;
+mod groups;
 mod hidden;
 mod history;
 mod in_flight;

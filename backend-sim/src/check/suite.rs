@@ -196,7 +196,8 @@ impl Suite {
             writers,
         );
         let Some(mut pending) = pending else { return };
-        told.inspect(|it| self.order.hand_over(&mut pending, it));
+        let flagged = self.in_flight.partly_acquired_before(&self.order, &pending);
+        told.iter().chain(&flagged).for_each(|it| self.order.hand_over(&mut pending, it));
         completion
             .kernel
             .iter()

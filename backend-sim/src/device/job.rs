@@ -170,6 +170,7 @@ unsafe impl isa::Memory for View<'_> {
             host,
             writable: is_writable,
             watched,
+            tells_groups: allocation.is_watched,
             id: allocation.number,
             written: allocation.written.clone(),
             heap: allocation.heap.clone(),

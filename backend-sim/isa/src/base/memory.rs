@@ -56,6 +56,8 @@ pub struct Region {
     pub writable: bool,
     /// Whether to call [`Memory::wrote_watched`] after each write.
     pub watched: bool,
+    /// Whether its hulls should be told [by group](crate::Hull::by_group).
+    pub tells_groups: bool,
     /// Names the region in [`Touched`](crate::Touched).
     pub id: u64,
     /// Which bytes were ever written, by offset from `start`. `None` means all of them.

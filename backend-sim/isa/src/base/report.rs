@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// Everything that a dispatch did, apart from its effect on memory.
 #[derive(Clone, Debug, Default)]
@@ -169,6 +170,8 @@ impl Touched {
 pub struct Hull {
     /// From the lowest byte that it touched to the highest.
     pub range: Range<u64>,
+    /// The same for each work-group, if the region asks for that and the dispatch has a release.
+    pub by_group: Option<Arc<[(u32, Range<u64>)]>>,
     /// The first lane to run it.
     pub site: Site,
     /// The bytes that one lane touches at once.
@@ -179,6 +182,8 @@ pub struct Hull {
     pub is_released: bool,
     /// Whether it is itself a write that releases, by its first run.
     pub release: Release,
+    /// Whether it only ever wrote one lane's word, and left that as it was. Nobody can tell that it ran.
+    pub is_silent: bool,
     /// The most that any wave had heard from others before it.
     pub heard: Heard,
     /// Whether it is an atomic that gives its lanes what memory held, and so may tell them of others' work.
@@ -194,13 +199,16 @@ impl Hull {
         holders.min_by_key(|hull| hull.range.end - hull.range.start)
     }
 
-    pub(crate) fn new(range: Range<u64>, (site, release): (Site, Release), width: u8) -> Self {
+    /// Of an instruction's first run.
+    pub fn new(range: Range<u64>, (site, release): (Site, Release), width: u8) -> Self {
         Self {
             release,
             range,
             site,
             width,
             has_other_callers: false,
+            is_silent: true,
+            by_group: None,
             is_released: false,
             heard: Heard::Nothing,
             observes: false,
@@ -223,6 +231,7 @@ impl Hull {
         self.add(other.range.clone(), other.heard);
         self.add_callers(other.site.callers.iter());
         self.has_other_callers |= other.has_other_callers;
+        self.is_silent &= other.is_silent;
     }
 }
 

@@ -298,8 +298,15 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, may_race: b
     let arch = scene.common.target.arch;
     let site =
         move || (place.site_of(seen, pc, lane), super::host_flag::release(arch, seen, transfer));
-    let (key, calls) = ((region.id, Class::of(transfer), pc), (&wave.calls[..], transfer.bytes));
-    scene.log.touch(key, visit.extent.hull.clone(), (&new, horizons.heard), calls, site);
+    let (key, calls) = (
+        (region.id, Class::of(transfer), pc),
+        (&wave.calls[..], transfer.bytes, region.tells_groups),
+    );
+    let hull = scene.log.touch(key, visit.extent.hull.clone(), (&new, horizons.heard), calls, site);
+    if hull.is_silent {
+        hull.is_silent =
+            visit.span.is_some_and(|it| super::host_flag::is_silent(seen, &{ *transfer }, it));
+    }
     note_write(wave, scene, transfer, new.time);
 }
 

@@ -9,7 +9,9 @@
 
 use crate::arch::Arch;
 use crate::base::report::Release;
+use crate::base::vector::first_lane;
 use crate::instruction::transfer::{Action, Transfer};
+use crate::state::span::Span;
 use crate::state::wave::Wave;
 
 /// Judges the write that the wave is about to make.
@@ -32,4 +34,23 @@ pub(super) fn release(arch: &Arch, wave: &Wave, transfer: &Transfer) -> Release 
     } else {
         Release::Absent
     }
+}
+
+/// Whether the wave is about to write one word, and to leave it as it is.
+#[inline(never)]
+pub(super) fn is_silent(wave: &Wave, transfer: &Transfer, span: &Span<'_>) -> bool {
+    if !transfer.writes_memory() || transfer.bytes > 8 || !span.lanes().is_power_of_two() {
+        return false;
+    }
+    let (lane, is_wide) = (first_lane(span.lanes()), transfer.bytes == 8);
+    let joined = |words: [u32; 4]| u64::from(words[0]) | u64::from(words[1]) << 32;
+    let old = joined(span.peek(lane));
+    let new = match transfer.action {
+        Action::Atomic { atomic, .. } => {
+            let (data, second) = transfer.operands(wave, lane);
+            atomic.apply(is_wide, old, data, second)
+        }
+        _ => joined(transfer.outgoing(wave, lane)),
+    };
+    if is_wide { new == old } else { new as u32 == old as u32 }
 }

@@ -168,7 +168,7 @@ pub(crate) fn trace(
     let class = if transfer.writes_memory() { Class::Write } else { Class::Read };
     let record = Record::new(u32::MAX, 0, pc, Kind::of(transfer), Traits::default());
     let site = || scene.place.site_of(wave, pc, lane);
-    let shape = (&wave.calls[..], transfer.hints.traced_width);
+    let shape = (&wave.calls[..], transfer.hints.traced_width, false);
     scene.log.touch((region, class, pc), range, (&record, Heard::Nothing), shape, || {
         (site(), Release::Absent)
     });

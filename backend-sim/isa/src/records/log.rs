@@ -8,7 +8,7 @@ use super::access::{Kind, Traits};
 use super::company::Company;
 use super::global_shadow::{Class, DispatchChecks};
 use super::ledger::Ledgers;
-use super::shadow::Record;
+use super::shadow::{Record, group_of};
 use crate::base::report::{
     Doubt, Finding, FindingKind, Heard, Hull, Level, Release, Site, Touched,
 };
@@ -51,6 +51,8 @@ pub(crate) struct Trail {
     hull: Hull,
     /// Its first run and its latest.
     ends: [Record; 2],
+    /// The hull of each run of accesses that one work-group made. It stays empty unless that is wanted.
+    by_group: Vec<(u32, Range<u64>)>,
 }
 
 impl Trail {
@@ -61,11 +63,33 @@ impl Trail {
         (record, heard): (&Record, Heard),
         callers: &[u64],
     ) {
+        if !self.by_group.is_empty() {
+            self.add_for_group(group_of(record.agent), range.clone());
+        }
         self.hull.add(range, heard);
         if !(callers.is_empty() && self.hull.site.callers.is_empty()) {
             self.hull.add_callers(callers.iter().rev());
         }
         self.ends[1] = *record;
+    }
+
+    #[inline(never)]
+    fn add_for_group(&mut self, group: u32, range: Range<u64>) {
+        let widen = |kept: &mut Range<u64>, by: &Range<u64>| {
+            *kept = kept.start.min(by.start)..kept.end.max(by.end)
+        };
+        if let Some(last) = self.by_group.last_mut().filter(|it| it.0 == group) {
+            return widen(&mut last.1, &range);
+        }
+        // Groups that take turns for ever must not make it grow for ever.
+        if self.by_group.len() == self.by_group.capacity() {
+            self.by_group.sort_by_key(|it| it.0);
+            self.by_group.dedup_by(|next, kept| {
+                (next.0 == kept.0).then(|| widen(&mut kept.1, &next.1)).is_some()
+            });
+            self.by_group.reserve(self.by_group.len());
+        }
+        self.by_group.push((group, range));
     }
 }
 
@@ -116,28 +140,37 @@ impl Log {
         key: TrailKey,
         range: Range<u64>,
         (record, heard): (&Record, Heard),
-        (callers, width): (&[u64], u8),
+        (callers, width, tells_groups): (&[u64], u8, bool),
         site: impl FnOnce() -> (Site, Release),
-    ) {
+    ) -> &mut Hull {
         let slot = (key.2 / 4) as usize % HINTS;
         let mut position = usize::from(self.last_trails.0[slot]);
         if self.trails.get(position).is_none_or(|trail| trail.key != key) {
             let (range, record) = (range.clone(), *record);
             position = self.find_trail(key, move || Trail {
                 key,
+                by_group: Vec::from_iter(
+                    tells_groups.then(|| (group_of(record.agent), range.clone())),
+                ),
                 hull: Hull::new(range, site(), width),
                 ends: [record; 2],
             });
             self.last_trails.0[slot] = position as u16;
         }
-        self.trails[position].add(range, (record, heard), callers);
+        let trail = &mut self.trails[position];
+        trail.add(range, (record, heard), callers);
+        &mut trail.hull
     }
 
-    /// The trail that [`touch`](Self::touch) would add to, if it takes no search, and the ledgers.
+    /// The trail that [`touch`](Self::touch) would add to, if it takes no search and no look
+    /// at the values, and the ledgers.
     #[inline(always)]
     pub(crate) fn hinted(&mut self, key: TrailKey) -> Option<(&mut Trail, &mut Ledgers)> {
         let position = self.last_trails.0[(key.2 / 4) as usize % HINTS];
-        let trail = self.trails.get_mut(usize::from(position)).filter(|trail| trail.key == key)?;
+        let trail = self
+            .trails
+            .get_mut(usize::from(position))
+            .filter(|trail| trail.key == key && !trail.hull.is_silent)?;
         Some((trail, &mut self.ledgers))
     }
 
@@ -186,7 +219,10 @@ impl Log {
 
     /// The region and the hull of each write so far that may release a word to the host.
     pub(crate) fn releases(&self) -> Vec<(u64, Range<u64>)> {
-        let releasing = self.trails.iter().filter(|it| it.hull.release != Release::Absent);
+        let releasing = self
+            .trails
+            .iter()
+            .filter(|it| it.hull.release != Release::Absent && !it.hull.is_silent);
         releasing.map(|it| (it.key.0, it.hull.range.clone())).collect()
     }
 
@@ -202,6 +238,7 @@ impl Log {
                 Some(&position) => {
                     let ours = &mut self.trails[position];
                     ours.hull.merge(&trail.hull);
+                    trail.by_group.into_iter().for_each(|it| ours.add_for_group(it.0, it.1));
                     ours.ends[1] = trail.ends[1];
                 }
                 None => _ = self.find_trail(trail.key, || trail),
@@ -247,7 +284,9 @@ impl Log {
         let mut trails = self.trails;
         trails.sort_unstable_by_key(|trail| trail.key);
         let mut footprint: Vec<Touched> = Vec::new();
-        for Trail { key: (region, class, pc), mut hull, ends } in trails {
+        let has_release = trails.iter().any(|it| it.hull.release == Release::Shown);
+        for Trail { key: (region, class, pc), mut hull, ends, by_group } in trails {
+            hull.by_group = (has_release && !by_group.is_empty()).then(|| by_group.into());
             hull.is_guess = self.guesses.contains(&pc);
             hull.is_released = ends.iter().any(&is_released);
             hull.observes = ends[0].kind == Kind::Poll

@@ -65,6 +65,7 @@ impl Gpu {
             host: storage.as_ptr().cast::<u8>().cast_mut(),
             writable: true,
             watched: false,
+            tells_groups: false,
             id,
             written: None,
             heap: None,
