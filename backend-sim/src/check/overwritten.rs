@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use doorbell::Address;
+use rustc_hash::FxHashSet;
 
 use super::act::{Act, Context};
 use super::order::{Order, Pending};
@@ -37,6 +38,8 @@ pub(super) struct Overwritten {
     unfinished: VecDeque<Snapshot>,
     due: VecDeque<Snapshot>,
     changed: Vec<Changed>,
+    /// The registered ranges that the program has freed, by number. Its allocator may write there.
+    freed: FxHashSet<u64>,
 }
 
 impl Snapshot {
@@ -83,7 +86,7 @@ impl Overwritten {
         if order.host_has_waited(pending.act.epoch) {
             return;
         }
-        for touch in touches {
+        for touch in touches.iter().filter(|it| !self.freed.contains(&it.region.number)) {
             let compared: usize = touch.snapshots.iter().map(|it| it.bytes.len()).sum();
             if touch.unprotected.iter().map(|it| it.end - it.start).sum::<u64>() > compared as u64 {
                 findings.give_up(Unchecked::HostSnapshots);
@@ -137,6 +140,11 @@ impl Overwritten {
             Event::Freed { region, .. } | Event::FreedWhileLocked(region) => {
                 self.unfinished.retain(|it| it.region.number != region.number);
                 self.due.retain(|it| it.region.number != region.number);
+                if let Event::Freed { .. } = event {
+                    self.freed.remove(&region.number);
+                } else {
+                    self.freed.insert(region.number);
+                }
             }
             Event::QueueStopped { .. } | Event::QueueFailed { .. } => {
                 self.unfinished.clear();

@@ -194,13 +194,17 @@ pub(crate) fn scalar_load(
     address: u64,
     size: u64,
 ) {
-    let launch = &scene.common.launch;
-    let constant = !region.writable
-        || address.wrapping_sub(launch.kernarg_address) < launch.kernarg_size().into();
+    let constant = !region.writable || is_argument(scene, address);
     if constant && !scene.log.is_new_constant(op.pc, address) {
         return wave.checks.recent.note_load(transfer.hints.slot, None);
     }
     record_scalar(wave, op, scene, (transfer, region), address..address + size, constant);
+}
+
+#[inline(always)]
+fn is_argument(scene: &Scene<'_>, address: u64) -> bool {
+    let launch = &scene.common.launch;
+    address.wrapping_sub(launch.kernarg_address) < launch.kernarg_size().into()
 }
 
 #[inline(never)]
@@ -289,7 +293,9 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, may_race: b
         may_race,
     );
     let (new, horizons) = (access.record, &wave.checks.horizons);
-    if !put_off(scene, visit, &access) {
+    if !may_race && kind == Kind::Read && is_argument(scene, visit.extent.first) {
+        scene.log.note_argument((region.id, visit.extent.hull.clone()));
+    } else if !put_off(scene, visit, &access) {
         // Copies, so that the optimiser can keep the originals in registers.
         compare(wave, scene, &visit.clone(), &{ access });
     }

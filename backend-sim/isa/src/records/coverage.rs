@@ -15,7 +15,7 @@ pub(crate) struct Coverage(Vec<Range<u64>>);
 impl Coverage {
     /// Joins the range to the last few where it can, since waves of a group run in any order.
     #[inline(always)]
-    fn add(&mut self, mut range: Range<u64>) {
+    pub(crate) fn add(&mut self, mut range: Range<u64>) {
         if range.is_empty() {
             return;
         }

@@ -161,8 +161,11 @@ impl DispatchChecks {
         std::hint::black_box(sum);
     }
 
-    /// Empties the shadow, and returns the ranges touched by region and class.
-    pub(crate) fn take_ranges(&self) -> FxHashMap<(u64, Class), Vec<Range<u64>>> {
+    /// Empties the shadow, and returns the ranges touched by region and class, with these other `reads`.
+    pub(crate) fn take_ranges(
+        &self,
+        reads: Vec<(u64, Range<u64>)>,
+    ) -> FxHashMap<(u64, Class), Vec<Range<u64>>> {
         let mut pages: Vec<_> =
             self.shards.iter().flat_map(|shard| std::mem::take(&mut *lock(shard))).collect();
         pages.sort_unstable_by_key(|&(key, _)| key);
@@ -187,6 +190,9 @@ impl DispatchChecks {
                 }
             }
             journals.into_iter().for_each(Journal::recycle);
+        }
+        for (region, range) in reads {
+            all.entry((region, Class::Read)).or_default().add(range);
         }
         all.into_iter().map(|(key, coverage)| (key, coverage.into_ranges())).collect()
     }

@@ -27,10 +27,10 @@ const LARGEST_REGION: u64 = 1 << 38;
 /// How many ledgers a thread keeps at hand.
 const KEPT_LEDGERS: usize = 32;
 
-/// It has cache lines to itself, so that threads do not slow each other.
+/// The padding keeps threads off each other's cache lines. Alignment would too, but makes `malloc` slow.
 #[derive(Default)]
-#[repr(align(128))]
-struct Own(Mutex<Journal>);
+#[repr(C)]
+struct Own(Mutex<Journal>, [u64; 16]);
 
 pub(crate) struct Ledger {
     pub(crate) region: u64,

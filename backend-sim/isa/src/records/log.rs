@@ -106,6 +106,8 @@ pub(crate) struct Log {
     pub(crate) used_overruns: FxHashSet<u64>,
     /// Loads of constants that are already recorded, by instruction and address.
     constants: [(u64, u64); 16],
+    /// The kernel's arguments that were loaded, by region. Nothing can race with them, so they need no ledger.
+    arguments: Vec<(u64, Range<u64>)>,
     pub(crate) ledgers: Ledgers,
     pub(crate) company: Company,
     /// The time that the current access has already taken from the clock, on a way that it gave up.
@@ -200,6 +202,12 @@ impl Log {
         std::mem::replace(slot, (pc, address)) != (pc, address)
     }
 
+    pub(crate) fn note_argument(&mut self, argument: (u64, Range<u64>)) {
+        if !self.arguments.contains(&argument) {
+            self.arguments.push(argument);
+        }
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.findings.is_empty()
             && self.trails.is_empty()
@@ -244,6 +252,7 @@ impl Log {
                 None => _ = self.find_trail(trail.key, || trail),
             }
         }
+        other.arguments.drain(..).for_each(|it| self.note_argument(it));
         self.guesses.extend(other.guesses.drain());
         self.used_overruns.extend(other.used_overruns.drain());
         other.constants = Default::default();
@@ -280,7 +289,7 @@ impl Log {
         checks: &DispatchChecks,
         is_released: impl Fn(&Record) -> bool,
     ) -> Vec<Touched> {
-        let mut ranges = checks.take_ranges();
+        let mut ranges = checks.take_ranges(self.arguments);
         let mut trails = self.trails;
         trails.sort_unstable_by_key(|trail| trail.key);
         let mut footprint: Vec<Touched> = Vec::new();
