@@ -23,7 +23,8 @@ const FOR_WATCHED_PAGES: &str = "read __read_chk write pread pread64 __pread_chk
     preadv64v2 writev pwritev pwritev64 pwritev2 pwritev64v2 vmsplice process_vm_readv \
     process_vm_writev recvmsg sendmsg recvmmsg sendmmsg fread fread_unlocked __fread_chk \
     __fread_unlocked_chk fwrite fwrite_unlocked aio_read aio_read64 aio_write aio_write64 \
-    setvbuf setbuffer mlock mlock2 syscall pthread_sigmask sigprocmask sigsuspend";
+    setvbuf setbuffer mlock mlock2 getentropy arc4random_buf fstat fstat64 pipe pipe2 socketpair \
+    getrusage poll ppoll epoll_wait syscall pthread_sigmask sigprocmask sigsuspend";
 
 /// The same for OpenMP's runtimes.
 const OPENMP: &str = "GOMP_target_ext GOMP_target_data_ext GOMP_target_enter_exit_data GOMP_target_update_ext \

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/uio.h>
@@ -95,6 +96,11 @@ template <bool is_late> __global__ void fill_and_announce(int *out, int *done, i
 __global__ void fill_twice_and_announce(int *out, int *again, int *done) {
   out[I] = again[I] = 1;
   announce(done + blockIdx.x);
+}
+__global__ void fill_and_flag(int *out, int *done, bool has_barrier) {
+  out[I] = 1;
+  if (has_barrier) __syncthreads();
+  if (I == 0) GPU_STORE(done, 1);
 }
 __global__ void fill_and_count(int *out, int *done, int counting) {
   out[I] = 1;
@@ -315,6 +321,66 @@ static const struct {
       if (!fixed) seen = box->answer[5];  // answer-too-soon
       while (LOAD(&box->answered) != turn) {}
     }
+  }},
+  {"answer-too-soon-in-one-round", "error:host-access-in-flight", [] {
+    Mailbox *box = pinned<Mailbox>(1);
+    serve<<<1, 64, 0, a>>>(box, 6);
+    for (int turn = 1; turn <= 6; turn++) {
+      STORE(&box->asked, turn);
+      if (!fixed && turn == 4) seen = *(volatile int *)&box->answer[5];  // answer-too-soon-in-one-round
+      while (LOAD(&box->answered) != turn) {}
+      seen = box->answer[5];
+    }
+  }},
+  {"flag-without-barrier", "error:host-access-in-flight", [] {
+    int *done = pinned(1), *h = pinned();
+    fill_and_flag<<<1, 256, 0, a>>>(h, done, fixed);
+    while (!LOAD(done)) {}
+    CHECK(h[0] == 1);
+    seen = h[100];  // flag-without-barrier
+  }},
+  {"refill-after-opening-a-gate", "error:host-access-in-flight", [] {
+    int *h = pinned();
+    uint64_t *go;
+    OK(hipExtMallocWithFlags((void **)&go, 8, hipMallocSignalMemory));
+    *go = 0;
+    OK(hipStreamWaitValue64(a, go, 1, hipStreamWaitValueGte, ~0ull));
+    UP(h, BYTES);
+    *(volatile int *)h = 1;
+    STORE(go, 1);
+    if (!fixed) *(volatile int *)h = 2;  // refill-after-opening-a-gate
+    STORE(go, 2);
+  }},
+  {"beside-a-blocked-read", "error:host-access-in-flight", [] {
+    int *h = pinned(), ends[2];
+    CHECK(pipe(ends) == 0);
+    std::thread reader([=] { CHECK(read(ends[0], h + 512, 4) == 4); });
+    usleep(20000);
+    fill<<<1, 64, 0, a>>>(h, 1);
+    if (fixed) WAIT();
+    seen = h[0];  // beside-a-blocked-read
+    CHECK(write(ends[1], "four", 4) == 4);
+    reader.join();
+    CHECK(!memcmp(h + 512, "four", 4));
+  }},
+  {"legal-structures-for-the-system", "", [] {
+    struct Record {
+      struct stat file;
+      int ends[2];
+      char noise[64];
+    } *record = managed<Record>(1);
+    int kernels = 0;
+    auto close_pages = [&] { fill<<<1, 64, 0, a>>>(d, ++kernels); };
+    close_pages(), CHECK(stat(".", &record->file) == 0);
+    close_pages(), CHECK(pipe(record->ends) == 0);
+    close_pages(), CHECK(syscall(SYS_fstat, 0, &record->file) == 0);
+    close_pages(), CHECK(getentropy(record->noise, 64) == 0);
+  }},
+  {"legal-strings-beside-a-download", "", [] {
+    char *text = (char *)memset(pinned(), 'a', BYTES);
+    text[2070] = text[4095] = 0;
+    DOWN(text + 2080, 2008);
+    CHECK(strlen(text) == 2070 && strlen(text + 4088) == 7);
   }},
   {"after-free", "error:memory-freed-in-flight", [] {
     int *h = pinned();

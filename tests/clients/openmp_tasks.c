@@ -42,6 +42,17 @@ static void early_write(void) {
   wait_if(1);
 }
 
+/* Neither construct waits for a task that was made before it. */
+static void after_other_constructs(void) {
+  start(N);
+#pragma omp parallel for num_threads(2)
+  for (int i = N; i < 2 * N; i++) in[i] = i;
+#pragma omp taskgroup
+  wait_if(fixed);
+  require(((volatile int *)out)[9] == 1 || !fixed);  // after_other_constructs
+  wait_if(1);
+}
+
 static void early_free(void) {
   start(N);
   wait_if(fixed);
@@ -128,6 +139,7 @@ static struct {
   void (*run)(void);
 } cases[] = {
     EARLY(early_read), EARLY(large_read), EARLY(early_write), EARLY(update), EARLY(in_a_team),
+    EARLY(after_other_constructs),
     {"early_free", "error:memory-freed-in-flight", early_free},
     {"legal_overlap", "", legal_overlap},
     {"legal_dependent_task", "", legal_dependent_task},

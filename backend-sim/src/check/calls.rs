@@ -109,7 +109,7 @@ impl Calls {
             CallEvent::Mapped { .. }
             | CallEvent::Unmapped(_)
             | CallEvent::TaskMade(_)
-            | CallEvent::TasksAwaited => {}
+            | CallEvent::TasksAwaited(_) => {}
             CallEvent::TestEnded => self.report_unread(findings),
             CallEvent::ProgramEnded => {
                 self.report_unread(findings);

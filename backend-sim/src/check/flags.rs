@@ -15,6 +15,7 @@
 //! work. So do the accesses that the host made before it, with two exceptions. Once the host has set a
 //! word, and until it has acquired one or waited for anything, the kernel may be at work on what it was
 //! given. So the host may not then load what the kernel writes, or store again to what it has handed over.
+//! After the first answer, that holds only for what `mailbox` finds.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -52,6 +53,8 @@ pub(super) enum Meeting {
     /// It may be a look at a counter.
     Peeks,
     Conflicts,
+    /// It conflicts, whatever the host has acquired in earlier rounds.
+    Intrudes,
 }
 
 /// The bytes of one allocation that work used in one way.
@@ -84,6 +87,10 @@ impl Exchange {
     /// The host may have set a word, unseen, as late as `unseen_set`.
     pub(super) fn new(unseen_set: Option<u64>) -> Self {
         Self { last_set: unseen_set, is_unseen: unseen_set.is_some(), ..Self::default() }
+    }
+
+    pub(super) fn is_seen(&self) -> bool {
+        !self.is_unseen
     }
 
     /// Takes in the next access, with how it meets the kernel. Tells whether a later set can order it.

@@ -1,9 +1,10 @@
 //! Whose accesses a kernel's flag follows, if its work-groups never hear of each other.
 //!
 //! A release then orders only what its own group did. So a flag that one group sets says nothing of the
-//! others' results, and each group's own flag says nothing of its neighbour's.
+//! others' results, and each group's own flag says nothing of its neighbour's. Nor does it cover the
+//! group's other waves, unless a barrier lies between.
 //!
-//! A group is taken to touch every byte between the first and the last that each instruction gave it,
+//! A wave is taken to touch every byte between the first and the last that each instruction gave it,
 //! which can only hide a mistake.
 
 use std::ops::Range;
@@ -19,15 +20,15 @@ use crate::event::{HostTouch, Touch};
 /// All addresses are the program's.
 pub(super) struct Groups {
     /// In order of address, each with the group that sets it.
-    flags: Vec<(Range<u64>, u32)>,
+    flags: Vec<(Range<u64>, Option<u32>)>,
     widest_flag: u64,
     progress: Mutex<Progress>,
 }
 
 #[derive(Default)]
 struct Progress {
-    /// The bytes of each group that the host has no flag of.
-    unheard: FxHashMap<u32, Vec<Range<u64>>>,
+    /// The bytes of each group that the host has no flag of, and those that no release follows.
+    unheard: FxHashMap<Option<u32>, Vec<Range<u64>>>,
     /// Those of the others.
     acquired: Vec<Range<u64>>,
 }
@@ -42,7 +43,7 @@ impl Groups {
         }
         let (mut flags, mut progress) = (Vec::new(), Progress::default());
         for (touch, hull) in hulls().filter(|it| it.0.region.is_watched) {
-            for (group, range) in hull.by_group.as_ref()?.iter() {
+            for (group, range) in hull.by_wave.as_ref()?.iter() {
                 let range = touch.region.in_program(range);
                 match role(touch, Some(hull)) {
                     Role::Flag => flags.push((range, *group)),
@@ -51,7 +52,7 @@ impl Groups {
             }
         }
         flags.sort_unstable_by_key(|it| (it.0.start, it.1));
-        let is_set_by = |group: &u32| flags.binary_search_by_key(group, |it| it.1).is_ok();
+        let is_set_by = |group: &Option<u32>| flags.binary_search_by_key(group, |it| it.1).is_ok();
         let is_one_counter =
             flags.iter().all(|it| it.0 == flags[0].0) && progress.unheard.keys().all(is_set_by);
         let widest_flag = flags.iter().map(|it| it.0.end - it.0.start).max()?;

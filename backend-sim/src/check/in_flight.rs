@@ -36,6 +36,7 @@ use super::act::{Act, Context, host_use_after_free};
 use super::clock::{Clock, Epoch};
 use super::flags::{Exchange, Meeting, Part, Role, role};
 use super::groups::Groups;
+use super::mailbox::Rounds;
 use super::order::{Order, Pending};
 use crate::base::{
     Actor, CPU, Finding, Findings, Hazard, Severity, Site, Unchecked, WorkId, merged,
@@ -80,9 +81,11 @@ struct Access {
     customary: Arc<Clock>,
     /// The callback that made the access (true), or that was blocked meanwhile.
     callback: Option<(Callback, bool)>,
-    /// The work that it meets, each with the part and the first byte.
-    meetings: Vec<(Arc<Work>, Meeting, usize, u64)>,
+    meetings: Vec<Met>,
 }
+
+/// Some work that an access meets, and how, with the part and the first byte.
+type Met = (Arc<Work>, Meeting, usize, u64);
 
 /// The places that a callback may have. If none is known, it is taken to precede all unfinished work.
 #[derive(Clone)]
@@ -316,11 +319,16 @@ impl InFlight {
             }
         }
         let (last_set, mut first_acquire) = (exchange.last_set, None);
+        let intrusion = exchange.is_seen().then(|| self.first_intrusion(work, &all)).flatten();
         for (index, may_precede, mut met) in all {
             let access = &mut self.accesses[index];
             let is_before_set = may_precede && last_set >= Some(access.number);
             let holds = |it: &Callback| it.0.is_empty() || it.is_known_to_precede(order, work);
             let held_by = access.callback.as_ref().filter(|it| holds(&it.0));
+            if let Some((_, byte)) = intrusion.filter(|it| it.0 == index && held_by.is_none()) {
+                let part = met.iter().find(|it| it.1 == Meeting::Conflicts).map(|it| it.2);
+                access.meetings.extend(part.map(|it| (work.clone(), Meeting::Intrudes, it, byte)));
+            }
             met.retain(|&(_, meeting, part, byte)| {
                 let is_ordered = is_before_set && work.parts[part].follows_poll(byte);
                 if held_by.is_some_and(|it| !it.1) && !is_ordered && meeting > Meeting::MayAcquire {
@@ -337,6 +345,32 @@ impl InFlight {
         first_acquire.inspect(|&it| self.tell_graph(it, work));
         self.gates
             .extend(last_set.filter(|_| !self.accesses.is_empty()).map(|it| (work.act.epoch, it)));
+    }
+
+    /// The index of the first of these accesses that uses the work's mailbox out of turn, and the byte.
+    fn first_intrusion(
+        &self,
+        work: &Work,
+        all: &[(usize, bool, Vec<Met>)],
+    ) -> Option<(usize, u64)> {
+        let (mut rounds, mut version) = (Rounds::default(), 0);
+        for (index, _, met) in all {
+            let Access { touch, known, .. } = &self.accesses[*index];
+            if std::mem::replace(&mut version, known.version.known) != version {
+                rounds.wait();
+            }
+            if met.iter().any(|it| it.1.acquires() || it.1 == Meeting::Peeks) {
+                rounds.acquire();
+            }
+            let conflicts =
+                |it: &Met| it.1 == Meeting::Conflicts && work.parts[it.2].follows_poll(it.3);
+            if met.iter().any(|it| it.1 == Meeting::Sets) {
+                rounds.set();
+            } else if met.iter().all(conflicts) && !touch.may_be_unused {
+                rounds.touch(*index, *touch);
+            }
+        }
+        rounds.first_intrusion()
     }
 
     /// The access of this number acquires a flag of `work`'s.
@@ -577,6 +611,7 @@ impl InFlight {
             }
             let unordered = access.meetings.iter().filter(|(work, meeting, part, byte)| {
                 *meeting >= Meeting::Peeks && is_open(self, work, *part, *byte)
+                    || *meeting == Meeting::Intrudes && !work.is_reported.load(Relaxed)
             });
             let gravest = unordered.max_by_key(|it| (it.1, it.0.parts[it.2].role.writes()));
             if let Some((work, meeting, part, byte)) = gravest.or(mistake).filter(|_| !is_unseen) {
@@ -594,8 +629,8 @@ impl InFlight {
                 if work.is_acquired.load(Relaxed)
                     && work.first_unacquired(*part, &access.touch).is_some()
                 {
-                    finding.notes.push("the flag that the host saw was set by another work-group, which does not wait for this byte's".into());
-                    finding.advice = Some("Have each work-group count itself done with a release, and wait for the full count.".into());
+                    finding.notes.push("the flag that the host saw was set by another wave or work-group, which does not wait for this byte".into());
+                    finding.advice = Some("Have each work-group count itself done with a release after a barrier, and wait for the full count.".into());
                 }
                 if finding.severity == Severity::Error
                     || *meeting == Meeting::Conflicts && !access.touch.may_be_unused
@@ -644,6 +679,12 @@ impl Access {
         let severity = if doubt.is_some() { Severity::Warning } else { Severity::Error };
         let mut finding = Finding::new(Hazard::HostAccessInFlight, severity, message);
         finding.notes.extend(doubt.map(str::to_owned));
+        if meeting == Meeting::Intrudes {
+            finding.notes.push(
+                "the host has set a word that the kernel polls, and has not seen its answer yet"
+                    .into(),
+            );
+        }
         finding.kernel = act.kernel.as_ref().map(|it| it.name());
         finding.labels =
             vec![findings.label(done, self.site), act.submitted(findings), region.origin(findings)];

@@ -211,9 +211,10 @@ fn a_flag_orders_the_groups_that_change_it() {
         let hull = |by_group: Vec<(u32, Range<u64>)>, release| {
             let ranges = merged(by_group.iter().map(|it| it.1.clone()).collect());
             let range = ranges.first()?.start..ranges.last()?.end;
-            let (by_group, is_silent) = (Some(by_group.into()), is_stale);
+            let (by_wave, is_silent) =
+                (Some(by_group.into_iter().map(|it| (Some(it.0), it.1)).collect()), is_stale);
             let plain = Hull::new(range, (Default::default(), release), 8);
-            let hull = Hull { by_group, is_silent, is_released: true, ..plain };
+            let hull = Hull { by_wave, is_silent, is_released: true, ..plain };
             Some(Touch { hulls: vec![hull], ..Touch::new(REGION, Access::Write, ranges) })
         };
         let touches =

@@ -38,6 +38,7 @@ mod in_flight;
 mod in_flight_tests;
 mod kernargs;
 mod lifetime;
+mod mailbox;
 mod order;
 mod overwritten;
 mod partners;

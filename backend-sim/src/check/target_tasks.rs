@@ -9,11 +9,13 @@
 //! Each can hide a mistake, and never invents one.
 //!
 //! - Only the loads and stores of the thread that made the task are judged.
-//! - That thread has waited for all its tasks as soon as it comes to a `taskwait`, a barrier or the end
-//!   of a `taskgroup`, makes a host task with dependences, or switches to another task.
+//! - That thread has waited for all its tasks of the innermost parallel region as soon as it comes to a
+//!   `taskwait` or a barrier, makes a host task with dependences, or switches to another task.
 
 use std::ops::Range;
 use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
 
 use super::act::Context;
 use crate::base::{Actor, Hazard, Severity, Site, Unchecked};
@@ -32,7 +34,10 @@ impl TargetTasks {
             Event::Call(CallEvent::TaskMade(ref copies)) => {
                 self.unfinished.push((actor, site, copies.clone()))
             }
-            Event::Call(CallEvent::TasksAwaited) => self.unfinished.retain(|it| it.0 != actor),
+            Event::Call(CallEvent::TasksAwaited(ref tasks)) => {
+                let awaited = FxHashSet::from_iter(tasks.iter().map(Arc::as_ptr));
+                self.unfinished.retain(|it| !awaited.contains(&Arc::as_ptr(&it.2)))
+            }
             Event::Call(CallEvent::HeapFreed(address)) => {
                 let holds = |ranges: &[Range<u64>]| ranges.iter().any(|it| it.contains(&address));
                 let uses = |_, copies: &TaskCopies| holds(&copies.read) || holds(&copies.written);

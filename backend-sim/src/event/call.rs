@@ -78,8 +78,8 @@ pub enum CallEvent {
     Unmapped(u64),
     /// The thread has made the task of a `nowait` construct.
     TaskMade(Arc<TaskCopies>),
-    /// The thread may have waited for all the tasks that it has made.
-    TasksAwaited,
+    /// The thread may have waited for these of the tasks that it has made.
+    TasksAwaited(Vec<Arc<TaskCopies>>),
     /// A test is over, and no later one is to be blamed for its errors.
     TestEnded,
     /// The program will make no more calls.

@@ -344,6 +344,8 @@ pub(crate) enum Claim {
     Anything,
     /// Anything in the allocation that has this byte.
     Around(u64),
+    /// No memory, but the host may end its wait by a store that cannot be seen.
+    Gate,
     /// These sorted ranges.
     Reads(Arc<[Range<u64>]>),
     Writes(Arc<[Range<u64>]>),

@@ -30,9 +30,9 @@ impl Streams {
         copies
     }
 
-    /// The calling thread may have waited for all the tasks that it has made, which are these.
+    /// The calling thread may have waited for these of the tasks that it has made.
     pub fn await_tasks(&self, tasks: &[Arc<TaskCopies>]) {
-        self.tell_call(Site::Unknown, CallEvent::TasksAwaited);
+        self.tell_call(Site::Unknown, CallEvent::TasksAwaited(tasks.to_vec()));
         tasks.iter().for_each(|it| self.claim(it, -1));
         self.link.state.memory.host_pages.open_unclaimed();
     }

@@ -10,7 +10,9 @@ use smallvec::{SmallVec, smallvec};
 
 use super::log::Batch;
 use crate::base::{CPU, WorkId};
-use crate::event::{Claim, Event, Kernargs, KernelFacts, RingEvent, RingStep, Submission};
+use crate::event::{
+    AllocationKind, Claim, Event, Kernargs, KernelFacts, RingEvent, RingStep, Submission,
+};
 use crate::state::{AddressMap, Queue, State};
 
 /// Tells of packet `id`, which has been found published.
@@ -50,6 +52,12 @@ pub(crate) fn announce(
             add_signals(state, &mut submission, &barrier.dependencies, packet.completion_signal)
         }
         Decoded::BarrierValue(barrier) => {
+            if state.config.watches_host()
+                && state.signals.get(barrier.signal).is_some_and(|it| it.is_exposed())
+            {
+                state.memory.host_pages.claim(&Claim::Gate, 1);
+                submission.claims.push(Claim::Gate);
+            }
             add_signals(state, &mut submission, &[barrier.signal], packet.completion_signal)
         }
         _ => add_signals(state, &mut submission, &[], packet.completion_signal),
@@ -68,12 +76,16 @@ fn claim_for_kernel(
     let pointers =
         words.map(bytemuck::pod_read_unaligned).filter(|it: &u64| it >> 32 != 0).map(Address);
     let taken: SmallVec<[_; 4]> =
-        pointers.filter_map(|it| Some((it, watched(memory, it)?.0))).collect();
+        pointers.clone().filter_map(|it| Some((it, watched(memory, it)?.0))).collect();
+    let is_signal = |it| memory.find(it).is_some_and(|it| it.kind == AllocationKind::Runtime);
     kernel.claims = match kernel.is_programs_kernel() {
         true if keeps_off_host && taken.is_empty() => SmallVec::new(),
         true => smallvec![Claim::Anything],
-        // A runtime's kernels copy and fill only what their arguments point to.
-        false => taken.iter().map(|it| Claim::Around(it.1)).collect(),
+        // A runtime's kernels copy, fill and wait on only what their arguments point to.
+        false => {
+            let gate = { pointers }.any(is_signal).then_some(Claim::Gate);
+            taken.iter().map(|it| Claim::Around(it.1)).chain(gate).collect()
+        }
     };
     kernel.claims.iter().for_each(|claim| memory.host_pages.claim(claim, 1));
     taken.iter().any(|it| memory.is_partly_unprotected(it.0))

@@ -31,10 +31,20 @@ struct Maker {
     watched: Receiver<()>,
 }
 
+/// How many parallel regions a thread has begun and not ended, and how many task groups.
+type Depth = [u32; 2];
+
+/// A construct whose end waits only for the tasks that were made inside it.
+#[derive(Clone, Copy)]
+pub(super) enum Scope {
+    Parallel,
+    TaskGroup,
+}
+
 /// The pages that are watched for tasks.
 struct Pages {
-    /// What each thread has yet to wait for.
-    tasks: Vec<(Pid, Arc<TaskCopies>)>,
+    /// What each thread has yet to wait for, and how deep in constructs it was made.
+    tasks: Vec<(Pid, Arc<TaskCopies>, Depth)>,
     /// Ranges that need no watching any more.
     idle: Vec<Range<u64>>,
     /// How many threads are in a transfer. Its copy may be using the second view of a watched page,
@@ -59,6 +69,7 @@ thread_local! {
     static ALLOCATED: Cell<*mut c_void> = const { Cell::new(std::ptr::null_mut()) };
     static FOR_NEW_TASK: Cell<Option<Maker>> = const { Cell::new(None) };
     static HAS_PREDECESSOR: Cell<bool> = const { Cell::new(false) };
+    static DEPTH: Cell<Depth> = const { Cell::new([0; 2]) };
     static HAS_TASKS: Cell<bool> = const { Cell::new(false) };
     /// For the task that this thread is running, until its construct begins.
     static MAKER: RefCell<Option<Maker>> = const { RefCell::new(None) };
@@ -95,7 +106,11 @@ fn watch(runtime: &Runtime, site: Site, [read, written]: Copies) {
         heap::watch(range.clone());
         host_pages::adopt(runtime, range.clone(), heap::own_pages(range.clone()), false);
     }
-    pages.tasks.push((gettid(), runtime.machine.streams.make_task(site, read, written)));
+    pages.tasks.push((
+        gettid(),
+        runtime.machine.streams.make_task(site, read, written),
+        DEPTH.get(),
+    ));
     HAS_TASKS.set(true);
 }
 
@@ -142,10 +157,28 @@ pub(super) fn on_construct(copies: impl FnOnce() -> Option<Copies>) {
 
 /// This thread is at a point from which it may learn that its tasks have finished.
 pub(super) fn on_wait() {
-    let Some(runtime) = HAS_TASKS.take().then(super::checking).flatten() else { return };
+    await_inside(Scope::Parallel);
+}
+
+pub(super) fn on_scope(scope: Scope, begins: bool) {
+    if !begins {
+        await_inside(scope);
+    }
+    let mut depth = DEPTH.get();
+    depth[scope as usize] =
+        depth[scope as usize].saturating_add_signed(if begins { 1 } else { -1 });
+    DEPTH.set(depth);
+}
+
+/// Ends the watch for this thread's tasks in its innermost construct of this kind.
+fn await_inside(scope: Scope) {
+    let Some(runtime) = HAS_TASKS.get().then(super::checking).flatten() else { return };
     heap::catch_up();
     let (mut pages, thread) = (lock(&PAGES), gettid());
-    let ours = Vec::from_iter(pages.tasks.extract_if(.., |it| it.0 == thread).map(|it| it.1));
+    let is_inside = |depth: Depth| depth[scope as usize] >= DEPTH.get()[scope as usize];
+    let ours = pages.tasks.extract_if(.., |it| it.0 == thread && is_inside(it.2));
+    let ours = Vec::from_iter(ours.map(|it| it.1));
+    HAS_TASKS.set(pages.tasks.iter().any(|it| it.0 == thread));
     runtime.machine.streams.await_tasks(&ours);
     pages.idle.extend(ours.iter().flat_map(|it| it.ranges()));
     pages.release(&runtime);

@@ -12,7 +12,7 @@ use doorbell_sim::Frame;
 use doorbell_sim::internal::Site;
 use doorbell_sim::internal::stream::CallEvent;
 
-use super::tasks;
+use super::tasks::{self, Scope};
 use crate::base::hidden::Hidden;
 use crate::base::module::Module;
 use crate::base::sanitizer::Sanitizer;
@@ -24,6 +24,8 @@ type Pointer = *mut c_void;
 type Lookup = unsafe extern "C" fn(*const c_char) -> Pointer;
 
 /// From `omp-tools.h`.
+const PARALLEL_BEGIN: c_int = 3;
+const PARALLEL_END: c_int = 4;
 const TASK_CREATE: c_int = 5;
 const TASK_SCHEDULE: c_int = 6;
 const DEVICE_INITIALIZE: c_int = 12;
@@ -123,6 +125,8 @@ unsafe extern "C" fn initialize(lookup: Lookup) -> c_int {
         let Some(set) = set else { return 0 };
         set(DEVICE_INITIALIZE, on_device as Pointer);
         set(TARGET_DATA_OP, on_data as Pointer);
+        set(PARALLEL_BEGIN, on_parallel::<true> as Pointer);
+        set(PARALLEL_END, on_parallel::<false> as Pointer);
         set(TASK_CREATE, on_task_create as Pointer);
         set(TASK_SCHEDULE, on_task_schedule as Pointer);
         set(TASK_DEPENDENCE, on_task_dependence as Pointer);
@@ -153,9 +157,15 @@ extern "C" fn on_task_dependence() {
 }
 
 extern "C" fn on_sync_region(kind: c_int, endpoint: c_int) {
-    if (kind, endpoint) != (TASKGROUP, BEGIN) {
+    if kind == TASKGROUP {
+        tasks::on_scope(Scope::TaskGroup, endpoint == BEGIN);
+    } else {
         tasks::on_wait();
     }
+}
+
+extern "C" fn on_parallel<const BEGINS: bool>() {
+    tasks::on_scope(Scope::Parallel, BEGINS);
 }
 
 extern "C" fn on_data(

@@ -108,7 +108,10 @@ macro_rules! define {
                 // SAFETY: that is the type of libc's function, and the caller makes its promises.
                 unsafe {
                     let function: Function = std::mem::transmute(hidden::$name.find_anywhere());
-                    redirected($path, |$path| function($($before,)? $path $(, $after)*))
+                    redirected($path, |$path| {
+                        let call = || function($($before,)? $path $(, $after)*) as isize;
+                        super::io::again_if_faulted(&[$path as usize $(, $after as usize)*], call) as $output
+                    })
                 }
             }
         )*

@@ -29,7 +29,7 @@ macro_rules! for_each_io_function {
             __pread64_chk: Flat(1, Store), pwrite: Flat(1, Load), pwrite64: Flat(1, Load),
             recv: Flat(1, Store), __recv_chk: Flat(1, Store), recvfrom: Flat(1, Store),
             __recvfrom_chk: Flat(1, Store), send: Flat(1, Load), sendto: Flat(1, Load),
-            getrandom: Flat(0, Store),
+            getrandom: Flat(0, Store), getentropy: Whole(0), arc4random_buf: Whole(0),
             readv: Vector(Store), preadv: Vector(Store), preadv64: Vector(Store),
             preadv2: Vector(Store), preadv64v2: Vector(Store), writev: Vector(Load),
             pwritev: Vector(Load), pwritev64: Vector(Load), pwritev2: Vector(Load),
@@ -42,7 +42,10 @@ macro_rules! for_each_io_function {
             fwrite_unlocked: Items(1, Load),
             aio_read: Later(Store), aio_read64: Later(Store), aio_write: Later(Load),
             aio_write64: Later(Load), setvbuf: Kept(3), setbuffer: Kept(2),
-            mlock: Pinned(0), mlock2: Pinned(0)
+            mlock: Pinned(0), mlock2: Pinned(0),
+            fstat: Structures(), fstat64: Structures(), pipe: Structures(), pipe2: Structures(),
+            socketpair: Structures(), getrusage: Structures(), poll: Structures(),
+            ppoll: Structures(), epoll_wait: Structures()
         }
     };
 }
@@ -52,6 +55,10 @@ macro_rules! for_each_io_function {
 enum Buffers {
     /// This argument is the address, and the next is the size.
     Flat(usize, TouchKind),
+    /// The same, and the call fills all of it.
+    Whole(usize),
+    /// See [`again_if_faulted`]. The call returns an `int`.
+    Structures(),
     /// The second and third are `iovec`s and their number.
     Vector(TouchKind),
     /// The same, and the next two are another process's.
@@ -90,7 +97,8 @@ impl Buffers {
             | Self::Messages(kind)
             | Self::Items(_, kind)
             | Self::Later(kind) => Some(kind),
-            Self::Kept(_) | Self::Pinned(_) => None,
+            Self::Whole(_) => Some(Store),
+            Self::Kept(_) | Self::Pinned(_) | Self::Structures() => None,
         }
     }
 
@@ -121,7 +129,8 @@ impl Buffers {
                 Self::Kept(size) => {
                     one(arguments[1], if arguments[1] == 0 { 0 } else { arguments[size] })
                 }
-                Self::Flat(first, _) | Self::Pinned(first) => {
+                Self::Structures() => {}
+                Self::Flat(first, _) | Self::Whole(first) | Self::Pinned(first) => {
                     one(arguments[first], arguments[first + 1])
                 }
                 Self::Items(size, _) => {
@@ -142,6 +151,7 @@ impl Buffers {
             Self::Messages(_) => (result as i32 > 0).into(),
             Self::Later(_) if result as i32 == 0 => u64::MAX,
             Self::Later(_) => 0,
+            Self::Whole(_) => u64::MAX,
             _ => result.max(0) as u64,
         }
     }
@@ -187,11 +197,15 @@ impl Drop for Loans<'_> {
 /// # Safety
 /// As for the function.
 #[inline(always)]
-unsafe fn with_buffers(buffers: Buffers, arguments: Arguments, call: impl Fn() -> isize) -> isize {
+unsafe fn with_buffers(
+    buffers: Buffers,
+    arguments: Arguments,
+    call: impl Fn(Arguments) -> isize,
+) -> isize {
     match host_pages::faults().filter(|it| it.pages.has_areas()) {
         // SAFETY: the caller's promise.
         Some(faults) => unsafe { watch(faults, buffers, arguments, &call) },
-        None => call(),
+        None => call(arguments),
     }
 }
 
@@ -202,13 +216,24 @@ unsafe fn watch(
     faults: &HostFaults,
     buffers: Buffers,
     arguments: Arguments,
-    call: &dyn Fn() -> isize,
+    call: &dyn Fn(Arguments) -> isize,
 ) -> isize {
     let mut loans = Loans { faults, lent: Default::default(), count: 0 };
-    // SAFETY: the caller's promise.
-    unsafe { buffers.each(arguments, &mut |range| loans.add(range)) };
-    let result = call();
-    if loans.count == 0 {
+    // A call may block for long, and the other threads' accesses to its pages must be seen meanwhile.
+    let mut given = arguments;
+    if let Buffers::Flat(first, _) = buffers {
+        let start = arguments[first] as u64;
+        let alias = faults
+            .pages
+            .alias_in_arena(&(start..start.saturating_add(arguments[first + 1] as u64)));
+        given[first] = alias.unwrap_or(start) as usize;
+    }
+    if given == arguments {
+        // SAFETY: the caller's promise.
+        unsafe { buffers.each(arguments, &mut |range| loans.add(range)) };
+    }
+    let result = call(given);
+    if loans.count == 0 && given == arguments {
         return result;
     }
     // SAFETY: the location is this thread's own.
@@ -279,11 +304,18 @@ unsafe fn transfer_through_file(kind: TouchKind, arguments: Arguments) -> Option
 /// # Safety
 /// As for the function that `call` makes with these arguments.
 #[inline(always)]
-unsafe fn pass_on(buffers: Buffers, arguments: Arguments, call: impl Fn() -> isize) -> isize {
+unsafe fn pass_on(
+    buffers: Buffers,
+    arguments: Arguments,
+    call: impl Fn(Arguments) -> isize,
+) -> isize {
+    if let Buffers::Structures() = buffers {
+        return again_if_faulted(&arguments, || call(arguments) as i32 as isize);
+    }
     // SAFETY: the caller's promise.
     unsafe {
-        with_buffers(buffers, arguments, || {
-            let result = call();
+        with_buffers(buffers, arguments, |given| {
+            let result = call(given);
             let Buffers::Remote(kind) = buffers else { return result };
             let (errno, mut wanted) = (*libc::__errno_location(), 0);
             buffers.each(arguments, &mut |it| wanted += (it.end - it.start) as isize);
@@ -322,11 +354,10 @@ macro_rules! stand_ins {
             /// As for that one.
             pub unsafe fn $name(arguments: Arguments) -> isize {
                 type Function = unsafe extern "C-unwind" fn(usize, usize, usize, usize, usize, usize) -> isize;
-                let [a, b, c, d, e, f] = arguments;
                 // SAFETY: it takes at most six integers, and ignores the rest. The caller vouches for those.
                 unsafe {
                     let function: Function = transmute(hidden::$name.find_anywhere());
-                    pass_on(Buffers::$shape $details, arguments, || function(a, b, c, d, e, f))
+                    pass_on(Buffers::$shape $details, arguments, |[a, b, c, d, e, f]| function(a, b, c, d, e, f))
                 }
             }
         )*
@@ -343,9 +374,8 @@ static SYSCALL: Hidden = Hidden::new(c"syscall");
 /// As for that one.
 pub unsafe fn syscall(number: c_long, arguments: Arguments) -> isize {
     type Function = unsafe extern "C-unwind" fn(c_long, ...) -> isize;
-    let [a, b, c, d, e, f] = arguments;
     // SAFETY: that is its type, and the caller vouches for the arguments.
-    let call = || unsafe {
+    let call = |[a, b, c, d, e, f]: Arguments| unsafe {
         transmute::<*mut libc::c_void, Function>(SYSCALL.find_anywhere())(number, a, b, c, d, e, f)
     };
     let buffers = match number {
@@ -362,20 +392,21 @@ pub unsafe fn syscall(number: c_long, arguments: Arguments) -> isize {
         libc::SYS_sendmsg => Buffers::Message(Load),
         libc::SYS_recvmmsg => Buffers::Messages(Store),
         libc::SYS_sendmmsg => Buffers::Messages(Load),
-        libc::SYS_futex => return wait_on_word(a as u64, call),
-        _ => return call(),
+        _ => return again_if_faulted(&arguments, || call(arguments)),
     };
     // SAFETY: the caller's promise.
     unsafe { pass_on(buffers, arguments, call) }
 }
 
+/// Makes a call whose arguments may point to structures, and that does nothing if it cannot reach them.
+/// Their use is not logged.
 /// The simulator's own locks come here too, so nothing is looked up unless the call has failed.
-fn wait_on_word(word: u64, call: impl Fn() -> isize) -> isize {
+pub(super) fn again_if_faulted(arguments: &[usize], call: impl Fn() -> isize) -> isize {
     let result = call();
     let has_faulted =
         result < 0 && std::io::Error::last_os_error().raw_os_error() == Some(libc::EFAULT);
     let Some(faults) = host_pages::faults().filter(|_| has_faulted) else { return result };
     let mut loans = Loans { faults, lent: Default::default(), count: 0 };
-    loans.add(word..word.saturating_add(4));
-    call()
+    arguments.iter().for_each(|&it| loans.add(it as u64..(it as u64).saturating_add(PAGE)));
+    if loans.count == 0 { result } else { call() }
 }

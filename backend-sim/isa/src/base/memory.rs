@@ -56,7 +56,7 @@ pub struct Region {
     pub writable: bool,
     /// Whether to call [`Memory::wrote_watched`] after each write.
     pub watched: bool,
-    /// Whether its hulls should be told [by group](crate::Hull::by_group).
+    /// Whether its hulls should be told [by wave](crate::Hull::by_wave).
     pub tells_groups: bool,
     /// Names the region in [`Touched`](crate::Touched).
     pub id: u64,

@@ -165,13 +165,16 @@ impl Touched {
     pub const SCRATCH: u64 = u64::MAX - 1;
 }
 
+/// The wave's group, unless no release followed its first run of the instruction, and the hull of its runs.
+pub type WaveHull = (Option<u32>, Range<u64>);
+
 /// What one instruction did to one stretch of memory, over a whole dispatch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hull {
     /// From the lowest byte that it touched to the highest.
     pub range: Range<u64>,
-    /// The same for each work-group, if the region asks for that and the dispatch has a release.
-    pub by_group: Option<Arc<[(u32, Range<u64>)]>>,
+    /// The same for each wave, if the region asks for that and the dispatch has a release.
+    pub by_wave: Option<Arc<[WaveHull]>>,
     /// The first lane to run it.
     pub site: Site,
     /// The bytes that one lane touches at once.
@@ -208,7 +211,7 @@ impl Hull {
             width,
             has_other_callers: false,
             is_silent: true,
-            by_group: None,
+            by_wave: None,
             is_released: false,
             heard: Heard::Nothing,
             observes: false,

@@ -51,8 +51,9 @@ pub(crate) struct Trail {
     hull: Hull,
     /// Its first run and its latest.
     ends: [Record; 2],
-    /// The hull of each run of accesses that one work-group made. It stays empty unless that is wanted.
-    by_group: Vec<(u32, Range<u64>)>,
+    /// For each run of accesses by one wave: its agent, its first time and its hull. It stays empty
+    /// unless that is wanted.
+    by_wave: Vec<([u32; 2], Range<u64>)>,
 }
 
 impl Trail {
@@ -63,8 +64,8 @@ impl Trail {
         (record, heard): (&Record, Heard),
         callers: &[u64],
     ) {
-        if !self.by_group.is_empty() {
-            self.add_for_group(group_of(record.agent), range.clone());
+        if !self.by_wave.is_empty() {
+            self.add_for_wave(([record.agent, record.time], range.clone()));
         }
         self.hull.add(range, heard);
         if !(callers.is_empty() && self.hull.site.callers.is_empty()) {
@@ -74,22 +75,24 @@ impl Trail {
     }
 
     #[inline(never)]
-    fn add_for_group(&mut self, group: u32, range: Range<u64>) {
-        let widen = |kept: &mut Range<u64>, by: &Range<u64>| {
-            *kept = kept.start.min(by.start)..kept.end.max(by.end)
+    fn add_for_wave(&mut self, new: ([u32; 2], Range<u64>)) {
+        let joins = |(next, by): &([u32; 2], Range<u64>),
+                     (kept, range): &mut ([u32; 2], Range<u64>)| {
+            if next[0] == kept[0] {
+                *range = range.start.min(by.start)..range.end.max(by.end);
+            }
+            next[0] == kept[0]
         };
-        if let Some(last) = self.by_group.last_mut().filter(|it| it.0 == group) {
-            return widen(&mut last.1, &range);
+        if self.by_wave.last_mut().is_some_and(|last| joins(&new, last)) {
+            return;
         }
-        // Groups that take turns for ever must not make it grow for ever.
-        if self.by_group.len() == self.by_group.capacity() {
-            self.by_group.sort_by_key(|it| it.0);
-            self.by_group.dedup_by(|next, kept| {
-                (next.0 == kept.0).then(|| widen(&mut kept.1, &next.1)).is_some()
-            });
-            self.by_group.reserve(self.by_group.len());
+        // Waves that take turns for ever must not make it grow for ever.
+        if self.by_wave.len() == self.by_wave.capacity() {
+            self.by_wave.sort_by_key(|it| it.0);
+            self.by_wave.dedup_by(|next, kept| joins(next, kept));
+            self.by_wave.reserve(self.by_wave.len());
         }
-        self.by_group.push((group, range));
+        self.by_wave.push(new);
     }
 }
 
@@ -151,8 +154,8 @@ impl Log {
             let (range, record) = (range.clone(), *record);
             position = self.find_trail(key, move || Trail {
                 key,
-                by_group: Vec::from_iter(
-                    tells_groups.then(|| (group_of(record.agent), range.clone())),
+                by_wave: Vec::from_iter(
+                    tells_groups.then(|| ([record.agent, record.time], range.clone())),
                 ),
                 hull: Hull::new(range, site(), width),
                 ends: [record; 2],
@@ -246,7 +249,7 @@ impl Log {
                 Some(&position) => {
                     let ours = &mut self.trails[position];
                     ours.hull.merge(&trail.hull);
-                    trail.by_group.into_iter().for_each(|it| ours.add_for_group(it.0, it.1));
+                    trail.by_wave.into_iter().for_each(|it| ours.add_for_wave(it));
                     ours.ends[1] = trail.ends[1];
                 }
                 None => _ = self.find_trail(trail.key, || trail),
@@ -294,10 +297,19 @@ impl Log {
         trails.sort_unstable_by_key(|trail| trail.key);
         let mut footprint: Vec<Touched> = Vec::new();
         let has_release = trails.iter().any(|it| it.hull.release == Release::Shown);
-        for Trail { key: (region, class, pc), mut hull, ends, by_group } in trails {
-            hull.by_group = (has_release && !by_group.is_empty()).then(|| by_group.into());
+        for Trail { key: (region, class, pc), mut hull, ends, by_wave } in trails {
             hull.is_guess = self.guesses.contains(&pc);
             hull.is_released = ends.iter().any(&is_released);
+            if has_release && !by_wave.is_empty() {
+                let with_group = |([agent, time], range): ([u32; 2], _)| {
+                    let mut first = ends[0];
+                    (first.agent, first.time) = (agent, time);
+                    let is_released = hull.release != Release::Absent || is_released(&first);
+                    hull.is_released |= is_released && hull.release == Release::Absent;
+                    (is_released.then_some(group_of(agent)), range)
+                };
+                hull.by_wave = Some(by_wave.into_iter().map(with_group).collect());
+            }
             hull.observes = ends[0].kind == Kind::Poll
                 || ends[0].kind.is_atomic() && ends[0].has(Traits::DIRECT);
             let (access, modifies) = class.access();

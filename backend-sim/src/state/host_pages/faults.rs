@@ -84,8 +84,7 @@ impl HostPages {
             };
             return Admission::Refused;
         }
-        let awaits_answer = budget.has_stored_word
-            && is_unknown
+        let awaits_answer = (budget.has_stored_word || self.gates.load(SeqCst) > 0)
             && budget.spent + COST_OF_ANSWER < self.allowance();
         budget.spent += if awaits_answer { COST_OF_ANSWER } else { 0 };
         let has_news = budget.changes_at_look != changes && (is_unknown || may_be_held);
@@ -111,7 +110,7 @@ impl HostPages {
     /// Whether the host has stored a word that a stream may be waiting for. The caller must then let the
     /// device catch up, or its next access would seem to come before the end of that wait.
     pub(crate) fn take_stored_word(&self) -> bool {
-        std::mem::take(&mut self.lock().budget.has_stored_word)
+        std::mem::take(&mut self.lock().budget.has_stored_word) || self.gates.load(SeqCst) > 0
     }
 
     /// What to add to the addresses of `range` to touch them now, if one area has them all. The caller

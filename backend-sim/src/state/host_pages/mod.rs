@@ -50,6 +50,8 @@ pub struct HostPages {
     /// Set by whoever may open a page, before it reads `kernels`. A launch counts itself before it reads
     /// this, so it needs the lock only if there is something to close.
     may_have_open_pages: AtomicBool,
+    /// The unfinished waits of [`Claim::Gate`].
+    gates: AtomicU64,
     /// Counts the changes of claims.
     changes: AtomicU64,
     /// Accesses that were given an alias and have not been made yet.
@@ -229,6 +231,14 @@ impl HostPages {
         reach
     }
 
+    /// Where `range` is in the other view, if it all lies in one arena of the host's.
+    pub fn alias_in_arena(&self, range: &Range<u64>) -> Option<u64> {
+        let mut table = self.lock();
+        let area = table.at(range.start).filter(|it| range.end <= it.addresses.end)?;
+        matches!(area.source, Source::Arena)
+            .then(|| area.alias + (range.start - area.addresses.start))
+    }
+
     /// Keeps the pages of `range` open, or ends that. Tells whether any is watched.
     pub(crate) fn lend(&self, range: &Range<u64>, is_lent: bool) -> bool {
         self.has_areas.load(SeqCst) && {
@@ -277,6 +287,7 @@ impl HostPages {
                     }
                 }
             }
+            Claim::Gate => _ = self.gates.fetch_add(i64::from(change) as u64, SeqCst),
             Claim::Reads(ranges) => count(ranges, &|page| add(&mut page.readers)),
             Claim::Writes(ranges) => count(ranges, &|page| add(&mut page.writers)),
         }

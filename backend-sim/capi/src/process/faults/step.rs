@@ -4,6 +4,7 @@
 //! its address. Linux programs leave that register alone, and the trampoline puts it back. So a step
 //! takes one signal, and no other thread can slip through an open page meanwhile.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
@@ -11,7 +12,7 @@ use std::sync::{Mutex, OnceLock};
 
 use doorbell_sim::internal::{HostFaults, HostTouch, TouchKind};
 use iced_x86::Instruction;
-use libc::{REG_RAX, REG_RCX, REG_RDI, REG_RIP, REG_RSI, ucontext_t};
+use libc::{REG_RAX, REG_RCX, REG_RDI, REG_RDX, REG_RIP, REG_RSI, ucontext_t};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 pub(super) use super::instruction::is_atomic;
@@ -118,14 +119,13 @@ pub(super) fn step(
                 log(touch);
                 return false;
             };
+            let mut is_used = true;
             if !is_write && libc_code::is_in_string_function(instruction.ip()) {
-                let Range { start, end } = touch.hull();
-                // SAFETY: the step keeps the other view of these bytes mapped.
-                let is_last = |it: &u64| unsafe { (it.wrapping_add(shift) as *const u8).read_volatile() } == 0;
-                let end = (start..end).find(is_last).map_or(end, |it| it + 1);
-                touch = HostTouch::new(start..end, TouchKind::Load);
+                let used = used_of_string(registers, touch.hull(), shift);
+                (is_used, touch) = (!used.is_empty(), HostTouch::new(used, TouchKind::Load));
             }
-            let at = log(touch).then(|| trampoline(&instruction, shift, under_way)).flatten();
+            let can_step = !is_used || log(touch);
+            let at = can_step.then(|| trampoline(&instruction, shift, under_way)).flatten();
             match at {
                 Some(at) => registers.uc_mcontext.gregs[REG_RIP as usize] = at as i64,
                 None => _ = under_way.fetch_sub(1, SeqCst),
@@ -164,6 +164,36 @@ pub(super) fn step(
             false
         }
     }
+}
+
+/// The part of a load by one of libc's string functions that is its string's. `shift` leads to the other view.
+///
+/// Such a function may begin with an aligned load from before the string, and its loop loads up to four
+/// vectors before it looks for a zero in any.
+fn used_of_string(
+    registers: &ucontext_t,
+    Range { start, end }: Range<u64>,
+    shift: u64,
+) -> Range<u64> {
+    const FOUR_VECTORS: u64 = 256;
+    // The instruction that last loaded a zero, and that byte, for each of a call's two strings.
+    thread_local!(static ENDS: Cell<[(u64, u64); 2]> = const { Cell::new([(0, 0); 2]) });
+    let (at, ends) = (register(registers, REG_RIP), ENDS.get());
+    let is_past = |&(earlier, zero): &(u64, u64)| {
+        (earlier + 1..earlier + FOUR_VECTORS).contains(&at)
+            && (zero + 1..zero + FOUR_VECTORS).contains(&start)
+    };
+    if ends.iter().any(is_past) {
+        return start..start;
+    }
+    let pointers = [REG_RDI, REG_RSI, REG_RDX].map(|it| register(registers, it));
+    let start = pointers.into_iter().filter(|it| (start..end).contains(it)).max().unwrap_or(start);
+    // SAFETY: the step keeps the other view of these bytes mapped.
+    let is_zero = |it: &u64| unsafe { (it.wrapping_add(shift) as *const u8).read_volatile() } == 0;
+    let zero = (start..end).find(is_zero);
+    // A load by the same instruction or an earlier one belongs to a later round or call.
+    ENDS.set([zero.map_or((0, 0), |it| (at, it)), if ends[0].0 < at { ends[0] } else { (0, 0) }]);
+    start..zero.map_or(end, |it| it + 1)
 }
 
 /// Does what a string instruction would, whose ends may each be watched or not.
