@@ -351,6 +351,14 @@ static const struct {
     if (!fixed) *(volatile int *)h = 2;  // refill-after-opening-a-gate
     STORE(go, 2);
   }},
+  {"slow-kernel-behind-a-gate", "error:host-access-in-flight", [] {
+    int *go = pinned(1), *h = pinned();
+    OK(hipStreamWaitValue32(a, go, 1, hipStreamWaitValueGte, ~0u));
+    print_and_fill<<<1, 64, 0, a>>>(h);
+    STORE(go, 1);
+    if (fixed) WAIT();
+    seen = h[9];  // slow-kernel-behind-a-gate
+  }},
   {"beside-a-blocked-read", "error:host-access-in-flight", [] {
     int *h = pinned(), ends[2];
     CHECK(pipe(ends) == 0);

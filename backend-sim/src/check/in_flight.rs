@@ -34,7 +34,7 @@ use smallvec::SmallVec;
 
 use super::act::{Act, Context, host_use_after_free};
 use super::clock::{Clock, Epoch};
-use super::flags::{Exchange, Meeting, Part, Role, role};
+use super::flags::{Exchange, Meeting, Part, Role, has_flag, role};
 use super::groups::Groups;
 use super::mailbox::Rounds;
 use super::order::{Order, Pending};
@@ -114,6 +114,9 @@ pub(super) struct InFlight {
     releasing: FxHashMap<WorkId, (Vec<Range<u64>>, Option<u64>)>,
     /// For the graph: the number of each access that has acquired a flag, and what that follows.
     pub(super) acquired: Vec<(u64, Clock)>,
+    /// The work that has ended while an access from before its submission waits to be judged, each
+    /// with the number of the last such access.
+    early_ends: Vec<(u64, Epoch)>,
     /// Kernels of which the host has acquired only some groups, each with the first such access.
     partly_acquired: Vec<(u64, Arc<Work>)>,
     /// The calls that write values, until their work has ended.
@@ -229,6 +232,11 @@ impl InFlight {
         let submitted =
             running.map_or((now, false), |it| (it.after, it.catch_ups < self.catch_ups));
         self.releasing.remove(&submission.work);
+        if act.epoch != Act::HIPS_OWN
+            && self.accesses.front().is_some_and(|it| it.number <= clock.accesses.known)
+        {
+            self.early_ends.push((clock.accesses.known, act.epoch));
+        }
         let writes_values = !submission.is_barrier()
             && act.site.call().is_some_and(|it| self.value_calls.remove(&it));
         let is_hosts = |it: &&Touch| {
@@ -442,20 +450,30 @@ impl InFlight {
             else {
                 continue;
             };
-            let acquires = |it: &&Access| {
-                it.number > running.after
-                    && Role::Flag.meet(&it.touch, true).acquires()
-                    && it.touch.first_byte_in(words).is_some()
-            };
+            let acquires = |it: &&Access| it.number > running.after && it.loads_flag(words);
             *acquired_at = self.accesses.range(first..).find(acquires).map(|it| it.number);
             self.acquired.extend(acquired_at.map(|it| (it, pending.clock.clone())));
         }
     }
 
-    /// The running kernels whose flags the host had acquired when it submitted this work.
-    pub(super) fn acquired_before(&self, work: &Pending) -> Vec<WorkId> {
-        let is_before = |at: &Option<u64>| at.is_some_and(|it| it <= work.clock.accesses.known);
-        self.releasing.iter().filter(|it| is_before(&it.1.1)).map(|it| *it.0).collect()
+    /// The work that has ended before this kernel, though it was submitted after the host had acquired
+    /// one of its flags. The race check judges them now, and asks only that one follows the other.
+    pub(super) fn overtakers(
+        &self,
+        work: WorkId,
+        touches: &[Touch],
+    ) -> impl Iterator<Item = Epoch> {
+        let first_acquire = || {
+            let after = self.running.get(&work).filter(|_| !self.early_ends.is_empty())?.after;
+            let flags = touches.iter().filter(|it| it.region.is_watched && has_flag(it));
+            let flags = flags.flat_map(|it| Part::of(it, false)).filter(|it| it.role.is_flag());
+            let words = merged(flags.flat_map(|it| it.ranges.to_vec()).collect());
+            let first = self.accesses.partition_point(|it| it.number <= after);
+            let mut later = self.accesses.range(first..).take_while(|_| !words.is_empty());
+            later.find(|it| it.loads_flag(&words)).map(|it| it.number)
+        };
+        let is_after = move |number| self.early_ends.iter().filter(move |it| it.0 >= number);
+        first_acquire().into_iter().flat_map(is_after).map(|it| it.1)
     }
 
     /// Ends the claims of work that the host now knows to be finished.
@@ -552,6 +570,7 @@ impl InFlight {
     fn next_due(&mut self) -> Option<Access> {
         let Some(Access { number, .. }) = self.accesses.front() else {
             self.gates.clear();
+            self.early_ends.clear();
             return None;
         };
         if !self.awaited.is_some_and(|it| self.running.contains_key(&it)) {
@@ -647,6 +666,10 @@ impl InFlight {
 }
 
 impl Access {
+    fn loads_flag(&self, words: &[Range<u64>]) -> bool {
+        Role::Flag.meet(&self.touch, true).acquires() && self.touch.first_byte_in(words).is_some()
+    }
+
     fn finding(
         &self,
         findings: &Findings,

@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 use super::act::{Act, Context, Doer};
 use super::chains::{Chains, Owned};
 use super::clock::{Clock, Epoch};
-use super::streams::{Operation, Streams};
+use super::streams::{Operation, Streams, Wait};
 use crate::base::{Actor, Allowances, CPU, Finding, Findings, Severity, Site, Unchecked, WorkId};
 use crate::event::{Completion, Event, RingEvent, RingStep, SignalName, Submission, Touch};
 
@@ -245,12 +245,6 @@ impl Order {
         });
     }
 
-    /// `ended` was submitted after the host had acquired a flag of `running`'s. The race check judges the
-    /// two when `running` ends, and asks only that one of them follows the other.
-    pub(super) fn order_around_flag(&mut self, running: WorkId, ended: Epoch) {
-        self.pending.get_mut(&running).into_iter().for_each(|it| it.clock.add(ended, true));
-    }
-
     /// `context.site` is where it was submitted, and `operation` what it is part of under HIP.
     pub(super) fn submit(
         &mut self,
@@ -309,7 +303,12 @@ impl Order {
         writers: impl Fn(u64) -> Clock,
     ) -> Option<Box<Pending>> {
         let mut pending = self.pending.remove(&work)?;
-        let Some(operation) = &pending.act.operation else { return Some(pending) };
+        let Some(operation) = &pending.act.operation else {
+            if let (Some(call), true) = (pending.act.site.call(), pending.has_started) {
+                self.streams.late().note_end(call, self.chains.host().accesses);
+            }
+            return Some(pending);
+        };
         // Work that no GPU did was given its node at once.
         let node = if pending.has_started {
             self.streams.node_of(operation, &pending.submission, touches)
@@ -348,12 +347,13 @@ impl Order {
     /// The whole clock of something that has happened.
     fn with_late_edges(&mut self, mut clock: Clock, writers: impl Fn(u64) -> Clock) -> Clock {
         // The host, work that has ended, or a kernel that is still running may have set the word.
-        let setters = |wait: &Operation, word| {
-            if self.pending.values().any(|it| it.act.site.call() == wait.site.call()) {
+        let setters = |wait: &Wait| {
+            if self.pending.values().any(|it| it.act.site.call() == wait.operation.site.call()) {
                 return None;
             }
-            let mut setters = writers(word);
-            setters.join(self.chains.host());
+            let mut setters = self.chains.host().clone();
+            setters.accesses = wait.accesses_at_end.unwrap_or(setters.accesses);
+            setters.join(&writers(wait.word));
             for running in self
                 .pending
                 .values()

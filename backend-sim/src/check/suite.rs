@@ -202,6 +202,9 @@ impl Suite {
             .kernel
             .iter()
             .for_each(|end| hidden::check(context.findings, &pending, end, false));
+        for epoch in self.in_flight.overtakers(completion.work, &completion.touches) {
+            pending.clock.add(epoch, true);
+        }
         self.rings.completed(&pending);
         self.dropped.completed(&pending.act, &completion.touches);
         let uses = self.blocks.uses(&pending.act, &completion.touches);
@@ -221,9 +224,6 @@ impl Suite {
         self.detector.iter_mut().for_each(|it| {
             it.completed(context.findings, &self.order, &pending, &completion.touches)
         });
-        for running in self.in_flight.acquired_before(&pending) {
-            self.order.order_around_flag(running, pending.act.epoch);
-        }
         if self.order.complete(*pending, completion) {
             self.forget_known();
         }

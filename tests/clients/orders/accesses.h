@@ -59,12 +59,15 @@ template <class T> __host__ __device__ unsigned use(volatile T *element, const S
   return span.writes ? 0 : *element;
 }
 
-// A kernel's accesses must not be volatile, or the host could legally store beside them.
-template <class T> __device__ unsigned use_plainly(char *at, const Span &span) {
-  if (span.writes) *(T *)at = span.number;
+// A kernel's accesses must not look volatile, as a store does that shares a load's wait.
+template <class T> __device__ unsigned use_plainly(char *start, const Span &span) {
+  uint64_t sum = 0;
+  if (span.writes)
+    for (int i = threadIdx.x; i < span.count; i += LANES) *(T *)(start + i * span.stride) = span.number;
+  else
+    for (int i = threadIdx.x; i < span.count; i += LANES) sum += *(T *)(start + i * span.stride);
   // Both halves count, or the compiler would load only the lower.
-  uint64_t value = span.writes ? 0 : *(T *)at;
-  return value ^ value >> 32;
+  return sum ^ sum >> 32;
 }
 
 enum Extra { NONE, SUM, SCALAR, PRINT };
@@ -72,11 +75,7 @@ enum Extra { NONE, SUM, SCALAR, PRINT };
 template <Extra extra> __global__ void sweep(Span span, Own *own, size_t difference, unsigned *sums, unsigned *flag) {
   char *start = span.start ? span.start : difference ? (char *)sums + difference : own->pointer;
   if (extra == PRINT && threadIdx.x == 0) printf("sweeping\n");
-  unsigned sum = 0;
-  for (int i = threadIdx.x; i < span.count; i += LANES) {
-    char *at = start + i * span.stride;
-    sum += span.width == 1 ? use_plainly<uint8_t>(at, span) : span.width == 4 ? use_plainly<uint32_t>(at, span) : use_plainly<uint64_t>(at, span);
-  }
+  unsigned sum = span.width == 1 ? use_plainly<uint8_t>(start, span) : span.width == 4 ? use_plainly<uint32_t>(start, span) : use_plainly<uint64_t>(start, span);
   if (extra == SUM) atomicAdd(sums, sum);
   else sums[threadIdx.x] = sum;
   if (extra == SCALAR && threadIdx.x == 0) own->scalar = 1;

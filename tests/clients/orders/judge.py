@@ -59,7 +59,7 @@ def misjudged(cases: list[Case], runner: clients.Runner, interpreter: Path, opti
         found = "error" if "error" in severities else "warning" if severities else "silent"
         found = min({it["hazard"] for it in own} - KINDS, default=found) if name in finished else "no end"
         if found == expected == "silent" and finished[name] != unchecked.get(name):
-            found = "other values than with --checks off"
+            found = f"{'other values than' if name in unchecked else 'no end'} with --checks off"
         if found != expected:
             (folder / name).write_text(text([cases[index]]))
             said = "".join(f"\n  {line}" for it in own for line in [it["message"], *it.get("notes", [])])

@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 use super::Operation;
 use crate::check::chains::Chains;
-use crate::check::clock::{Clock, Epoch};
+use crate::check::clock::{Clock, Epoch, FromHost};
 use crate::event::{Comparison, Value};
 
 /// A thread that has not waited for an edge still needs it. Of those that some thread has waited for, this
@@ -23,7 +23,13 @@ use crate::event::{Comparison, Value};
 const SETTLED_KEPT: usize = 16;
 
 /// An operation that waits for a word.
-type Wait = (Arc<Operation>, u64, Comparison);
+pub(in crate::check) struct Wait {
+    pub(in crate::check) operation: Arc<Operation>,
+    pub(in crate::check) word: u64,
+    comparison: Comparison,
+    /// The host's own accesses when its last packet ended.
+    pub(in crate::check) accesses_at_end: Option<FromHost>,
+}
 
 #[derive(Default)]
 pub(in crate::check) struct LateEdges {
@@ -48,16 +54,25 @@ impl LateEdges {
             let writes = self.writes.entry(word).or_default();
             // The host may have reset the word since those that it has waited for.
             let known = writes.iter().take_while(|it| chains.knows(chains.host(), it.0.epoch));
-            let count = if self.waits.iter().any(|it| it.1 == word) { 0 } else { known.count() };
+            let count = if self.waits.iter().any(|it| it.word == word) { 0 } else { known.count() };
             writes.drain(..count);
             match value {
-                Value::Wait(_, comparison) => {
-                    self.waits.push((operation.clone(), word, comparison))
-                }
+                Value::Wait(_, comparison) => self.waits.push(Wait {
+                    operation: operation.clone(),
+                    word,
+                    comparison,
+                    accesses_at_end: None,
+                }),
                 Value::Write(_, value) => writes.push((operation.clone(), value)),
             }
         }
         values.iter().any(|it| matches!(it, Value::Wait(..)))
+    }
+
+    /// A packet that HIP submitted for the call with this number has ended.
+    pub(in crate::check) fn note_end(&mut self, call: u64, accesses: FromHost) {
+        let its = self.waits.iter_mut().filter(|it| it.operation.site.call() == Some(call));
+        its.for_each(|it| it.accesses_at_end = Some(accesses));
     }
 
     /// Puts all that `clock` knows before `epoch`.
@@ -91,7 +106,8 @@ impl LateEdges {
     pub(super) fn foresee(&self, chains: &Chains, clock: &mut Clock) -> bool {
         let mut waits = Vec::from_iter(&self.waits);
         self.follow(chains, clock);
-        while let Some(index) = waits.iter().position(|it| chains.knows(clock, it.0.epoch)) {
+        while let Some(index) = waits.iter().position(|it| chains.knows(clock, it.operation.epoch))
+        {
             let Some(write) = self.write_for(chains, waits.remove(index)) else { return false };
             clock.join(&write);
             self.follow(chains, clock);
@@ -100,7 +116,11 @@ impl LateEdges {
     }
 
     /// The end of the write that satisfies a wait.
-    fn write_for(&self, chains: &Chains, (wait, word, comparison): &Wait) -> Option<Clock> {
+    fn write_for(
+        &self,
+        chains: &Chains,
+        Wait { operation: wait, word, comparison, .. }: &Wait,
+    ) -> Option<Clock> {
         let mut before = wait.end();
         self.follow(chains, &mut before);
         let writes =
@@ -118,15 +138,15 @@ impl LateEdges {
         &mut self,
         chains: &Chains,
         clock: &mut Clock,
-        setters: impl Fn(&Operation, u64) -> Option<Clock>,
+        setters: impl Fn(&Wait) -> Option<Clock>,
     ) {
         self.follow(chains, clock);
         while let Some((index, write)) = self.waits.iter().enumerate().find_map(|(index, wait)| {
-            let write = || self.write_for(chains, wait).or_else(|| setters(&wait.0, wait.1));
-            Some((index, chains.knows(clock, wait.0.epoch).then(write)??))
+            let write = || self.write_for(chains, wait).or_else(|| setters(wait));
+            Some((index, chains.knows(clock, wait.operation.epoch).then(write)??))
         }) {
             let wait = self.waits.remove(index);
-            self.add(wait.0.epoch, write);
+            self.add(wait.operation.epoch, write);
             self.follow(chains, clock);
         }
     }
@@ -141,7 +161,7 @@ impl LateEdges {
         }
         self.writes.retain(|&word, writes| {
             !writes.iter().rev().all(|it| chains.is_settled(it.0.epoch))
-                || self.waits.iter().any(|it| it.1 == word)
+                || self.waits.iter().any(|it| it.word == word)
         });
     }
 }

@@ -50,6 +50,7 @@ use self::causes::Suspect;
 use self::gates::Gates;
 use self::graph::Launch;
 use self::late::LateEdges;
+pub(super) use self::late::Wait;
 use self::threads::Threads;
 use super::chains::{Chains, Owned};
 use super::clock::{Clock, Epoch};
