@@ -92,6 +92,9 @@ pub(super) struct Order {
     armed: FxHashSet<SignalHandle>,
     /// Completions that are taken as seen, and that no call has confirmed: the latest of each chain.
     assumed: Vec<Epoch>,
+    /// What the latest flags gave the host, with [`Streams::sequence`] then. An operation from before that
+    /// may have yet to submit its work.
+    latest_flags: (u64, Clock),
     /// The latest wait whose result was thrown away.
     ignored_wait: Option<(SignalName, Site)>,
     pub(super) lanes: FxHashMap<LaneId, Lane>,
@@ -239,6 +242,10 @@ impl Order {
     /// may be found out only after the host has submitted more.
     pub(super) fn acquire_flag(&mut self, access: u64, clock: &Clock) {
         self.teach_host(clock);
+        if self.latest_flags.0 != self.streams.sequence {
+            self.latest_flags = (self.streams.sequence, Clock::default());
+        }
+        self.latest_flags.1.join(clock);
         let later = self.pending.values_mut().filter(|it| it.clock.accesses.known >= access);
         later.for_each(|it| {
             clock.marks.iter().for_each(|(track, mark)| it.clock.raise(*track, mark))
@@ -259,6 +266,13 @@ impl Order {
             // HIP itself may have touched the program's memory since the call began.
             (Some(operation), _) => {
                 let mut clock = operation.clock.clone();
+                if operation.sequence <= self.latest_flags.0 {
+                    self.latest_flags
+                        .1
+                        .marks
+                        .iter()
+                        .for_each(|(track, mark)| clock.raise(*track, mark));
+                }
                 clock.accesses = self.chains.host().accesses;
                 (clock, operation.epoch)
             }

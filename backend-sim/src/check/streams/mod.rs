@@ -137,7 +137,8 @@ pub(super) struct Streams {
     pub(super) causes: Causes,
     pub(super) gates: Gates,
     pub(super) threads: Threads,
-    sequence: u64,
+    /// Counts the events.
+    pub(super) sequence: u64,
 }
 
 impl Streams {

@@ -168,7 +168,7 @@ pub(super) fn step(
 
 /// The part of a load by one of libc's string functions that is its string's. `shift` leads to the other view.
 ///
-/// Such a function may begin with an aligned load from before the string, and its loop loads up to four
+/// Such a function may begin with aligned loads from before the string, if that is near a page's end, and its loop loads up to four
 /// vectors before it looks for a zero in any.
 fn used_of_string(
     registers: &ucontext_t,
@@ -186,8 +186,15 @@ fn used_of_string(
     if ends.iter().any(is_past) {
         return start..start;
     }
-    let pointers = [REG_RDI, REG_RSI, REG_RDX].map(|it| register(registers, it));
-    let start = pointers.into_iter().filter(|it| (start..end).contains(it)).max().unwrap_or(start);
+    let pointers = [REG_RDI, REG_RSI, REG_RDX, REG_RCX].map(|it| register(registers, it));
+    let page_end = end.next_multiple_of(PAGE);
+    let reach = if page_end - start <= FOUR_VECTORS { page_end } else { end };
+    let start = pointers
+        .into_iter()
+        .filter(|it| (start..reach).contains(it))
+        .max()
+        .unwrap_or(start)
+        .min(end);
     // SAFETY: the step keeps the other view of these bytes mapped.
     let is_zero = |it: &u64| unsafe { (it.wrapping_add(shift) as *const u8).read_volatile() } == 0;
     let zero = (start..end).find(is_zero);
