@@ -102,11 +102,12 @@ __global__ void fill_and_flag(int *out, int *done, bool has_barrier) {
   if (has_barrier) __syncthreads();
   if (I == 0) GPU_STORE(done, 1);
 }
-__global__ void fill_and_count(int *out, int *done, int counting) {
+template <bool counts> __global__ void fill_and_count(int *out, int *done) {
   out[I] = 1;
   __threadfence_system();
   __syncthreads();
-  if (threadIdx.x == 0 && blockIdx.x < counting) __hip_atomic_fetch_add(done, 1, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_SYSTEM);
+  if (!counts && I == 0) GPU_STORE(done, 16);
+  if (counts && threadIdx.x == 0) __hip_atomic_fetch_add(done, 1, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_SYSTEM);
 }
 __global__ void announce_and_stay(int *out, int *done, int *stop) {
   out[I] = 1;
@@ -406,8 +407,9 @@ static const struct {
   }},
   {"first-group-announces-all", "error:host-access-in-flight", [] {
     int *done = pinned(1), *h = pinned();
-    fill_and_count<<<16, 256, 0, a>>>(h, done, fixed ? 16 : 1);
-    while (LOAD(done) < (fixed ? 16 : 1)) {}
+    if (fixed) fill_and_count<true><<<16, 256, 0, a>>>(h, done);
+    else fill_and_count<false><<<16, 256, 0, a>>>(h, done);
+    while (LOAD(done) < 16) {}
     CHECK(h[0] == 1);
     seen = h[N / 2];  // first-group-announces-all
   }},

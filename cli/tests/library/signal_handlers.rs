@@ -137,16 +137,17 @@ fn the_library_exports_nothing_else_that_could_hide_a_programs_symbol() {
     let mut others: Vec<_> = names.filter(|name| !name.starts_with("hsa_")).collect();
     others.sort_unstable();
     let expected = "GOMP_target_data_ext GOMP_target_enter_exit_data GOMP_target_ext \
-        GOMP_target_update_ext _Exit __fread_chk __fread_unlocked_chk __kmpc_omp_target_task_alloc \
-        __kmpc_omp_task __kmpc_omp_task_with_deps __open64_2 __open_2 __pread64_chk __pread_chk \
-        __read_chk __realpath_chk __recv_chk __recvfrom_chk __sysv_signal \
-        __tgt_target_data_begin_nowait_mapper __tgt_target_data_end_nowait_mapper \
+        GOMP_target_update_ext _Exit __fread_chk __fread_unlocked_chk \
+        __kmpc_omp_target_task_alloc __kmpc_omp_task __kmpc_omp_task_with_deps __open64_2 \
+        __open_2 __pread64_chk __pread_chk __read_chk __realpath_chk __recv_chk __recvfrom_chk \
+        __sysv_signal __tgt_target_data_begin_nowait_mapper __tgt_target_data_end_nowait_mapper \
         __tgt_target_data_update_nowait_mapper __tgt_target_kernel __xstat __xstat64 \
         _amdgpu_r_debug _exit access aio_read aio_read64 aio_write aio_write64 aligned_alloc \
-        calloc dlopen execl execle execlp execv execve execveat execvp execvpe faccessat fexecve \
-        fopen fopen64 fread fread_unlocked free fstatat fstatat64 fwrite fwrite_unlocked getrandom \
-        lstat lstat64 malloc malloc_usable_size memalign mlock mlock2 mmap mmap64 mremap munmap \
-        ompt_start_tool open open64 openat openat64 opendir posix_memalign pread pread64 preadv \
+        arc4random_buf calloc dlopen epoll_wait execl execle execlp execv execve execveat execvp \
+        execvpe faccessat fexecve fopen fopen64 fread fread_unlocked free fstat fstat64 fstatat \
+        fstatat64 fwrite fwrite_unlocked getentropy getrandom getrusage lstat lstat64 malloc \
+        malloc_usable_size memalign mlock mlock2 mmap mmap64 mremap munmap ompt_start_tool open \
+        open64 openat openat64 opendir pipe pipe2 poll posix_memalign ppoll pread pread64 preadv \
         preadv2 preadv64 preadv64v2 process_vm_readv process_vm_writev pthread_barrier_wait \
         pthread_clockjoin_np pthread_cond_broadcast pthread_cond_clockwait pthread_cond_signal \
         pthread_cond_timedwait pthread_cond_wait pthread_create pthread_exit pthread_join \
@@ -159,6 +160,6 @@ fn the_library_exports_nothing_else_that_could_hide_a_programs_symbol() {
         pwritev2 pwritev64 pwritev64v2 read readlink readv realloc reallocarray realpath recv \
         recvfrom recvmmsg recvmsg scandir sem_clockwait sem_post sem_timedwait sem_trywait \
         sem_wait send sendmmsg sendmsg sendto setbuffer setvbuf sigaction signal sigprocmask \
-        sigsuspend stat stat64 statx syscall valloc vmsplice write writev";
+        sigsuspend socketpair stat stat64 statx syscall valloc vmsplice write writev";
     assert_eq!(others.join(" "), expected);
 }
