@@ -318,6 +318,7 @@ static const struct {
        OK(hipGraphLaunch(launchable, left));
        usleep(20000);
        PUT(right, a);
+       if (fixed) usleep(20000);
        OK(hipStreamWriteValue32(right, go, 1, 0));
      }},
     {"host-nodes-are-no-wait", "error:missing-dependency", [] {

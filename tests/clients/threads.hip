@@ -1,6 +1,7 @@
 // Work that one thread or callback waits for, and another depends on. `threads NAME` makes a mistake, and
 // `threads NAME fixed` is its legal twin. With no argument it lists the cases.
 #include <semaphore.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -103,6 +104,11 @@ static const struct { const char *name, *finding; void (*run)(); } cases[] = {
        sem_t semaphore;
        sem_init(&semaphore, 0, 0);
        hand_over([&] { sem_post(&semaphore); }, [&] { sem_wait(&semaphore); });
+
+       int ends[2];
+       char message;
+       CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+       hand_over([&] { send(ends[0], "!", 1, 0); }, [&] { recv(ends[1], &message, 1, 0); });
 
        pthread_barrier_t barrier;
        pthread_barrier_init(&barrier, nullptr, 2);

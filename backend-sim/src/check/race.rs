@@ -274,12 +274,17 @@ impl Races {
                 (!is_over).then_some(Flaw::Partners)
             } else if !order.chains.knows(clock, old.act.epoch) {
                 // Operations need not end in their order: HIP breaks some promises, and like nodes may be swapped.
-                let is_later = old.act.operation.as_ref().is_some_and(|it| {
-                    order.streams.comes_before(&order.chains, new.act.epoch, it) == Some(true)
+                let is_later = old.act.operation.as_ref().map_or(Some(false), |it| {
+                    order.streams.comes_before(&order.chains, new.act.epoch, it)
                 });
                 // A transfer in host memory is told as its graph is launched.
                 let has_run = old.act.agent != CPU && old.act.site.call() != new.act.site.call();
-                if is_later { has_run.then_some(Flaw::Overtaken) } else { Some(Flaw::Unordered) }
+                match (is_later, has_run) {
+                    (Some(true), false) => None,
+                    // `None`: it has run, though a wait for a value before it has not ended.
+                    (Some(true) | None, true) => Some(Flaw::Overtaken),
+                    _ => Some(Flaw::Unordered),
+                }
             } else if replays.is_some()
                 && old.modifies
                 && old.act.operation.as_ref().is_some_and(|it| it.escapes == replays)

@@ -14,7 +14,7 @@ use TouchKind::{Load, Store};
 use doorbell_sim::internal::{HostFaults, HostTouch, TouchKind, Toucher};
 use libc::{iovec, mmsghdr, msghdr};
 
-use super::host_pages;
+use super::{host_pages, threads};
 use crate::base::hidden::Hidden;
 use crate::base::hip_call::HipCall;
 use crate::base::sites::Call;
@@ -27,8 +27,8 @@ macro_rules! for_each_io_function {
             read: Flat(1, Store), __read_chk: Flat(1, Store), write: Flat(1, Load),
             pread: Flat(1, Store), pread64: Flat(1, Store), __pread_chk: Flat(1, Store),
             __pread64_chk: Flat(1, Store), pwrite: Flat(1, Load), pwrite64: Flat(1, Load),
-            recv: Flat(1, Store), __recv_chk: Flat(1, Store), recvfrom: Flat(1, Store),
-            __recvfrom_chk: Flat(1, Store), send: Flat(1, Load), sendto: Flat(1, Load),
+            recv: Socket(Store), __recv_chk: Socket(Store), recvfrom: Socket(Store),
+            __recvfrom_chk: Socket(Store), send: Socket(Load), sendto: Socket(Load),
             getrandom: Flat(0, Store), getentropy: Whole(0), arc4random_buf: Whole(0),
             readv: Vector(Store), preadv: Vector(Store), preadv64: Vector(Store),
             preadv2: Vector(Store), preadv64v2: Vector(Store), writev: Vector(Load),
@@ -55,7 +55,9 @@ macro_rules! for_each_io_function {
 enum Buffers {
     /// This argument is the address, and the next is the size.
     Flat(usize, TouchKind),
-    /// The same, and the call fills all of it.
+    /// The second is the address and the third is the size.
+    Socket(TouchKind),
+    /// As `Flat`, and the call fills all of it.
     Whole(usize),
     /// See [`again_if_faulted`]. The call returns an `int`.
     Structures(),
@@ -91,6 +93,7 @@ impl Buffers {
     fn kind(self) -> Option<TouchKind> {
         match self {
             Self::Flat(_, kind)
+            | Self::Socket(kind)
             | Self::Vector(kind)
             | Self::Remote(kind)
             | Self::Message(kind)
@@ -130,6 +133,7 @@ impl Buffers {
                     one(arguments[1], if arguments[1] == 0 { 0 } else { arguments[size] })
                 }
                 Self::Structures() => {}
+                Self::Socket(_) => one(arguments[1], arguments[2]),
                 Self::Flat(first, _) | Self::Whole(first) | Self::Pinned(first) => {
                     one(arguments[first], arguments[first + 1])
                 }
@@ -312,10 +316,17 @@ unsafe fn pass_on(
     if let Buffers::Structures() = buffers {
         return again_if_faulted(&arguments, || call(arguments) as i32 as isize);
     }
+    let (buffers, is_socket) = match buffers {
+        Buffers::Socket(kind) => (Buffers::Flat(1, kind), true),
+        _ => (buffers, matches!(buffers, Buffers::Message(_) | Buffers::Messages(_))),
+    };
     // SAFETY: the caller's promise.
     unsafe {
         with_buffers(buffers, arguments, |given| {
-            let result = call(given);
+            let result = match buffers.kind().filter(|_| is_socket) {
+                Some(kind) => threads::through_socket(kind == Load, || call(given)),
+                None => call(given),
+            };
             let Buffers::Remote(kind) = buffers else { return result };
             let (errno, mut wanted) = (*libc::__errno_location(), 0);
             buffers.each(arguments, &mut |it| wanted += (it.end - it.start) as isize);

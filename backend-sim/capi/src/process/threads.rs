@@ -132,6 +132,20 @@ fn release(address: usize) {
     with_known(|known| join(of_object(address), known));
 }
 
+/// Makes a call that sends or receives. Which sockets are connected is not known, so all share a clock.
+#[inline]
+pub(super) fn through_socket<T>(sends: bool, call: impl FnOnce() -> T) -> T {
+    const SOCKETS: usize = 0;
+    if sends && CHAINS_USED.load(Acquire) > 0 {
+        release(SOCKETS);
+    }
+    let result = call();
+    if !sends && CHAINS_USED.load(Acquire) > 0 {
+        acquire(SOCKETS);
+    }
+    result
+}
+
 pub(crate) fn is_stranger() -> bool {
     Slot::own().is_none()
 }
