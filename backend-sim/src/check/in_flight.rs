@@ -309,13 +309,15 @@ impl InFlight {
             (&order.chains, self.accesses.partition_point(|it| it.number <= submitted));
         let gates = self.gates.iter().filter(|it| chains.knows(&work.before, it.0));
         let preceded = gates.map(|it| it.1).fold(work.before.accesses.known, u64::max);
-        let first = first.max(self.accesses.partition_point(|it| it.number <= preceded));
+        // An access is logged before it is made, so the last of those may yet be the poll that sees a flag.
+        let first = first.max(self.accesses.partition_point(|it| it.number < preceded));
         let (mut exchange, mut all) = (Exchange::new(unseen_set), Vec::new());
         for (index, access) in self.accesses.iter_mut().enumerate().skip(first) {
             if !chains.knows(&access.known, work.act.epoch) {
                 let start = access.meetings.len();
                 work.meet(access, was_waiting);
-                let met = access.meetings.split_off(start);
+                let mut met = access.meetings.split_off(start);
+                met.retain(|it| access.number > preceded || it.1.acquires());
                 let roles = met.iter().map(|it| (it.1, work.parts[it.2].role));
                 let may_precede = exchange.follow(
                     access.number,

@@ -47,7 +47,10 @@ def misjudged(cases: list[Case], runner: clients.Runner, interpreter: Path, opti
     unchecked = finished
     if options.accesses:
         source.write_text(text([it for it in cases if it[2] == "silent"]))
-        unchecked = results(runner.call([*command, "--checks", "off", "--", str(interpreter), str(source)]).stdout)
+        plain = runner.call([*command, "--checks", "off", "--", str(interpreter), str(source)])
+        unchecked = results(plain.stdout)
+        if plain.returncode:
+            return [f"{source} fails with --checks off:\n{plain.stderr[-1500:]}"]
     source.unlink()
     report.unlink()
     faults = []
@@ -59,7 +62,7 @@ def misjudged(cases: list[Case], runner: clients.Runner, interpreter: Path, opti
         found = "error" if "error" in severities else "warning" if severities else "silent"
         found = min({it["hazard"] for it in own} - KINDS, default=found) if name in finished else "no end"
         if found == expected == "silent" and finished[name] != unchecked.get(name):
-            found = f"{'other values than' if name in unchecked else 'no end'} with --checks off"
+            found = "other values than with --checks off"
         if found != expected:
             (folder / name).write_text(text([cases[index]]))
             said = "".join(f"\n  {line}" for it in own for line in [it["message"], *it.get("notes", [])])

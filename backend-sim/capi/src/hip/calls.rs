@@ -92,6 +92,14 @@ pub(super) fn enter(number: u32, words: &Words) {
     let call = describe(function.name, meaning.as_ref().unwrap_or(&Meaning::Nothing));
     HipCall::set_current(Some(call));
     let placed = with_runtime(|runtime| {
+        if let Some(
+            Meaning::DestroyStream(_)
+            | Meaning::Graph(GraphCall::DestroyExecutable(_))
+            | Meaning::ResetDevice,
+        ) = meaning
+        {
+            teardown::let_handlers_finish(runtime);
+        }
         match &meaning {
             Some(Meaning::Nothing) => {}
             _ if runtime.settings.checks == Checks::Off => {
@@ -170,14 +178,6 @@ fn begin(
     });
     let placed = placed.ok()?;
     let context = Context { runtime, hip, call, meaning, placed };
-    if matches!(
-        meaning,
-        Meaning::DestroyStream(_)
-            | Meaning::Graph(GraphCall::DestroyExecutable(_))
-            | Meaning::ResetDevice
-    ) {
-        teardown::let_handlers_finish(runtime);
-    }
     threads::catch_up(runtime, context.site());
     if order::enter(context).is_none() {
         give_up(runtime, call);
