@@ -119,8 +119,8 @@ fn a_baseline_survives_edits_and_hides_no_new_race_in_the_same_kernel() {
     };
     run_with(&original, "--record-baseline").expect(66, &[]);
     run_with(&format!("\n\n\n{original}"), "--baseline").expect(0, &["suppressed"]);
-    let worse = original.replace("  if (is_atomic)", "  total[0] = blockIdx.x;\n  if (is_atomic)");
-    run_with(&worse, "--baseline").expect(66, &["total[0] = blockIdx.x", "1 error, "]);
+    let worse = original.replace("  if (is_atomic)", "  total[0] += blockIdx.x;\n  if (is_atomic)");
+    run_with(&worse, "--baseline").expect(66, &["total[0] += blockIdx.x", "2 errors, "]);
 }
 
 #[test]

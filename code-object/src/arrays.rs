@@ -10,8 +10,8 @@ use crate::source::Reader;
 /// Types and declarations that refer on to others further than this are ignored.
 const MAX_LINKS: usize = 16;
 
-type Unit<'a> = UnitRef<'a, Reader>;
-type Entry = DebuggingInformationEntry<Reader>;
+pub(crate) type Unit<'a> = UnitRef<'a, Reader>;
+pub(crate) type Entry = DebuggingInformationEntry<Reader>;
 
 /// An array of numbers, of a fixed size. This is an internal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -78,17 +78,17 @@ impl Arrays {
     }
 }
 
-fn text(unit: Unit<'_>, entry: &Entry, attribute: gimli::DwAt) -> Option<String> {
+pub(crate) fn text(unit: Unit<'_>, entry: &Entry, attribute: gimli::DwAt) -> Option<String> {
     Some(
         String::from_utf8_lossy(&unit.attr_string(entry.attr_value(attribute)?).ok()?).into_owned(),
     )
 }
 
-fn number(entry: &Entry, attribute: gimli::DwAt) -> Option<u64> {
+pub(crate) fn number(entry: &Entry, attribute: gimli::DwAt) -> Option<u64> {
     entry.attr_value(attribute)?.udata_value()
 }
 
-fn linked(unit: Unit<'_>, entry: &Entry, attribute: gimli::DwAt) -> Option<Entry> {
+pub(crate) fn linked(unit: Unit<'_>, entry: &Entry, attribute: gimli::DwAt) -> Option<Entry> {
     let AttributeValue::UnitRef(offset) = entry.attr_value(attribute)? else { return None };
     unit.entry(offset).ok()
 }
@@ -104,7 +104,7 @@ fn function_name(unit: Unit<'_>, function: UnitOffset) -> Option<String> {
 }
 
 /// The type that `entry` has, with no qualifiers and no other names.
-fn bare_type(unit: Unit<'_>, entry: &Entry) -> Option<Entry> {
+pub(crate) fn bare_type(unit: Unit<'_>, entry: &Entry) -> Option<Entry> {
     let next = |entry: &Entry| linked(unit, entry, gimli::DW_AT_type);
     let wrappers = [gimli::DW_TAG_typedef, gimli::DW_TAG_const_type, gimli::DW_TAG_volatile_type];
     std::iter::successors(next(entry), next)

@@ -10,6 +10,7 @@ use crate::arrays::{Array, Arrays};
 use crate::elf::{self, Elf, LE};
 use crate::image::Layout;
 use crate::metadata::{KernelEntry, Metadata};
+use crate::places::{AllPlaces, Places};
 use crate::source::DebugInfo;
 use crate::symbol::Definitions;
 use crate::{
@@ -31,6 +32,7 @@ struct Parsed {
     kernel_by_name: HashMap<String, usize>,
     debug_info: OnceLock<Option<DebugInfo>>,
     arrays: OnceLock<Option<Arrays>>,
+    places: OnceLock<Option<AllPlaces>>,
 }
 
 impl CodeObject {
@@ -83,6 +85,7 @@ impl CodeObject {
             kernel_by_name,
             debug_info: OnceLock::new(),
             arrays: OnceLock::new(),
+            places: OnceLock::new(),
         })))
     }
 
@@ -172,6 +175,14 @@ impl CodeObject {
         arrays.as_ref()?.find(function, name)
     }
 
+    /// Where a kernel's own variables lie, as far as debug information tells. This is an internal.
+    #[doc(hidden)]
+    pub fn places(&self, kernel: &Kernel) -> Places {
+        let all = self.0.places.get_or_init(|| Some(AllPlaces::read(&self.debug_info()?.dwarf)));
+        let size = kernel.group_segment_size.into();
+        all.as_ref().map(|all| all.of(kernel.entry_offset(), size)).unwrap_or_default()
+    }
+
     fn debug_info(&self) -> Option<&DebugInfo> {
         self.0.debug_info.get_or_init(|| DebugInfo::read(self.bytes())).as_ref()
     }
@@ -179,10 +190,20 @@ impl CodeObject {
     /// The major version of the oldest clang that compiled any of it. This is an internal.
     #[doc(hidden)]
     pub fn oldest_clang(&self) -> Option<u32> {
-        let file = Elf::parse(self.bytes()).ok()?;
-        let comment = String::from_utf8_lossy(file.contents(file.section_named(".comment")?).ok()?);
+        let comment = self.comment()?;
         let versions = comment.split("clang version ").skip(1);
         versions.filter_map(|version| version.split('.').next()?.parse().ok()).min()
+    }
+
+    /// Whether GCC compiled any of it. This is an internal.
+    #[doc(hidden)]
+    pub fn is_from_gcc(&self) -> bool {
+        self.comment().is_some_and(|it| it.contains("GCC:"))
+    }
+
+    fn comment(&self) -> Option<String> {
+        let file = Elf::parse(self.bytes()).ok()?;
+        Some(String::from_utf8_lossy(file.contents(file.section_named(".comment")?).ok()?).into())
     }
 
     /// Where the instruction at `offset` in the image came from, innermost inlined frame first.

@@ -32,6 +32,7 @@ mod image;
 mod kernel;
 pub mod limits;
 mod metadata;
+mod places;
 mod source;
 mod symbol;
 mod target;
@@ -47,6 +48,8 @@ pub use descriptor::Descriptor;
 pub use error::Error;
 pub use image::Segment;
 pub use kernel::{Argument, ArgumentKind, Hidden, Kernel};
+#[doc(hidden)]
+pub use places::{Placed, Places};
 pub use source::SourceLocation;
 pub use symbol::{Function, Symbol, SymbolKind};
 pub use target::Target;

@@ -99,8 +99,10 @@ __global__ void read_the_sum(float *sum, float *out, bool read) {
 }
 
 __global__ void overwrite(int *out, bool apart) {
-  out[apart ? blockIdx.x : 0] = blockIdx.x + 1;  // groups-store-to-one-word
+  out[(apart ? 32 * blockIdx.x : 0) + T] = blockIdx.x + 1;  // groups-store-to-one-row
 }
+
+__global__ void store_atomically(int *word) { __atomic_store_n(word, blockIdx.x + T, __ATOMIC_RELAXED); }
 
 __global__ void multiply(unsigned *product) {
   unsigned seen = *product, assumed;
@@ -275,7 +277,8 @@ static const struct {
     {"two-kernels-without-fences", "error:fence-scope-too-weak", two_kernels},
     {"peek-before-atomic", "error:global-race", [] { running_minimum<<<4, 1>>>(zeros, zeros + 64, 16, !fixed); }},
     {"read-during-atomics", "error:global-race", [] { read_the_sum<<<4, 1>>>((float *)zeros, (float *)unset, !fixed); }},
-    {"groups-store-to-one-word", "error:global-race", [] { overwrite<<<4, 1>>>(zeros, fixed); }},
+    {"groups-store-to-one-row", "error:global-race", [] { overwrite<<<4, 32>>>(zeros, fixed); }},
+    {"atomic-stores", "", [] { store_atomically<<<4, 64>>>(zeros); }},
     {"compare-and-swap-loop", "", [] { multiply<<<4, 96>>>((unsigned *)zeros); }},
     {"unused-exchange", "", [] { mark<<<4, 1>>>(zeros), mark_in_lds<<<1, 128>>>(zeros); }},
     {"unset-shifted", "error:uninitialised-read", [] { scale<<<1, N>>>(zeros, input()); }},
@@ -296,7 +299,7 @@ static const struct {
        set_padded<<<1, 64>>>((Padded *)unset), move_padded<<<1, 64>>>((Padded *)zeros, (Padded *)unset);
        download(zeros, 64 * sizeof(Padded));
      }},
-    {"past-a-variable", "error:kernel-out-of-bounds", [] { past_a_variable<<<1, 1>>>(fixed ? 63 : 64); }},
+    {"past-a-variable", "warning:kernel-out-of-bounds", [] { past_a_variable<<<1, 1>>>(fixed ? 63 : 64); }},
     {"past-a-variable-by-pointer", "error:kernel-out-of-bounds", [] { past_by_pointer<<<1, 32>>>(fixed ? 32 : 33); }},
     {"past-a-shared-array", "error:kernel-out-of-bounds", [] { shared_pair<<<1, 64>>>(zeros, !fixed); }},
     {"past-a-local-array", "error:kernel-out-of-bounds", [] { local_pair<<<1, 2>>>(zeros, 100 + !fixed); }},

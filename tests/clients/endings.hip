@@ -18,25 +18,29 @@ __global__ void give_up(bool really) {
   if (really) __builtin_trap();  // trap
 }
 
+typedef unsigned Quad __attribute__((ext_vector_type(4)));
+// Too wide to be an atomic store, so that a race is an error on every target.
+#define claim(word) (*(Quad *)(word) = Quad(blockIdx.x + 1))
+
 __global__ void clash(int *word) {
-  *word = blockIdx.x + 1;  // return, exit, _exit, quick_exit, exec, abort
+  claim(word);  // return, exit, _exit, quick_exit, exec, abort
 }
 
 __global__ void grind(int *words, unsigned long rounds, bool races) {
   unsigned x = threadIdx.x;
-  words[races ? 0 : x] = x;  // the early store
+  words[races ? x / 2 : x] = x;  // the early store
   for (unsigned long i = 0; i < rounds; i++) x = x * x + i;
   words[64 + threadIdx.x] = x;
 }
 
 __global__ void serve(int *word, bool races, volatile int *stop) {
-  if (races) *word = blockIdx.x + 1;  // the store before the loop
+  if (races) claim(word);  // the store before the loop
   while (!*stop) {}
 }
 
 __global__ void chatter(int *word) {
   for (int line = 0; line < 40; line++) printf("line %d\n", line);
-  *word = blockIdx.x + 1;  // after-printf, after-printf-and-_exit
+  claim(word);  // after-printf, after-printf-and-_exit
 }
 
 static void launch() { clash<<<fixed ? 1 : 2, 1>>>(word); }

@@ -12,7 +12,9 @@
 
 #include <string>
 
-__global__ void claim(int *p) { p[0] = blockIdx.x + 1; }
+// The store is too wide to be an atomic one, so a race is an error on every target.
+typedef unsigned Quad __attribute__((ext_vector_type(4)));
+__global__ void claim(int *p) { *(Quad *)p = Quad(blockIdx.x + 1); }
 
 int main(int argc, char **argv) {
   std::string state = argv[1];

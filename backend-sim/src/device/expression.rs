@@ -1,32 +1,9 @@
 //! What the source says of the access that one instruction makes.
 //!
 //! Debug information gives a line and a column. A load's is that of its expression's first word, and
-//! a store's that of its assignment sign.
-
-use std::fs::File;
-use std::path::Path;
-
-use rustix::io::Errno;
+//! a store's that of its assignment sign. The file may be missing or changed, so nothing here decides an error.
 
 use crate::base::{Frame, source_lines};
-use crate::event::KernelFacts;
-
-/// From this release on, LLVM leaves an exchange whose result is unused as it is.
-const KEEPS_EXCHANGES: u32 = 17;
-/// The store that replaces such an exchange has no place of its own, and takes that of an instruction
-/// before it. These are how many lines away the exchange is looked for.
-const NEAR: usize = 8;
-const JUST_AFTER: usize = 3;
-
-/// Whether an access that looks plain in machine code is an atomic.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Atomicity {
-    Atomic,
-    Plain,
-    /// It may be an exchange that the compiler has turned into a store.
-    MaybeExchange,
-    Unknown,
-}
 
 /// A line of source, split at an instruction's column.
 pub(super) struct Expression {
@@ -37,10 +14,6 @@ pub(super) struct Expression {
 
 fn is_word(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
-}
-
-fn names_atomic(name: &str) -> bool {
-    name.to_lowercase().contains("atomic")
 }
 
 /// Passes over bracketed groups and the spaces around them. Returns how many bytes are left, and
@@ -81,7 +54,7 @@ impl Expression {
         (word, rest.trim_start())
     }
 
-    fn assigns(&self) -> bool {
+    pub(super) fn assigns(&self) -> bool {
         let rest = self.sides().1;
         let sign = rest.trim_start_matches(['+', '-', '*', '/', '%', '&', '|', '^']);
         ["++", "--", "<<=", ">>="].iter().any(|it| rest.starts_with(it))
@@ -89,7 +62,7 @@ impl Expression {
     }
 
     /// The macro or function that is called at the column.
-    fn call(&self) -> Option<&str> {
+    pub(super) fn call(&self) -> Option<&str> {
         let (word, rest) = self.word();
         (!word.is_empty() && rest.starts_with('(')).then_some(word)
     }
@@ -126,50 +99,17 @@ impl Expression {
     }
 
     /// Whether a line from `before` above to `after` below calls an atomic exchange.
-    fn is_near_exchange(&self, before: usize, after: usize) -> bool {
+    pub(super) fn is_near_exchange(&self, before: usize, after: usize) -> bool {
         let lines = self.lines.iter().take(self.line + after + 1);
         let mut words =
             lines.skip(self.line.saturating_sub(before)).flat_map(|it| it.split(|c| !is_word(c)));
-        words.any(|word| names_atomic(word) && word.to_lowercase().contains("xch"))
-    }
-}
-
-impl Atomicity {
-    /// Of the instruction at `pc`. `may_be_exchange` is for a store.
-    pub(super) fn of(kernel: &KernelFacts, pc: u64, may_be_exchange: bool) -> Self {
-        let (Some((object, _)), frames) = (&kernel.code, kernel.frames_at(pc)) else {
-            return Self::Unknown;
-        };
-        let innermost = &frames.into_iter().next().unwrap_or_default();
-        let here = Expression::at(innermost);
-        let is_librarys = innermost.file.is_some() && !innermost.is_users();
-        if is_librarys && innermost.function.as_deref().is_some_and(names_atomic)
-            || here.as_ref().and_then(Expression::call).is_some_and(names_atomic)
-        {
-            return Self::Atomic;
-        }
-        let is_old = || object.oldest_clang().is_some_and(|release| release < KEEPS_EXCHANGES);
-        if !may_be_exchange || !is_old() {
-            let is_plain = here.is_some_and(|it| innermost.column > 0 && it.call().is_none());
-            return if is_plain { Self::Plain } else { Self::Unknown };
-        }
-        // A process that has no descriptor left to read its source must not pass for that.
-        let is_out_of_descriptors = |file: &String| {
-            let error = File::open(file).err().and_then(|it| Errno::from_io_error(&it));
-            matches!(error, Some(Errno::MFILE | Errno::NFILE))
-        };
-        let plain_file = innermost.file.as_ref().filter(|it| Path::new(it).is_file());
-        if here.is_none() && plain_file.is_some_and(is_out_of_descriptors) {
-            return Self::Plain;
-        }
-        let users =
-            kernel.frames_near(pc).iter().find(|frame| frame.is_users()).and_then(Expression::at);
-        let is_near =
-            |before, after| users.as_ref().is_some_and(|it| it.is_near_exchange(before, after));
-        match here.is_some_and(|it| it.assigns()) {
-            true if !is_near(0, JUST_AFTER) => Self::Plain,
-            false if is_near(NEAR, NEAR) => Self::Atomic,
-            _ => Self::MaybeExchange,
-        }
+        let exchanges = [
+            "atomicExch",
+            "atomic_xchg",
+            "atomic_exchange",
+            "__atomic_exchange",
+            "__hip_atomic_exchange",
+        ];
+        words.any(|word| exchanges.iter().any(|it| word.starts_with(it)))
     }
 }

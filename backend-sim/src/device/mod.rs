@@ -6,6 +6,7 @@
 
 mod active;
 mod alarm;
+mod atomicity;
 mod attempt;
 mod catch_up;
 mod choices;

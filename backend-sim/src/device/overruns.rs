@@ -1,13 +1,14 @@
 //! Accesses that leave their array and stay inside its allocation, LDS or stack.
 //!
-//! Nothing lies between such arrays, so an address alone is never wrong. The source says which array
-//! an instruction subscripts, and debug information how large that is. For variables in global
-//! memory, symbols also show an instruction that runs a little way past one.
+//! Nothing lies between such arrays, so an address alone is never wrong. It is an error for one
+//! instruction to run a little way over a variable's edge, which symbols and debug information show.
+//! The source's text also says which array an instruction subscripts, and so finds more. A source
+//! file may be missing, so those are warnings.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use doorbell::code_object::{Array, CodeObject, Symbol, demangle};
+use doorbell::code_object::{Array, CodeObject, Placed, Places, Symbol, demangle};
 use doorbell_host::lock;
 use doorbell_isa::{Hull, Touched};
 use rustc_hash::FxHashMap;
@@ -21,6 +22,10 @@ use crate::event::KernelFacts;
 const MERGEABLE: u64 = 64;
 /// An overrun is taken to be at most this part of what its instruction touches rightly.
 const EXCESS: u64 = 4;
+/// Likewise in LDS and scratch, where one instruction often serves two buffers in turn.
+const EXCESS_OF_BUFFERS: u64 = 16;
+
+const FROM_TEXT: &str = "this is only a warning since it takes the source's text to show it, and the exit status depends on the binary alone";
 
 /// The array that an instruction subscripts.
 #[derive(PartialEq)]
@@ -36,7 +41,11 @@ type Instruction = (u64, u64, bool);
 
 /// Remembers what the source says, since each dispatch runs the same instructions.
 #[derive(Default)]
-pub(super) struct Overruns(Mutex<FxHashMap<Instruction, Option<Arc<Subscripted>>>>);
+pub(super) struct Overruns {
+    subscripts: Mutex<FxHashMap<Instruction, Option<Arc<Subscripted>>>>,
+    /// By the number of the code's allocation, and the kernel's descriptor.
+    places: Mutex<FxHashMap<(u64, u64), Arc<Places>>>,
+}
 
 /// One instruction's accesses to an array.
 struct Use<'a> {
@@ -66,14 +75,23 @@ impl Overruns {
         let of = |region| footprint.iter().filter(move |touched| touched.region == region);
         let uses = |region| of(region).flat_map(|touched| self.uses(attempt.kernel, touched));
 
+        let over_an_edge = |region| {
+            of(region).next()?;
+            let places = self.places(attempt.kernel)?;
+            let hulls = of(region).flat_map(|it| it.hulls.iter().map(|hull| (hull, it.modifies)));
+            over_an_edge(attempt.kernel, &places, region, &Vec::from_iter(hulls))
+        };
+
         let shared: Vec<_> = uses(Touched::LDS).filter(|it| it.target.is_shared).collect();
-        let too_wide = wider_than_its_array(attempt.kernel, &shared, "__shared__");
-        too_wide.or_else(|| overlapping(attempt.kernel, &shared)).into_iter().for_each(report);
+        let too_wide = || wider_than_its_array(attempt.kernel, &shared, "__shared__");
+        let found = over_an_edge(Touched::LDS).or_else(too_wide);
+        found.or_else(|| overlapping(attempt.kernel, &shared)).into_iter().for_each(report);
 
         let is_local =
             |it: &Use<'_>| it.target.array.function.is_some() && !it.hull.has_other_callers;
         let locals: Vec<_> = uses(Touched::SCRATCH).filter(is_local).collect();
-        wider_than_its_array(attempt.kernel, &locals, "local").into_iter().for_each(report);
+        let too_wide = || wider_than_its_array(attempt.kernel, &locals, "local");
+        over_an_edge(Touched::SCRATCH).or_else(too_wide).into_iter().for_each(report);
 
         for touched in of(code.number) {
             let uses = self.uses(attempt.kernel, touched);
@@ -83,14 +101,28 @@ impl Overruns {
                     .find(|it| it.hull.site.pc == hull.site.pc)
                     .map(|it| &it.target.array);
                 let variables = Variables { object, base: code.address.0, kernel: attempt.kernel };
-                variables.overrun(touched, hull, array).into_iter().for_each(report);
+                let in_binary = variables.overrun(touched, hull, None);
+                let in_text = || variables.overrun(touched, hull, Some(array?));
+                in_binary.or_else(in_text).into_iter().for_each(report);
             }
         }
     }
 
+    fn places(&self, kernel: &KernelFacts) -> Option<Arc<Places>> {
+        let ((object, code), mut known) = (kernel.code.as_ref()?, lock(&self.places));
+        let find = || {
+            let own = object
+                .kernels()
+                .iter()
+                .find(|it| code.address.0 + it.descriptor_offset == kernel.symbol.object.0);
+            Arc::new(own.map(|it| object.places(it)).unwrap_or_default())
+        };
+        Some(known.entry((code.number, kernel.symbol.object.0)).or_insert_with(find).clone())
+    }
+
     fn uses<'a>(&self, kernel: &KernelFacts, touched: &'a Touched) -> Vec<Use<'a>> {
         let Some((object, code)) = &kernel.code else { return Vec::new() };
-        let (mut known, writes) = (lock(&self.0), touched.modifies);
+        let (mut known, writes) = (lock(&self.subscripts), touched.modifies);
         let each = touched.hulls.iter().filter_map(|hull| {
             let find = || {
                 let found = subscripted(object, &kernel.frames_at(hull.site.pc), writes);
@@ -124,7 +156,8 @@ impl Use<'_> {
 
 fn finding(kernel: &KernelFacts, why: &str, mut uses: [&Use<'_>; 2]) -> Finding {
     uses.sort_by_key(|it| it.trust());
-    let mut finding = kernel.finding(Hazard::KernelOutOfBounds, Severity::Error, why);
+    let mut finding = kernel.finding(Hazard::KernelOutOfBounds, Severity::Warning, why);
+    finding.notes.push(FROM_TEXT.into());
     let count = if std::ptr::eq(uses[0], uses[1]) { 1 } else { 2 };
     for Use { hull, writes, target } in &uses[..count] {
         let (done, Range { start, end }) = (if *writes { "written" } else { "read" }, &hull.range);
@@ -136,6 +169,55 @@ fn finding(kernel: &KernelFacts, why: &str, mut uses: [&Use<'_>; 2]) -> Finding 
         finding.labels.push(kernel.label(&what, &hull.site));
     }
     finding
+}
+
+/// An instruction that lies in one variable of LDS or of the kernel's frame, but for a little over its edge.
+fn over_an_edge(
+    kernel: &KernelFacts,
+    places: &Places,
+    region: u64,
+    hulls: &[(&Hull, bool)],
+) -> Option<Finding> {
+    let is_shared = region == Touched::LDS;
+    let (variables, sort) =
+        if is_shared { (&places.shared, "__shared__") } else { (&places.local, "local") };
+    let holds = |variable: &Placed, hull: &Hull| {
+        variable.range.start <= hull.range.start && hull.range.end <= variable.range.end
+    };
+    // A place in LDS is inferred, so other instructions must bear out both its ends.
+    let is_sure = |variable: &Placed| {
+        let inside = || hulls.iter().filter(|it| holds(variable, it.0)).map(|it| &it.0.range);
+        !is_shared
+            || inside().any(|it| it.start == variable.range.start)
+                && inside().any(|it| it.end == variable.range.end)
+    };
+    hulls.iter().find_map(|&(hull, writes)| {
+        let (Range { start, end }, width) = (hull.range.clone(), u64::from(hull.width));
+        let is_kernels = is_shared || hull.site.callers.is_empty();
+        if !is_kernels || hull.has_other_callers || end - start <= width || variables.iter().any(|it| holds(it, hull)) {
+            return None;
+        }
+        let variable = variables.iter().find(|&it| {
+            let inside = it.range.end.min(end).saturating_sub(it.range.start.max(start));
+            // A wide access that straddles the edge may be two that the compiler merged.
+            let is_whole = inside > 0 && inside.is_multiple_of(width.max(1));
+            is_whole && end - start - inside <= width.max(inside / EXCESS_OF_BUFFERS) && is_sure(it)
+        })?;
+        // With no column of its own, the instruction may stand for accesses to both variables.
+        kernel.frames_at(hull.site.pc).first().filter(|it| it.column > 0)?;
+        let side = if end > variable.range.end { "past the end" } else { "before the start" };
+        let (verb, done) = if writes { ("writes", "written") } else { ("reads", "read") };
+        let why = format!(
+            "{verb} {side} of the {sort} array `{}` ({} bytes): one instruction touches its bytes {} to {}",
+            variable.name,
+            len(&variable.range),
+            start.wrapping_sub(variable.range.start) as i64,
+            end - 1 - variable.range.start,
+        );
+        let mut finding = kernel.finding(Hazard::KernelOutOfBounds, Severity::Error, &why);
+        finding.labels.push(kernel.label(&format!("{done} here, first"), &hull.site));
+        Some(finding)
+    })
 }
 
 /// Two uses of one array that together span more bytes than it has.
@@ -236,9 +318,10 @@ impl Variables<'_> {
         // With no line of its own, the instruction may stand for accesses to both variables.
         let is_merged =
             || self.kernel.frames_at(hull.site.pc).first().is_none_or(|it| it.column == 0);
-        let is_sure = named.is_some() || self.at(stray).is_none() || !is_merged();
+        let is_sure = named.is_none() && (self.at(stray).is_none() || !is_merged());
         let severity = if is_sure { Severity::Error } else { Severity::Warning };
         let mut finding = self.kernel.finding(Hazard::KernelOutOfBounds, severity, &why);
+        finding.notes.extend(named.map(|_| FROM_TEXT.into()));
         finding.labels.push(self.kernel.label(&format!("{done} here, first"), &hull.site));
         Some(finding)
     }

@@ -7,8 +7,8 @@ use doorbell_host::lock;
 use doorbell_isa::{self as isa, FindingKind, Level};
 use rustc_hash::FxHashMap;
 
+use super::atomicity::{Atomicity, Evidence};
 use super::attempt::Attempt;
-use super::expression::Atomicity;
 use crate::base::Finding;
 use crate::event::KernelFacts;
 use crate::state::Allocation;
@@ -17,33 +17,47 @@ use crate::state::Allocation;
 #[derive(Default)]
 pub(super) struct Verdicts {
     /// By the number of the code's allocation, the instruction, and whether it may be an exchange.
-    atomicity: Mutex<FxHashMap<(u64, u64, bool), Atomicity>>,
+    evidence: Mutex<FxHashMap<(u64, u64, bool), Evidence>>,
 }
 
 impl Verdicts {
-    fn atomicity(&self, kernel: &KernelFacts, pc: u64, may_be_exchange: bool) -> Atomicity {
-        let Some((_, region)) = &kernel.code else { return Atomicity::Unknown };
-        let judge = || Atomicity::of(kernel, pc, may_be_exchange);
-        *lock(&self.atomicity).entry((region.number, pc, may_be_exchange)).or_insert_with(judge)
+    fn evidence(&self, kernel: &KernelFacts, pc: u64, may_be_exchange: bool) -> Evidence {
+        let key = (kernel.code.as_ref().map_or(0, |it| it.1.number), pc, may_be_exchange);
+        *lock(&self.evidence)
+            .entry(key)
+            .or_insert_with(|| Evidence::of(kernel, pc, may_be_exchange))
     }
 
-    /// A finding's level once the source has had its say, and a note if it could not settle it.
+    /// A finding's level once debug information and the source have had their say, and a note.
     fn settle(&self, kernel: &KernelFacts, inner: &isa::Finding) -> (Level, Option<&'static str>) {
+        if inner.kind == FindingKind::MissingWaitStates
+            && kernel.code.as_ref().is_some_and(|it| it.0.is_from_gcc())
+        {
+            return (
+                Level::Warning,
+                Some("GCC compiled this, and leaves out some wait states by itself"),
+            );
+        }
         let Some(doubt) = inner.doubt else { return (inner.level, None) };
         let sites = [Some(&inner.site), inner.other.as_ref()].into_iter().zip(doubt.sides);
         let doubted = sites.filter_map(|(site, is_doubted)| site.filter(|_| is_doubted));
-        let sides: Vec<_> =
-            doubted.map(|site| self.atomicity(kernel, site.pc, doubt.may_be_exchange)).collect();
-        let note = "an atomic store or an unused atomic exchange can look like a plain store, and is no race; \
-            with -g and the source at hand, doorbell can usually tell";
-        if sides.contains(&Atomicity::Plain) {
-            (doubt.if_plain, None)
-        } else if sides.iter().all(|&it| it == Atomicity::Atomic) {
+        let evidence = doubted.map(|site| self.evidence(kernel, site.pc, doubt.may_be_exchange));
+        let open = Vec::from_iter(evidence.filter(|it| it.in_binary != Atomicity::Atomic));
+        let is_named = open.iter().all(|it| it.in_text == Atomicity::Atomic);
+        let may_be_exchanges = open.iter().all(|it| it.in_binary == Atomicity::MaybeExchange);
+        if inner.level == Level::Error && !may_be_exchanges {
+            let note = "the source names an atomic builtin here, which this target encodes as a plain access; \
+                if both sides are atomic, suppress this finding, or use a scope wider than the work-group's";
+            (Level::Error, is_named.then_some(note))
+        } else if is_named {
             (Level::Quiet, None)
-        } else if sides.contains(&Atomicity::MaybeExchange) {
-            (inner.level.min(Level::Warning), Some(note))
+        } else if open.iter().any(|it| it.in_text == Atomicity::Plain) {
+            let note = "this is a race, and only a warning since the binary alone does not show it: this target encodes an atomic in the same way";
+            (doubt.if_plain.min(Level::Warning), (doubt.if_plain == Level::Error).then_some(note))
         } else {
-            (inner.level, doubt.may_be_exchange.then_some(note))
+            let note = "an atomic store or an unused atomic exchange can look like a plain store, and is no race; \
+                with -g and the source at hand, doorbell can usually tell";
+            (inner.level.min(Level::Warning), doubt.may_be_exchange.then_some(note))
         }
     }
 

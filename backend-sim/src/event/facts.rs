@@ -239,7 +239,7 @@ impl KernelFacts {
     }
 
     /// The code from `pc` to the end of its file, and the target that it is for.
-    fn code_from(&self, pc: u64) -> Option<(isa::Target, &[u8])> {
+    pub(crate) fn code_from(&self, pc: u64) -> Option<(isa::Target, &[u8])> {
         let (object, region) = self.code.as_ref()?;
         let offset = region.offset_of(pc)?;
         let segment = object.segments().iter().rfind(|it| it.offset <= offset)?;

@@ -18,6 +18,8 @@ pub(super) struct Conflict<'a> {
     pub(super) same_group: bool,
     /// An atomic store here is encoded differently from a plain one.
     pub(super) marks_stores: bool,
+    /// The new access fills consecutive elements, as data does and atomic stores seldom do.
+    pub(super) is_array: bool,
     /// The cache in question has been invalidated at some time, so a stale line is unlikely.
     pub(super) was_invalidated: bool,
 }
@@ -67,6 +69,11 @@ impl Conflict<'_> {
             (_, Kind::Publish | Kind::Claim) => [Quiet, Error],
             // A volatile store differs from an atomic one only by the wait that follows it.
             (true, Kind::Write | Kind::Rewrite) if self.marks_stores && !self.loses_update() => {
+                [Warning, Error]
+            }
+            (true, Kind::Write | Kind::Rewrite)
+                if !(self.in_lds || self.is_array || self.loses_update()) =>
+            {
                 [Warning, Error]
             }
             _ => [Error; 2],

@@ -21,6 +21,7 @@ use crate::records::journal::{Access, Excuse, Knowledge};
 use crate::records::ledger::Admission;
 use crate::records::log::{Details, Log};
 use crate::records::marks::{Mark, Origin, Space};
+use crate::records::recent::Spread;
 use crate::records::shadow::{Line, Order, Record, Run, Stamp, group_of};
 use crate::records::shape::{Cell, Shape};
 use crate::state::context::Scene;
@@ -421,6 +422,7 @@ fn report(
             in_lds: false,
             same_group,
             marks_stores: common.target.arch.caches.marks_atomic_stores,
+            is_array: visit.extent.spread == Spread::OneEach,
             was_invalidated: scene.group.invalidated >= Some(scope),
         };
         let Some(verdict) = conflict.judge() else { continue };

@@ -122,8 +122,11 @@ fn examine(
     let in_lds = kind == FindingKind::LdsRace;
     let is_marked = !in_lds && scene.common.target.arch.caches.marks_atomic_stores;
     let may_be_atomic = transfer.bytes <= 8 && !in_place && (!is_marked || transfer.hints.direct);
+    // Every lane may be setting one flag with an atomic store.
+    let is_one_word = Lanes(span.lanes()).all(|lane| span.address(lane) == span.first_address());
+    let unsure = if may_be_atomic && is_one_word && !in_lds { Level::Warning } else { level };
     let place = scene.place;
-    scene.log.report(kind, level, [op.pc; 2], || {
+    scene.log.report(kind, unsure, [op.pc; 2], || {
         let memory = if in_lds { "LDS" } else { "global memory" };
         let (what, result, advice) = if in_place {
             (

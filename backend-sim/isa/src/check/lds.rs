@@ -230,6 +230,7 @@ fn find_races(
             in_lds: true,
             same_group: true,
             marks_stores: false,
+            is_array: false,
             was_invalidated: false,
         };
         let Some(verdict) = conflict.judge() else { continue };
