@@ -48,6 +48,15 @@ fn adder<H: Host>(sim: &Sim<H>, gpu: &Device<Sim<H>>) -> Result<Kernel<Sim<H>>> 
     gpu.load(&[])?.kernel("add")
 }
 
+/// Likewise, but it only stores, so the word may be unwritten.
+fn setter<H: Host>(sim: &Sim<H>, gpu: &Device<Sim<H>>) -> Result<Kernel<Sim<H>>> {
+    sim.stand_in("set", |call| {
+        let (word, value): (Address, u32) = (call.argument()?, call.argument()?);
+        call.store(word, 0, value)
+    });
+    gpu.load(&[])?.kernel("set")
+}
+
 /// Host memory of which the owned API knows nothing.
 fn raw_word<R: Runtime>(gpu: &Device<R>) -> Result<R::Memory> {
     let runtime = gpu.runtime();
@@ -78,7 +87,7 @@ fn a_pools_block_is_reused_only_behind_its_last_user() {
     check(|sim| {
         let gpu = Device::first(sim)?;
         let (kernel, pool, queues) =
-            (adder(sim, &gpu)?, gpu.pool(), [gpu.queue(4)?, gpu.queue(4)?]);
+            (setter(sim, &gpu)?, gpu.pool(), [gpu.queue(4)?, gpu.queue(4)?]);
         let mut first = pool.buffer::<u32>(&queues[0], 1)?;
         add!(queues[0], kernel, &mut first, 1)?;
         let address = first.address();
@@ -167,7 +176,7 @@ fn two_threads_interleave_inside_one_queue() {
 fn what_one_thread_has_waited_for_another_may_reuse() {
     check(|sim| {
         let gpu = Device::first(sim)?;
-        let (kernel, queue, pool) = (adder(sim, &gpu)?, gpu.queue(4)?, gpu.pool());
+        let (kernel, queue, pool) = (setter(sim, &gpu)?, gpu.queue(4)?, gpu.pool());
         let work = || add!(queue, kernel, pool.buffer::<u32>(&queue, 1)?, 1)?.wait().map(drop);
         work()?;
         beside(work, work)

@@ -123,6 +123,23 @@ fn without_debug_information_an_unused_exchange_is_at_most_a_warning() {
 }
 
 #[test]
+#[ignore = "needs hipcc"]
+fn the_exit_status_is_the_same_without_the_source() {
+    let flags = ["--offload-arch=gfx90a", "-O2", "-g", "-fdebug-prefix-map=/=/moved/"];
+    let program = compile("hipcc", "device.hip", "-moved", &flags);
+    for (case, status, says) in [
+        ("past-a-shared-array", 66, "past the end of the __shared__ array `left`"),
+        ("past-a-local-array", 66, "of the local array"),
+        ("groups-store-to-one-row", 66, "error[global-race]"),
+        ("past-a-variable", 0, "no findings"),
+        ("atomic-stores", 0, "warning[global-race]"),
+        ("unused-exchange", 0, "warning[global-race]"),
+    ] {
+        finish(run(&OPTIONS, &program).arg(case)).expect(status, &[says]);
+    }
+}
+
+#[test]
 #[ignore = "needs hipcc and libclang-common-15-dev"]
 fn thread_sanitizer_sees_the_gpu_and_nothing_of_doorbell() {
     let flags = ["--offload-arch=gfx90a", "-O1", "-g", "-Xarch_host", "-fsanitize=thread"];

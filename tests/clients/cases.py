@@ -59,6 +59,7 @@ class Program:
     prints: Sequence[str] = ()
     avoids: Sequence[str] = ()
     shares_pages: bool = False
+    marks: bool = True
 
     def places(self, marker: str) -> list[str]:
         """FILE:LINE for each line whose comment names `marker`."""
@@ -154,7 +155,7 @@ class Runner:
             yield Run(name, f"{case} fixed", says=[NO_FINDINGS])
             if kind:
                 status = ERROR_FINDING if severity == "error" else 0
-                yield Run(name, case, status=status, says=[f"{severity}[{kind}]: "], lines=[case])
+                yield Run(name, case, status=status, says=[f"{severity}[{kind}]: "], lines=[case] * build.program.marks)
 
     def check(self, program: Program, binary: Path, target: str, run: Run) -> str:
         """What is wrong with one run, or nothing."""

@@ -245,6 +245,30 @@ static void download(const void *from, int bytes = BYTES) {
 
 static int *input() { return fixed ? zeros : unset; }
 
+__global__ void halve(int *values) {
+  values[T] /= 2;  // junk-in-unused-cells
+}
+
+__global__ void triple(int *out, const int *in) {
+  out[T] = 3 * in[T];  // unset-recycled-block
+}
+
+static void recycle() {
+  int *block;
+  hipStream_t stream;
+  OK(hipStreamCreate(&stream));
+  for (int owner = 0; owner < 2; owner++) {
+    OK(hipMallocAsync((void **)&block, BYTES, stream));
+    if (owner == 0 || fixed) fill<<<1, N, 0, stream>>>(block, N);
+    triple<<<1, N, 0, stream>>>(zeros, block);
+    OK(hipFreeAsync(block, stream));
+  }
+}
+
+__global__ void shift_left(int *values, bool is_signed) {
+  values[(is_signed ? long(T) - 1 : long(T - 1)) + 1] = 1;  // wrapped-index
+}
+
 static int **blocks() {
 #if HIP_VERSION_MAJOR >= 6
   OK(hipDeviceSetLimit(hipLimitStackSize, 8192));
@@ -282,7 +306,12 @@ static const struct {
     {"compare-and-swap-loop", "", [] { multiply<<<4, 96>>>((unsigned *)zeros); }},
     {"unused-exchange", "", [] { mark<<<4, 1>>>(zeros), mark_in_lds<<<1, 128>>>(zeros); }},
     {"unset-shifted", "error:uninitialised-read", [] { scale<<<1, N>>>(zeros, input()); }},
-    {"unset-shifted-in-place", "error:uninitialised-read", [] { scale_in_place<<<1, N>>>(input()); }},
+    {"unset-shifted-in-place", "error:uninitialised-read", [] { scale_in_place<<<1, N>>>(input()), download(input()); }},
+    {"junk-in-unused-cells", "warning:uninitialised-read",
+     [] { fill<<<1, N>>>(unset, N - !fixed), halve<<<1, N>>>(unset), halve<<<1, N>>>(unset), download(unset, BYTES / 2); }},
+    // HIP 7 builds its pools from virtual memory, whose unwritten bytes are not known.
+    {"unset-recycled-block", HIP_VERSION_MAJOR < 7 ? "error:uninitialised-read" : "", recycle},
+    {"wrapped-index", "error:kernel-out-of-bounds", [] { shift_left<<<1, 1>>>(zeros, fixed); }},
     {"unset-masked", "error:uninitialised-read", [] { green<<<1, N>>>((unsigned *)zeros, (unsigned *)input()); }},
     {"unset-widened", "error:uninitialised-read", [] { widen<<<1, 32>>>(zeros + 64, (unsigned char *)input()); }},
     {"unset-through-lds", "error:uninitialised-read", [] { reverse<<<1, N>>>(zeros, input()); }},
@@ -321,6 +350,8 @@ int main(int argc, char **argv) {
     OK(hipMalloc(&unset, BYTES));
     OK(hipMemset(zeros, 0, BYTES));
     each.run();
+    // Junk is an error once it reaches the host.
+    if (!strncmp(each.name, "unset-", 6)) download(zeros);
     OK(hipDeviceSynchronize());
     return 0;
   }

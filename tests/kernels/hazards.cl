@@ -78,6 +78,15 @@ KERNEL missing_wait_states_bug(__global uint *buffer) { SWAP_ONES(buffer + globa
 // Leaves 1 in the first 256 words.
 KERNEL missing_wait_states_ok(__global uint *buffer) { SWAP_ONES(buffer + global_id(), "s_nop 1\n"); }
 
+// The buffer is fine-grained, which this GPU's floating-point atomics cannot reach.
+KERNEL wrong_memory_grain_bug(__global uint *buffer)
+{
+    __asm__ volatile("global_atomic_add_f32 %0, %1, off" : : "v"(buffer + global_id()), "v"(1.f) : "memory");
+}
+
+// Leaves 1 in the first 256 words.
+KERNEL wrong_memory_grain_ok(__global uint *buffer) { ATOMIC_ADD(buffer + global_id(), 1); }
+
 static bool in_first_wave(void) { return __builtin_amdgcn_readfirstlane(LOCAL_ID(0)) < 64; }
 
 // The second wave leaves early, and the first sums cells that it should have filled.

@@ -5,14 +5,15 @@ pub use crate::base::blocks::HeapBlocks;
 pub use crate::base::memory::{GROUP_APERTURE, Memory, PRIVATE_APERTURE, Region};
 pub use crate::base::racy::racy_copy;
 pub use crate::base::report::{
-    Access, Doubt, Fault, FaultKind, Finding, FindingKind, Heard, Hull, Level, Outcome, Release,
-    Site, Touched, WaveHull,
+    Access, Doubt, Fault, FaultKind, Fences, Finding, FindingKind, Heard, Hull, Level, Outcome,
+    Release, Round, Site, Touched, WaveHull,
 };
 pub use crate::base::written::WrittenMap;
 pub use crate::decode::code::{CodeBytes, Landmarks};
 pub use crate::instruction::format::{Number, TexelFormat};
 pub use crate::instruction::image::{Edge, Image, Sampler, Shape};
 pub use crate::run::dispatch::{Device, Dispatch, Progress, Worker};
+pub use crate::run::encoded::{Encoded, encoded};
 pub use crate::run::opcodes::{
     Listed, OpcodeInfo, OpcodeSet, Scanner, UnsupportedOpcode, list, opcodes, vector_operands,
 };

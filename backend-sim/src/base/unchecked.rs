@@ -55,6 +55,10 @@ pub enum Unchecked {
     UnreadErrors,
     /// More heap blocks were in use by the GPU than have their frees watched.
     HeapBlocks,
+    /// More kernels ended while another ran on than have their flags remembered.
+    HandOffs,
+    /// GCC compiled a kernel, and its runtime puts a region's variables in one allocation.
+    PackedVariables,
     /// The program's allocator can be neither stood in for nor listened to.
     Allocator,
     /// LLVM's OpenMP runtime has another tool, or tells tools nothing of its devices.
@@ -96,6 +100,10 @@ impl fmt::Display for Unchecked {
             Self::Kernargs => "late changes to the arguments of some unfinished dispatches",
             Self::Sanitizer => "some of the GPU's accesses, of which ThreadSanitizer was not told",
             Self::UnreadErrors => "whether the program read each of very many errors",
+            Self::HandOffs => {
+                "hand-offs with the oldest of over 1,024 kernels that ran beside another"
+            }
+            Self::PackedVariables => "overruns from one of GCC's mapped variables into the next",
             Self::HeapBlocks => "frees of some heap blocks that the GPU uses",
             Self::Allocator => {
                 "frees and overruns of heap blocks, since the program's allocator cannot be followed"

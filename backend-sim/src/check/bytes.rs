@@ -77,6 +77,14 @@ impl Bytes {
         advance(&mut &self.0[..], within.start).filter(|&at| at < within.end)
     }
 
+    /// The range that has `at`, or else the next.
+    pub(super) fn range_from(&self, at: u64) -> Option<Range<u64>> {
+        let mut rest = &self.0[..];
+        let (first, series) = (advance(&mut rest, at)?, rest.first()?);
+        let index = (first - series.start).checked_div(series.step.into()).unwrap_or(0);
+        Some(series.start_of(index)..series.start_of(index) + series.len)
+    }
+
     /// The first byte of `within` that both have.
     pub(super) fn first_shared(&self, other: &Self, within: Range<u64>) -> Option<u64> {
         let (mut ours, mut theirs, mut at) = (&self.0[..], &other.0[..], within.start);
@@ -109,6 +117,8 @@ mod tests {
             let ((ours, ranges), (theirs, _)) = (of(a), of(b));
             let within = u64::from(b % 11)..u64::from(10 + a % 11);
             let first = |mask: u32| within.clone().find(|bit| mask >> bit & 1 != 0);
+            let next = ranges.iter().find(|it| it.end > within.start);
+            assert_eq!(ours.range_from(within.start).as_ref(), next, "{a:b}");
             assert!(ours.ranges().eq(ranges));
             assert_eq!(ours.first_in(within.clone()), first(a), "{a:b}");
             assert_eq!(ours.first_shared(&theirs, within.clone()), first(a & b), "{a:b} {b:b}");

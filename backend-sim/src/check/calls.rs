@@ -22,6 +22,8 @@ pub(super) struct Calls {
     alive: FxHashMap<u64, Made>,
     made: u64,
     unread: Vec<Unread>,
+    /// A queue has failed. That has a finding of its own, and HIP now fails every call.
+    pub(super) has_faulted: bool,
     /// By the addresses that graphs' copies point at.
     heap: FxHashMap<u64, Pointee>,
 }
@@ -63,6 +65,7 @@ impl Calls {
             CallEvent::Released(handle) => _ = self.alive.remove(&handle),
             CallEvent::Reset => self.alive.clear(),
             CallEvent::ResultIgnored { attempt: Attempt::Other, .. } => {}
+            CallEvent::ResultIgnored { .. } if self.has_faulted => {}
             CallEvent::ResultIgnored { .. } if self.unread.len() >= MAX_UNREAD => {
                 findings.give_up(Unchecked::UnreadErrors)
             }

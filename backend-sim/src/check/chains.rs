@@ -158,6 +158,15 @@ impl Chains {
         })
     }
 
+    /// Whether `clock` comes after what the kernel at `epoch` released by a flag, if not after all of it.
+    pub(super) fn knows_released_part(&self, clock: &Clock, epoch: Epoch) -> bool {
+        let Epoch::Device { chain, place } = epoch else { return self.knows(clock, epoch) };
+        let learned = self.chains[chain as usize].learned_by(clock.version.known);
+        [learned, clock.own_mark(Track::Chain(chain))]
+            .iter()
+            .any(|it| it.done.max(it.sent) >= place)
+    }
+
     /// A place for a packet or a copy that starts at `start`, and whether it had to share a chain.
     pub(super) fn place(
         &mut self,

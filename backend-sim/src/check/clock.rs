@@ -48,6 +48,8 @@ pub(super) enum Track {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Mark {
     pub(super) done: u64,
+    /// It has begun, and what it released by a flag is done.
+    pub(super) sent: u64,
     /// Released at agent scope or wider.
     pub(super) released: u64,
     /// Released at system scope.
@@ -65,6 +67,7 @@ impl Mark {
     pub(super) fn max(self, other: &Self) -> Self {
         Self {
             done: self.done.max(other.done),
+            sent: self.sent.max(other.sent),
             released: self.released.max(other.released),
             published: self.published.max(other.published),
             hosted: self.hosted.max(other.hosted),
@@ -148,6 +151,13 @@ impl Clock {
                 let mark = Mark { done: place, released: out, published: out, ..Mark::default() };
                 self.raise(Track::Chain(chain), &mark);
             }
+        }
+    }
+
+    /// Takes in the part of a kernel that came before a flag which it set.
+    pub(super) fn add_released_part(&mut self, epoch: Epoch) {
+        if let Epoch::Device { chain, place } = epoch {
+            self.raise(Track::Chain(chain), &Mark { sent: place, ..Mark::default() });
         }
     }
 

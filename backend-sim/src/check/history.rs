@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use super::act::Act;
 use super::bytes::Bytes;
 use super::clock::Clock;
+use super::party::Party;
 
 /// An access of more ranges than this is kept once, over its hull, with a mask.
 const FEW_RANGES: usize = 16;
@@ -31,6 +32,10 @@ pub(super) struct Accessed {
     pub(super) kernargs: Range<u64>,
     /// For what may be an atomic access, what came before it: it may pass a flag.
     pub(super) before: Option<Box<Clock>>,
+    /// For work that may take part in a hand-off.
+    pub(super) party: Option<Arc<Party>>,
+    /// It is in memory that the device heap may have given out.
+    pub(super) is_in_heap: bool,
     /// `None` if threads are not told apart.
     pub(super) stamp: Option<Stamp>,
     /// See [`Use::generation`](super::race::Use::generation).
@@ -165,4 +170,15 @@ impl History {
             self.0.remove(&start);
         }
     }
+}
+
+/// The least that `rate` gives an instruction which touched `byte`.
+///
+/// An instruction is known only by its lowest and highest address. Where there are gaps between those,
+/// it may have passed over the byte, so then the best of the candidates counts.
+pub(super) fn worst<T: Ord>(access: &Accessed, byte: u64, rate: impl Fn(&Hull) -> T) -> Option<T> {
+    let holders = || access.hulls.iter().filter(|hull| hull.range.contains(&byte));
+    let run = access.ranges.range_from(byte)?;
+    let is_solid = |hull: &&Hull| run.start <= hull.range.start && hull.range.end <= run.end;
+    holders().filter(is_solid).map(&rate).min().or_else(|| holders().map(&rate).max())
 }

@@ -89,6 +89,7 @@ const REGION: Region = Region {
     size: 128,
     owner: CPU,
     coarse: false,
+    uncached: false,
     is_watched: true,
     made_at: Site::Unknown,
 };

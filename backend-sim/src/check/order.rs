@@ -229,12 +229,21 @@ impl Order {
         epoch
     }
 
-    /// Work from [`Order::take`] has met other work in an atomic, and so comes after `acquired`.
-    pub(super) fn hand_over(&mut self, pending: &mut Pending, acquired: &Clock) {
-        pending.clock.join(acquired);
-        self.chains.acquire(&mut pending.clock, pending.act.agent, FenceScope::System);
+    /// Work from [`Order::take`] has acquired a flag that the host set when it knew `told`.
+    pub(super) fn follow_host_flag(&mut self, pending: &mut Pending, told: &Clock) {
+        let mut clock = pending.clock.clone();
+        clock.join(told);
+        self.chains.acquire(&mut clock, pending.act.agent, FenceScope::System);
+        self.hand_over(pending, &(pending.act.epoch, clock));
+    }
+
+    /// Takes in what a receiver of a flag comes after. `pending` has just ended, and is it or its sender.
+    pub(super) fn hand_over(&mut self, pending: &mut Pending, (receiver, clock): &(Epoch, Clock)) {
+        if *receiver == pending.act.epoch {
+            pending.clock.join(clock);
+        }
         if pending.act.operation.is_some() {
-            self.streams.late().add(pending.act.epoch, pending.clock.clone());
+            self.streams.late().add(*receiver, clock.clone());
         }
     }
 

@@ -5,21 +5,24 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::Arc;
 
 use doorbell::aql::FenceScope;
 use doorbell_host::{Stamp, Unordered};
-use doorbell_isa::{Access, Hull};
+use doorbell_isa::{Access, Hull, Release};
 use smallvec::SmallVec;
 
 use super::act::{Act, Context, Doer};
 use super::chains::{Missing, Reader};
 use super::clock::{Clock, Epoch};
+use super::fences::{self, HandOff};
 use super::history::{Accessed, History};
 use super::order::{LaneId, Order, Pending};
-use super::partners::HandOff;
+use super::partners::{HandOffs, Link, Meeting, shared_bytes};
+use super::party::{Cover, Party, may_send};
 use crate::base::{
     Actor, Allowances, CPU, Detail, Finding, Findings, Hazard, Label, Severity, Site, Unchecked,
-    WorkId, overlap,
+    WorkId, is_runtime_kernel, overlap,
 };
 use crate::event::{Event, Region, Touch};
 
@@ -41,8 +44,10 @@ enum Flaw {
     /// They would be ordered if the host were one thread.
     UnorderedThreads(Unordered),
     Unfenced(Missing),
-    /// Only an atomic in which the two kernels meet could order them.
+    /// A flag passes between the two kernels, and does not order these accesses.
     Partners,
+    /// That, between GPUs, since the data is coarse-grained.
+    CoarseData,
     /// One should have been captured into the graph that the other is part of.
     Escaped,
     /// HIP ran a graph's node ahead of work that the launch comes after.
@@ -52,26 +57,27 @@ enum Flaw {
 /// Each other side and allocation that one act has been found to conflict with.
 type Told = SmallVec<[(Doer, u64); 2]>;
 
-/// The unordered work that a kernel meets in an atomic. `None` is the host.
-#[derive(Default)]
-struct Partners {
-    works: SmallVec<[Option<WorkId>; 2]>,
-    /// What came before any of them.
-    told_of: Clock,
-}
-
 /// The accesses of a kernel or copy that has ended, before they are judged.
 pub(super) struct Accesses<'a> {
     context: Context<'a>,
     list: SmallVec<[(&'a Region, Accessed); 4]>,
-    partners: Partners,
-    /// If it met other work in an atomic: all that it comes after.
-    pub(super) acquired: Option<Clock>,
+    company: Company,
+}
+
+/// The unordered work that a kernel meets in an atomic.
+#[derive(Default)]
+struct Company {
+    meeting: Meeting,
+    /// A call of the host's wrote a word that it reads atomically, and may have been setting a flag.
+    has_host: bool,
+    /// The senders and receivers whose flags are unsound, which says all there is to say of them.
+    unsound: SmallVec<[Doer; 2]>,
 }
 
 pub(super) struct Races {
     allowances: Allowances,
     history: History,
+    hand_offs: HandOffs,
 }
 
 /// One new access, and what its act knows.
@@ -85,7 +91,7 @@ struct Judged<'a> {
 
 impl Races {
     pub(super) fn new(allowances: Allowances) -> Self {
-        Self { allowances, history: History::default() }
+        Self { allowances, history: History::default(), hand_offs: HandOffs::default() }
     }
 
     /// Whether a kernel, a copy or a call is on record as writing this byte of the host's.
@@ -155,21 +161,31 @@ impl Races {
             hulls: Vec::new(),
             kernargs: 0..0,
             before: None,
+            party: None,
+            is_in_heap: false,
             stamp: context.stamp(),
             generation: 0,
         };
         let clock = &*order.acquired_by(context.actor);
         self.judge(
             &Judged { context, order, region, new: &new, clock },
-            &Partners::default(),
+            &Company::default(),
             &mut Told::new(),
         );
         self.remember(context, order, new, clock);
     }
 
+    pub(super) fn launched(&mut self, work: WorkId) {
+        self.hand_offs.launched(work);
+    }
+
+    pub(super) fn settle(&mut self, findings: &Findings, order: &Order) {
+        self.hand_offs.settle(findings, order);
+    }
+
     /// Finds what a kernel or copy touched, and the work that it met in an atomic.
     pub(super) fn accesses<'a>(
-        &self,
+        &mut self,
         context: Context<'a>,
         order: &Order,
         pending: &Pending,
@@ -182,45 +198,58 @@ impl Races {
         let uses = uses
             .iter()
             .filter(|it| it.touch.freed_at.is_none() && is_programs(pending, &it.touch.region));
-        let accesses: SmallVec<[_; 4]> =
-            uses.map(|it| (&it.touch.region, accessed(pending, it, context.stamp()))).collect();
+        let mut list: SmallVec<[_; 4]> = uses
+            .inspect(|it| fences::check_float_atomics(context.findings, &pending.act, &it.touch))
+            .map(|it| (&it.touch.region, accessed(pending, it, context.stamp())))
+            .collect();
+        let meeting = self.hand_offs.meet((context.findings, order), &self.history, pending, &list);
+        list.iter_mut().for_each(|it| it.1.party.clone_from(&meeting.party));
 
-        // Work that meets other work in an atomic may be passing it a flag, which orders the two.
-        let (mut partners, mut clock) = (Partners::default(), Cow::Borrowed(&pending.clock));
-        for (region, new) in accesses.iter().filter(|(_, new)| new.access == Access::Atomic) {
-            let mut learned = Clock::default();
-            let is_flag = |old: &Accessed| {
-                (meet_atomically(old, new) || old.act.work().is_none() && !region.coarse)
-                    && !order.chains.knows(&clock, old.act.epoch)
-            };
-            // An update tells its kernel nothing if its result is unused, or only verifies a guess.
-            let guesses = || accesses.iter().flat_map(|it| &it.1.hulls).filter(|it| it.is_guess);
-            let tells =
-                |hull: &Hull| hull.observes && !guesses().any(|it| overlap(&it.range, &hull.range));
-            let observes = new.hulls.is_empty() || new.hulls.iter().any(tells);
-            self.history.meet(new, is_flag, |old, _| {
-                partners.works.push(old.act.work());
-                old.before.iter().for_each(|before| partners.told_of.join(before));
-                if observes {
-                    join_partner(&mut learned, old);
-                }
-            });
-            clock.to_mut().join(&learned);
+        let mut company = Company { meeting, ..Company::default() };
+        let is_unordered = |old: &Accessed| !order.chains.knows(&pending.clock, old.act.epoch);
+        for (_, new) in
+            list.iter().filter(|(region, new)| new.access == Access::Atomic && !region.coarse)
+        {
+            let is_hosts = |old: &Accessed| old.act.work().is_none() && is_unordered(old);
+            self.history.meet(new, is_hosts, |_, _| company.has_host = true);
         }
-        let context =
-            Context { moment: context.moment.filter(|_| partners.works.is_empty()), ..context };
-        let acquired = (!partners.works.is_empty()).then(|| clock.into_owned());
-        Accesses { context, list: accesses, partners, acquired }
+        let Meeting { party, links, may_have_sent, .. } = &company.meeting;
+        for link in links.iter().filter(|link| fences::check_flag(context.findings, link)) {
+            company.unsound.extend([link.from.act.doer, link.to.act.doer]);
+        }
+        if let Some(party) = party.as_ref().filter(|_| may_have_sent.is_empty()) {
+            fences::check_host_flags(context.findings, party, |look| {
+                let mut own = list.iter().filter(|it| it.1.modifies).flat_map(|it| &it.1.hulls);
+                let mut is_works = own.any(|it| overlap(&it.range, &look.hull.range));
+                self.history.within(look.hull.range.clone(), |old, _| {
+                    is_works |= old.modifies && old.act.work().is_some() && is_unordered(old);
+                });
+                !is_works
+            });
+        }
+        let is_alone = links.is_empty() && !company.has_host;
+        Accesses {
+            context: Context { moment: context.moment.filter(|_| is_alone), ..context },
+            list,
+            company,
+        }
     }
 
-    /// Judges and records the accesses of work that comes after `clock`.
-    pub(super) fn completed(&mut self, order: &Order, clock: &Clock, accesses: Accesses<'_>) {
-        let Accesses { context, list: accesses, partners, .. } = accesses;
-        let mut told = Told::new();
-        for (region, new) in &accesses {
-            self.judge(&Judged { context, order, region, new, clock }, &partners, &mut told);
+    /// Judges and records the accesses. Returns what each receiver of a flag is now known to come after.
+    pub(super) fn completed(
+        &mut self,
+        order: &Order,
+        pending: &Pending,
+        accesses: Accesses<'_>,
+    ) -> Vec<(Epoch, Clock)> {
+        let Accesses { context, list, company } = accesses;
+        let (mut told, clock) =
+            (Told::new(), company.meeting.start.as_ref().unwrap_or(&pending.clock));
+        for (region, new) in &list {
+            self.judge(&Judged { context, order, region, new, clock }, &company, &mut told);
         }
-        accesses.into_iter().for_each(|(_, new)| self.remember(context, order, new, clock));
+        list.into_iter().for_each(|(_, new)| self.remember(context, order, new, clock));
+        company.meeting.edges
     }
 
     fn remember(&mut self, context: Context<'_>, order: &Order, new: Accessed, clock: &Clock) {
@@ -243,8 +272,7 @@ impl Races {
         }
     }
 
-    fn judge(&self, judged: &Judged<'_>, partners: &Partners, told: &mut Told) {
-        let Partners { works: partners, told_of } = partners;
+    fn judge(&mut self, judged: &Judged<'_>, company: &Company, told: &mut Told) {
         let Judged { context, order, region, new, clock } = *judged;
         // HIP chooses the fences of its own packets.
         let needs_fences = new.access == Access::Read
@@ -265,13 +293,10 @@ impl Races {
                 || old.act.doer == new.act.doer
                 || old.act.operation.is_some() && old.act.epoch == new.act.epoch
                 || old.generation != new.generation && old.generation.min(new.generation) != 0
+                || company.has_host && old.act.work().is_none()
+                || company.unsound.contains(&old.act.doer)
             {
                 None
-            } else if partners.contains(&old.act.work()) {
-                // A partner may have passed on that another was over.
-                let is_over =
-                    partners.contains(&None) || order.chains.knows(told_of, old.act.epoch);
-                (!is_over).then_some(Flaw::Partners)
             } else if !order.chains.knows(clock, old.act.epoch) {
                 // Operations need not end in their order: HIP breaks some promises, and like nodes may be swapped.
                 let is_later = old.act.operation.as_ref().map_or(Some(false), |it| {
@@ -297,22 +322,135 @@ impl Races {
             }
         };
 
+        let mut conflicts = Vec::<(Arc<Accessed>, u64, Flaw)>::new();
         self.history.meet(
             new,
             |old| flaw(old).is_some(),
             |old, byte| {
-                let flaw = flaw(old).filter(|_| !told.contains(&(old.act.doer, region.number)));
-                let finding = flaw.and_then(|flaw| match flaw {
-                    Flaw::Partners => judged.explain_partners(old, byte),
-                    _ => Some(judged.explain(old, byte, flaw)),
-                });
-                if let Some(finding) = finding {
-                    told.push((old.act.doer, region.number));
-                    context.findings.report(finding);
-                }
+                let is_new = !conflicts.iter().any(|it| Arc::ptr_eq(&it.0, old));
+                conflicts
+                    .extend(flaw(old).filter(|_| is_new).map(|flaw| (old.clone(), byte, flaw)));
             },
         );
+        for (old, byte, flaw) in conflicts {
+            let finding = match flaw {
+                _ if told.contains(&(old.act.doer, region.number)) => None,
+                Flaw::Unordered => self.explain_unordered(judged, &company.meeting, &old, byte),
+                _ => Some(judged.explain(&old, byte, flaw)),
+            };
+            let Some(finding) = finding else { continue };
+            let may_be_ordered =
+                matches!(flaw, Flaw::Unordered) && finding.hazard != Hazard::FenceScopeTooWeak;
+            if may_be_ordered && !company.meeting.may_have_sent.is_empty() {
+                self.hand_offs.hold(finding, old, new, &company.meeting);
+            } else {
+                told.push((old.act.doer, region.number));
+                context.findings.report(finding);
+            }
+        }
     }
+
+    /// The finding for two accesses that the graph leaves unordered, unless hand-offs order them.
+    fn explain_unordered(
+        &self,
+        judged: &Judged<'_>,
+        meeting: &Meeting,
+        old: &Accessed,
+        first: u64,
+    ) -> Option<Finding> {
+        let Judged { order, region, new, clock, .. } = *judged;
+        if old.is_in_heap && self.hand_offs.is_reallocated(&order.chains, [old, new], clock) {
+            return None;
+        }
+        let is_theirs =
+            |link: &&Link| [&link.from, &link.to].iter().any(|it| it.act.doer == old.act.doer);
+        let links =
+            Vec::from_iter(meeting.links.iter().filter(is_theirs).filter(|it| it.is_programs()));
+        let judge = |byte| match HandOff::between(&links, region, [old, new], byte) {
+            HandOff::Absent => {
+                (HandOff::Absent, self.hand_offs.cover(&order.chains, [old, new], clock, byte))
+            }
+            other => (other, Cover::None),
+        };
+        let may_differ = old.party.is_some() || new.party.is_some() || !region.coarse;
+        let is_data = |&byte: &u64| !fences::carries_its_flag(region, [old, new], byte);
+        let others = if may_differ { shared_bytes(old, new) } else { Vec::new() };
+        let bytes = Vec::from_iter([first].into_iter().chain(others).filter(is_data));
+        let all = bytes.iter().map(|&byte| (judge(byte), byte));
+        let faulty = all.filter(|((hand_off, cover), _)| {
+            *hand_off != HandOff::Complete && *cover != Cover::All
+        });
+        let worst = faulty.min_by_key(|((hand_off, cover), _)| (*cover, *hand_off));
+        let is_certain = worst.is_some_and(|((hand_off, cover), _)| {
+            cover == Cover::None && hand_off != HandOff::EarlyAcquire
+        });
+        let look_closer = || {
+            let in_a_round = self.hand_offs.racing_round(&order.chains, [old, new], clock);
+            in_a_round.filter(is_data).or_else(|| {
+                self.hand_offs.unrouted(&order.chains, [old, new], &bytes).filter(is_data)
+            })
+        };
+        let ((hand_off, cover), byte) = match (!is_certain).then(look_closer).flatten() {
+            Some(byte) => ((HandOff::Absent, Cover::None), byte),
+            None => worst?,
+        };
+        let flaw = match hand_off.missing() {
+            Some(missing) => Flaw::Unfenced(missing),
+            None if hand_off == HandOff::CoarseData => Flaw::CoarseData,
+            None if links.is_empty() => Flaw::Unordered,
+            None => Flaw::Partners,
+        };
+        let mut finding = judged.explain(old, byte, flaw);
+        finding.advice = hand_off.advice().map(str::to_owned).or(finding.advice);
+        let is_released_in_part = old
+            .party
+            .as_ref()
+            .is_some_and(|_| order.chains.knows_released_part(clock, old.act.epoch));
+        let is_exchange = [old, new].iter().all(|it| may_be_exchange(it, byte));
+        let notes = [
+            (
+                hand_off.missing().is_some(),
+                "the two meet in an atomic, which orders other memory only with fences",
+            ),
+            (
+                hand_off == HandOff::Absent && (is_released_in_part || !links.is_empty()),
+                "a flag orders only what comes before its release, and after the look that sees it",
+            ),
+            (
+                cover == Cover::Some,
+                "that instruction ran both before and after the release, and which of those touched this byte is not known",
+            ),
+            (
+                is_exchange,
+                "this compiler turns an atomic exchange whose result is unused into such a store, which would be no race",
+            ),
+        ];
+        finding.notes.extend(notes.iter().filter(|it| it.0).map(|it| it.1.to_owned()));
+        if hand_off == HandOff::EarlyAcquire || cover == Cover::Some || is_exchange {
+            finding.severity = Severity::Warning;
+        }
+        Some(finding)
+    }
+}
+
+/// Whether debug information shows a store to `byte` to be like one that replaces an unused exchange.
+fn may_be_exchange(access: &Accessed, byte: u64) -> bool {
+    let (Some(hull), Some(kernel)) = (Hull::narrowest(&access.hulls, byte), &access.act.kernel)
+    else {
+        return false;
+    };
+    // An ordinary store can lack a place of its own too, so the kernel must show other signs of a protocol.
+    let has_atomics = |party: &Party| {
+        !party.looks.is_empty() || party.sends.iter().any(|it| it.access == Access::Atomic)
+    };
+    access.access == Access::Write
+        && (hull.fences.has_acquire || access.party.as_deref().is_some_and(has_atomics))
+        && hull.range.end - hull.range.start == u64::from(hull.width)
+        && may_send(access.access, hull)
+        && !is_runtime_kernel(&kernel.symbol.name)
+        && kernel.hides_exchanges()
+        && kernel.frames_at(hull.site.pc).iter().any(|it| it.file.is_some())
+        && !kernel.has_own_place(hull.site.pc)
 }
 
 /// Whether the program answers for what this work does to `region`, and HIP does not.
@@ -330,28 +468,11 @@ fn is_programs(Pending { act, submission, .. }: &Pending, region: &Region) -> bo
 }
 
 impl Judged<'_> {
-    fn explain_partners(&self, old: &Accessed, byte: u64) -> Option<Finding> {
-        let hand_off =
-            Some(HandOff::between(old, self.new, byte)).filter(|&it| it != HandOff::Complete)?;
-        let mut finding =
-            self.explain(old, byte, hand_off.missing().map_or(Flaw::Partners, Flaw::Unfenced));
-        finding
-            .notes
-            .push("the two meet in an atomic, which orders other memory only with fences".into());
-        if hand_off != HandOff::Absent {
-            finding.advice = Some("Put __threadfence between writing the data and setting the flag, and between seeing the flag and reading the data.".into());
-        }
-        if hand_off == HandOff::EarlyAcquire {
-            finding.severity = Severity::Warning;
-        }
-        Some(finding)
-    }
-
     fn explain(&self, old: &Accessed, byte: u64, flaw: Flaw) -> Finding {
         let Self { context, region, new, .. } = *self;
         // Telling the two in a fixed order makes the finding the same whichever ran first.
         let swapped = matches!(flaw, Flaw::Escaped)
-            || !matches!(flaw, Flaw::Unfenced(_)) && new.act.doer < old.act.doer;
+            || !matches!(flaw, Flaw::Unfenced(_) | Flaw::CoarseData) && new.act.doer < old.act.doer;
         let [first, second] = if swapped { [old, new] } else { [new, old] };
         let is_device = first.act.work().or(second.act.work()).is_some();
         let name = |it: &Accessed| match it.act.doer {
@@ -379,6 +500,12 @@ impl Judged<'_> {
                 let scope = if scope == FenceScope::Agent { "agent" } else { "system" };
                 let message = format!("{both}, with no {scope}-scope {fence}");
                 Finding::new(Hazard::FenceScopeTooWeak, Severity::Error, message)
+            }
+            Flaw::CoarseData => {
+                let message = format!(
+                    "{both} on another GPU while both run, but that memory is coarse-grained"
+                );
+                Finding::new(Hazard::WrongMemoryGrain, Severity::Error, message)
             }
             Flaw::Escaped => {
                 let message = format!(
@@ -464,7 +591,20 @@ impl Judged<'_> {
 /// Whether both are atomics, or one polls what may be the other's atomic store.
 fn meet_atomically(one: &Accessed, other: &Accessed) -> bool {
     let polls = |poll: &Accessed, store: &Accessed| {
-        poll.access == Access::Atomic && !poll.modifies && store.before.is_some()
+        // A lock is dropped by such a store, and taken by a read-modify-write.
+        let is_unlock = |hull: &Hull| {
+            let is_taken =
+                |party: &Party| party.looks.iter().any(|it| overlap(&it.hull.range, &hull.range));
+            hull.release == Release::Shown || store.party.as_deref().is_some_and(is_taken)
+        };
+        let is_shared = |hull: &&Hull| poll.hulls.iter().any(|it| overlap(&it.range, &hull.range));
+        let shared = || store.hulls.iter().filter(is_shared);
+        let unlocks = || {
+            store.act.kernel.as_ref().is_some_and(|it| !is_runtime_kernel(&it.symbol.name))
+                && shared().next().is_some()
+                && shared().all(|it| may_send(store.access, it) && is_unlock(it))
+        };
+        poll.access == Access::Atomic && store.before.is_some() && (!poll.modifies || unlocks())
     };
     one.access == Access::Atomic && other.access == Access::Atomic
         || polls(one, other)
@@ -492,6 +632,11 @@ fn accessed(
     stamp: Option<Stamp>,
 ) -> Accessed {
     let on_host = |range: &Range<u64>| touch.region.on_host(range);
+    let hull_on_host = |hull: &Hull| {
+        let mut hull = Hull { range: on_host(&hull.range), ..hull.clone() };
+        hull.rounds.iter_mut().flat_map(|it| &mut it.range).for_each(|it| *it = on_host(it));
+        hull
+    };
     let kernargs = match (&pending.submission.kernargs, &pending.act.kernel) {
         (Some(kernargs), Some(kernel)) if kernargs.region.number == touch.region.number => {
             let size = Some(kernel.symbol.kernarg_size.into()).filter(|&size| size > 0);
@@ -505,7 +650,7 @@ fn accessed(
     let is_word = |range: &Range<u64>| range.end - range.start <= 8;
     let may_be_flag = touch.modifies
         && match pending.submission.is_programs_kernel() {
-            true => touch.hulls.iter().any(|hull| is_word(&hull.range)),
+            true => touch.hulls.iter().any(|hull| may_send(touch.access, hull)),
             false => !touch.region.coarse || touch.ranges.iter().all(is_word),
         };
     Accessed {
@@ -513,14 +658,12 @@ fn accessed(
         access: touch.access,
         modifies: touch.modifies,
         ranges: touch.ranges.iter().map(on_host).collect(),
-        hulls: touch
-            .hulls
-            .iter()
-            .map(|it| Hull { range: on_host(&it.range), ..it.clone() })
-            .collect(),
+        hulls: touch.hulls.iter().map(hull_on_host).collect(),
         kernargs,
         before: (touch.access == Access::Atomic || may_be_flag)
             .then(|| Box::new(pending.clock.clone())),
+        party: None,
+        is_in_heap: touch.region.is_hips_buffer(),
         stamp,
         generation: *generation,
     }

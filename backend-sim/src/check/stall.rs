@@ -8,6 +8,9 @@ use super::ring::Rings;
 use crate::base::{Finding, Hazard, Label, Severity, WorkId};
 use crate::event::{Awaited, RingSnapshot, SignalSnapshot, Standstill};
 
+const LOST_HOSTCALL: &str = "If it waits in printf or malloc, the fault is ROCm's own: HIP 5.2 stops answering one queue's \
+    kernels when a second queue first calls the host. Use a later HIP, or make those calls on one stream.";
+
 /// A chain longer than this is told by its two ends.
 const MAX_LINKS: usize = 12;
 
@@ -179,6 +182,12 @@ impl Stall<'_> {
                     let mut finding =
                         Finding::new(Hazard::WaitNeverSatisfied, self.severity(), message);
                     finding.labels.extend(stuck.iter().flat_map(|it| it.waves.clone()));
+                    if act.operation.is_some()
+                        && self.standstill.rings.len() > 1
+                        && kernel.may_call_old_hip()
+                    {
+                        finding.advice = Some(LOST_HOSTCALL.into());
+                    }
                     finding
                 });
                 finding.kernel = Some(kernel.name());

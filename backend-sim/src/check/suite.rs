@@ -94,6 +94,8 @@ impl Suite {
         };
         self.dropped.notice(context, event);
         self.target_tasks.notice(context, event);
+        self.calls.has_faulted |=
+            matches!(event, Event::KernelFaulted { .. } | Event::QueueFailed { .. });
         let pending = |work| self.order.pending.get(work);
         match event {
             Event::Ring(_) => self.rings.notice(context, event, &self.order),
@@ -110,6 +112,7 @@ impl Suite {
                 self.in_flight.touched(context, &self.order, *touch)
             }
             Event::Launched { work, packet, kernel: Some(kernel), .. } => {
+                self.races.launched(*work);
                 if let (Some(pending), Decoded::KernelDispatch(packet)) =
                     (pending(work), packet.decode())
                 {
@@ -197,7 +200,7 @@ impl Suite {
         );
         let Some(mut pending) = pending else { return };
         let flagged = self.in_flight.partly_acquired_before(&self.order, &pending);
-        told.iter().chain(&flagged).for_each(|it| self.order.hand_over(&mut pending, it));
+        told.iter().chain(&flagged).for_each(|it| self.order.follow_host_flag(&mut pending, it));
         completion
             .kernel
             .iter()
@@ -209,10 +212,9 @@ impl Suite {
         self.dropped.completed(&pending.act, &completion.touches);
         let uses = self.blocks.uses(&pending.act, &completion.touches);
         let accesses = self.races.accesses(context, &self.order, &pending, &uses);
-        if let Some(acquired) = &accesses.acquired {
-            self.order.hand_over(&mut pending, acquired);
+        for edge in self.races.completed(&self.order, &pending, accesses) {
+            self.order.hand_over(&mut pending, &edge);
         }
-        self.races.completed(&self.order, &pending.clock, accesses);
         self.lifetimes.completed(context, &self.order, &pending, &completion.touches);
         self.blocks.completed(context.findings, &self.order, &pending, &completion.touches);
         self.kernargs.completed(context.findings, &self.races, &pending, completion);
@@ -231,6 +233,7 @@ impl Suite {
 
     /// Reports what had to wait until all the events so far were in.
     pub(crate) fn settle(&mut self, findings: &Findings) {
+        self.races.settle(findings, &self.order);
         self.overwritten.iter_mut().for_each(|it| it.settle(findings, &self.order));
     }
 

@@ -3,14 +3,10 @@
 //! The exit status must not depend on a source file being in place. So debug information, which is
 //! in the binary, may settle any finding, and the source's text only one that is no error.
 
-use doorbell_isa as isa;
-
 use super::expression::Expression;
 use crate::event::KernelFacts;
 
-/// From this release on, LLVM leaves an exchange whose result is unused as it is.
-const KEEPS_EXCHANGES: u32 = 17;
-/// The store that replaces such an exchange has no place of its own, and takes that of an instruction
+/// The store that replaces an unused exchange has no place of its own, and takes that of an instruction
 /// before it. These are how many lines away the exchange is looked for.
 const NEAR: usize = 8;
 const JUST_AFTER: usize = 3;
@@ -50,11 +46,10 @@ impl Evidence {
         let innermost = kernel.frames_at(pc).into_iter().next().unwrap_or_default();
         let is_librarys = innermost.file.is_some() && !innermost.is_users();
         let names_atomic = |name: &str| name.to_lowercase().contains("atomic");
-        let clang = || kernel.code.as_ref()?.0.oldest_clang();
-        let may_be_exchange = may_be_exchange && clang().is_some_and(|it| it < KEEPS_EXCHANGES);
+        let may_be_exchange = may_be_exchange && kernel.hides_exchanges();
         let in_binary = if is_librarys && innermost.function.as_deref().is_some_and(names_atomic) {
             Atomicity::Atomic
-        } else if may_be_exchange && !has_own_place(kernel, pc) {
+        } else if may_be_exchange && !kernel.has_own_place(pc) {
             Atomicity::MaybeExchange
         } else {
             Atomicity::Unknown
@@ -77,26 +72,4 @@ impl Evidence {
         };
         Self { in_binary, in_text }
     }
-}
-
-/// Whether the line table starts a row for the instruction, or for the moves and waits that prepare it.
-fn has_own_place(kernel: &KernelFacts, pc: u64) -> bool {
-    let place = kernel.frames_at(pc);
-    let prepares = |pc: u64, size: u32| {
-        let listed = kernel.code_from(pc).and_then(|(target, code)| isa::list(target, code).next());
-        let name =
-            listed.filter(|it| it.size == size).and_then(|it| it.opcode).map(|it| it.mnemonic);
-        name.is_some_and(|it| {
-            ["s_wait", "s_nop", "v_mov_", "v_pk_mov_"].iter().any(|stem| it.starts_with(stem))
-        })
-    };
-    let earlier = |&pc: &u64| {
-        [8, 4]
-            .into_iter()
-            .find(|&size| prepares(pc.wrapping_sub(size.into()), size))
-            .map(|size| pc - u64::from(size))
-    };
-    place.first().is_some_and(|it| it.column > 0)
-        && std::iter::successors(Some(pc), earlier)
-            .any(|pc| kernel.frames_at(pc.wrapping_sub(4)) != place)
 }

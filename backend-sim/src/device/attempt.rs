@@ -1,6 +1,7 @@
 //! One run of a kernel: what it leaves for the checks, and its faults in HSA's terms.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use doorbell::aql::KernelDispatchPacket;
 use doorbell::code_object::ArgumentKind;
@@ -10,9 +11,10 @@ use doorbell_isa::{self as isa, Access, FaultKind};
 use super::footprint::Footprint;
 use super::link::Link;
 use super::step::Failure;
+use crate::base::pages::PAGE;
 use crate::base::{Checks, Finding, Hazard, Label, PageFault, Severity, WorkId};
 use crate::event::{KernelEnd, KernelFacts};
-use crate::state::explain;
+use crate::state::{Allocation, explain};
 
 const OPERATION: &str = "run a kernel";
 
@@ -202,7 +204,12 @@ impl Attempt<'_> {
         let (state, agent) = (&*self.link.state, self.kernel.agent);
         let mut finding =
             explain::bad_access(state, &self.kernel.to_string(), agent, address, size, write);
-        if let Some((hazard, note)) = self.kernarg_mistake(address, finding.hazard) {
+        if let Some(buffer) = self
+            .overflowed_buffer(address)
+            .filter(|_| finding.hazard != Hazard::MemoryFreedInFlight)
+        {
+            finding = self.explain_overflow(address, write, buffer);
+        } else if let Some((hazard, note)) = self.kernarg_mistake(address, finding.hazard) {
             finding.hazard = hazard;
             finding.notes.push(note);
         }
@@ -210,6 +217,48 @@ impl Attempt<'_> {
         let here = site
             .map(|site| self.kernel.label(if write { "written here" } else { "read here" }, site));
         finding.labels.splice(0..0, here.or(line));
+        finding
+    }
+
+    /// A buffer among the arguments, and its byte that a 32-bit offset or index would have turned into `address`.
+    fn overflowed_buffer(&self, address: u64) -> Option<(Arc<Allocation>, u64)> {
+        let (memory, mut bytes) = (&self.link.state.memory, Vec::new());
+        memory.read_into(
+            self.packet.kernarg_address,
+            self.kernel.symbol.kernarg_size.into(),
+            &mut bytes,
+        );
+        let pointers = bytes.chunks_exact(8).map(|it| Address(bytemuck::pod_read_unaligned(it)));
+        let buffers = Vec::from_iter(pointers.filter_map(|it| memory.find(it)));
+        let is_beside = |it: &Arc<Allocation>| {
+            (it.address.0.saturating_sub(PAGE)..it.address.0 + it.size + PAGE).contains(&address)
+        };
+        // An index wraps round by 2³² elements, each of up to 16 bytes.
+        let meant = (32..=36)
+            .flat_map(|bit| [address.wrapping_add(1 << bit), address.wrapping_sub(1 << bit)]);
+        let mut found = meant.filter_map(|at| {
+            Some((buffers.iter().find(|it| it.offset_of(at).is_some())?.clone(), at))
+        });
+        found.next().filter(|_| !buffers.iter().any(is_beside))
+    }
+
+    fn explain_overflow(
+        &self,
+        address: u64,
+        write: bool,
+        (buffer, meant): (Arc<Allocation>, u64),
+    ) -> Finding {
+        let (findings, verb) = (&self.link.state.findings, if write { "writes" } else { "reads" });
+        let (distance, side) =
+            (meant.abs_diff(address) >> 30, if address < meant { "below" } else { "above" });
+        let byte = buffer.byte(findings, (meant - buffer.address.0) as i64);
+        let why = format!(
+            "{verb} exactly {distance} GiB {side} {byte}, which points to a 32-bit overflow"
+        );
+        let mut finding = self.kernel.finding(Hazard::KernelOutOfBounds, Severity::Error, &why);
+        finding.labels.push(buffer.origin(findings));
+        finding.advice =
+            Some("Widen the index to 64 bits before it is multiplied or added to.".into());
         finding
     }
 

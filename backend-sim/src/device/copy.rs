@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use doorbell::{Address, AgentId, Error, ErrorKind, SignalHandle, Transfer};
 use doorbell_host::Timeline;
@@ -195,6 +196,7 @@ impl CopyEngines {
             link.sink.emit(Origin::Device, || Event::CopyStarted { work, agent, bytes });
             let (started, mut ended) = (timestamp(), Ended::default());
             let failure = run(link, &copy, &mut ended.footprint).err();
+            link.pending_copies.fetch_sub(1, SeqCst);
             let failure = failure.filter(|it| !it.is_survived(&link.state.config));
             let has_failed = failure.is_some();
             handlers.announce_page_fault(failure.and_then(|failure| failure.page_fault));
@@ -250,7 +252,25 @@ fn reach(
     piece.filter(allowed).ok_or_else(|| {
         let name = state.findings.work_name(copy.site);
         let who = name.map_or_else(|| copy.work.to_string(), |it| it.describe("a copy"));
-        let finding = explain::bad_copy(state, &who, agent, address.0, write, copy.site);
+        let mut finding = explain::bad_copy(state, &who, agent, address.0, write, copy.site);
+        let transfer = &copy.request.transfer;
+        let (end, named) = if write {
+            ("destination", transfer.destination_agent)
+        } else {
+            ("source", transfer.source_agent)
+        };
+        if let Some(it) = state
+            .memory
+            .find(address)
+            .filter(|it| it.owner != CPU && it.owner != named && !it.allows(agent, false))
+            && name.is_none()
+        {
+            let [named, owner] = [named, it.owner].map(|it| state.findings.agent(it));
+            finding.message += &format!(
+                ": the {end}'s agent is given as {named}, but that memory belongs to {owner}"
+            );
+            finding.advice = Some(format!("Pass {owner} as the {end}'s agent."));
+        }
         let error = Error::new(ErrorKind::MemoryFault, "copy", finding.message.clone());
         link.sink.flush();
         state.findings.report(finding);

@@ -24,6 +24,18 @@ pub(super) fn check(
     ranges: &[Range<u64>],
 ) -> Option<Finding> {
     let (written, base) = (source.written.as_ref()?, source.address.0);
+    if let Some(offset) =
+        ranges.iter().find_map(|it| written.first_result(it.start - base..it.end - base))
+    {
+        let byte = source.byte(findings, offset as i64);
+        let message = format!(
+            "a copy to the host includes {byte}, which was computed from memory that nothing had written"
+        );
+        let mut finding = Finding::new(Hazard::UninitialisedRead, Severity::Error, message);
+        finding.labels.clone_from(&doorbell_host::lock(&source.junk_from));
+        finding.labels.push(source.origin(findings));
+        return Some(finding);
+    }
     let hole = ranges.iter().find_map(|range| {
         let offsets = range.start - base..range.end - base;
         source.note_host_touches(offsets.clone());

@@ -38,8 +38,12 @@ impl Footprint {
         let Touched { access, modifies, ranges, hulls, .. } = touched;
         let unprotected =
             ranges.iter().filter(|_| had_loan).map(|it| allocation.in_program(it)).collect();
-        let touch =
-            Touch { modifies, hulls, unprotected, ..Touch::new(allocation.region, access, ranges) };
+        let touch = Touch {
+            modifies,
+            hulls,
+            unprotected,
+            ..Touch::new(allocation.region_at(&ranges), access, ranges)
+        };
         self.0.push((allocation.clone(), touch));
     }
 

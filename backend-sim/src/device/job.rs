@@ -318,6 +318,15 @@ impl Job {
         let loans =
             std::mem::take(&mut *lock(&self.opened)).into_iter().filter(|it| it.1.is_loan());
         let lent = Vec::from_iter(loans.map(|((number, _), _)| number));
+        // What the runtime's kernels do with junk is a download.
+        let is_runtimes = |it: &&mut isa::Finding| {
+            it.kind == isa::FindingKind::UninitialisedRead
+                && is_runtime_kernel(&attempt.kernel.symbol.name)
+        };
+        for finding in outcome.findings.iter_mut().filter(is_runtimes) {
+            (finding.kind, finding.level) =
+                (isa::FindingKind::UninitialisedCopy, isa::Level::Quiet);
+        }
         self.report(jobs, attempt, &mut outcome);
         if outcome.findings.iter().any(|it| it.kind == isa::FindingKind::UninitialisedCopy) {
             self.check_download(attempt, &outcome.footprint);

@@ -1,7 +1,7 @@
 //! Where host and device meet: the steps that either side may take, and their events.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crossbeam_utils::CachePadded;
 use doorbell::Result;
@@ -26,6 +26,8 @@ pub(crate) struct Link {
     pub(crate) watchers: WaitList,
     /// Some kernel never ends because the user asked for that.
     pub(super) has_injected_hang: AtomicBool,
+    /// Those that were accepted and have yet to move their bytes.
+    pub(crate) pending_copies: AtomicU64,
 }
 
 impl Link {
@@ -39,6 +41,7 @@ impl Link {
             threads,
             watchers: WaitList::default(),
             has_injected_hang: false.into(),
+            pending_copies: 0.into(),
             state,
         })
     }
@@ -122,6 +125,11 @@ impl Link {
         };
         !self.has_injected_hang.load(Ordering::SeqCst)
             && self.state.rings.live().iter().any(holds_kernel)
+    }
+
+    /// Whether a kernel or a copy may have yet to touch memory.
+    pub(crate) fn has_pending_work(&self) -> bool {
+        self.has_pending_kernel() || self.pending_copies.load(Ordering::SeqCst) > 0
     }
 
     /// Tells the client if no kernel is pending any more.

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 use super::attempt::Attempt;
 use super::expression::Expression;
-use crate::base::{Finding, Frame, Hazard, Severity};
+use crate::base::{Finding, Frame, Hazard, Severity, Unchecked};
 use crate::event::KernelFacts;
 
 /// A compiler may merge accesses to the ends of two arrays that are smaller than this.
@@ -43,6 +43,8 @@ type Instruction = (u64, u64, bool);
 #[derive(Default)]
 pub(super) struct Overruns {
     subscripts: Mutex<FxHashMap<Instruction, Option<Arc<Subscripted>>>>,
+    /// By the number of the code's allocation.
+    is_from_gcc: Mutex<FxHashMap<u64, bool>>,
     /// By the number of the code's allocation, and the kernel's descriptor.
     places: Mutex<FxHashMap<(u64, u64), Arc<Places>>>,
 }
@@ -72,6 +74,9 @@ impl Overruns {
     pub(super) fn report(&self, attempt: &Attempt<'_>, footprint: &[Touched]) {
         let Some((object, code)) = &attempt.kernel.code else { return };
         let report = |finding| attempt.link.sink.blame(attempt.work, finding, false);
+        if *lock(&self.is_from_gcc).entry(code.number).or_insert_with(|| object.is_from_gcc()) {
+            attempt.link.state.findings.give_up(Unchecked::PackedVariables);
+        }
         let of = |region| footprint.iter().filter(move |touched| touched.region == region);
         let uses = |region| of(region).flat_map(|touched| self.uses(attempt.kernel, touched));
 
@@ -184,12 +189,11 @@ fn over_an_edge(
     let holds = |variable: &Placed, hull: &Hull| {
         variable.range.start <= hull.range.start && hull.range.end <= variable.range.end
     };
-    // A place in LDS is inferred, so other instructions must bear out both its ends.
-    let is_sure = |variable: &Placed| {
-        let inside = || hulls.iter().filter(|it| holds(variable, it.0)).map(|it| &it.0.range);
-        !is_shared
-            || inside().any(|it| it.start == variable.range.start)
-                && inside().any(|it| it.end == variable.range.end)
+    // A place in LDS is inferred, so another instruction must start or stop at the edge.
+    let is_sure = |edge: u64| {
+        let mut inside =
+            hulls.iter().filter(|it| variables.iter().any(|variable| holds(variable, it.0)));
+        !is_shared || inside.any(|it| it.0.range.start == edge || it.0.range.end == edge)
     };
     hulls.iter().find_map(|&(hull, writes)| {
         let (Range { start, end }, width) = (hull.range.clone(), u64::from(hull.width));
@@ -201,7 +205,7 @@ fn over_an_edge(
             let inside = it.range.end.min(end).saturating_sub(it.range.start.max(start));
             // A wide access that straddles the edge may be two that the compiler merged.
             let is_whole = inside > 0 && inside.is_multiple_of(width.max(1));
-            is_whole && end - start - inside <= width.max(inside / EXCESS_OF_BUFFERS) && is_sure(it)
+            is_whole && end - start - inside <= width.max(inside / EXCESS_OF_BUFFERS) && is_sure(if end > it.range.end { it.range.end } else { it.range.start })
         })?;
         // With no column of its own, the instruction may stand for accesses to both variables.
         kernel.frames_at(hull.site.pc).first().filter(|it| it.column > 0)?;

@@ -1,5 +1,6 @@
 //! Rust closures that stand in for kernels.
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,7 +14,7 @@ use doorbell_isa::Access;
 use super::attempt::Attempt;
 use super::footprint::Footprint;
 use super::step::{Ended, Failure};
-use crate::base::{Label, Severity, Site, WorkId};
+use crate::base::{Hazard, Label, Severity, Site, WorkId};
 use crate::state::Allocation;
 
 pub(crate) type StandIn = Arc<dyn Fn(&mut Invocation<'_>) -> Result<()> + Send + Sync>;
@@ -158,6 +159,9 @@ impl Invocation<'_> {
                 if link.sink.is_watched() && size > 0 {
                     self.footprint.add(&allocation, access, address.0..address.0 + size);
                 }
+                if access == Access::Read {
+                    self.check_written(&allocation, offset..offset + size);
+                }
                 Ok((allocation, offset))
             }
             _ => {
@@ -168,6 +172,25 @@ impl Invocation<'_> {
                 Err(self.fault(address, size, access, Some(line)))
             }
         }
+    }
+
+    /// What a closure does with a value cannot be followed, so loading an unwritten one is itself the mistake.
+    #[track_caller]
+    fn check_written(&self, allocation: &Allocation, offsets: Range<u64>) {
+        let Attempt { link, kernel, work, .. } = *self.attempt;
+        allocation.note_host_touches(offsets.clone());
+        let Some(hole) = allocation.written.as_ref().and_then(|it| it.holes(offsets).next()) else {
+            return;
+        };
+        let findings = &link.state.findings;
+        let why = format!(
+            "reads {}, which nothing has written",
+            allocation.byte(findings, hole.start as i64)
+        );
+        let mut finding = kernel.finding(Hazard::UninitialisedRead, Severity::Error, &why);
+        finding.labels =
+            vec![findings.label("read here", Site::caller()), allocation.origin(findings)];
+        link.sink.blame(work, finding, false);
     }
 
     /// Reports a bad access, which stops the queue.

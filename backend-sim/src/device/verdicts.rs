@@ -70,17 +70,42 @@ impl Verdicts {
             return;
         }
         let mut finding = attempt.kernel.translate(&isa::Finding { level, ..inner.clone() });
-        let is_global =
-            matches!(inner.kind, FindingKind::GlobalRace | FindingKind::UninitialisedRead);
-        if let Some(address) = inner.address.filter(|_| is_global)
-            && let Some(allocation) = attempt.link.state.memory.find(Address(address))
+        let memory = &attempt.link.state.memory;
+        let is_junk =
+            matches!(inner.kind, FindingKind::UninitialisedRead | FindingKind::JunkStored { .. });
+        let mut first_computed = Vec::new();
+        if let Some(address) =
+            inner.address.filter(|_| is_junk || inner.kind == FindingKind::GlobalRace)
+            && let Some(allocation) = memory.find(Address(address))
         {
             // The host may have written it while the kernel ran.
             let offset = address - allocation.address.0;
-            if inner.kind == FindingKind::UninitialisedRead && allocation.host_has_touched(offset) {
+            if is_junk && allocation.host_has_touched(offset) {
+                return;
+            } else if is_junk
+                && allocation
+                    .written
+                    .as_ref()
+                    .is_some_and(|it| it.first_result(offset..offset + 1).is_some())
+            {
+                first_computed.clone_from(&lock(&allocation.junk_from));
+            }
+            name_memory(attempt, &mut finding, is_junk, &allocation, address);
+        }
+        if let FindingKind::JunkStored { region } = inner.kind {
+            // Junk that was a result already has had its warning.
+            let is_news = first_computed.is_empty();
+            if is_news {
+                first_computed.clone_from(&finding.labels);
+                first_computed[0] = attempt.kernel.label("first computed on here", &inner.site);
+            }
+            memory.find(Address(region)).inspect(|it| *lock(&it.junk_from) = first_computed);
+            if !is_news {
                 return;
             }
-            name_memory(attempt, &mut finding, inner.kind, &allocation, address);
+            finding.notes.push("this is harmless unless that result reaches the host, or decides an address or a branch, which is an error".into());
+        } else {
+            finding.labels.extend(first_computed);
         }
         finding.notes.extend(note.map(str::to_owned));
         attempt.link.sink.blame(attempt.work, finding, false);
@@ -90,15 +115,15 @@ impl Verdicts {
 fn name_memory(
     attempt: &Attempt<'_>,
     finding: &mut Finding,
-    kind: FindingKind,
+    is_junk: bool,
     allocation: &Arc<Allocation>,
     address: u64,
 ) {
     let findings = &attempt.link.state.findings;
     let byte = allocation.byte(findings, (address - allocation.address.0) as i64);
-    match kind {
-        FindingKind::UninitialisedRead => finding.message += &format!("; it came from {byte}"),
-        _ => finding.notes.push(format!("that is {byte}")),
+    match is_junk {
+        true => finding.message += &format!("; it came from {byte}"),
+        false => finding.notes.push(format!("that is {byte}")),
     }
     finding.labels.push(allocation.origin(findings));
 }

@@ -99,6 +99,8 @@ pub struct Region {
     pub owner: AgentId,
     /// Whether it is coherent only at fences.
     pub coarse: bool,
+    /// No GPU caches it, so every access to it has system scope.
+    pub(crate) uncached: bool,
     /// Whether a C program's plain loads and stores of it are checked.
     pub(crate) is_watched: bool,
     pub(crate) made_at: Site,
@@ -305,15 +307,21 @@ impl KernelFacts {
             FindingKind::MissingWaitcnt => Hazard::MissingWaitcnt,
             FindingKind::MissingWaitStates => Hazard::MissingWaitStates,
             FindingKind::DivergentBarrier => Hazard::DivergentBarrier,
-            FindingKind::UninitialisedRead => Hazard::UninitialisedRead,
+            FindingKind::UninitialisedRead | FindingKind::JunkStored { .. } => {
+                Hazard::UninitialisedRead
+            }
             FindingKind::GroupSegmentTooSmall => Hazard::GroupSegmentTooSmall,
             FindingKind::IntraWaveSpin => Hazard::IntraWaveSpin,
             FindingKind::UninitialisedCopy => Hazard::UninitialisedDownload,
-            FindingKind::HeapOverrun | FindingKind::Overread { .. } => Hazard::KernelOutOfBounds,
+            FindingKind::HeapOverrun | FindingKind::Straddle | FindingKind::Overread { .. } => {
+                Hazard::KernelOutOfBounds
+            }
             FindingKind::HeapUseAfterFree => Hazard::MemoryFreedInFlight,
         };
         let other_side = match inner.kind {
-            FindingKind::UninitialisedRead => "the value was read here",
+            FindingKind::UninitialisedRead | FindingKind::JunkStored { .. } => {
+                "the value was read here"
+            }
             FindingKind::MissingWaitStates => "the earlier instruction, reached here",
             FindingKind::HeapOverrun => "the block was allocated here",
             FindingKind::HeapUseAfterFree => "the block was last allocated or freed here",

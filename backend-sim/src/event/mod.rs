@@ -4,6 +4,7 @@
 
 mod call;
 mod facts;
+mod instructions;
 mod record;
 mod standstill;
 mod stream;

@@ -66,6 +66,7 @@ impl Allocations {
             watched.map_or_else(|| memory.fresh(AllocationKind::Pool, pool.owner, size, site), Ok);
         let mut allocation = fresh.inspect_err(|_| memory.refund(pool.owner, size))?;
         (allocation.pool, allocation.region.coarse) = (Some(pool.id), pool.flags.coarse_grained);
+        allocation.region.uncached = pool.flags.extended_scope && pool.owner != CPU;
         if config.checks == Checks::All && pool.owner != CPU {
             let written = WrittenMap::new(size).with_outside_writer(config.profile.large_bar);
             allocation.written = Some(Arc::new(written));
@@ -251,6 +252,15 @@ impl Allocations {
         self.watch(&mut allocation, is_watched);
         allocation.grant_only(u64::MAX);
         self.link.state.memory.insert(allocation);
+    }
+
+    /// Makes the pages of a range of the host's addresses coarse-grained, or undoes that.
+    pub fn advise_grain(&self, host: u64, size: u64, is_coarse: bool) {
+        let memory = &self.link.state.memory;
+        let pages =
+            host / PAGE * PAGE..host.saturating_add(size).saturating_add(PAGE - 1) / PAGE * PAGE;
+        let holder = memory.find(Address(host)).or_else(|| memory.find_lock(host));
+        holder.or_else(|| memory.pageable.clone()).inspect(|it| it.advise(pages, is_coarse));
     }
 
     /// Ends the sharing of ranges that the program has since unmapped. A driver is told of that at once.

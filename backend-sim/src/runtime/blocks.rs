@@ -1,6 +1,7 @@
 //! The blocks that a program's own allocator hands out of an allocation.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use doorbell::{Address, Result};
 use doorbell_host::lock;
@@ -11,7 +12,7 @@ use crate::event::Event;
 use crate::sink::Origin;
 use crate::state::Allocation;
 
-/// Declaring and releasing blocks. It changes no memory, and only informs the checks.
+/// Declaring and releasing blocks. It changes no memory's contents, and only informs the checks.
 pub struct Blocks {
     pub(super) link: Arc<Link>,
 }
@@ -48,11 +49,34 @@ impl Blocks {
         const RELEASE: &str = "release a block";
         let allocation = self.holder(RELEASE, address)?;
         let (region, offset) = (allocation.region, address.0 - allocation.address.0);
-        if lock(&allocation.blocks).remove(&offset).is_none() {
+        let Some(end) = lock(&allocation.blocks).remove(&offset) else {
             return Err(invalid(RELEASE, format!("none starts at byte {offset} of {region}")));
+        };
+        allocation.has_released_block.store(true, Relaxed);
+        // The next block here starts unwritten, unless work may have yet to read this one.
+        if let Some(written) = allocation
+            .written
+            .as_ref()
+            .filter(|_| !site.is_in_hip() && !self.link.has_pending_work())
+        {
+            written.unmark(offset..end);
         }
         self.link.sink.emit(Origin::Call(site), || Event::BlockReleased { region, offset });
         Ok(())
+    }
+
+    /// Makes a block that HIP's pool has just handed out unwritten, once the work on its last owner has run.
+    pub fn renew(&self, address: Address, size: u64) {
+        let Some(allocation) = self.link.state.memory.find(address) else { return };
+        let offsets = address.0 - allocation.address.0..address.0 - allocation.address.0 + size;
+        if let Some(written) = &allocation.written
+            && (allocation.has_released_block.load(Relaxed)
+                || written.holes(offsets.clone()).next() != Some(offsets.clone()))
+            && !self.link.let_device_run_until(&|| false)
+            && !self.link.has_pending_work()
+        {
+            written.unmark(offsets);
+        }
     }
 
     fn holder(&self, operation: &'static str, address: Address) -> Result<Arc<Allocation>> {

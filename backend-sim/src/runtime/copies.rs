@@ -108,6 +108,7 @@ impl Copies {
             Event::Submitted(Arc::new(copy))
         });
         let allows_plain_memory = allows_plain_memory && agent == CPU;
+        self.link.pending_copies.fetch_add(1, SeqCst);
         self.mailbox.send(
             &self.link,
             Mail::Copy(AcceptedCopy { work, agent, request, allows_plain_memory, site }),

@@ -15,7 +15,7 @@ use doorbell_isa::{HeapBlocks, WrittenMap};
 use super::arena::Block;
 use super::host_pages::{HostPages, Reach};
 use crate::base::pages::{Bytes, PAGE, Pages, Window};
-use crate::base::{Site, bit};
+use crate::base::{CPU, Label, Site, bit};
 use crate::event::{AllocationKind, Region};
 
 /// Device memory with no address.
@@ -75,6 +75,12 @@ pub struct Allocation {
     pub(crate) unflushed: AtomicBool,
     /// Where each block that a sub-allocator has declared starts and ends.
     pub(crate) blocks: Mutex<BTreeMap<u64, u64>>,
+    /// One of those has been released, so queued work may have yet to write where a new one lies.
+    pub(crate) has_released_block: AtomicBool,
+    /// The host addresses that advice has made coarse-grained, or not. A later entry holds over an earlier.
+    advice: Mutex<Vec<(Range<u64>, bool)>>,
+    /// Where the junk results that it holds were first computed, and from what.
+    pub(crate) junk_from: Mutex<Vec<Label>>,
     pub(crate) freed_at: OnceLock<Site>,
     pub(crate) storage: Storage,
     /// Present if its contents are a C program's own, whose pages may be closed.
@@ -128,6 +134,7 @@ impl Allocation {
                 size,
                 owner,
                 coarse: true,
+                uncached: false,
                 is_watched: false,
                 made_at,
             },
@@ -140,6 +147,9 @@ impl Allocation {
             heap: None,
             unflushed: AtomicBool::new(false),
             blocks: Mutex::default(),
+            has_released_block: AtomicBool::new(false),
+            advice: Mutex::default(),
+            junk_from: Mutex::default(),
             freed_at: OnceLock::new(),
             storage,
             host_pages: None,
@@ -220,6 +230,30 @@ impl Allocation {
         // SAFETY: a reach is to the same contents, and keeps them open.
         let bytes = reach.as_ref().map_or(bytes, |it| unsafe { Bytes::new(it.address, size) });
         Opened { bytes, reach }
+    }
+
+    pub(crate) fn advise(&self, range: Range<u64>, is_coarse: bool) {
+        let mut advice = doorbell_host::lock(&self.advice);
+        advice.retain(|(old, _)| old.start < range.start || range.end < old.end);
+        advice.push((range, is_coarse));
+    }
+
+    /// Its region, which is coarse-grained if advice has made all these addresses of a GPU's so.
+    pub(crate) fn region_at(&self, ranges: &[Range<u64>]) -> Region {
+        if self.owner != CPU {
+            return self.region;
+        }
+        let advice = doorbell_host::lock(&self.advice);
+        let is_advised = |range: &Range<u64>| {
+            let Range { start, end } = self.in_program(range);
+            [start, end - 1].iter().all(|at| {
+                advice.iter().rfind(|it| it.0.contains(at)).map_or(self.coarse, |it| it.1)
+            })
+        };
+        Region {
+            coarse: if advice.is_empty() { self.coarse } else { ranges.iter().all(is_advised) },
+            ..self.region
+        }
     }
 
     pub(crate) fn is_freed(&self) -> bool {
@@ -349,7 +383,15 @@ impl Piece {
         }
         let written = |piece: &Self| piece.allocation.as_ref().and_then(|it| it.written.clone());
         match (written(self), written(from)) {
-            (Some(ours), Some(theirs)) => ours.copy_from(self.offset, &theirs, from.offset, size),
+            (Some(ours), Some(theirs)) => {
+                ours.copy_from(self.offset, &theirs, from.offset, size);
+                if let Some((to, from)) = self.allocation.as_ref().zip(from.allocation.as_ref())
+                    && ours.first_result(self.offset..self.offset + size).is_some()
+                {
+                    let labels = doorbell_host::lock(&from.junk_from).clone();
+                    *doorbell_host::lock(&to.junk_from) = labels;
+                }
+            }
             (Some(ours), None) => ours.mark(self.offset..self.offset + size),
             (None, _) => {}
         }

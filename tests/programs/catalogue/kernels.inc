@@ -16,6 +16,10 @@ BUG(fresh_device_memory_computed_on, "uninitialised-read") {
   uint8_t *fresh = device_buffer();
   run(fixed ? copy(device_buffer(), fresh)
             : dispatch("scale", 64, fresh, (uint64_t)64 << 32 | 0x40000000));
+  if (fixed) return;
+  hsa_signal_t done = new_signal(1);
+  download(host_buffer(0), fresh, (hsa_signal_t){0}, done);
+  wait_zero(done);
 }
 
 WARNED(half_filled_buffer_downloaded, "uninitialised-download") {
@@ -45,6 +49,7 @@ BUG(tile_read_with_no_barrier, "lds-race") { run_twin("lds_race", 128); }
 BUG(total_added_with_no_atomic, "global-race") { run_twin("global_race", 3); }
 BUG(load_used_with_no_wait, "missing-waitcnt") { run_twin("missing_waitcnt", 1); }
 BUG(lanes_swapped_too_soon, "missing-wait-states") { run_twin("missing_wait_states", 1); }
+BUG(float_atomic_in_host_memory, "wrong-memory-grain") { run_twin("wrong_memory_grain", 1); }
 BUG(needed_wave_leaves_early, "divergent-barrier") { run_twin("divergent_barrier", 63); }
 BUG(unfilled_cells_computed_on, "uninitialised-read") { run_twin("uninitialised_read", 1); }
 BUG(lane_spins_on_its_own_wave, "intra-wave-spin") { run_twin("intra_wave_spin", 1); }

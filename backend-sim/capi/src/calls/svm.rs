@@ -95,6 +95,10 @@ pub(crate) fn hsa_amd_svm_attributes_set(
     // HIP 6 maps managed memory itself, so what was at these addresses before went unseen.
     if HipCall::current().is_some_and(|it| it.makes_host_memory) {
         tables.svm.forget(&range);
+        allocations.advise_grain(pointer.0, size as u64, false);
+    }
+    for (_, grain) in entries.iter().filter(|it| it.0.0 == HSA_AMD_SVM_ATTRIB_GLOBAL_FLAG) {
+        allocations.advise_grain(pointer.0, size as u64, *grain != FINE_GRAINED);
     }
     entries.into_iter().for_each(|(key, value)| tables.svm.set(&range, key, value));
     Ok(())

@@ -14,6 +14,10 @@ use super::objects::objects;
 use crate::process::quarantine;
 use crate::runtime::Runtime;
 
+/// Of `hipMemoryAdvise`.
+const SET_COARSE_GRAIN: u32 = 100;
+const UNSET_COARSE_GRAIN: u32 = 101;
+
 /// What a call is freeing, as it was when the call began. By its end, another thread may have a new
 /// allocation at the same address.
 #[derive(Clone, Copy, Default)]
@@ -57,6 +61,11 @@ pub(super) fn exit(context: Context<'_>) {
         Meaning::Register { start, size } => {
             _ = objects().host_memory.insert(start, start..start + size)
         }
+        Meaning::Advise {
+            start,
+            size,
+            advice: advice @ (SET_COARSE_GRAIN | UNSET_COARSE_GRAIN),
+        } => runtime.machine.allocations.advise_grain(start, size, advice == SET_COARSE_GRAIN),
         Meaning::Allocate(made, memory) if made.word(0) != 0 => {
             let (start, device) = (made.word(0), handles::device(hip));
             let (region, mut tables) = (starting_at(runtime, start), objects());
@@ -64,6 +73,10 @@ pub(super) fn exit(context: Context<'_>) {
             tables.frees.extend(region.map(|it| (it.number, None)));
             if let Memory::Host(size) = memory {
                 tables.host_memory.insert(start, start..start + size);
+                // With no shared virtual memory HIP takes any host memory for it, but on a GPU it is fine-grained.
+                if context.call.name.function == "hipMallocManaged" {
+                    runtime.machine.allocations.advise_grain(start, size, false);
+                }
             }
         }
         Meaning::Free(pointer) => {

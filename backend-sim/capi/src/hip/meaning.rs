@@ -95,6 +95,12 @@ pub(super) enum Meaning {
         size: u64,
     },
     Unregister(u64),
+    /// Where the runtime offers no shared virtual memory, HIP passes advice on to nobody.
+    Advise {
+        start: u64,
+        size: u64,
+        advice: u32,
+    },
     /// It gives the program memory that nothing here has to follow.
     Map,
     /// It takes memory, or a GPU's access to it, away with no wait.

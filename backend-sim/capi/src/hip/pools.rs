@@ -33,6 +33,7 @@ pub(super) fn exit(context: Context<'_>) {
         let (piece, end) = (start.offset(done), size.min(holder.address.0 + holder.size - start.0));
         pieces
             .extend(machine.blocks.declare(piece, end - done, context.site()).ok().map(|()| piece));
+        machine.blocks.renew(piece, end - done);
         done = end;
     }
     if !pieces.is_empty() {

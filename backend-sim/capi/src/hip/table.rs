@@ -138,6 +138,7 @@ const TABLE: &[(&str, Row)] = &[
     ("hipFree hipHostFree hipFreeHost hipFreeArray hipFreeMipmappedArray hipArrayDestroy hipMipmappedArrayDestroy",
         |a| Free(a[0])),
     ("hipHostRegister", |a| Register { start: a[0], size: a[1] }),
+    ("hipMemAdvise hipMemAdvise_v2", |a| Advise { start: a[0], size: a[1], advice: a[2] as u32 }),
     ("hipHostUnregister", |a| Unregister(a[0])),
     ("hipMallocAsync", |a| on(a[3], Work::Allocate { made: Pointer(a[0]), size: a[2] })),
     ("hipMallocFromPoolAsync", |a| on(a[4], Work::Allocate { made: Pointer(a[0]), size: a[2] })),

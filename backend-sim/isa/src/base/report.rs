@@ -193,13 +193,49 @@ pub struct Hull {
     pub observes: bool,
     /// Whether it is a plain load that only supplies the first guess of a compare-and-swap loop.
     pub is_guess: bool,
+    /// When it first and last ran, by the dispatch's count of accesses.
+    pub times: [u32; 2],
+    /// When the first slice of work that ran it began, and the last one ended, by the process's count of slices.
+    pub slices: [u64; 2],
+    /// Whether it is a poll that saw one value again and again, and then another.
+    pub was_answered: bool,
+    /// The dispatch's fences.
+    pub fences: Fences,
+    /// Whether it is a write whose words could be flags, by its first run.
+    pub may_be_flag: bool,
+    /// Its latest runs, if it may be a flag or its wave had looked at one.
+    pub rounds: Vec<Round>,
+    /// No run after this time is missing from those.
+    pub unlisted_until: u32,
 }
+
+/// One run of an instruction. A *look* is an atomic or volatile read, and all dispatches number theirs together.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Round {
+    /// The bytes that it touched, unless there were gaps between them.
+    pub range: Option<Range<u64>>,
+    /// When it ran, by the dispatch's count of accesses.
+    pub time: u32,
+    /// The latest look by anyone. Only later ones can have seen this run.
+    pub unseen_by: u64,
+    /// No later look can have told its work-group anything.
+    pub informed_by: u64,
+}
+
+/// An instruction keeps at least this many of its latest runs.
+const ROUNDS: usize = 48;
 
 impl Hull {
     /// The instruction that is likeliest to have touched a byte.
     pub fn narrowest(hulls: &[Self], address: u64) -> Option<&Self> {
         let holders = hulls.iter().filter(|hull| hull.range.contains(&address));
         holders.min_by_key(|hull| hull.range.end - hull.range.start)
+    }
+
+    /// Stands for the bytes that a copy writes, which it releases as it ends.
+    pub fn of_copy(range: Range<u64>) -> Self {
+        let new = Self::new(range, (Site::default(), Release::Absent), 0);
+        Self { is_released: true, times: [0; 2], slices: [0; 2], ..new }
     }
 
     /// Of an instruction's first run.
@@ -216,7 +252,22 @@ impl Hull {
             heard: Heard::Nothing,
             observes: false,
             is_guess: false,
+            times: [u32::MAX, 0],
+            slices: [u64::MAX, 0],
+            was_answered: false,
+            fences: Fences::default(),
+            may_be_flag: false,
+            rounds: Vec::new(),
+            unlisted_until: 0,
         }
+    }
+
+    pub(crate) fn list(&mut self, round: Round) {
+        if self.rounds.len() == 2 * ROUNDS {
+            let dropped = self.rounds.drain(..ROUNDS);
+            self.unlisted_until = dropped.fold(self.unlisted_until, |most, it| most.max(it.time));
+        }
+        self.rounds.push(round);
     }
 
     #[inline(always)]
@@ -235,6 +286,11 @@ impl Hull {
         self.add_callers(other.site.callers.iter());
         self.has_other_callers |= other.has_other_callers;
         self.is_silent &= other.is_silent;
+        self.times = [self.times[0].min(other.times[0]), self.times[1].max(other.times[1])];
+        self.slices = [self.slices[0].min(other.slices[0]), self.slices[1].max(other.slices[1])];
+        self.may_be_flag |= other.may_be_flag;
+        self.unlisted_until = self.unlisted_until.max(other.unlisted_until);
+        other.rounds.iter().for_each(|it| self.list(it.clone()));
     }
 }
 
@@ -247,6 +303,17 @@ pub enum Release {
     Possible,
     /// A release fence comes just before it.
     Shown,
+}
+
+/// The fences that any of a dispatch's waves ran.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Fences {
+    /// There was an acquire of agent scope or wider.
+    pub has_acquire: bool,
+    /// The target encodes system scope, and no release had it.
+    pub is_release_narrow: bool,
+    /// Likewise for acquires.
+    pub is_acquire_narrow: bool,
 }
 
 /// How far a wave has gone in receiving a hand-off.
@@ -325,6 +392,11 @@ pub enum FindingKind {
     DivergentBarrier,
     /// A value from never-written memory or an idle lane decides an address or a branch, or reaches a result.
     UninitialisedRead,
+    /// Something computed from such a value is stored to device memory, where it stays junk.
+    JunkStored {
+        /// The start of the region that it went to.
+        region: u64,
+    },
     /// Never-written global memory is copied to where nothing records what was written. It is always
     /// [`Level::Quiet`], since only the caller knows whether that is a download.
     UninitialisedCopy,
@@ -335,6 +407,8 @@ pub enum FindingKind {
         /// The number of bytes.
         size: u8,
     },
+    /// A buffer load's word lies partly outside its descriptor's range, so all of it reads as 0.
+    Straddle,
     /// An access lies just outside a block from the device heap. The other side is its `malloc`.
     HeapOverrun,
     /// A block from the device heap is used or freed after its `free`, which is the other side.

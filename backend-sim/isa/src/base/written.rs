@@ -19,6 +19,8 @@ pub struct WrittenMap {
     all: AtomicBool,
     has_outside_writer: bool,
     chunks: OnceLock<Box<[Chunk]>>,
+    /// Of the unwritten bytes, those that hold something computed from other such bytes.
+    results: OnceLock<Box<WrittenMap>>,
 }
 
 #[derive(Default)]
@@ -35,6 +37,7 @@ impl WrittenMap {
             all: AtomicBool::new(false),
             has_outside_writer: false,
             chunks: OnceLock::new(),
+            results: OnceLock::new(),
         }
     }
 
@@ -75,6 +78,9 @@ impl WrittenMap {
         }
         if !std::ptr::eq(self, other) && !other.is_written(other_offset..other_offset + len) {
             self.unmark(offset..offset + len);
+        }
+        if let Some(theirs) = other.results.get() {
+            self.results().copy_from(offset, theirs, other_offset, len);
         }
         let mut done = 0;
         // Whole stretches are gathered into one run, so that full chunks stay without a bitmap.
@@ -150,12 +156,33 @@ impl WrittenMap {
     }
 
     /// Makes the bytes at these offsets unwritten again.
-    pub(crate) fn unmark(&self, range: Range<u64>) {
+    pub fn unmark(&self, range: Range<u64>) {
+        self.results.get().inspect(|it| it.unmark(range.clone()));
         let (mut at, end) = (range.start, range.end.min(self.len));
         while let Some(start) = self.find(at..end, true).filter(|_| !self.all.load(Relaxed)) {
             at = (start / 64 * 64 + 64).min(end);
             self.unmark_word(start, low_bits(at - start) << (start % 64));
         }
+    }
+
+    fn results(&self) -> &Self {
+        self.results.get_or_init(|| Box::new(Self::new(self.len)))
+    }
+
+    /// Makes unwritten those of the 64 bytes from `offset` whose bit is set, as a store of junk does.
+    pub(crate) fn spoil(&self, offset: u64, bits: u64, is_result: bool) {
+        self.unmark_bits(offset, bits);
+        if is_result {
+            self.results().mark_bits(offset, bits);
+        } else if let Some(results) = self.results.get() {
+            results.unmark_bits(offset, bits);
+        }
+    }
+
+    /// The first of these offsets that holds something computed from unwritten bytes.
+    pub fn first_result(&self, range: Range<u64>) -> Option<u64> {
+        let results = self.results.get()?;
+        self.holes(range).find_map(|hole| results.find(hole, true))
     }
 
     /// Makes unwritten those of the 64 bytes from `offset` whose bit is set.

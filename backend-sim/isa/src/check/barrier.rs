@@ -47,7 +47,12 @@ pub(crate) fn passed(waves: &mut [Wave], scene: &mut Scene<'_>) {
     let here = stand(leader, leader.exec());
     let now = scene.global_time();
     scene.group.lds.pass_barrier(waves.iter().map(first_unordered));
+    (scene.group.unretired.time, scene.group.unretired.waves) = (now, 0);
     for wave in waves {
+        if wave.checks.recent.has_unretired() && wave.state != State::Ended {
+            scene.group.unretired.waves |= 1 << wave.index;
+            scene.group.unretired.retired[wave.index as usize] = wave.checks.recent.retired(now);
+        }
         wave.checks.horizons.join_group(&scene.group.furthest, now);
         if !matches!(wave.state, State::Ended | State::AtBarrier) {
             // It has signalled, and has yet to show where it waits.

@@ -9,6 +9,9 @@ use crate::records::access::{Kind, Traits};
 use crate::records::log::Details;
 use crate::records::shadow::Record;
 
+const FENCED_BARRIER: &str =
+    "Use __syncthreads. On RDNA, s_barrier by itself does not order global memory.";
+
 /// Two accesses to the same bytes, and where they were made.
 pub(super) struct Conflict<'a> {
     pub(super) new: &'a Record,
@@ -90,7 +93,8 @@ impl Conflict<'_> {
         if !self.same_group && sides.iter().any(|side| side.has(Traits::NARROW)) {
             return Some(Verdict { level: Level::Error, doubt: None, is_narrow: true });
         }
-        let is_unlikely = self.gap == Gap::NoAcquire && self.was_invalidated;
+        let is_unlikely = self.gap == Gap::NoAcquire && self.was_invalidated
+            || self.gap == Gap::StaleAfterBarrier;
         let most = if is_unlikely { Level::Warning } else { Level::Error };
         let [unsure, if_plain] = self.levels().map(|level| level.min(most));
         let doubted = sides.map(|side| self.may_hide_atomic(side));
@@ -135,6 +139,14 @@ impl Conflict<'_> {
                 Some(
                     "Put __threadfence, or an acquire of agent scope, between seeing the flag or taking the lock and this read.",
                 ),
+            ),
+            Gap::BareBarrier => (
+                "which did not wait for it before the barrier, though the work-group spans two compute units",
+                Some(FENCED_BARRIER),
+            ),
+            Gap::StaleAfterBarrier => (
+                "with no invalidation after the barrier, so its compute unit's cache may hold a stale value",
+                Some(FENCED_BARRIER),
             ),
             Gap::NoFence => (
                 "and the hand-off between them has no fence that reaches other work-groups",

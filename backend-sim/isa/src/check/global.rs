@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::conflict::Conflict;
+use super::host_flag;
 use super::order::{self, Gap, View};
 use super::runs::Extent;
 use super::{heap, lanes, runs, taint};
@@ -123,6 +124,7 @@ fn put_off_again<const STORES: bool>(
         return false;
     };
     trail.add(extent.hull.clone(), (&access.record, wave.checks.horizons.heard), &wave.calls);
+    trail.note_round(&extent.shape, wave.checks.horizons.heard, scene.group.informed_by);
     runs::kind(wave, scene, op.pc, transfer, region.id, extent);
     note_write(wave, scene, transfer, time);
     if let Some(map) = unwritten {
@@ -171,7 +173,14 @@ fn follow_values(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, span
             || shape.all_cells::<1, 64>(region.start, is_written);
         if !all_defined {
             let defined = |_: &Scene<'_>, address| map.bits(address - region.start);
-            taint::memory::loaded(wave, op, scene, (&{ transfer }, span), Space::Global, defined);
+            taint::memory::loaded(
+                wave,
+                op,
+                scene,
+                (&{ transfer }, span),
+                (Space::Global, Some(region)),
+                defined,
+            );
         }
         if transfer.writes_memory() {
             mark_written(map, region, &shape);
@@ -303,16 +312,20 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, may_race: b
     let (place, lanes) = (scene.place, shape.lanes);
     let (seen, lane) = (&*wave, first_lane(lanes));
     let arch = scene.common.target.arch;
-    let site =
-        move || (place.site_of(seen, pc, lane), super::host_flag::release(arch, seen, transfer));
+    let site = move || {
+        let release = host_flag::release(arch, seen, transfer);
+        (place.site_of(seen, pc, lane), release, host_flag::may_be_flag(arch, seen, transfer))
+    };
     let (key, calls) = (
         (region.id, Class::of(transfer), pc),
         (&wave.calls[..], transfer.bytes, region.tells_groups),
     );
-    let hull = scene.log.touch(key, visit.extent.hull.clone(), (&new, horizons.heard), calls, site);
-    if hull.is_silent {
-        hull.is_silent =
-            visit.span.is_some_and(|it| super::host_flag::is_silent(seen, &{ *transfer }, it));
+    let trail =
+        scene.log.touch(key, visit.extent.hull.clone(), (&new, horizons.heard), calls, site);
+    trail.note_round(&shape, horizons.heard, scene.group.informed_by);
+    if trail.hull.is_silent {
+        trail.hull.is_silent =
+            visit.span.is_some_and(|it| host_flag::is_silent(seen, &{ *transfer }, it));
     }
     note_write(wave, scene, transfer, new.time);
 }
@@ -358,7 +371,9 @@ fn compare(wave: &Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, access: &Acces
     let (shadow, transfer, new) = (scene.common.shadow(), &visit.transfer, &access.record);
     let (since, may_race, class) = (access.knowledge.since, access.may_race, Class::of(transfer));
     let horizons = wave.checks.horizons;
-    let view = View { horizons, published: &shadow.published, common: scene.common };
+    let spans_two_units = scene.common.launch.spans_two_units(scene.common.target.arch);
+    let unretired = spans_two_units.then_some(scene.group.unretired);
+    let view = View { horizons, published: &shadow.published, common: scene.common, unretired };
     let mut runs = std::mem::take(&mut scene.group.lds.runs);
     scene.common.tuning.outlined(
         #[inline(always)]
@@ -390,7 +405,9 @@ fn compare(wave: &Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, access: &Acces
 fn order_of(view: &View<'_>, old: &Record, new: &Record, run: Run) -> Order {
     let horizons = &view.horizons;
     let is_ordered = old.agent == new.agent
-        || group_of(old.agent) == group_of(new.agent) && old.time <= horizons.group
+        || group_of(old.agent) == group_of(new.agent)
+            && old.time <= horizons.group
+            && view.gap_at_barrier(old, new).is_none()
         || new.time == u32::MAX
         || old.time <= horizons.seen.told
             && match new.conflicts_with(old) {

@@ -36,6 +36,22 @@ pub(super) fn release(arch: &Arch, wave: &Wave, transfer: &Transfer) -> Release 
     }
 }
 
+/// Whether the write that the wave is about to make could be a flag for another kernel.
+///
+/// Some of a wave's lanes set flags, or all do after a release. Otherwise a whole wave stores data.
+pub(super) fn may_be_flag(arch: &Arch, wave: &Wave, transfer: &Transfer) -> bool {
+    let recent = &wave.checks.recent;
+    let is_few = wave.exec().is_power_of_two() || wave.exec() != wave.launched;
+    let has_waited = recent.wrote > 0 && !recent.has_unretired() && !recent.has_read;
+    let looks_atomic =
+        transfer.synchronises || transfer.hints.direct || !arch.caches.marks_atomic_stores;
+    match transfer.action {
+        Action::Load { .. } => false,
+        Action::Store { .. } => transfer.bytes <= 8 && looks_atomic && (is_few || has_waited),
+        Action::Atomic { .. } => true,
+    }
+}
+
 /// Whether the wave is about to write one word, and to leave it as it is.
 #[inline(never)]
 pub(super) fn is_silent(wave: &Wave, transfer: &Transfer, span: &Span<'_>) -> bool {

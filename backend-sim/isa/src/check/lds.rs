@@ -139,7 +139,14 @@ fn check(
     if !is_store {
         if !scene.group.lds.is_defined(&shape, hull.end) {
             let defined = |scene: &Scene<'_>, address| scene.group.lds.defined(address);
-            taint::memory::loaded(wave, op, scene, (&{ transfer }, span), Space::Lds, defined);
+            taint::memory::loaded(
+                wave,
+                op,
+                scene,
+                (&{ transfer }, span),
+                (Space::Lds, None),
+                defined,
+            );
         } else if tainted && !transfer.writes_memory() {
             taint::memory::loaded_good(wave, &{ transfer }, span);
         }

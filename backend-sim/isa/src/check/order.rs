@@ -8,7 +8,7 @@
 //! | | Release | Acquire, before a cached load |
 //! |---|---|---|
 //! | Within a group, on one compute unit | Nothing | Nothing |
-//! | Within a group that spans two | A wait for stores | Any invalidation |
+//! | Within a group that spans two, at a flag or a barrier | A wait for stores | Any invalidation |
 //! | Between groups | A wait for stores. Where the GPU has several L2 caches, a write-back too. | An invalidation of agent scope |
 //!
 //! These are what LLVM emits for fences, with one addition. A volatile store is always waited for,
@@ -21,12 +21,13 @@
 use crate::arch::Scope;
 use crate::base::memory::Region;
 use crate::base::report::Heard;
-use crate::records::access::{Kind, Traits};
+use crate::records::access::{Kind, MAX_WAVES, Traits};
 use crate::records::company::Company;
-use crate::records::horizons::{Horizons, Published, Reach};
+use crate::records::horizons::{AtBarrier, Horizons, Published, Reach};
+use crate::records::log::count_look;
 use crate::records::shadow::{Record, group_of};
 use crate::state::context::{Common, Flow, Scene};
-use crate::state::op::Handlers;
+use crate::state::op::{Handlers, Op};
 use crate::state::wave::Wave;
 
 /// Why an access is not ordered after an earlier one.
@@ -40,6 +41,10 @@ pub(super) enum Gap {
     NoFence,
     /// A volatile store was handed over with no release fence. It reaches memory all the same.
     OnlyVolatile,
+    /// The group spans two compute units, and its barrier came with no wait for the store.
+    BareBarrier,
+    /// Or with no invalidation after it.
+    StaleAfterBarrier,
 }
 
 /// What one wave knows as it makes an access.
@@ -47,15 +52,35 @@ pub(super) struct View<'a> {
     pub(super) horizons: Horizons,
     pub(super) published: &'a Published,
     pub(super) common: &'a Common,
+    /// Only for a group that spans two compute units.
+    pub(super) unretired: Option<AtBarrier>,
 }
 
 impl View<'_> {
-    /// What is missing between two waves' accesses to `line`, if no barrier came between them.
+    /// What is missing between two waves of one group, though a barrier came between their accesses.
+    #[inline(always)]
+    pub(super) fn gap_at_barrier(&self, old: &Record, new: &Record) -> Option<Gap> {
+        let unretired = self.unretired.as_ref().filter(|_| old.kind.is_plain_store())?;
+        let wave = old.agent as usize % MAX_WAVES;
+        if unretired.time == self.horizons.group
+            && unretired.waves >> wave & 1 != 0
+            && old.time > unretired.retired[wave]
+        {
+            return Some(Gap::BareBarrier);
+        }
+        let is_cached = new.kind == Kind::Read && !new.has(Traits::DIRECT);
+        (is_cached && old.time > self.horizons.refreshed.max(self.horizons.acquired_in_group))
+            .then_some(Gap::StaleAfterBarrier)
+    }
+
+    /// What is missing between two waves' accesses to `line`.
     #[inline(never)]
     pub(super) fn gap(&self, old: &Record, new: &Record, line: u64) -> Option<Gap> {
         let (Horizons { seen, .. }, time) = (self.horizons, old.time);
         let is_neighbour = group_of(old.agent) == group_of(new.agent);
-        if time > seen.told {
+        if is_neighbour && time <= self.horizons.group {
+            return self.gap_at_barrier(old, new);
+        } else if time > seen.told {
             return Some(Gap::Unordered);
         } else if is_neighbour && !self.common.launch.spans_two_units(self.common.target.arch) {
             return None;
@@ -144,6 +169,7 @@ pub(super) fn release(
 #[inline(never)]
 pub(crate) fn after_poll(wave: &mut Wave, scene: &mut Scene<'_>, region: &Region) {
     let (agent, mut horizons) = (scene.agent(wave), wave.checks.horizons);
+    scene.group.informed_by = count_look();
     scene.common.shadow().each_line(region.id, &scene.group.lds.runs, |page, index, run| {
         let stamp = page.lines[index].stamp_for(agent);
         if group_of(stamp.agent) == group_of(agent) && stamp.reach.told > horizons.group {
@@ -166,7 +192,7 @@ fn share(wave: &mut Wave, scene: &mut Scene<'_>, horizons: Horizons) {
 
 fn invalidate(wave: &mut Wave, scene: &mut Scene<'_>, scope: Scope) {
     let mut horizons = wave.checks.horizons;
-    horizons.acquired_in_group = horizons.seen.told;
+    (horizons.acquired_in_group, horizons.refreshed) = (horizons.seen.told, horizons.group);
     (wave.checks.recent.has_invalidated, wave.checks.recent.has_read) = (true, false);
     if scope >= Scope::Agent {
         horizons.acquired = horizons.seen.told;
@@ -187,12 +213,20 @@ pub(crate) const INVALIDATE_GROUP: Handlers = Handlers::plain(|wave, _, context|
     Flow::Next
 });
 
-pub(crate) const INVALIDATE: Handlers = Handlers::plain(|wave, _, context| {
+/// Notes a write-back (0) or an invalidation (1), whose immediate is 1 if it has system scope.
+fn note_fence(scene: &mut Scene<'_>, op: &Op, sort: usize) {
+    let scope = if op.immediate == 1 { Scope::System } else { Scope::Agent };
+    scene.log.fences[sort] = scene.log.fences[sort].max(Some(scope));
+}
+
+pub(crate) const INVALIDATE: Handlers = Handlers::plain(|wave, op, context| {
+    note_fence(&mut context.scene, op, 1);
     invalidate(wave, &mut context.scene, Scope::Agent);
     Flow::Next
 });
 
-pub(crate) const WRITE_BACK: Handlers = Handlers::plain(|wave, _, context| {
+pub(crate) const WRITE_BACK: Handlers = Handlers::plain(|wave, op, context| {
+    note_fence(&mut context.scene, op, 0);
     let recent = &mut wave.checks.recent;
     (recent.wrote_back, recent.has_invalidated) = (Some(recent.wrote), false);
     let horizons = Horizons { fence: context.scene.global_time(), ..wave.checks.horizons };
@@ -210,6 +244,7 @@ pub(crate) fn arrive(wave: &Wave, scene: &Scene<'_>) {
 /// it and not after: no line that it hands over can be loaded in between without a race.
 pub(crate) fn pass(wave: &mut Wave, scene: &mut Scene<'_>) {
     let now = scene.global_time();
+    scene.group.informed_by = count_look();
     let horizons = Horizons {
         seen: Reach::all(now),
         acquired: now,

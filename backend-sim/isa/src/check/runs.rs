@@ -170,7 +170,7 @@ pub(crate) fn trace(
     let site = || scene.place.site_of(wave, pc, lane);
     let shape = (&wave.calls[..], transfer.hints.traced_width, false);
     scene.log.touch((region, class, pc), range, (&record, Heard::Nothing), shape, || {
-        (site(), Release::Absent)
+        (site(), Release::Absent, false)
     });
 }
 

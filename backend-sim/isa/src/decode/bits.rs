@@ -87,6 +87,7 @@ impl Bits {
             scope: scopes[index],
             returns: self.flag(bits[0]),
             streams: streaming.contains(&index),
+            is_marked: index != 0,
         }
     }
 

@@ -46,6 +46,7 @@ pub(crate) fn scalar_memory(bits: Bits, glc: u32) -> Decoded {
             scope: if bits.flag(glc) { Scope::Agent } else { Scope::Wave },
             returns: false,
             streams: false,
+            is_marked: bits.flag(glc),
         },
     };
     bits.fixed(Encoding::Smem, bits.field(18, 8), 8, Operands::ScalarMemory(operands))

@@ -28,6 +28,7 @@ fn policy(bits: Bits, lowest: u32) -> Policy {
         scope: bits.arch.caches.scopes[bits.field(lowest, 2) as usize],
         returns: bits.flag(lowest + 2),
         streams: false,
+        is_marked: bits.field(lowest, 5) != 0,
     }
 }
 

@@ -92,6 +92,7 @@ fn scalar_memory(bits: Bits) -> Decoded {
             scope: if glc { Scope::Agent } else { Scope::Wave },
             returns: glc,
             streams: false,
+            is_marked: glc,
         },
     };
     bits.fixed(Encoding::Smem, bits.field(18, 8), 8, Operands::ScalarMemory(operands))

@@ -197,6 +197,7 @@ fn one_region<const N: usize, V: Simd>(
         let is_private = region.written.as_ref().is_some_and(|it| !it.has_outside_writer());
         let memory = if is_private { Polled::Device } else { Polled::Shared };
         note_poll(wave, op, transfer, &{ span }, memory);
+        scene.log.answered.extend(wave.spin.answered.take().filter(|_| scene.checks));
     }
     Some(lanes & !span.lanes())
 }

@@ -7,10 +7,12 @@ use super::access::Pointer;
 use super::{access, scratch};
 use crate::arch::Family;
 use crate::base::memory::SCRATCH_BASE;
+use crate::base::report::{FindingKind, Level};
 use crate::base::simd::Simd;
-use crate::base::vector::{Vector, Words};
+use crate::base::vector::{Vector, Words, first_lane};
 use crate::instruction::operands::Addressing;
 use crate::instruction::transfer::{Action, Transfer};
+use crate::records::log::Details;
 use crate::state::context::{Context, Flow};
 use crate::state::op::{Handlers, Op, detail, hot};
 use crate::state::wave::Wave;
@@ -148,6 +150,7 @@ pub(crate) fn through<const N: usize, V: Simd>(
         let transfer = if split { transfer.word(word) } else { *transfer };
         let extra = extra + 4 * u32::from(word);
         let lanes = in_range(extra, transfer.bytes);
+        let straddling = if lanes == exec { 0 } else { in_range(extra, 1) & !lanes };
         *wave.vector_mut(op.src[1]) = if let Some(size) = swizzle {
             let group = 8 << (descriptor.0[3] >> 21 & 3);
             Vector::from_fn(|lane| {
@@ -166,8 +169,25 @@ pub(crate) fn through<const N: usize, V: Simd>(
             return Flow::Leave;
         }
         if lanes != exec {
+            if context.scene.checks && matches!(transfer.action, Action::Load { .. }) {
+                report_straddle(wave, op, context, straddling);
+            }
             transfer.deliver_zeros(wave, exec & !lanes);
         }
     }
     Flow::Next
+}
+
+/// Padding lies wholly outside the range. These lanes lose bytes that are inside it.
+#[inline(never)]
+fn report_straddle(wave: &Wave, op: &Op, context: &mut Context<'_>, lanes: u64) {
+    if lanes != 0 {
+        let place = context.scene.place;
+        context.scene.log.report(FindingKind::Straddle, Level::Warning, [op.pc; 2], || Details {
+            message: "this buffer load straddles the end of its descriptor's range, so the bytes inside read as 0 too".into(),
+            advice: Some("Round the descriptor's length up to a whole word, or load the last bytes one by one."),
+            site: place.site_of(wave, op.pc, first_lane(lanes)),
+            ..Details::default()
+        });
+    }
 }

@@ -6,11 +6,15 @@ use crate::state::wave::{State, Wave};
 
 /// Makes the wave give way at the end of its block if it has seen all this before.
 pub(crate) fn polled(wave: &mut Wave, poll: Poll) {
+    wave.spin.entered |= wave.exec();
     let spin = &mut wave.spin;
-    spin.is_repeating = spin.polls.contains(&poll);
+    let was_repeating = std::mem::replace(&mut spin.is_repeating, spin.polls.contains(&poll));
     match spin.polls.iter_mut().find(|earlier| earlier.pc == poll.pc) {
         Some(earlier) if *earlier == poll => spin.repeats = spin.repeats.wrapping_add(1),
         Some(earlier) => {
+            if was_repeating && earlier.address == poll.address {
+                spin.answered = Some(poll.pc);
+            }
             *earlier = poll;
             spin.stuck = None;
             return;

@@ -178,6 +178,8 @@ pub(crate) struct Policy {
     pub(crate) returns: bool,
     /// A load misses the compute unit's cache, though it is no atomic.
     pub(crate) streams: bool,
+    /// Some cache bit is set.
+    pub(crate) is_marked: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -46,11 +46,13 @@ impl Builder {
                 self.effects.issue.take_if(|_| !arch.caches.counted);
                 self.emit(FENCE);
                 let is_wide = scope.unwrap_or(encoded_scope) >= Scope::Agent;
+                let is_system = scope.unwrap_or(encoded_scope) == Scope::System;
                 if writes_back && is_wide && self.variant.has(Variant::CHECKS) {
-                    self.emit(WRITE_BACK);
+                    self.emit(WRITE_BACK).immediate = is_system.into();
                 }
                 if invalidates && self.variant.has(Variant::CHECKS) {
-                    self.emit(if is_wide { INVALIDATE } else { INVALIDATE_GROUP });
+                    self.emit(if is_wide { INVALIDATE } else { INVALIDATE_GROUP }).immediate =
+                        is_system.into();
                 }
                 Ok(())
             }

@@ -2,7 +2,8 @@
 //!
 //! An atomic or volatile load of LDS, or on many chips one of work-group scope, is encoded like any
 //! other. But a compiler hoists an ordinary load out of a loop that neither stores nor changes the
-//! address, so one that is still there is polling.
+//! address, so one that is still there is polling. What counts is the way round that a waiting wave
+//! takes: a store on a path that gives up, or to another kind of memory, is no reason to load again.
 
 use std::ops::RangeInclusive;
 
@@ -11,7 +12,7 @@ use super::step::effects_of;
 use crate::arch::Scope;
 use crate::decode::code::Code;
 use crate::decode::decoded::Instruction;
-use crate::instruction::effects::{Issue, Place, Wait};
+use crate::instruction::effects::{Effects, Issue, Place, Wait};
 use crate::instruction::operands::{
     BufferOperands, FlatOperands, LdsOperands, Operands, Policy, Segment,
 };
@@ -20,6 +21,8 @@ use crate::table::operation::{Control, Meaning, MemoryOp};
 
 /// How far a waiting loop reaches on either side of its load, in instructions.
 const REACH: usize = 24;
+/// Likewise for one that does more, such as giving up after a time.
+const LONGEST_LOOP: usize = 96;
 
 /// If `load` polls, from how far the loop lets it see stores. Its cache bits may give it more.
 pub(super) fn scope_of_poll(
@@ -33,9 +36,17 @@ pub(super) fn scope_of_poll(
     }
     // A compiler may copy the loop's first test out in front of it.
     let same_place = |other: &Instruction| {
-        other.opcode.id == load.opcode.id && place_of(other) == place_of(load)
+        let is_same_variable = matches!((&other.operands, &load.operands),
+            (Operands::Lds(theirs), Operands::Lds(ours)) if ours.offset != 0 && ours.offset == theirs.offset);
+        other.opcode.id == load.opcode.id && (is_same_variable || place_of(other) == place_of(load))
     };
-    let nearby = code.instructions(pc).take(REACH).take_while(|(_, i)| !blocks(i));
+    let is_fork = |(_, i): (u64, Instruction)| {
+        matches!(i.meaning(), Meaning::Control(Control::Branch(Some(_), _)))
+    };
+    let reach =
+        if code.instructions(pc).take(REACH / 2).any(is_fork) { LONGEST_LOOP } else { REACH };
+    let nearby =
+        code.instructions(pc).take(reach).take_while(|(_, i)| !blocks(i) || is_apart(i, load));
     let mut copies = nearby.filter(|(_, i)| same_place(i));
     let body = (copies.find_map(|(at, i)| waiting_loop(code, variant, at, &i))).or_else(|| {
         sleeps_next(code, pc, load).then(|| pc..=pc.saturating_add(8 * REACH as u64))
@@ -108,6 +119,15 @@ fn sleeps_next(code: &Code, pc: u64, load: &Instruction) -> bool {
     events.next() == Some(true)
 }
 
+/// Whether one reaches LDS and the other global memory, so that neither can disturb the other.
+fn is_apart(one: &Instruction, load: &Instruction) -> bool {
+    let is_lds = |it: &Instruction| matches!(it.operands, Operands::Lds(_));
+    matches!(one.meaning(), Meaning::Memory(_))
+        && !is_flat(one)
+        && !is_flat(load)
+        && is_lds(one) != is_lds(load)
+}
+
 fn is_flat(instruction: &Instruction) -> bool {
     matches!(instruction.operands, Operands::Flat(FlatOperands { segment: Segment::Flat, .. }))
 }
@@ -135,13 +155,8 @@ fn blocks(instruction: &Instruction) -> bool {
     }
 }
 
-/// The loop that holds `load`, if all that it does is wait.
-fn waiting_loop(
-    code: &Code,
-    variant: Variant,
-    pc: u64,
-    load: &Instruction,
-) -> Option<RangeInclusive<u64>> {
+/// A short loop that holds the instruction at `pc`, and nothing that blocks.
+fn simple_loop(code: &Code, pc: u64) -> Option<RangeInclusive<u64>> {
     let back_edge = code.instructions(pc).take(REACH).find_map(|(at, i)| {
         let (Meaning::Control(Control::Branch(..)), Operands::Scalar(operands)) =
             (i.meaning(), i.operands)
@@ -152,8 +167,55 @@ fn waiting_loop(
         (pc.wrapping_sub(target) <= 4 * REACH as u64).then_some((target, at))
     });
     let (head, tail) = back_edge?;
+    let mut body = code.instructions(head).take(3 * REACH).take_while(|&(at, _)| at <= tail);
+    (!body.any(|(_, i)| blocks(&i))).then_some(head..=tail)
+}
+
+/// The code that spans some way from `load` back to itself, on which a wave has no reason to load again.
+fn idle_way_round(code: &Code, pc: u64, load: &Instruction) -> Option<RangeInclusive<u64>> {
+    let (mut seen, mut pending) = (Vec::new(), vec![(pc.wrapping_add(load.size.into()), pc..=pc)]);
+    while let Some((start, span)) = pending.pop().filter(|_| seen.len() < REACH) {
+        if seen.contains(&start) {
+            continue;
+        }
+        seen.push(start);
+        for (at, i) in code.instructions(start).take(REACH) {
+            let span = start.min(*span.start())..=at.max(*span.end());
+            if at == pc {
+                return Some(span);
+            } else if blocks(&i) && !is_apart(&i, load) || at.abs_diff(pc) > 8 * LONGEST_LOOP as u64
+            {
+                break;
+            }
+            match (i.meaning(), &i.operands) {
+                (Meaning::Control(Control::Branch(tested, _)), Operands::Scalar(operands)) => {
+                    pending.extend(tested.map(|_| (at.wrapping_add(4), span.clone())));
+                    pending.push((operands.branch_target(at), span));
+                    break;
+                }
+                (Meaning::Control(Control::End | Control::SetPc), _) => break,
+                _ => {}
+            }
+        }
+    }
+    None
+}
+
+/// The loop that holds `load`, if all that it does is wait.
+fn waiting_loop(
+    code: &Code,
+    variant: Variant,
+    pc: u64,
+    load: &Instruction,
+) -> Option<RangeInclusive<u64>> {
+    let simple = simple_loop(code, pc);
+    let is_simple = simple.is_some();
+    let (head, tail) = simple.or_else(|| idle_way_round(code, pc, load))?.into_inner();
     let body = || {
-        code.instructions(head).take(3 * REACH).take_while(|&(at, _)| at <= tail).map(|(_, i)| i)
+        code.instructions(head)
+            .take(2 * LONGEST_LOOP)
+            .take_while(|&(at, _)| at <= tail)
+            .map(|(_, i)| i)
     };
     let effects = |instruction: &Instruction| effects_of(code.target, variant, instruction);
     let (Ok(load), Ok(steps)) =
@@ -184,7 +246,9 @@ fn waiting_loop(
     let mut after = after.flat_map(|(_, i)| effects(&i).unwrap_or_default());
     let test = after.find(|step| step.sources.iter().any(is_loaded));
     let is_loop_invariant = |place: &Place| is_loaded(place) || !varies(place) || is_polled(place);
-    let waits = !body().any(|i| blocks(&i))
+    let is_compared =
+        |test: &Effects| test.results.iter().all(|it| matches!(it, Place::Scalar(..)));
+    let waits = (is_simple || test.as_ref().is_some_and(is_compared))
         && !load.iter().flat_map(|step| &step.steering).any(varies)
         && test.is_none_or(|test| test.sources.iter().all(is_loop_invariant));
     waits.then_some(head..=tail)

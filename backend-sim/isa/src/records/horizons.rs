@@ -49,6 +49,8 @@ pub(crate) struct Horizons {
     /// Cached loads are fresh only up to here.
     pub(crate) acquired: u32,
     pub(crate) acquired_in_group: u32,
+    /// What `group` was at its last invalidation.
+    pub(crate) refreshed: u32,
     /// The last fence of agent scope that left a trace in the code.
     pub(crate) fence: u32,
     /// The line that it last polled.
@@ -72,6 +74,15 @@ impl Horizons {
         self.group = now;
         self.learn(furthest);
     }
+}
+
+/// The stores that a group's waves had yet to wait for at its last barrier.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct AtBarrier {
+    pub(crate) time: u32,
+    /// The waves that had any, and for each of those the time up to which it had waited.
+    pub(crate) waves: u32,
+    pub(crate) retired: [u32; MAX_WAVES],
 }
 
 /// How far each wave, and each group as a whole, has handed its own accesses over to anyone.

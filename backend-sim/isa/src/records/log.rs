@@ -1,6 +1,8 @@
 //! Collects findings, and the range that each instruction touched.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -9,12 +11,29 @@ use super::company::Company;
 use super::global_shadow::{Class, DispatchChecks};
 use super::ledger::Ledgers;
 use super::shadow::{Record, group_of};
+use super::shape::Shape;
+use crate::arch::{Arch, Scope};
 use crate::base::report::{
-    Doubt, Finding, FindingKind, Heard, Hull, Level, Release, Site, Touched,
+    Doubt, Fences, Finding, FindingKind, Heard, Hull, Level, Release, Round, Site, Touched,
 };
 
 /// Instructions whose addresses differ by less than this many words have a hint each.
 const HINTS: usize = 256;
+
+/// Counts the slices of work that all dispatches have begun, which orders their accesses roughly.
+static SLICES: AtomicU64 = AtomicU64::new(0);
+
+/// Counts the atomic and volatile reads that all dispatches have made.
+static LOOKS: AtomicU64 = AtomicU64::new(0);
+
+/// Numbers a look that has just been made.
+pub(crate) fn count_look() -> u64 {
+    LOOKS.fetch_add(1, SeqCst) + 1
+}
+
+pub(crate) fn latest_look() -> u64 {
+    LOOKS.load(SeqCst)
+}
 
 /// What makes two findings the same: their kind, their level and their two instructions.
 type Key = (FindingKind, Level, u64, u64);
@@ -48,7 +67,7 @@ impl Default for Hints {
 /// One instruction's accesses to one region.
 pub(crate) struct Trail {
     key: TrailKey,
-    hull: Hull,
+    pub(crate) hull: Hull,
     /// Its first run and its latest.
     ends: [Record; 2],
     /// For each run of accesses by one wave: its agent, its first time and its hull. It stays empty
@@ -72,6 +91,22 @@ impl Trail {
             self.hull.add_callers(callers.iter().rev());
         }
         self.ends[1] = *record;
+    }
+
+    /// Follows [`add`](Self::add) for global memory, where the run may be one round of a hand-off.
+    #[inline(always)]
+    pub(crate) fn note_round(&mut self, shape: &Shape<'_>, heard: Heard, informed_by: u64) {
+        if heard != Heard::Nothing || self.hull.may_be_flag {
+            let is_solid = shape.starts.len() == 1;
+            self.list(is_solid.then(|| shape.hull()), informed_by);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn list(&mut self, range: Option<Range<u64>>, informed_by: u64) {
+        let time = self.ends[1].time;
+        self.hull.list(Round { range, time, unseen_by: latest_look(), informed_by });
     }
 
     #[inline(never)]
@@ -107,6 +142,12 @@ pub(crate) struct Log {
     pub(crate) guesses: FxHashSet<u64>,
     /// The reads past the group segment whose values were used.
     pub(crate) used_overruns: FxHashSet<u64>,
+    /// The polls that saw a change after waiting.
+    pub(crate) answered: FxHashSet<u64>,
+    /// The widest scopes of a write-back and of an invalidation.
+    pub(crate) fences: [Option<Scope>; 2],
+    /// The number of the slice that is being logged.
+    slice: u64,
     /// Loads of constants that are already recorded, by instruction and address.
     constants: [(u64, u64); 16],
     /// The kernel's arguments that were loaded, by region. Nothing can race with them, so they need no ledger.
@@ -146,25 +187,25 @@ impl Log {
         range: Range<u64>,
         (record, heard): (&Record, Heard),
         (callers, width, tells_groups): (&[u64], u8, bool),
-        site: impl FnOnce() -> (Site, Release),
-    ) -> &mut Hull {
+        site: impl FnOnce() -> (Site, Release, bool),
+    ) -> &mut Trail {
         let slot = (key.2 / 4) as usize % HINTS;
         let mut position = usize::from(self.last_trails.0[slot]);
         if self.trails.get(position).is_none_or(|trail| trail.key != key) {
             let (range, record) = (range.clone(), *record);
-            position = self.find_trail(key, move || Trail {
-                key,
-                by_wave: Vec::from_iter(
+            position = self.find_trail(key, move || {
+                let (site, release, may_be_flag) = site();
+                let by_wave = Vec::from_iter(
                     tells_groups.then(|| ([record.agent, record.time], range.clone())),
-                ),
-                hull: Hull::new(range, site(), width),
-                ends: [record; 2],
+                );
+                let hull = Hull { may_be_flag, ..Hull::new(range, (site, release), width) };
+                Trail { key, hull, by_wave, ends: [record; 2] }
             });
             self.last_trails.0[slot] = position as u16;
         }
         let trail = &mut self.trails[position];
         trail.add(range, (record, heard), callers);
-        &mut trail.hull
+        trail
     }
 
     /// The trail that [`touch`](Self::touch) would add to, if it takes no search and no look
@@ -190,6 +231,7 @@ impl Log {
     /// The thread is about to work on a dispatch, which may not be the last one.
     pub(crate) fn begin(&mut self, thread: usize, company: Company) {
         self.ledgers.clear();
+        self.slice = SLICES.fetch_add(1, SeqCst) + 1;
         (self.ledgers.thread, self.company) = (thread, company);
     }
 
@@ -215,6 +257,7 @@ impl Log {
         self.findings.is_empty()
             && self.trails.is_empty()
             && self.guesses.is_empty()
+            && self.fences == [None; 2]
             && self.used_overruns.is_empty()
     }
 
@@ -244,7 +287,12 @@ impl Log {
             self.fold(key, count, || details);
         }
         other.trail_positions.clear();
-        for trail in other.trails.drain(..) {
+        let slices = [other.slice, SLICES.load(SeqCst)];
+        for mut trail in other.trails.drain(..) {
+            (trail.hull.times, trail.hull.slices) = (trail.ends.map(|it| it.time), slices);
+            if !trail.hull.may_be_flag {
+                trail.hull.unlisted_until = trail.hull.times[1];
+            }
             match self.trail_positions.get(&trail.key) {
                 Some(&position) => {
                     let ours = &mut self.trails[position];
@@ -255,6 +303,8 @@ impl Log {
                 None => _ = self.find_trail(trail.key, || trail),
             }
         }
+        self.answered.extend(other.answered.drain());
+        self.fences = [0, 1].map(|n| self.fences[n].max(other.fences[n].take()));
         other.arguments.drain(..).for_each(|it| self.note_argument(it));
         self.guesses.extend(other.guesses.drain());
         self.used_overruns.extend(other.used_overruns.drain());
@@ -289,15 +339,20 @@ impl Log {
     /// `is_released` says whether an access was handed over to anyone.
     pub(crate) fn into_footprint(
         self,
-        checks: &DispatchChecks,
+        (arch, checks): (&Arch, &DispatchChecks),
         is_released: impl Fn(&Record) -> bool,
     ) -> Vec<Touched> {
         let mut ranges = checks.take_ranges(self.arguments);
+        let [is_release_narrow, is_acquire_narrow] =
+            self.fences.map(|it| arch.caches.writes_back_for_host && it < Some(Scope::System));
+        let fences =
+            Fences { has_acquire: self.fences[1].is_some(), is_release_narrow, is_acquire_narrow };
         let mut trails = self.trails;
         trails.sort_unstable_by_key(|trail| trail.key);
         let mut footprint: Vec<Touched> = Vec::new();
         let has_release = trails.iter().any(|it| it.hull.release == Release::Shown);
         for Trail { key: (region, class, pc), mut hull, ends, by_wave } in trails {
+            (hull.fences, hull.was_answered) = (fences, self.answered.contains(&pc));
             hull.is_guess = self.guesses.contains(&pc);
             hull.is_released = ends.iter().any(&is_released);
             if has_release && !by_wave.is_empty() {

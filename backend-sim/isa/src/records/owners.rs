@@ -3,8 +3,9 @@
 use super::counters::{Counters, Incoming};
 use super::hasty::Hasty;
 use super::holders::{Holders, Loads};
-use super::horizons::Horizons;
+use super::horizons::{AtBarrier, Horizons};
 use super::lds_shadow::LdsShadow;
+use super::log::latest_look;
 use super::marks::Taint;
 use super::meetings::History;
 use super::recent::Recent;
@@ -65,6 +66,9 @@ pub(crate) struct GroupChecks {
     /// The widest scope at which any wave has invalidated the caches.
     pub(crate) invalidated: Option<Scope>,
     pub(crate) barriers: History,
+    pub(crate) unretired: AtBarrier,
+    /// The number of its latest look, or of anyone's as it began.
+    pub(crate) informed_by: u64,
     pub(crate) loads: Loads,
     /// Loads into LDS that no wait has retired.
     pub(crate) incoming: Vec<Incoming>,
@@ -74,7 +78,8 @@ impl GroupChecks {
     pub(crate) fn reset(&mut self, lds_bytes: usize) {
         self.lds.reset(lds_bytes);
         (self.furthest, self.invalidated) = (Horizons::default(), None);
-        self.barriers = History::default();
+        (self.barriers, self.unretired.waves) = (History::default(), 0);
+        self.informed_by = latest_look();
         self.incoming.clear();
         self.loads.reset();
     }

@@ -356,7 +356,8 @@ impl Dispatch {
             return Vec::new();
         }
         let everyone = state.inside == 0 && !self.has_room(state);
-        stall::explain(state.parked.iter().map(|group| &**group), everyone, self.has_unstarted())
+        let unstarted = self.has_unstarted().then(|| [state.resident.into(), self.group_count()]);
+        stall::explain(state.parked.iter().map(|group| &**group), everyone, unstarted)
     }
 
     /// Takes the results, after [`Progress::Done`] or to abandon the dispatch. An abandoned one's
@@ -373,7 +374,7 @@ impl Dispatch {
             outcome.findings = log.take_findings();
             let checks = self.common.shadow();
             let is_released = |it: &_| order::is_released(&self.common, &checks.published, it);
-            outcome.footprint = log.into_footprint(checks, is_released);
+            outcome.footprint = log.into_footprint((self.common.target.arch, checks), is_released);
         }
         if !state.parked.is_empty() {
             if self.common.launch.checks {

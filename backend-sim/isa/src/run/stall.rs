@@ -13,11 +13,11 @@ fn is_blocked(wave: &Wave) -> bool {
 }
 
 /// `everyone` says that no other group is running or could start, and `unstarted` that some are
-/// waiting for room.
+/// waiting for room, with how many are resident and how many there are.
 pub(crate) fn explain<'a>(
     groups: impl Iterator<Item = &'a Group> + Clone,
     everyone: bool,
-    unstarted: bool,
+    unstarted: Option<[u64; 2]>,
 ) -> Vec<Finding> {
     let all_blocked = everyone && groups.clone().all(|group| group.waves().iter().all(is_blocked));
     let mut findings: Vec<Finding> = Vec::new();
@@ -33,6 +33,9 @@ pub(crate) fn explain<'a>(
         for wave in running() {
             let poll = wave.spin.stuck;
             let masked = wave.exec() != wave.launched;
+            // Had one of its own lanes taken the lock, that lane would have dropped out of the loop.
+            let is_lock_abandoned =
+                wave.checks.recent.has_claimed && wave.spin.entered & !wave.exec() == 0;
             let message = match poll {
                 Some(_) if sealed && masked => {
                     "this wave spins on LDS that only its own masked lanes could write, and they cannot run until it stops"
@@ -40,8 +43,12 @@ pub(crate) fn explain<'a>(
                 Some(_) if sealed => {
                     "this wave spins on LDS, and no wave of its work-group can run to write it"
                 }
-                _ if all_blocked && unstarted => {
-                    "every resident wave is waiting, and the remaining work-groups cannot start until one ends"
+                _ if all_blocked && let Some([resident, all]) = unstarted => &format!(
+                    "every resident wave is waiting, and the remaining work-groups cannot start until one ends: \
+                    the grid has {all} work-groups, and only {resident} fit on the GPU at once"
+                ),
+                Some(_) if all_blocked && masked && is_lock_abandoned => {
+                    "every wave is waiting, and this one spins on a lock that no work-item will release"
                 }
                 Some(_) if all_blocked && masked => {
                     "every wave is waiting, and this one spins with lanes masked off, which cannot run until it stops"
@@ -59,7 +66,8 @@ pub(crate) fn explain<'a>(
                         Some(Polled::Shared) => Level::Warning,
                         _ => Level::Error,
                     },
-                    advice: None,
+                    advice: (all_blocked && !sealed && unstarted.is_none() && is_lock_abandoned)
+                        .then_some("Release the lock on every path that takes it."),
                     doubt: None,
                     message: message.into(),
                     site: group.place.site_of(wave, pc, first_lane(wave.exec())),

@@ -33,6 +33,10 @@ pub(crate) struct Spin {
     pub(crate) stuck: Option<Poll>,
     /// Its last poll saw what it had seen before.
     pub(crate) is_repeating: bool,
+    /// The lanes that have made any poll.
+    pub(crate) entered: u64,
+    /// The last poll that saw a change after waiting, until the log takes it.
+    pub(crate) answered: Option<u64>,
     /// A digest of the registers at its last sleep.
     pub(crate) last_sleep: u64,
 }
@@ -41,6 +45,7 @@ impl Spin {
     pub(crate) fn reset(&mut self) {
         self.polls.iter_mut().for_each(|poll| poll.pc = 0);
         (self.stuck, self.is_repeating) = (None, false);
+        (self.entered, self.answered) = (0, None);
     }
 }
 

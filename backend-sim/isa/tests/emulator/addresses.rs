@@ -11,7 +11,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::builds::{generation, target};
-use crate::gpu::Gpu;
+use crate::gpu::{Gpu, untimed};
 use crate::hostile::{encode, rounds};
 
 const CODE: u64 = 0x1000;
@@ -260,7 +260,7 @@ fn run(writer: &Writer, code: &[u32], seed: u64, tuning: Tuning) -> (String, boo
     let program = Program::new(writer.target, CODE, bytemuck::cast_slice(code).to_vec());
     let dispatch = Dispatch::new(Arc::new(program.with_tuning(tuning)), launch).unwrap();
     assert_eq!(dispatch.work_alone(&mut Worker::default(), &gpu, 1 << 20), Progress::Done);
-    let outcome = dispatch.finish();
+    let outcome = untimed(dispatch.finish());
     let memory = [buffer, results].map(|it| gpu.read::<u32>(it, BYTES / 4));
     let digest = memory
         .concat()

@@ -21,6 +21,8 @@ test_on_every_build!(
     missing_waits,
     missing_wait_states,
     divergent_barriers,
+    a_barrier_orders_global_memory_across_two_units_only_with_fences,
+    a_buffer_load_may_not_straddle_the_end,
     uninitialised_reads,
     junk_is_followed_by_the_bit,
     junk_is_followed_between_lanes,
@@ -149,8 +151,12 @@ fn global_races(build: Build) {
 }
 
 fn races_between_lanes(build: Build) {
-    let racy = ["lanes_store_different_values", "lanes_store_far_apart", "lanes_count"];
-    expect(build, &racy, &[(GlobalRace, ERROR)]);
+    expect(build, &["lanes_store_far_apart", "lanes_count"], &[(GlobalRace, ERROR)]);
+    // Elsewhere a store to one word is encoded as an atomic one would be.
+    let is_marked =
+        build.processor == "gfx942" || build.processor == "gfx950" || build.generation() >= 12;
+    let level = if is_marked { ERROR } else { WARNING };
+    expect(build, &["lanes_store_different_values"], &[(GlobalRace, level)]);
     expect(build, &["lanes_share_bins"], &[(LdsRace, ERROR)]);
     expect(build, &["lanes_repeat_an_update"], &[(GlobalRace, WARNING)]);
     expect(build, &["lanes_store_equal_values", "lanes_set_a_bit", "lanes_transpose"], &[]);
@@ -169,6 +175,21 @@ fn groups_that_wait_for_each_other_all_finish(build: Build) {
             assert_eq!(gpu.read::<u32>(out, 1024)[index], expected, "{name}");
         }
     }
+}
+
+fn a_barrier_orders_global_memory_across_two_units_only_with_fences(build: Build) {
+    let on_rdna = |level| Vec::from_iter((build.generation() >= 10).then_some((GlobalRace, level)));
+    // Unoptimised code waits for its stack all the time.
+    if build.optimised {
+        expect(build, &["barrier_bare"], &on_rdna(ERROR));
+    }
+    expect(build, &["barrier_unacquired"], &on_rdna(WARNING));
+    expect(build, &["barrier_fenced"], &[]);
+}
+
+fn a_buffer_load_may_not_straddle_the_end(build: Build) {
+    expect(build, &["buffer_ragged"], &[(Straddle, WARNING)]);
+    expect(build, &["buffer_padded"], &[]);
 }
 
 fn missing_wait_states(build: Build) {
@@ -261,8 +282,10 @@ fn uninitialised_reads(build: Build) {
 }
 
 fn junk_is_followed_by_the_bit(build: Build) {
-    let used = ["junk_shifted", "junk_signed_shift", "junk_byte_picked", "junk_merged_and_picked"];
+    let used = ["junk_shifted", "junk_byte_picked", "junk_merged_and_picked"];
     expect(build, &used, &[(UninitialisedRead, ERROR)]);
+    let stored = findings(build, "junk_signed_shift", 0);
+    assert!(matches!(&stored[..], [it] if matches!(it.kind, JunkStored { .. })), "{stored:x?}");
     expect(build, &["junk_merged_and_dropped", "junk_masked_away", "junk_bit_field"], &[]);
 }
 
@@ -329,7 +352,11 @@ fn one_address_far_outside_lds_reads_zero_and_is_no_mistake(build: Build) {
 }
 
 fn hopeless_spins_are_explained(build: Build) {
-    for (name, resident_groups) in [("spin_on_own_lane", 4), ("spin_on_last_group", 3)] {
+    for (name, resident_groups, waves, says) in [
+        ("spin_on_own_lane", 4, 4 * 128 / build.lanes, "its own masked lanes"),
+        ("spin_on_last_group", 3, 3 * 128 / build.lanes, "has 4 work-groups, and only 3 fit"),
+        ("spin_on_abandoned_lock", 4, 3, "a lock that no work-item will release"),
+    ] {
         let Case { gpu, module, launch, fresh, .. } = case(build, name);
         doorbell_isa::Memory::region(&gpu, fresh).unwrap().written.unwrap().mark(0..4);
         let dispatch =
@@ -340,9 +367,12 @@ fn hopeless_spins_are_explained(build: Build) {
             Progress::Waiting,
             "{name} on {build}"
         );
-        assert_eq!(dispatch.waiting_at().len(), (128 / build.lanes * resident_groups) as usize);
-        let kinds: Vec<_> = dispatch.finish().findings.iter().map(|finding| finding.kind).collect();
-        assert_eq!(kinds, [IntraWaveSpin], "{name} on {build}");
+        assert_eq!(dispatch.waiting_at().len(), waves as usize);
+        let found = dispatch.finish().findings;
+        assert!(
+            matches!(&found[..], [it] if it.kind == IntraWaveSpin && it.message.contains(says)),
+            "{name} on {build}: {found:x?}"
+        );
     }
 }
 

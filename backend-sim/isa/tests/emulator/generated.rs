@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::builds::Build;
-use crate::gpu::Gpu;
+use crate::gpu::{Gpu, untimed};
 
 const KERNELS: usize = 150;
 const BYTES: usize = 16 << 10;
@@ -130,7 +130,7 @@ fn run(object: &[u8], index: usize, tuning: Tuning) -> (Outcome, [Vec<u32>; 2]) 
     let launch = Launch { seed: index as u64, group_segment_size: 5000, ..launch };
     let dispatch = Dispatch::new(module.program.clone(), launch).unwrap();
     assert_eq!(dispatch.work_alone(&mut Worker::default(), &gpu, 1 << 20), Progress::Done);
-    (dispatch.finish(), [out, buffer].map(|it| gpu.read(it, BYTES / 4)))
+    (untimed(dispatch.finish()), [out, buffer].map(|it| gpu.read(it, BYTES / 4)))
 }
 
 #[test]

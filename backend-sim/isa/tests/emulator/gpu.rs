@@ -194,7 +194,7 @@ impl Gpu {
     fn run_on(&self, worker: &mut Worker, module: &Module, launch: Launch) -> Outcome {
         let dispatch = Dispatch::new(Arc::clone(&module.program), launch).unwrap();
         assert_eq!(self.drive(&dispatch, worker), Progress::Done, "{:x?}", dispatch.waiting_at());
-        dispatch.finish()
+        untimed(dispatch.finish())
     }
 
     /// Runs a launch that must neither fault nor raise a finding.
@@ -226,4 +226,13 @@ pub(crate) fn file(path: &str) -> Vec<u8> {
 /// Each build of the handlers, and whether to run it with the checks.
 pub(crate) fn paths() -> [(bool, Tuning); 3] {
     [(true, Tuning::best()), (true, Tuning::best().without_avx512()), (false, Tuning::PLAIN)]
+}
+
+/// Drops when each access ran. Slices and looks are counted by the process, and a shortcut takes fewer ticks.
+pub(crate) fn untimed(mut outcome: Outcome) -> Outcome {
+    for hull in outcome.footprint.iter_mut().flat_map(|it| &mut it.hulls) {
+        (hull.times, hull.slices) = ([0; 2], [0; 2]);
+        (hull.rounds, hull.unlisted_until) = (Vec::new(), 0);
+    }
+    outcome
 }

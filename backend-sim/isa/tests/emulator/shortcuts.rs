@@ -4,7 +4,7 @@ use doorbell_isa::{Dispatch, FindingKind, Launch, Outcome, Progress, Tuning, Wor
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::gpu::{Gpu, file};
+use crate::gpu::{Gpu, file, untimed};
 
 const ITEMS: u32 = 384;
 const BYTES: u32 = 16 << 10;
@@ -75,7 +75,10 @@ fn play(
     );
     let budget = if seed.is_multiple_of(2) { 100 } else { 1 << 16 };
     assert!((0..10_000).any(|_| work(&dispatch, &mut worker, &gpu, budget) == Progress::Done));
-    (dispatch.finish(), [gpu.read(out, ITEMS as usize), gpu.read(buffer, BYTES as usize / 4)])
+    (
+        untimed(dispatch.finish()),
+        [gpu.read(out, ITEMS as usize), gpu.read(buffer, BYTES as usize / 4)],
+    )
 }
 
 #[test]
@@ -123,7 +126,7 @@ fn every_hazard_and_its_twins_are_judged_alike_with_and_without_shortcuts() {
                 let dispatch = Dispatch::new(module.program.clone(), launch).unwrap();
                 // Some never end.
                 dispatch.work(&mut Worker::default(), &gpu, 1 << 19);
-                format!("{:#x?}", dispatch.finish())
+                format!("{:#x?}", untimed(dispatch.finish()))
             });
             assert_eq!(fast, plain, "{} of {build}", kernel.name);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use doorbell_isa::{Dispatch, Launch, Outcome, Progress, Tuning, Worker};
 
 use crate::builds::Build;
-use crate::gpu::{Gpu, file, paths};
+use crate::gpu::{Gpu, file, paths, untimed};
 use test_support::problems::{self, HELD_OUT, MAIN, PROCESSORS, Problem, TUNED};
 
 fn object(problem: &Problem, processor: &str) -> Vec<u8> {
@@ -74,7 +74,7 @@ fn threads_share_a_dispatch() {
                 });
             }
         });
-        let (shared, name) = (dispatch.finish(), problem.name);
+        let (shared, name) = (untimed(dispatch.finish()), problem.name);
         assert!(problem.is_solved_by(&gpu.read(output, problem.initial.len())), "{name}");
         let ranges = |it: &Outcome| Vec::from_iter(it.footprint.iter().map(|it| it.ranges.clone()));
         assert!(ranges(&shared) == ranges(&alone), "{name}");

@@ -358,6 +358,31 @@ REWRITTEN(states_scalar_never_read, "", "")
 
 // Barriers
 
+// Global memory crosses waves at a barrier that lacks one of its fences, or both.
+#define MIRROR(name, before, after)                         \
+    KERNEL(name) {                                          \
+        out[ID] = ID;                                       \
+        before;                                             \
+        __asm__ volatile(S_BARRIER : : : "memory");         \
+        after;                                              \
+        out[512 + ID] = out[GROUP * 128 + 127 - ITEM];      \
+    }
+MIRROR(barrier_bare, , )
+MIRROR(barrier_unacquired, RELEASE("workgroup"), )
+MIRROR(barrier_fenced, RELEASE("workgroup"), ACQUIRE("workgroup"))
+
+// The last word's bytes lie partly in the descriptor's range, or wholly in it. Later words lie outside.
+uint load_word(int4, int, int, int) __asm("llvm.amdgcn.raw.buffer.load.i32");
+#ifdef __GFX9__
+#define RAW_BUFFER 0x00020000
+#else
+#define RAW_BUFFER 0x31004000
+#endif
+#define RAGGED(name, length) \
+    KERNEL(name) { out[512 + ID] = load_word((int4)((ulong)out, (ulong)out >> 32, length, RAW_BUFFER), 4 * ITEM, 0, 0); }
+RAGGED(buffer_ragged, 43)
+RAGGED(buffer_padded, 44)
+
 KERNEL(barrier_tail_returns) {
     __local uint tile[128];
     if (ITEM >= 64)
@@ -584,6 +609,11 @@ KERNEL(segment_left_on_purpose) {
 KERNEL(segment_unused_by_permutes) { out[ID] = __builtin_amdgcn_ds_bpermute(4 * (ITEM + 1), ID); }
 
 // Spinning
+
+KERNEL(spin_on_abandoned_lock) {
+    if (ITEM == 0)
+        while (SWAP(fresh, 1, ACQUIRE, AGENT)) {}
+}
 
 KERNEL(spin_on_own_lane) {
     __local uint lock;

@@ -384,4 +384,11 @@ hazards! {
         fix: "Map the variable with from or tofrom, or add a target update from that covers all \
             of the result.",
     }
+    WrongMemoryGrain = "wrong-memory-grain" {
+        what: "A running kernel shares a flag or data with the host or another GPU through \
+            coarse-grained memory, or uses a hardware floating-point atomic on fine-grained memory.",
+        hardware: "The other side may never see the write. The floating-point atomic does nothing.",
+        fix: "Share through fine-grained memory, as from hipHostMalloc or hipExtMallocWithFlags. \
+            Keep the targets of unsafe atomics in coarse-grained memory.",
+    }
 }

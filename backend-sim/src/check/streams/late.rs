@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 use super::Operation;
 use crate::check::chains::Chains;
-use crate::check::clock::{Clock, Epoch, FromHost};
+use crate::check::clock::{Clock, Epoch, FromHost, Mark, Track};
 use crate::event::{Comparison, Value};
 
 /// A thread that has not waited for an edge still needs it. Of those that some thread has waited for, this
@@ -86,13 +86,13 @@ impl LateEdges {
     }
 
     /// Adds to `clock` all that late edges lead to it.
-    fn follow(&self, chains: &Chains, clock: &mut Clock) {
+    pub(in crate::check) fn follow(&self, chains: &Chains, clock: &mut Clock) {
         let mut taken = SmallVec::<[usize; 8]>::from_elem(0, self.edges.len());
         let mut is_growing = !taken.is_empty();
         while std::mem::take(&mut is_growing) {
             for ((&chain, edges), taken) in self.edges.iter().zip(&mut taken) {
                 let known = edges.partition_point(|it| {
-                    chains.knows(clock, Epoch::Device { chain, place: it.0 })
+                    chains.knows_released_part(clock, Epoch::Device { chain, place: it.0 })
                 });
                 if known > std::mem::replace(taken, known) {
                     clock.join(&edges[known - 1].1);
@@ -149,6 +149,29 @@ impl LateEdges {
             self.add(wait.operation.epoch, write);
             self.follow(chains, clock);
         }
+    }
+
+    pub(in crate::check) fn is_empty(&self) -> bool {
+        self.edges.is_empty()
+    }
+
+    /// Forgets the edges that lead only from work which is settled.
+    pub(in crate::check) fn forget_spent(&mut self, chains: &Chains) {
+        let is_settled = |&(track, mark): &(Track, Mark)| match track {
+            Track::Chain(chain) => {
+                chains.is_settled(Epoch::Device { chain, place: mark.done.max(mark.sent) })
+            }
+            Track::KnownToHost(_) => true,
+        };
+        self.edges.retain(|&chain, edges| {
+            edges.drain(
+                ..edges.partition_point(|(place, clock)| {
+                    chains.is_settled(Epoch::Device { chain, place: *place })
+                        && clock.marks.iter().all(is_settled)
+                }),
+            );
+            !edges.is_empty()
+        });
     }
 
     pub(super) fn forget_settled(&mut self, chains: &Chains) {

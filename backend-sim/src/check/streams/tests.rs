@@ -132,6 +132,7 @@ fn touch(buffer: u64, modifies: bool) -> Touch {
         size: 64,
         owner: CPU,
         coarse: false,
+        uncached: false,
         is_watched: false,
         made_at: Site::Unknown,
     };

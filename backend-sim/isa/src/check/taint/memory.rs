@@ -1,6 +1,6 @@
 //! How junk comes out of global memory and LDS, and goes back in.
 
-use super::{report, report_as};
+use super::{report, report_as, report_kind};
 use crate::base::memory::Region;
 use crate::base::report::{FindingKind, Level};
 use crate::base::vector::{Lanes, first_lane};
@@ -31,7 +31,7 @@ pub(crate) fn loaded(
     op: &Op,
     scene: &mut Scene<'_>,
     (transfer, span): (&Transfer, &Span<'_>),
-    space: Space,
+    (space, region): (Space, Option<&Region>),
     defined: impl Fn(&Scene<'_>, u64) -> u64,
 ) {
     // For each word: the lanes in which all of it is junk, and those in which some is.
@@ -59,7 +59,16 @@ pub(crate) fn loaded(
             }
             if mark.bits & !bits == 0 {
                 mark.junk |= 1 << lane;
-                mark.computed |= u64::from(carried.is_some_and(|it| it.1)) << lane;
+                let is_result = |region: &Region| {
+                    let offset = first - region.start;
+                    region
+                        .written
+                        .as_ref()
+                        .is_some_and(|it| it.first_result(offset..offset + 1).is_some())
+                };
+                mark.computed |=
+                    u64::from(carried.is_some_and(|it| it.1) || region.is_some_and(is_result))
+                        << lane;
             }
             match carried {
                 Some((origin, _)) if origin.space == Space::IdleLane => mark.origin = origin,
@@ -137,11 +146,17 @@ pub(crate) fn to_global(
     for word in 0..transfer.words() {
         let Outgoing { mark, results, is_suspect } = outgoing(wave, transfer, span, word);
         let results = if sums { mark.junk } else { results };
+        let is_zero = matches!(mark.origin.space, Space::IdleLane | Space::PastLds);
+        let keeps_junk =
+            region.written.is_some() && matches!(transfer.action, Action::Store { .. }) && !is_zero;
         if mark.junk == 0 {
             continue;
+        } else if results != 0 && keeps_junk {
+            let kind = FindingKind::JunkStored { region: region.start };
+            report_kind((kind, Level::Warning), wave, op.pc, scene, mark.only(results), STORED);
         } else if results != 0 {
             return report(wave, op.pc, scene, mark.only(results), STORED);
-        } else if matches!(mark.origin.space, Space::IdleLane | Space::PastLds) {
+        } else if is_zero {
             return report_as(Level::Error, wave, op.pc, scene, mark, "is stored here");
         } else if is_suspect {
             return report_as(Level::Warning, wave, op.pc, scene, mark, STORED);
@@ -151,7 +166,10 @@ pub(crate) fn to_global(
         let address = |lane| span.address(lane) + 4 * u64::from(word);
         match &region.written {
             Some(map) => Lanes(mark.junk).for_each(|lane| {
-                map.unmark_bits(address(lane) - region.start, bytes_of(mark.bits))
+                let is_result = results >> lane & 1 != 0;
+                let bits =
+                    if is_result && mark.beside == 0 { transfer.word_mask() } else { mark.bits };
+                map.spoil(address(lane) - region.start, bytes_of(bits), is_result)
             }),
             None if mark.origin.space == Space::Global => copied_out(wave, op, scene, mark),
             None => {}

@@ -1,8 +1,8 @@
 //! Follows values that came from never-written memory, or from an idle lane, which we call junk.
 //!
 //! Junk may be loaded, copied and selected away. It is a mistake only when it decides an address
-//! or a branch, or when something made from it is stored to global memory. A copy of it leaves the
-//! destination unwritten. A wave pays nothing until it holds some; from then on it runs blocks in
+//! or a branch, or when something made from it reaches the host. A store of it to device memory
+//! leaves the destination unwritten, and notes whether it was such a result. A wave pays nothing until it holds some; from then on it runs blocks in
 //! which a step of [`rules`] precedes each instruction.
 
 mod lane_wise;
@@ -35,13 +35,25 @@ fn report_as(
     mark: Mark,
     consequence: &str,
 ) {
+    report_kind((FindingKind::UninitialisedRead, level), wave, pc, scene, mark, consequence);
+}
+
+#[cold]
+fn report_kind(
+    (kind, level): (FindingKind, Level),
+    wave: &Wave,
+    pc: u64,
+    scene: &mut Scene<'_>,
+    mark: Mark,
+    consequence: &str,
+) {
     let (place, lane) = (scene.place, first_lane(mark.junk));
     let origin = mark.origin.in_lane(lane);
     if origin.space == Space::PastLds {
         scene.log.used_overruns.insert(origin.pc);
         return;
     }
-    scene.log.report(FindingKind::UninitialisedRead, level, [pc, origin.pc], || {
+    scene.log.report(kind, level, [pc, origin.pc], || {
         let source = match origin.space {
             Space::Global => "from never-written global memory".into(),
             Space::Lds | Space::PastLds => format!("from never-written LDS, at offset {},", origin.address),
@@ -60,7 +72,9 @@ fn report_as(
             ..Details::default()
         }
     });
-    if origin.space == Space::Lds && level == Level::Error {
+    if origin.space == Space::Lds
+        && (level == Level::Error || kind != FindingKind::UninitialisedRead)
+    {
         barrier::blame(scene, barrier::Harm::UninitialisedRead);
     }
 }
