@@ -80,7 +80,7 @@ pub mod internal {
         pub use crate::event::{
             Action, Attempt, CallEvent, Comparison, CopyEnd, Custom, Fate, Graph, KernelLaunch,
             Milestone, Node, Object, Outcome, Pitched, StreamEvent, Target, Task, TaskCopies,
-            Transfer, Value,
+            ThreadEvent, Transfer, Value,
         };
     }
 

@@ -79,6 +79,29 @@ static const struct { const char *name, *finding; void (*run)(); } cases[] = {
        OK(hipStreamSynchronize(left));
        consumer.join();
      }},
+    {"read-after-a-long-sleep", "error:host-access-in-flight", [] {
+       static int *result;
+       OK(hipHostMalloc(&result, N * sizeof(int)));
+       PUT(left, result);
+       std::thread reader([] {
+         fixed ? condition.wait() : void(sleep(1));
+         CHECK(*(volatile int *)result == 1);  // read-after-a-long-sleep
+       });
+       OK(hipStreamSynchronize(left));
+       condition.set(), reader.join();
+     }},
+    // Run by cases.toml, since it cannot be fully checked.
+    {"read-behind-an-atomic", nullptr, [] {
+       static int *result;
+       OK(hipHostMalloc(&result, N * sizeof(int)));
+       PUT(left, result);
+       std::thread reader([] {
+         while (!flag) {}
+         CHECK(*result == 1);
+       });
+       OK(hipStreamSynchronize(left));
+       flag = true, reader.join();
+     }},
     {"behind-a-logging-callback", "error:missing-dependency", [] {
        static std::function<void()> log = [] { if (fixed) condition.set(); };
        PUT(left, a);  // behind-a-logging-callback
@@ -159,7 +182,8 @@ static const struct { const char *name, *finding; void (*run)(); } cases[] = {
 
 int main(int argc, char **argv) {
   if (argc == 1) {
-    for (auto &c : cases) printf("%s:%s\n", c.name, c.finding);
+    for (auto &c : cases)
+      if (c.finding) printf("%s:%s\n", c.name, c.finding);
     return 0;
   }
   fixed = argc > 2;

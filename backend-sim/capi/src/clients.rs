@@ -1,14 +1,16 @@
 //! Each allowance for one client's habits, with its reason.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 use std::{env, fs};
 
 use doorbell_sim::internal::Site;
 use libc::FILE;
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
+use crate::base::lock;
 use crate::base::module::Module;
 use crate::base::sites::{self, Call};
 
@@ -38,6 +40,26 @@ pub(crate) fn note_rust_backend(call: Call) {
 pub(crate) fn is_from_rust_backend(site: Site) -> bool {
     let (module, callers) = (RUST_BACKEND.get(), sites::return_addresses(site));
     module.zip(callers.first()).is_some_and(|(module, caller)| module.addresses.contains(caller))
+}
+
+/// Whether a runtime above HSA made this call, whose threads tell each other of its waits by atomics. Those
+/// cannot be seen, so its waits count for all: they are OpenMP's three, OpenCL's, and a HIP that is not traced.
+pub(crate) fn hands_over_by_atomics(site: Site) -> bool {
+    const MARKS: [&CStr; 5] = [
+        c"__tgt_target_kernel",
+        c"__tgt_rtl_init_device",
+        c"GOMP_OFFLOAD_run",
+        c"clIcdGetPlatformIDsKHR",
+        c"hipMalloc",
+    ];
+    static BY_CALLER: Mutex<BTreeMap<u64, bool>> = Mutex::new(BTreeMap::new());
+    let Some(&caller) = sites::return_addresses(site).first() else { return true };
+    let known = lock(&BY_CALLER).get(&caller).copied();
+    known.unwrap_or_else(|| {
+        let call = Call::new("", caller);
+        let is_runtime = call.is_from_library() && MARKS.iter().any(|it| call.caller_defines(it));
+        *lock(&BY_CALLER).entry(caller).or_insert(is_runtime)
+    })
 }
 
 /// Old releases of `rocminfo` look for the GPU's driver in the output of `lsmod`.

@@ -13,6 +13,7 @@ use crate::base::hidden::HiddenFromCaller;
 use crate::base::sanitizer::Sanitizer;
 use crate::base::sites::Call;
 use crate::calls::{BatchedCopy, ImageWithLevels, QueueDescription};
+use crate::process::threads::waits;
 use crate::process::{heap, latest_call, pauses};
 
 /// Jumps to `$target` with the return address as a last, floating-point argument. No HSA function
@@ -39,6 +40,7 @@ fn watched<T>(call: Call, act: impl FnOnce() -> T) -> T {
         pauses::before_call();
     }
     heap::catch_up();
+    waits::before_call(call);
     Sanitizer::get().inspect(|it| it.begin_call());
     let result = latest_call::around_hsa(call, act);
     Sanitizer::get().inspect(|it| it.end_call());

@@ -15,10 +15,12 @@ pub enum Unchecked {
     GraphNode,
     /// A pool's block was freed behind a wait for a value that no stream had been told to write.
     FreeBehindWait,
-    /// A thread that calls HIP was not started through this library, so its hand-overs are not seen.
+    /// A thread that uses the GPU was not started through this library, so its hand-overs are not seen.
     UnseenThread,
     /// More of the threads' waits were mutually unordered than are told apart.
     UnorderedThreads,
+    /// A wait opened the host's pages before every other thread had blocked.
+    RunningThreads,
     /// A thread's clock had heard of more threads, queues and copies than it tells apart.
     ManyTimelines,
     /// A fence was taken to be there, since the waits around it are no longer remembered.
@@ -77,6 +79,7 @@ impl fmt::Display for Unchecked {
             Self::FreeBehindWait => "the order of a block's free behind a wait for a value",
             Self::UnseenThread => "races between threads, for one whose start was not seen",
             Self::UnorderedThreads => "races between some of very many threads that wait at once",
+            Self::RunningThreads => "the loads and stores of threads that were still running when another's wait ended",
             Self::ManyTimelines => "races with the oldest of over 128 threads, queues and copies",
             Self::OldFence => "the fences of some writes from over 1,024 waits ago",
             Self::Reused(what) => return write!(f, "uses of {what} long after its release"),

@@ -126,7 +126,7 @@ impl Chains {
                     *has_forgotten = true;
                 }
                 learned.push_back((version, before.max(&mark)));
-                self.host.version.known = version;
+                (self.host.version.known, self.host.certain) = (version, version);
             }
         }
     }
@@ -175,7 +175,10 @@ impl Chains {
         owned: &mut Owned,
     ) -> (Epoch, bool) {
         let is_crowded = owned.len() >= MAX_CHAINS_OF_ONE_OWNER || self.chains.len() >= MAX_CHAINS;
-        self.find_place(start, gpu, owned, is_crowded)
+        // While there is room, another thread's wait does not put the work in a chain.
+        let certain =
+            (!is_crowded && start.certain < start.version.known).then(|| start.for_certain());
+        self.find_place(certain.as_ref().unwrap_or(start), gpu, owned, is_crowded)
     }
 
     /// A place for an operation of a stream, whose writes are published as a copy's are.

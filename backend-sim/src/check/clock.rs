@@ -103,6 +103,9 @@ pub(super) struct Clock {
     /// Under HIP: the version that some thread had reached when the latest of this was enqueued. That
     /// may have been passed on by atomics, which are not seen.
     pub(super) rumoured: u64,
+    /// Outside HIP: the version that the threads which submitted this had reached by themselves, or by
+    /// hand-overs that were seen. The marks are as sure as that.
+    pub(super) certain: u64,
 }
 
 /// The derived one would copy the marks one at a time.
@@ -127,6 +130,12 @@ impl Clock {
         self.accesses.join(other.accesses);
         self.version.join(other.version);
         self.rumoured = self.rumoured.max(other.rumoured);
+        self.certain = self.certain.max(other.certain);
+    }
+
+    /// Without what only other threads had waited for.
+    pub(super) fn for_certain(&self) -> Self {
+        Self { version: FromHost { known: self.certain, ..self.version }, ..self.clone() }
     }
 
     pub(super) fn raise(&mut self, track: Track, mark: &Mark) {

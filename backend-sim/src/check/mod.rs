@@ -35,8 +35,6 @@ mod groups;
 mod hidden;
 mod history;
 mod in_flight;
-#[cfg(test)]
-mod in_flight_tests;
 mod kernargs;
 mod lifetime;
 mod mailbox;

@@ -25,6 +25,8 @@ use crate::event::{Completion, Event, RingEvent, RingStep, SignalName, Submissio
 /// How many packets of a lane are remembered, to give a finding its best name.
 const RECENT: usize = 8;
 
+pub(super) const UNSEEN_HAND_OVER: &str = "another thread, or a callback, had waited for the first of them. This is harmless if it told this thread so by an atomic, which cannot be seen";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum LaneId {
     Queue(u64),
@@ -134,6 +136,16 @@ impl Order {
         known
     }
 
+    /// What the work that `actor` submits now comes after, outside HIP.
+    fn present(&mut self, actor: Actor) -> Clock {
+        let mut clock = self.chains.host().clone();
+        if let Some(own) = self.streams.threads.behind(&self.chains, actor) {
+            clock.join(own);
+            clock.certain = own.version.known;
+        }
+        clock
+    }
+
     /// Whether the host has waited for `epoch`, if only by custom.
     pub(super) fn host_has_waited(&self, epoch: Epoch) -> bool {
         self.host_knows(epoch) || self.streams.is_covered_by_custom(&self.chains, epoch, None)
@@ -202,7 +214,7 @@ impl Order {
             |one: &Operation, other| self.streams.is_rumoured(&self.chains, one.epoch, other);
         if later.is_some_and(|later| is_rumoured(earlier, later) || is_rumoured(later, earlier)) {
             finding.severity = Severity::Warning;
-            finding.notes.push("another thread, or a callback, had waited for the first of them. This is harmless if it told this thread so by an atomic, which cannot be seen".into());
+            finding.notes.push(UNSEEN_HAND_OVER.into());
         }
         let gated = |earlier: &Operation, later| {
             self.streams.gates.cover(&self.chains, earlier.epoch, later)
@@ -221,12 +233,13 @@ impl Order {
         self.acquired.join(clock);
     }
 
-    /// Gives an access of the host's its place, after the `flags` that it may have seen.
-    pub(super) fn host_access(&mut self, flags: &Clock) -> Epoch {
+    /// Gives an access of `actor`'s its place, after the `flags` that it may have seen. Also gives what
+    /// that thread knows, if another knows more.
+    pub(super) fn host_access(&mut self, actor: Actor, flags: &Clock) -> (Epoch, Option<Clock>) {
         let epoch = self.chains.next_host_epoch();
         self.acquired.add(epoch, false);
         self.teach_host(flags);
-        epoch
+        (epoch, self.streams.threads.behind(&self.chains, actor).cloned())
     }
 
     /// Work from [`Order::take`] has acquired a flag that the host set when it knew `told`.
@@ -291,7 +304,7 @@ impl Order {
                 }
                 (self.chains.host().clone(), Act::HIPS_OWN)
             }
-            (None, _) => (self.chains.host().clone(), Act::UNSTARTED),
+            (None, _) => (self.present(actor), Act::UNSTARTED),
         };
         if actor == Actor::Handler {
             clock.join(&self.handler);
@@ -410,6 +423,7 @@ impl Order {
                     self.streams.forget_settled(&self.chains);
                 }
             }
+            Event::Thread(event) => self.streams.threads.notice(&self.chains, (actor, site), event),
             Event::SignalChanged { .. } if actor == Actor::Handler && site.is_in_hip() => {
                 self.streams.gates.end_callback(&self.chains)
             }
@@ -449,11 +463,16 @@ impl Order {
                 } else {
                     self.armed.remove(&signal.handle);
                 }
+                let is_behind = self.streams.threads.behind(&self.chains, actor).is_some();
+                let present = is_behind.then(|| self.present(actor));
                 let clock = self.signals.entry(signal.handle).or_default();
                 if actor == Actor::Handler {
                     clock.join(&self.handler);
                 }
-                self.chains.join_host(clock);
+                match present {
+                    Some(present) => clock.join(&present),
+                    None => self.chains.join_host(clock),
+                }
             }
             Event::SignalDestroyed { signal, .. } => {
                 self.signals.remove(&signal.handle);
@@ -496,8 +515,7 @@ impl Order {
             self.handler.join(clock);
             return self.handler.seen_by_host();
         }
-        self.chains.learn(clock);
-        self.streams.threads.tell_all(clock);
+        self.streams.threads.read(&mut self.chains, actor, clock);
         if is_acquire {
             self.acquired.join(clock);
         }

@@ -1,7 +1,8 @@
 //! Conflicting accesses that nothing orders, and ordered ones with no fence between them.
 //!
 //! Two things must agree that a pair is ordered. The graph knows packets and fences exactly, and
-//! takes the host as one thread. The host's memory model tells threads apart, where it can.
+//! takes the host as one thread. The host's memory model tells threads apart, where it can. In a C program
+//! it cannot, and a pair that only another thread's wait orders is a warning (see `streams/threads.rs`).
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -17,7 +18,7 @@ use super::chains::{Missing, Reader};
 use super::clock::{Clock, Epoch};
 use super::fences::{self, HandOff};
 use super::history::{Accessed, History};
-use super::order::{LaneId, Order, Pending};
+use super::order::{LaneId, Order, Pending, UNSEEN_HAND_OVER};
 use super::partners::{HandOffs, Link, Meeting, shared_bytes};
 use super::party::{Cover, Party, may_send};
 use crate::base::{
@@ -43,6 +44,8 @@ enum Flaw {
     Unordered,
     /// They would be ordered if the host were one thread.
     UnorderedThreads(Unordered),
+    /// They are ordered only by the wait of a C program's thread that was not seen to hand over.
+    Rumoured,
     Unfenced(Missing),
     /// A flag passes between the two kernels, and does not order these accesses.
     Partners,
@@ -87,6 +90,8 @@ struct Judged<'a> {
     region: &'a Region,
     new: &'a Accessed,
     clock: &'a Clock,
+    /// The part of that which rests on no other thread's wait, unless that is all of it.
+    certain: Option<&'a Clock>,
 }
 
 impl Races {
@@ -139,7 +144,7 @@ impl Races {
     pub(super) fn host_access(
         &mut self,
         context: Context<'_>,
-        (order, epoch): (&Order, Epoch),
+        (order, (epoch, certain)): (&Order, (Epoch, Option<Clock>)),
         region: &Region,
         offsets: &Range<u64>,
         write: bool,
@@ -168,7 +173,7 @@ impl Races {
         };
         let clock = &*order.acquired_by(context.actor);
         self.judge(
-            &Judged { context, order, region, new: &new, clock },
+            &Judged { context, order, region, new: &new, clock, certain: certain.as_ref() },
             &Company::default(),
             &mut Told::new(),
         );
@@ -245,9 +250,13 @@ impl Races {
         let Accesses { context, list, company } = accesses;
         let (mut told, clock) =
             (Told::new(), company.meeting.start.as_ref().unwrap_or(&pending.clock));
+        let is_in_doubt = pending.act.operation.is_none() && clock.certain < clock.version.known;
+        let certain = is_in_doubt.then(|| clock.for_certain());
         for (region, new) in &list {
-            self.judge(&Judged { context, order, region, new, clock }, &company, &mut told);
+            let judged = Judged { context, order, region, new, clock, certain: certain.as_ref() };
+            self.judge(&judged, &company, &mut told);
         }
+        let clock = certain.as_ref().unwrap_or(clock);
         list.into_iter().for_each(|(_, new)| self.remember(context, order, new, clock));
         company.meeting.edges
     }
@@ -273,7 +282,7 @@ impl Races {
     }
 
     fn judge(&mut self, judged: &Judged<'_>, company: &Company, told: &mut Told) {
-        let Judged { context, order, region, new, clock } = *judged;
+        let Judged { context, order, region, new, clock, certain } = *judged;
         // HIP chooses the fences of its own packets.
         let needs_fences = new.access == Access::Read
             && new.act.operation.is_none()
@@ -318,7 +327,11 @@ impl Races {
             } else {
                 let missing =
                     || order.chains.missing_fence(context.findings, clock, old.act.epoch, reader);
-                needs_fences.then(missing).flatten().map(Flaw::Unfenced).or_else(threads)
+                let is_rumoured = old.act.work().is_some()
+                    && certain.is_some_and(|it| !order.chains.knows(it, old.act.epoch));
+                (needs_fences.then(missing).flatten().map(Flaw::Unfenced))
+                    .or_else(threads)
+                    .or(is_rumoured.then_some(Flaw::Rumoured))
             }
         };
 
@@ -519,6 +532,10 @@ impl Judged<'_> {
                 Finding { detail: Some(Detail::BrokenPromise), ..finding }
             }
             Flaw::Unordered | Flaw::Partners => unordered(self.hazard(old, byte), Severity::Error),
+            Flaw::Rumoured => {
+                let finding = unordered(Hazard::MissingDependency, Severity::Warning);
+                Finding { notes: vec![UNSEEN_HAND_OVER.to_owned()], ..finding }
+            }
             Flaw::UnorderedThreads(how) => {
                 let hazard = if is_device { self.hazard(old, byte) } else { Hazard::HostRace };
                 unordered(hazard, context.severity_of(how, is_device))

@@ -136,8 +136,8 @@ impl Suite {
                 return self.overwritten.iter_mut().for_each(|it| it.compare(bytes));
             }
             Event::HostAccess { region, offsets, write } if !site.is_in_hip() => {
-                let epoch = self.order.host_access(&self.races.flags_in(region, offsets));
-                self.races.host_access(context, (&self.order, epoch), region, offsets, *write);
+                let place = self.order.host_access(actor, &self.races.flags_in(region, offsets));
+                self.races.host_access(context, (&self.order, place), region, offsets, *write);
             }
             Event::Call(event) => return self.calls.notice(context, event),
             // These judge an event by the graph as it was before.

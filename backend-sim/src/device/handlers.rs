@@ -20,6 +20,7 @@ struct Watch {
     condition: Condition,
     operand: i64,
     handler: SignalHandler,
+    site: Site,
 }
 
 pub(crate) struct Handlers {
@@ -58,8 +59,10 @@ impl Handlers {
         condition: Condition,
         operand: i64,
         handler: SignalHandler,
+        site: Site,
     ) {
-        self.add(|| lock(&self.watches).push_back(Watch { signal, condition, operand, handler }));
+        let watch = Watch { signal, condition, operand, handler, site };
+        self.add(|| lock(&self.watches).push_back(watch));
     }
 
     pub(crate) fn run_once(self: &Arc<Self>, task: Task) {
@@ -167,15 +170,14 @@ impl Handlers {
         let mut watches = lock(&self.watches);
         let watch = self.due(&watches).and_then(|index| watches.remove(index));
         drop(watches);
-        let Some(Watch { signal: handle, condition, operand, mut handler }) = watch else { return };
-        let Some(signal) = self.link.state.signals.get(handle) else { return };
+        let Some(mut watch) = watch else { return };
+        let Some(signal) = self.link.state.signals.get(watch.signal) else { return };
         acquire_adders();
-        let holds = |value| condition.holds(value as i64, operand);
-        let value = self
-            .link
-            .read_signal(signal, Acquire, Site::Unknown, |word| word.load_if(Acquire, holds));
-        if value.is_none_or(&mut handler) && signal.is_live() {
-            lock(&self.watches).push_back(Watch { signal: handle, condition, operand, handler });
+        let holds = |value| watch.condition.holds(value as i64, watch.operand);
+        let value =
+            self.link.read_signal(signal, Acquire, watch.site, |word| word.load_if(Acquire, holds));
+        if value.is_none_or(&mut watch.handler) && signal.is_live() {
+            lock(&self.watches).push_back(watch);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Where host and device meet: the steps that either side may take, and their events.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use crossbeam_utils::CachePadded;
 use doorbell::Result;
@@ -16,6 +16,10 @@ use crate::event::{Event, RingEvent, RingStep};
 use crate::sink::{Origin, Sink, announce};
 use crate::state::{Queue, SignalCell, State, Stop};
 
+/// Makes a load of a signal that is news to its thread. It gets the site, whether that is news to every
+/// thread, and the load, which it tells whether to count for this thread alone.
+pub(crate) type AroundNews = fn(Site, bool, &mut dyn FnMut(bool));
+
 pub(crate) struct Link {
     pub(crate) state: Arc<State>,
     pub(crate) sink: Sink,
@@ -28,6 +32,7 @@ pub(crate) struct Link {
     pub(super) has_injected_hang: AtomicBool,
     /// Those that were accepted and have yet to move their bytes.
     pub(crate) pending_copies: AtomicU64,
+    pub(crate) around_news: OnceLock<AroundNews>,
 }
 
 impl Link {
@@ -42,6 +47,7 @@ impl Link {
             watchers: WaitList::default(),
             has_injected_hang: false.into(),
             pending_copies: 0.into(),
+            around_news: OnceLock::new(),
             state,
         })
     }
@@ -156,20 +162,30 @@ impl Link {
     ) -> Option<i64> {
         let State { host, config, .. } = &*self.state;
         let load = || load(signal.word(host)).map(|value| value as i64);
-        if !self.sink.tells_everything() && !signal.is_unacquired() {
+        if !self.sink.tells_everything() && !signal.is_news(host) {
             let value = load();
-            if value.is_none() || !signal.is_unacquired() {
+            if value.is_none() || !signal.is_news(host) {
                 return value;
             }
         }
-        let mut batch = self.sink.begin(Origin::Call(site));
-        let value = load()?;
-        if (acquires(order) || config.allowances.own_fences) && host.thread().is_some() {
-            signal.set_unacquired(false);
+        let mut seen = None;
+        let mut tell = |is_alone| {
+            let mut batch = self.sink.begin(Origin::Call(site));
+            seen = load();
+            let Some(value) = seen else { return };
+            match host.thread().filter(|_| acquires(order) || config.allowances.own_fences) {
+                Some(thread) if is_alone => signal.set_acquired_by(thread),
+                Some(_) => signal.set_unacquired(false),
+                None => {}
+            }
+            let is_stale = host.is_scenario() && value != signal.peek();
+            batch.push(|| Event::SignalRead { signal: signal.name(), value, order, is_stale });
+        };
+        match self.around_news.get().filter(|_| !site.is_in_hip() && !host.is_scenario()) {
+            Some(around) => load().map(|_| around(site, signal.is_unacquired(), &mut tell))?,
+            None => tell(false),
         }
-        let is_stale = host.is_scenario() && value != signal.peek();
-        batch.push(|| Event::SignalRead { signal: signal.name(), value, order, is_stale });
-        Some(value)
+        seen
     }
 
     /// Wakes whoever may be waiting for the signal.

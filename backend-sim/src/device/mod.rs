@@ -39,6 +39,6 @@ pub use copy::{CopyRequest, Rows};
 pub(crate) use engines::{Mail, Mailbox, run_engines};
 pub(crate) use handlers::Handlers;
 pub(crate) use job::Jobs;
-pub(crate) use link::Link;
+pub(crate) use link::{AroundNews, Link};
 pub use stand_in::Invocation;
 pub(crate) use stand_in::{HostKernel, StandIn};

@@ -8,6 +8,7 @@ mod instructions;
 mod record;
 mod standstill;
 mod stream;
+mod thread;
 mod touch;
 
 pub use call::{Attempt, CallEvent, CopyEnd, Fate, Object, TaskCopies};
@@ -18,8 +19,9 @@ pub(crate) use facts::{
 pub(crate) use record::{Completion, Event, Indices, KernelEnd, Record, RingEvent, RingStep};
 pub(crate) use standstill::{RingSnapshot, SignalSnapshot, Standstill, StuckKernel};
 pub use stream::{
-    Action, Comparison, Custom, Graph, KernelLaunch, Milestone, Node, Outcome, Pitched,
-    StreamEvent, Target, Task, Transfer, Value,
+    Action, Comparison, Custom, Graph, KernelLaunch, Node, Outcome, Pitched, StreamEvent, Target,
+    Task, Transfer, Value,
 };
+pub use thread::{Milestone, ThreadEvent};
 pub(crate) use touch::{Contents, Touch};
 pub use touch::{HostTouch, TouchKind};

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use super::call::CallEvent;
 use super::facts::{Awaited, KernelFacts, QueueFacts, Region, SignalName, Submission};
 use super::stream::StreamEvent;
+use super::thread::ThreadEvent;
 use super::touch::{HostTouch, Touch};
 use crate::base::{Actor, Finding, Site, WorkId};
 
@@ -111,6 +112,7 @@ pub(crate) enum Event {
         made_at: Site,
     },
     Stream(StreamEvent),
+    Thread(ThreadEvent),
     Call(CallEvent),
     /// The call that is ending, or this node of its graph, has moved host memory, and HIP may have
     /// done that on the calling thread.
@@ -268,7 +270,7 @@ pub(crate) struct Completion {
 impl Event {
     /// Whether it only adds work or order, so that it can show the program nothing.
     pub(crate) fn is_submission(&self) -> bool {
-        use StreamEvent::{Acquired, Enqueue, HostWait, Reached, Record, StreamWait};
+        use StreamEvent::{Enqueue, HostWait, Record, StreamWait};
         matches!(
             self,
             Self::Ring(_)
@@ -276,7 +278,7 @@ impl Event {
                 | Self::SignalChanged { .. }
                 | Self::SignalRead { .. }
                 | Self::Stream(Enqueue { .. } | Record { .. } | StreamWait { .. } | HostWait(_))
-                | Self::Stream(Reached(_) | Acquired(_))
+                | Self::Thread(_)
         )
     }
 

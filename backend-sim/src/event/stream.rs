@@ -37,10 +37,6 @@ pub enum StreamEvent {
     HostWait(Target),
     /// The thread's wait or query has ended.
     HostResumed(Outcome),
-    /// All that the thread has waited for so far goes by this name.
-    Reached(Milestone),
-    /// A lock, a join or the like has put the thread after that point of another.
-    Acquired(Milestone),
     /// The callback of the call with this number could start, and may be held back for a while.
     CallbackDue(u64),
     /// HIP is about to run the callback, or a host node, of the call that has this number.
@@ -51,15 +47,6 @@ pub enum StreamEvent {
     StreamDestroyed(Stream),
     /// The event with this handle is gone.
     EventDestroyed(u64),
-}
-
-/// A point in a thread's life, just after a wait. Each comes after the earlier ones of its chain.
-#[derive(Clone, Copy, Debug)]
-pub struct Milestone {
-    /// A thread adds to a chain whose last member it comes after.
-    pub chain: u8,
-    /// Counts from 1.
-    pub count: u64,
 }
 
 /// What an operation does.

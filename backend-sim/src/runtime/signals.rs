@@ -10,7 +10,7 @@ use doorbell::{
 
 use super::waits::Waits;
 use crate::base::{Fault, FaultPoint, Site, invalid};
-use crate::device::{Handlers, Link};
+use crate::device::{AroundNews, Handlers, Link};
 use crate::event::{Awaited, Event};
 use crate::sink::Origin;
 use crate::state::{SignalCell, State};
@@ -118,6 +118,11 @@ impl Signals {
         self.link.alarm.poll_results();
         let load = || self.link.read_signal(signal, order, site, |word| Some(word.load(order)));
         signal.is_live().then(load).flatten().unwrap_or(0)
+    }
+
+    /// From now on `around` makes each load outside HIP that can tell a thread something.
+    pub fn follow_threads(&self, around: AroundNews) {
+        self.link.around_news.get_or_init(|| around);
     }
 
     /// Whether waits may return before their condition holds.
@@ -249,19 +254,21 @@ impl Signals {
     }
 
     /// Runs `handler` on the handler thread whenever the condition holds, until it returns false.
+    /// Its loads of the signal count as made at `site`.
     pub fn watch(
         &self,
         signal: SignalCell<'_>,
         condition: Condition,
         operand: i64,
         handler: SignalHandler,
+        site: Site,
     ) -> Result<()> {
         if !signal.is_live() || !signal.interrupts() {
             return Err(invalid("watch a signal", "it raises no interrupts")
                 .with_status(Status::INVALID_SIGNAL));
         }
         signal.watch();
-        self.handlers.watch(signal.handle(), condition, operand, handler);
+        self.handlers.watch(signal.handle(), condition, operand, handler, site);
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use doorbell_isa::Access;
 
 use crate::base::Site;
 use crate::device::Link;
-use crate::event::{CallEvent, Event, Pitched, StreamEvent, Task, Touch, Transfer};
+use crate::event::{CallEvent, Event, Pitched, StreamEvent, Task, ThreadEvent, Touch, Transfer};
 use crate::sink::Origin;
 
 /// Tells what a HIP program asks of its streams. It changes nothing, and only informs the checks.
@@ -26,6 +26,11 @@ impl Streams {
             }
             batch.push(|| Event::Stream(event));
         }
+    }
+
+    /// Tells of a step of the calling thread's, which need not be using HIP.
+    pub fn tell_thread(&self, site: Site, event: ThreadEvent) {
+        self.link.sink.emit(Origin::Call(site), || Event::Thread(event));
     }
 
     /// Tells of something about the call at `site` that has no bearing on order.

@@ -138,6 +138,11 @@ impl Waits {
         self.link.alarm.is_idle() && !self.handlers.is_busy()
     }
 
+    /// Whether the caller is a thread of the program's, and not the one that runs handlers.
+    pub fn is_programs_thread(&self) -> bool {
+        self.link.state.host.thread().is_some()
+    }
+
     /// Whether a handler is running, while the device has nothing that it can do.
     pub fn is_only_handler_busy(&self) -> bool {
         self.link.alarm.is_idle() && self.handlers.is_busy()

@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use doorbell::SignalHandle;
-use doorbell_host::{Host, WaitList, Word, lock};
+use doorbell_host::{Host, ThreadNumber, WaitList, Word, lock};
 
 use super::ring::Queue;
 use crate::base::pages::{Bytes, Pages};
@@ -33,6 +33,10 @@ const LIVE: u8 = 1;
 const DOORBELL: u8 = 2;
 const DESTROYED: u8 = 3;
 
+/// The values of [`Side::acquired_by`] that are no thread's number.
+const ALL: u32 = u32::MAX;
+const NOBODY: u32 = u32::MAX - 1;
+
 /// What the simulator keeps beside each `amd_signal_t`.
 #[derive(Default)]
 #[repr(align(64))]
@@ -41,8 +45,8 @@ struct Side {
     interrupts: AtomicBool,
     /// A packet, copy or handler has waited on it, so a change must wake them.
     watched: AtomicBool,
-    /// It has changed since the host last acquired it, so a load is an event.
-    is_unacquired: AtomicBool,
+    /// Who has acquired its latest value. A load by any other is an event.
+    acquired_by: AtomicU32,
     /// The program reads it by pointer, unseen.
     exposed: AtomicBool,
     waiters: WaitList,
@@ -139,9 +143,8 @@ impl SignalTable {
         free.created += 1;
         side.number.store(free.created, Relaxed);
         side.interrupts.store(interrupts, Relaxed);
-        [&side.watched, &side.is_unacquired, &side.exposed]
-            .iter()
-            .for_each(|flag| flag.store(false, Relaxed));
+        [&side.watched, &side.exposed].iter().for_each(|flag| flag.store(false, Relaxed));
+        side.acquired_by.store(ALL, Relaxed);
         *lock(&side.details) = Details { made_at: site, ..Details::default() };
         side.state.store(LIVE, SeqCst);
         Some(SignalCell { bytes, side })
@@ -240,13 +243,25 @@ impl<'a> SignalCell<'a> {
 
     #[inline]
     pub(crate) fn is_unacquired(self) -> bool {
-        self.side.is_unacquired.load(SeqCst)
+        self.side.acquired_by.load(SeqCst) == NOBODY
+    }
+
+    /// Whether a load could tell the calling thread something.
+    #[inline]
+    pub(crate) fn is_news(self, host: &Host) -> bool {
+        let reader = self.side.acquired_by.load(SeqCst);
+        reader == NOBODY || reader != ALL && host.thread().is_none_or(|it| it.0 != reader)
+    }
+
+    /// This thread has acquired it, and no other is taken to have.
+    pub(crate) fn set_acquired_by(self, thread: ThreadNumber) {
+        self.side.acquired_by.store(thread.0, Relaxed);
     }
 
     /// Set it before the value changes, so that a new value is never taken for an old one.
     #[inline]
     pub(crate) fn set_unacquired(self, is_unacquired: bool) {
-        self.side.is_unacquired.store(is_unacquired, Relaxed);
+        self.side.acquired_by.store(if is_unacquired { NOBODY } else { ALL }, Relaxed);
     }
 
     pub(crate) fn waiters(self) -> &'a WaitList {

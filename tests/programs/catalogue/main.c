@@ -10,6 +10,7 @@
 #include <hsa/amd_hsa_queue.h>
 #include <hsa/amd_hsa_signal.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <sys/wait.h>
 
 struct test_case {
@@ -41,6 +42,7 @@ static size_t case_count;
 #include "lifetime.inc"
 #include "order.inc"
 #include "ring.inc"
+#include "threads.inc"
 
 int main(int argc, char **argv) {
   for (struct test_case *it = cases; it < cases + case_count; it++) {

@@ -13,6 +13,7 @@ use crate::base::sanitizer::Sanitizer;
 use crate::hip;
 use crate::process::current::with_runtime;
 use crate::process::fork;
+use crate::process::threads::{hold, waits};
 
 /// A time-out of a century or more is how programs write "none".
 const FOR_EVER: u64 = 100 * 365 * 24 * 3600 * 1_000_000_000;
@@ -387,14 +388,14 @@ pub(crate) fn hsa_amd_signal_async_handler(
     let site = call.caller();
     let calls_back = HipCall::current().is_some_and(|it| it.calls_back);
     if calls_back {
-        crate::process::threads::hold::expect_callback();
+        hold::expect_callback();
     }
     let handler = Box::new(move |value| {
         let run = || handler.call(value, data.raw());
         match site {
             Site::Hip(traced) if calls_back => hip::run_handler(traced, run),
             Site::Hip(_) => run(),
-            _ => Sanitizer::calling_back(run),
+            _ => waits::run_handler(site, || Sanitizer::calling_back(run)),
         }
     });
     Ok(runtime.machine.signals.watch(
@@ -402,6 +403,8 @@ pub(crate) fn hsa_amd_signal_async_handler(
         condition(raw)?,
         operand,
         handler,
+        // HIP's handlers are its own business, and its tracer tells of the callbacks that they run.
+        if matches!(site, Site::Hip(_)) { Site::Unknown } else { site },
     )?)
 }
 

@@ -10,11 +10,12 @@ use super::context::{Context, Placed};
 use super::library::{Function, Hip};
 use super::meaning::{Arguments, GraphCall, Handle, Meaning, Memory, Words, Work};
 use super::per_thread::is_per_thread;
-use super::{errors, frees, graphs, handles, leaks, order, overruns, pools, threads, work};
+use super::{errors, frees, graphs, handles, leaks, order, overruns, pools, work};
 use crate::base::hip_call::{self, HipCall};
 use crate::base::sanitizer::Sanitizer;
 use crate::base::unwind::Callers;
 use crate::process::current::with_runtime;
+use crate::process::threads::waits;
 use crate::process::{heap, latest_call, pauses, teardown};
 use crate::runtime::Runtime;
 use crate::session::current_test;
@@ -178,7 +179,7 @@ fn begin(
     });
     let placed = placed.ok()?;
     let context = Context { runtime, hip, call, meaning, placed };
-    threads::catch_up(runtime, context.site());
+    waits::catch_up(runtime, context.site());
     if order::enter(context).is_none() {
         give_up(runtime, call);
     }

@@ -1,39 +1,28 @@
-//! Tells the checks how the program's threads and callbacks come after each other's waits.
+//! Ends HIP's waits and starts its callbacks, each as a step of its own thread.
 
-use std::cell::Cell;
-
-use doorbell_sim::Checks;
-use doorbell_sim::internal::stream::{Outcome, StreamEvent};
-use doorbell_sim::internal::{Site, Traced, Unchecked};
+use doorbell_sim::internal::stream::{Outcome, StreamEvent, ThreadEvent};
+use doorbell_sim::internal::{Site, Traced};
 
 use super::context::Context;
 use crate::process::current;
-use crate::process::threads::{self, hold};
+use crate::process::threads::{self, hold, waits};
 use crate::runtime::Runtime;
 
-/// Tells what the calling thread has come after since its last call.
-#[inline]
-pub(super) fn catch_up(runtime: &Runtime, site: Site) {
-    thread_local!(static IS_COUNTED: Cell<bool> = const { Cell::new(false) });
-    if threads::is_stranger() && !IS_COUNTED.replace(true) {
-        runtime.machine.state.findings.give_up(Unchecked::UnseenThread);
-    }
-    threads::take_news(|it| runtime.machine.streams.tell(site, [StreamEvent::Acquired(it)]));
-}
-
 /// Tells of an event after which the calling thread knows some work to be over.
-fn learn(runtime: &Runtime, site: Site, event: StreamEvent) {
-    if threads::reach(|it| runtime.machine.streams.tell(site, [event, StreamEvent::Reached(it)])) {
-        runtime.machine.state.findings.give_up(Unchecked::UnorderedThreads);
+fn learn(runtime: &Runtime, site: Site, event: StreamEvent, is_confirmed: bool) {
+    if !is_confirmed {
+        runtime.machine.streams.tell_thread(site, ThreadEvent::Waited { is_confirmed });
     }
+    runtime.machine.streams.tell(site, [event]);
+    waits::reach_milestone(runtime, site);
 }
 
 /// Ends the call's wait or query.
 pub(super) fn resume(context: Context<'_>, outcome: Outcome) {
-    let (runtime, event) = (context.runtime, StreamEvent::HostResumed(outcome));
-    if outcome == Outcome::Promised && runtime.settings.checks != Checks::Off {
-        hold::wait(runtime, context.call.traced.stack);
-        learn(runtime, context.site(), event);
+    let (runtime, site, event) =
+        (context.runtime, context.site(), StreamEvent::HostResumed(outcome));
+    if outcome == Outcome::Promised && runtime.is_checking() {
+        learn(runtime, site, event, hold::wait(runtime, hold::key(site)));
     } else {
         context.tell([event]);
     }
@@ -41,14 +30,14 @@ pub(super) fn resume(context: Context<'_>, outcome: Outcome) {
 
 /// Runs a callback of `call`.
 pub(super) fn call_back<T>(call: Traced, run: impl FnOnce() -> T) -> T {
-    let runtime = current::runtime().filter(|it| it.settings.checks != Checks::Off);
+    let runtime = current::runtime().filter(|it| it.is_checking());
     let (runtime, site) = (runtime.as_deref(), Site::Hip(call));
     threads::as_programs_thread(|| {
         runtime.inspect(|it| it.machine.streams.tell(site, [StreamEvent::CallbackDue(call.call)]));
-        hold::callback(runtime, call.stack, || {
+        hold::callback(runtime, hold::key(site), |is_confirmed| {
             if let Some(runtime) = runtime {
-                catch_up(runtime, site);
-                learn(runtime, site, StreamEvent::Callback(call.call));
+                waits::catch_up(runtime, site);
+                learn(runtime, site, StreamEvent::Callback(call.call), is_confirmed);
             }
             run()
         })

@@ -3,7 +3,6 @@
 use std::panic::PanicHookInfo;
 use std::sync::Arc;
 
-use doorbell_sim::Checks;
 use hsa_sys::*;
 
 use super::current::{self, NOT_INITIALIZED, Process};
@@ -62,8 +61,11 @@ pub(crate) fn init() -> Result {
 fn start(process: &'static Process) -> std::result::Result<(Arc<Runtime>, Monitor), String> {
     departure::on_start();
     let runtime = Runtime::start(&process.reporter, current::epoch())?;
-    if runtime.settings.checks != Checks::Off {
+    if runtime.is_checking() {
         heap::on_start();
+        if faults::masks::are_stood_in_for() {
+            threads::waits::follow(&runtime);
+        }
     }
     pauses::seed(runtime.settings.seed);
     latest_call::note_init();

@@ -1,4 +1,4 @@
-//! Which of HIP's waits each thread comes after, as its pthread and futex calls show.
+//! Which waits each thread comes after, as its pthread and futex calls show.
 //!
 //! Each wait that ends is a [`Milestone`]. A thread, and each lock, condition or futex, has a vector
 //! clock of those, and the library exports libc's functions to pass them on. They may be called from
@@ -10,6 +10,7 @@
 
 pub(crate) mod hold;
 pub(crate) mod intercept;
+pub(crate) mod waits;
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -51,6 +52,8 @@ struct Slot {
     id: AtomicI32,
     /// A wait of its own is being held back.
     is_held: AtomicBool,
+    /// A hold has lasted out a sleep of its.
+    was_waited_for: AtomicBool,
     /// Its function, that one's argument, and what its creator knew.
     start: ([AtomicUsize; 2], Clock),
 }
@@ -60,13 +63,19 @@ impl Slot {
 
     const fn new() -> Self {
         let start = ([const { AtomicUsize::new(0) }; 2], clock());
-        Self { id: AtomicI32::new(0), is_held: AtomicBool::new(false), start }
+        Self {
+            id: AtomicI32::new(0),
+            is_held: AtomicBool::new(false),
+            was_waited_for: AtomicBool::new(false),
+            start,
+        }
     }
 
     fn claim() -> Option<&'static Self> {
         let claims = |it: &Self| it.id.compare_exchange(0, Self::STARTING, AcqRel, Relaxed).is_ok();
         let index = THREADS.iter().position(claims)?;
         SLOTS_USED.fetch_max(index + 1, AcqRel);
+        THREADS[index].was_waited_for.store(false, Relaxed);
         Some(&THREADS[index])
     }
 
@@ -146,13 +155,13 @@ pub(super) fn through_socket<T>(sends: bool, call: impl FnOnce() -> T) -> T {
     result
 }
 
-pub(crate) fn is_stranger() -> bool {
+fn is_stranger() -> bool {
     Slot::own().is_none()
 }
 
 /// Gives each milestone that this thread has come after since it last asked.
 #[inline]
-pub(crate) fn take_news(mut tell: impl FnMut(Milestone)) {
+fn take_news(mut tell: impl FnMut(Milestone)) {
     with_known(|known| {
         join(known, if is_stranger() { &LAST } else { &OF_STRANGERS });
         for (chain, count) in known.iter().enumerate().take(CHAINS_USED.load(Acquire)) {
@@ -166,7 +175,7 @@ pub(crate) fn take_news(mut tell: impl FnMut(Milestone)) {
 }
 
 /// Names the point that this thread has reached. Says whether that had to share a chain.
-pub(crate) fn reach(tell: impl FnOnce(Milestone)) -> bool {
+fn reach(tell: impl FnOnce(Milestone)) -> bool {
     with_known(|known| {
         let extend = |chain: usize| {
             let last = known[chain].load(Relaxed);

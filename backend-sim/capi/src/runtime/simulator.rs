@@ -164,6 +164,10 @@ impl Runtime {
         std::process::abort()
     }
 
+    pub(crate) fn is_checking(&self) -> bool {
+        self.settings.checks != Checks::Off
+    }
+
     pub(crate) fn has_unified_memory(&self) -> bool {
         self.hooks.has_unified_memory
     }

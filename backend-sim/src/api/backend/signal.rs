@@ -113,7 +113,7 @@ impl Signal for SimSignal {
         here(|_| {
             let mut handler = Callback::new(handler);
             let handler = Box::new(move |value| handler.call(|it| it(value)));
-            self.machine.signals.watch(self.cell(), condition, operand, handler)
+            self.machine.signals.watch(self.cell(), condition, operand, handler, Site::Unknown)
         })
     }
 

@@ -28,7 +28,8 @@
 //!
 //! Each of these adds order, so it can hide a mistake and never invents one.
 //!
-//! - For the host's own accesses and frees, a wait by any thread or callback counts for all.
+//! - For the host's own accesses and frees, a wait by any thread or callback counts for all. It is held
+//!   back until the others have blocked, and where that fails their accesses are counted as unchecked.
 //! - After 1,024 later waits for the same stream, a wait may count for every thread. That hides no error.
 //! - A free or a reset counts as a wait from its start, since it then frees memory itself.
 //! - A call that the table lacks counts as a wait for everything. It is reported as unchecked.
@@ -40,6 +41,8 @@ mod late;
 #[cfg(test)]
 mod tests;
 mod threads;
+#[cfg(test)]
+mod threads_tests;
 
 use std::sync::Arc;
 
@@ -172,8 +175,6 @@ impl Streams {
                 self.waits.insert(traced.thread(), (target, clock));
             }
             StreamEvent::HostResumed(outcome) => return self.resume(chains, traced, outcome),
-            StreamEvent::Reached(milestone) => self.threads.reach(chains, thread, milestone),
-            StreamEvent::Acquired(milestone) => self.threads.acquire(thread, milestone),
             StreamEvent::CallbackDue(call) => {
                 self.callbacks.get(&call).inspect(|it| self.gates.begin_callback(it.epoch));
             }

@@ -15,7 +15,7 @@ use crate::base::{
 use crate::check::Suite;
 use crate::event::{
     AllocationKind, Comparison, Completion, Custom, Event, Milestone, Outcome, Record, Region,
-    StreamEvent, Submission, Target, Task, Touch, Value,
+    StreamEvent, Submission, Target, Task, ThreadEvent, Touch, Value,
 };
 
 const STREAMS: [Stream; 6] = [
@@ -122,7 +122,7 @@ fn has_race(program: &Program, customs: bool) -> bool {
     })
 }
 
-fn touch(buffer: u64, modifies: bool) -> Touch {
+pub(super) fn touch(buffer: u64, modifies: bool) -> Touch {
     let address = 0x1000 * (buffer + 1);
     let region = Region {
         number: buffer,
@@ -179,7 +179,7 @@ fn judge(program: &Program, random: &mut ChaCha8Rng) -> Option<Severity> {
         };
         let (word, comparison) = (index as u64, Comparison { flags: 1, operand: 1, mask: 1 });
         for (chain, &count) in counts[thread].iter().enumerate().filter(|it| *it.1 > 0) {
-            tell(site, Event::Stream(StreamEvent::Acquired(milestone(chain, count))));
+            tell(site, Event::Thread(ThreadEvent::Acquired(milestone(chain, count))));
         }
         let events = match step {
             Step::Use(stream, ..) => vec![enqueue(stream, Task::Transfer)],
@@ -191,8 +191,11 @@ fn judge(program: &Program, random: &mut ChaCha8Rng) -> Option<Severity> {
             }
             Step::HostWait(target, outcome) => {
                 counts[thread][thread] += 1;
-                let reached = StreamEvent::Reached(milestone(thread, counts[thread][thread]));
-                vec![StreamEvent::HostWait(target), StreamEvent::HostResumed(outcome), reached]
+                tell(site, Event::Stream(StreamEvent::HostWait(target)));
+                tell(site, Event::Stream(StreamEvent::HostResumed(outcome)));
+                let reached = ThreadEvent::Reached(milestone(thread, counts[thread][thread]));
+                tell(site, Event::Thread(reached));
+                vec![]
             }
             Step::Tell(to) => {
                 counts[to] = std::array::from_fn(|it| counts[to][it].max(counts[thread][it]));

@@ -58,7 +58,7 @@ pub(crate) fn on_load() {
 }
 
 /// Whether the program's calls of libc reach this library. They do if it was preloaded, or linked first.
-pub(super) fn are_stood_in_for() -> bool {
+pub(in crate::process) fn are_stood_in_for() -> bool {
     WAS_CALLED.store(false, Relaxed);
     // SAFETY: the name is a C string, that is the function's type, and with no set it changes nothing.
     unsafe {

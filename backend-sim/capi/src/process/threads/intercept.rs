@@ -75,6 +75,10 @@ pub(super) fn is_on() -> bool {
     IS_ON.load(Relaxed)
 }
 
+pub(super) fn turn_on() {
+    IS_ON.store(true, Relaxed);
+}
+
 /// Looks libc's functions up now, since their callers must not run `dlsym`.
 pub(crate) fn on_load() {
     FUNCTIONS.iter().for_each(|function| _ = in_libc(function));
@@ -121,7 +125,7 @@ pub unsafe extern "C-unwind" fn intercept(
     };
     let is_foreign = OURS.get().is_some_and(|it| !it.addresses.contains(&caller));
     if is_foreign && !is_on() {
-        IS_ON.store(true, Relaxed);
+        turn_on();
     }
     let matters = CHAINS_USED.load(Relaxed) > 0
         || matches!(function.0, Role::Create | Role::Exit | Role::Once);

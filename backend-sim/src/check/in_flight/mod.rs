@@ -22,79 +22,42 @@
 //! - An access comes before the work behind a callback that is blocked. That is counted as unchecked.
 //! - A graph's callback is taken for each of its host nodes whose kernels have run.
 
+mod access;
+#[cfg(test)]
+mod tests;
+mod work;
+
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use doorbell_isa::Release;
 use rustc_hash::{FxHashMap, FxHashSet};
-use smallvec::SmallVec;
 
-use super::act::{Act, Context, host_use_after_free};
+pub(super) use self::access::report_after_free;
+use self::access::{Access, Callback, Met};
+use self::work::Work;
+use super::act::{Act, Context};
 use super::clock::{Clock, Epoch};
 use super::flags::{Exchange, Meeting, Part, Role, has_flag, role};
 use super::groups::Groups;
 use super::mailbox::Rounds;
 use super::order::{Order, Pending};
-use crate::base::{
-    Actor, CPU, Finding, Findings, Hazard, Severity, Site, Unchecked, WorkId, merged,
-};
+use crate::base::{Actor, CPU, Findings, Severity, Site, Unchecked, WorkId, merged};
 use crate::event::{
-    Claim, Event, HostTouch, Region, StreamEvent, Submission, Task, Touch, TouchKind, Value,
+    Claim, Event, HostTouch, Region, StreamEvent, Submission, Task, ThreadEvent, Touch, TouchKind,
+    Value,
 };
 
 /// How far back along its chain work looks for the same use of memory, which it then replaces.
 const REACH: usize = 8;
-
-/// Work that has ended, and that the host has not waited for.
-struct Work {
-    act: Act,
-    before: Clock,
-    parts: Vec<Part>,
-    /// A release follows all that it did, so to acquire its flag is as good as to wait for it.
-    is_all_released: bool,
-    is_acquired: AtomicBool,
-    /// If a flag follows only some of its work-groups.
-    groups: Option<Groups>,
-    /// One error about it is enough, and the program should go on at full speed.
-    is_reported: AtomicBool,
-}
 
 struct Running {
     /// The number of the last access before its submission, and of the last catch-up.
     after: u64,
     catch_ups: u64,
     submission: Arc<Submission>,
-}
-
-/// An access that has not been judged.
-struct Access {
-    touch: HostTouch,
-    /// Its place on the host's timeline.
-    number: u64,
-    site: Site,
-    /// All that comes before it, but for what flags will add.
-    known: Clock,
-    /// What customary waits had covered.
-    customary: Arc<Clock>,
-    /// The callback that made the access (true), or that was blocked meanwhile.
-    callback: Option<(Callback, bool)>,
-    meetings: Vec<Met>,
-}
-
-/// Some work that an access meets, and how, with the part and the first byte.
-type Met = (Arc<Work>, Meeting, usize, u64);
-
-/// The places that a callback may have. If none is known, it is taken to precede all unfinished work.
-#[derive(Clone)]
-struct Callback(SmallVec<[Epoch; 1]>);
-
-impl Callback {
-    fn is_known_to_precede(&self, order: &Order, work: &Work) -> bool {
-        self.0.iter().any(|&it| order.chains.knows(&work.before, it))
-    }
 }
 
 #[derive(Default)]
@@ -133,53 +96,12 @@ pub(super) struct InFlight {
     pub(super) claims: Vec<(Claim, i32)>,
     /// The host may now use pages that were claimed.
     pub(super) has_waited: bool,
+    /// A wait is ending while other threads run. Once its pages are open, their accesses go unseen.
+    is_unconfirmed: bool,
     /// The latest load of a stale flag, and the work that sets that.
     stale: Option<(Site, Arc<Work>)>,
     /// The site of the latest access that was a mistake.
     pub(super) last_mistake: Site,
-}
-
-impl Work {
-    /// The gravest way in which `touch` meets each part.
-    fn meet(self: &Arc<Self>, access: &mut Access, is_waiting: bool) {
-        let (touch, first) = (access.touch, access.meetings.len());
-        for (index, part) in self.parts.iter().enumerate() {
-            let meeting = part.role.meet(&touch, is_waiting);
-            if meeting != Meeting::Harmless
-                && let Some(byte) = touch.first_byte_in(&part.ranges)
-            {
-                access.meetings.push((self.clone(), meeting, index, byte));
-            }
-        }
-        // A word that work waits on is the host's to set, whatever else the work does with it. An update
-        // of one that the work also releases, such as the top of a shared stack, acquires as well.
-        let ours = &mut access.meetings[first..];
-        let set = ours.iter().find(|it| it.1 == Meeting::Sets).map(|it| it.3);
-        let others = ours.iter_mut().filter(|it| Some(it.3) == set && it.1 != Meeting::Acquires);
-        others.for_each(|it| it.1 = Meeting::Sets);
-    }
-
-    /// What the host learns by one of its flags.
-    fn behind_flag(&self) -> Clock {
-        let mut clock = self.before.clone();
-        if self.is_all_released && self.groups.as_ref().is_none_or(Groups::are_all_acquired) {
-            clock.add(self.act.epoch, true);
-        }
-        clock
-    }
-
-    /// The first byte of `touch` in this part that only groups with no acquired flag have used.
-    fn first_unacquired(&self, part: usize, touch: &HostTouch) -> Option<u64> {
-        let part = Some(&self.parts[part]).filter(|it| !it.role.is_flag())?;
-        self.groups.as_ref()?.first_unacquired(touch, &part.ranges)
-    }
-
-    fn has_same_parts(&self, other: &Self) -> bool {
-        let same = |(ours, theirs): (&Part, &Part)| {
-            (ours.role, &ours.ranges) == (theirs.role, &theirs.ranges)
-        };
-        self.parts.len() == other.parts.len() && self.parts.iter().zip(&other.parts).all(same)
-    }
 }
 
 impl InFlight {
@@ -315,7 +237,7 @@ impl InFlight {
         for (index, access) in self.accesses.iter_mut().enumerate().skip(first) {
             if !chains.knows(&access.known, work.act.epoch) {
                 let start = access.meetings.len();
-                work.meet(access, was_waiting);
+                access.meet(work, was_waiting);
                 let mut met = access.meetings.split_off(start);
                 met.retain(|it| access.number > preceded || it.1.acquires());
                 let roles = met.iter().map(|it| (it.1, work.parts[it.2].role));
@@ -520,6 +442,10 @@ impl InFlight {
                     });
                 }
             }
+            Event::Thread(ThreadEvent::Waited { is_confirmed }) => {
+                self.is_unconfirmed |= !is_confirmed
+            }
+            Event::Thread(ThreadEvent::Reached(_)) => self.is_unconfirmed = false,
             Event::Stream(StreamEvent::HostWait(_)) => self.blocking_call = context.site.call(),
             &Event::Stream(StreamEvent::Callback(call)) => {
                 let places = order.streams.callbacks_of(&order.chains, call).map(|it| it.epoch);
@@ -558,7 +484,7 @@ impl InFlight {
         let mut access = Access { touch, number, site, known, customary, callback, meetings };
         for work in self.ended.values().flatten() {
             if !order.chains.knows(&access.known, work.act.epoch) {
-                work.meet(&mut access, false);
+                access.meet(work, false);
             }
         }
         let flags =
@@ -602,6 +528,12 @@ impl InFlight {
 
     /// Judges the accesses that can be by now.
     pub(super) fn judge(&mut self, findings: &Findings, order: &Order) {
+        let is_over =
+            |ended: &VecDeque<Arc<Work>>| ended.front().is_some_and(|it| self.is_over(order, it));
+        if self.is_unconfirmed && self.ended.values().any(is_over) {
+            self.is_unconfirmed = false;
+            findings.give_up(Unchecked::RunningThreads);
+        }
         while let Some(mut access) = self.next_due() {
             let is_unseen = access.touch.kind == TouchKind::Unseen;
             self.acquire_groups(&mut access);
@@ -665,72 +597,4 @@ impl InFlight {
             }
         }
     }
-}
-
-impl Access {
-    fn loads_flag(&self, words: &[Range<u64>]) -> bool {
-        Role::Flag.meet(&self.touch, true).acquires() && self.touch.first_byte_in(words).is_some()
-    }
-
-    fn finding(
-        &self,
-        findings: &Findings,
-        order: &Order,
-        Work { act, parts, .. }: &Work,
-        meeting: Meeting,
-        (part, byte): (usize, u64),
-    ) -> Finding {
-        let Part { role, region, .. } = &parts[part];
-        let (does, done) = match self.touch.kind {
-            TouchKind::Load => ("reads", "read here"),
-            _ => ("writes", "written here"),
-        };
-        let doing = if role.writes() { "writing" } else { "reading" };
-        let place =
-            region.byte(findings, (byte - region.in_program(&(region.address.0..0)).start) as i64);
-        let message = format!("the host {does} {place}, which {act} may still be {doing}");
-        let doubt = match meeting {
-            Meeting::Peeks => Some(
-                "this is harmless if the host is only looking at a counter; a flag needs a release of system scope",
-            ),
-            Meeting::MayAcquire => Some(
-                "this is harmless if the host is polling a flag that the kernel sets, but no release of system scope shows in the kernel's code",
-            ),
-            _ if self.touch.may_be_unused && byte != self.touch.start => Some(
-                "this is harmless if the host's code loads a whole vector and drops these bytes of it",
-            ),
-            _ => None,
-        };
-        let severity = if doubt.is_some() { Severity::Warning } else { Severity::Error };
-        let mut finding = Finding::new(Hazard::HostAccessInFlight, severity, message);
-        finding.notes.extend(doubt.map(str::to_owned));
-        if meeting == Meeting::Intrudes {
-            finding.notes.push(
-                "the host has set a word that the kernel polls, and has not seen its answer yet"
-                    .into(),
-            );
-        }
-        finding.kernel = act.kernel.as_ref().map(|it| it.name());
-        finding.labels =
-            vec![findings.label(done, self.site), act.submitted(findings), region.origin(findings)];
-        order.qualify_for_host(findings, &mut finding, act);
-        // A customary wait that came after the access does not soften it.
-        if !order.chains.knows(&self.customary, act.epoch) {
-            finding.severity = severity;
-        }
-        finding
-    }
-}
-
-/// Reports an access to an allocation that was freed at `freed_at`.
-pub(super) fn report_after_free(
-    context: Context<'_>,
-    touch: HostTouch,
-    region: &Region,
-    freed_at: Site,
-) {
-    let byte = region.byte(context.findings, touch.start.wrapping_sub(region.address.0) as i64);
-    let mut finding = host_use_after_free(context, touch.kind != TouchKind::Load, &byte, freed_at);
-    finding.labels.push(region.origin(context.findings));
-    context.findings.report(finding);
 }

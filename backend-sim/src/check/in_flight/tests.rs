@@ -10,10 +10,10 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use smallvec::smallvec;
 
-use super::Suite;
 use crate::base::{
     Actor, CPU, Config, Findings, Hazard, Purpose, Site, Stream, StreamKind, Traced, WorkId, merged,
 };
+use crate::check::Suite;
 use crate::event::{
     AllocationKind, Claim, Completion, Event, HostTouch, Outcome, Record, Region, StreamEvent,
     Submission, Target, Task, Touch, TouchKind, Value,
