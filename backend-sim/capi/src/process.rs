@@ -10,6 +10,7 @@ pub(crate) mod host_pages;
 pub mod io;
 pub(crate) mod latest_call;
 pub(crate) mod lifecycle;
+mod milestones;
 mod monitor;
 pub(crate) mod pauses;
 pub(crate) mod quarantine;

@@ -14,7 +14,7 @@ use TouchKind::{Load, Store};
 use doorbell_sim::internal::{HostFaults, HostTouch, TouchKind, Toucher};
 use libc::{iovec, mmsghdr, msghdr};
 
-use super::{host_pages, threads};
+use super::{host_pages, milestones};
 use crate::base::hidden::Hidden;
 use crate::base::hip_call::HipCall;
 use crate::base::sites::Call;
@@ -324,7 +324,7 @@ unsafe fn pass_on(
     unsafe {
         with_buffers(buffers, arguments, |given| {
             let result = match buffers.kind().filter(|_| is_socket) {
-                Some(kind) => threads::through_socket(kind == Load, || call(given)),
+                Some(kind) => milestones::through_socket(kind == Load, || call(given)),
                 None => call(given),
             };
             let Buffers::Remote(kind) = buffers else { return result };

@@ -15,8 +15,8 @@ use std::time::{Duration, Instant};
 
 use doorbell_sim::internal::Site;
 
-use super::Slot;
 use crate::base::lock;
+use crate::process::milestones::Slot;
 use crate::runtime::Runtime;
 
 const LONGEST: Duration = Duration::from_millis(100);

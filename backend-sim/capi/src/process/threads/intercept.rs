@@ -7,11 +7,13 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::{CHAINS_USED, Slot, acquire, join, release, thread_id, with_known};
 use crate::base::hidden::Hidden;
 use crate::base::hip_call;
 use crate::base::module::Module;
 use crate::process::io;
+use crate::process::milestones::{
+    CHAINS_USED, Slot, acquire, join, release, thread_id, with_known,
+};
 
 /// Has `$each!` declare those functions, each with what it does to its first argument.
 #[macro_export]

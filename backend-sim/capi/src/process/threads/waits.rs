@@ -6,12 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use doorbell_sim::internal::stream::ThreadEvent;
 use doorbell_sim::internal::{Site, Unchecked};
 
-use super::{
-    CHAINS_USED, Slot, as_programs_thread, hold, intercept, is_stranger, reach, take_news,
-};
+use super::{as_programs_thread, hold, intercept};
 use crate::base::sites::Call;
 use crate::clients;
 use crate::process::current;
+use crate::process::milestones::{CHAINS_USED, Slot, is_stranger, reach, take_news};
 use crate::runtime::Runtime;
 
 /// Tells apart the threads that use HSA itself. The program's calls of libc must reach this library.
