@@ -41,8 +41,6 @@ mod late;
 #[cfg(test)]
 mod tests;
 mod threads;
-#[cfg(test)]
-mod threads_tests;
 
 use std::sync::Arc;
 

@@ -6,6 +6,9 @@
 //! An operation of HIP's comes after what its thread knows. Other work comes after all that any thread
 //! knows, and [`Clock::certain`] says how much of that is sure.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::VecDeque;
 
 use rustc_hash::{FxHashMap, FxHashSet};

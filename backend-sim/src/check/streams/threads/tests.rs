@@ -8,9 +8,9 @@ use doorbell_host::{Host, ThreadNumber};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::tests::touch;
 use crate::base::{Actor, CPU, Config, Findings, Severity, Site, WorkId};
 use crate::check::Suite;
+use crate::check::streams::tests::touch;
 use crate::event::{Completion, Event, Milestone, Record, SignalName, Submission, ThreadEvent};
 
 const THREADS: usize = 3;
