@@ -60,6 +60,15 @@ impl Site {
         if let Self::Hip(traced) = self { Some(traced.call) } else { None }
     }
 
+    /// A number that tells a C program's call stacks apart.
+    pub fn stack(self) -> u64 {
+        match self {
+            Self::Hip(traced) => traced.stack.into(),
+            Self::Native(number) => number,
+            _ => 0,
+        }
+    }
+
     /// The Rust caller.
     #[track_caller]
     pub fn caller() -> Self {

@@ -23,7 +23,7 @@ use super::{dispatch, hidden};
 use crate::base::{
     Actor, CPU, Checks, Config, DetectorNews, Finding, Findings, Site, ThreadRaces, WorkId,
 };
-use crate::event::{Claim, Completion, Event, Record, Standstill, Submission, Touch};
+use crate::event::{CallEvent, Claim, Completion, Event, Record, Standstill, Submission, Touch};
 
 pub(crate) struct Suite {
     thread_races: ThreadRaces,
@@ -139,7 +139,12 @@ impl Suite {
                 let place = self.order.host_access(actor, &self.races.flags_in(region, offsets));
                 self.races.host_access(context, (&self.order, place), region, offsets, *write);
             }
-            Event::Call(event) => return self.calls.notice(context, event),
+            Event::Call(event) => {
+                if let CallEvent::ProgramEnded = event {
+                    self.in_flight.holds.conclude(findings);
+                }
+                return self.calls.notice(context, event);
+            }
             // These judge an event by the graph as it was before.
             _ => {
                 self.rings.notice(context, event, &self.order);

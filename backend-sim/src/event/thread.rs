@@ -7,7 +7,8 @@ pub enum ThreadEvent {
     /// this thread reads of a signal is news to it alone.
     Waited {
         /// The wait was held until the others had blocked, so whatever they do next may follow from it.
-        is_confirmed: bool,
+        /// `None` if another thread's wait for the same work has ended already.
+        is_confirmed: Option<bool>,
     },
     /// All that the thread has waited for so far goes by this name.
     Reached(Milestone),

@@ -9,8 +9,8 @@ use crate::process::threads::{self, hold, waits};
 use crate::runtime::Runtime;
 
 /// Tells of an event after which the calling thread knows some work to be over.
-fn learn(runtime: &Runtime, site: Site, event: StreamEvent, is_confirmed: bool) {
-    if !is_confirmed {
+fn learn(runtime: &Runtime, site: Site, event: StreamEvent, is_confirmed: Option<bool>) {
+    if is_confirmed.is_some() {
         runtime.machine.streams.tell_thread(site, ThreadEvent::Waited { is_confirmed });
     }
     runtime.machine.streams.tell(site, [event]);
@@ -22,7 +22,7 @@ pub(super) fn resume(context: Context<'_>, outcome: Outcome) {
     let (runtime, site, event) =
         (context.runtime, context.site(), StreamEvent::HostResumed(outcome));
     if outcome == Outcome::Promised && runtime.is_checking() {
-        learn(runtime, site, event, hold::wait(runtime, hold::key(site)));
+        learn(runtime, site, event, hold::wait(runtime, site.stack()));
     } else {
         context.tell([event]);
     }
@@ -34,10 +34,10 @@ pub(super) fn call_back<T>(call: Traced, run: impl FnOnce() -> T) -> T {
     let (runtime, site) = (runtime.as_deref(), Site::Hip(call));
     threads::as_programs_thread(|| {
         runtime.inspect(|it| it.machine.streams.tell(site, [StreamEvent::CallbackDue(call.call)]));
-        hold::callback(runtime, hold::key(site), |is_confirmed| {
+        hold::callback(runtime, site.stack(), |is_confirmed| {
             if let Some(runtime) = runtime {
                 waits::catch_up(runtime, site);
-                learn(runtime, site, StreamEvent::Callback(call.call), is_confirmed);
+                learn(runtime, site, StreamEvent::Callback(call.call), Some(is_confirmed));
             }
             run()
         })

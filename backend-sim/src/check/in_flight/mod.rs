@@ -23,6 +23,7 @@
 //! - A graph's callback is taken for each of its host nodes whose kernels have run.
 
 mod access;
+mod holds;
 #[cfg(test)]
 mod tests;
 mod work;
@@ -37,6 +38,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(super) use self::access::report_after_free;
 use self::access::{Access, Callback, Met};
+use self::holds::Holds;
 use self::work::Work;
 use super::act::{Act, Context};
 use super::clock::{Clock, Epoch};
@@ -46,8 +48,7 @@ use super::mailbox::Rounds;
 use super::order::{Order, Pending};
 use crate::base::{Actor, CPU, Findings, Severity, Site, Unchecked, WorkId, merged};
 use crate::event::{
-    Claim, Event, HostTouch, Region, StreamEvent, Submission, Task, ThreadEvent, Touch, TouchKind,
-    Value,
+    Claim, Event, HostTouch, Region, StreamEvent, Submission, Task, Touch, TouchKind, Value,
 };
 
 /// How far back along its chain work looks for the same use of memory, which it then replaces.
@@ -96,8 +97,7 @@ pub(super) struct InFlight {
     pub(super) claims: Vec<(Claim, i32)>,
     /// The host may now use pages that were claimed.
     pub(super) has_waited: bool,
-    /// A wait is ending while other threads run. Once its pages are open, their accesses go unseen.
-    is_unconfirmed: bool,
+    pub(super) holds: Holds,
     /// The latest load of a stale flag, and the work that sets that.
     stale: Option<(Site, Arc<Work>)>,
     /// The site of the latest access that was a mistake.
@@ -442,10 +442,7 @@ impl InFlight {
                     });
                 }
             }
-            Event::Thread(ThreadEvent::Waited { is_confirmed }) => {
-                self.is_unconfirmed |= !is_confirmed
-            }
-            Event::Thread(ThreadEvent::Reached(_)) => self.is_unconfirmed = false,
+            &Event::Thread(event) => self.holds.notice(context.site, event),
             Event::Stream(StreamEvent::HostWait(_)) => self.blocking_call = context.site.call(),
             &Event::Stream(StreamEvent::Callback(call)) => {
                 let places = order.streams.callbacks_of(&order.chains, call).map(|it| it.epoch);
@@ -528,12 +525,8 @@ impl InFlight {
 
     /// Judges the accesses that can be by now.
     pub(super) fn judge(&mut self, findings: &Findings, order: &Order) {
-        let is_over =
-            |ended: &VecDeque<Arc<Work>>| ended.front().is_some_and(|it| self.is_over(order, it));
-        if self.is_unconfirmed && self.ended.values().any(is_over) {
-            self.is_unconfirmed = false;
-            findings.give_up(Unchecked::RunningThreads);
-        }
+        let mut oldest = self.ended.values().filter_map(VecDeque::front);
+        self.holds.judge(|| oldest.any(|it| order.host_knows(it.act.epoch)));
         while let Some(mut access) = self.next_due() {
             let is_unseen = access.touch.kind == TouchKind::Unseen;
             self.acquire_groups(&mut access);

@@ -13,8 +13,6 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
-use doorbell_sim::internal::Site;
-
 use crate::base::lock;
 use crate::process::milestones::Slot;
 use crate::runtime::Runtime;
@@ -24,6 +22,8 @@ const LONGEST: Duration = Duration::from_millis(100);
 const LONGEST_SLEEP: Duration = Duration::from_secs(2);
 /// The holds of one call stack may take this long in all.
 const FOR_EACH_STACK: Duration = Duration::from_millis(250);
+/// They may take this long until one has seen the others block, since threads are slow to start.
+const UNTIL_CONFIRMED: Duration = Duration::from_millis(750);
 /// Those of a process may take this long, and a quarter of its time.
 const AT_FIRST: Duration = Duration::from_secs(1);
 const NAP: Duration = Duration::from_micros(50);
@@ -37,30 +37,39 @@ static HAS_HELD_CALLBACK: AtomicBool = AtomicBool::new(false);
 static ALLOWANCE: LazyLock<Mutex<Allowance>> = LazyLock::new(|| {
     Mutex::new(Allowance {
         since: Instant::now(),
-        spent: Duration::ZERO,
+        all: Spent::default(),
         by_stack: BTreeMap::new(),
     })
 });
 
 struct Allowance {
     since: Instant,
-    spent: Duration,
-    by_stack: BTreeMap<u64, Duration>,
+    all: Spent,
+    by_stack: BTreeMap<u64, Spent>,
 }
 
-/// What tells the call stack of one site from another's.
-pub(crate) fn key(site: Site) -> u64 {
-    match site {
-        Site::Hip(traced) => traced.stack.into(),
-        Site::Native(number) => number,
-        _ => 0,
+/// The time during which any of some holds was going on.
+#[derive(Default)]
+struct Spent {
+    total: Duration,
+    last_end: Option<Instant>,
+    is_confirmed: bool,
+}
+
+impl Spent {
+    fn end_hold(&mut self, start: Instant, is_confirmed: bool) {
+        self.is_confirmed |= is_confirmed;
+        let now = Instant::now();
+        self.total += now - self.last_end.replace(now).map_or(start, |it| it.max(start));
     }
 }
 
 fn may_hold(stack: u64) -> bool {
-    let Allowance { since, spent, by_stack } = &*lock(&ALLOWANCE);
-    by_stack.get(&stack).is_none_or(|&it| it < FOR_EACH_STACK)
-        && *spent < AT_FIRST + since.elapsed() / 4
+    let Allowance { since, all, by_stack } = &*lock(&ALLOWANCE);
+    by_stack
+        .get(&stack)
+        .is_none_or(|it| it.total < if it.is_confirmed { FOR_EACH_STACK } else { UNTIL_CONFIRMED })
+        && all.total < AT_FIRST + since.elapsed() / 4
 }
 
 pub(crate) fn expect_callback() {
@@ -76,7 +85,7 @@ pub(crate) fn callback<T>(runtime: Option<&Runtime>, stack: u64, run: impl FnOnc
             HAS_HELD_CALLBACK.store(true, SeqCst);
             hold(runtime, stack)
         }
-        None => Slot::others().next().is_none(),
+        None => false,
     };
     let result = run(is_confirmed);
     HAS_HELD_CALLBACK.store(false, SeqCst);
@@ -85,17 +94,19 @@ pub(crate) fn callback<T>(runtime: Option<&Runtime>, stack: u64, run: impl FnOnc
     result
 }
 
-/// Holds the end of a wait that was made from `stack`, and says whether every other thread came to block.
-/// That also lets a callback end or block first, which shows whether it is a gate that this thread opens.
-pub(crate) fn wait(runtime: &Runtime, stack: u64) -> bool {
+/// Holds the end of a wait that was made from `stack`, and says whether every other thread came to block, if
+/// there is any. That also lets a callback end or block first, which shows whether it is a gate that this thread opens.
+pub(crate) fn wait(runtime: &Runtime, stack: u64) -> Option<bool> {
     let is_alone = || Slot::others().next().is_none();
     let has_company = || CALLBACKS.load(Relaxed) > 0 || !is_alone();
     let is_wanted = HAS_HELD_CALLBACK.load(SeqCst) || has_company() && may_hold(stack);
-    let Some(slot) = Slot::own().filter(|_| is_wanted) else { return is_alone() };
+    let Some(slot) = Slot::own().filter(|_| is_wanted) else {
+        return (!is_alone()).then_some(false);
+    };
     slot.is_held.store(true, Release);
     let is_confirmed = hold(runtime, stack);
     slot.is_held.store(false, Release);
-    is_confirmed
+    Some(is_confirmed)
 }
 
 fn hold(runtime: &Runtime, stack: u64) -> bool {
@@ -116,9 +127,9 @@ fn hold(runtime: &Runtime, stack: u64) -> bool {
         let sleep = Slot::others().filter_map(Slot::sleep_to_wait_for).max().unwrap_or_default();
         is_over_by(LONGEST + sleep + sleep.min(LONGEST)) || are_blocked()
     };
-    let (time, mut allowance) = (start.elapsed(), lock(&ALLOWANCE));
-    allowance.spent += time;
-    *allowance.by_stack.entry(stack).or_default() += time;
+    let mut allowance = lock(&ALLOWANCE);
+    allowance.all.end_hold(start, is_confirmed);
+    allowance.by_stack.entry(stack).or_default().end_hold(start, is_confirmed);
     is_confirmed
 }
 

@@ -51,24 +51,24 @@ pub(crate) fn reach_milestone(runtime: &Runtime, site: Site) {
 fn around_news(site: Site, is_first: bool, load: &mut dyn FnMut(bool)) {
     let has_company = site != Site::Unknown && Slot::others().next().is_some();
     let Some(runtime) = has_company.then(current::runtime).flatten() else { return load(false) };
-    let (key, is_followed) = (hold::key(site), !clients::hands_over_by_atomics(site));
+    let (key, is_followed) = (site.stack(), !clients::hands_over_by_atomics(site));
     let mut load_alone = |is_confirmed| {
         runtime.machine.streams.tell_thread(site, ThreadEvent::Waited { is_confirmed });
         load(true);
     };
     match runtime.machine.waits.is_programs_thread() {
         true if is_followed => {
-            load_alone(!is_first || hold::wait(&runtime, key));
+            load_alone(is_first.then(|| hold::wait(&runtime, key)).flatten());
             reach_milestone(&runtime, site);
         }
         true => {
-            _ = is_first && hold::wait(&runtime, key);
+            is_first.then(|| hold::wait(&runtime, key));
             load(false)
         }
         // The handler reaches its milestone in `run_handler`.
         false if is_followed => as_programs_thread(|| {
             hold::expect_callback();
-            hold::callback(Some(&runtime), key, load_alone)
+            hold::callback(Some(&runtime), key, |it| load_alone(Some(it)))
         }),
         false => load(false),
     }

@@ -106,7 +106,7 @@ fn judge(program: &[(usize, Step)]) -> Option<Severity> {
             Step::Wait(step) => {
                 counts[thread][thread] += 1;
                 events.extend([
-                    Event::Thread(ThreadEvent::Waited { is_confirmed: true }),
+                    Event::Thread(ThreadEvent::Waited { is_confirmed: None }),
                     Event::SignalRead {
                         signal: signal(step),
                         value: 0,
