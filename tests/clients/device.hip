@@ -309,8 +309,7 @@ static const struct {
     {"unset-shifted-in-place", "error:uninitialised-read", [] { scale_in_place<<<1, N>>>(input()), download(input()); }},
     {"junk-in-unused-cells", "warning:uninitialised-read",
      [] { fill<<<1, N>>>(unset, N - !fixed), halve<<<1, N>>>(unset), halve<<<1, N>>>(unset), download(unset, BYTES / 2); }},
-    // HIP 7 builds its pools from virtual memory, whose unwritten bytes are not known.
-    {"unset-recycled-block", HIP_VERSION_MAJOR < 7 ? "error:uninitialised-read" : "", recycle},
+    {"unset-recycled-block", "error:uninitialised-read", recycle},
     {"wrapped-index", "error:kernel-out-of-bounds", [] { shift_left<<<1, 1>>>(zeros, fixed); }},
     {"unset-masked", "error:uninitialised-read", [] { green<<<1, N>>>((unsigned *)zeros, (unsigned *)input()); }},
     {"unset-widened", "error:uninitialised-read", [] { widen<<<1, 32>>>(zeros + 64, (unsigned char *)input()); }},

@@ -226,6 +226,44 @@ static void float_atomic() {
   sum_unsafely<<<1, 1>>>(sum);
 }
 
+__global__ void produce(int *data, bool is_fenced) {
+  data[T] = T;
+  if (is_fenced) __threadfence_system();
+}
+
+// The host uses non-coherent memory after an event with no system fence. `fixed` applies the remedy of this number.
+constexpr unsigned REMEDIES = 8;
+static void publish(unsigned n) {
+  enum { COHERENT, FLAGS, KERNELS_FENCE, COPY_BEFORE, EVENT_BEFORE, STREAM_AFTER, EVENT_AFTER, OTHER_BYTES };
+  auto is = [&](unsigned remedy) { return fixed && n == remedy; };
+  // HIP 5.2 lacks hipEventDisableSystemFence.
+  unsigned weak = n % 2 || HIP_VERSION < 50700000 ? hipEventReleaseToDevice : 0x20000000;
+  int *data = zeros(is(COHERENT) ? HOST : NON_COHERENT, 2 * LANES), *other = zeros(COARSE, 2 * LANES);
+  hipStream_t first = stream(), second = stream();
+  hipEvent_t done, passed_on, plain;
+  OK(hipEventCreateWithFlags(&done, is(FLAGS) ? hipEventReleaseToSystem : weak));
+  OK(hipEventCreateWithFlags(&passed_on, weak));
+  OK(hipEventCreate(&plain));
+  produce<<<1, LANES, 0, first>>>(data, is(KERNELS_FENCE));
+  produce<<<1, LANES, 0, first>>>(other, false);
+  if (is(COPY_BEFORE)) OK(hipMemcpyAsync(other + LANES, other, 4, hipMemcpyDeviceToDevice, first));
+  if (is(EVENT_BEFORE)) OK(hipEventRecord(plain, first));
+  OK(hipEventRecord(done, first));
+  if (n % 3 != 1) OK(hipEventRecord(plain, first));
+  else {
+    OK(hipStreamWaitEvent(second, done, 0));
+    OK(hipEventRecord(passed_on, second));
+    done = passed_on;
+  }
+  if (n % 3 == 2) while (hipEventQuery(done) == hipErrorNotReady) usleep(100);
+  else OK(hipEventSynchronize(done));
+  if (is(STREAM_AFTER)) OK(hipStreamSynchronize(first));
+  if (is(EVENT_AFTER)) OK(hipEventSynchronize(plain));
+  volatile int *word = data + (is(OTHER_BYTES) ? LANES : 5);
+  if (n == 3) *word = 1;
+  else if (*word > 5) abort();
+}
+
 // Those with no finding here depend on the target, and have runs of their own in cases.toml.
 static const struct {
   const char *name, *finding;
@@ -249,7 +287,9 @@ int main(int argc, char **argv) {
     else if (!strcmp(argv[1], each.name)) each.run(), is_known = true;
   }
   for (unsigned n = 0; argc == 1 && n < DRAWS; n++) printf("draw-%u:error:%s\n", n, Program::draw(n, false).finding);
+  for (unsigned n = 0; argc == 1 && n < REMEDIES; n++) printf("publish-%u:error:fence-scope-too-weak\n", n);
   unsigned seed;
+  if (argc > 1 && sscanf(argv[1], "publish-%u", &seed) == 1) publish(seed), is_known = true;
   if (argc > 1 && sscanf(argv[1], "draw-%u", &seed) == 1) Program::draw(seed, fixed).run(), is_known = true;
   if (argc > 1) OK(hipDeviceSynchronize());
   return !is_known;

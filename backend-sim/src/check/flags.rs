@@ -22,8 +22,8 @@ use std::sync::Arc;
 
 use doorbell_isa::{Access, Heard, Hull, Release};
 
-use crate::base::{merged, split};
-use crate::event::{Claim, HostTouch, Region, Touch, TouchKind};
+use crate::base::{CPU, merged, split};
+use crate::event::{AllocationKind, Claim, HostTouch, Region, Touch, TouchKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
@@ -53,6 +53,8 @@ pub(super) enum Meeting {
     /// It may be a look at a counter.
     Peeks,
     Conflicts,
+    /// The host has waited for the work, but with no fence to write this out of the GPU's cache.
+    Unpublished,
     /// It conflicts, whatever the host has acquired in earlier rounds.
     Intrudes,
 }
@@ -63,6 +65,8 @@ pub(super) struct Part {
     pub(super) region: Region,
     /// By the program's addresses.
     pub(super) ranges: Arc<[Range<u64>]>,
+    /// They are non-coherent host memory, and may stay in a GPU's cache after the kernel has ended.
+    pub(super) needs_system_fence: bool,
     /// For each instruction: its hull, whether a release followed it, and whether a poll came before.
     hulls: Vec<(Range<u64>, bool, bool)>,
 }
@@ -190,6 +194,13 @@ impl Part {
             Vec::from_iter(touch.hulls.iter().map(|it| {
                 (region.in_program(&it.range), it.is_released, it.heard != Heard::Nothing)
             }));
+        let is_non_coherent = region.coarse
+            && region.owner == CPU
+            && region.kind == AllocationKind::Pool
+            && !region.is_hips();
+        let needs_system_fence = is_non_coherent
+            && touch.modifies
+            && !touch.hulls.iter().any(|it| it.fences.may_publish);
         let is_stale = !touch.hulls.is_empty() && touch.hulls.iter().all(|it| it.is_silent);
         let usual = match writes_values && touch.modifies {
             true if is_stale => Role::StaleFlag,
@@ -210,8 +221,13 @@ impl Part {
                 let ours = merged(ours.map(|it| region.in_program(&it.range)).collect());
                 split(Some(&rest).filter(|_| !ours.is_empty())?, &ours)
             };
-            let part =
-                || Self { role: wanted, region, ranges: ranges[..].into(), hulls: hulls.clone() };
+            let part = || Self {
+                role: wanted,
+                region,
+                ranges: ranges[..].into(),
+                needs_system_fence,
+                hulls: hulls.clone(),
+            };
             (!ranges.is_empty()).then(part)
         })
     }

@@ -20,7 +20,9 @@ use super::chains::{Chains, Owned};
 use super::clock::{Clock, Epoch};
 use super::streams::{Operation, Streams, Wait};
 use crate::base::{Actor, Allowances, CPU, Finding, Findings, Severity, Site, Unchecked, WorkId};
-use crate::event::{Completion, Event, RingEvent, RingStep, SignalName, Submission, Touch};
+use crate::event::{
+    Completion, Event, RingEvent, RingStep, SignalName, StreamEvent, Submission, Touch,
+};
 
 /// How many packets of a lane are remembered, to give a finding its best name.
 const RECENT: usize = 8;
@@ -404,25 +406,29 @@ impl Order {
         clock
     }
 
+    /// Takes in a step of a call to HIP, and gives what its thread is about to learn by it.
+    ///
     /// `writers` is as for [`Order::take`].
-    pub(super) fn notice(
+    pub(super) fn notice_call(
         &mut self,
-        context: Context<'_>,
-        event: &Event,
+        Context { actor, site, .. }: Context<'_>,
+        event: &StreamEvent,
         writers: impl Fn(u64) -> Clock,
-    ) {
+    ) -> Option<Clock> {
+        let Site::Hip(traced) = site else { return None };
+        let learned = self.streams.notice(&mut self.chains, (actor, traced), event)?;
+        Some(self.with_late_edges(learned, writers))
+    }
+
+    pub(super) fn learn(&mut self, actor: Actor, learned: &Clock) {
+        self.streams.threads.learn(&mut self.chains, actor, learned);
+        self.acquired.join(learned);
+        self.streams.forget_settled(&self.chains);
+    }
+
+    pub(super) fn notice(&mut self, context: Context<'_>, event: &Event) {
         let Context { findings, actor, site, .. } = context;
         match *event {
-            Event::Stream(ref event) => {
-                let Site::Hip(traced) = site else { return };
-                if let Some(learned) = self.streams.notice(&mut self.chains, (actor, traced), event)
-                {
-                    let learned = self.with_late_edges(learned, writers);
-                    self.streams.threads.learn(&mut self.chains, actor, &learned);
-                    self.acquired.join(&learned);
-                    self.streams.forget_settled(&self.chains);
-                }
-            }
             Event::Thread(event) => self.streams.threads.notice(&self.chains, (actor, site), event),
             Event::SignalChanged { .. } if actor == Actor::Handler && site.is_in_hip() => {
                 self.streams.gates.end_callback(&self.chains)

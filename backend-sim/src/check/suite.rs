@@ -154,7 +154,14 @@ impl Suite {
                 self.in_flight.notice(context, event, &self.order);
             }
         }
-        self.order.notice(context, event, |word| self.races.writers_of(word));
+        if let Event::Stream(step) = event
+            && let Some(learned) =
+                self.order.notice_call(context, step, |word| self.races.writers_of(word))
+        {
+            self.in_flight.waited(&self.order, &learned);
+            self.order.learn(actor, &learned);
+        }
+        self.order.notice(context, event);
         self.kernargs.notice(findings, actor, event, &self.order, &self.races);
         self.overwritten.iter_mut().for_each(|it| it.notice(context, event, &self.order));
     }

@@ -45,6 +45,8 @@ pub enum StreamEvent {
     UnknownCall,
     /// The stream gets no more work.
     StreamDestroyed(Stream),
+    /// The event with this handle was made with flags that leave out the fence of system scope.
+    UnfencedEvent(u64),
     /// The event with this handle is gone.
     EventDestroyed(u64),
 }

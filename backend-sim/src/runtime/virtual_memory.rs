@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use doorbell::{Address, AgentId, Capability, Error, Permission, PoolId, Result, Status};
 use doorbell_host::lock;
+use doorbell_isa::WrittenMap;
 
 use super::lifetime::{charge, retire};
 use crate::base::pages::{PAGE, Pages, Window};
-use crate::base::{CPU, Site, bit, invalid, out_of_resources};
+use crate::base::{CPU, Checks, Site, bit, invalid, out_of_resources};
 use crate::device::Link;
 use crate::event::{AllocationKind, Event};
 use crate::sink::Origin;
@@ -114,8 +115,18 @@ impl Mappings {
         let mut tables = self.link.state.virtual_memory.tables();
         tables.numbered += 1;
         let (handle, file) = (tables.numbered, Some(file).into());
-        let backing =
-            Arc::new(Backing { handle, pool, pinned, owner, contents, file, made_at: site });
+        let is_checked = self.link.state.config.checks == Checks::All;
+        let written = is_checked.then(|| Arc::new(WrittenMap::new(size)));
+        let backing = Arc::new(Backing {
+            handle,
+            pool,
+            pinned,
+            owner,
+            contents,
+            written,
+            file,
+            made_at: site,
+        });
         tables
             .backings
             .insert(handle, Counted { backing: backing.clone(), handles: 1, mappings: 0 });
@@ -207,7 +218,7 @@ impl Mappings {
         {
             return Err(invalid(OPERATION, format!("{size} bytes at {address} overlap a mapping")));
         }
-        let (pool, owner) = (backing.pool, backing.owner);
+        let (pool, owner, written) = (backing.pool, backing.owner, backing.written.clone());
         let mut mapping = Allocation::new(
             AllocationKind::Mapping,
             address.0,
@@ -218,6 +229,7 @@ impl Mappings {
         );
         (mapping.pool, mapping.region.coarse) =
             (Some(pool), self.link.state.topology.pool(pool)?.flags.coarse_grained);
+        mapping.written = written;
         mapping.grant_only(0);
         let mapping = self.link.state.memory.insert(mapping);
         tables.mappings.insert(address.0, mapping.clone());
@@ -275,6 +287,8 @@ impl Mappings {
             for &(agent, permission) in grants {
                 let (reads, writes) = (permission as u8 & 1 != 0, permission as u8 & 2 != 0);
                 if let (CPU, Storage::Mapping(backing)) = (agent, &mapping.storage) {
+                    // The host's stores are not seen.
+                    backing.written.iter().filter(|_| writes).for_each(|it| it.mark_all());
                     let file = lock(&backing.file);
                     let view = file.as_ref().filter(|_| reads || writes).map(|file| (file, writes));
                     let shown = reservation.pages.overlay(mapping.address.0, mapping.size, view);

@@ -29,6 +29,8 @@ pub struct Backing {
     pub pinned: bool,
     pub(crate) owner: AgentId,
     pub(crate) contents: Pages,
+    /// All its mappings share this.
+    pub(crate) written: Option<Arc<WrittenMap>>,
     /// Gone once it is released, since quarantined mappings outlast it.
     pub(crate) file: Mutex<Option<OwnedFd>>,
     pub(crate) made_at: Site,

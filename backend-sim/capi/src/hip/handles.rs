@@ -130,7 +130,9 @@ pub(super) fn exit(context: Context<'_>, has_succeeded: bool) {
             let stream = Stream { device, kind, number: tables.streams_created };
             tables.streams.insert(made.word(0), (stream, None));
         }
-        (Meaning::CreateEvent(made), _) => _ = objects().destroyed_events.remove(&made.word(0)),
+        (Meaning::CreateEvent { made, .. }, _) => {
+            _ = objects().destroyed_events.remove(&made.word(0))
+        }
         _ => {}
     }
 }

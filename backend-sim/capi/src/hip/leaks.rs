@@ -29,7 +29,7 @@ pub(super) fn exit(context: Context<'_>) {
             (made, Object::Memory)
         }
         Meaning::CreateStream { made, .. } => (made, Object::Stream),
-        Meaning::CreateEvent(made) => (made, Object::Event),
+        Meaning::CreateEvent { made, .. } => (made, Object::Event),
         Meaning::Graph(GraphCall::Instantiate { made, .. }) => (made, Object::ExecutableGraph),
         Meaning::Make(made, object) => (made, object),
         _ => return,

@@ -85,7 +85,10 @@ pub(super) enum Meaning {
     DestroyStream(Handle),
     /// It needs the stream to be alive, and does no more with it.
     AskStream(Handle),
-    CreateEvent(Pointer),
+    CreateEvent {
+        made: Pointer,
+        flags: u32,
+    },
     DestroyEvent(u64),
     Allocate(Pointer, Memory),
     /// It waits for the device, and frees.

@@ -13,6 +13,8 @@ use super::transfers::{self, Kind};
 use super::{graphs, handles, threads};
 
 const BY_CUSTOM: Outcome = Outcome::Customary(Custom::Undocumented);
+/// `hipEventDisableSystemFence` and `hipEventReleaseToDevice`.
+const NO_SYSTEM_FENCE: u32 = 0x2000_0000 | 0x4000_0000;
 
 /// A wait that counts from the start of its call, in which HIP goes on to touch or free memory.
 fn wait_now(context: Context<'_>, target: Target, outcome: Outcome) {
@@ -171,6 +173,9 @@ pub(super) fn exit(context: Context<'_>, has_succeeded: bool) {
             }
         }
         _ if !has_succeeded => {}
+        (&Meaning::CreateEvent { made, flags }, _) if flags & NO_SYSTEM_FENCE != 0 => {
+            context.tell([StreamEvent::UnfencedEvent(made.word(0))])
+        }
         (
             &Meaning::Record { event, .. }
             | &Meaning::Enqueue(_, Work::Kernel { events: [_, event @ (1..)], .. }),

@@ -113,7 +113,8 @@ const TABLE: &[(&str, Row)] = &[
         |a| AskStream(Handle(a[0]))),
 
     // Events
-    ("hipEventCreate hipEventCreateWithFlags hipIpcOpenEventHandle", |a| CreateEvent(Pointer(a[0]))),
+    ("hipEventCreate hipIpcOpenEventHandle", |a| CreateEvent { made: Pointer(a[0]), flags: 0 }),
+    ("hipEventCreateWithFlags", |a| CreateEvent { made: Pointer(a[0]), flags: a[2] as u32 }),
     ("hipEventDestroy", |a| DestroyEvent(a[0])),
     ("hipEventRecord hipEventRecordWithFlags", |a| Record { event: a[0], stream: Handle(a[1]) }),
     ("hipEventSynchronize hipEventQuery", |a| WaitForEvents([a[0], 0])),

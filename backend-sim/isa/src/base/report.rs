@@ -310,6 +310,8 @@ pub enum Release {
 pub struct Fences {
     /// There was an acquire of agent scope or wider.
     pub has_acquire: bool,
+    /// There was a release of system scope, or any fence if the target does not encode that scope.
+    pub may_publish: bool,
     /// The target encodes system scope, and no release had it.
     pub is_release_narrow: bool,
     /// Likewise for acquires.

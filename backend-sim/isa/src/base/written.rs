@@ -213,7 +213,8 @@ impl WrittenMap {
         self.chunk(offset).bits.get_or_init(|| (0..words).map(|_| AtomicU64::new(0)).collect())
     }
 
-    pub(crate) fn mark_all(&self) {
+    /// From now on every byte counts as written, for good.
+    pub fn mark_all(&self) {
         if !self.all.load(Relaxed) {
             self.all.store(true, Relaxed);
         }

@@ -345,8 +345,9 @@ impl Log {
         let mut ranges = checks.take_ranges(self.arguments);
         let [is_release_narrow, is_acquire_narrow] =
             self.fences.map(|it| arch.caches.writes_back_for_host && it < Some(Scope::System));
-        let fences =
-            Fences { has_acquire: self.fences[1].is_some(), is_release_narrow, is_acquire_narrow };
+        let (has_acquire, may_publish) =
+            (self.fences[1].is_some(), self.fences != [None; 2] && !is_release_narrow);
+        let fences = Fences { has_acquire, may_publish, is_release_narrow, is_acquire_narrow };
         let mut trails = self.trails;
         trails.sort_unstable_by_key(|trail| trail.key);
         let mut footprint: Vec<Touched> = Vec::new();

@@ -81,7 +81,15 @@ impl Access {
         let doing = if role.writes() { "writing" } else { "reading" };
         let place =
             region.byte(findings, (byte - region.in_program(&(region.address.0..0)).start) as i64);
-        let message = format!("the host {does} {place}, which {act} may still be {doing}");
+        let (hazard, why) = match meeting {
+            Meeting::Unpublished => (
+                Hazard::FenceScopeTooWeak,
+                format!(
+                    "which is non-coherent, and what {act} wrote there may still be in the GPU's cache"
+                ),
+            ),
+            _ => (Hazard::HostAccessInFlight, format!("which {act} may still be {doing}")),
+        };
         let doubt = match meeting {
             Meeting::Peeks => Some(
                 "this is harmless if the host is only looking at a counter; a flag needs a release of system scope",
@@ -95,7 +103,7 @@ impl Access {
             _ => None,
         };
         let severity = if doubt.is_some() { Severity::Warning } else { Severity::Error };
-        let mut finding = Finding::new(Hazard::HostAccessInFlight, severity, message);
+        let mut finding = Finding::new(hazard, severity, format!("the host {does} {place}, {why}"));
         finding.notes.extend(doubt.map(str::to_owned));
         if meeting == Meeting::Intrudes {
             finding.notes.push(
@@ -106,6 +114,10 @@ impl Access {
         finding.kernel = act.kernel.as_ref().map(|it| it.name());
         finding.labels =
             vec![findings.label(done, self.site), act.submitted(findings), region.origin(findings)];
+        if meeting == Meeting::Unpublished {
+            finding.advice = Some("Create the event without hipEventDisableSystemFence and hipEventReleaseToDevice, or synchronize the stream.".into());
+            return finding;
+        }
         order.qualify_for_host(findings, &mut finding, act);
         // A customary wait that came after the access does not soften it.
         if !order.chains.knows(&self.customary, act.epoch) {

@@ -26,6 +26,7 @@ mod access;
 mod holds;
 #[cfg(test)]
 mod tests;
+mod unpublished;
 mod work;
 
 use std::collections::VecDeque;
@@ -39,6 +40,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub(super) use self::access::report_after_free;
 use self::access::{Access, Callback, Met};
 use self::holds::Holds;
+use self::unpublished::Unpublished;
 use self::work::Work;
 use super::act::{Act, Context};
 use super::clock::{Clock, Epoch};
@@ -67,6 +69,7 @@ pub(super) struct InFlight {
     running: FxHashMap<WorkId, Running>,
     /// By chain, oldest first.
     ended: FxHashMap<u32, VecDeque<Arc<Work>>>,
+    unpublished: Unpublished,
     accesses: VecDeque<Access>,
     /// Some work that the oldest of those waits for.
     awaited: Option<WorkId>,
@@ -356,6 +359,12 @@ impl InFlight {
                 !is_void
             });
         }
+        self.unpublished.forget(&mut self.claims, is_void);
+    }
+
+    /// The host is about to learn that all this work is over.
+    pub(super) fn waited(&mut self, order: &Order, learned: &Clock) {
+        self.unpublished.waited(&mut self.claims, order, learned, self.ended.values().flatten());
     }
 
     /// From here on, accesses are judged as coming after a flag of this work's.
@@ -484,6 +493,7 @@ impl InFlight {
                 access.meet(work, false);
             }
         }
+        self.unpublished.meet(order, &mut access);
         let flags =
             access.meetings.iter().filter(|it| it.1.acquires() && !it.0.is_acquired.load(Relaxed));
         flags.for_each(|it| self.tell_graph(number, &it.0));
@@ -562,6 +572,7 @@ impl InFlight {
             let gravest = unordered.max_by_key(|it| (it.1, it.0.parts[it.2].role.writes()));
             if let Some((work, meeting, part, byte)) = gravest.or(mistake).filter(|_| !is_unseen) {
                 let mut finding = access.finding(findings, order, work, *meeting, (*part, *byte));
+                self.unpublished.name_event(findings, &mut finding, work);
                 if let Some((site, setter)) = &self.stale
                     && (Arc::ptr_eq(setter, work)
                         || order.chains.knows(&setter.before, work.act.epoch))

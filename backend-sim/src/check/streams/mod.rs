@@ -35,6 +35,7 @@
 //! - A call that the table lacks counts as a wait for everything. It is reported as unchecked.
 
 mod causes;
+mod fences;
 mod gates;
 mod graph;
 mod late;
@@ -48,6 +49,8 @@ use rustc_hash::FxHashMap;
 
 pub(super) use self::causes::Causes;
 use self::causes::Suspect;
+use self::fences::Fences;
+pub(super) use self::fences::Unfenced;
 use self::gates::Gates;
 use self::graph::Launch;
 pub(super) use self::late::{LateEdges, Wait};
@@ -136,6 +139,7 @@ pub(super) struct Streams {
     pub(super) customs: u64,
     pub(super) causes: Causes,
     pub(super) gates: Gates,
+    pub(super) fences: Fences,
     pub(super) threads: Threads,
     /// Counts the events.
     pub(super) sequence: u64,
@@ -151,6 +155,7 @@ impl Streams {
     ) -> Option<Clock> {
         let site = Site::Hip(traced);
         self.sequence += 1;
+        self.fences.notice(self.sequence, traced, event);
         match *event {
             StreamEvent::Enqueue { ref streams, ref task, escapes } => {
                 self.enqueue(chains, (thread, traced), streams, task, escapes)
@@ -189,6 +194,7 @@ impl Streams {
                 return Some(everything);
             }
             StreamEvent::StreamDestroyed(stream) => _ = self.timelines.remove(&stream),
+            StreamEvent::UnfencedEvent(_) => {}
             StreamEvent::EventDestroyed(event) => _ = self.events.remove(&event),
         }
         None
