@@ -7,12 +7,11 @@ use super::lane::Lane;
 
 /// The lesser or greater operand, where -0 is below +0. They differ in whether a NaN wins.
 macro_rules! extremes {
-    ($($name:ident, $number:ident, $strict:ident: $T:ty, $Signed:ty, $format:ident, $first:tt;)*) => {$(
+    ($($name:ident, $number:ident, $strict:ident: $T:ty, $format:ident, $first:tt, $join:tt;)*) => {$(
         /// A NaN always loses.
         #[inline(always)]
         pub(crate) fn $number(a: $T, b: $T) -> $T {
-            let tie = (a == b) & ((a.to_bits() as $Signed) $first (b.to_bits() as $Signed));
-            if (a $first b) | tie | b.is_nan() { a } else { b }
+            if b.is_nan() { a } else if a.is_nan() { b } else { $strict(a, b) }
         }
 
         /// A quiet NaN loses and a signalling one wins.
@@ -25,16 +24,18 @@ macro_rules! extremes {
         /// A NaN always wins.
         #[inline(always)]
         pub(crate) fn $strict(a: $T, b: $T) -> $T {
-            if a.is_nan() | b.is_nan() { <$T>::NAN } else { $number(a, b) }
+            // The two choices differ only for zeros of both signs.
+            let (one, other) = (if a $first b { a } else { b }, if b $first a { b } else { a });
+            if a.is_nan() | b.is_nan() { <$T>::NAN } else { <$T>::from_bits(one.to_bits() $join other.to_bits()) }
         }
     )*};
 }
 
 extremes! {
-    min32, min_number32, minimum32: f32, i32, F32, <;
-    max32, max_number32, maximum32: f32, i32, F32, >;
-    min64, min_number64, minimum64: f64, i64, F64, <;
-    max64, max_number64, maximum64: f64, i64, F64, >;
+    min32, min_number32, minimum32: f32, F32, <, |;
+    max32, max_number32, maximum32: f32, F32, >, &;
+    min64, min_number64, minimum64: f64, F64, <, |;
+    max64, max_number64, maximum64: f64, F64, >, &;
 }
 
 #[inline(always)]

@@ -114,18 +114,25 @@ impl<const N: usize> Words<N> {
         unsafe { *(self as *const Self as *const T).add(index) }
     }
 
+    /// Fills two vectors, each two lanes at a time, as [`twos`](Self::twos) gives them.
+    #[inline(always)]
+    pub(crate) fn pair_from_twos(mut values: impl FnMut(usize) -> (u64, u64)) -> (Self, Self) {
+        let (mut first, mut second) =
+            (MaybeUninit::<Self>::uninit(), MaybeUninit::<Self>::uninit());
+        let at = (first.as_mut_ptr().cast::<u64>(), second.as_mut_ptr().cast::<u64>());
+        // SAFETY: as in `from_fn`, and the words are aligned for it.
+        unsafe {
+            each_lane!(two in N / 2 => (*at.0.add(two), *at.1.add(two)) = values(two));
+            (first.assume_init(), second.assume_init())
+        }
+    }
+
     /// Each even lane, with the odd one after it as its high half.
     #[inline(always)]
     pub(crate) fn twos(&self) -> &[u64] {
         const { assert!(cfg!(target_endian = "little")) };
         // SAFETY: the words are aligned for it, and any bits are valid.
         unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), N / 2) }
-    }
-
-    #[inline(always)]
-    pub(crate) fn twos_mut(&mut self) -> &mut [u64] {
-        // SAFETY: as in `twos`.
-        unsafe { std::slice::from_raw_parts_mut(self.0.as_mut_ptr().cast(), N / 2) }
     }
 
     /// Fills sixteen lanes at a time.
@@ -151,6 +158,20 @@ impl<const N: usize> Words<N> {
                 },
             );
         }
+        #[cfg(target_arch = "x86_64")]
+        if const { V::BITS >= 256 } {
+            return Self::from_rows(
+                #[inline(always)]
+                // SAFETY: `V` vouches for the instructions, and both types are 32 bytes of integers.
+                |row| unsafe {
+                    let word = _mm256_set1_epi32((mask >> (row / 4 * 32)) as i32);
+                    let first = _mm256_set1_epi32(31 - 8 * (row % 4) as i32);
+                    let shifts = _mm256_sub_epi32(first, _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+                    let signs = _mm256_sllv_epi32(word, shifts);
+                    std::mem::transmute::<__m256i, [u32; 8]>(_mm256_srai_epi32::<31>(signs))
+                },
+            );
+        }
         Self::from_rows(
             #[inline(always)]
             |row| EXPANDED[(mask >> (8 * row)) as u8 as usize],
@@ -167,7 +188,14 @@ impl<const N: usize> Words<N> {
             if const { V::BITS >= 512 } {
                 each_lane!(i in N / 16 => mask |= u64::from(_mm512_movepi32_mask(self.part(i))) << (16 * i));
             } else if const { V::BITS >= 256 } {
-                each_lane!(i in N / 8 => mask |= (_mm256_movemask_ps(_mm256_castsi256_ps(self.part(i))) as u64) << (8 * i));
+                // Packing keeps signs, and works within each half of a vector.
+                let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+                each_lane!(i in N / 32 => {
+                    let low = _mm256_packs_epi32(self.part(4 * i), self.part(4 * i + 1));
+                    let high = _mm256_packs_epi32(self.part(4 * i + 2), self.part(4 * i + 3));
+                    let bytes = _mm256_permutevar8x32_epi32(_mm256_packs_epi16(low, high), order);
+                    mask |= u64::from(_mm256_movemask_epi8(bytes) as u32) << (32 * i)
+                });
             } else {
                 each_lane!(i in N / 4 => mask |= (_mm_movemask_ps(_mm_castsi128_ps(self.part(i))) as u64) << (4 * i));
             }
@@ -196,6 +224,25 @@ impl<const N: usize> Words<N> {
         let mut all = 0;
         each_lane!(lane in N => all |= self.0[lane]);
         all & bits != 0
+    }
+
+    /// Whether any lane may hold a single-precision NaN. A build with no quick test says yes.
+    #[inline(always)]
+    pub(crate) fn may_have_nan<V: Simd>(&self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        if const { V::BITS == 256 } {
+            // SAFETY: `V` vouches for the instructions.
+            unsafe {
+                let mut any = _mm256_setzero_ps();
+                each_lane!(i in N / 16 => {
+                    let (a, b) = (self.part(2 * i), self.part(2 * i + 1));
+                    let (a, b) = (_mm256_castsi256_ps(a), _mm256_castsi256_ps(b));
+                    any = _mm256_or_ps(any, _mm256_cmp_ps::<_CMP_UNORD_Q>(a, b))
+                });
+                return _mm256_movemask_ps(any) != 0;
+            }
+        }
+        true
     }
 
     /// Whether any of `lanes` is not 0.
@@ -251,9 +298,14 @@ impl Vector {
         if mask == Words::<N>::ALL {
             self.set(new);
         } else {
-            let take = Words::<N>::expand::<V>(mask);
-            each_lane!(l in N => self.0[l] ^= (self.0[l] ^ new.0[l]) & take.0[l]);
+            self.blend(new, &Words::<N>::expand::<V>(mask));
         }
+    }
+
+    /// Takes from `new` the lanes that are all-ones in `take`.
+    #[inline(always)]
+    pub(crate) fn blend<const N: usize>(&mut self, new: &Words<N>, take: &Words<N>) {
+        each_lane!(l in N => self.0[l] ^= (self.0[l] ^ new.0[l]) & take.0[l]);
     }
 }
 

@@ -29,6 +29,22 @@ struct Chunk {
     bits: OnceLock<Box<[AtomicU64]>>,
 }
 
+/// The bits of one chunk.
+pub(crate) struct Bitmap<'a>(&'a [AtomicU64]);
+
+impl Bitmap<'_> {
+    /// Marks some of the map's `line`th 64 bytes, which lie in this chunk.
+    #[inline(always)]
+    pub(crate) fn mark(&self, line: usize, bits: u64) {
+        let word = &self.0[line % (CHUNK / 64) as usize];
+        if bits == !0 {
+            word.store(bits, Relaxed);
+        } else if bits & !word.load(Relaxed) != 0 {
+            word.fetch_or(bits, Relaxed);
+        }
+    }
+}
+
 impl WrittenMap {
     /// A map of `len` bytes, none of them written.
     pub fn new(len: u64) -> Self {
@@ -113,10 +129,21 @@ impl WrittenMap {
     /// at any bitmap.
     #[inline(always)]
     pub(crate) fn is_plainly_written(&self, range: Range<u64>) -> bool {
-        let wanted = (range.start / CHUNK) as usize..=((range.end - 1) / CHUNK) as usize;
-        let chunks = self.chunks.get().and_then(|chunks| chunks.get(wanted));
+        let (first, last) = ((range.start / CHUNK) as usize, ((range.end - 1) / CHUNK) as usize);
+        let is_full = |it: &Chunk| it.full.load(Acquire);
         self.all.load(Relaxed)
-            || chunks.is_some_and(|it| it.len() <= 64 && it.iter().all(|it| it.full.load(Acquire)))
+            || self.chunks.get().is_some_and(|chunks| match last - first {
+                0 => chunks.get(first).is_some_and(is_full),
+                1..64 => chunks.get(first..=last).is_some_and(|it| it.iter().all(is_full)),
+                _ => false,
+            })
+    }
+
+    /// The bitmap that has all of these offsets, of which there is at least one, if one does yet.
+    #[inline(always)]
+    pub(crate) fn bitmap_of(&self, range: Range<u64>) -> Option<Bitmap<'_>> {
+        let fits = range.start / CHUNK == (range.end - 1) / CHUNK && range.end <= self.len;
+        Some(Bitmap(self.existing(range.start).filter(|_| fits)?.bits.get()?))
     }
 
     /// Whether these offsets, of which there is at least one, lie in a few lines of one bitmap that
@@ -261,12 +288,7 @@ impl WrittenMap {
         if offset >= self.len || bits & !self.word(offset) == 0 {
             return;
         }
-        let word = &self.bitmap(offset)[(offset % CHUNK / 64) as usize];
-        if bits == !0 {
-            word.store(bits, Relaxed);
-        } else {
-            word.fetch_or(bits, Relaxed);
-        }
+        Bitmap(self.bitmap(offset)).mark((offset / 64) as usize, bits);
     }
 
     #[inline(always)]

@@ -21,6 +21,7 @@ pub(crate) enum Harm {
     UninitialisedRead,
 }
 
+#[inline(always)]
 fn stand(wave: &Wave, lanes: u64) -> Stand {
     Stand {
         pc: wave.pc.wrapping_sub(BARRIER_BYTES),
@@ -33,6 +34,7 @@ fn stand(wave: &Wave, lanes: u64) -> Stand {
 pub(crate) const SIGNALLED: Handlers = plain!(|wave, _| wave.checks.counters.note_signal());
 
 /// The time of the first LDS access that the wave had not retired when it arrived.
+#[inline(always)]
 fn first_unordered(wave: &Wave) -> Option<u32> {
     match (wave.state, wave.arrival) {
         (State::Ended, _) => None,
@@ -42,6 +44,7 @@ fn first_unordered(wave: &Wave) -> Option<u32> {
 }
 
 /// Runs when every wave that has not ended has arrived at a barrier.
+#[inline(always)]
 pub(crate) fn passed(waves: &mut [Wave], scene: &mut Scene<'_>) {
     let Some(leader) = waves.iter().find(|wave| wave.state == State::AtBarrier) else { return };
     let here = stand(leader, leader.exec());
@@ -122,6 +125,7 @@ pub(crate) fn blame(scene: &mut Scene<'_>, harm: Harm) {
     }
 }
 
+#[cold]
 fn report(scene: &mut Scene<'_>, level: Level, [one, other]: [Stand; 2], message: String) {
     let site = |stand: Stand| -> Site { scene.place.site(stand.pc, stand.wave, stand.lane) };
     let details =

@@ -17,7 +17,9 @@ use crate::base::written::WrittenMap;
 use crate::instruction::effects::Issue;
 use crate::instruction::transfer::{Action, Transfer};
 use crate::records::access::{Kind, MAX_WAVES, Traits};
+use crate::records::company::Company;
 use crate::records::global_shadow::{Class, DispatchChecks};
+use crate::records::horizons::Horizons;
 use crate::records::journal::{Access, Excuse, Knowledge};
 use crate::records::ledger::Admission;
 use crate::records::log::{Details, Log};
@@ -25,7 +27,7 @@ use crate::records::marks::{Mark, Origin, Space};
 use crate::records::recent::Spread;
 use crate::records::shadow::{Line, Order, Record, Run, Stamp, group_of};
 use crate::records::shape::{Cell, Shape};
-use crate::state::context::Scene;
+use crate::state::context::{Common, Scene};
 use crate::state::layout::Arrangement;
 use crate::state::op::{Op, detail};
 use crate::state::pattern::Pattern;
@@ -34,6 +36,7 @@ use crate::state::wave::Wave;
 
 impl Scene<'_> {
     /// The time of the latest access to global memory.
+    #[inline(always)]
     pub(crate) fn global_time(&self) -> u32 {
         self.common
             .checks
@@ -41,6 +44,7 @@ impl Scene<'_> {
             .map_or(0, |checks| checks.clock.load(Relaxed).min(u32::MAX.into()) as u32)
     }
 
+    #[inline(always)]
     pub(super) fn agent(&self, wave: &Wave) -> u32 {
         (self.place.index as u32).wrapping_mul(MAX_WAVES as u32) | wave.index
     }
@@ -100,37 +104,73 @@ fn put_off_again<const STORES: bool>(
     region: &Region,
     extent: &Extent<'_>,
 ) -> bool {
+    let horizons = wave.checks.horizons;
+    // Most of the work folds away in the first case.
+    if scene.log.company == Company::Alone && horizons.is_blank() {
+        let horizons = Horizons { group: horizons.group, ..Horizons::default() };
+        put_off_knowing::<STORES>(wave, op, scene, (region, extent), (Company::Alone, &horizons))
+    } else {
+        let company = scene.log.company;
+        put_off_knowing::<STORES>(wave, op, scene, (region, extent), (company, &horizons))
+    }
+}
+
+/// Nothing is called before its end, so that the optimiser can keep what it has in registers.
+#[inline(always)]
+fn put_off_knowing<const STORES: bool>(
+    wave: &mut Wave,
+    op: &Op,
+    scene: &mut Scene<'_>,
+    (region, extent): (&Region, &Extent<'_>),
+    (company, horizons): (Company, &Horizons),
+) -> bool {
     let transfer = &detail!(op, Transfer).plain::<STORES>();
-    let unwritten =
-        region.written.as_deref().filter(|map| !is_plainly_written(map, region, &extent.hull));
     let is_usual = !wave.checks.taint.is_active()
         && scene.log.guesses.is_empty()
         && !region.heap.as_ref().is_some_and(|heap| heap.is_used())
-        && (STORES || unwritten.is_none());
-    let (Some(shadow), true) = (scene.common.checks.get(), is_usual) else { return false };
-    let kind = if STORES { Kind::Write } else { Kind::Read };
-    let time = shadow.tick(scene.log.company);
-    let access =
-        describe(wave, scene, (shadow, time), (op.pc, transfer, kind), (region, extent), true);
-    let company = scene.log.company;
-    let trail = match scene.log.hinted((region.id, Class::of(transfer), op.pc)) {
-        Some((trail, ledgers)) if time < u32::MAX => {
-            ledgers.offer_again(company, region, &access).then_some(trail)
-        }
-        _ => None,
-    };
-    let Some(trail) = trail else {
-        scene.log.drawn = Some(time);
+        && (STORES || unwritten(region, &extent.hull).is_none());
+    let Some(shadow) = scene.common.checks.get().filter(|it| is_usual && it.has_time()) else {
         return false;
     };
-    trail.add(extent.hull.clone(), (&access.record, wave.checks.horizons.heard), &wave.calls);
-    trail.note_round(&extent.shape, wave.checks.horizons.heard, scene.group.informed_by);
-    runs::kind(wave, scene, op.pc, transfer, region.id, extent);
-    note_write(wave, scene, transfer, time);
-    if let Some(map) = unwritten {
-        mark_written(map, region, &extent.shape);
+    let (kind, agent) = (if STORES { Kind::Write } else { Kind::Read }, scene.agent(wave));
+    let may_race = can_race(wave, scene, region);
+    let Some((trail, ledgers)) = scene.log.hinted((region.id, Class::of(transfer), op.pc)) else {
+        return false;
+    };
+    let Some(record) = ledgers.offer_again(
+        company,
+        region,
+        (kind, agent, &extent.shape, &extent.hull),
+        #[inline(always)]
+        || {
+            let time = shadow.tick(company);
+            let new = new_record(wave, horizons, (time, agent), (op.pc, transfer, kind), extent);
+            describe(wave, (company, horizons), shadow, (new, extent.shape), may_race)
+        },
+    ) else {
+        return false;
+    };
+    trail.stretch(extent.hull.clone(), (&record, horizons.heard));
+    runs::note_plain::<STORES>(wave, op.pc, transfer, region.id, extent);
+    note_write(wave, scene.common, transfer, record.time);
+    if trail.has_details(horizons.heard, &wave.calls) {
+        let (heard, informed_by) = (horizons.heard, scene.group.informed_by);
+        trail.add_details(extent.hull.clone(), &wave.calls);
+        trail.note_round((extent.shape.starts.len(), extent.hull.clone()), heard, informed_by);
+    }
+    if STORES && let Some(map) = unwritten(region, &extent.hull) {
+        mark_written(map, region, &{ extent.shape }, extent.hull.clone());
     }
     true
+}
+
+/// The region's map of written bytes, unless it plainly has all of `hull`.
+#[inline(always)]
+fn unwritten<'a>(region: &'a Region, hull: &Range<u64>) -> Option<&'a WrittenMap> {
+    region.written.as_deref().filter(
+        #[inline(always)]
+        |map| !is_plainly_written(map, region, hull),
+    )
 }
 
 #[inline(always)]
@@ -139,9 +179,13 @@ fn is_plainly_written(map: &WrittenMap, region: &Region, hull: &Range<u64>) -> b
     map.is_plainly_written(offsets.clone()) || map.has_whole_lines(offsets)
 }
 
-#[inline(always)]
-fn mark_written(map: &WrittenMap, region: &Region, shape: &Shape<'_>) {
-    shape.each_cell::<1, 64>(region.start, |it| map.mark_word(it.index as u64 * 64, it.bits));
+#[inline(never)]
+fn mark_written(map: &WrittenMap, region: &Region, shape: &Shape<'_>, hull: Range<u64>) {
+    match map.bitmap_of(hull.start - region.start..hull.end - region.start) {
+        Some(bitmap) => shape.each_cell::<1, 64>(region.start, |it| bitmap.mark(it.index, it.bits)),
+        None => shape
+            .each_cell::<1, 64>(region.start, |it| map.mark_word(it.index as u64 * 64, it.bits)),
+    }
 }
 
 #[inline(never)]
@@ -183,7 +227,7 @@ fn follow_values(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, span
             );
         }
         if transfer.writes_memory() {
-            mark_written(map, region, &shape);
+            mark_written(map, region, &{ shape }, hull.clone());
         }
     }
     if tainted && transfer.writes_memory() {
@@ -246,33 +290,45 @@ fn record_scalar(
     }
 }
 
-/// Says what an access knows, and what it hands over.
+/// Whether another wave's access could race with this one's.
 #[inline(always)]
-fn describe<'a>(
+fn can_race(wave: &Wave, scene: &Scene<'_>, region: &Region) -> bool {
+    wave.checks.heap_call.is_none()
+        & region.writable
+        & ((scene.common.geometry.count > 1) | (scene.place.waves() > 1))
+}
+
+/// `horizons` are the wave's.
+#[inline(always)]
+fn new_record(
     wave: &Wave,
-    scene: &Scene<'_>,
-    (shadow, time): (&DispatchChecks, u32),
+    horizons: &Horizons,
+    (time, agent): (u32, u32),
     (pc, transfer, kind): (u64, &Transfer, Kind),
-    (region, extent): (&Region, &Extent<'a>),
-    may_race: bool,
-) -> Access<'a> {
-    let may_race = may_race
-        && wave.checks.heap_call.is_none()
-        && region.writable
-        && (scene.common.geometry.count > 1 || scene.place.waves() > 1);
-    let (horizons, recent, company) =
-        (&wave.checks.horizons, &wave.checks.recent, scene.log.company);
-    let mut traits = Traits::of(transfer);
+    extent: &Extent<'_>,
+) -> Record {
+    let (mut traits, recent) = (Traits::of(transfer), &wave.checks.recent);
     if kind == Kind::Write {
         let follows_fence = horizons.fence > 0 && horizons.fence >= recent.wrote;
         traits = traits
             .with(Traits::IN_PLACE, lanes::is_in_place(wave, transfer, extent.first))
             .with(Traits::HANDS_OVER, follows_fence || recent.has_claimed);
     }
-    let record = Record::new(time, scene.agent(wave), pc, kind, traits);
+    Record::new(time, agent, pc, kind, traits)
+}
+
+/// Says what an access knows, and what it hands over.
+#[inline(always)]
+fn describe<'a>(
+    wave: &Wave,
+    (company, horizons): (Company, &Horizons),
+    shadow: &DispatchChecks,
+    (record, shape): (Record, Shape<'a>),
+    may_race: bool,
+) -> Access<'a> {
     Access {
         record,
-        shape: extent.shape,
+        shape,
         knowledge: Knowledge {
             past: 0,
             group: horizons.group,
@@ -280,9 +336,9 @@ fn describe<'a>(
             since: horizons.group.max(horizons.seen.told).max(horizons.fence),
         },
         may_race,
-        reach: match transfer.writes_memory() {
-            true => Some(order::release(wave, company, &shadow.published, &record)),
-            false => None,
+        reach: match record.kind.only_reads() {
+            true => None,
+            false => Some(order::release(wave, (company, horizons), &shadow.published, &record)),
         },
     }
 }
@@ -293,16 +349,11 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, may_race: b
     let (shadow, pc, transfer) = (scene.common.shadow(), visit.op.pc, &visit.transfer);
     let (region, shape) = (visit.region, visit.extent.shape);
     let kind = runs::kind(wave, scene, pc, transfer, region.id, &visit.extent);
-    let time = scene.log.drawn.take().unwrap_or_else(|| shadow.tick(scene.log.company));
-    let access = describe(
-        wave,
-        scene,
-        (shadow, time),
-        (pc, transfer, kind),
-        (region, &visit.extent),
-        may_race,
-    );
-    let (new, horizons) = (access.record, &wave.checks.horizons);
+    let (company, horizons) = (scene.log.company, &wave.checks.horizons);
+    let stamp = (shadow.tick(company), scene.agent(wave));
+    let new = new_record(wave, horizons, stamp, (pc, transfer, kind), &visit.extent);
+    let is_exposed = may_race && can_race(wave, scene, region);
+    let access = describe(wave, (company, horizons), shadow, (new, shape), is_exposed);
     if !may_race && kind == Kind::Read && is_argument(scene, visit.extent.first) {
         scene.log.note_argument((region.id, visit.extent.hull.clone()));
     } else if !put_off(scene, visit, &access) {
@@ -322,21 +373,25 @@ fn record(wave: &mut Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, may_race: b
     );
     let trail =
         scene.log.touch(key, visit.extent.hull.clone(), (&new, horizons.heard), calls, site);
-    trail.note_round(&shape, horizons.heard, scene.group.informed_by);
+    trail.note_round(
+        (shape.starts.len(), visit.extent.hull.clone()),
+        horizons.heard,
+        scene.group.informed_by,
+    );
     if trail.hull.is_silent {
         trail.hull.is_silent =
             visit.span.is_some_and(|it| host_flag::is_silent(seen, &{ *transfer }, it));
     }
-    note_write(wave, scene, transfer, new.time);
+    note_write(wave, scene.common, transfer, new.time);
 }
 
 #[inline(always)]
-fn note_write(wave: &mut Wave, scene: &Scene<'_>, transfer: &Transfer, time: u32) {
+fn note_write(wave: &mut Wave, common: &Common, transfer: &Transfer, time: u32) {
     wave.checks.recent.has_read = !transfer.writes_memory();
     if transfer.writes_memory() {
         wave.checks.recent.wrote = time;
         if !transfer.writes_registers() {
-            let queue = Issue::of_stores(scene.common.target.arch).queue();
+            let queue = Issue::of_stores(common.target.arch).queue();
             wave.checks.recent.note_store(wave.checks.counters.next_ticket(queue), time);
         }
     }

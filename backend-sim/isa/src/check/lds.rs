@@ -64,11 +64,11 @@ fn put_off_usual<const STORES: bool>(
         && scene.log.guesses.is_empty()
         && scene.group.incoming.is_empty()
         && if STORES { shape.is_ascending() } else { scene.group.lds.is_defined(shape, hull.end) };
-    let new = new_record(wave, scene, (op.pc, transfer), Kind::of(transfer), extent.first);
+    let new = new_record(wave, scene, (op, transfer), Kind::of(transfer), extent.first);
     if !is_usual || scene.place.waves() > 1 && !admit(wave, scene, transfer, new, *shape) {
         return false;
     }
-    runs::kind(wave, scene, op.pc, transfer, Touched::LDS, extent);
+    runs::note_plain::<STORES>(wave, op.pc, transfer, Touched::LDS, extent);
     if transfer.hints.traced_width != 0 {
         let touched = (Touched::LDS, hull.clone());
         runs::trace(wave, scene, (op.pc, detail!(op, Transfer)), touched, first_lane(shape.lanes));
@@ -83,7 +83,7 @@ fn put_off_usual<const STORES: bool>(
 fn new_record(
     wave: &Wave,
     scene: &Scene<'_>,
-    (pc, transfer): (u64, &Transfer),
+    (op, transfer): (&Op, &Transfer),
     kind: Kind,
     first: u64,
 ) -> Record {
@@ -91,7 +91,8 @@ fn new_record(
     let traits = Traits::default()
         .with(Traits::SMALL, transfer.bytes <= 8)
         .with(Traits::IN_PLACE, lanes::is_in_place(wave, transfer, first));
-    Record::new(scene.group.lds.clock.saturating_add(1), wave.index, pc, kind, traits)
+    let time = scene.group.lds.clock.saturating_add(u32::from(op.lag) + 1);
+    Record::new(time, wave.index, op.pc, kind, traits)
 }
 
 /// Code that is not inlined gets copies, so that the optimiser goes on knowing the originals.
@@ -122,7 +123,7 @@ fn check(
         if is_flat(op) && kind == Kind::Read && scene.common.launch.private_size() > 0 {
             unused::watch(wave, scene, op.pc, &{ transfer }, span.lanes());
         }
-        let new = new_record(wave, scene, (op.pc, &transfer), kind, first);
+        let new = new_record(wave, scene, (op, &transfer), kind, first);
         if !admit(wave, scene, &transfer, new, shape) {
             if scene.group.lds.has_journal() {
                 scene.group.lds.close_journal();
@@ -198,10 +199,10 @@ fn find_races(
     let lds = &mut scene.group.lds;
     shape.runs(&mut lds.runs);
     let (past, barrier, horizon) = (lds.past, lds.barrier, wave.checks.horizons.lds);
-    let overtaken = &lds.overtaken;
+    let (overtaken, from) = (lds.overtaken_waves, &lds.overtaken);
     let late = |old: &Record| {
-        old.time <= barrier
-            && overtaken[old.agent as usize % MAX_WAVES].is_some_and(|from| old.time >= from)
+        let wave = old.agent as usize % MAX_WAVES;
+        old.time <= barrier && overtaken >> wave & 1 != 0 && old.time >= from[wave]
     };
     let order = |old: &Record| match old.time {
         time if time <= past || new.time == u32::MAX => Order::Past,

@@ -139,15 +139,14 @@ pub(crate) fn is_released(common: &Common, published: &Published, access: &Recor
     access.time < reach.retired && (!lingers(common, access) || access.time <= reach.fenced)
 }
 
-/// Hands over what a write would if it were a flag.
+/// Hands over what a write would if it were a flag. The horizons are the wave's.
 #[inline(always)]
 pub(super) fn release(
     wave: &Wave,
-    company: Company,
+    (company, &Horizons { group, seen, fence, .. }): (Company, &Horizons),
     published: &Published,
     write: &Record,
 ) -> Reach {
-    let Horizons { group, seen, fence, .. } = wave.checks.horizons;
     let (now, retired) = (write.time, wave.checks.recent.retired(write.time));
     let told = if write.kind.is_atomic() || write.has(Traits::DIRECT) { now } else { 0 };
     // A fence covers what the rest of the group did before it, and another wave's fence counts too.
@@ -185,11 +184,13 @@ pub(crate) fn after_poll(wave: &mut Wave, scene: &mut Scene<'_>, region: &Region
     share(wave, scene, horizons);
 }
 
+#[inline(always)]
 fn share(wave: &mut Wave, scene: &mut Scene<'_>, horizons: Horizons) {
     wave.checks.horizons = horizons;
     scene.group.furthest.learn(&horizons);
 }
 
+#[inline(always)]
 fn invalidate(wave: &mut Wave, scene: &mut Scene<'_>, scope: Scope) {
     let mut horizons = wave.checks.horizons;
     (horizons.acquired_in_group, horizons.refreshed) = (horizons.seen.told, horizons.group);

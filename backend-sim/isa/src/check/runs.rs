@@ -156,6 +156,21 @@ pub(super) fn kind(
     kind
 }
 
+/// [`kind`], for a plain access while no load is known to be a guess.
+#[inline(always)]
+pub(super) fn note_plain<const STORES: bool>(
+    wave: &mut Wave,
+    pc: u64,
+    transfer: &Transfer,
+    region: u64,
+    extent: &Extent<'_>,
+) {
+    if !STORES {
+        wave.checks.recent.note_load(transfer.hints.slot, Some((extent.first, extent.spread)));
+        wave.checks.recent.note_read(pc, region, extent.first);
+    }
+}
+
 /// Adds an access to the hull of its instruction in LDS or scratch, which `region` stands for.
 #[inline(never)]
 pub(crate) fn trace(

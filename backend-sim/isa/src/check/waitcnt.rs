@@ -8,16 +8,17 @@ use crate::arch::Arch;
 use crate::base::report::{FindingKind, Level};
 use crate::base::vector::{Lanes, first_lane};
 use crate::base::written::low_bits;
-use crate::instruction::effects::{Effects, Issue, Wait};
+use crate::instruction::effects::{Effects, Issue};
 use crate::instruction::registers::{A0, SCALAR_COUNT};
 use crate::instruction::transfer::Transfer;
 use crate::records::counters::{
-    Incoming, LDS_QUEUE, LOAD_QUEUE, Load, MOST_IN_FLIGHT, SCALAR_QUEUE, STORE_QUEUE, Use, halves,
-    register_name, slots,
+    Counts, Incoming, LDS_QUEUE, LOAD_QUEUE, Load, MOST_IN_FLIGHT, Use, halves, register_name,
+    slots,
 };
 use crate::records::log::Details;
-use crate::state::context::{Context, Flow, Scene};
-use crate::state::op::{Detail, Handlers, Op, Scalar, detail};
+use crate::records::tally::{Issued, Tally, Ticket};
+use crate::state::context::{Flow, Scene};
+use crate::state::op::{Handlers, Op, detail};
 use crate::state::span::Span;
 use crate::state::wave::Wave;
 
@@ -29,7 +30,7 @@ pub(crate) const CHECK: Handlers = Handlers::plain(|wave, op, context| {
     for used in detail!(op, Uses) {
         let load = counters.loads[usize::from(used.slot)];
         let queue = load.queue();
-        if load.ticket() > counters.retired[queue] && used.excused != Some(queue as u8) {
+        if load.ticket() > counters.retired(queue) && used.excused != Some(queue as u8) {
             report(wave, &mut context.scene, used, load);
         }
     }
@@ -68,113 +69,85 @@ fn report(wave: &Wave, scene: &mut Scene<'_>, used: &Use, load: Load) {
     });
 }
 
-/// Fills in an op of [`issue_for`]. `next` is the following instruction's address.
-pub(crate) fn describe_issue(
-    op: &mut Op,
-    arch: &Arch,
-    issue: Issue,
-    effects: &Effects,
-    next: u64,
-    tainted: bool,
-) {
+/// What a memory instruction at `pc` does to the counters.
+pub(crate) fn issued(arch: &Arch, pc: u64, issue: Issue, effects: &Effects) -> Issued {
     let written = || effects.results.iter().flat_map(|&place| slots(place));
-    op.scalar_dst = effects.results.first().map_or(0, |&place| halves(place));
-    op.dst = written().next().unwrap_or(0);
-    op.src = [written().count() as u16, tainted.into(), 0];
-    let capacity = if issue == Issue::Lds {
-        low_bits(arch.counters.lds_field.1.into())
-    } else {
-        MOST_IN_FLIGHT
+    let first = written().next().unwrap_or(0);
+    let capacity = match issue {
+        Issue::Scalar => i16::MAX,
+        Issue::Lds => low_bits(arch.counters.lds_field.1.into()) as i16,
+        _ => MOST_IN_FLIGHT as i16,
     };
-    (op.scalar, op.immediate) = ([capacity, effects.private.into()].map(Scalar::constant), next);
+    Issued {
+        pc,
+        queue: issue.queue(),
+        capacity,
+        slots: first..first + written().count() as u16,
+        halves: effects.results.first().map_or(0, |&place| halves(place)),
+        is_private: effects.private,
+    }
 }
 
-/// Follows each memory instruction. If that gave the wave its first uninitialised value, it also
-/// leaves the block, so that the wave goes on in the variant that follows such values.
-/// Otherwise it goes on to any wait that [`add_wait`] has given it.
-pub(crate) fn issue_for(queue: usize) -> Handlers {
-    Handlers::plain(match queue {
-        SCALAR_QUEUE => issue::<SCALAR_QUEUE>,
-        LDS_QUEUE => issue::<LDS_QUEUE>,
-        LOAD_QUEUE => issue::<LOAD_QUEUE>,
-        _ => issue::<STORE_QUEUE>,
-    })
-}
-
-fn issue<const QUEUE: usize>(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
-    let ([count, tainted, _], queue) = (op.src.map(usize::from), QUEUE);
-    let (counters, group) = (&mut wave.checks.counters, &mut *context.scene.group);
-    counters.issued[queue] += 1;
-    if queue != SCALAR_QUEUE {
-        counters.retire_all_but(queue, op.scalar[0].constant);
-    }
-    let ticket = counters.issued[queue];
-    let load = Load::new(ticket, op.scalar_dst, queue, op.pc);
-    match &mut counters.loads[op.dst.into()..][..count] {
-        [] => {}
-        [only] => *only = load,
-        [first, second] => (*first, *second) = (load, load),
-        [a, b, c, d] => [*a, *b, *c, *d] = [load; 4],
-        several => several.fill(load),
-    }
-    if queue != SCALAR_QUEUE {
-        group.lds.clock = group.lds.clock.saturating_add(1);
-        if queue == LDS_QUEUE {
-            counters.lds_times[ticket as usize % 64] = group.lds.clock;
-        }
-    }
-    // A function that returns early still restores registers from the stack.
-    if queue != SCALAR_QUEUE && op.scalar[1].constant == 0 {
-        wave.checks.last_access = op.pc;
-        if op.pc == group.barriers.bypass {
-            barrier::bypassed(&mut context.scene);
-        }
-    }
-    if wave.checks.taint.is_active() && tainted == 0 {
-        wave.pc = op.immediate;
-        return Flow::Leave;
-    }
-    if let Detail::Wait(counts) = op.detail {
-        wait(wave, context, counts);
-    }
-    Flow::Next
-}
-
-pub(crate) const WAIT: Handlers = Handlers::plain(|wave, op, context| {
-    wait(wave, context, *detail!(op, Wait));
+pub(crate) const TALLY: Handlers = Handlers::plain(|wave, op, context| {
+    count(wave, &mut context.scene, detail!(op, Tally));
     Flow::Next
 });
 
-/// Makes an op of [`issue_for`] or [`WAIT`] wait for this too.
-pub(crate) fn add_wait(op: &mut Op, Wait(counts): Wait) {
-    let earlier = if let Detail::Wait(Wait(counts)) = op.detail { counts } else { counts };
-    op.detail = Detail::Wait(Wait(std::array::from_fn(|queue| counts[queue].min(earlier[queue]))));
-}
-
+/// Brings the counters up to date.
 #[inline(always)]
-fn wait(wave: &mut Wave, context: &mut Context<'_>, Wait(counts): Wait) {
-    let checks = &mut wave.checks;
-    for queue in [LDS_QUEUE, LOAD_QUEUE, STORE_QUEUE] {
-        if counts[queue] != Wait::ANY {
-            checks.counters.retire_all_but(queue, counts[queue].into());
-        }
+pub(crate) fn count(wave: &mut Wave, scene: &mut Scene<'_>, tally: &Tally) {
+    let (checks, group) = (&mut wave.checks, &mut *scene.group);
+    let counters = &mut checks.counters;
+    let unwaited: Counts =
+        std::array::from_fn(|queue| counters.in_flight[queue].saturating_add(tally.issued[queue]));
+    counters.in_flight = std::array::from_fn(|queue| unwaited[queue].min(tally.left[queue]));
+    let mut has_more = checks.recent.has_unretired() | !group.incoming.is_empty();
+    (0..4).for_each(|queue| counters.issued[queue] += u64::from(tally.issued[queue] as u16));
+    group.lds.clock = group.lds.clock.saturating_add(tally.ticks);
+    if tally.last_access != 0 {
+        checks.last_access = tally.last_access;
+        has_more |= tally.last_access == group.barriers.bypass;
     }
-    if counts[SCALAR_QUEUE] == 0 {
-        checks.counters.retired[SCALAR_QUEUE] = checks.counters.issued[SCALAR_QUEUE];
-    }
-    if checks.recent.has_unretired() {
-        let queue = Issue::of_stores(context.scene.common.target.arch).queue();
-        checks.recent.retire(checks.counters.retired[queue]);
-    }
-    if !context.scene.group.incoming.is_empty() {
-        forget_arrived(wave, &mut context.scene.group.incoming);
+    if has_more | !tally.tickets.is_empty() {
+        count_rest(wave, scene, tally, unwaited);
     }
 }
 
 #[inline(never)]
-fn forget_arrived(wave: &Wave, incoming: &mut Vec<Incoming>) {
-    let retired = wave.checks.counters.retired[LOAD_QUEUE];
-    incoming.retain(|load| load.wave != wave.index || load.ticket > retired);
+fn count_rest(wave: &mut Wave, scene: &mut Scene<'_>, tally: &Tally, unwaited: Counts) {
+    let (checks, group) = (&mut wave.checks, &mut *scene.group);
+    let counters = &mut checks.counters;
+    for Ticket { of, later, ticks_later } in &tally.tickets {
+        let ticket = counters.issued[of.queue % 4] - *later as u64;
+        let load = Load::new(ticket, of.halves, of.queue, of.pc);
+        match &mut counters.loads[of.slots.start.into()..of.slots.end.into()] {
+            [] => {}
+            [only] => *only = load,
+            several => several.fill(load),
+        }
+        if of.queue == LDS_QUEUE {
+            counters.lds_times[ticket as usize % 64] = group.lds.clock - ticks_later;
+        }
+    }
+    if let Some(awaited) = tally.awaited {
+        let retired = |queue: usize| {
+            counters.issued[queue % 4] - unwaited[queue % 4].min(awaited[queue % 4]) as u64
+        };
+        if checks.recent.has_unretired() {
+            checks.recent.retire(retired(Issue::of_stores(scene.common.target.arch).queue()));
+        }
+        if !group.incoming.is_empty() {
+            forget_arrived(wave.index, retired(LOAD_QUEUE), &mut group.incoming);
+        }
+    }
+    if tally.last_access != 0 && tally.last_access == group.barriers.bypass {
+        barrier::bypassed(scene);
+    }
+}
+
+#[cold]
+fn forget_arrived(wave: u32, retired: u64, incoming: &mut Vec<Incoming>) {
+    incoming.retain(|load| load.wave != wave || load.ticket > retired);
 }
 
 /// Notes a load into LDS. `src[0]` holds its addresses, to which the immediate adds.

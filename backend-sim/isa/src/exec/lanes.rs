@@ -1,9 +1,9 @@
 //! Applies a function of up to three operands to every active lane.
 
 use crate::base::float::Format;
-use crate::base::lane::Lane;
+use crate::base::lane::{Lane, Type};
 use crate::base::simd::Simd;
-use crate::base::vector::{Lanes, Vector, Words, each_lane};
+use crate::base::vector::{Lanes, Vector, Words};
 use crate::instruction::registers::{EXEC, Register};
 use crate::state::op::{Function, Handlers, OnBits, Op, detail, plain};
 use crate::state::wave::Wave;
@@ -82,55 +82,75 @@ pub(crate) fn map<const N: usize, V: Simd, A: Lane, B: Lane, C: Lane, R: Lane>(
     apply: impl Fn(A, B, C) -> R,
 ) {
     let exec = wave.exec();
-    let a = LaneReader::of::<A>(wave, op.src[0]);
-    let b = LaneReader::of::<B>(wave, op.src[1]);
-    let c = LaneReader::of::<C>(wave, op.src[2]);
-    macro_rules! compute {
-        ($lane:ident, $mask:expr, $masks:expr) => {
-            if const { V::BITS > 0 && (A::WIDE || B::WIDE || C::WIDE || R::WIDE) } {
-                by_twos::<N>(
-                    [a, b, c],
-                    $masks,
-                    #[inline(always)]
-                    |[a, b, c]| apply(A::of(a), B::of(b), C::of(c)).bits(),
-                )
-            } else {
-                Words::<N>::pair_from_fn(
-                    #[inline(always)]
-                    |$lane| {
-                        let mask = $mask;
-                        let (a, b) = (a.masked($lane, mask), b.masked($lane, mask));
-                        let bits = apply(a, b, c.masked($lane, mask)).bits();
-                        (bits as u32, (bits >> 32) as u32)
-                    },
-                )
-            }
-        };
-    }
-    let (low, high) = if R::FLOAT && exec != Words::<N>::ALL {
+    if R::FLOAT && exec != Words::<N>::ALL {
         // Idle lanes hold anything, and hosts are very slow on denormals.
         let active = Words::<N>::expand::<V>(exec);
-        compute!(lane, active.0[lane], &active)
-    } else {
-        compute!(lane, !0, &Words::splat(!0))
-    };
-    if let Some(format) = const { R::TYPE.format() } {
-        // The top bit says that the lane holds a NaN or, in double precision, an infinity.
-        let (top, shift) = if R::WIDE { (&high, 32) } else { (&low, 0) };
-        let magnitude = ((format.sign() - 1) >> shift) as u32;
-        let largest = (format.infinity() >> shift) as u32 - R::WIDE as u32;
-        let excess = Words::<N>::from_fn(
-            #[inline(always)]
-            |lane| largest.wrapping_sub(top.0[lane] & magnitude),
-        );
-        if excess.has_any::<V>(1 << 31) && excess.signs::<V>() & exec != 0 {
+        let (low, high) = compute::<N, V, _, _, _, _>(wave, op, Some(&active), apply);
+        if has_nan::<N, V, R>([&low, &high], exec) {
             return by_lane(wave, op);
         }
+        wave.vector_mut(op.dst).blend(&low, &active);
+        if R::WIDE {
+            wave.vector_mut(op.dst + 1).blend(&high, &active);
+        }
+        return;
     }
+    let (low, high) = compute::<N, V, _, _, _, _>(wave, op, None, apply);
+    if has_nan::<N, V, R>([&low, &high], exec) {
+        return by_lane(wave, op);
+    }
+    let exec = if R::FLOAT { Words::<N>::ALL } else { exec };
     wave.vector_mut(op.dst).merge_with::<N, V>(&low, exec);
     if R::WIDE {
         wave.vector_mut(op.dst + 1).merge_with::<N, V>(&high, exec);
     }
+}
+
+/// The low and high words of each lane's result. Lanes that are not `active` take zeros for operands.
+#[inline(always)]
+fn compute<const N: usize, V: Simd, A: Lane, B: Lane, C: Lane, R: Lane>(
+    wave: &Wave,
+    op: &Op,
+    active: Option<&Words<N>>,
+    apply: impl Fn(A, B, C) -> R,
+) -> (Words<N>, Words<N>) {
+    let a = LaneReader::of::<A>(wave, op.src[0]);
+    let b = LaneReader::of::<B>(wave, op.src[1]);
+    let c = LaneReader::of::<C>(wave, op.src[2]);
+    if const { V::BITS > 0 && (A::WIDE || B::WIDE || C::WIDE || R::WIDE) } {
+        return by_twos::<N>(
+            [a, b, c],
+            active,
+            #[inline(always)]
+            |[a, b, c]| apply(A::of(a), B::of(b), C::of(c)).bits(),
+        );
+    }
+    Words::<N>::pair_from_fn(
+        #[inline(always)]
+        |lane| {
+            let mask = if let Some(active) = active { active.0[lane] } else { !0 };
+            let (a, b) = (a.masked(lane, mask), b.masked(lane, mask));
+            let bits = apply(a, b, c.masked(lane, mask)).bits();
+            (bits as u32, (bits >> 32) as u32)
+        },
+    )
+}
+
+/// Whether any of `lanes` holds a NaN or, in double precision, an infinity.
+#[inline(always)]
+fn has_nan<const N: usize, V: Simd, R: Lane>([low, high]: [&Words<N>; 2], lanes: u64) -> bool {
+    let Some(format) = (const { R::TYPE.format() }) else { return false };
+    if const { matches!(R::TYPE, Type::F32) } && !low.may_have_nan::<V>() {
+        return false;
+    }
+    let (top, shift) = if R::WIDE { (high, 32) } else { (low, 0) };
+    let magnitude = ((format.sign() - 1) >> shift) as u32;
+    let largest = (format.infinity() >> shift) as u32 - R::WIDE as u32;
+    let excess = Words::<N>::from_fn(
+        #[inline(always)]
+        |lane| largest.wrapping_sub(top.0[lane] & magnitude),
+    );
+    excess.has_any::<V>(1 << 31) && excess.signs::<V>() & lanes != 0
 }
 
 /// Applies a function of 64-bit values to the lanes that `masks` has, and to zeros in the rest.
@@ -139,7 +159,7 @@ pub(crate) fn map<const N: usize, V: Simd, A: Lane, B: Lane, C: Lane, R: Lane>(
 #[inline(always)]
 fn by_twos<const N: usize>(
     [a, b, c]: [LaneReader<'_>; 3],
-    masks: &Words<N>,
+    masks: Option<&Words<N>>,
     apply: impl Fn([u64; 3]) -> u64,
 ) -> (Words<N>, Words<N>) {
     const LOW: u64 = u32::MAX as u64;
@@ -153,14 +173,14 @@ fn by_twos<const N: usize>(
         transpose(low[index] & mask, high[index] & mask)
     }
     let (a, b, c) = ([a.0.twos(), a.1.twos()], [b.0.twos(), b.1.twos()], [c.0.twos(), c.1.twos()]);
-    let (mut low, mut high) = (Words::ZERO, Words::ZERO);
-    let (masks, lows, highs) = (masks.twos(), low.twos_mut(), high.twos_mut());
-    each_lane!(index in N / 2 => {
-        let mask = masks[index];
-        let (a, b, c) = (read(&a, index, mask), read(&b, index, mask), read(&c, index, mask));
-        (lows[index], highs[index]) = transpose(apply([a.0, b.0, c.0]), apply([a.1, b.1, c.1]))
-    });
-    (low, high)
+    Words::pair_from_twos(
+        #[inline(always)]
+        |index| {
+            let mask = if let Some(masks) = masks { masks.twos()[index] } else { !0 };
+            let (a, b, c) = (read(&a, index, mask), read(&b, index, mask), read(&c, index, mask));
+            transpose(apply([a.0, b.0, c.0]), apply([a.1, b.1, c.1]))
+        },
+    )
 }
 
 pub(crate) const BY_LANE: Handlers = plain!(|wave, op| by_lane(wave, op));
@@ -301,7 +321,7 @@ pub(crate) fn multiply_add_wide<const N: usize, V: Simd, const SIGNED: bool>(
     op: &Op,
 ) {
     let (a, b) = (LaneReader::of::<u32>(wave, op.src[0]), LaneReader::of::<u32>(wave, op.src[1]));
-    let (c, all) = (LaneReader::of::<u64>(wave, op.src[2]), Words::<N>::splat(!0));
+    let c = LaneReader::of::<u64>(wave, op.src[2]);
     let product = |a: u64, b: u64| {
         if SIGNED {
             (a as i32 as i64 * b as i32 as i64) as u64
@@ -309,15 +329,15 @@ pub(crate) fn multiply_add_wide<const N: usize, V: Simd, const SIGNED: bool>(
             a as u32 as u64 * b as u32 as u64
         }
     };
-    let (_, products) = by_twos(
+    let (_, products) = by_twos::<N>(
         [a, b, c],
-        &all,
+        None,
         #[inline(always)]
         |[a, b, _]| product(a, b),
     );
-    let (low, high) = by_twos(
+    let (low, high) = by_twos::<N>(
         [a, b, c],
-        &all,
+        None,
         #[inline(always)]
         |[a, b, c]| product(a, b).wrapping_add(c),
     );

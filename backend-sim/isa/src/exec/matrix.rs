@@ -117,9 +117,8 @@ fn unpack<T: Accumulator, const SIZE: usize>(
                 if sparse {
                     product.scatter(wave.vector(op.src[2]), item, from, rows, value);
                 } else {
-                    rows[item] = std::array::from_fn(|column| {
-                        value(from / SIZE % (64 / SIZE) * SIZE + column)
-                    });
+                    let (row, first) = (&mut rows[item], from / SIZE % (64 / SIZE) * SIZE);
+                    each_lane!(column in SIZE => row[column] = value(first + column));
                 }
             }
         }
@@ -185,13 +184,13 @@ fn multiply<T: Accumulator, const SIZE: usize>(wave: &mut Wave, op: &Op) {
         for (group, out) in sums.as_chunks_mut::<SIZE>().0.iter_mut().enumerate() {
             let (block, row) = shape.row(item.into(), group);
             let mut row_sums = *out;
-            for (a, b) in a.iter().zip(b).skip(block * shape.depth).take(shape.depth) {
-                let (a, mut column) = (a[row % SIZE], 0);
-                while column < SIZE {
-                    row_sums[column] = row_sums[column].add_product(a, b[column]);
-                    column += 1;
-                }
-            }
+            let steps = block * shape.depth..(block + 1) * shape.depth;
+            let (a, b) = (&a[steps.clone()], &b[steps]);
+            each_lane!(step in a.len() => {
+                // Otherwise the optimiser vectorises along the depth, which takes gathers.
+                let (a, b) = (a[step][row % SIZE], std::hint::black_box(&b[step]));
+                each_lane!(column in SIZE => row_sums[column] = row_sums[column].add_product(a, b[column]))
+            });
             *out = row_sums;
         }
         for word in 0..words {

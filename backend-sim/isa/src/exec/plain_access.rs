@@ -127,6 +127,8 @@ fn before(wave: &mut Wave, op: &Op, scene: &mut Scene<'_>, region: &Region, span
 struct Global<const BYTES: u8, const STORES: bool>;
 
 impl<const BYTES: u8, const STORES: bool> Kernel for Global<BYTES, STORES> {
+    const STAGES: bool = false;
+
     #[inline(always)]
     fn run<const N: usize, V: Simd>(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
         if const { V::BITS == 0 } {
@@ -211,6 +213,8 @@ fn before_local(wave: &mut Wave, op: &Op, scene: &mut Scene<'_>, span: &Span<'_>
 struct Local<const BYTES: u8, const STORES: bool>;
 
 impl<const BYTES: u8, const STORES: bool> Kernel for Local<BYTES, STORES> {
+    const STAGES: bool = false;
+
     #[inline(always)]
     fn run<const N: usize, V: Simd>(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
         if V::BITS > 0 && wave.exec() == Words::<N>::ALL {

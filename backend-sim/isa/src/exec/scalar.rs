@@ -63,9 +63,6 @@ pub(crate) const JUMP: Handlers = plain!(|wave, op| {
     }
 });
 
-pub(crate) const END: Handlers = plain!(|wave, _| wave.state = State::Ended);
-pub(crate) const BARRIER: Handlers = plain!(|wave, _| wave.state = State::AtBarrier);
-
 /// Tells the barrier that the wave has arrived. `scalar_dst` learns whether it is the first.
 pub(crate) const SIGNAL_BARRIER: Handlers = Handlers::plain(|wave, op, context| {
     wave.set_word(op.scalar_dst, (!std::mem::replace(context.signalled, true)).into());

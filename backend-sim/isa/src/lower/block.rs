@@ -1,5 +1,7 @@
 //! Lowers a basic block, and weaves the checks into it.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::builder::{Builder, Lowered, Variant};
@@ -7,16 +9,20 @@ use super::defer::Deferral;
 use super::flight::Flight;
 use super::liveness::Liveness;
 use super::poll;
+use super::tallies::Tallies;
 use super::wait_states::Window;
 use crate::check::taint::rules;
 use crate::check::waitcnt;
 use crate::decode::code::Code;
 use crate::decode::decoded::Instruction;
 use crate::exec::deferred::Deferred;
+use crate::instruction::operands::Operands;
 use crate::records::counters::{Exposure, Uses};
+use crate::records::tally::{Change, Tally};
 use crate::state::op::{Detail, Op};
 use crate::state::tuning::Tuning;
-use crate::state::wave::mode;
+use crate::state::wave::{State, mode};
+use crate::table::operation::Operation;
 
 /// Bounds how far a wave can run past its budget.
 const MAX_INSTRUCTIONS: usize = 256;
@@ -24,6 +30,10 @@ const MAX_INSTRUCTIONS: usize = 256;
 pub(crate) struct Block {
     pub(crate) variant: Variant,
     pub(crate) ops: Box<[Op]>,
+    /// The changes to the wait counters that follow the last op.
+    pub(crate) tally: Option<Tally>,
+    /// The wave's state after that, if it is no longer ready.
+    pub(crate) stop: Option<State>,
     /// The address just after the last instruction.
     pub(crate) end: u64,
     /// How many vectors a wave must have.
@@ -35,6 +45,8 @@ pub(crate) struct Block {
     pub(crate) exposures: Box<[Exposure]>,
     /// By instruction, the values that no op has computed yet. A wave that leaves there needs them.
     pub(crate) exits: Box<[(u64, Box<[Deferred]>)]>,
+    /// Each change to the wait counters, and the instructions at which it is due but has not been made.
+    pub(crate) changes: Box<[(Range<u64>, Change)]>,
 }
 
 /// A run of ops with no load issued and no wait between them, whose uses are checked together.
@@ -44,10 +56,9 @@ struct Stretch {
     window: Option<Window>,
     first_op: usize,
     uses: Uses,
-    /// Absent if every use is to be checked in its place.
+    /// Absent if every use is to be checked, and every change to the counters made, in its place.
     flight: Option<Flight>,
-    /// The last op that updates the counters, while nothing since has looked at them.
-    last_update: Option<usize>,
+    tallies: Tallies,
 }
 
 /// Lowers the instructions from `pc` up to the first that may change the flow or the mode.
@@ -61,6 +72,7 @@ pub(crate) fn lower(
     let mut builder = Builder::new(code.target, tuning, variant);
     let (mut opcodes, mut addresses, mut stretch) = (Vec::new(), Vec::new(), Stretch::default());
     stretch.flight = (tuning.takes_shortcuts && !variant.has(Variant::EXPOSED)).then(Flight::new);
+    stretch.tallies.keeps_tickets = stretch.flight.is_none();
     (builder.pc, builder.has_source) = (pc, code.landmarks.has_source);
     stretch.window =
         variant.has(Variant::CHECKS).then(|| Window::new(code.target, variant)).flatten();
@@ -82,18 +94,23 @@ pub(crate) fn lower(
         builder.pc = builder.next_pc;
     }
     builder.check_uses(&mut stretch);
-    stretch.window.take().into_iter().for_each(|it| builder.check_wait_states(it, code, pc));
+    let tally = stretch.tallies.close(&builder, u64::MAX);
+    let ends = [pc, addresses.last().copied().unwrap_or(pc)];
+    stretch.window.take().into_iter().for_each(|it| builder.check_wait_states(it, code, ends));
     deferral.iter_mut().for_each(|deferral| deferral.flush(&mut builder));
-    let Builder { ops, pc: end, registers, .. } = builder;
+    let Builder { ops, pc: end, registers, stop, .. } = builder;
     Block {
         variant,
         ops: if tuning.takes_shortcuts { fold_staging(ops) } else { ops }.into(),
+        tally,
+        stop,
         end,
         registers,
         opcodes: opcodes.into(),
         addresses: addresses.into(),
         exposures: stretch.flight.map_or_else(Box::default, |flight| flight.exposures.into()),
         exits: deferral.map_or_else(Box::default, |deferral| deferral.exits.into()),
+        changes: stretch.tallies.changes.into(),
     }
 }
 
@@ -144,11 +161,8 @@ impl Builder {
             if self.variant.has(Variant::CHECKS) {
                 self.dataflow.step(&self.effects, operation.accumulates());
                 self.watch_return(code, &instruction);
-                if operation.may_read_counters() {
-                    stretch.last_update = None;
-                }
                 steps.push(self.effects.clone());
-                self.count(stretch);
+                self.count(stretch, (operation, &operands), self.ops.len() - first);
             }
         }
         if let Some(window) = &mut stretch.window {
@@ -162,39 +176,48 @@ impl Builder {
         if let Some(uses) =
             stretch.uses.take(|used| flight.as_mut().is_none_or(|it| it.needs_check(used)))
         {
-            stretch.last_update = None;
+            stretch.tallies.keeps_tickets = true;
+            self.catch_up(stretch, self.pc);
             self.ops.insert(stretch.first_op, self.op(waitcnt::CHECK, Detail::Uses(uses)));
         }
     }
 
-    /// Keeps the wait counters up with the step just lowered.
-    fn count(&mut self, stretch: &mut Stretch) {
+    /// Makes the pending changes to the counters, for the instruction at `pc` to see.
+    fn catch_up(&mut self, stretch: &mut Stretch, pc: u64) {
+        if let Some(op) = stretch.tallies.close_as_op(self, pc) {
+            self.ops.insert(stretch.first_op, op);
+            stretch.first_op += 1;
+        }
+    }
+
+    /// Keeps the wait counters up with the step just lowered, which has the last `own` ops.
+    fn count(&mut self, stretch: &mut Stretch, step: (&Operation, &Operands), own: usize) {
         let effects = std::mem::take(&mut self.effects);
         stretch.uses.note(self.pc, &effects);
-        if effects.issue.is_none() && effects.wait.is_none() {
-            return;
+        if stretch.tallies.shows_to(step, &effects, &self.ops[self.ops.len() - own..]) {
+            self.catch_up(stretch, self.pc);
         }
+        let change = match (effects.wait, effects.issue) {
+            (Some(wait), _) => Change::Wait(wait),
+            (_, Some(it)) => {
+                Change::Issue(waitcnt::issued(self.target.arch, self.pc, it, &effects))
+            }
+            _ => return,
+        };
         self.check_uses(stretch);
-        if let Some(wait) = effects.wait {
-            let index = stretch.last_update.unwrap_or_else(|| {
-                self.emit(waitcnt::WAIT);
-                self.ops.len() - 1
-            });
-            waitcnt::add_wait(&mut self.ops[index], wait);
-            if let Some(flight) = &mut stretch.flight {
-                flight.wait(wait);
-                stretch.last_update = Some(index);
+        let lag = stretch.tallies.lag();
+        self.ops.iter_mut().rev().take(own).for_each(|op| op.lag = lag);
+        match (&mut stretch.flight, &change) {
+            (Some(flight), Change::Wait(wait)) => flight.wait(*wait),
+            (Some(flight), Change::Issue(it)) => {
+                flight.issue(it.queue, it.capacity, it.slots.clone())
             }
-        } else if let Some(issue) = effects.issue {
-            let (arch, next, tainted) =
-                (self.target.arch, self.next_pc, self.variant.has(Variant::TAINTED));
-            let op = self.emit(waitcnt::issue_for(issue.queue()));
-            waitcnt::describe_issue(op, arch, issue, &effects, next, tainted);
-            if let Some(flight) = &mut stretch.flight {
-                flight.issue(issue.queue(), op.scalar[0].constant, op.dst..op.dst + op.src[0]);
-                stretch.last_update = Some(self.ops.len() - 1);
-            }
+            (None, _) => {}
         }
+        stretch.tallies.push(self.pc, change);
         stretch.first_op = self.ops.len();
+        if stretch.flight.is_none() {
+            self.catch_up(stretch, self.next_pc);
+        }
     }
 }

@@ -9,7 +9,7 @@ use crate::instruction::effects::Effects;
 use crate::instruction::registers::{DISCARD, V0};
 use crate::state::op::{Detail, Handlers, Op, Scalar, Staging, Sum};
 use crate::state::tuning::Tuning;
-use crate::state::wave::{Wave, mode};
+use crate::state::wave::{State, Wave, mode};
 
 /// The state that a block is specialised for: bits of `MODE`, and five of our own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -24,7 +24,7 @@ impl Variant {
     const WAVE32: u32 = 1 << 29;
     pub(super) const CHECKS: u32 = 1 << 30;
     /// The wave holds uninitialised values, which must be followed.
-    pub(super) const TAINTED: u32 = 1 << 31;
+    pub(crate) const TAINTED: u32 = 1 << 31;
 
     /// A wave in the usual mode, with no checks.
     pub(crate) fn usual(lanes: u32) -> Self {
@@ -37,15 +37,19 @@ impl Variant {
         let narrow = (!wave.all_lanes >> 32) as u32 & Self::WAVE32;
         let hasty = !wave.checks.hasty.is_empty() as u32 * Self::HASTY;
         Self(
-            wave.mode & Self::MODE_BITS | (checks as u32 * Self::CHECKS) | tainted | narrow | hasty,
+            wave.mode & Self::MODE_BITS
+                | narrow
+                | if checks { Self::CHECKS | tainted | hasty } else { 0 },
         )
     }
 
+    #[inline(always)]
     pub(crate) fn with(self, bit: u32) -> Self {
         Self(self.0 | bit)
     }
 
-    pub(super) fn has(self, bit: u32) -> bool {
+    #[inline(always)]
+    pub(crate) fn has(self, bit: u32) -> bool {
         self.0 & bit != 0
     }
 
@@ -64,6 +68,8 @@ pub(super) struct Builder {
     /// The length that [`Wave::v`] must have.
     pub(super) registers: usize,
     pub(super) ends_block: bool,
+    /// The state in which the last instruction leaves the wave, if it is no longer ready.
+    pub(super) stop: Option<State>,
     pub(super) dataflow: Dataflow,
     pub(super) has_source: bool,
 
@@ -87,6 +93,7 @@ impl Builder {
             ops: Vec::new(),
             registers: usize::from(V0) + 1,
             ends_block: false,
+            stop: None,
             pc: 0,
             next_pc: 0,
             word: 0,
@@ -109,6 +116,7 @@ impl Builder {
             immediate: 0,
             sum: Sum::of(0),
             pc: self.pc,
+            lag: 0,
             detail,
         }
     }

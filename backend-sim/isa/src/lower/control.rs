@@ -6,14 +6,15 @@ use crate::base::lane::Type;
 use crate::base::report::FaultKind;
 use crate::check::barrier::SIGNALLED;
 use crate::exec::scalar::{
-    AWAIT_BARRIER, BARRIER, CALL, COPY_PAIR, COPY_WORD, END, GET_REGISTER, INDEXING_MODE,
-    INDEXING_OFF, INDEXING_ON, INTERRUPT, JUMP, MODE_REGISTER, MOVE_FROM_RELATIVE,
-    MOVE_TO_RELATIVE, SET_REGISTER, SIGNAL_BARRIER, SKIP_VECTOR, SLEEP, TIME,
+    AWAIT_BARRIER, CALL, COPY_PAIR, COPY_WORD, GET_REGISTER, INDEXING_MODE, INDEXING_OFF,
+    INDEXING_ON, INTERRUPT, JUMP, MODE_REGISTER, MOVE_FROM_RELATIVE, MOVE_TO_RELATIVE,
+    SET_REGISTER, SIGNAL_BARRIER, SKIP_VECTOR, SLEEP, TIME,
 };
 use crate::instruction::effects::{Issue, Place, Wait};
 use crate::instruction::operands::{ScalarOperands, Source};
 use crate::instruction::registers::{DISCARD, NULL, SCC};
 use crate::state::op::{Handlers, Scalar};
+use crate::state::wave::State;
 use crate::table::operation::{Awaited, Control};
 
 /// A trap that does nothing unless a debugger is attached.
@@ -69,11 +70,15 @@ impl Builder {
                     CALL
                 }
             }
-            End => END,
+            End => {
+                self.stop = Some(State::Ended);
+                return Ok(());
+            }
             Sleep => SLEEP,
             Barrier => {
                 self.effects.wait = self.target.arch.barrier_waits.then_some(Wait([0; 4]));
-                BARRIER
+                self.stop = Some(State::AtBarrier);
+                return Ok(());
             }
             SignalBarrier { tells_first } if first == Source::Integer(GROUP_BARRIER) => {
                 if self.variant.has(Variant::CHECKS) {

@@ -41,16 +41,16 @@ impl Flight {
         false
     }
 
-    /// Mirrors `waitcnt::issue`. The queue holds at most `capacity`.
-    pub(super) fn issue(&mut self, queue: usize, capacity: u64, slots: std::ops::Range<u16>) {
+    /// Mirrors `Tally::of`. The queue holds at most `capacity`.
+    pub(super) fn issue(&mut self, queue: usize, capacity: i16, slots: std::ops::Range<u16>) {
         self.issued[queue] += 1;
         if queue != SCALAR_QUEUE {
-            self.retire_all_but(queue, capacity as i64);
+            self.retire_all_but(queue, capacity.into());
         }
         self.loads.extend(slots.map(|slot| (slot, (queue, self.issued[queue]))));
     }
 
-    /// Mirrors `waitcnt::WAIT`.
+    /// Likewise.
     pub(super) fn wait(&mut self, Wait(counts): Wait) {
         for (queue, count) in counts.into_iter().enumerate() {
             if queue != SCALAR_QUEUE || count == 0 {

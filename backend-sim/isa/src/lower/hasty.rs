@@ -7,13 +7,17 @@ use crate::decode::code::Code;
 use crate::state::op::{Detail, Op};
 
 impl Builder {
-    /// Call it after lowering the last instruction of the block at `start`.
-    pub(super) fn check_wait_states(&mut self, window: Window, code: &Code, start: u64) {
+    /// Call it after lowering the last instruction of the block. `start` is the first one's address.
+    pub(super) fn check_wait_states(
+        &mut self,
+        window: Window,
+        code: &Code,
+        [start, last]: [u64; 2],
+    ) {
         let (forks, pairs, found) = (window.is_at_fork(), window.read_pairs(), window.finish(code));
         if pairs != 0 {
             // Ahead of the last instruction, since that may leave the block.
-            let last = self.ops.last().map(|op| op.pc);
-            let at = self.ops.iter().rposition(|op| Some(op.pc) != last).map_or(0, |at| at + 1);
+            let at = self.ops.iter().rposition(|op| op.pc < last).map_or(0, |at| at + 1);
             self.ops.insert(at, Op { immediate: pairs, ..self.op(NOTE_READS, Detail::None) });
         }
         if forks

@@ -44,9 +44,12 @@ impl Builder {
         match (op, operands) {
             (MemoryOp::Cache { scope, invalidates, writes_back }, _) => {
                 self.effects.issue.take_if(|_| !arch.caches.counted);
-                self.emit(FENCE);
                 let is_wide = scope.unwrap_or(encoded_scope) >= Scope::Agent;
                 let is_system = scope.unwrap_or(encoded_scope) == Scope::System;
+                // A work-group's waves take turns on one host thread.
+                if is_wide {
+                    self.emit(FENCE);
+                }
                 if writes_back && is_wide && self.variant.has(Variant::CHECKS) {
                     self.emit(WRITE_BACK).immediate = is_system.into();
                 }

@@ -24,6 +24,7 @@ mod scalar;
 pub(crate) mod step;
 mod tags;
 mod taint;
+mod tallies;
 mod vector;
 mod vector_memory;
 pub(crate) mod wait_states;

@@ -81,11 +81,15 @@ pub(crate) fn halves(place: Place) -> u8 {
     if let Place::Half(_, high) = place { 1 << u8::from(high) } else { 3 }
 }
 
+/// A number of instructions for each queue.
+pub(crate) type Counts = [i16; 4];
+
 #[derive(Default)]
 pub(crate) struct Counters {
     /// By queue. They run on from wave to wave, so `loads` needs no clearing.
     pub(crate) issued: [u64; 4],
-    pub(crate) retired: [u64; 4],
+    /// How many of the newest are not retired.
+    pub(crate) in_flight: Counts,
     pub(crate) loads: Vec<Load>,
     /// When each recent LDS instruction ran, by ticket.
     pub(crate) lds_times: Vec<u32>,
@@ -94,23 +98,38 @@ pub(crate) struct Counters {
 }
 
 impl Counters {
+    #[inline(always)]
     pub(crate) fn reset(&mut self) {
-        self.loads.resize(SLOTS, Load::default());
-        self.lds_times.resize(64, 0);
-        self.retired = self.issued;
+        if self.loads.is_empty() {
+            self.allocate();
+        }
+        self.in_flight = [0; 4];
     }
 
+    #[cold]
+    fn allocate(&mut self) {
+        (self.loads, self.lds_times) = (vec![Load::default(); SLOTS], vec![0; 64]);
+    }
+
+    /// The queue's tickets up to this one are retired.
+    #[inline(always)]
+    pub(crate) fn retired(&self, queue: usize) -> u64 {
+        self.issued[queue] - self.in_flight[queue] as u64
+    }
+
+    #[inline(always)]
     pub(crate) fn next_ticket(&self, queue: usize) -> u64 {
         self.issued[queue] + 1
     }
 
     pub(crate) fn note_signal(&mut self) {
-        self.signalled = self.retired[LDS_QUEUE];
+        self.signalled = self.retired(LDS_QUEUE);
     }
 
     /// When the oldest unretired LDS instruction ran.
+    #[inline(always)]
     pub(crate) fn oldest_lds_time(&self) -> Option<u32> {
-        self.lds_time_after(self.retired[LDS_QUEUE])
+        self.lds_time_after(self.retired(LDS_QUEUE))
     }
 
     /// When the first LDS instruction ran that the wave's last signal did not cover.
@@ -118,6 +137,7 @@ impl Counters {
         self.lds_time_after(self.signalled)
     }
 
+    #[inline(always)]
     fn lds_time_after(&self, ticket: u64) -> Option<u32> {
         (ticket < self.issued[LDS_QUEUE]).then(|| self.lds_times[(ticket + 1) as usize % 64])
     }
@@ -125,25 +145,24 @@ impl Counters {
     /// Whether no load is in flight.
     #[inline(always)]
     pub(crate) fn is_idle(&self) -> bool {
-        (0..STORE_QUEUE).fold(0, |gaps, queue| gaps | self.issued[queue] ^ self.retired[queue]) == 0
+        self.in_flight[SCALAR_QUEUE] | self.in_flight[LDS_QUEUE] | self.in_flight[LOAD_QUEUE] == 0
     }
 
     /// At the start of a block: whether any of these uses would come before its load is retired.
     #[inline(always)]
     pub(crate) fn endangers(&self, exposures: &[Exposure]) -> bool {
-        !self.is_idle()
-            && exposures.iter().any(|used| {
-                let load = self.loads[usize::from(used.slot)];
-                let (queue, ticket) = (load.queue(), load.ticket());
-                ticket > self.retired[queue]
-                    && ticket as i64 - self.issued[queue] as i64 > used.retired[queue].into()
-                    && used.excused != Some(queue as u8)
-            })
+        !exposures.is_empty() && !self.is_idle() && self.is_any_early(exposures)
     }
 
-    #[inline(always)]
-    pub(crate) fn retire_all_but(&mut self, queue: usize, newest: u64) {
-        self.retired[queue] = self.retired[queue].max(self.issued[queue].saturating_sub(newest));
+    #[inline(never)]
+    fn is_any_early(&self, exposures: &[Exposure]) -> bool {
+        exposures.iter().any(|used| {
+            let load = self.loads[usize::from(used.slot)];
+            let (queue, age) = (load.queue(), self.issued[load.queue()] - load.ticket());
+            age < self.in_flight[queue] as u64
+                && -(age as i64) > used.retired[queue].into()
+                && used.excused != Some(queue as u8)
+        })
     }
 }
 

@@ -66,6 +66,10 @@ impl Coverage {
                 .map(|shape| Stencil::new(shape, extent.unwrap_or_default()));
         }
         for journal in journals {
+            if !journal.has_pieces() && all.lines.is_empty() {
+                all.add_unbroken(journal, kind);
+                continue;
+            }
             for Listed { kind: its_kind, shape, repeats, .. } in journal.listed() {
                 match &mut usual {
                     _ if its_kind != kind => {}
@@ -167,8 +171,31 @@ struct Marks {
     start: u64,
     lines: Vec<u64>,
     list: Coverage,
-    /// The latest range, which may yet grow.
-    last: Range<u64>,
+    latest: Latest,
+}
+
+/// Two ranges that may yet grow. A group's waves run in a circle from any of them, so those that
+/// stream through memory extend one range at first, and then the one before it.
+#[derive(Default)]
+struct Latest(Range<u64>, Range<u64>);
+
+impl Latest {
+    /// Returns a range that it no longer has room for.
+    #[inline(always)]
+    fn add(&mut self, range: Range<u64>) -> Option<Range<u64>> {
+        let Self(older, newer) = self;
+        if range.start == newer.end {
+            newer.end = range.end;
+        } else if range.start == older.end {
+            older.end = range.end;
+        } else if older.start <= newer.end && newer.start <= older.end {
+            *older = older.start.min(newer.start)..older.end.max(newer.end);
+            *newer = range;
+        } else {
+            return Some(std::mem::replace(older, std::mem::replace(newer, range)));
+        }
+        None
+    }
 }
 
 impl Marks {
@@ -188,11 +215,23 @@ impl Marks {
             if offset + len > LINE {
                 *second |= ones >> (LINE - offset);
             }
-        } else if range.start == self.last.end {
-            self.last.end = range.end;
-        } else {
-            self.list.add(std::mem::replace(&mut self.last, range));
+        } else if let Some(done) = self.latest.add(range) {
+            self.list.add(done);
         }
+    }
+
+    /// Adds the accesses of one kind from a journal in which each is one range.
+    #[inline(never)]
+    fn add_unbroken(&mut self, journal: &Journal, kind: Kind) {
+        let mut latest = Latest::default();
+        for (range, repeats) in journal.ranges(kind) {
+            if repeats.count > 0 {
+                self.add_runs(range.start, range.end - range.start, repeats);
+            } else if let Some(done) = latest.add(range) {
+                self.list.add(done);
+            }
+        }
+        [latest.0, latest.1].into_iter().for_each(|it| self.list.add(it));
     }
 
     #[inline(always)]
@@ -231,7 +270,8 @@ impl Marks {
     }
 
     fn into_coverage(mut self) -> Coverage {
-        self.list.add(self.last);
+        self.list.add(self.latest.0);
+        self.list.add(self.latest.1);
         self.list.add_lines(self.start, &self.lines);
         self.list
     }

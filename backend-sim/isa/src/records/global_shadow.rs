@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
@@ -115,6 +116,12 @@ impl DispatchChecks {
                 access.enter(&mut page.lines[index], run);
             });
         });
+    }
+
+    /// Whether the next tick is sure to come before the clock runs out, whatever other threads do.
+    #[inline(always)]
+    pub(crate) fn has_time(&self) -> bool {
+        self.clock.load(Relaxed) < 1 << 31
     }
 
     /// Once the clock runs out, everything counts as ordered.

@@ -44,6 +44,7 @@ pub(crate) struct Held {
 }
 
 impl Loads {
+    #[inline(always)]
     pub(crate) fn reset(&mut self) {
         self.used.clear();
         self.held.clear();
@@ -83,6 +84,7 @@ fn assign(slots: &mut Vec<Holder>, index: usize, lanes: u64, new: Holder, used: 
 }
 
 impl Holders {
+    #[inline(always)]
     pub(crate) fn reset(&mut self) {
         self.registers.clear();
         self.sieve = Sieve::default();

@@ -59,8 +59,23 @@ pub(crate) struct Horizons {
 }
 
 impl Horizons {
+    /// Whether the wave has taken no part in a hand-off, so that only barriers order it after others.
+    /// All that [`learn`](Self::learn) takes on is then 0.
+    #[inline(always)]
+    pub(crate) fn is_blank(&self) -> bool {
+        self.heard as u32 | self.seen.told | self.fence == 0
+    }
+
     /// Takes on what another wave of the group knows of global memory.
+    #[inline(always)]
     pub(crate) fn learn(&mut self, other: &Self) {
+        if !(self.is_blank() && other.is_blank()) {
+            self.merge(other);
+        }
+    }
+
+    #[inline(never)]
+    fn merge(&mut self, other: &Self) {
         self.seen = self.seen.max(other.seen);
         self.acquired = self.acquired.max(other.acquired);
         self.acquired_in_group = self.acquired_in_group.max(other.acquired_in_group);
@@ -70,6 +85,7 @@ impl Horizons {
     }
 
     /// Meets the rest of the group, whose accesses up to `now` are then ordered before its own.
+    #[inline(always)]
     pub(crate) fn join_group(&mut self, furthest: &Self, now: u32) {
         self.group = now;
         self.learn(furthest);

@@ -5,6 +5,7 @@
 //! lines, which then hold what they would have held without it.
 
 use std::cell::RefCell;
+use std::ops::Range;
 
 use super::access::Kind;
 use super::horizons::Reach;
@@ -34,7 +35,7 @@ const MAY_RACE: u64 = 1 << 63;
 const SAME_PIECES: u64 = 1 << 62;
 
 /// The times that a replay needs, as the wave knew them. Neighbouring entries mostly share them.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(crate) struct Knowledge {
     /// Records up to this time are dead.
     pub(crate) past: u32,
@@ -43,6 +44,18 @@ pub(crate) struct Knowledge {
     pub(crate) anyone: u32,
     /// As in [`Line::visit`].
     pub(crate) since: u32,
+}
+
+impl PartialEq for Knowledge {
+    /// With no branches.
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        (self.past ^ other.past)
+            | (self.group ^ other.group)
+            | (self.anyone ^ other.anyone)
+            | (self.since ^ other.since)
+            == 0
+    }
 }
 
 /// One access.
@@ -122,6 +135,11 @@ impl<'a> Listed<'a> {
 }
 
 impl Entry {
+    #[inline(always)]
+    fn len(&self) -> u16 {
+        ((self.place & !(MAY_RACE | SAME_PIECES)) >> 48) as u16
+    }
+
     /// Takes `new`, an access by the same instruction and wave, for its next run if it can be.
     #[inline(always)]
     fn repeat(&mut self, new: &Self) -> bool {
@@ -159,12 +177,12 @@ impl<T> Default for Changes<T> {
 }
 
 impl<T: Copy + PartialEq> Changes<T> {
-    /// Returns whether it has changed.
+    /// Returns whether it has changed. There must be room.
     #[inline(always)]
     fn note(&mut self, index: usize, value: T) -> bool {
         let is_new = self.0.last().is_none_or(|last| last.1 != value);
         if is_new {
-            self.0.push((index, value));
+            push_within(&mut self.0, (index, value));
         }
         is_new
     }
@@ -198,7 +216,16 @@ impl Journal {
     /// Addresses from here on do not fit.
     pub(crate) const END: u64 = 1 << 48;
 
-    /// If it `may_repeat`, the journal must hold only plain reads, and this must be one.
+    /// Whether [`push`](Self::push) can take an access of this kind.
+    #[inline(always)]
+    pub(crate) fn has_room(&self, kind: Kind) -> bool {
+        has_room(&self.entries)
+            && has_room(&self.knowledge.0)
+            && (kind.only_reads() || has_room(&self.reach.0))
+    }
+
+    /// There must be [room](Self::make_room). If it `may_repeat`, the journal must hold only plain
+    /// reads, and this must be one.
     #[inline(always)]
     pub(crate) fn push(
         &mut self,
@@ -206,9 +233,6 @@ impl Journal {
         may_repeat: bool,
     ) {
         let (index, time) = (self.entries.len(), record.time);
-        if index == self.entries.capacity() {
-            self.grow();
-        }
         if self.knowledge.note(index, *knowledge) {
             self.open = index;
         }
@@ -253,13 +277,18 @@ impl Journal {
             }
         }
         self.kinds |= 1 << record.kind as u8;
-        // Once it is known to fit, the entry is built in place and not copied there from the stack.
-        assert!(self.entries.len() < self.entries.capacity());
-        self.entries.push(new);
+        push_within(&mut self.entries, new);
+    }
+
+    #[inline(always)]
+    pub(crate) fn make_room(&mut self, kind: Kind) {
+        if !self.has_room(kind) {
+            self.grow(kind);
+        }
     }
 
     #[cold]
-    fn grow(&mut self) {
+    fn grow(&mut self, kind: Kind) {
         let take = |spare: &RefCell<Vec<Self>>| spare.borrow_mut().pop();
         if self.entries.len() == SMALL
             && let Ok(Some(mut spare)) = SPARE.try_with(take)
@@ -272,6 +301,8 @@ impl Journal {
             *self = Self { open: self.open, kinds: self.kinds, allowance: self.allowance, ..spare };
         }
         self.entries.reserve(1);
+        self.knowledge.0.reserve(1);
+        self.reach.0.reserve(usize::from(!kind.only_reads()));
     }
 
     /// Keeps its memory for a later journal of this thread.
@@ -302,6 +333,7 @@ impl Journal {
         !self.starts.is_empty()
     }
 
+    #[inline(always)]
     pub(crate) fn clear(&mut self) {
         self.entries.clear();
         self.starts.clear();
@@ -311,6 +343,7 @@ impl Journal {
         (self.open, self.kinds, self.allowance) = (0, 0, 0);
     }
 
+    #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
@@ -326,7 +359,7 @@ impl Journal {
     }
 
     /// Whether the same wave has lately read just these bytes.
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn has_just_read(&self, agent: u32, shape: Shape<'_>) -> bool {
         let (place, mut end) = (Entry::place(&shape), self.starts.len());
         self.entries.iter().rev().take(LOOK_BACK).any(|entry| {
@@ -348,9 +381,18 @@ impl Journal {
         let mut pieces = (&starts[..0], 0);
         self.entries.iter().map(
             #[inline(always)]
-            move |&Entry { place, agent, kind, pieces: count, lane, stride, repeats, .. }| {
-                let len = ((place & !(MAY_RACE | SAME_PIECES)) >> 48) as u16;
-                let mut shape = Shape::unbroken(place % Self::END, len, lane.into(), stride);
+            move |entry @ &Entry {
+                      place,
+                      agent,
+                      kind,
+                      pieces: count,
+                      lane,
+                      stride,
+                      repeats,
+                      ..
+                  }| {
+                let mut shape =
+                    Shape::unbroken(place % Self::END, entry.len(), lane.into(), stride);
                 if count > 1 {
                     if place & SAME_PIECES == 0 {
                         (pieces.0, starts) = starts.split_at(count.into());
@@ -361,6 +403,15 @@ impl Journal {
                 Listed { kind, agent, shape, repeats }
             },
         )
+    }
+
+    /// The bytes of each entry of one kind, if none [has pieces](Self::has_pieces).
+    #[inline(always)]
+    pub(crate) fn ranges(&self, kind: Kind) -> impl Iterator<Item = (Range<u64>, Repeats)> + '_ {
+        self.entries.iter().filter(move |it| it.kind == kind).map(|it| {
+            let start = it.place % Self::END;
+            (start..start + u64::from(it.len()), it.repeats)
+        })
     }
 
     /// The accesses, oldest first.
@@ -398,6 +449,18 @@ impl Journal {
             Some(access)
         })
     }
+}
+
+#[inline(always)]
+fn has_room<T>(list: &Vec<T>) -> bool {
+    list.len() < list.capacity()
+}
+
+/// Once it is known to fit, a value is built in place, and nothing is saved for a call to grow.
+#[inline(always)]
+fn push_within<T>(list: &mut Vec<T>, value: T) {
+    assert!(has_room(list));
+    list.push(value);
 }
 
 /// Eight rows are common, and too few to be worth a call.

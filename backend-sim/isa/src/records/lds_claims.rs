@@ -24,6 +24,7 @@ impl LdsClaims {
         self.cells.resize(self.cells.len().max(bytes.div_ceil(4 * 64)), Cell::default());
     }
 
+    #[inline(always)]
     pub(crate) fn clear(&mut self) {
         self.round += 1;
     }

@@ -38,32 +38,43 @@ pub(crate) struct LdsShadow {
     pub(crate) past: u32,
     /// The time of the last barrier.
     pub(crate) barrier: u32,
-    /// For each wave, the time of its first access that the last barrier overtook.
-    pub(crate) overtaken: [Option<u32>; MAX_WAVES],
+    /// The waves whose accesses the last barrier overtook, and for each the time of the first.
+    pub(crate) overtaken_waves: u32,
+    pub(crate) overtaken: [u32; MAX_WAVES],
     /// The runs of the current access, to LDS or to global memory.
     pub(crate) runs: Vec<Run>,
 }
 
 impl LdsShadow {
+    #[inline(always)]
     pub(crate) fn reset(&mut self, bytes: usize) {
-        let lines = bytes.div_ceil(LINE as usize);
         if self.clock > u32::MAX / 2 {
             self.lines.clear();
             self.clock = 0;
         }
+        // A dispatch that faulted may have left records one tick ahead of the clock.
+        self.clock += 1;
+        (self.past, self.barrier, self.overtaken_waves) = (self.clock, self.clock, 0);
+        // With no LDS, no access gets as far as the rest.
+        if bytes > 0 || !self.journal.is_empty() {
+            self.reserve(bytes);
+        }
+    }
+
+    #[inline(never)]
+    fn reserve(&mut self, bytes: usize) {
+        let lines = bytes.div_ceil(LINE as usize);
         if self.lines.len() < lines {
             self.lines.resize_with(lines, Line::default);
         }
         self.contents.clear();
         self.contents.resize(lines + 1, Contents::default());
-        // A dispatch that faulted may have left records one tick ahead of the clock.
-        self.clock += 1;
-        (self.past, self.barrier, self.overtaken) = (self.clock, self.clock, [None; MAX_WAVES]);
         self.defined_end = 0;
         self.claims.reserve(bytes);
         self.begin_journal();
     }
 
+    #[inline(always)]
     fn begin_journal(&mut self) {
         self.journal.clear();
         self.claims.clear();
@@ -95,6 +106,7 @@ impl LdsShadow {
         };
         let is_taken = is_excused && self.journal.bytes() < JOURNAL_BYTES;
         if is_taken {
+            self.journal.make_room(kind);
             self.journal.push(access, false);
         }
         is_taken
@@ -140,12 +152,16 @@ impl LdsShadow {
     }
 
     /// A barrier orders each wave's accesses only up to the time that `unordered` gives for it.
+    #[inline(always)]
     pub(crate) fn pass_barrier(&mut self, unordered: impl Iterator<Item = Option<u32>>) {
-        let mut any = false;
-        for (slot, time) in self.overtaken.iter_mut().zip(unordered) {
-            *slot = time;
-            any |= slot.is_some();
+        self.overtaken_waves = 0;
+        for (wave, time) in unordered.enumerate() {
+            if let Some(time) = time {
+                self.overtaken[wave % MAX_WAVES] = time;
+                self.overtaken_waves |= 1 << (wave % MAX_WAVES);
+            }
         }
+        let any = self.overtaken_waves != 0;
         match any {
             true => self.close_journal(),
             false => self.begin_journal(),

@@ -2,15 +2,17 @@
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU8, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use smallvec::SmallVec;
 
 use super::access::Kind;
+use super::claims::{Cells, Claims};
 use super::company::Company;
 use super::journal::{Access, Excuse, Journal, Listed};
-use super::shape::{Cell, Shape};
+use super::shadow::Record;
+use super::shape::Shape;
 use crate::base::lock::lock;
 use crate::base::memory::Region;
 
@@ -36,6 +38,8 @@ pub(crate) struct Ledger {
     pub(crate) region: u64,
     start: u64,
     len: u64,
+    /// In the dispatch.
+    groups: u64,
     /// It changes only while every journal is locked.
     excuse: AtomicU8,
     journals: Box<[Own]>,
@@ -57,6 +61,7 @@ impl Ledger {
             region: region.id,
             start: region.start,
             len: region.len,
+            groups,
             excuse: AtomicU8::new(excuse as u8),
             journals: (0..count).map(|_| Own::default()).collect(),
             granted: AtomicUsize::new(0),
@@ -91,26 +96,48 @@ impl Ledger {
     /// Adds an access to the thread's journal, which it holds, if the access has an excuse.
     #[inline(always)]
     fn admit(&self, journal: &mut Journal, company: Company, access: &Access<'_>) -> bool {
-        let excuse = self.excuse();
-        let is_excused = match (excuse, access.record.kind) {
+        let (excuse, Record { kind, agent, .. }) = (self.excuse(), access.record);
+        let is_excused = match (excuse, kind) {
             (Excuse::AllReads, Kind::Read) | (Excuse::AllUpdates, Kind::Update) => true,
-            (Excuse::Claimed, Kind::Read) => self.claims().read(company, self.start, &access.shape),
-            (Excuse::Claimed, Kind::Write) => {
-                let (known, journal) = (std::cell::Cell::new(false), &*journal);
-                let (agent, shape) = (access.record.agent, access.shape);
-                let was_reader = || {
-                    known.set(known.get() || journal.has_just_read(agent, shape));
-                    known.get()
-                };
-                self.claims().write(company, self.start, &shape, was_reader)
+            (Excuse::Claimed, Kind::Read | Kind::Write) => {
+                let claims = self.claims();
+                let cells = Cells { start: self.start, at: |index| claims.cell(index), company };
+                cells.claim(journal, (kind, agent), &access.shape)
             }
             _ => false,
         };
         let is_taken = is_excused && (journal.bytes() < journal.allowance || self.grant(journal));
         if is_taken {
+            journal.make_room(kind);
             journal.push(access, excuse == Excuse::AllReads);
         }
         is_taken
+    }
+
+    /// [`admit`](Self::admit), for a plain access, where that needs no new memory.
+    #[inline(always)]
+    fn admit_again<'a>(
+        &self,
+        journal: &mut Journal,
+        company: Company,
+        (kind, agent, shape, hull): Outline<'_>,
+        describe: impl FnOnce() -> Access<'a>,
+    ) -> Option<Record> {
+        if journal.bytes() >= journal.allowance || !journal.has_room(kind) {
+            return None;
+        }
+        let excuse = self.excuse();
+        let may_repeat = (excuse, kind) == (Excuse::AllReads, Kind::Read);
+        if !may_repeat {
+            let claims = self.claims.get().filter(|_| excuse == Excuse::Claimed)?;
+            let (offset, chunk) =
+                claims.chunk_of(hull.start - self.start..hull.end - self.start)?;
+            let cells = Cells { start: self.start + offset, at: |index| &chunk[index], company };
+            cells.claim(journal, (kind, agent), shape).then_some(())?;
+        }
+        let access = describe();
+        journal.push(&access, may_repeat);
+        Some(access.record)
     }
 
     /// Lets a journal grow, if there is room.
@@ -123,7 +150,7 @@ impl Ledger {
 
     #[inline(always)]
     fn claims(&self) -> &Claims {
-        self.claims.get_or_init(|| Claims::new(self.len))
+        self.claims.get_or_init(|| Claims::new(self.len, self.groups))
     }
 
     fn lock_all(&self) -> SmallVec<[MutexGuard<'_, Journal>; MOST_JOURNALS as usize]> {
@@ -134,11 +161,11 @@ impl Ledger {
     fn begin_claims(&self) {
         let journals = self.lock_all();
         if self.excuse() == Excuse::AllReads {
-            for shape in
-                journals.iter().flat_map(|journal| journal.listed()).flat_map(Listed::shapes)
-            {
-                self.claims().read(Company::Shared, self.start, &shape);
-            }
+            let claims = self.claims();
+            let at = |index| claims.cell(index);
+            let cells = Cells { start: self.start, at, company: Company::Shared };
+            let listed = journals.iter().flat_map(|journal| journal.listed());
+            listed.flat_map(Listed::shapes).for_each(|shape| _ = cells.read(&shape));
             self.excuse.store(Excuse::Claimed as u8, Release);
         }
     }
@@ -167,6 +194,9 @@ impl Ledger {
         all.filter(|journal| !journal.is_empty())
     }
 }
+
+/// An access's kind, agent, shape and hull.
+type Outline<'a> = (Kind, u32, &'a Shape<'a>, &'a Range<u64>);
 
 /// What became of an access that was offered to a ledger.
 pub(crate) enum Admission {
@@ -228,29 +258,28 @@ impl Ledgers {
         }
     }
 
-    /// A quicker [`offer`](Self::offer) of a simple access, to a ledger that was used lately. If it
-    /// returns false, the access must be offered in full.
+    /// A quicker [`offer`](Self::offer) of a plain access, to a ledger that was used lately. The
+    /// access is described only if it is taken. If it is not, it must be offered in full.
     #[inline(always)]
-    pub(crate) fn offer_again(
+    pub(crate) fn offer_again<'a>(
         &mut self,
         company: Company,
         region: &Region,
-        access: &Access<'_>,
-    ) -> bool {
-        let Some(Kept { ledger, borrowed, .. }) =
-            self.kept.iter_mut().find(|it| it.region == region.id)
-        else {
-            return false;
+        outline: Outline<'_>,
+        describe: impl FnOnce() -> Access<'a>,
+    ) -> Option<Record> {
+        let Kept { ledger, borrowed, .. } =
+            self.kept.iter_mut().find(|it| it.region == region.id)?;
+        if (region.start, region.len) != (ledger.start, ledger.len) {
+            return None;
+        }
+        let mut guard = None;
+        let journal = match company {
+            Company::Alone => borrowed.as_mut()?,
+            Company::Shared if ledger.is_open() => &mut **guard.insert(ledger.journal(self.thread)),
+            Company::Shared => return None,
         };
-        (region.start, region.len) == (ledger.start, ledger.len)
-            && match (company, borrowed) {
-                (Company::Alone, Some(journal)) => ledger.admit(journal, Company::Alone, access),
-                (Company::Alone, None) => false,
-                (Company::Shared, _) => {
-                    ledger.is_open()
-                        && ledger.admit(&mut ledger.journal(self.thread), company, access)
-                }
-            }
+        ledger.admit_again(journal, company, outline, describe)
     }
 
     #[cold]
@@ -278,95 +307,5 @@ impl Kept {
         if let Some(journal) = self.borrowed.take() {
             *self.ledger.journal(thread) = journal;
         }
-    }
-}
-
-/// Two bits for each word of a region, in cells of 32 words: the low half of a cell says that a word
-/// was read, and the high half that nobody may write it.
-///
-/// | Low | High | |
-/// |---|---|---|
-/// | 1 | 0 | Read once |
-/// | 1 | 1 | Read more than once |
-/// | 0 | 1 | Written |
-struct Claims {
-    /// Each is made when it is first needed, and holds two to the power of `shift` cells.
-    chunks: Box<[OnceLock<Box<[AtomicU64]>>]>,
-    shift: u32,
-}
-
-impl Claims {
-    fn new(len: u64) -> Self {
-        // The table and one chunk are about as large, which is the least for a small dispatch to clear.
-        let cells = len.div_ceil(4 * 32).max(1);
-        let shift = cells.ilog2() / 2 + 2;
-        Self { chunks: (0..=cells >> shift).map(|_| OnceLock::new()).collect(), shift }
-    }
-
-    /// Changes each cell that a shape falls in, until `change` refuses. It is given the cell's halves
-    /// and the shape's part of it.
-    #[inline(always)]
-    fn update(
-        &self,
-        company: Company,
-        start: u64,
-        shape: &Shape<'_>,
-        change: impl Fn([u32; 2], Cell) -> Option<[u32; 2]>,
-    ) -> bool {
-        let (chunks, shift) = (&self.chunks[..], self.shift);
-        shape.all_cells::<4, 32>(
-            start,
-            #[inline(always)]
-            |part @ Cell { index, .. }| {
-                let new = move || (0..1 << shift).map(|_| AtomicU64::new(0)).collect();
-                let chunk = chunks[index >> shift].get_or_init(new);
-                let cell = &chunk[index & ((1 << shift) - 1)];
-                company.update(
-                    cell,
-                    #[inline(always)]
-                    |old| {
-                        let [low, high] = change([old as u32, (old >> 32) as u32], part)?;
-                        Some(u64::from(low) | u64::from(high) << 32)
-                    },
-                )
-            },
-        )
-    }
-
-    #[inline(always)]
-    fn read(&self, company: Company, start: u64, shape: &Shape<'_>) -> bool {
-        self.update(
-            company,
-            start,
-            shape,
-            #[inline(always)]
-            |[read, barred], part| {
-                let words = part.bits as u32;
-                (barred & !read & words == 0).then_some([read | words, barred | read & words])
-            },
-        )
-    }
-
-    /// `was_reader` says whether the same wave has read these words.
-    #[inline(always)]
-    fn write(
-        &self,
-        company: Company,
-        start: u64,
-        shape: &Shape<'_>,
-        was_reader: impl Fn() -> bool,
-    ) -> bool {
-        self.update(
-            company,
-            start,
-            shape,
-            #[inline(always)]
-            |[read, barred], part| {
-                let words = part.bits as u32;
-                let is_free =
-                    !part.is_repeated && barred & words == 0 && (read & words == 0 || was_reader());
-                is_free.then_some([read & !words, barred | words])
-            },
-        )
     }
 }

@@ -11,7 +11,6 @@ use super::company::Company;
 use super::global_shadow::{Class, DispatchChecks};
 use super::ledger::Ledgers;
 use super::shadow::{Record, group_of};
-use super::shape::Shape;
 use crate::arch::{Arch, Scope};
 use crate::base::report::{
     Doubt, Fences, Finding, FindingKind, Heard, Hull, Level, Release, Round, Site, Touched,
@@ -31,6 +30,7 @@ pub(crate) fn count_look() -> u64 {
     LOOKS.fetch_add(1, SeqCst) + 1
 }
 
+#[inline(always)]
 pub(crate) fn latest_look() -> u64 {
     LOOKS.load(SeqCst)
 }
@@ -76,29 +76,42 @@ pub(crate) struct Trail {
 }
 
 impl Trail {
+    /// Adds a run. [`add_details`](Self::add_details) must follow, if it [has any](Self::has_details).
     #[inline(always)]
-    pub(crate) fn add(
-        &mut self,
-        range: Range<u64>,
-        (record, heard): (&Record, Heard),
-        callers: &[u64],
-    ) {
-        if !self.by_wave.is_empty() {
-            self.add_for_wave(([record.agent, record.time], range.clone()));
-        }
+    pub(crate) fn stretch(&mut self, range: Range<u64>, (record, heard): (&Record, Heard)) {
         self.hull.add(range, heard);
-        if !(callers.is_empty() && self.hull.site.callers.is_empty()) {
-            self.hull.add_callers(callers.iter().rev());
-        }
         self.ends[1] = *record;
     }
 
-    /// Follows [`add`](Self::add) for global memory, where the run may be one round of a hand-off.
+    /// Whether [`add_details`](Self::add_details) or [`note_round`](Self::note_round) could do anything.
     #[inline(always)]
-    pub(crate) fn note_round(&mut self, shape: &Shape<'_>, heard: Heard, informed_by: u64) {
+    pub(crate) fn has_details(&self, heard: Heard, callers: &[u64]) -> bool {
+        (self.by_wave.len() | callers.len() | self.hull.site.callers.len() != 0)
+            | (heard != Heard::Nothing)
+            | self.hull.may_be_flag
+    }
+
+    #[inline(always)]
+    pub(crate) fn add_details(&mut self, range: Range<u64>, callers: &[u64]) {
+        if !self.by_wave.is_empty() {
+            self.add_for_wave(([self.ends[1].agent, self.ends[1].time], range));
+        }
+        if !(callers.is_empty() && self.hull.site.callers.is_empty()) {
+            self.hull.add_callers(callers.iter().rev());
+        }
+    }
+
+    /// Follows the rest for global memory, where the run may be one round of a hand-off. It has this
+    /// many pieces, and that hull.
+    #[inline(always)]
+    pub(crate) fn note_round(
+        &mut self,
+        (pieces, hull): (usize, Range<u64>),
+        heard: Heard,
+        informed_by: u64,
+    ) {
         if heard != Heard::Nothing || self.hull.may_be_flag {
-            let is_solid = shape.starts.len() == 1;
-            self.list(is_solid.then(|| shape.hull()), informed_by);
+            self.list((pieces == 1).then_some(hull), informed_by);
         }
     }
 
@@ -154,8 +167,6 @@ pub(crate) struct Log {
     arguments: Vec<(u64, Range<u64>)>,
     pub(crate) ledgers: Ledgers,
     pub(crate) company: Company,
-    /// The time that the current access has already taken from the clock, on a way that it gave up.
-    pub(crate) drawn: Option<u32>,
 }
 
 impl Log {
@@ -204,7 +215,8 @@ impl Log {
             self.last_trails.0[slot] = position as u16;
         }
         let trail = &mut self.trails[position];
-        trail.add(range, (record, heard), callers);
+        trail.stretch(range.clone(), (record, heard));
+        trail.add_details(range, callers);
         trail
     }
 
@@ -241,7 +253,7 @@ impl Log {
     }
 
     /// Whether this load of a constant is not the one recorded last for its instruction.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_new_constant(&mut self, pc: u64, address: u64) -> bool {
         let slot = &mut self.constants[(pc / 8 % 16) as usize];
         std::mem::replace(slot, (pc, address)) != (pc, address)

@@ -1,6 +1,7 @@
 //! What the checks remember. The checks themselves are in `check`.
 
 pub(crate) mod access;
+mod claims;
 pub(crate) mod company;
 pub(crate) mod counters;
 pub(crate) mod coverage;
@@ -20,3 +21,4 @@ pub(crate) mod recent;
 pub(crate) mod shadow;
 pub(crate) mod shape;
 pub(crate) mod sieve;
+pub(crate) mod tally;

@@ -42,13 +42,16 @@ pub(crate) struct WaveChecks {
 }
 
 impl WaveChecks {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reset(&mut self, checks: bool) {
+        // Only a wave that follows values can hold any.
+        if self.taint.is_active() {
+            self.unused.reset();
+        }
         self.taint.reset();
         if checks {
             self.counters.reset();
             self.scratch.clear();
-            self.unused.reset();
             self.recent.reset();
             self.heap_call = None;
             self.hasty.clear();
@@ -75,6 +78,7 @@ pub(crate) struct GroupChecks {
 }
 
 impl GroupChecks {
+    #[inline(always)]
     pub(crate) fn reset(&mut self, lds_bytes: usize) {
         self.lds.reset(lds_bytes);
         (self.furthest, self.invalidated) = (Horizons::default(), None);

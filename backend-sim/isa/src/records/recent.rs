@@ -54,6 +54,7 @@ pub(crate) struct Recent {
 }
 
 impl Recent {
+    #[inline(always)]
     pub(crate) fn reset(&mut self) {
         (self.read_count, self.unretired, self.wrote, self.has_claimed) = (0, None, 0, false);
         self.wrote_back = None;

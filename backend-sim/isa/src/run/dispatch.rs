@@ -270,15 +270,16 @@ impl Dispatch {
             Ok(words) => words,
             Err(fault) => return (group, Turn::Faulted(fault)),
         };
+        let mut start = self.common.launch.start(self.common.target.arch, preloaded);
         loop {
             if let Some(index) = fresh {
-                group.start(&self.common, index, preloaded);
+                group.start(&self.common, index, &mut start);
             }
             let turn =
                 group.run((&self.program, memory), &self.common, memory, &mut worker.tools, budget);
             let carries_on =
                 matches!(turn, Turn::Ended) && *budget > 0 && !self.eventful.load(Relaxed);
-            fresh = if carries_on { self.take_index() } else { None };
+            fresh = if carries_on { self.take_index(worker.tools.log.company) } else { None };
             if fresh.is_none() {
                 return (group, turn);
             }
@@ -315,8 +316,8 @@ impl Dispatch {
         state.inside == 0 && (state.fault.is_some() || state.resident == 0 && !self.has_unstarted())
     }
 
-    fn take_index(&self) -> Option<u64> {
-        let index = self.has_unstarted().then(|| self.next.fetch_add(1, Relaxed))?;
+    fn take_index(&self, company: Company) -> Option<u64> {
+        let index = self.has_unstarted().then(|| company.increment(&self.next) - 1)?;
         (index < self.group_count()).then_some(index)
     }
 
@@ -326,7 +327,7 @@ impl Dispatch {
             None
         } else if (prefer_new || state.parked.is_empty())
             && self.has_room(state)
-            && let Some(index) = self.take_index()
+            && let Some(index) = self.take_index(Company::Shared)
         {
             state.resident += 1;
             Some(Claim::New(index))

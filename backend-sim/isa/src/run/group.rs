@@ -1,19 +1,22 @@
 //! One work-group: its waves, its LDS and its barrier.
 
+use std::ops::Range;
+
 use super::program::{BlockCache, Reachable};
 use crate::base::memory::{Memory, RegionCache};
 use crate::base::report::{Fault, FaultKind, Site};
 use crate::base::vector::{Vector, first_lane};
 use crate::base::written::low_bits;
-use crate::check;
+use crate::check::{self, waitcnt};
 use crate::exec::deferred;
 use crate::instruction::registers::{EXEC, V0};
 use crate::lower::block::Block;
 use crate::lower::builder::Variant;
 use crate::records::log::Log;
 use crate::records::owners::GroupChecks;
+use crate::records::tally::Tally;
 use crate::state::context::{Common, Context, Flow, Scene};
-use crate::state::launch::GroupPlace;
+use crate::state::launch::{GroupPlace, Start};
 use crate::state::layout::Layouts;
 use crate::state::op::Op;
 use crate::state::spin::mix;
@@ -56,8 +59,9 @@ pub(crate) struct Group {
     count: usize,
     /// May be longer than the launch's group segment.
     lds: Vec<u8>,
-    /// Each wave's first `id_registers` vectors, for the size, lanes, id mask and packing in `ids_for`.
-    ids: Vec<[Vector; 3]>,
+    /// Each wave's first `id_registers` vectors and its `EXEC`, for the size, lanes, id mask and
+    /// packing in `ids_for`.
+    ids: Vec<([Vector; 3], u64)>,
     id_registers: usize,
     ids_for: ([u32; 3], u32, u32, bool),
     /// The wave that goes first in each pass.
@@ -70,18 +74,18 @@ pub(crate) struct Group {
 }
 
 impl Group {
-    pub(crate) fn start(&mut self, common: &Common, index: u64, preloaded: &[u32]) {
+    pub(crate) fn start(&mut self, common: &Common, index: u64, start: &mut Start) {
         let group = self;
         outlined!(common.tuning, |group: &mut Group,
                                   common: &Common,
                                   index: u64,
-                                  preloaded: &[u32]| {
-            group.begin(common, index, preloaded)
+                                  start: &mut Start| {
+            group.begin(common, index, start)
         })
     }
 
     #[inline(always)]
-    fn begin(&mut self, common: &Common, index: u64, preloaded: &[u32]) {
+    fn begin(&mut self, common: &Common, index: u64, start: &mut Start) {
         let launch = &common.launch;
         self.place = common.geometry.place(index);
         self.count = self.place.waves() as usize;
@@ -96,17 +100,16 @@ impl Group {
         if self.ids_for != (self.place.size, self.place.lanes, mask, is_packed) {
             self.number_items(mask, is_packed);
         }
-        let (arch, start) =
-            (common.target.arch, launch.start(common.target.arch, &self.place, preloaded));
-        for (wave, ids) in self.waves[..self.count].iter_mut().zip(&self.ids) {
+        let (arch, all_lanes) = (common.target.arch, low_bits(self.place.lanes.into()));
+        start.move_to(&self.place);
+        for (wave, (ids, launched)) in self.waves[..self.count].iter_mut().zip(&self.ids) {
             start.apply(arch, &self.place, wave);
-            wave.all_lanes = low_bits(self.place.lanes.into());
-            wave.launched = wave.all_lanes
-                & low_bits((self.place.items() - self.place.lanes * wave.index).into());
+            (wave.all_lanes, wave.launched) = (all_lanes, *launched);
             wave.set_pair(EXEC, wave.launched);
             *wave.vector_mut(V0) = ids[0];
-            for (register, ids) in (V0 + 1..).zip(&ids[1..self.id_registers]) {
-                *wave.vector_mut(register) = *ids;
+            if self.id_registers > 1 {
+                wave.v[V0.into()..][1..self.id_registers]
+                    .copy_from_slice(&ids[1..self.id_registers]);
             }
             (wave.state, wave.arrival, wave.gws_round) = (State::Ready, Arrival::Absent, None);
             wave.calls.clear();
@@ -132,7 +135,8 @@ impl Group {
                 (x | y << 10 | z << 20) & mask
             });
             let apart = |shift: u32| Vector::from_fn(|lane| packed[lane] >> shift & 1023);
-            if is_packed { [packed; 3] } else { [0, 10, 20].map(apart) }
+            let items = (self.place.items() - self.place.lanes * wave).min(self.place.lanes);
+            (if is_packed { [packed; 3] } else { [0, 10, 20].map(apart) }, low_bits(items.into()))
         }));
     }
 
@@ -203,35 +207,38 @@ impl Group {
             },
         };
         loop {
-            while self.served < waves.len() {
-                let position = self.first + self.served;
-                let wave = &mut waves
-                    [if position < self.count { position } else { position - self.count }];
+            let (first, mut left) = (self.first, *budget);
+            let mut interrupted = None;
+            for served in self.served..waves.len() {
+                let position = first + served;
+                let position = position.checked_sub(waves.len()).unwrap_or(position);
+                let wave = &mut waves[position];
                 if !matches!(wave.state, State::Ended | State::AtBarrier) {
-                    if *budget <= 0 {
-                        return Turn::Interrupted;
+                    if left <= 0 {
+                        interrupted = Some((served, Turn::Interrupted));
+                        break;
                     }
                     wave.state = State::Ready;
-                    let executed = run_wave::<CHECKS>(
-                        wave,
-                        &code,
-                        &mut tools.blocks,
-                        &mut context,
-                        WAVE_SLICE.min(*budget),
-                    );
-                    *budget -= executed;
-                    self.slice -= executed;
-                    if let Some(fault) = context.scene.fault.take() {
-                        return Turn::Faulted(fault);
+                    let (blocks, limit) = (&mut tools.blocks, WAVE_SLICE.min(left));
+                    left -= run_wave::<CHECKS>(wave, &code, blocks, &mut context, limit);
+                    if context.scene.fault.is_some() {
+                        interrupted =
+                            context.scene.fault.take().map(|it| (served, Turn::Faulted(it)));
+                        break;
                     }
                 }
-                self.served += 1;
             }
-            self.served = 0;
+            self.slice -= std::mem::replace(budget, left) - left;
+            self.served = interrupted.as_ref().map_or(0, |it| it.0);
+            if let Some((_, turn)) = interrupted {
+                return turn;
+            }
 
             let states = waves.iter().fold(0, |states, wave| states | 1 << wave.state as u32);
             let any = |state: State| states & 1 << state as u32 != 0;
-            if any(State::AtBarrier) && waves.iter().all(Wave::has_arrived) {
+            let is_any_on_its_way = any(State::Ready) || any(State::Yielded) || any(State::Idle);
+            if any(State::AtBarrier) && (!is_any_on_its_way || waves.iter().all(Wave::has_arrived))
+            {
                 open_barrier(waves, &mut context);
             } else if !any(State::Ready) {
                 self.slice = GROUP_SLICE;
@@ -251,7 +258,7 @@ impl Group {
     }
 }
 
-#[inline]
+#[inline(never)]
 fn open_barrier(waves: &mut [Wave], context: &mut Context<'_>) {
     if context.scene.checks {
         check::barrier::passed(waves, &mut context.scene);
@@ -276,39 +283,92 @@ fn run_wave<const CHECKS: bool>(
     limit: i64,
 ) -> i64 {
     let mut executed = 0;
-    while wave.state == State::Ready && executed < limit {
+    loop {
         let variant = Variant::of(wave, CHECKS);
         let mut block = blocks.get(code, wave.pc, variant);
-        if CHECKS && block.is_some_and(|it| wave.checks.counters.endangers(&it.exposures)) {
+        if CHECKS && block.is_some_and(|it| is_exposed(wave, &context.scene, it)) {
             block = blocks.get(code, wave.pc, variant.with(Variant::EXPOSED));
         }
         let Some(block) = block else {
-            let _ = context.scene.raise(
-                wave,
-                wave.pc,
-                first_lane(wave.exec()),
-                FaultKind::BadProgramCounter,
-            );
-            break;
+            let lane = first_lane(wave.exec());
+            let _ = context.scene.raise(wave, wave.pc, lane, FaultKind::BadProgramCounter);
+            return executed;
         };
         wave.reserve(block.registers);
         wave.pc = block.end;
         executed += block.addresses.len() as i64;
-        for op in &block.ops {
-            if op.run(wave, context) == Flow::Leave {
-                executed -= leave(wave, block, op);
-                break;
+        // A wave that gets its first uninitialised value goes on in the variant that follows them.
+        let early = match CHECKS && !variant.has(Variant::TAINTED) {
+            true => run_ops(wave, block, context, |wave| wave.checks.taint.is_active()),
+            false => run_ops(wave, block, context, |_| false),
+        };
+        if let Some(early) = early {
+            executed -= leave(wave, block, context, early);
+        } else {
+            if CHECKS && let Some(tally) = &block.tally {
+                waitcnt::count(wave, &mut context.scene, tally);
+            }
+            if let Some(state) = block.stop {
+                wave.state = state;
+                return executed;
             }
         }
+        if wave.state != State::Ready || executed >= limit {
+            return executed;
+        }
     }
-    executed
 }
 
-/// The wave leaves its block at `op`. Returns how many instructions it has thereby skipped.
+/// Whether a block may meet a mistake that only its [`Variant::EXPOSED`] checks for.
+#[inline(always)]
+fn is_exposed(wave: &Wave, scene: &Scene<'_>, block: &Block) -> bool {
+    let bypass = scene.group.barriers.bypass;
+    bypass != 0 && (wave.pc..block.end).contains(&bypass)
+        || wave.checks.counters.endangers(&block.exposures)
+}
+
+/// Returns the op at which the wave must leave the block, if there is one, and what that op said.
+#[inline(always)]
+fn run_ops<'a>(
+    wave: &mut Wave,
+    block: &'a Block,
+    context: &mut Context<'_>,
+    must_leave: impl Fn(&Wave) -> bool,
+) -> Option<(&'a Op, Flow)> {
+    for op in &block.ops {
+        if op.run(wave, context) == Flow::Leave {
+            return Some((op, Flow::Leave));
+        } else if must_leave(wave) {
+            return Some((op, Flow::Next));
+        }
+    }
+    None
+}
+
+/// The wave leaves its block at `op`, or else after that op's instruction. Returns how many
+/// instructions it has thereby skipped.
 #[cold]
-fn leave(wave: &mut Wave, block: &Block, op: &Op) -> i64 {
+#[inline(never)]
+fn leave(
+    wave: &mut Wave,
+    block: &Block,
+    context: &mut Context<'_>,
+    (op, flow): (&Op, Flow),
+) -> i64 {
+    let done = block.addresses.partition_point(|&pc| pc <= op.pc).max(1);
+    let later = block.ops.iter().skip_while(|it| !std::ptr::eq(*it, op)).skip(1);
+    let mut rest = later.take_while(|it| it.pc == op.pc);
+    let is_whole = flow == Flow::Next && rest.all(|it| it.run(wave, context) == Flow::Next);
+    if is_whole {
+        wave.pc = block.addresses.get(done).copied().unwrap_or(block.end);
+    }
     if let Some((_, values)) = block.exits.iter().find(|exit| exit.0 == op.pc) {
         deferred::recover(wave, values);
     }
-    block.addresses.len() as i64 - block.addresses.partition_point(|&pc| pc <= op.pc).max(1) as i64
+    let is_due = |at: &Range<u64>| at.contains(&op.pc) && (is_whole || at.start != op.pc);
+    let due = block.changes.iter().filter(|it| is_due(&it.0)).map(|it| &it.1);
+    if context.scene.checks {
+        waitcnt::count(wave, &mut context.scene, &Tally::of(due, !0));
+    }
+    block.addresses.len() as i64 - done as i64
 }

@@ -147,7 +147,9 @@ impl BlockCache {
         pc: u64,
         variant: Variant,
     ) -> Option<&Block> {
-        let index = (pc >> 2) as usize % Self::SLOTS;
+        // A wave looks at a block before it turns to the exposed variant, so that has its own slot.
+        let apart = if variant.has(Variant::EXPOSED) { Self::SLOTS / 2 } else { 0 };
+        let index = ((pc >> 2) as usize ^ apart) % Self::SLOTS;
         let slot = &self.slots[index];
         if slot.pc != pc || slot.variant != variant || slot.call != self.call {
             return self.refresh(index, code, pc, variant);

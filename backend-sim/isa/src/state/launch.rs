@@ -95,6 +95,7 @@ impl Launch {
     }
 
     /// Which of x, y and z the kernel wants in `v0`, as a mask of the packed ids.
+    #[inline]
     pub(crate) fn item_id_mask(&self) -> u32 {
         (1 << (10 * ((self.rsrc2() >> 11 & 3).min(2) + 1))) - 1
     }
@@ -134,8 +135,8 @@ impl Launch {
         Ok(Geometry { grid: self.grid, size, groups, count, lanes })
     }
 
-    /// What hardware gives the waves of one work-group.
-    pub(crate) fn start(&self, arch: &Arch, place: &GroupPlace, preloaded: &[u32]) -> Start {
+    /// What hardware gives every wave.
+    pub(crate) fn start(&self, arch: &Arch, preloaded: &[u32]) -> Start {
         let mut s = [0; START_WORDS];
         let split = |value: u64| [value as u32, (value >> 32) as u32, 0, 0];
         let mut next = 0;
@@ -160,18 +161,14 @@ impl Launch {
         }
 
         let rsrc2 = self.rsrc2();
-        // Each wave has scratch of its own, so every wave's offset into it is 0.
-        let system =
-            [(7, place.id[0]), (8, place.id[1]), (9, place.id[2]), (10, place.waves()), (0, 0)];
-        let mut info = None;
         next = (rsrc2 >> 1 & 31) as usize;
-        for (bit, value) in system {
-            if rsrc2 >> bit & 1 != 0 {
-                s[next] = value;
-                info = info.or((bit == 10).then_some(next));
-                next += 1;
-            }
-        }
+        let [x, y, z, info, _] = [7, 8, 9, 10, 0].map(|bit| {
+            (rsrc2 >> bit & 1 != 0).then(|| {
+                // The last is the wave's offset into scratch, of which each has its own.
+                (s[next], next) = (0, next + 1);
+                next as u8 - 1
+            })
+        });
 
         let rsrc1 = self.rsrc1();
         let mut mode = rsrc1 >> 12 & 0xFF
@@ -181,7 +178,7 @@ impl Launch {
         if !arch.has_ieee_mode {
             mode &= !(mode::IEEE | mode::DX10_CLAMP);
         }
-        Start { s, info, mode, pc: self.entry() }
+        Start { s, ids: [x, y, z], info, mode, pc: self.entry() }
     }
 }
 
@@ -192,19 +189,32 @@ const START_WORDS: usize = 36;
 pub(crate) struct Start {
     s: [u32; START_WORDS],
     /// The register that says which wave of how many this is, if the kernel wants it.
-    info: Option<usize>,
+    info: Option<u8>,
+    /// Likewise for those that give the work-group's place.
+    ids: [Option<u8>; 3],
     mode: u32,
     pc: u64,
 }
 
 impl Start {
+    /// Makes it that of another work-group of the launch.
+    #[inline(always)]
+    pub(crate) fn move_to(&mut self, place: &GroupPlace) {
+        let ([x, y, z], id) = (self.ids, place.id);
+        for (register, value) in [(x, id[0]), (y, id[1]), (z, id[2]), (self.info, place.waves())] {
+            if let Some(register) = register {
+                self.s[usize::from(register)] = value;
+            }
+        }
+    }
+
     /// Sets the registers that hardware initialises, apart from the work-items' ids and `EXEC`.
     #[inline(always)]
     pub(crate) fn apply(&self, arch: &Arch, place: &GroupPlace, wave: &mut Wave) {
         wave.s[..START_WORDS].copy_from_slice(&self.s);
         if let Some(info) = self.info {
             let index = if arch.family == Family::Gfx9 { 0 } else { wave.index << 20 };
-            wave.s[info] |= u32::from(wave.index == 0) << 31 | index;
+            wave.s[usize::from(info)] |= u32::from(wave.index == 0) << 31 | index;
         }
         if arch.family == Family::Gfx9 && arch.architected_scratch {
             wave.set_pair(FLAT_SCRATCH, SCRATCH_BASE);
@@ -231,6 +241,7 @@ pub(crate) struct Geometry {
 
 impl Geometry {
     /// The work-group with this linear index, which is below `count`.
+    #[inline]
     pub(crate) fn place(&self, index: u64) -> GroupPlace {
         let [x, y, _] = self.groups.map(u64::from);
         let id = if index < x {

@@ -9,7 +9,7 @@ use crate::base::report::FaultKind;
 use crate::base::simd::{Portable, Simd};
 use crate::base::vector::Words;
 use crate::instruction::conversion::Conversion;
-use crate::instruction::effects::{Step, Wait};
+use crate::instruction::effects::Step;
 use crate::instruction::image::ImageAccess;
 use crate::instruction::matrix::{Product, ScaledProduct, WaveProduct};
 use crate::instruction::permutation::Permutation;
@@ -19,6 +19,7 @@ use crate::instruction::reshape::Reshape;
 use crate::instruction::transfer::{Transfer, Transposition};
 use crate::records::counters::Use;
 use crate::records::hasty::Hasty;
+use crate::records::tally::Tally;
 
 /// One step of an instruction. What the fields mean is up to the handler.
 pub(crate) struct Op {
@@ -32,6 +33,8 @@ pub(crate) struct Op {
     pub(crate) sum: Sum,
     /// The instruction's address.
     pub(crate) pc: u64,
+    /// The ticks of the group's clock for LDS that no tally has counted yet.
+    pub(crate) lag: u16,
     pub(crate) detail: Detail,
 }
 
@@ -131,7 +134,7 @@ pub(crate) enum Detail {
     Image(Box<ImageAccess>),
     Transposition(Transposition),
     Uses(Box<[Use]>),
-    Wait(Wait),
+    Tally(Box<Tally>),
     /// The op copies its `scalar[0]` to every lane of its `dst`, which [`Staging`] can do instead.
     Splat,
     Taint(Box<Step>),
@@ -224,7 +227,7 @@ pub(crate) struct Handlers {
     portable: HandlerFn,
     avx2: [HandlerFnWithFeatures; 2],
     avx512: [HandlerFnWithFeatures; 2],
-    is_hot: bool,
+    stages: bool,
 }
 
 /// Defines a [`Simd`] build, and its way into a [`Kernel`]. Nothing else can name the type.
@@ -266,7 +269,9 @@ macro_rules! build {
                 op: &Op,
                 context: &mut Context<'_>,
             ) -> Flow {
-                op.staging.apply::<N>(wave);
+                if K::STAGES {
+                    op.staging.apply::<N>(wave);
+                }
                 K::run::<N, Self>(wave, op, context)
             }
         }
@@ -278,7 +283,7 @@ build!(Avx512, 512, "avx512f,avx512bw,avx512dq,avx512vl,bmi1,bmi2,lzcnt,popcnt")
 impl Handlers {
     /// A handler that gains nothing from wide vectors.
     pub(crate) const fn plain(run: HandlerFn) -> Self {
-        Self { portable: run, avx2: [run; 2], avx512: [run; 2], is_hot: false }
+        Self { portable: run, avx2: [run; 2], avx512: [run; 2], stages: false }
     }
 
     /// `K`, compiled for any processor, for AVX2 and for AVX-512. `NARROW` is the fewest lanes that it meets.
@@ -287,7 +292,7 @@ impl Handlers {
             portable: K::run::<64, Portable>,
             avx2: [Avx2::run::<K, NARROW>, Avx2::run::<K, 64>],
             avx512: [Avx512::run::<K, NARROW>, Avx512::run::<K, 64>],
-            is_hot: true,
+            stages: K::STAGES,
         }
     }
 
@@ -298,13 +303,16 @@ impl Handlers {
             () if tuning.has_avx2() => self.avx2[size],
             () => self.portable,
         };
-        Handler { run, can_stage: self.is_hot && tuning.has_avx2() }
+        Handler { run, can_stage: self.stages && tuning.has_avx2() }
     }
 }
 
 /// The body of a multiversioned handler. It must be `#[inline(always)]`. No lane from `N` on is
 /// active.
 pub(crate) trait Kernel {
+    /// Whether its op may have any [`Staging`].
+    const STAGES: bool = true;
+
     fn run<const N: usize, V: Simd>(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow;
 }
 

@@ -293,8 +293,7 @@ impl<'a> Span<'a> {
         wave: &mut Wave,
         transfer: &Transfer,
     ) {
-        let is_masked = V::BITS >= 512 && self.pattern == Pattern::Dense && self.bytes == 4;
-        if self.lanes.count_ones() <= FEW_LANES && !is_masked {
+        if self.lanes.count_ones() <= FEW_LANES && (V::BITS == 0 || self.bytes != 4) {
             return self.by_lane(wave, transfer);
         }
         if !STORES {
@@ -325,6 +324,13 @@ impl<'a> Span<'a> {
     #[inline(always)]
     fn is_whole<const N: usize, V: Simd>(&self, pattern: Pattern) -> bool {
         V::BITS > 0 && self.pattern == pattern && self.lanes == Words::<N>::ALL
+    }
+
+    /// If it is unbroken and fills a [`ROW`], the first lanes of rows that have just its lanes.
+    #[inline(always)]
+    fn covering_rows(&self) -> Option<impl Iterator<Item = usize> + use<>> {
+        let (first, count) = self.unbroken().filter(|it| it.1 >= ROW)?;
+        Some((0..count.div_ceil(ROW)).map(move |row| first + (ROW * row).min(count - ROW)))
     }
 
     /// Where lane 0 would be, if the span is dense.
@@ -416,6 +422,14 @@ impl<'a> Span<'a> {
                 },
             );
             dst.merge_with::<N, V>(&words, self.lanes)
+        } else if V::BITS > 0
+            && let Some(rows) = self.covering_rows()
+        {
+            for lane in rows {
+                let row = dst.0[lane..].first_chunk_mut().expect("its lanes are the span's");
+                // SAFETY: the row's valid words follow one another from its first lane's.
+                *row = unsafe { racy::load_block::<V, ROW>(self.pointer(lane)) };
+            }
         } else {
             self.gather::<N, 4>(dst)
         }
@@ -440,8 +454,17 @@ impl<'a> Span<'a> {
                 // SAFETY: as above.
                 unsafe { racy::store_masked::<V>(start.wrapping_add(64 * part), mask, parts[part]) }
             });
+        } else if let Some(rows) = self.covering_rows().filter(|_| self.exclusive) {
+            // Rows may overlap, and a second store could undo another thread's.
+            for lane in rows {
+                let row = data.0[lane..].first_chunk().expect("its lanes are the span's");
+                // SAFETY: as above.
+                unsafe { racy::store_block::<V, ROW>(self.pointer(lane), row) };
+            }
+        } else if self.lanes == Words::<N>::ALL {
+            each_lane!(lane in N => self.poke(lane, [data[lane], 0, 0, 0]));
         } else {
-            self.store::<4>(|lane| [data[lane], 0, 0, 0]);
+            Lanes(self.lanes).for_each(|lane| self.poke(lane, [data[lane], 0, 0, 0]));
         }
     }
 

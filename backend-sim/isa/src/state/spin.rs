@@ -42,6 +42,7 @@ pub(crate) struct Spin {
 }
 
 impl Spin {
+    #[inline(always)]
     pub(crate) fn reset(&mut self) {
         self.polls.iter_mut().for_each(|poll| poll.pc = 0);
         (self.stuck, self.is_repeating) = (None, false);
@@ -49,6 +50,7 @@ impl Spin {
     }
 }
 
+#[inline]
 pub(crate) fn mix(value: u64) -> u64 {
     value.wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29)
 }

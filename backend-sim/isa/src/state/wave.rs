@@ -129,6 +129,7 @@ impl Wave {
     }
 
     /// Whether the work-group's barrier need not wait for this wave.
+    #[inline(always)]
     pub(crate) fn has_arrived(&self) -> bool {
         matches!(self.state, State::Ended | State::AtBarrier) || self.arrival == Arrival::Signalled
     }
@@ -188,7 +189,13 @@ impl Wave {
     #[inline(always)]
     pub(crate) fn reserve(&mut self, registers: usize) {
         if self.v.len() < registers {
-            self.v.resize(registers, Vector::ZERO);
+            self.grow(registers);
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn grow(&mut self, registers: usize) {
+        self.v.resize(registers, Vector::ZERO);
     }
 }

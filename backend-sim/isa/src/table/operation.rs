@@ -288,15 +288,6 @@ impl VectorAlu {
 }
 
 impl Operation {
-    /// Whether its checks could depend on what has been waited for. Arithmetic's do not.
-    pub(crate) fn may_read_counters(&self) -> bool {
-        use Meaning::{Nothing, Scalar, Vector};
-        !matches!(
-            self.meaning,
-            Nothing | Scalar(_) | Vector(_) | Meaning::Control(Control::WaitFor(_))
-        )
-    }
-
     pub(crate) fn vector_alu(&self) -> Option<&VectorAlu> {
         match &self.meaning {
             Meaning::Vector(alu) | Meaning::Uniform(alu) => Some(alu),
