@@ -15,7 +15,7 @@ pub(crate) struct Known {
     pub(crate) description: &'static str,
 }
 
-const KNOWN: [Known; 4] = [
+const KNOWN: [Known; 5] = [
     Known {
         hazard: Hazard::GlobalRace,
         kernel: "__amd_rocclr_initHeap",
@@ -36,6 +36,13 @@ const KNOWN: [Known; 4] = [
         detail: Some(Detail::ReadsAccumulator),
         description: "rocBLAS 7.2's dgemm kernels zero their sums with reads of LDS, and do not wait for those \
             when alpha or K is 0. Dozens of instructions lie between",
+    },
+    Known {
+        hazard: Hazard::LdsRace,
+        kernel: "ncclDevKernel",
+        detail: None,
+        description: "RCCL 7.2 has several lanes of a 64-lane wave make one update in its sends and receives, \
+            and its profiler reads a batch of work while other waves load the next",
     },
     Known {
         hazard: Hazard::MissingDependency,
