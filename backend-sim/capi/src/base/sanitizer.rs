@@ -12,6 +12,7 @@ use std::sync::{Mutex, OnceLock};
 
 use doorbell_sim::internal::{DetectorNews, Ran};
 
+use super::module::Module;
 use super::{lock, sites};
 
 /// Switching fibers orders nothing.
@@ -60,6 +61,14 @@ impl Sanitizer {
     pub(crate) fn is_in_program() -> bool {
         // SAFETY: the function is not called.
         unsafe { function::<OnAddress>(c"__tsan_acquire") }.is_some()
+    }
+
+    /// Whether it is in the same program or library as this code.
+    pub(crate) fn holds(code: u64) -> bool {
+        // SAFETY: the function is not called.
+        let own = unsafe { function::<OnAddress>(c"__tsan_acquire") };
+        own.and_then(|it| Module::holding(it as usize as u64))
+            .is_some_and(|it| it.addresses.contains(&code))
     }
 
     /// Looks for it in the program.

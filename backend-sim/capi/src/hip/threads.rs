@@ -39,7 +39,9 @@ pub(super) fn call_back<T>(call: Traced, run: impl FnOnce() -> T) -> T {
                 waits::catch_up(runtime, site);
                 learn(runtime, site, StreamEvent::Callback(call.call), Some(is_confirmed));
             }
-            run()
+            let result = run();
+            runtime.inspect(|it| it.machine.streams.tell(site, [StreamEvent::CallbackEnded]));
+            result
         })
     })
 }

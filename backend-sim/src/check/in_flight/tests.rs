@@ -241,3 +241,35 @@ fn a_flag_orders_the_groups_that_change_it() {
     }
     assert!((300..2700).contains(&early), "{early}");
 }
+
+/// HIP runs a callback on the calling thread if its stream is idle, and then changes no signal.
+#[test]
+fn a_callback_that_has_returned_excuses_no_later_access() {
+    let config = Config::new(|| Ok(()));
+    let (findings, mut suite) = (Findings::new(&config, &Host::current()), Suite::new(&config));
+    let (streams, data) = (smallvec![stream(0)], BASE..BASE + 8);
+    let callback = [
+        StreamEvent::Enqueue { streams, task: Task::Callback, escapes: None },
+        StreamEvent::Callback(site(1).call().unwrap()),
+        StreamEvent::CallbackEnded,
+    ];
+    let rest = [
+        completion(2, vec![Touch::new(REGION, Access::Write, vec![data.clone()])]),
+        Event::CaughtUp { has_blocked_callback: true },
+        Event::HostTouched(HostTouch::new(data, TouchKind::Load), None),
+    ];
+    let events = (callback.map(|it| (site(1), Event::Stream(it))).into_iter())
+        .chain(submission(2, 0, Task::Transfer).map(|it| (site(2), it)))
+        .chain(rest.map(|it| (Site::Unknown, it)));
+    for (site, event) in events {
+        suite.notice(
+            &findings,
+            &Record { actor: Actor::Device, site, step: 0, moment: None, event },
+        );
+        suite.changed_claims().0.count();
+    }
+    assert_eq!(
+        Vec::from_iter(findings.all().iter().map(|it| it.hazard)),
+        [Hazard::HostAccessInFlight]
+    );
+}

@@ -187,6 +187,7 @@ impl Streams {
                 self.callbacks.remove(&call);
                 return Some(before);
             }
+            StreamEvent::CallbackEnded => self.gates.end_callback(chains),
             StreamEvent::UnknownCall => {
                 let mut everything = Clock::default();
                 self.devices.values().for_each(|device| everything.join(&device.all));

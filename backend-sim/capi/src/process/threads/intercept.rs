@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use crate::base::hidden::Hidden;
 use crate::base::hip_call;
 use crate::base::module::Module;
+use crate::base::sanitizer::Sanitizer;
 use crate::process::io;
 use crate::process::milestones::{
     CHAINS_USED, Slot, acquire, join, release, thread_id, with_known,
@@ -147,6 +148,9 @@ pub unsafe extern "C-unwind" fn intercept(
             acquire(a);
             return result;
         }
+        // ThreadSanitizer's own thread only ever sleeps, so no hold may wait for it. Every other thread
+        // that passes through the sanitizer has been given attributes and an argument.
+        Role::Create if (b, d) == (0, 0) && Sanitizer::holds(caller) => {}
         Role::Create => {
             let Some(slot) = Slot::claim() else { return call(a, b, c, d) };
             let ([routine, argument], known) = &slot.start;
