@@ -430,6 +430,9 @@ impl Order {
         let Context { findings, actor, site, .. } = context;
         match *event {
             Event::Thread(event) => self.streams.threads.notice(&self.chains, (actor, site), event),
+            Event::SignalChanged { .. } if actor == Actor::Handler && site.is_in_hip() => {
+                self.streams.gates.end_callback(&self.chains)
+            }
             Event::SignalRead { .. } | Event::SignalChanged { .. } if site.is_in_hip() => {}
             Event::CopyStarted { work, .. } => self.start(findings, work, None),
             Event::Launched { work, ref packet, .. } => self.start(findings, work, Some(packet)),

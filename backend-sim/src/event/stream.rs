@@ -41,7 +41,7 @@ pub enum StreamEvent {
     CallbackDue(u64),
     /// HIP is about to run the callback, or a host node, of the call that has this number.
     Callback(u64),
-    /// That callback has returned. HIP may have run it on any thread.
+    /// The handler in which HIP ran that callback has returned.
     CallbackEnded,
     /// A call whose meaning is not known. It is taken to wait for everything.
     UnknownCall,

@@ -457,6 +457,12 @@ impl InFlight {
                 let places = order.streams.callbacks_of(&order.chains, call).map(|it| it.epoch);
                 self.callback = Some((Callback(places.collect()), false))
             }
+            // HIP lets the stream go on from inside the handler, before that returns.
+            Event::SignalChanged { .. }
+                if context.actor == Actor::Handler && context.site.is_in_hip() =>
+            {
+                self.callback = None
+            }
             Event::Stream(StreamEvent::CallbackEnded) => self.callback = None,
             &(Event::QueueStopped { queue, .. } | Event::QueueFailed { queue, .. }) => {
                 let is_its = |work: &WorkId, _: &mut _| matches!(*work, WorkId::Packet { queue: its, .. } if its == queue);

@@ -242,7 +242,7 @@ fn a_flag_orders_the_groups_that_change_it() {
     assert!((300..2700).contains(&early), "{early}");
 }
 
-/// HIP runs a callback on the calling thread if its stream is idle, and then changes no signal.
+/// A graph's launch sets several handlers, and those that hold nothing back change no signal.
 #[test]
 fn a_callback_that_has_returned_excuses_no_later_access() {
     let config = Config::new(|| Ok(()));

@@ -26,7 +26,8 @@ impl Gates {
         self.callback.iter_mut().for_each(|it| it.1 = true);
     }
 
-    pub(super) fn end_callback(&mut self, chains: &Chains) {
+    /// HIP is letting the stream go on.
+    pub(in crate::check) fn end_callback(&mut self, chains: &Chains) {
         if let Some((epoch, true)) = self.callback.take() {
             self.passed.push((epoch, chains.host().clone()));
         }
