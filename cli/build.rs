@@ -1,6 +1,6 @@
-//! Links the `doorbell-hsa` target as a shared library.
+//! Links the `doorbell-hsa` and `doorbell-kfd` targets as shared libraries.
 //!
-//! `cargo install` delivers only `[[bin]]` targets, so the library has to pose as one.
+//! `cargo install` delivers only `[[bin]]` targets, so a library has to pose as one.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -43,6 +43,10 @@ const FOR_THREADS: &str = "pthread_mutex_lock pthread_mutex_trylock pthread_mute
     pthread_cond_wait pthread_cond_timedwait pthread_cond_clockwait pthread_barrier_wait pthread_once \
     pthread_create pthread_exit";
 
+/// What `doorbell-kfd` exports beside [`UNVERSIONED`]. HSA's functions are left to ROCr.
+const FOR_DRIVER: &str =
+    "ioctl mmap mmap64 fstat fstat64 __fxstat __fxstat64 hsa_doorbell_note_rust_backend";
+
 /// Clients that were linked against ROCr ask for each of its symbols under the version `ROCR_1`.
 ///
 /// A script cannot say that a name has no version. It can only leave the name out, so `local` has
@@ -64,31 +68,35 @@ fn version_script() -> String {
     format!("ROCR_1 {{ global: hsa_*; _amdgpu_r_debug; local: {local} }};")
 }
 
+/// A list of names in the syntax of the linker's scripts.
+fn list(lists: [&str; 2]) -> String {
+    lists.into_iter().flat_map(str::split_whitespace).map(|name| format!("{name}; ")).collect()
+}
+
+/// Each of `scripts` is an option of the linker's, and the text of its file.
+fn link(target: &str, soname: &str, scripts: &[(&str, String)]) {
+    let pass = |argument: &str| println!("cargo::rustc-link-arg-bin={target}={argument}");
+    // Clients unload the library while its threads and signal handlers are still in place.
+    ["-nostartfiles", "-Wl,--no-pie,-shared", "-Wl,-z,nodelete", &format!("-Wl,-soname,{soname}")]
+        .into_iter()
+        .for_each(pass);
+    let folder = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    for (option, text) in scripts {
+        let path = folder.join(format!("{target}.{option}"));
+        fs::write(&path, text).expect("OUT_DIR is writable");
+        // Unlike `-Wl`, this leaves a comma in the path alone.
+        ["-Xlinker", &format!("--{option}={}", path.display())].into_iter().for_each(pass);
+    }
+}
+
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    let folder = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-    let script = folder.join("exports.map");
-    fs::write(&script, version_script()).expect("OUT_DIR is writable");
-    let list = folder.join("replaceable.list");
-    let names = String::from_iter(
-        [REPLACEABLE, FOR_THREADS]
-            .into_iter()
-            .flat_map(str::split_whitespace)
-            .map(|name| format!("{name}; ")),
+    let replaceable = format!("{{ {}}};", list([REPLACEABLE, FOR_THREADS]));
+    link(
+        "doorbell-hsa",
+        "libhsa-runtime64.so.1",
+        &[("version-script", version_script()), ("dynamic-list", replaceable)],
     );
-    fs::write(&list, format!("{{ {names}}};")).expect("OUT_DIR is writable");
-    for argument in [
-        "-nostartfiles",
-        "-Wl,--no-pie,-shared",
-        "-Wl,-soname,libhsa-runtime64.so.1",
-        // Clients unload the library while its threads and signal handlers are still in place.
-        "-Wl,-z,nodelete",
-        // Unlike `-Wl`, this leaves a comma in the path alone.
-        "-Xlinker",
-        &format!("--version-script={}", script.display()),
-        "-Xlinker",
-        &format!("--dynamic-list={}", list.display()),
-    ] {
-        println!("cargo::rustc-link-arg-bin=doorbell-hsa={argument}");
-    }
+    let exports = format!("{{ global: {}local: *; }};", list([UNVERSIONED, FOR_DRIVER]));
+    link("doorbell-kfd", "libdoorbell-kfd.so", &[("version-script", exports)]);
 }

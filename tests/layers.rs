@@ -68,6 +68,10 @@ const LAYERS: &[(&str, &[&str])] = &[
         &["order", "scenario", "shared", "time", "sync", "thread hooks", "search"],
     ),
     (
+        "backend-sim/kfd/src",
+        &["abi user", "gpus", "code memory", "events", "aql render sdma", "queues", "driver"],
+    ),
+    (
         "backend-sim/capi/src",
         &[
             "base",
@@ -76,7 +80,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "runtime",
             "process",
             "hip openmp",
-            "calls pytest",
+            "calls driver pytest",
             "exports",
         ],
     ),

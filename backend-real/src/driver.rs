@@ -1,15 +1,19 @@
 //! Explains why ROCr did not start. It gives one status, out of resources, for every cause.
 
+use std::ffi::CString;
+use std::io;
+use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
 use doorbell::ErrorKind;
-use rustix::fs::{Access, access};
-use rustix::io::Errno;
 
 /// The likeliest cause, judged by the kernel driver's files under `root`. None is opened for use.
 pub(crate) fn diagnose(root: &Path) -> (ErrorKind, &'static str) {
-    match access(root.join("dev/kfd"), Access::READ_OK | Access::WRITE_OK) {
-        Err(Errno::NOENT) => (
+    let path = CString::new(root.join("dev/kfd").into_os_string().into_vec()).unwrap_or_default();
+    // SAFETY: the path is a C string. The call goes through libc, as ROCr's own do.
+    let is_open = unsafe { libc::access(path.as_ptr(), libc::R_OK | libc::W_OK) } == 0;
+    match if is_open { Ok(()) } else { Err(io::Error::last_os_error().kind()) } {
+        Err(io::ErrorKind::NotFound) => (
             ErrorKind::NoDriver,
             "there is no /dev/kfd, so the amdgpu driver is not loaded or is not passed to this \
              container. To run with no GPU, use `doorbell run`",

@@ -184,9 +184,11 @@ impl Library {
         let blocks = blocks
             .map(|(declare, release)| BlockFunctions { declare: *declare, release: *release });
         // SAFETY: as above. With this, a trap that the caller gets as an error fails no `doorbell run`.
-        let _ =
-            unsafe { library.get::<extern "C" fn() -> u32>(b"hsa_doorbell_note_rust_backend\0") }
-                .map(|it| it());
+        let note = |it: &libloading::os::unix::Library| unsafe {
+            it.get::<extern "C" fn() -> u32>(b"hsa_doorbell_note_rust_backend\0").map(|it| it())
+        };
+        // Under `doorbell run --rocr`, another library of the process has that function.
+        let _ = note(&library).or_else(|_| note(&libloading::os::unix::Library::this()));
         std::mem::forget(library);
         let path = file_of(functions.hsa_init as *const c_void).unwrap_or_else(|| path.into());
         Ok(Self { path, origin, drop_in, blocks, functions: functions.into() })

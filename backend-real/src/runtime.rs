@@ -169,7 +169,17 @@ impl Runtime for Rocr {
 
     fn free_memory(&self, gpu: AgentId) -> Result<u64> {
         let gpu = self.0.gpu("ask for free memory", gpu)?;
-        self.0.agent_attribute(gpu, HSA_AMD_AGENT_INFO_MEMORY_AVAIL)
+        // The agent is valid, so it is the attribute that ROCr refuses.
+        self.0.agent_attribute(gpu, HSA_AMD_AGENT_INFO_MEMORY_AVAIL).map_err(|error| {
+            match error.kind() {
+                ErrorKind::InvalidArgument => Error::new(
+                    ErrorKind::Unsupported,
+                    "ask for free memory",
+                    "this ROCr is too old to tell",
+                ),
+                _ => error,
+            }
+        })
     }
 
     fn load(&self, agent: AgentId, code_object: &[u8]) -> Result<RocrExecutable> {

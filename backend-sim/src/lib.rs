@@ -57,18 +57,18 @@ pub use trace::{Dispatched, Step};
 /// What doorbell's own C library and command need. It is internal: any version may change it.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::api::start_machine;
+    pub use crate::api::{start_behind_driver, start_machine};
     pub use crate::base::{
-        Baseline, Client, Detail, DetectorNews, Findings, PageFault, Purpose, Ran, Site, Stream,
-        StreamKind, Traced, Unchecked, WorkKind, WorkName, is_repeat, is_runtime_kernel, printable,
-        source_lines, target_region, timestamp,
+        Baseline, Client, Detail, DetectorNews, Findings, PageFault, Purpose, ROCR_KERNEL, Ran,
+        Site, Stream, StreamKind, Traced, Unchecked, WorkKind, WorkName, is_repeat,
+        is_runtime_kernel, printable, source_lines, target_region, timestamp,
     };
-    pub use crate::device::{CopyRequest, Rows};
+    pub use crate::device::{CopyRequest, Firmware, PM4_FORMAT, Rows};
     pub use crate::event::{AllocationKind, HostTouch, Region, TouchKind};
     pub use crate::runtime::{
-        Allocations, Blocks, Copies, Faulted, HostAccess, HostFaults, Loader, Machine, Mappings,
-        QueueRequest, Queues, Results, RingStore, Rings, SignalChange, Signals, Streams, Summary,
-        Waits,
+        Allocations, Blocks, Buffer, Buffers, Copies, Faulted, Grain, HostAccess, HostFaults,
+        Loader, Machine, Mappings, Place, QueueRequest, Queues, Results, RingStore, Rings,
+        SignalChange, Signals, Streams, Summary, Waits,
     };
     pub use crate::state::{
         Allocation, Backing, Executable, Forking, HostPages, Image, Queue, Sharing, SignalCell,

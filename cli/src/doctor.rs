@@ -29,7 +29,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Outcome {
-    let simulator = sandbox::library();
+    let simulator = sandbox::Rocr::DropIn.library();
     let mut text = String::new();
     if let Some(name) = options.command.first() {
         let Some(program) = program::find(name) else {

@@ -41,7 +41,7 @@ Examples:
 
 #[derive(Subcommand)]
 enum Command {
-    Run(run::Options),
+    Run(Box<run::Options>),
     Instrument(instrument::Options),
     Explain(explain::Options),
     Doctor(doctor::Options),

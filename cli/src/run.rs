@@ -25,7 +25,7 @@ mod verdict;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -38,7 +38,7 @@ use self::evidence::Evidence;
 pub(crate) use self::options::Options;
 use self::processes::{Role, Supervisor};
 use self::report_file::ReportFile;
-use self::sandbox::Sandbox;
+use self::sandbox::{Rocr, Sandbox};
 use self::test_names::TestNames;
 use self::timeline::Timeline;
 pub(crate) use self::verdict::NOT_FOUND;
@@ -59,7 +59,8 @@ pub(crate) fn run(options: &Options) -> Outcome {
     for (_, profile) in devices.iter().flat_map(|devices| &devices.profiles) {
         Settings { profile: profile.clone(), ..settings.clone() }.validate()?;
     }
-    let library = sandbox::library()?;
+    let rocr = options.rocr.clone().unwrap_or_default();
+    rocr.library()?;
     let report =
         options.report.as_deref().map(|path| ReportFile::claim(path, options.keep_reports));
     let report = report.transpose()?;
@@ -67,8 +68,8 @@ pub(crate) fn run(options: &Options) -> Outcome {
         Role::Front { status } => return Ok(ExitCode::from(status)),
         Role::Supervisor(supervisor) => *supervisor,
     };
-    let sandbox = Sandbox::new(&library, &settings)?;
-    let mut runner = Runner { options, settings, swept_device: None, library, sandbox, supervisor };
+    let sandbox = Sandbox::new(&rocr, &settings)?;
+    let mut runner = Runner { options, settings, swept_device: None, rocr, sandbox, supervisor };
     let verdict = match devices {
         Some(devices) => devices::run(&mut runner, devices)?,
         None => runner.each_seed()?,
@@ -104,7 +105,7 @@ struct Runner<'a> {
     settings: Settings,
     /// What `--device` would call the present one of a sweep's devices.
     swept_device: Option<String>,
-    library: PathBuf,
+    rocr: Rocr,
     sandbox: Sandbox,
     supervisor: Supervisor,
 }
@@ -112,7 +113,7 @@ struct Runner<'a> {
 impl Runner<'_> {
     fn change_device(&mut self, word: String, profile: Profile) -> Result<(), Failure> {
         (self.swept_device, self.settings.profile) = (Some(word), profile);
-        self.sandbox = Sandbox::new(&self.library, &self.settings)?;
+        self.sandbox = Sandbox::new(&self.rocr, &self.settings)?;
         Ok(())
     }
 

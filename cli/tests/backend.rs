@@ -1,4 +1,6 @@
 //! Runs scenarios on the real backend: each test starts itself again under `doorbell run`.
+//!
+//! They use the drop-in library, unless `DOORBELL_TEST_ROCR` gives a value for `--rocr`.
 
 use std::process::Command;
 
@@ -12,11 +14,15 @@ pub(crate) type Backend = Rocr;
 pub(crate) const IS_SIMULATOR: bool = false;
 
 const INSIDE: &str = "TOOLBOX_INSIDE";
+const ROCR: &str = "DOORBELL_TEST_ROCR";
 
 fn inside(body: impl FnOnce(&Rocr) -> Result<()>) {
     if std::env::var_os(INSIDE).is_some() {
         let runtime = Rocr::open().unwrap();
-        assert_eq!(runtime.backend(), doorbell::Backend::DropIn);
+        assert_eq!(
+            runtime.backend() == doorbell::Backend::DropIn,
+            std::env::var_os(ROCR).is_none()
+        );
         body(&runtime).unwrap();
         println!("{INSIDE} passed");
         std::process::exit(0);
@@ -24,8 +30,10 @@ fn inside(body: impl FnOnce(&Rocr) -> Result<()>) {
 }
 
 fn this_test(options: &[&str]) -> Command {
+    let rocr = Vec::from_iter(std::env::var(ROCR).map(|it| format!("--rocr={it}")));
+    let rocr = Vec::from_iter(rocr.iter().map(String::as_str));
     let mut command =
-        run(&[&["--timeout", "120"], options].concat(), std::env::current_exe().unwrap());
+        run(&[&["--timeout", "120"], options, &rocr].concat(), std::env::current_exe().unwrap());
     command.args(["--exact", "--include-ignored", "--nocapture"]).env(INSIDE, "");
     command.arg(std::thread::current().name().unwrap());
     command

@@ -217,3 +217,13 @@ fn runs_that_keep_reports_get_a_file_each() {
     statuses.sort_unstable();
     assert_eq!(statuses, [11, 12, 13]);
 }
+
+#[test]
+fn what_cannot_run_on_a_real_rocr_is_refused() {
+    let refuses = |options: &[&str], why| finish(&mut run(options, "true")).expect(125, &[why]);
+    refuses(&["--rocr", "no-such-file"], "give `system`");
+    refuses(&["--rocr", "/bin/sh"], "not ROCr's");
+    refuses(&["--rocr", crate::support::LIBRARY], "doorbell's own library");
+    refuses(&["--rocr", "system", "--inject", "copy:1"], "needs the drop-in library");
+    refuses(&["--rocr", "system", "--leaks"], "--leaks");
+}

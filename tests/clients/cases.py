@@ -98,7 +98,8 @@ def digest_of(path: Path) -> str:
 
 
 class Runner:
-    def __init__(self, toolchain: Toolchain, root: Path, doorbell: Path, out: Path) -> None:
+    def __init__(self, toolchain: Toolchain, root: Path, doorbell: Path, out: Path, rocr: str = "") -> None:
+        self.rocr = rocr
         self.toolchain, self.root, self.doorbell, self.out = toolchain, root, doorbell, out
         self.compiler_version = self.call([*self.words(toolchain.compile), "--version"]).stdout
 
@@ -162,12 +163,14 @@ class Runner:
         command = ["env", *program.environment.split(), *program.environment_on.get(target, "").split()]
         options = f"{program.options} {run.options}".split()
         command += [str(self.doorbell), "run", "--gpus", "2", "--require-dispatch", *options]
+        command += ["--rocr", self.rocr] if self.rocr else []
         command += [] if "--device" in options else ["--device", target]
         command += [] if "--timeout" in options else ["--timeout", "900"]
         command += ["--", str(binary), *run.arguments.split()]
         places = [place for marker in run.lines for place in program.places(marker)]
         ran = self.call(command)
-        if program.shares_pages and all("the host's" in it for it in re.findall(r"not checked\b.*:.*", ran.stderr)):
+        excuse = "which a driver cannot see" if self.rocr else "the host's" if program.shares_pages else None
+        if excuse and all(excuse in it for it in re.findall(r"not checked\b.*:.*", ran.stderr)):
             ran.stderr = re.sub(r"; \d+ things? not checked\n", NO_FINDINGS, ran.stderr)
         faults = [f"the status is {ran.returncode}, and not {run.status}"] if ran.returncode != run.status else []
         faults += [f"stderr lacks {part!r}" for part in run.says if part not in ran.stderr]
@@ -185,6 +188,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--level", action="append", help="only this one, as in --level=-O2")
     parser.add_argument("--root", type=Path, help="where the toolchain is installed")
     parser.add_argument("--doorbell", type=Path, default=CHECKOUT / "target/debug/doorbell")
+    parser.add_argument("--rocr", default="", help="run only the right programs, and on this ROCr, as in system")
     parser.add_argument("--table", type=Path, default=Path(__file__).with_suffix(".toml"))
     parser.add_argument("--out", type=Path, default=CHECKOUT / "target/clients", help="where builds are kept")
     parser.add_argument("--repeat", type=int, default=1, help="run each case this many times")
@@ -230,7 +234,7 @@ def main() -> int:
         case = run.arguments.partition(" ")[0]
         matches = {it for it in wanted if fnmatch(program.source.stem, it[0]) and fnmatch(case, it[1] or "*")}
         unused.difference_update(matches)
-        return bool(matches)
+        return bool(matches) and (not options.rocr or NO_FINDINGS in run.says)
 
     out = options.out.resolve() / toolchain.name
     out.mkdir(parents=True, exist_ok=True)
@@ -242,9 +246,10 @@ def main() -> int:
 
     # A copy of the command is safe from a rebuild, and lies where a toolchain with its own files can see it.
     with tempfile.TemporaryDirectory(dir=out) as copy, ThreadPoolExecutor(options.jobs) as pool:
-        for ending in ("", "-hsa"):
+        for ending in ("", "-hsa", *["-kfd"] * bool(options.rocr)):
             shutil.copy(f"{options.doorbell}{ending}", f"{copy}/doorbell{ending}")
-        runner = Runner(toolchain, (options.root or CHECKOUT / toolchain.root).resolve(), Path(copy, "doorbell"), out)
+        root = (options.root or CHECKOUT / toolchain.root).resolve()
+        runner = Runner(toolchain, root, Path(copy, "doorbell"), out, options.rocr)
         for build, prepared in [(build, pool.submit(prepare, build)) for build in builds]:
             name = f"{build.program.source.name} {build.level}"
             try:

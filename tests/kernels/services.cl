@@ -21,6 +21,18 @@ static void push(__global ulong *buffer, int stack, ulong link)
     while (!__atomic_compare_exchange_n(&buffer[stack], &top, link, 0, __ATOMIC_RELEASE, __ATOMIC_RELAXED));
 }
 
+// A thread that sleeps on the signal is woken only by an interrupt, with the event's id in its mailbox.
+static void add_to_signal(__global ulong *signal)
+{
+    enum { VALUE = 1, MAILBOX, EVENT };
+    __atomic_fetch_add(&signal[VALUE], 1, __ATOMIC_RELEASE);
+    if (signal[MAILBOX]) {
+        uint event = signal[EVENT];
+        __atomic_store_n((__global ulong *)signal[MAILBOX], event, __ATOMIC_RELEASE);
+        __builtin_amdgcn_s_sendmsg(1, __builtin_amdgcn_readfirstlane(event) & 0xff);
+    }
+}
+
 static ulong call(uint service, ulong first, ulong second)
 {
     __global ulong *buffer = (__global ulong *)HIDDEN(80);
@@ -35,7 +47,7 @@ static ulong call(uint service, ulong first, ulong second)
     packet[ACTIVE_LANES] = 1;
     __atomic_store_n(&packet[CONTROL], service | 1ul << 32, __ATOMIC_RELAXED);
     push(buffer, READY_STACK, link);
-    __atomic_fetch_add((__global ulong *)buffer[DOORBELL] + 1, 1, __ATOMIC_RELEASE);
+    add_to_signal((__global ulong *)buffer[DOORBELL]);
     while (__atomic_load_n(&packet[CONTROL], __ATOMIC_ACQUIRE) >> 32)
         __builtin_amdgcn_s_sleep(1);
     ulong answer = slot[0];

@@ -14,6 +14,8 @@ pub(crate) mod unwind;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::ptr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use doorbell_sim::internal::printable;
@@ -42,4 +44,11 @@ pub(crate) fn exit_now(status: i32) -> ! {
         libc::syscall(libc::SYS_exit_group, status);
     }
     unreachable!("`exit_group` does not return")
+}
+
+/// Set as it loads by the library that stands in for the kernel driver, and not for ROCr.
+pub(crate) static IS_BEHIND_DRIVER: AtomicBool = AtomicBool::new(false);
+
+pub(crate) fn is_behind_driver() -> bool {
+    IS_BEHIND_DRIVER.load(Relaxed)
 }

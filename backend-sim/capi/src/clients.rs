@@ -38,6 +38,10 @@ pub(crate) fn note_rust_backend(call: Call) {
 
 /// Whether `doorbell-real` made this call, and not, say, a HIP beside it.
 pub(crate) fn is_from_rust_backend(site: Site) -> bool {
+    // A driver is not told whose a queue is.
+    if crate::base::is_behind_driver() {
+        return RUST_BACKEND.get().is_some();
+    }
     let (module, callers) = (RUST_BACKEND.get(), sites::return_addresses(site));
     module.zip(callers.first()).is_some_and(|(module, caller)| module.addresses.contains(caller))
 }

@@ -10,6 +10,7 @@
 //! | Layer | Owns |
 //! |---|---|
 //! | `exports` | The C symbols, made from the table in `hsa-sys` |
+//! | `driver` | Stand-ins for the calls by which a real ROCr reaches `doorbell-kfd` |
 //! | `pytest` | What the pytest plug-in calls |
 //! | `calls` | Each HSA function, under its C name, and nothing else |
 //! | `hip` | What a HIP program asked for, as HIP tells its tracer |
@@ -24,6 +25,7 @@
 mod base;
 mod calls;
 mod clients;
+pub mod driver;
 mod exports;
 mod hip;
 mod openmp;

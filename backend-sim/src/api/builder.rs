@@ -148,6 +148,21 @@ pub fn start_machine(Builder { config }: Builder, client: Arc<dyn Client>) -> Re
     })
 }
 
+/// The same for a program that runs on a real ROCr, whose kernel driver the caller simulates.
+pub fn start_behind_driver(
+    Builder { config }: Builder,
+    client: Option<Arc<dyn Client>>,
+) -> Result<Arc<Machine>> {
+    Machine::start(Config {
+        client,
+        pacing: Pacing::POLLING,
+        hang_timeout: None,
+        records_dispatches: false,
+        is_behind_driver: true,
+        ..config
+    })
+}
+
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Config { profile, gpus, checks, seed, faults, .. } = &self.config;

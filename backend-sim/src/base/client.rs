@@ -103,8 +103,11 @@ pub struct PageFault {
 /// reserve the prefix of HIP's and OpenCL's, and those of OpenMP's constructors are no identifiers.
 pub fn is_runtime_kernel(name: &str) -> bool {
     name.starts_with("__amd_rocclr_")
-        || ["amdgcn.device.init", "amdgcn.device.fini"].contains(&name)
+        || ["amdgcn.device.init", "amdgcn.device.fini", ROCR_KERNEL].contains(&name)
 }
+
+/// What ROCr's own kernels are called here. They belong to no code object, and so have no names.
+pub const ROCR_KERNEL: &str = "rocr.copy_or_fill";
 
 /// What the program's race detector must hear of the device.
 #[derive(Debug)]

@@ -67,6 +67,8 @@ pub(crate) struct Pacing {
     pub(crate) polls_end_delay: bool,
     /// How long the device sleeps between looks for what was stored with no call.
     pub(crate) look_every: Option<Duration>,
+    /// An idle device looks ever more rarely, up to this.
+    pub(crate) longest_nap: Duration,
     /// How long a wait lasts before it is put on record for the report of a hang.
     pub(crate) record_waits_after: Duration,
 }
@@ -76,12 +78,21 @@ impl Pacing {
         start_delay: Some(Duration::from_micros(30)),
         polls_end_delay: false,
         look_every: Some(Duration::from_millis(1)),
+        longest_nap: Duration::from_millis(16),
         record_waits_after: Duration::from_millis(20),
     };
 
     /// Comparing snapshots shows most when work starts late.
     pub(crate) const LATE: Self =
         Self { start_delay: Some(Duration::from_millis(2)), polls_end_delay: true, ..Self::BRISK };
+
+    /// Behind the driver, every doorbell and signal is stored with no call.
+    pub(crate) const POLLING: Self = Self {
+        start_delay: None,
+        look_every: Some(Duration::from_micros(20)),
+        longest_nap: Duration::from_millis(1),
+        ..Self::BRISK
+    };
 
     /// Under a model checker, the schedule decides everything.
     #[cfg(any(feature = "loom", feature = "shuttle"))]
@@ -90,6 +101,7 @@ impl Pacing {
         polls_end_delay: false,
         look_every: None,
         record_waits_after: Duration::ZERO,
+        ..Self::BRISK
     };
 }
 
@@ -141,6 +153,8 @@ pub(crate) struct Config {
     pub(crate) small_queue: u32,
     /// Kernels and copies can reach all of the process's memory.
     pub(crate) has_unified_memory: bool,
+    /// The program runs on a real ROCr, so only what a kernel driver would see is known.
+    pub(crate) is_behind_driver: bool,
     /// Says why HSAIL cannot be run, if it cannot.
     pub(crate) finalizer: fn() -> Result<(), &'static str>,
 }
@@ -170,6 +184,7 @@ impl Config {
             thread_races: ThreadRaces::ERRORS,
             small_queue: u32::MAX,
             has_unified_memory: false,
+            is_behind_driver: false,
             finalizer,
         }
     }
@@ -191,7 +206,7 @@ impl Config {
     /// Whether a C program's plain loads and stores are checked. That needs each kernel's footprint.
     #[inline]
     pub(crate) fn watches_host(&self) -> bool {
-        self.client.is_some() && self.checks == Checks::All
+        self.client.is_some() && self.checks == Checks::All && !self.is_behind_driver
     }
 
     #[inline]

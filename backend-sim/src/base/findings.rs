@@ -25,6 +25,7 @@ pub struct Findings {
     client: Option<Arc<dyn Client>>,
     suppressions: Suppressions,
     is_checking: bool,
+    follows_lifetimes: bool,
     list: Mutex<List>,
     /// The variables of loaded code, by the number of its allocation: their offsets and mangled names.
     variables: Mutex<FxHashMap<u64, Vec<Variable>>>,
@@ -48,6 +49,7 @@ impl Findings {
             client: config.client.clone(),
             suppressions: config.suppressions.clone(),
             is_checking: config.checks != Checks::Off,
+            follows_lifetimes: config.checks != Checks::Off && !config.is_behind_driver,
             list: Mutex::default(),
             variables: Mutex::default(),
         }
@@ -129,7 +131,7 @@ impl Findings {
     /// Counts something that is gone, and whose address may now be used again. If it `is_hips` own, the
     /// program has never had that address.
     pub(crate) fn end_quarantine(&self, what: &'static str, is_hips: bool) {
-        if self.is_checking && !is_hips {
+        if self.follows_lifetimes && !is_hips {
             self.give_up(Unchecked::Reused(what));
         }
     }

@@ -22,7 +22,9 @@ mod words;
 
 pub use baseline::Baseline;
 pub(crate) use client::Allowances;
-pub use client::{Client, DetectorNews, PageFault, Purpose, Ran, Site, Traced, is_runtime_kernel};
+pub use client::{
+    Client, DetectorNews, PageFault, Purpose, ROCR_KERNEL, Ran, Site, Traced, is_runtime_kernel,
+};
 pub use config::Checks;
 pub(crate) use config::{Config, Pacing, ReadIndexTiming, ThreadRaces};
 pub(crate) use errors::{invalid, out_of_resources};

@@ -20,6 +20,8 @@ const LAZY: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
 pub(crate) struct Window {
     address: u64,
     size: u64,
+    /// Somebody else unmaps it.
+    is_borrowed: bool,
 }
 
 /// A mapping that is readable and writable for all its life, and committed as it is touched.
@@ -32,8 +34,13 @@ fn pointer(address: u64) -> *mut c_void {
 
 /// Whether the process has anything mapped at `address`.
 pub(crate) fn is_mapped(address: u64) -> bool {
+    is_all_mapped(address & !(PAGE - 1), 1)
+}
+
+/// The same for `size` bytes from the start of a page.
+pub(crate) fn is_all_mapped(address: u64, size: u64) -> bool {
     // SAFETY: an asynchronous sync changes nothing, and fails on a page that is not mapped.
-    unsafe { mm::msync(pointer(address & !(PAGE - 1)), 1, mm::MsyncFlags::ASYNC).is_ok() }
+    unsafe { mm::msync(pointer(address), size as usize, mm::MsyncFlags::ASYNC).is_ok() }
 }
 
 /// # Safety
@@ -85,14 +92,14 @@ impl Window {
     fn anonymous(hint: u64, size: u64, protection: ProtFlags, flags: MapFlags) -> io::Result<Self> {
         // SAFETY: without `FIXED`, the kernel picks addresses that nothing else uses.
         let start = unsafe { mm::mmap_anonymous(pointer(hint), size as usize, protection, flags)? };
-        Ok(Self { address: start.expose_provenance() as u64, size })
+        Ok(Self { address: start.expose_provenance() as u64, size, is_borrowed: false })
     }
 
     fn of_file(file: &OwnedFd, size: u64, protection: ProtFlags) -> io::Result<Self> {
         // SAFETY: without `FIXED`, the kernel picks addresses that nothing else uses.
         let start =
             unsafe { mm::mmap(pointer(0), size as usize, protection, MapFlags::SHARED, file, 0)? };
-        Ok(Self { address: start.expose_provenance() as u64, size })
+        Ok(Self { address: start.expose_provenance() as u64, size, is_borrowed: false })
     }
 
     fn contains(&self, address: u64, size: u64) -> bool {
@@ -133,8 +140,10 @@ impl Window {
 
 impl Drop for Window {
     fn drop(&mut self) {
-        // SAFETY: the mapping is ours, and every `Bytes` of it has ended with its borrow of `Pages`.
-        let _ = unsafe { mm::munmap(pointer(self.address), self.size as usize) };
+        if !self.is_borrowed {
+            // SAFETY: the mapping is ours, and every `Bytes` of it has ended with its borrow of `Pages`.
+            let _ = unsafe { mm::munmap(pointer(self.address), self.size as usize) };
+        }
     }
 }
 
@@ -144,9 +153,22 @@ impl Pages {
         Window::anonymous(0, size, READ_WRITE, LAZY).map(Self)
     }
 
+    /// Zeroed memory that can have further views.
+    pub(crate) fn shared(size: u64) -> io::Result<Self> {
+        Window::anonymous(0, size, READ_WRITE, MapFlags::SHARED | MapFlags::NORESERVE).map(Self)
+    }
+
+    /// Part of somebody else's mapping.
+    ///
+    /// # Safety
+    /// It must be readable and writable whenever its bytes are used.
+    pub(crate) unsafe fn borrowed(address: u64, size: u64) -> Self {
+        Self(Window { address, size, is_borrowed: true })
+    }
+
     /// Zeroed memory, and a second view of it.
     pub(crate) fn with_window(size: u64) -> io::Result<(Self, Window)> {
-        let first = Window::anonymous(0, size, READ_WRITE, MapFlags::SHARED | MapFlags::NORESERVE)?;
+        let Self(first) = Self::shared(size)?;
         // SAFETY: it was just mapped so.
         let second = unsafe { Self::view_of(first.address..first.address + size)? };
         Ok((Self(first), second.0))
@@ -161,7 +183,7 @@ impl Pages {
         // SAFETY: the kernel picks the place. Remapping none of a shared mapping only duplicates it.
         let view =
             unsafe { mm::mremap(pointer(start), 0, size as usize, mm::MremapFlags::MAYMOVE)? };
-        Ok(Self(Window { address: view.expose_provenance() as u64, size }))
+        Ok(Self(Window { address: view.expose_provenance() as u64, size, is_borrowed: false }))
     }
 
     /// # Safety
@@ -317,7 +339,7 @@ impl<'a> Bytes<'a> {
         }
     }
 
-    /// Gives whole pages of [`Pages::with_window`] back to the system. They read as zeros in both views.
+    /// Gives whole pages of [`Pages::shared`] back to the system. They read as zeros in every view.
     pub(crate) fn discard_shared(self) {
         // SAFETY: the range stays valid, and nothing relies on its contents.
         let _ =

@@ -5,6 +5,10 @@ use std::fmt;
 /// A bound that was passed, or a check that could not run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Unchecked {
+    /// The program runs on a real ROCr, whose signals and small allocations cannot be seen.
+    BehindDriver,
+    /// Behind the driver, a kernel ran whose code object could no longer be read.
+    UnknownCode,
     /// The program made a call of HIP's whose meaning is not known.
     HipCall(&'static str),
     /// HIP submitted work outside any call of the program's.
@@ -73,6 +77,8 @@ impl fmt::Display for Unchecked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::HipCall(function) => return write!(f, "the order of work around {function}"),
+            Self::BehindDriver => "the order of work, the host's accesses, lifetimes, the queue protocol and exact bounds, which a driver cannot see",
+            Self::UnknownCode => "the arguments and launch sizes of kernels whose code object was gone",
             Self::WorkOutsideCalls => "the order of work that HIP submitted outside any call",
             Self::HipRelease => "HIP's calls, since this release cannot be traced",
             Self::GraphNode => "the order of a graph's node that could not be identified",

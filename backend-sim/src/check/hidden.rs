@@ -5,23 +5,28 @@ use doorbell::code_object::{Argument, ArgumentKind, Hidden};
 use doorbell::info::QueueInfo;
 use doorbell::launch::HiddenArguments;
 
-use super::order::Pending;
+use super::act::Act;
 use crate::base::{Findings, Hazard, Severity};
-use crate::event::{KernelEnd, KernelFacts};
+use crate::event::{KernelEnd, KernelFacts, Submission};
 
 struct Run<'a> {
     findings: &'a Findings,
-    pending: &'a Pending,
+    act: &'a Act,
     kernel: &'a KernelFacts,
     packet: &'a KernelDispatchPacket,
     end: &'a KernelEnd,
 }
 
-pub(super) fn check(findings: &Findings, pending: &Pending, end: &KernelEnd, has_faulted: bool) {
-    let (Some(kernel), Some(packet)) = (&pending.act.kernel, pending.submission.dispatch()) else {
+pub(super) fn check(
+    findings: &Findings,
+    (act, submission): (&Act, &Submission),
+    end: &KernelEnd,
+    has_faulted: bool,
+) {
+    let (Some(kernel), Some(packet)) = (&act.kernel, submission.dispatch()) else {
         return;
     };
-    let run = Run { findings, pending, kernel, packet: &packet, end };
+    let run = Run { findings, act, kernel, packet: &packet, end };
     // A kernel that runs on the host has no hidden arguments.
     if end.read.is_some() {
         run.check_partial_group();
@@ -31,7 +36,7 @@ pub(super) fn check(findings: &Findings, pending: &Pending, end: &KernelEnd, has
 
 impl Run<'_> {
     fn report(&self, hazard: Hazard, severity: Severity, why: &str) {
-        self.pending.act.blame(self.findings, self.kernel.finding(hazard, severity, why), None);
+        self.act.blame(self.findings, self.kernel.finding(hazard, severity, why), None);
     }
 
     fn has_read(&self, argument: &Argument) -> bool {

@@ -18,6 +18,7 @@
 //! | `target_tasks` | whether it uses a `nowait` construct's variables too soon |
 //! | `kernargs` | whether arguments change, or have not arrived, when a kernel needs them |
 //! | `dispatch`, `hidden` | whether a packet and its hidden arguments fit their kernel |
+//! | `kernels_only` | which of these can run behind the driver |
 //! | `stall` | why nothing can go on |
 
 mod act;
@@ -36,6 +37,7 @@ mod hidden;
 mod history;
 mod in_flight;
 mod kernargs;
+mod kernels_only;
 mod lifetime;
 mod mailbox;
 mod order;

@@ -12,6 +12,7 @@ use super::detector::Detector;
 use super::dropped::Dropped;
 use super::in_flight::{self, InFlight};
 use super::kernargs::{self, KernargSnapshots};
+use super::kernels_only::KernelsOnly;
 use super::lifetime::{self, Lifetimes};
 use super::order::Order;
 use super::overwritten::Overwritten;
@@ -41,11 +42,13 @@ pub(crate) struct Suite {
     detector: Option<Detector>,
     kernargs: KernargSnapshots,
     moves_on_host: u64,
+    /// Behind the driver, this takes the place of all the rest.
+    kernels_only: Option<KernelsOnly>,
 }
 
 impl Suite {
     pub(crate) fn new(
-        &Config { allowances, thread_races, checks, ref client, .. }: &Config,
+        &Config { allowances, thread_races, checks, ref client, is_behind_driver, .. }: &Config,
     ) -> Self {
         Self {
             thread_races,
@@ -65,10 +68,14 @@ impl Suite {
                 .map(|_| Detector::default()),
             kernargs: KernargSnapshots::default(),
             moves_on_host: 0,
+            kernels_only: is_behind_driver.then(KernelsOnly::default),
         }
     }
 
     pub(crate) fn notice(&mut self, findings: &Findings, record: &Record) {
+        if let Some(checks) = &mut self.kernels_only {
+            return checks.notice(findings, &record.event);
+        }
         self.pass_on(findings, record);
         for (access, clock) in std::mem::take(&mut self.in_flight.acquired) {
             self.order.acquire_flag(access, &clock);
@@ -119,9 +126,9 @@ impl Suite {
                     dispatch::check(findings, &pending.act, kernel, &packet);
                 }
             }
-            Event::KernelFaulted { work, end } => {
-                pending(work).into_iter().for_each(|it| hidden::check(findings, it, end, true))
-            }
+            Event::KernelFaulted { work, end } => pending(work)
+                .into_iter()
+                .for_each(|it| hidden::check(findings, (&it.act, &it.submission), end, true)),
             // A ring that was already found broken is the cause, and its garbage is no news.
             Event::Found { work, is_refused: true, .. } if self.rings.is_broken(*work) => {}
             Event::Found { work, finding, .. } => match pending(work) {
@@ -213,10 +220,9 @@ impl Suite {
         let Some(mut pending) = pending else { return };
         let flagged = self.in_flight.partly_acquired_before(&self.order, &pending);
         told.iter().chain(&flagged).for_each(|it| self.order.follow_host_flag(&mut pending, it));
-        completion
-            .kernel
-            .iter()
-            .for_each(|end| hidden::check(context.findings, &pending, end, false));
+        completion.kernel.iter().for_each(|end| {
+            hidden::check(context.findings, (&pending.act, &pending.submission), end, false)
+        });
         for epoch in self.in_flight.overtakers(completion.work, &completion.touches) {
             pending.clock.add(epoch, true);
         }

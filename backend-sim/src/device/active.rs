@@ -7,7 +7,6 @@ use super::completion::dependency_met;
 use super::link::Link;
 use super::run::Run;
 use crate::base::WorkId;
-use crate::state::State;
 
 pub(super) struct Active {
     pub(super) id: u64,
@@ -53,8 +52,8 @@ impl Active {
     }
 
     /// Whether a look at its dependencies would find one met.
-    pub(super) fn has_news(&self, state: &State) -> bool {
-        self.unmet().any(|(_, it, holds)| state.signals.get(it).is_some_and(|it| holds(it.peek())))
+    pub(super) fn has_news(&self, link: &Link) -> bool {
+        self.unmet().any(|(_, it, holds)| link.peek_signal(it).is_some_and(holds))
     }
 
     /// Looks at a barrier's dependencies, and says whether it may complete.

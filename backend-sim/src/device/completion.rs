@@ -17,7 +17,9 @@ pub(super) fn dependency_met(
     handle: SignalHandle,
     holds: impl Fn(i64) -> bool,
 ) -> bool {
-    let Some(signal) = link.state.signals.get(handle) else { return false };
+    let Some(signal) = link.state.signals.get(handle) else {
+        return link.peek_signal(handle).is_some_and(holds);
+    };
     signal.watch();
     if !holds(signal.peek()) {
         return false;
@@ -73,6 +75,11 @@ pub(super) fn complete(
     }
     drop(batch);
     signal.into_iter().for_each(|signal| link.signal_changed(signal));
+    if let Some(firmware) = link.firmware().filter(|_| !handle.is_null()) {
+        // The checks cannot wait for the host's next call, since its wait for this signal makes none.
+        link.sink.flush();
+        firmware.complete(handle, started.map(|it| [it, timestamp()]));
+    }
 }
 
 /// Tells that a kernel has stored to `address`, in a signal or a queue. [`release_store`] must follow.

@@ -109,6 +109,15 @@ pub(crate) struct AcceptedCopy {
 }
 
 impl AcceptedCopy {
+    /// Moves its bytes on the calling thread, whatever it depends on, and completes no signal.
+    pub(crate) fn run_now(&self, link: &Link) -> Option<PageFault> {
+        let (work, agent, bytes) = (self.work, self.agent, self.request.transfer.size);
+        link.sink.emit(Origin::Device, || Event::CopyStarted { work, agent, bytes });
+        let failure = run(link, self, &mut Footprint::default()).err();
+        complete(link, work, Ended::default(), SignalHandle::NULL, None, false);
+        failure.filter(|it| !it.is_survived(&link.state.config))?.page_fault
+    }
+
     /// The source, destination and size of each row.
     fn rows(&self) -> impl Iterator<Item = (Address, Address, usize)> {
         let Transfer { source, destination, size, .. } = self.request.transfer;

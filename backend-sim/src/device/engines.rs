@@ -20,8 +20,6 @@ use crate::event::Event;
 use crate::sink::Origin;
 use crate::state::Queue;
 
-/// An idle device looks ever more rarely for what was stored with no call, up to this.
-const LONGEST_NAP: Duration = Duration::from_millis(16);
 /// A scenario's time passes only when no thread can run, so this sleep ends just then.
 const UNTIL_ALL_ARE_BLOCKED: Duration = Duration::from_nanos(1);
 
@@ -168,7 +166,7 @@ impl<'a> Engines<'a> {
         let has_spun =
             self.patience.as_ref().is_some_and(|it| it.1.elapsed() > self.longest_callback);
         if has_spun {
-            self.longest_callback = LONGEST_NAP;
+            self.longest_callback = link.state.config.pacing.longest_nap;
         }
         if is_blocked || has_spun { Callback::Blocked } else { Callback::Running }
     }
@@ -205,7 +203,7 @@ impl<'a> Engines<'a> {
         let (later, sooner) = processors.split_at_mut(first);
         for (processor, timeline) in sooner.iter_mut().chain(later) {
             for _ in 0..turns {
-                if processor.has_stopped || !processor.may_step(&link.state) {
+                if processor.has_stopped || !processor.may_step(&link) {
                     break;
                 }
                 let taken = link.state.host.acting_for(timeline, || processor.step(shared));
@@ -216,6 +214,9 @@ impl<'a> Engines<'a> {
             }
         }
         processors.retain(|it| !it.0.has_stopped);
+        if link.firmware().is_some_and(|it| it.step()) {
+            step = Step::Worked;
+        }
         shared.choices.is_catching_up = false;
         if shared.handlers.are_inline() && shared.handlers.step(handler_timeline) {
             Step::Worked
@@ -250,14 +251,16 @@ impl<'a> Engines<'a> {
             }
             let has_news = step == Step::Spinning
                 || link.alarm.catch_up.question().is_some()
-                || processors.iter().any(|it| it.0.has_news(state))
+                || processors.iter().any(|it| it.0.has_news(link))
+                || link.firmware().is_some_and(|it| it.has_news())
                 || copies.has_news(state)
                 || handlers.are_inline() && handlers.has_work();
             backoff = backoff.saturating_mul(2);
             for (processor, _) in processors.iter_mut().filter(|_| is_watching_slots) {
                 backoff = if processor.note_waiting_packet() { 2 } else { backoff };
             }
-            (!has_news).then_some(shortest.saturating_mul(backoff).min(LONGEST_NAP))
+            (!has_news)
+                .then_some(shortest.saturating_mul(backoff).min(state.config.pacing.longest_nap))
         };
         choices.is_catching_up = !link.alarm.sleep(step != Step::Idle, next_nap);
     }

@@ -104,7 +104,7 @@ impl Fetcher {
         }
         let mut batch = link.sink.begin(Origin::Device);
         let packet = queue.packet(id);
-        if link.sink.is_watched() && id >= queue.announced.load(Relaxed) {
+        if link.sink.is_watched() && !queue.is_adopted() && id >= queue.announced.load(Relaxed) {
             announce(&link.state, &mut batch, queue, id, packet);
         }
         let step = || RingStep::Fetched { id, packet, write_index: queue.write_index().peek() };

@@ -137,7 +137,7 @@ impl View<'_> {
 
 impl isa::Programs for View<'_> {
     fn program_at(&self, address: u64) -> Option<Arc<isa::Program>> {
-        self.0.state.code.program_in(&self.find(address)?.0)
+        self.find(address).and_then(|_| self.0.state.code.program_at(address))
     }
 }
 
@@ -183,8 +183,10 @@ unsafe impl isa::Memory for View<'_> {
         neighbours.any(|it| it.shares_page_with(address) && it.allows(self.1.gpu, false))
     }
 
-    // Every store to a signal wakes its waiters.
-    fn interrupt(&self) {}
+    // Every store to one of the simulator's own signals wakes its waiters.
+    fn interrupt(&self) {
+        self.0.firmware().inspect(|it| it.interrupt());
+    }
 
     fn clock(&self) -> u64 {
         timestamp()
@@ -286,6 +288,13 @@ impl Job {
     }
 
     fn report(&self, jobs: &Jobs, attempt: &Attempt<'_>, outcome: &mut isa::Outcome) {
+        // Every wave that raises an event writes the same id to its mailbox, in no order.
+        if let Some(firmware) = attempt.link.firmware() {
+            outcome.findings.retain(|it| {
+                it.kind != isa::FindingKind::GlobalRace
+                    || !it.address.is_some_and(|it| firmware.is_mailbox(it))
+            });
+        }
         // A divergent barrier is the cause of the races and uninitialised reads that come with it.
         outcome.findings.sort_by_key(|it| it.kind != isa::FindingKind::DivergentBarrier);
         outcome.findings.iter().for_each(|finding| jobs.verdicts.report(attempt, finding));

@@ -1,14 +1,15 @@
 //! Where host and device meet: the steps that either side may take, and their events.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use crossbeam_utils::CachePadded;
-use doorbell::Result;
 use doorbell::aql::PacketType;
+use doorbell::{Result, SignalHandle};
 use doorbell_host::{WaitList, Word, acquires};
 
 use super::alarm::Alarm;
+use super::firmware::Firmware;
 use super::headway::Headway;
 use super::own_threads::OwnThreads;
 use crate::base::Site;
@@ -33,6 +34,7 @@ pub(crate) struct Link {
     /// Those that were accepted and have yet to move their bytes.
     pub(crate) pending_copies: AtomicU64,
     pub(crate) around_news: OnceLock<AroundNews>,
+    pub(crate) firmware: OnceLock<Weak<dyn Firmware>>,
 }
 
 impl Link {
@@ -48,8 +50,22 @@ impl Link {
             has_injected_hang: false.into(),
             pending_copies: 0.into(),
             around_news: OnceLock::new(),
+            firmware: OnceLock::new(),
             state,
         })
+    }
+
+    /// Present behind the driver.
+    #[inline]
+    pub(super) fn firmware(&self) -> Option<Arc<dyn Firmware>> {
+        self.firmware.get()?.upgrade()
+    }
+
+    /// The newest value of a signal that a packet names, if there is such a signal.
+    #[inline]
+    pub(super) fn peek_signal(&self, handle: SignalHandle) -> Option<i64> {
+        let own = self.state.signals.get(handle).map(SignalCell::peek);
+        own.or_else(|| self.firmware()?.signal(handle))
     }
 
     /// Rings a hardware queue's doorbell, and tells of the packets that this submits.
@@ -58,7 +74,7 @@ impl Link {
         self.state.config.client.iter().for_each(|client| client.set_kernels_pending(true));
         let mut batch = self.sink.begin(origin);
         queue.ring(id);
-        if self.sink.is_watched() {
+        if self.sink.is_watched() && !queue.is_adopted() {
             let slot = self.state.config.allowances.direct_stores.then(|| queue.packet(id));
             let step = RingStep::Rung { id, order, slot, indices: queue.indices() };
             batch.push(|| Event::Ring(RingEvent { queue: queue.info.id, step }));

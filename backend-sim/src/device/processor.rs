@@ -19,7 +19,7 @@ use super::run::{ComputeUnits, Phase, Run};
 use super::step::{Ended, Failure, Step, Turn};
 use crate::base::{Checks, Fault, FaultPoint, WorkId, timestamp};
 use crate::event::{Event, RingEvent, RingStep};
-use crate::sink::Origin;
+use crate::sink::{Origin, announce};
 use crate::state::{LoadedKernel, Queue, State, Stop, WINDOW};
 
 /// With [`Fault::BatchedReadIndex`], a busy processor gives back this many slots at a time.
@@ -67,19 +67,19 @@ impl Processor {
     }
 
     /// Whether a step could do anything. It only peeks, so an idle queue costs a checker nothing.
-    pub(super) fn may_step(&self, state: &State) -> bool {
+    pub(super) fn may_step(&self, link: &Link) -> bool {
         self.released != self.fetcher.next
             || !self.active.is_empty()
-            || self.has_news(state)
+            || self.has_news(link)
             || self.queue.stop().peek() != Stop::Running as u64
-            || state.topology.is_dead(self.gpu)
+            || link.state.topology.is_dead(self.gpu)
     }
 
     /// Whether something was stored that lets it go on, perhaps with no call.
-    pub(super) fn has_news(&self, state: &State) -> bool {
+    pub(super) fn has_news(&self, link: &Link) -> bool {
         self.can_fetch() && self.fetcher.has_work(&self.queue)
             || self.queue.register_is_set()
-            || self.active.back().is_some_and(|it| it.has_news(state))
+            || self.active.back().is_some_and(|it| it.has_news(link))
     }
 
     /// See [`Fetcher::note_waiting_packet`].
@@ -94,6 +94,11 @@ impl Processor {
             return Step::Worked;
         }
         if let Some(id) = self.queue.take_register() {
+            // Of two stores between looks, the later may have the lower id. With a real ROCr that is
+            // common, so then every claim counts as rung.
+            let claimed =
+                self.queue.is_adopted().then(|| self.queue.write_index().peek().wrapping_sub(1));
+            let id = claimed.unwrap_or(id);
             shared.link.ring(&self.queue, id, Release, Origin::Device);
         }
         self.advance(shared).unwrap_or_else(|failure| {
@@ -172,6 +177,9 @@ impl Processor {
             {
                 return Ok(step);
             }
+            if self.queue.is_adopted() && !self.admit(&shared.link, id, packet)? {
+                return Ok(step.max(Step::Spinning));
+            }
             (self.fetched, step) = (None, Step::Worked);
             self.launch(shared, id, packet)?;
             // What follows is fetched once this has run, unless the two may overlap.
@@ -179,6 +187,19 @@ impl Processor {
                 return Ok(step);
             }
         }
+    }
+
+    /// Behind the driver a packet is told of only now, since its kernel may not have been known before.
+    fn admit(&mut self, link: &Link, id: u64, packet: Packet) -> Result<bool, Box<Failure>> {
+        let Some(firmware) = link.firmware() else { return Ok(false) };
+        // ROCr finds the packet that needs scratch by the read index.
+        self.release(link, true);
+        let is_admitted =
+            firmware.admit(&self.queue, &packet, self.active.is_empty()).map_err(Failure::of)?;
+        if is_admitted && link.sink.is_watched() {
+            announce(&link.state, &mut link.sink.begin(Origin::Device), &self.queue, id, packet);
+        }
+        Ok(is_admitted)
     }
 
     fn launch(
@@ -307,6 +328,9 @@ impl Processor {
         });
         sink.flush();
         self.halt(shared);
+        if let Some(firmware) = shared.link.firmware() {
+            return firmware.fail(self.gpu, &queue, &error, page_fault.as_ref());
+        }
         shared.handlers.announce_page_fault(page_fault);
         if lock(&queue.on_error).is_some() {
             shared.handlers.run_once(Box::new(move || {

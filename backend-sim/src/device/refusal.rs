@@ -11,7 +11,8 @@ use crate::base::{Finding, Hazard, Severity, WorkId};
 use crate::state::{LoadedKernel, Queue, State};
 
 /// The vendor format with which ROCr and profilers send PM4 commands.
-const PM4_FORMAT: u8 = 1;
+/// The format of a vendor packet that points to PM4 commands.
+pub const PM4_FORMAT: u8 = 1;
 
 type Refusal = (Hazard, Status, String);
 
@@ -24,7 +25,7 @@ pub(super) fn check(
     packet: &Packet,
     kernel: &mut Option<Arc<LoadedKernel>>,
 ) -> Result<(), Box<Failure>> {
-    judge(&link.state, queue, packet, kernel).map_err(|refusal| refuse(link, work, refusal))
+    judge(link, queue, packet, kernel).map_err(|refusal| refuse(link, work, refusal))
 }
 
 #[cold]
@@ -45,14 +46,14 @@ fn malformed(why: impl Into<String>) -> Refusal {
 }
 
 fn judge(
-    state: &State,
+    link: &Link,
     queue: &Queue,
     packet: &Packet,
     kernel: &mut Option<Arc<LoadedKernel>>,
 ) -> Result<(), Refusal> {
-    let (header, format) = (packet.header, packet.setup as u8);
+    let (state, header, format) = (&*link.state, packet.header, packet.setup as u8);
     let known =
-        |signal: &SignalHandle| match signal.is_null() || state.signals.get(*signal).is_some() {
+        |signal: &SignalHandle| match signal.is_null() || link.peek_signal(*signal).is_some() {
             true => Ok(()),
             false => Err((
                 Hazard::MalformedPacket,
@@ -78,6 +79,8 @@ fn judge(
         _ if header.packet_type() != Some(PacketType::Vendor) => {
             return Err(malformed(format!("has the unknown type {}", header.0 as u8)));
         }
+        // The firmware has run it.
+        _ if format == PM4_FORMAT && queue.is_adopted() => {}
         _ if format == PM4_FORMAT => {
             return Err((
                 Hazard::Unsupported,

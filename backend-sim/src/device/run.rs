@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use doorbell::aql::KernelDispatchPacket;
-use doorbell::info::QueueType;
 use doorbell::{Error, ErrorKind};
 use doorbell_host::lock;
 use doorbell_isa::{Dispatch, Launch, Progress, Worker};
@@ -172,7 +171,7 @@ fn launch(link: &Link, run: &Run, queue: &Queue, descriptor: [u8; 64]) -> Launch
         dispatch_id: run.id,
         seed: run.seed,
         checks: link.state.config.checks == Checks::All,
-        is_cooperative: queue.facts.queue_type == QueueType::Cooperative,
+        is_cooperative: queue.is_cooperative(),
         resident_groups: by_waves.min(by_memory).max(1).saturating_mul(profile.compute_units),
     }
 }

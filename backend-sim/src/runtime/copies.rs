@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use doorbell::{Address, AgentId, Error, ErrorKind, Result, SignalHandle, Transfer};
 
 use super::signals::Signals;
-use crate::base::{CPU, FaultPoint, Site, WorkId, invalid};
-use crate::device::{AcceptedCopy, CopyRequest, Link, Mail, Mailbox};
+use crate::base::{CPU, FaultPoint, PageFault, Site, WorkId, invalid};
+use crate::device::{AcceptedCopy, CopyRequest, Link, Mail, Mailbox, Rows};
 use crate::event::{Event, Submission};
 use crate::sink::{Origin, describe_copy};
 
@@ -80,6 +80,21 @@ impl Copies {
             self.send(request, false, site);
         }
         Ok(())
+    }
+
+    /// Carries out the packet of a driver's copy ring, on the calling thread. Gives its page fault.
+    pub fn run_now(
+        &self,
+        gpu: AgentId,
+        transfer: Transfer,
+        rows: Option<Rows>,
+    ) -> Option<PageFault> {
+        let (further, dependencies, completion) = (Vec::new(), Vec::new(), SignalHandle::NULL);
+        let request =
+            CopyRequest { transfer, rows, further, engine: None, dependencies, completion };
+        let (work, site) = (WorkId::Copy(self.count.fetch_add(1, SeqCst) + 1), Site::Unknown);
+        AcceptedCopy { work, agent: gpu, request, allows_plain_memory: false, site }
+            .run_now(&self.link)
     }
 
     fn check_signals(&self, request: &CopyRequest, site: Site) -> Result<()> {

@@ -12,7 +12,7 @@ use doorbell_isa::{CodeBytes, Landmarks, Program};
 use rustc_hash::FxHashMap;
 
 use super::lifetime::retire;
-use crate::base::{CPU, Profile, Site};
+use crate::base::{CPU, Profile, Site, invalid};
 use crate::device::{HostKernel, Link, StandIn};
 use crate::event::{AllocationKind, Event, KernelFacts};
 use crate::sink::Origin;
@@ -58,12 +58,7 @@ fn link(
         .iter()
         .for_each(|it| image.write(it.offset, &code_object.bytes()[in_file(it)]));
     let code = Vec::from_iter(code_object.segments().iter().filter(|segment| segment.executable));
-    let start = code.first().map_or(0, |it| it.offset);
-    // Instructions come from the file, whatever size a segment claims.
-    let end = code
-        .last()
-        .map_or(0, |it| it.offset + it.size)
-        .min(start + code_object.bytes().len() as u64);
+    let Range { start, end } = text(code_object);
     let mut patch = |offset: u64, bytes: &[u8]| {
         is_patched |= offset < end && start < offset + bytes.len() as u64;
         image.write(offset, bytes);
@@ -75,9 +70,22 @@ fn link(
     if let ([only], false) = (&code[..], is_patched) {
         return Ok((start, Box::new(Text(code_object.clone(), in_file(only)))));
     }
+    Ok((start, read_code(memory, start..end)))
+}
+
+/// The offsets of a code object's instructions in its image.
+fn text(code_object: &CodeObject) -> Range<u64> {
+    let mut code = code_object.segments().iter().filter(|segment| segment.executable);
+    let start = code.clone().next().map_or(0, |it| it.offset);
+    // Instructions come from the file, whatever size a segment claims.
+    let end = code.next_back().map_or(0, |it| it.offset + it.size);
+    start..end.min(start + code_object.bytes().len() as u64)
+}
+
+fn read_code(memory: &Allocation, Range { start, end }: Range<u64>) -> CodeBytes {
     let mut bytes = vec![0; (end - start) as usize];
-    image.read(start, &mut bytes);
-    Ok((start, Box::new(bytes)))
+    memory.contents().read(start, &mut bytes);
+    Box::new(bytes)
 }
 
 fn landmarks(code_object: &CodeObject, base: Address) -> Landmarks {
@@ -136,11 +144,69 @@ impl Loader {
             code_object.image_size().max(1),
             site,
         )?;
-        let base = memory.address;
         let external =
             |name: &str| executable.symbol(name, Some(agent)).map(|(_, it)| it.address.0);
-        let (start, code) = link(&code_object, &memory, &external)?;
+        let code = link(&code_object, &memory, &external)?;
+        self.define(executable, code_object, memory, code, |it| self.link.state.memory.insert(it))
+    }
 
+    /// Takes in a code object that a real ROCr has linked and placed at `base`. Gives its executable.
+    pub fn adopt_code(&self, gpu: AgentId, code_object: CodeObject, base: Address) -> Result<u64> {
+        let memory = self.placed(gpu, base, code_object.image_size())?;
+        let Range { start, end } = text(&code_object);
+        let code = (start, read_code(&memory, start..end.min(memory.size)));
+        let executable = self.link.state.code.create_executable(Site::Unknown);
+        self.define(&executable, code_object, memory, code, Arc::new)?;
+        executable.freeze().map(|()| executable.handle)
+    }
+
+    /// Takes in a kernel of which only the descriptor is known. Its code is somewhere in the same
+    /// allocation. Gives its executable.
+    pub fn adopt_kernel(&self, gpu: AgentId, name: String, object: KernelObject) -> Result<u64> {
+        let (header, mut descriptor) = (self.placed(gpu, Address(object.0), 64)?, [0; 64]);
+        header.contents().read(0, &mut descriptor);
+        let holder = self.link.state.memory.find(header.address);
+        let holder = holder.ok_or_else(|| invalid(LOAD, "its memory has gone"))?;
+        let program =
+            self.program(holder.address.0, read_code(&holder, 0..holder.size)).map(Arc::new);
+        let executable = self.link.state.code.create_executable(Site::Unknown);
+        let symbol = Arc::new(KernelSymbol::new(name, object));
+        let facts = KernelFacts { symbol, agent: gpu, executable: executable.handle, code: None };
+        self.link.state.code.register(&executable, facts, Body::Compiled { program, descriptor });
+        executable.freeze().map(|()| executable.handle)
+    }
+
+    /// Code that lies inside memory which `gpu` can read.
+    fn placed(&self, gpu: AgentId, base: Address, size: u64) -> Result<Allocation> {
+        let memory = &self.link.state.memory;
+        let holder = memory.find_whole(gpu, base, size, false);
+        let holder = holder
+            .ok_or_else(|| invalid(LOAD, format!("{size} bytes at {base} are not mapped")))?;
+        let host = holder.on_host(&(base.0..base.0)).start;
+        let storage = Storage::Buffer { host, _keeper: Some(holder) };
+        let mut placed =
+            Allocation::new(AllocationKind::Code, base.0, size, gpu, storage, Site::Unknown);
+        placed.region.number = memory.next_number();
+        Ok(placed)
+    }
+
+    /// `None` for a target that the emulator does not run.
+    fn program(&self, address: u64, code: CodeBytes) -> Option<Program> {
+        let target = doorbell_isa::Target::from_name(&self.link.state.topology.target.to_string())?;
+        Some(Program::shared(target, address, code))
+    }
+
+    /// Adds the symbols and kernels of a linked image, whose instructions begin at offset `start`.
+    /// Its memory is given to `place` unless that fails.
+    fn define(
+        &self,
+        executable: &Arc<Executable>,
+        code_object: CodeObject,
+        memory: Allocation,
+        (start, code): (u64, CodeBytes),
+        place: impl FnOnce(Allocation) -> Arc<Allocation>,
+    ) -> Result<Arc<Image>> {
+        let (base, agent) = (memory.address, memory.owner);
         let kernels: FxHashMap<_, _> =
             code_object.kernels().iter().map(|it| (it.symbol.as_str(), it)).collect();
         let mut loaded = Vec::new();
@@ -166,15 +232,10 @@ impl Loader {
         });
         executable.define(LOAD, symbols.collect())?;
 
-        let target = doorbell_isa::Target::from_name(&self.link.state.topology.target.to_string());
-        let program = target.map(|target| {
-            Arc::new(
-                Program::shared(target, base.0 + start, code)
-                    .with_landmarks(landmarks(&code_object, base)),
-            )
-        });
+        let program = self.program(base.0 + start, code);
+        let program = program.map(|it| Arc::new(it.with_landmarks(landmarks(&code_object, base))));
         let image = Arc::new(Image {
-            memory: self.link.state.memory.insert(memory),
+            memory: place(memory),
             code_object: code_object.clone(),
             program: program.clone(),
         });
@@ -270,7 +331,10 @@ impl Loader {
         if executable.destroyed_at.set(site).is_ok() {
             self.link.sink.emit(Origin::Call(site), || Event::ExecutableDestroyed(handle));
             for memory in executable.memory().iter() {
-                retire(&self.link, memory, site);
+                // A real ROCr frees what it has placed.
+                if !matches!(memory.storage, Storage::Buffer { .. }) {
+                    retire(&self.link, memory, site);
+                }
                 self.link.state.findings.forget_variables(memory.number);
             }
             self.link.state.code.quarantine(executable);

@@ -8,6 +8,7 @@ use doorbell_host::Host;
 
 use super::allocations::Allocations;
 use super::blocks::Blocks;
+use super::buffers::Buffers;
 use super::copies::Copies;
 use super::host_access::HostAccess;
 use super::host_faults::HostFaults;
@@ -31,6 +32,8 @@ pub struct Machine {
     pub allocations: Allocations,
     /// The blocks of sub-allocators.
     pub blocks: Blocks,
+    /// Memory as a kernel driver has it.
+    pub buffers: Buffers,
     /// What a HIP program asks of its streams.
     pub streams: Streams,
     /// Virtual memory.
@@ -79,6 +82,7 @@ impl Machine {
         Ok(Arc::new(Self {
             allocations: Allocations { link: link.clone(), mappings: mappings.clone() },
             blocks: Blocks { link: link.clone() },
+            buffers: Buffers { link: link.clone(), changing: Default::default() },
             streams: Streams { link: link.clone() },
             host_access: HostAccess { link: link.clone() },
             host_faults: HostFaults::new(&link),

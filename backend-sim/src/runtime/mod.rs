@@ -4,6 +4,7 @@
 
 mod allocations;
 mod blocks;
+mod buffers;
 mod copies;
 mod host_access;
 mod host_faults;
@@ -21,6 +22,7 @@ mod waits;
 
 pub use allocations::Allocations;
 pub use blocks::Blocks;
+pub use buffers::{Buffer, Buffers, Grain, Place};
 pub use copies::Copies;
 pub use host_access::HostAccess;
 pub use host_faults::{Faulted, HostFaults};

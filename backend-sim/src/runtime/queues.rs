@@ -9,11 +9,12 @@ use doorbell::{
 };
 use doorbell_host::lock;
 
-use crate::base::{CPU, FaultPoint, Site, out_of_resources};
+use crate::base::pages::Pages;
+use crate::base::{CPU, FaultPoint, Site, invalid, out_of_resources};
 use crate::device::{Handlers, Link, Mail, Mailbox};
 use crate::event::Event;
 use crate::sink::Origin;
-use crate::state::{Queue, QueueShape, Stop};
+use crate::state::{DESCRIPTOR_SIZE, Queue, QueueShape, Stop};
 
 const CREATE: &str = "create a queue";
 const COOPERATIVE_SIZE: u32 = 16_384;
@@ -93,6 +94,41 @@ impl Queues {
         Ok(queue)
     }
 
+    /// Has a GPU's packet processor serve a queue that a real ROCr has laid out at `descriptor`, with
+    /// `size` slots at `slots`.
+    ///
+    /// # Safety
+    /// Both must stay mapped until the queue is destroyed. So must the host's word at `register`, to
+    /// which a store rings its doorbell.
+    pub unsafe fn adopt(
+        &self,
+        gpu: AgentId,
+        descriptor: Address,
+        (slots, size): (Address, u32),
+        register: u64,
+    ) -> Result<Arc<Queue>> {
+        let (state, queue_type) = (&self.link.state, QueueType::Multi);
+        let place = |address: Address, size| {
+            let holder = state.memory.find_whole(gpu, address, size, true);
+            Some((holder.filter(|_| address.0.is_multiple_of(64))?, address))
+        };
+        let places = place(descriptor, DESCRIPTOR_SIZE).zip(place(slots, u64::from(size) * 64));
+        let is_free = size.is_power_of_two() && state.rings.find(descriptor).is_none();
+        let places =
+            places.filter(|_| is_free).ok_or_else(|| invalid(CREATE, "its memory is unfit"))?;
+        state.topology.check_alive(gpu, CREATE)?;
+        self.check_room(gpu)?;
+        let shape = QueueShape { gpu: Some(gpu), size, queue_type, features: KERNEL_DISPATCH };
+        // SAFETY: the caller's promise.
+        let queue = unsafe {
+            Queue::adopt(&state.host, (state.rings.next_id(), shape), places.into(), register)
+        };
+        let queue = Arc::new(queue.map_err(|error| out_of_resources(CREATE, &error))?);
+        self.register(&queue, Site::Unknown);
+        self.mailbox.send(&self.link, Mail::Queue(queue.clone()));
+        Ok(queue)
+    }
+
     fn hardware_queue_size(&self, gpu: AgentId, size: u32, queue_type: QueueType) -> Result<u32> {
         let state = &self.link.state;
         state.topology.check_alive(gpu, CREATE)?;
@@ -114,6 +150,11 @@ impl Queues {
                 format!("the size {size} is below the least, {least}"),
             ));
         }
+        self.check_room(gpu).map(|()| size.max(least))
+    }
+
+    fn check_room(&self, gpu: AgentId) -> Result<()> {
+        let (state, profile) = (&self.link.state, &self.link.state.config.profile);
         let refuse = |why| Err(Error::new(ErrorKind::OutOfResources, CREATE, why));
         if state.faults.strikes(FaultPoint::Queue) {
             return refuse("the driver refused (injected)".to_owned());
@@ -123,7 +164,7 @@ impl Queues {
         {
             return refuse(format!("{gpu} already has its limit of {} queues", profile.queues_max));
         }
-        Ok(size.max(least))
+        Ok(())
     }
 
     fn build(&self, shape: QueueShape, doorbell: SignalHandle, site: Site) -> Result<Arc<Queue>> {
@@ -131,12 +172,15 @@ impl Queues {
         let queue =
             Queue::new((&state.config, &state.host), state.rings.next_id(), shape, doorbell, site);
         let queue = Arc::new(queue.map_err(|error| out_of_resources(CREATE, &error))?);
-        for pages in [&queue.descriptor, &queue.slots] {
-            state.memory.share_with_gpus(pages.clone());
-        }
+        self.register(&queue, site);
+        Ok(queue)
+    }
+
+    fn register(&self, queue: &Arc<Queue>, site: Site) {
+        let state = &self.link.state;
+        own_pages(queue).for_each(|pages| _ = state.memory.share_with_gpus(pages.clone()));
         state.rings.insert(queue.clone());
         self.link.sink.emit(Origin::Call(site), || Event::QueueCreated(queue.facts));
-        Ok(queue)
     }
 
     /// Stops a hardware queue, and returns once none of its packets can complete.
@@ -185,7 +229,7 @@ impl Queues {
         // A handler may own anything, so it is dropped with no lock held.
         let handler = lock(&queue.on_error).take();
         drop(handler);
-        for pages in [&queue.descriptor, &queue.slots] {
+        for pages in own_pages(queue) {
             state
                 .memory
                 .find(Address(pages.address()))
@@ -194,9 +238,19 @@ impl Queues {
         if let (Some(_), Some(doorbell)) = (queue.info.agent, state.signals.get(queue.doorbell)) {
             state.signals.destroy(doorbell, site);
         }
-        state.rings.quarantine(&state.findings, queue.clone());
+        // ROCr uses the address of an adopted one again at once.
+        if queue.is_adopted() {
+            state.rings.remove(queue);
+        } else {
+            state.rings.quarantine(&state.findings, queue.clone());
+        }
         Ok(())
     }
+}
+
+/// The pages that the simulator made for a queue.
+fn own_pages(queue: &Queue) -> impl Iterator<Item = &Arc<Pages>> {
+    [&queue.spare].into_iter().chain((!queue.is_adopted()).then_some(&queue.slots))
 }
 
 fn too_large(size: u32, most: u32) -> Error {

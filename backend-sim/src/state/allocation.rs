@@ -47,6 +47,11 @@ pub(crate) enum Storage {
     },
     /// The program's own memory, which GPUs reach at the host's address.
     InPlace,
+    /// Part of a driver's buffer, whose contents are at `host`. With no keeper, they are the program's own.
+    Buffer {
+        host: u64,
+        _keeper: Option<Arc<dyn Any + Send + Sync>>,
+    },
     /// Only what the process has mapped may be touched.
     Pageable,
     Locked {
@@ -124,7 +129,7 @@ impl Allocation {
             Storage::Pages(pages) => pages.address(),
             Storage::Mapping(backing) => backing.contents.address(),
             Storage::Native { .. } | Storage::InPlace | Storage::Pageable => address,
-            Storage::Locked { host, .. } => *host,
+            Storage::Locked { host, .. } | Storage::Buffer { host, .. } => *host,
         };
         let address = Address(address);
         Self {
@@ -170,7 +175,7 @@ impl Allocation {
             // unified memory, and so must keep them mapped while its work uses them.
             Storage::Pageable => unsafe { Bytes::new(0, self.size) },
             // SAFETY: we own the memory, or its locker promised that it stays valid while in use.
-            Storage::Locked { .. } | Storage::InPlace => unsafe {
+            Storage::Locked { .. } | Storage::InPlace | Storage::Buffer { .. } => unsafe {
                 Bytes::new(self.host_address, self.size)
             },
         };
@@ -188,6 +193,7 @@ impl Allocation {
             | Storage::Mapping(_)
             | Storage::Native { .. }
             | Storage::InPlace
+            | Storage::Buffer { .. }
             | Storage::Pageable => 0,
         };
         (self.size..room).contains(&address.wrapping_sub(self.address.0))

@@ -242,10 +242,10 @@ impl CodeTable {
         lock(&self.0).executables.values().cloned().collect()
     }
 
-    /// The code of the live image that is in this allocation.
-    pub(crate) fn program_in(&self, memory: &Allocation) -> Option<Arc<Program>> {
+    /// The code of the live image that holds `address`.
+    pub(crate) fn program_at(&self, address: u64) -> Option<Arc<Program>> {
         let mut images = self.executables().into_iter().flat_map(|it| it.images());
-        images.find(|image| image.memory.number == memory.number)?.program.clone()
+        images.find(|image| image.memory.offset_of(address).is_some())?.program.clone()
     }
 
     pub(crate) fn register(&self, executable: &Arc<Executable>, facts: KernelFacts, body: Body) {

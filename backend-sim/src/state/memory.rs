@@ -97,6 +97,18 @@ impl AddressMap {
         below.offset_of(address.0).map(|_| below.clone())
     }
 
+    /// The live allocation in which `agent` may use all of `size` bytes at `address`.
+    pub(crate) fn find_whole(
+        &self,
+        agent: AgentId,
+        address: Address,
+        size: u64,
+        write: bool,
+    ) -> Option<Arc<Allocation>> {
+        let has_all = |it: &Allocation| size <= it.address.0 + it.size - address.0;
+        self.find(address).filter(|it| has_all(it) && it.allows(agent, write))
+    }
+
     /// Whether `address` is in watched memory, some of which cannot be protected.
     pub(crate) fn is_partly_unprotected(&self, address: Address) -> bool {
         let is_outside = |range| !self.host_pages.gaps(&[range]).is_empty();
@@ -247,6 +259,13 @@ impl AddressMap {
             Allocation::new(kind, address, size, owner, Storage::Block(block), site);
         allocation.region.is_watched = true;
         Some(allocation)
+    }
+
+    /// A number for something that lies inside an allocation, and so is not put on the map.
+    pub(crate) fn next_number(&self) -> u64 {
+        let mut map = self.write();
+        map.numbered += 1;
+        map.numbered
     }
 
     pub(crate) fn insert(&self, mut allocation: Allocation) -> Arc<Allocation> {

@@ -32,7 +32,7 @@ pub use host_pages::{Forking, HostPages, Sharing, Stack, Toucher};
 pub(crate) use memory::AddressMap;
 pub(crate) use pageable::{Mapped, process_map};
 pub use ring::Queue;
-pub(crate) use ring::{QueueShape, Stop, WINDOW};
+pub(crate) use ring::{DESCRIPTOR_SIZE, QueueShape, Stop, WINDOW};
 pub use signals::SignalCell;
 pub(crate) use virtual_memory::{Counted, Reservation};
 pub use whole::State;

@@ -14,6 +14,7 @@ use doorbell::{
 use doorbell_host::{Host, WaitList, Word};
 use doorbell_isa::{GROUP_APERTURE, PRIVATE_APERTURE};
 
+use super::allocation::Allocation;
 use crate::base::pages::{Bytes, PAGE, Pages, Window};
 use crate::base::{Config, Finding, Findings, Hazard, Severity, Site, invalid};
 use crate::event::{Indices, QueueFacts, RingSnapshot};
@@ -32,6 +33,8 @@ const READ_INDEX_OFFSET: u64 = 136;
 const PROPERTIES: u64 = 180;
 const POINTERS_ARE_64_BIT: u32 = 1 << 1;
 const PROFILING: u32 = 1 << 3;
+pub(crate) const DESCRIPTOR_SIZE: u64 = 256;
+const COOPERATIVE: u32 = 2;
 // The rest of the page is ours.
 const REGISTER: u64 = 2048;
 const SPARE_SLOTS: u64 = 3072;
@@ -69,6 +72,12 @@ pub struct Queue {
     pub(crate) made_at: Site,
     pub(crate) descriptor: Arc<Pages>,
     pub(crate) slots: Arc<Pages>,
+    /// The page with the spare slots. It is the descriptor's, unless the queue was adopted.
+    pub(crate) spare: Arc<Pages>,
+    /// The word to which a store rings the doorbell.
+    register: Pages,
+    /// If a real ROCr laid it out: what keeps that memory mapped.
+    holders: Option<[Arc<Allocation>; 2]>,
     /// Where clients see the slots, if that is a read-only view whose stores are trapped.
     view: Option<Window>,
     rung: CachePadded<Rung>,
@@ -111,7 +120,7 @@ impl Queue {
         doorbell: SignalHandle,
         made_at: Site,
     ) -> std::io::Result<Self> {
-        let (QueueShape { gpu, size, queue_type, .. }, first_id) = (shape, config.first_packet_id);
+        let QueueShape { gpu, size, .. } = shape;
         let bytes = (u64::from(size) * 64).next_multiple_of(PAGE);
         let (slots, view) =
             if gpu.is_some() && config.client.as_ref().is_some_and(|it| it.trap_stores()) {
@@ -120,23 +129,74 @@ impl Queue {
             } else {
                 (Pages::zeroed(bytes)?, None)
             };
-        let (descriptor, mut info) = (Arc::new(Pages::zeroed(PAGE)?), QueueInfo::default());
-        (info.id, info.address, info.agent, info.size) =
-            (id, Address(descriptor.address()), gpu, size);
+        let descriptor = Arc::new(Pages::zeroed(PAGE)?);
+        // SAFETY: the queue holds that page.
+        let register = unsafe { Pages::borrowed(descriptor.address() + REGISTER, 8) };
+        let (address, first_id) = (Address(descriptor.address()), config.first_packet_id);
+        let memory = ([descriptor.clone(), slots.into(), descriptor], register);
+        let queue = Self {
+            doorbell,
+            made_at,
+            view,
+            ..Self::over(host, (id, first_id), shape, address, memory)
+        };
+        queue.lay_out(config, shape.features);
+        Ok(queue)
+    }
+
+    /// A queue that a real ROCr has laid out. `places` are its `amd_queue_t` and its slots, each as an
+    /// allocation that holds all of it, and its address.
+    ///
+    /// # Safety
+    /// Both must stay mapped, and so must the word at `register`, until the queue has been stopped.
+    pub(crate) unsafe fn adopt(
+        host: &Host,
+        (id, shape): (u64, QueueShape),
+        places: [(Arc<Allocation>, Address); 2],
+        register: u64,
+    ) -> std::io::Result<Self> {
+        let borrow = |index: usize, size| {
+            let (holder, Address(start)) = &places[index];
+            // SAFETY: the caller's promise.
+            Arc::new(unsafe { Pages::borrowed(holder.on_host(&(*start..*start)).start, size) })
+        };
+        let (descriptor, slots) =
+            (borrow(0, DESCRIPTOR_SIZE), borrow(1, u64::from(shape.size) * 64));
+        let first_id = descriptor.bytes().u64_at(READ_INDEX).load(SeqCst) & u64::MAX >> 2;
+        // SAFETY: the caller's promise.
+        let register = unsafe { Pages::borrowed(register, 8) };
+        register.bytes().u64_at(0).store(SILENT, SeqCst);
+        let memory = ([descriptor, slots, Pages::zeroed(PAGE)?.into()], register);
+        let queue = Self::over(host, (id, first_id), shape, places[0].1, memory);
+        Ok(Self { holders: Some(places.map(|it| it.0)), ..queue })
+    }
+
+    fn over(
+        host: &Host,
+        (id, first_id): (u64, u64),
+        QueueShape { gpu, size, queue_type, .. }: QueueShape,
+        address: Address,
+        ([descriptor, slots, spare], register): ([Arc<Pages>; 3], Pages),
+    ) -> Self {
+        let mut info = QueueInfo::default();
+        (info.id, info.address, info.agent, info.size) = (id, address, gpu, size);
         (info.group_aperture, info.private_aperture) =
             ((GROUP_APERTURE >> 32) as u32, (PRIVATE_APERTURE >> 32) as u32);
-        for pages in [&*descriptor, &slots] {
+        for pages in [&descriptor, &slots] {
             host.forget_words(pages.address()..pages.address() + pages.size());
         }
-        let queue = Self {
+        Self {
             host: host.clone(),
             info,
             facts: QueueFacts { id, size: size.into(), first_id, queue_type, gpu },
-            doorbell,
-            made_at,
+            doorbell: SignalHandle::NULL,
+            made_at: Site::Unknown,
             descriptor,
-            slots: Arc::new(slots),
-            view,
+            slots,
+            spare,
+            register,
+            holders: None,
+            view: None,
             rung: CachePadded::new(Rung { end: first_id.into(), count: 0.into() }),
             seen: CachePadded::default(),
             announced: CachePadded::new(first_id.into()),
@@ -147,9 +207,7 @@ impl Queue {
             on_error: Mutex::new(None),
             destroyed_at: OnceLock::new(),
             owners: AtomicU32::new(1),
-        };
-        queue.lay_out(config, shape.features);
-        Ok(queue)
+        }
     }
 
     fn lay_out(&self, config: &Config, features: u32) {
@@ -157,7 +215,7 @@ impl Queue {
         let queue_type = match self.facts.queue_type {
             // ROCr reads back MULTI for a hardware queue that was asked for as SINGLE.
             QueueType::Single if info.agent.is_none() => 1,
-            QueueType::Cooperative => 2,
+            QueueType::Cooperative => COOPERATIVE,
             _ => 0,
         };
         for (offset, value) in [
@@ -192,6 +250,16 @@ impl Queue {
     /// What is fixed at creation.
     pub fn info(&self) -> &QueueInfo {
         &self.info
+    }
+
+    #[inline]
+    pub(crate) fn is_adopted(&self) -> bool {
+        self.holders.is_some()
+    }
+
+    /// ROCr makes a queue cooperative after the driver has created it.
+    pub(crate) fn is_cooperative(&self) -> bool {
+        self.descriptor.bytes().u32_at(0).load(Relaxed) == COOPERATIVE
     }
 
     /// Turns timestamps for its packets on or off.
@@ -342,7 +410,7 @@ impl Queue {
 
     /// Keeps a packet where its kernel can read it after the slot is given back.
     pub(crate) fn set_aside(&self, id: u64, packet: &Packet) -> u64 {
-        let spare = self.descriptor.bytes().slice(SPARE_SLOTS + id % WINDOW as u64 * 64, 64);
+        let spare = self.spare.bytes().slice(SPARE_SLOTS + id % WINDOW as u64 * 64, 64);
         spare.write(0, bytemuck::bytes_of(packet));
         spare.address()
     }
@@ -360,19 +428,17 @@ impl Queue {
     }
 
     /// Kernels and some clients ring by storing here.
-    /// Where a store rings the doorbell.
     pub fn register_address(&self) -> u64 {
-        self.descriptor.address() + REGISTER
+        self.register.address()
     }
 
     pub(crate) fn register_is_set(&self) -> bool {
-        self.descriptor.bytes().u64_at(REGISTER).load(SeqCst) != SILENT
+        self.register.bytes().u64_at(0).load(SeqCst) != SILENT
     }
 
     /// What a kernel or client stored through the doorbell's pointer.
     pub(crate) fn take_register(&self) -> Option<u64> {
-        self.register_is_set()
-            .then(|| self.descriptor.bytes().u64_at(REGISTER).swap(SILENT, SeqCst))
+        self.register_is_set().then(|| self.register.bytes().u64_at(0).swap(SILENT, SeqCst))
     }
 
     pub(crate) fn snapshot(&self) -> RingSnapshot {

@@ -42,6 +42,10 @@ impl RingTable {
         lock(&self.queues).all.get(&address.0).cloned()
     }
 
+    pub(crate) fn remove(&self, queue: &Queue) {
+        lock(&self.queues).all.remove(&queue.info.address.0);
+    }
+
     /// In order of creation.
     pub(crate) fn live(&self) -> Vec<Arc<Queue>> {
         let queues = lock(&self.queues);

@@ -11,7 +11,7 @@ use std::process::Command;
 use doorbell_capi::session::Settings;
 
 use crate::failure::Failure;
-use crate::run::sandbox::{SONAME, Sandbox};
+use crate::run::sandbox::{Rocr, SONAME, Sandbox};
 
 /// Libraries that open the HSA library themselves, once the program runs.
 const OPENERS: [(&str, &str); 2] =
@@ -57,7 +57,7 @@ pub(super) fn examine(program: &Path, simulator: Option<&Path>) -> Result<Vec<St
     if mode & 0o6000 != 0 {
         lines.push("is set-user-ID or set-group-ID, so the loader ignores `doorbell run`".into());
     } else if let Some(simulator) = simulator {
-        let sandbox = Sandbox::new(simulator, &Settings::default())?;
+        let sandbox = Sandbox::new(&Rocr::DropIn, &Settings::default())?;
         let listing = Listing::of(program, sandbox.command(OsStr::new("ldd")))?;
         // Once the simulator is preloaded, the loader has no need to look for the name.
         lines.push(match listing.as_ref().and_then(Listing::hsa_library) {

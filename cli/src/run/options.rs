@@ -5,11 +5,13 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use doorbell_capi::session::Settings;
 use doorbell_sim::internal::Baseline;
-use doorbell_sim::{Checks, Suppressions};
+use doorbell_sim::{Checks, Fault, FaultPoint, Suppressions};
 
 use super::devices::Devices;
+use super::sandbox::Rocr;
 use crate::failure::Failure;
 use crate::options::DeviceOptions;
 
@@ -42,6 +44,12 @@ pub(crate) struct Options {
     /// As --devices auto, with the targets of this program, library or code object
     #[arg(long, value_name = "FILE", conflicts_with_all = ["device", "devices"])]
     devices_of: Option<PathBuf>,
+
+    /// Run on AMD's own ROCr over a simulated kernel driver, and check only kernels: the ROCr that the
+    /// program finds, or this libhsa-runtime64.so
+    #[arg(long, value_name = "system|FILE", conflicts_with_all = ["trap_stores", "leaks"])]
+    #[arg(value_parser = OsStringValueParser::new().try_map(Rocr::parse))]
+    pub(super) rocr: Option<Rocr>,
 
     /// What to check: launch drops the per-instruction checks; bounds are always enforced
     #[arg(long, value_enum, ignore_case = true, default_value = "all")]
@@ -152,6 +160,13 @@ impl Options {
             trace: self.trace.is_some(),
         };
         settings.validate()?;
+        if let Some(fault) =
+            self.inject.iter().find(|it| self.rocr.is_some() && strikes_in_rocr(it))
+        {
+            return Err(Failure::new(format!(
+                "`--inject {fault}` needs the drop-in library, so it cannot be used with --rocr"
+            )));
+        }
         Ok(settings)
     }
 
@@ -169,6 +184,16 @@ impl Options {
 
     pub(super) fn timeout(&self) -> Option<Duration> {
         self.limit.filter(|limit| !limit.is_zero())
+    }
+}
+
+/// Whether a fault is one of a call that ROCr serves with no word to the driver.
+fn strikes_in_rocr(fault: &str) -> bool {
+    match fault.parse() {
+        Ok(Fault::Nth(point, _) | Fault::Percent(point, _)) => {
+            matches!(point, FaultPoint::Signal | FaultPoint::Copy | FaultPoint::DeviceStart)
+        }
+        other => matches!(other, Ok(Fault::SpuriousWakeups)),
     }
 }
 

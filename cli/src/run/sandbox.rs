@@ -10,6 +10,7 @@ use std::{env, fs, io};
 
 use doorbell_capi::driver_files;
 use doorbell_capi::session::{self, LedgerReader, Session, Settings};
+use object::{Object, ObjectSymbol};
 use tempfile::TempDir;
 
 use super::{cannot, pytest, sysfs};
@@ -19,7 +20,7 @@ use crate::failure::Failure;
 pub(crate) const SONAME: &str = "libhsa-runtime64.so.1";
 /// The name that LLVM's OpenMP opens.
 const LINK_NAME: &str = "libhsa-runtime64.so";
-const INSTALLED_NAME: &str = "doorbell-hsa";
+const DRIVER: &str = "libdoorbell-kfd.so";
 const DRIVER_FILES: &str = "driver";
 const PYTHON: &str = "python";
 const TARGET_LIST: &str = "targets.lst";
@@ -34,38 +35,94 @@ const DEFAULTS: [(&str, &str); 3] = [
     ("GPU_MAX_HW_QUEUES", "32"),
 ];
 
-/// The simulator's library, which is installed beside this program.
-pub(crate) fn library() -> Result<PathBuf, Failure> {
-    let program = env::current_exe().map_err(cannot("find the doorbell program"))?;
-    let library = program.with_file_name(INSTALLED_NAME);
-    if library.is_file() {
-        return Ok(library);
-    }
-    Err(Failure::new(format!(
-        "the simulator's library is missing: there is no {}\n\
-         Keep `{INSTALLED_NAME}` beside `doorbell`. `cargo install` and `cargo build` make both, \
-         but `cargo run` alone does not.",
-        library.display()
-    )))
+/// What a program runs on.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Rocr {
+    /// The drop-in library.
+    #[default]
+    DropIn,
+    /// Whichever ROCr the program finds, over the simulated driver.
+    System,
+    /// This one, over the same.
+    At(PathBuf),
 }
 
-/// A folder that holds the library under ROCr's names. It is removed on drop.
+impl Rocr {
+    pub(crate) fn parse(word: OsString) -> Result<Self, String> {
+        if word == "system" {
+            return Ok(Self::System);
+        }
+        let path = fs::canonicalize(word)
+            .map_err(|error| format!("{error}; give `system`, or the path of {SONAME}"))?;
+        if !is_plain(&path) {
+            return Err(
+                "the loader cannot preload a path with a space, `:`, `;` or `$` in it".into()
+            );
+        }
+        let bytes = fs::read(&path).map_err(|error| error.to_string())?;
+        let file = object::File::parse(&*bytes).ok();
+        let defines = |name| {
+            file.iter()
+                .flat_map(|it| it.dynamic_symbols())
+                .any(|it| it.is_definition() && it.name() == Ok(name))
+        };
+        match (defines("hsa_init"), defines("hsa_doorbell_note_rust_backend")) {
+            (true, false) => Ok(Self::At(path)),
+            (true, true) => {
+                Err("that is doorbell's own library; leave the option out to use it".into())
+            }
+            (false, _) => Err(format!("that is not ROCr's {SONAME}")),
+        }
+    }
+
+    /// The simulator's library for this, which is installed beside the present program.
+    pub(crate) fn library(&self) -> Result<PathBuf, Failure> {
+        let name = if matches!(self, Self::DropIn) { "doorbell-hsa" } else { "doorbell-kfd" };
+        let program = env::current_exe().map_err(cannot("find the doorbell program"))?;
+        let library = program.with_file_name(name);
+        if library.is_file() {
+            return Ok(library);
+        }
+        Err(Failure::new(format!(
+            "the simulator's library is missing: there is no {}\n\
+             Keep `{name}` beside `doorbell`. `cargo install` and `cargo build` make both, \
+             but `cargo run` alone does not.",
+            library.display()
+        )))
+    }
+}
+
+/// A folder that holds the library, and whatever is to go by ROCr's names. It is removed on drop.
 pub(crate) struct Sandbox {
     folder: TempDir,
+    /// The libraries that are preloaded as the kernel driver, and as ROCr.
+    driver: Option<PathBuf>,
+    runtime: Option<PathBuf>,
 }
 
 impl Sandbox {
-    pub(crate) fn new(library: &Path, settings: &Settings) -> Result<Self, Failure> {
+    pub(crate) fn new(rocr: &Rocr, settings: &Settings) -> Result<Self, Failure> {
+        let library = rocr.library()?;
         let create = || {
             let folder = private_folder()?;
-            for name in [SONAME, LINK_NAME] {
-                symlink(library, folder.path().join(name))?;
-            }
+            let link = |target: &Path, name| {
+                let path = folder.path().join(name);
+                symlink(target, &path).map(|()| path)
+            };
+            let as_rocr = |target| link(target, LINK_NAME).and_then(|_| link(target, SONAME));
+            let (driver, runtime) = match rocr {
+                Rocr::DropIn => (None, Some(as_rocr(&library)?)),
+                Rocr::System => (Some(link(&library, DRIVER)?), None),
+                // It is loaded by its own path, since it may look for its libraries beside itself.
+                Rocr::At(path) => {
+                    (Some(link(&library, DRIVER)?), Some(as_rocr(path).map(|_| path.clone())?))
+                }
+            };
             let target = format!("{}\n", settings.profile.processor());
             fs::write(folder.path().join(TARGET_LIST), target.repeat(settings.gpus as usize))?;
             sysfs::write(&folder.path().join(DRIVER_FILES), &settings.profile, settings.gpus)?;
             pytest::write_plug_in(&folder.path().join(PYTHON))?;
-            Ok(Self { folder })
+            Ok(Self { folder, driver, runtime })
         };
         create().map_err(cannot("make a private folder (set TMPDIR to a writable one)"))
     }
@@ -82,14 +139,15 @@ impl Sandbox {
 
     /// The command, set up to find the simulator however it looks for ROCr.
     pub(crate) fn command(&self, program: &OsStr) -> Command {
-        let library = self.path().join(SONAME);
+        let libraries =
+            Vec::from_iter(self.driver.iter().chain(&self.runtime).map(|it| it.as_os_str()));
         let mut command = Command::new(program);
         // Preloading beats an RPATH, and the path serves `dlopen` of the other name.
-        command.env("LD_PRELOAD", preloads(library.as_os_str()));
+        command.env("LD_PRELOAD", preloads(&libraries.join(OsStr::new(":"))));
         let path = joined(Some(self.path().into()), env::var_os("LD_LIBRARY_PATH"));
         command.env("LD_LIBRARY_PATH", path);
         // GCC's libgomp opens whatever this names.
-        command.env("HSA_RUNTIME_LIB", library);
+        command.envs(self.runtime.iter().map(|it| ("HSA_RUNTIME_LIB", it)));
         // AddressSanitizer objects to any library ahead of it, though this one hides nothing from it.
         let asan = joined(env::var_os("ASAN_OPTIONS"), Some("verify_asan_link_order=0".into()));
         command.env("ASAN_OPTIONS", asan);
@@ -148,18 +206,19 @@ fn joined(first: Option<OsString>, second: Option<OsString>) -> OsString {
     parts.join(OsStr::new(":"))
 }
 
+/// The loader's lists have no quoting, so a path with a separator in it is no use.
+fn is_plain(path: &Path) -> bool {
+    let special = |byte: &u8| byte.is_ascii_whitespace() || b":;$".contains(byte);
+    !path.as_os_str().as_bytes().iter().any(special)
+}
+
 fn private_folder() -> io::Result<TempDir> {
-    // The loader's lists have no quoting, so a folder with a separator in its name is no use.
-    let is_plain = |path: &PathBuf| {
-        let special = |byte: &u8| byte.is_ascii_whitespace() || b":;$".contains(byte);
-        !path.as_os_str().as_bytes().iter().any(special)
-    };
     let fallbacks = ["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from);
     let parents = std::path::absolute(env::temp_dir()).into_iter().chain(fallbacks);
     let mut builder = tempfile::Builder::new();
     builder.prefix("doorbell-").permissions(fs::Permissions::from_mode(0o700));
     let mut first_error = None;
-    for parent in parents.filter(is_plain) {
+    for parent in parents.filter(|it| is_plain(it)) {
         match builder.tempdir_in(parent) {
             Ok(folder) => return Ok(folder),
             Err(error) => first_error = first_error.or(Some(error)),

@@ -1,6 +1,6 @@
 //! The files by which Linux's driver describes AMD GPUs, for the simulated ones.
 //!
-//! ROCm SMI and RCCL read these, and not HSA's attributes. The library sends them here.
+//! ROCr, ROCm SMI and RCCL read these. The library sends them here.
 
 use std::fmt::Display;
 use std::os::unix::fs::symlink;
@@ -17,6 +17,12 @@ const AMD: u32 = 0x1002;
 /// The driver's numbers for kinds of link, each with the distance that it stands for.
 const PCIE: (u32, u32) = (2, 20);
 const XGMI: (u32, u32) = (11, 15);
+
+/// Bits of a node's `capability`. Without the last, ROCr asks for no exceptions.
+const AQL_DOORBELLS: u32 = 2 << 12;
+const SRAM_ECC: u32 = 1 << 26;
+const DEBUG_FIRMWARE: u32 = 1 << 29;
+const GPU_DATA_CACHE: u64 = 9;
 
 struct Tree<'a> {
     root: &'a Path,
@@ -73,12 +79,14 @@ impl Tree<'_> {
         symlink(target, self.make_room(path)?)
     }
 
-    /// The CPU is node 0. It is linked to each GPU, and GPUs that are peers to each other.
+    /// The CPU is node 0. Each GPU has a link to it and to its peers. It has links back only with a large BAR.
     fn node(&self, agent: &AgentInfo) -> io::Result<()> {
         let (profile, chip, node) = (self.profile, self.profile.chip(), agent.node);
         let (folder, is_gpu) = (format!("{NODES}/{node}"), node > 0);
-        let is_linked =
-            |other: &u32| *other != node && (*other == 0 || !is_gpu || profile.peer_access);
+        let is_linked = |other: &u32| {
+            *other != node
+                && (*other == 0 || if is_gpu { profile.peer_access } else { profile.large_bar })
+        };
         let linked = Vec::from_iter(self.agents.iter().map(|it| it.node).filter(is_linked));
         for (index, &other) in linked.iter().enumerate() {
             let (kind, weight) = if other == 0 || !is_gpu { PCIE } else { XGMI };
@@ -104,6 +112,7 @@ impl Tree<'_> {
         fs::create_dir_all(self.root.join(&folder).join("p2p_links"))?;
 
         let of_gpu = |value: u32| if is_gpu { u64::from(value) } else { 0 };
+        let first_unit = of_gpu((1 << 31) + (node << 12));
         let memory = [
             ("heap_type", of_gpu(if profile.large_bar { 1 } else { 2 })),
             ("size_in_bytes", if is_gpu { profile.device_memory } else { profile.host_memory }),
@@ -111,13 +120,38 @@ impl Tree<'_> {
             ("width", of_gpu(chip.memory_bus_bits)),
             ("mem_clk_max", of_gpu(chip.memory_clock_mhz)),
         ];
+        let caches = agent.cache_sizes.into_iter().zip(1..).filter(|it| is_gpu && it.0 > 0);
+        let caches = Vec::from_iter(caches);
+        for (index, &(size, level)) in caches.iter().enumerate() {
+            let rows = [
+                ("processor_id_low", first_unit),
+                ("level", level),
+                ("size", u64::from(size) / 1024),
+                ("cache_line_size", profile.cache_line_size.into()),
+                ("type", GPU_DATA_CACHE),
+            ];
+            self.file(
+                &format!("{folder}/caches/{index}/properties"),
+                table(&rows) + "\nsibling_map 1",
+            )?;
+        }
+        let ecc = if profile.target.contains("sramecc+") { SRAM_ECC } else { 0 };
         let properties = [
             ("cpu_cores_count", if is_gpu { 0 } else { agent.compute_units.into() }),
             ("simd_count", of_gpu(profile.compute_units * profile.simds_per_cu)),
             ("mem_banks_count", 1),
-            ("caches_count", 0),
+            ("caches_count", caches.len() as u64),
             ("io_links_count", linked.len() as u64),
             ("p2p_links_count", 0),
+            ("simd_id_base", first_unit),
+            (
+                "capability",
+                of_gpu(AQL_DOORBELLS | DEBUG_FIRMWARE | ecc | (profile.asic_revision & 15) << 22),
+            ),
+            ("max_slots_scratch_cu", of_gpu(32)),
+            ("num_gws", of_gpu(64)),
+            ("num_cp_queues", of_gpu(24)),
+            ("num_sdma_queues_per_engine", of_gpu(8)),
             ("max_waves_per_simd", of_gpu(profile.waves_per_cu / profile.simds_per_cu)),
             ("lds_size_in_kb", of_gpu(profile.group_memory / 1024)),
             ("wave_front_size", of_gpu(profile.wavefront_size)),
@@ -187,6 +221,12 @@ impl Tree<'_> {
                 &format!("../../{root}/{name}/drm/{node}"),
             )?;
         }
+        let minor = 127 + gpu.node;
+        self.file(&format!("dev/dri/renderD{minor}"), "")?;
+        self.link(
+            &format!("sys/dev/char/226:{minor}"),
+            &format!("../../{root}/{name}/drm/renderD{minor}"),
+        )?;
         self.file(&format!("sys/{root}/pci_bus/{bus}/cpulistaffinity"), 0)?;
         self.link(&format!("sys/class/pci_bus/{bus}"), &format!("../../{root}/pci_bus/{bus}"))?;
         self.link(&format!("sys/bus/pci/devices/{name}"), &format!("../../../{root}/{name}"))

@@ -67,7 +67,10 @@ pub(super) fn pool<R: Runtime>(on: &Fixture<R>) -> Verdict {
     }
     same_elements("what each buffer held", &out.to_vec()?, &(0..50).collect::<Vec<u32>>())?;
     ensure("the pool reuses its memory", pool.reserved() < 10 * 4096 * 4)?;
-    ensure("the GPU has free memory", (1..=on.device_pool.size).contains(&on.gpu.free_memory()?))
+    match on.gpu.free_memory() {
+        Err(error) if error.kind() == doorbell::ErrorKind::Unsupported => Ok(()),
+        free => ensure("the GPU has free memory", (1..=on.device_pool.size).contains(&free?)),
+    }
 }
 
 pub(super) fn command_list<R: Runtime>(on: &Fixture<R>) -> Verdict {

@@ -6,6 +6,7 @@
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 use crate::base::hidden::Hidden;
+use crate::base::is_behind_driver;
 
 /// Names the folder that stands for the root of the file system.
 pub const VARIABLE: &CStr = c"DOORBELL_DRIVER_FILES";
@@ -24,6 +25,9 @@ const PREFIXES: [&[u8]; 8] = [
     b"/sys/bus/pci/devices/00d0:",
 ];
 
+/// The render nodes, which only a real ROCr opens. Otherwise the machine's own stay in view.
+const RENDER_PREFIXES: [&[u8]; 2] = [b"/dev/dri", b"/sys/dev/char/226:"];
+
 /// Calls `act` with the path that stands for `path`.
 ///
 /// # Safety
@@ -32,7 +36,8 @@ const PREFIXES: [&[u8]; 8] = [
 unsafe fn redirected<T>(path: *const c_char, act: impl FnOnce(*const c_char) -> T) -> T {
     // SAFETY: the caller's promise.
     let given = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) });
-    match given.filter(|it| PREFIXES.iter().any(|prefix| it.to_bytes().starts_with(prefix))) {
+    let prefixes = || PREFIXES.iter().chain(RENDER_PREFIXES.iter().filter(|_| is_behind_driver()));
+    match given.filter(|it| prefixes().any(|prefix| it.to_bytes().starts_with(prefix))) {
         Some(given) => in_folder(given, act),
         None => act(path),
     }

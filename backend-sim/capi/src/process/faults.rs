@@ -33,6 +33,9 @@ const ROOM_FOR_STEP: usize = 256 << 10;
 
 /// Installs the handlers, once for the life of the process, and lets this runtime watch pages.
 pub(super) fn install(runtime: &Runtime) {
+    if runtime.driver.is_some() {
+        return actions::notice_crashes();
+    }
     // A stack overflow can be handled only on the alternate stack, if the program has one.
     actions::install(libc::SIGSEGV, on_segv, libc::SA_ONSTACK);
     if runtime.settings.trap_stores {

@@ -2,6 +2,7 @@
 
 use std::panic::PanicHookInfo;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use hsa_sys::*;
 
@@ -10,7 +11,7 @@ use super::monitor::Monitor;
 use super::{departure, driver_files, faults, heap, io, latest_call, pauses, threads};
 use crate::base::abi::{Refusal, Result};
 use crate::base::sites::Call;
-use crate::base::{exit_now, lock};
+use crate::base::{IS_BEHIND_DRIVER, exit_now, is_behind_driver, lock};
 use crate::clients;
 use crate::runtime::Runtime;
 use crate::session::{current_test, reporter};
@@ -21,13 +22,23 @@ const OWN_FAILURE: i32 = 125;
 /// What the library does when it is loaded. Every process of a run pays for it, so it is little.
 pub extern "C" fn on_load() {
     heap::on_load();
-    std::panic::set_hook(Box::new(report_panic));
-    faults::actions::find_libc();
     faults::masks::on_load();
     io::find_libc();
+    threads::intercept::on_load();
+    join_run();
+}
+
+/// The same for the library that stands in for the kernel driver. It follows neither heap nor threads.
+pub(crate) fn on_load_behind_driver() {
+    IS_BEHIND_DRIVER.store(true, Relaxed);
+    join_run();
+}
+
+fn join_run() {
+    std::panic::set_hook(Box::new(report_panic));
+    faults::actions::find_libc();
     driver_files::find_libc();
     departure::on_load();
-    threads::intercept::on_load();
     reporter::join_run();
     current_test::follow_environment(|| ());
     clients::show_rocminfo_a_driver();
@@ -61,7 +72,7 @@ pub(crate) fn init() -> Result {
 fn start(process: &'static Process) -> std::result::Result<(Arc<Runtime>, Monitor), String> {
     departure::on_start();
     let runtime = Runtime::start(&process.reporter, current::epoch())?;
-    if runtime.is_checking() {
+    if runtime.is_checking() && !is_behind_driver() {
         heap::on_start();
         if faults::masks::are_stood_in_for() {
             threads::waits::follow(&runtime);

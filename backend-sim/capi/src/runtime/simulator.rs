@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use doorbell::info::PoolInfo;
 use doorbell::{AgentId, PoolId};
+use doorbell_kfd::Driver;
 use doorbell_sim::internal::stream::CallEvent;
 use doorbell_sim::internal::{Client, DetectorNews, Machine, PageFault, Site, Traced, WorkName};
 use doorbell_sim::{Checks, Finding, Frame, Hazard, Severity};
@@ -17,7 +18,7 @@ use crate::base::abi::{Refusal, Result};
 use crate::base::handles::{CPU, Handles, Kind, agent_handle};
 use crate::base::sanitizer::Sanitizer;
 use crate::base::sites::{self, Call};
-use crate::base::{lock, say};
+use crate::base::{is_behind_driver, lock, say};
 use crate::session::reporter::{Reporter, Sent};
 use crate::session::{Record, Session, Settings, current_test};
 use crate::{clients, report};
@@ -27,6 +28,8 @@ const EARLY_CALLS: u32 = 1024;
 
 pub(crate) struct Runtime {
     pub(crate) machine: Arc<Machine>,
+    /// Present if the program runs on a real ROCr.
+    pub(crate) driver: Option<Arc<Driver>>,
     /// The agents that the program is shown, in order.
     pub(crate) visible: Vec<AgentId>,
     pub(crate) handles: Handles,
@@ -71,13 +74,17 @@ impl Runtime {
             if let Some(path) = &trace {
                 builder = builder.trace(path);
             }
-            doorbell_sim::internal::start_machine(builder, hooks.clone())
+            match is_behind_driver() {
+                true => doorbell_sim::internal::start_behind_driver(builder, Some(hooks.clone())),
+                false => doorbell_sim::internal::start_machine(builder, hooks.clone()),
+            }
         });
         let machine = machine.map_err(|error| error.message().to_owned())?;
         let (handles, tables) = (Handles::new(epoch), Mutex::default());
         let visible = visible::agents(&machine);
         let early_calls = AtomicU32::new(EARLY_CALLS);
         let runtime = Arc::new(Self {
+            driver: is_behind_driver().then(|| Driver::new(machine.clone(), rocrs_debug_list())),
             machine,
             visible,
             handles,
@@ -259,6 +266,16 @@ impl Runtime {
     pub(crate) fn region(&self, hsa_region_t { handle }: hsa_region_t) -> Result<&PoolInfo> {
         let pool = self.pool(hsa_amd_memory_pool_t { handle });
         pool.map_err(|_| Refusal(HSA_STATUS_ERROR_INVALID_REGION))
+    }
+}
+
+/// The address of the list of code objects that the process's ROCr keeps for debuggers, or 0.
+fn rocrs_debug_list() -> u64 {
+    // SAFETY: both names are C strings, and `NOLOAD` runs no code. The handle keeps ROCr loaded.
+    unsafe {
+        let rocr =
+            libc::dlopen(c"libhsa-runtime64.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        libc::dlsym(rocr, c"_amdgpu_r_debug".as_ptr()) as u64
     }
 }
 
