@@ -42,6 +42,7 @@ class Toolchain:
     has_own_files: bool = False
     suffix: str = ".hip"
     levels: Sequence[str] = LEVELS
+    never_checked: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -169,8 +170,9 @@ class Runner:
         command += ["--", str(binary), *run.arguments.split()]
         places = [place for marker in run.lines for place in program.places(marker)]
         ran = self.call(command)
-        excuse = "which a driver cannot see" if self.rocr else "the host's" if program.shares_pages else None
-        if excuse and all(excuse in it for it in re.findall(r"not checked\b.*:.*", ran.stderr)):
+        gaps = [*self.toolchain.never_checked, *["the host's"] * program.shares_pages]
+        gaps += ["which a driver cannot see"] if self.rocr else []
+        if all(any(gap in line for gap in gaps) for line in re.findall(r"not checked\b.*:.*", ran.stderr)):
             ran.stderr = re.sub(r"; \d+ things? not checked\n", NO_FINDINGS, ran.stderr)
         faults = [f"the status is {ran.returncode}, and not {run.status}"] if ran.returncode != run.status else []
         faults += [f"stderr lacks {part!r}" for part in run.says if part not in ran.stderr]
