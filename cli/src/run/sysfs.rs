@@ -109,7 +109,10 @@ impl Tree<'_> {
                 table(&rows.map(|it| (it.0, it.1.into()))),
             )?;
         }
-        fs::create_dir_all(self.root.join(&folder).join("p2p_links"))?;
+        // ROCm SMI aborts if either is missing.
+        for links in ["io_links", "p2p_links"] {
+            fs::create_dir_all(self.root.join(&folder).join(links))?;
+        }
 
         let of_gpu = |value: u32| if is_gpu { u64::from(value) } else { 0 };
         let first_unit = of_gpu((1 << 31) + (node << 12));
