@@ -84,9 +84,12 @@ impl HostPages {
             };
             return Admission::Refused;
         }
-        let awaits_answer = (budget.has_stored_word || self.gates.load(SeqCst) > 0)
-            && budget.spent + COST_OF_ANSWER < self.allowance();
-        budget.spent += if awaits_answer { COST_OF_ANSWER } else { 0 };
+        // The device answers even when no steps are left, or this access would seem to come before the end
+        // of a wait that the host has ended. Pages are then given up, so few faults follow.
+        let awaits_answer = budget.has_stored_word || self.gates.load(SeqCst) > 0;
+        if awaits_answer && budget.spent + COST_OF_ANSWER < self.allowance() {
+            budget.spent += COST_OF_ANSWER;
+        }
         let has_news = budget.changes_at_look != changes && (is_unknown || may_be_held);
         let is_due = is_full
             || budget.steps_since_look >= STEPS_BETWEEN_LOOKS << budget.looks_in_vain.min(8);
@@ -193,5 +196,24 @@ impl HostPages {
             is_freed: false,
         });
         self.has_log.store(true, SeqCst);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::pages::Pages;
+    use crate::event::Claim;
+
+    #[test]
+    fn the_device_answers_a_store_though_no_steps_are_left() {
+        let (alias, pages) = (Pages::zeroed(PAGE).unwrap(), Pages::zeroed(PAGE).unwrap());
+        let (table, address) = (HostPages::with_room(), pages.address());
+        // SAFETY: both outlive the table, and nothing touches either.
+        unsafe { table.watch_chunk(address..address + PAGE, alias.address(), false) };
+        table.claim(&Claim::Anything, 1);
+        table.claim(&Claim::Gate, 1);
+        table.lock().budget.spent = table.allowance();
+        assert!(table.admit(address, true, false, false) == Admission::Unanswered);
     }
 }
