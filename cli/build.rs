@@ -12,6 +12,10 @@ const UNVERSIONED: &str = "sigaction signal __sysv_signal open open64 __open_2 _
     __xstat64 readlink realpath __realpath_chk _exit _Exit execve execv execvp execvpe execl execlp execle \
     fexecve execveat";
 
+/// The same, for a seed's virtual time.
+const FOR_TIME: &str =
+    "sched_yield sleep usleep nanosleep clock_nanosleep clock_gettime gettimeofday time";
+
 /// The same for the heap. The library's calls to any other of its own symbols are bound as it is
 /// linked, but its blocks must go back to whichever allocator gave them, which may be the program's.
 const REPLACEABLE: &str = "malloc calloc realloc reallocarray memalign posix_memalign aligned_alloc valloc \
@@ -41,7 +45,7 @@ const FOR_THREADS: &str = "pthread_mutex_lock pthread_mutex_trylock pthread_mute
     pthread_join pthread_tryjoin_np pthread_timedjoin_np pthread_clockjoin_np pthread_mutex_unlock \
     pthread_spin_unlock pthread_rwlock_unlock sem_post pthread_cond_signal pthread_cond_broadcast \
     pthread_cond_wait pthread_cond_timedwait pthread_cond_clockwait pthread_barrier_wait pthread_once \
-    pthread_create pthread_exit";
+    pthread_create pthread_exit pthread_cancel";
 
 /// What `doorbell-kfd` exports beside [`UNVERSIONED`]. HSA's functions are left to ROCr.
 const FOR_DRIVER: &str =
@@ -53,7 +57,7 @@ const FOR_DRIVER: &str =
 /// patterns for everything that parts from the unversioned names at some letter.
 fn version_script() -> String {
     let names = Vec::from_iter(
-        [UNVERSIONED, REPLACEABLE, FOR_WATCHED_PAGES, OPENMP, FOR_THREADS]
+        [UNVERSIONED, FOR_TIME, REPLACEABLE, FOR_WATCHED_PAGES, OPENMP, FOR_THREADS]
             .into_iter()
             .flat_map(str::split_whitespace),
     );

@@ -65,7 +65,17 @@ const LAYERS: &[(&str, &[&str])] = &[
     ),
     (
         "backend-sim/host/src",
-        &["order", "scenario", "shared", "time", "sync", "thread hooks", "search"],
+        &[
+            "order",
+            "scenario",
+            "shared",
+            "time",
+            "sync",
+            "thread posix",
+            "hooks",
+            "search",
+            "process",
+        ],
     ),
     (
         "backend-sim/kfd/src",

@@ -57,7 +57,7 @@ pub use trace::{Dispatched, Step};
 /// What doorbell's own C library and command need. It is internal: any version may change it.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::api::{start_behind_driver, start_machine};
+    pub use crate::api::{explain, start_behind_driver, start_machine};
     pub use crate::base::{
         Baseline, Client, Detail, DetectorNews, Findings, PageFault, Purpose, ROCR_KERNEL, Ran,
         Site, Stream, StreamKind, Traced, Unchecked, WorkKind, WorkName, is_repeat,

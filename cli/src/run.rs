@@ -122,7 +122,7 @@ impl Runner<'_> {
         if let Some(seeds) = self.options.seeds.clone() {
             return sweep::run(self, seeds);
         }
-        let verdict = self.attempt(self.options.seed, None)?;
+        let verdict = self.attempt(self.settings.seed, None)?;
         verdict.print_closing();
         Ok(verdict)
     }
@@ -141,6 +141,9 @@ impl Runner<'_> {
             Checks::Off => command.env(session::UNCHECKED_VARIABLE, "1"),
             _ => command.env_remove(session::UNCHECKED_VARIABLE),
         };
+        if self.settings.schedule.is_some() {
+            sandbox::make_repeatable(&mut command);
+        }
         if let Some(file) = capture {
             let copy = || file.try_clone().map_err(cannot("capture the command's output"));
             command.stdout(copy()?).stderr(copy()?);

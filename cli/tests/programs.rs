@@ -6,11 +6,11 @@ use std::sync::OnceLock;
 
 use crate::support::{DOORBELL, LIBRARY, Ran, finish, run};
 
-fn sources() -> PathBuf {
+pub(crate) fn sources() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/programs")
 }
 
-fn compile(source: &str, output: &str, flags: &[&str]) -> PathBuf {
+pub(crate) fn compile(source: &str, output: &str, flags: &[&str]) -> PathBuf {
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(output);
     let mut cc = Command::new("cc");
     cc.args(["-g", "-O1", "-Wall", "-pthread"]).arg(sources().join(source)).arg("-o").arg(&program);
@@ -18,7 +18,7 @@ fn compile(source: &str, output: &str, flags: &[&str]) -> PathBuf {
     program
 }
 
-const ROCR: &str = "-lhsa-runtime64";
+pub(crate) const ROCR: &str = "-lhsa-runtime64";
 
 fn lifecycle_program() -> &'static Path {
     static PROGRAM: OnceLock<PathBuf> = OnceLock::new();

@@ -10,6 +10,7 @@ mod manual;
 mod programs;
 mod run;
 mod runners;
+mod schedules;
 mod support;
 
 // These run here on the real backend, over the drop-in library.

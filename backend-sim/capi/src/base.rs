@@ -20,6 +20,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use doorbell_sim::internal::printable;
 
+/// The status of `doorbell run` for a failure of its own.
+pub(crate) const OWN_FAILURE: i32 = 125;
+
 /// A panic has been reported by the time a lock is poisoned, and the data is still sound.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

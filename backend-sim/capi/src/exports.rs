@@ -14,7 +14,7 @@ use crate::base::sanitizer::Sanitizer;
 use crate::base::sites::Call;
 use crate::calls::{BatchedCopy, ImageWithLevels, QueueDescription};
 use crate::process::threads::waits;
-use crate::process::{heap, latest_call, pauses};
+use crate::process::{heap, latest_call, schedule};
 
 /// Jumps to `$target` with the return address as a last, floating-point argument. No HSA function
 /// takes one, so that register is free however many others are in use.
@@ -35,16 +35,14 @@ macro_rules! jump_with_return_address {
 /// Makes a call, with what the checks of the host need before and after each.
 #[inline(always)]
 fn watched<T>(call: Call, act: impl FnOnce() -> T) -> T {
-    // A runtime above HSA may be holding its locks, so HIP's calls pause before they begin.
-    if pauses::are_on() && !call.is_from_library() {
-        pauses::before_call();
-    }
-    heap::catch_up();
-    waits::before_call(call);
-    Sanitizer::get().inspect(|it| it.begin_call());
-    let result = latest_call::around_hsa(call, act);
-    Sanitizer::get().inspect(|it| it.end_call());
-    result
+    schedule::around_hsa(call, || {
+        heap::catch_up();
+        waits::before_call(call);
+        Sanitizer::get().inspect(|it| it.begin_call());
+        let result = latest_call::around_hsa(call, act);
+        Sanitizer::get().inspect(|it| it.end_call());
+        result
+    })
 }
 
 macro_rules! exports {
@@ -147,6 +145,12 @@ stand_ins! {
 #[unsafe(no_mangle)]
 extern "C" fn hsa_doorbell_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}
+
+/// The functions that a program from `doorbell instrument` is to call, or null if no seed schedules it.
+#[unsafe(no_mangle)]
+extern "C" fn hsa_doorbell_hooks_v2() -> *const c_void {
+    schedule::hooks()
 }
 
 /// A debugger's list of loaded code objects. Version 0 says that none is kept.

@@ -43,4 +43,5 @@ pub use process::faults::masks::{pthread_sigmask, sigprocmask, sigsuspend};
 pub use process::heap::stand_ins::{OwnAllocator, routes as heap_routes};
 pub use process::io;
 pub use process::lifecycle::{on_exit, on_load};
-pub use process::threads::intercept::{Function as ThreadFunction, intercept};
+pub use process::threads::functions::Function as ThreadFunction;
+pub use process::threads::intercept::intercept;

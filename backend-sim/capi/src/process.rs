@@ -12,7 +12,7 @@ pub(crate) mod latest_call;
 pub(crate) mod lifecycle;
 mod milestones;
 mod monitor;
-pub(crate) mod pauses;
 pub(crate) mod quarantine;
+pub(crate) mod schedule;
 pub(crate) mod teardown;
 pub(crate) mod threads;

@@ -17,5 +17,5 @@ mod work;
 pub use self::folder::{FOLDER, Session, UNCHECKED_VARIABLE, VARIABLE};
 pub use self::journal::{Journal, Record, new_lines};
 pub use self::ledger::LedgerReader;
-pub use self::settings::{Settings, target_under_xnack};
+pub use self::settings::{Schedule, Settings, target_under_xnack};
 pub use self::vitals::LastState;

@@ -1,27 +1,42 @@
 //! What instrumented code calls under a search, by way of `hooks.c` in the `doorbell` command.
 //!
-//! An instrumented lock, channel or `Arc` is only atomics and a futex, so those are all that is
-//! modelled here. They go through the same operations as the stand-ins, and so the same memory model.
+//! A lock, channel or `Arc` of Rust's is only atomics and a futex, and C's locks are in `posix`.
+//! They go through the same operations as the stand-ins, and so the same memory model.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int};
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use std::time::Duration;
 
+use crate::Hidden;
 use crate::order::Owner;
+use crate::posix::{Action, Limit, NEVER, Posix};
 use crate::scenario::{
-    Access, CallStack, Caller, Cause, Choice, Execution, Failure, Frame, Goal, Line, Request, Role,
-    Subject, Task, Use, Wait,
+    CallStack, Caller, Cause, Execution, Failure, Frame, Goal, Line, Request, Role, Side, Task,
+    Use, Wait,
 };
+use crate::shared::border;
 use crate::sync::Operation;
 use crate::sync::atomic::operations::{name, remark};
 
 const FRAMES: usize = 256;
-/// A deadline that never comes.
-const NEVER: i64 = i64::MAX;
+/// In a process, so many plain accesses count as one operation, so that a loop on them lets others run.
+const ACCESSES_PER_OPERATION: u32 = 64;
+
+/// What a process does with a race, and with an access that may be to the simulator's memory.
+type Listener = (fn(Side, Side), fn(Range<usize>, bool, &dyn Fn() -> Vec<u64>) -> bool);
+static LISTENER: OnceLock<Listener> = OnceLock::new();
+
+pub(crate) fn listen(
+    race: fn(Side, Side),
+    access: fn(Range<usize>, bool, &dyn Fn() -> Vec<u64>) -> bool,
+) {
+    LISTENER.get_or_init(|| (race, access));
+}
 
 // These three, and the numbers that they hold, are as `hooks.c` declares them.
 
@@ -45,12 +60,13 @@ struct Atomic {
 }
 
 #[repr(C)]
-struct Hooks {
+pub(crate) struct Hooks {
+    is_followed: extern "C" fn() -> bool,
     access: extern "C" fn(*mut Stack, usize, usize, c_int),
     atomic: extern "C" fn(*mut Stack, &Atomic) -> u64,
     fence: extern "C" fn(*mut Stack, c_int),
-    wait: extern "C" fn(*mut Stack, &AtomicU32, u32, i64) -> c_int,
-    wake: extern "C" fn(*mut Stack, usize, c_int) -> c_int,
+    posix: extern "C" fn(*mut Stack, Action, usize, usize, Limit) -> c_int,
+    clock_of: extern "C" fn(usize) -> libc::clockid_t,
     spawn: extern "C" fn(*mut Stack, &mut usize) -> Box<Task>,
     enter: extern "C" fn(Box<Task>),
     join: extern "C" fn(*mut Stack, usize),
@@ -60,32 +76,34 @@ struct Hooks {
     refuse: extern "C" fn(*mut Stack, *const c_char),
 }
 
+pub(crate) static HOOKS: Hooks = Hooks {
+    is_followed,
+    access,
+    atomic,
+    fence,
+    posix,
+    clock_of,
+    spawn,
+    enter,
+    join,
+    sleep,
+    yield_now,
+    now,
+    refuse,
+};
+
 /// Makes this process one whose children run executions. False if it cannot be.
 pub(crate) fn begin_search() -> bool {
     #[cfg(doorbell_instrumented)]
     #[allow(improper_ctypes, reason = "C only passes the box on")]
     unsafe extern "C" {
-        safe fn doorbell_begin_search_v1(hooks: &'static Hooks) -> bool;
+        safe fn doorbell_begin_search_v2(hooks: &'static Hooks) -> bool;
     }
     #[cfg(not(doorbell_instrumented))]
-    fn doorbell_begin_search_v1(_: &'static Hooks) -> bool {
+    fn doorbell_begin_search_v2(_: &'static Hooks) -> bool {
         false
     }
-    static HOOKS: Hooks = Hooks {
-        access,
-        atomic,
-        fence,
-        wait,
-        wake,
-        spawn,
-        enter,
-        join,
-        sleep,
-        yield_now,
-        now,
-        refuse,
-    };
-    doorbell_begin_search_v1(&HOOKS)
+    doorbell_begin_search_v2(&HOOKS)
 }
 
 fn execution() -> Rc<Execution> {
@@ -127,8 +145,60 @@ fn ordering(order: c_int) -> Ordering {
 }
 
 extern "C" fn access(stack: *mut Stack, address: usize, size: usize, kind: c_int) {
+    thread_local!(static ACCESSES: Cell<u32> = const { Cell::new(0) });
+    let _hidden = Hidden::if_scheduled();
+    const UNMAP: c_int = 3;
+    if kind == UNMAP {
+        return execution().forget_memory(address..address + size);
+    }
     let (execution, kind) = (execution(), [Use::Read, Use::Write, Use::Free][kind as usize]);
-    execution.use_memory(address..address + size, kind, || number(stack, &execution));
+    let (bytes, stack) = (address..address + size, || number(stack, &execution));
+    let Some((_, listener)) = LISTENER.get().filter(|_| execution.is_process()) else {
+        return check(&execution, bytes, kind, stack);
+    };
+    let addresses = || stack().return_addresses().map(|it| it as u64).collect();
+    if kind == Use::Free {
+        check(&execution, bytes.clone(), kind, stack);
+        return execution.forget_memory(bytes);
+    } else if !listener(bytes.clone(), kind == Use::Write, &addresses) {
+        check(&execution, bytes, kind, stack);
+    }
+    if ACCESSES.replace(ACCESSES.get().wrapping_add(1)).is_multiple_of(ACCESSES_PER_OPERATION) {
+        execution.record.note_progress();
+        execution.keep_pace();
+    }
+}
+
+/// A race fails a scenario, and a process reports it and goes on. What a runtime does in a process is
+/// ordered by means that are not seen.
+fn check(execution: &Execution, bytes: Range<usize>, kind: Use, stack: impl FnOnce() -> CallStack) {
+    let listener = LISTENER.get().filter(|_| execution.is_process());
+    if listener.is_some() && execution.is_in_whole_call() {
+        return;
+    }
+    match (execution.use_memory(bytes, kind, stack), listener) {
+        (Some(Cause::Race { earlier, later }), Some((report, _))) => report(earlier, later),
+        (Some(cause), None) => execution.fail(cause),
+        _ => {}
+    }
+}
+
+/// A new thread of a process may have the stack and the thread-locals of one that has ended.
+pub(crate) fn forget_stack(execution: &Execution) {
+    let (mut start, mut size) = (std::ptr::null_mut(), 0);
+    // SAFETY: the attributes are read only if they were filled in, and are then destroyed.
+    unsafe {
+        let mut attributes = std::mem::zeroed();
+        if libc::pthread_getattr_np(libc::pthread_self(), &mut attributes) == 0 {
+            libc::pthread_attr_getstack(&attributes, &mut start, &mut size);
+            libc::pthread_attr_destroy(&mut attributes);
+        }
+    }
+    execution.forget_memory(start.addr()..start.addr() + size);
+}
+
+extern "C" fn is_followed() -> bool {
+    border::is_in_program()
 }
 
 impl Atomic {
@@ -175,6 +245,7 @@ impl Atomic {
 }
 
 extern "C" fn atomic(stack: *mut Stack, atomic: &Atomic) -> u64 {
+    let _hidden = Hidden::if_scheduled();
     let operation = operation_on(atomic.bytes(), stack);
     let Operation { execution, state, subject, line } = &operation;
     follow_panic(execution, *line);
@@ -203,7 +274,7 @@ extern "C" fn atomic(stack: *mut Stack, atomic: &Atomic) -> u64 {
     operation.tell_with(verb, shown.map(Into::into), remark);
     if let Line::Code(stack) = *line {
         let kind = if new.is_some() { Use::AtomicWrite } else { Use::AtomicRead };
-        execution.use_memory(atomic.bytes(), kind, || stack);
+        check(execution, atomic.bytes(), kind, || stack);
     }
     // A spin lock polls by a read-modify-write that changes nothing.
     if atomic.operation > Atomic::STORE && new.is_none_or(|new| new == found.value) {
@@ -227,61 +298,28 @@ fn follow_panic(execution: &Execution, line: Line) {
 }
 
 extern "C" fn fence(stack: *mut Stack, order: c_int) {
+    let _hidden = Hidden::if_scheduled();
     let ((execution, line), order) = (begin(stack), ordering(order));
     execution.fence(order, line);
     execution.tell("fences", None, (None, name(order)), line);
 }
 
-/// A futex's wait, which orders nothing.
-extern "C" fn wait(stack: *mut Stack, word: &AtomicU32, expected: u32, deadline: i64) -> c_int {
-    const WOKEN: c_int = 0;
-    const VALUE_DIFFERS: c_int = 1;
-    const TIMED_OUT: c_int = 2;
-    let address = word.as_ptr().addr();
-    let operation = operation_on(address..address + 4, stack);
-    let Operation { execution, state, .. } = &operation;
-    operation.switch_point(Access::Write);
-    let value = word.load(SeqCst);
-    execution.see_newest(state, value.into());
-    if value != expected {
-        return VALUE_DIFFERS;
-    } else if execution.is_spurious(state, 1) {
-        operation.tell("wakes spuriously from");
-        return WOKEN;
-    }
-    let me = execution.me();
-    let deadline = (deadline != NEVER)
-        .then(|| execution.clock.start() + Duration::from_nanos(deadline.max(0) as u64));
-    state.waiting.borrow_mut().push(me);
-    if operation.block("waits on", deadline, &|| !state.waiting.borrow().contains(&me)) {
-        return WOKEN;
-    }
-    state.waiting.borrow_mut().retain(|&it| it != me);
-    operation.tell("times out on");
-    TIMED_OUT
+extern "C" fn posix(
+    stack: *mut Stack,
+    action: Action,
+    address: usize,
+    operand: usize,
+    limit: Limit,
+) -> c_int {
+    let _hidden = Hidden::if_scheduled();
+    let (execution, line) = begin(stack);
+    // SAFETY: `hooks.c` passes on the arguments of the program's call.
+    unsafe { Posix { execution, line, limit }.perform(action, address, operand) }
 }
 
-/// A futex's wake. The word may have been freed, so it is not touched.
-extern "C" fn wake(stack: *mut Stack, address: usize, most: c_int) -> c_int {
-    let operation = operation_on(address..address + 4, stack);
-    let Operation { execution, state, .. } = &operation;
-    operation.switch_point(Access::Write);
-    let waiting = state.waiting.borrow().len();
-    let count = waiting.min(most.max(0) as usize);
-    operation.tell_with("notifies", None, if count == 0 { "nobody is waiting" } else { "" });
-    for woken in 0..count {
-        let index =
-            if count == waiting { 0 } else { execution.choose(Choice::Spurious, waiting - woken) };
-        let thread = state.waiting.borrow_mut().remove(index);
-        execution.let_go_on(thread);
-        execution.show_newest_to(thread, state);
-    }
-    execution.wake_others();
-    count as c_int
-}
-
-fn subject_of(execution: &Execution, thread: usize) -> Option<Subject> {
-    execution.number_of(thread).map(|it| Subject { kind: "thread", number: it.0 })
+extern "C" fn clock_of(condition: usize) -> libc::clockid_t {
+    // SAFETY: `hooks.c` passes on the program's condition variable.
+    unsafe { crate::posix::clock_of(condition) }
 }
 
 /// Returns what the new thread must give to [`enter`].
@@ -289,7 +327,7 @@ extern "C" fn spawn(stack: *mut Stack, thread: &mut usize) -> Box<Task> {
     let (execution, line) = begin(stack);
     let (index, entrance) = execution.adopt(&Role::Program(Owner::CheckedThread, None));
     *thread = index;
-    execution.tell("starts", subject_of(&execution, *thread), (None, ""), line);
+    execution.tell("starts", execution.subject_of(*thread), (None, ""), line);
     Box::new(entrance)
 }
 
@@ -299,7 +337,7 @@ extern "C" fn enter(entrance: Box<Task>) {
 
 extern "C" fn join(stack: *mut Stack, thread: usize) {
     let (execution, line) = begin(stack);
-    let subject = subject_of(&execution, thread);
+    let subject = execution.subject_of(thread);
     execution.join(thread, Some(Wait { verb: "waits to join", subject, line }));
     execution.tell("joins", subject, (None, ""), line);
 }
@@ -320,6 +358,7 @@ extern "C" fn now() -> i64 {
 }
 
 extern "C" fn refuse(stack: *mut Stack, what: *const c_char) {
+    let _hidden = Hidden::if_scheduled();
     // SAFETY: `hooks.c` passes a literal.
     let ((execution, line), what) =
         (begin(stack), unsafe { CStr::from_ptr(what) }.to_string_lossy());

@@ -10,8 +10,9 @@
 //! | `scenario` | One execution under a checker: its threads, blocking, time and choices |
 //! | `shared` | Objects, words and waits that act rightly both inside and outside a scenario |
 //! | `time`, `sync`, `thread` | Stand-ins for std's modules, which `doorbell` re-exports in tests |
-//! | `hooks` | What instrumented code calls in place of those |
+//! | `posix`, `hooks` | What C's locks and instrumented code call in place of those |
 //! | `search` | Many executions, as loom or a seed picks them |
+//! | `process` | A whole process as one execution |
 //!
 //! A checker only decides which thread runs next. Ordering, values, blocking and time are kept
 //! here, so they mean the same under both.
@@ -21,11 +22,11 @@
     allow(dead_code, unreachable_pub, unused_imports)
 )]
 
-#[cfg(any(feature = "loom", feature = "shuttle"))]
 mod hooks;
 mod order;
+mod posix;
+pub mod process;
 mod scenario;
-#[cfg(any(feature = "loom", feature = "shuttle"))]
 pub mod search;
 mod shared;
 pub mod sync;
@@ -38,8 +39,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use order::{Moment, Stamp, Unordered, acquires, releases};
 pub use scenario::{Choice, Frame, Line, Subject, ThreadNumber};
 pub use shared::{
-    Call, Callback, Hidden, Host, Join, OsThreadLock, Timeline, WaitList, WholeCall, Word,
-    as_program, confirm,
+    Call, Callback, Hidden, Holds, Host, Join, OsThreadLock, Peer, Timeline, WaitList, WholeCall,
+    Word, as_program, confirm,
 };
 
 /// Whether this is a build by `doorbell instrument`.

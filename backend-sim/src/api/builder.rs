@@ -135,12 +135,15 @@ impl Builder {
 /// Starts a bare machine for a program in another language. It has no watchdog of its own.
 pub fn start_machine(Builder { config }: Builder, client: Arc<dyn Client>) -> Result<Arc<Machine>> {
     let pacing = if config.checks == Checks::Off { Pacing::BRISK } else { Pacing::LATE };
+    let config = match doorbell_host::process::has_caller() {
+        true => Config { pacing: Pacing::NONE, threads: 1, records_steps: true, ..config },
+        false => Config { pacing, ..config },
+    };
     let has_unified_memory = client.has_unified_memory();
     let (client, allowances) = (Some(client), Allowances::FOR_C);
     Machine::start(Config {
         client,
         allowances,
-        pacing,
         hang_timeout: None,
         records_dispatches: false,
         has_unified_memory,

@@ -2,6 +2,7 @@
 
 pub mod backend;
 mod builder;
+pub mod explain;
 mod host;
 #[cfg(any(feature = "loom", feature = "shuttle"))]
 pub mod model;

@@ -95,7 +95,6 @@ impl Pacing {
     };
 
     /// Under a model checker, the schedule decides everything.
-    #[cfg(any(feature = "loom", feature = "shuttle"))]
     pub(crate) const NONE: Self = Self {
         start_delay: None,
         polls_end_delay: false,

@@ -113,7 +113,6 @@ impl Findings {
         std::mem::take(&mut lock(&self.list).findings)
     }
 
-    #[cfg(any(feature = "loom", feature = "shuttle"))]
     pub(crate) fn failed_at(&self) -> Option<u64> {
         lock(&self.list).failed_at
     }

@@ -57,6 +57,9 @@ impl fmt::Display for Actor {
 
 /// The value of `CLOCK_BOOTTIME` in nanoseconds, which is HSA's timestamp.
 pub fn timestamp() -> u64 {
+    if let Some(now) = doorbell_host::process::timestamp() {
+        return now.as_nanos() as u64;
+    }
     let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }

@@ -71,6 +71,10 @@ pub enum Unchecked {
     OpenMp,
     /// The variables of a `nowait` construct could not all be watched until it was waited for.
     TargetTask,
+    /// A seed was given, and the process's threads cannot be scheduled.
+    NotScheduled,
+    /// Real time decided some of a seed's schedule.
+    InexactSchedule,
 }
 
 impl fmt::Display for Unchecked {
@@ -118,6 +122,8 @@ impl fmt::Display for Unchecked {
                 "frees and overruns of heap blocks, since the program's allocator cannot be followed"
             }
             Self::OpenMp => "OpenMP's transfers and tasks, since doorbell is not the runtime's tool",
+            Self::NotScheduled => "other schedules of the threads, which a seed cannot decide under ThreadSanitizer, with an allocator that is linked in, or if the library was not preloaded",
+            Self::InexactSchedule => "that the seed repeats this schedule, since a thread blocked, spun or computed for long where doorbell cannot see, or was not started by pthread_create",
             Self::TargetTask => "the host's accesses to some variables of nowait constructs",
         })
     }

@@ -93,7 +93,12 @@ impl Alarm {
             self.is_set.store(false, SeqCst);
             self.list.interrupt();
         };
-        if !self.is_stopping() {
+        if self.is_stopping() {
+        } else if self.host.is_process() {
+            let is_answered = self.catch_up.ask(is_handler);
+            self.wake();
+            self.host.block(&self.list, None, &|| is_answered() || self.is_stopping());
+        } else {
             self.catch_up.wait(is_handler, interrupt, || self.progress());
         }
     }
@@ -156,11 +161,12 @@ impl Alarm {
         self.is_set.store(false, Relaxed);
     }
 
-    /// Sleeps until woken (true), or until `next_nap` gives `None` (false). That is asked before each
+    /// Sleeps until woken or it `has_news` (true), or until `next_nap` gives `None` (false). That is asked before each
     /// nap, and a nap of `Duration::MAX` has no end.
     pub(super) fn sleep(
         &self,
         is_spinning: bool,
+        has_news: &dyn Fn() -> bool,
         mut next_nap: impl FnMut() -> Option<Duration>,
     ) -> bool {
         if self.is_set.load(SeqCst) && self.is_expected.load(Relaxed) {
@@ -169,7 +175,7 @@ impl Alarm {
         self.is_spinning.store(is_spinning, Relaxed);
         self.is_asleep.store(true, SeqCst);
         self.host.wake(&self.idle_waiters);
-        let is_woken = || !self.is_set.load(SeqCst) || self.is_stopping();
+        let is_woken = || !self.is_set.load(SeqCst) || self.is_stopping() || has_news();
         let woken = std::iter::from_fn(&mut next_nap)
             .any(|nap| self.host.block(&self.list, Some(nap), &is_woken));
         self.is_asleep.store(false, Relaxed);

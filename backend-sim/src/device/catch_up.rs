@@ -67,6 +67,19 @@ impl CatchUp {
         self.is_handler_waiting.fetch_and(!is_handler, SeqCst);
     }
 
+    /// The same for a scheduled thread, which must then block until the result says so.
+    pub(super) fn ask(&self, is_handler: bool) -> impl Fn() -> bool {
+        self.is_handler_waiting.fetch_or(is_handler, SeqCst);
+        let ticket = self.asked.fetch_add(u32::from(!is_device_thread()), SeqCst).wrapping_add(1);
+        let is_device = is_device_thread();
+        move || {
+            let is_answered =
+                is_device || ticket.wrapping_sub(self.answered.load(SeqCst)) as i32 <= 0;
+            self.is_handler_waiting.fetch_and(!(is_handler && is_answered), SeqCst);
+            is_answered
+        }
+    }
+
     /// The latest question, if it has no answer.
     #[inline]
     pub(super) fn question(&self) -> Option<u32> {

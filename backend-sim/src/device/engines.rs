@@ -26,6 +26,9 @@ const UNTIL_ALL_ARE_BLOCKED: Duration = Duration::from_nanos(1);
 /// An idle device looks for work this often, and then naps.
 const LOOKS_BEFORE_NAP: u32 = 2;
 
+/// In a scheduled process, kernels that spin get this many turns before they count as blocked.
+const TURNS_OF_SPINNER: u32 = 64;
+
 pub(crate) enum Mail {
     Queue(Arc<Queue>),
     Copy(AcceptedCopy),
@@ -71,6 +74,8 @@ struct Engines<'a> {
     longest_callback: Duration,
     /// How many looks in a row have found a callback blocked.
     blocked_looks: u32,
+    /// In a scheduled process: how often it has slept until all were blocked, since it last worked.
+    naps_in_vain: u32,
 }
 
 /// The body of the device thread.
@@ -93,20 +98,37 @@ pub(crate) fn run_engines(
         patience: None,
         longest_callback: Duration::from_secs(1),
         blocked_looks: 0,
+        naps_in_vain: 0,
     };
-    if !link.state.host.is_scenario() {
+    let host = &link.state.host;
+    if !host.is_scenario() || host.is_process() {
         mark_device_thread();
     }
     let (alarm, mut is_last_look) = (&link.alarm, false);
     while !alarm.is_stopping() {
-        let question = alarm.catch_up.question();
-        // A callback that is seen idle before the step has let all go on that it will.
-        let callback = question.map_or(Callback::None, |_| engines.callback());
-        engines.receive(mailbox);
-        let step = engines.step();
-        question.into_iter().for_each(|it| engines.answer_if_caught_up(link, it, step, callback));
+        let slices = host.is_process().then(|| link.slices_run());
+        let step = host.in_one_step("device", || {
+            let question = alarm.catch_up.question();
+            // A callback that is seen idle before the step has let all go on that it will.
+            let callback = question.map_or(Callback::None, |_| engines.callback());
+            // Work cannot be slow for a host that waits to see it done.
+            engines.shared.choices.is_catching_up |= question.is_some();
+            engines.receive(mailbox);
+            let step = engines.step();
+            question
+                .into_iter()
+                .for_each(|it| engines.answer_if_caught_up(link, it, step, callback));
+            step
+        });
         match step {
-            Step::Worked => alarm.note_progress(),
+            Step::Worked => {
+                engines.naps_in_vain = 0;
+                alarm.note_progress();
+                // A kernel may go on until it is told to stop, and a slice is too slow to starve the host for long.
+                if slices.is_some_and(|it| it != link.slices_run()) {
+                    host.pause(UNTIL_ALL_ARE_BLOCKED);
+                }
+            }
             Step::Gathering => {
                 alarm.clear();
                 alarm.gather();
@@ -160,6 +182,13 @@ impl<'a> Engines<'a> {
                 Callback::None
             };
         }
+        if link.state.host.is_process() {
+            return if self.naps_in_vain > LOOKS_BEFORE_NAP {
+                Callback::Blocked
+            } else {
+                Callback::Running
+            };
+        }
         self.blocked_looks = if handlers.is_blocked() { self.blocked_looks + 1 } else { 0 };
         // A lock of the simulator's own does not block it through a nap.
         let is_blocked = self.blocked_looks > LOOKS_BEFORE_NAP;
@@ -189,7 +218,7 @@ impl<'a> Engines<'a> {
             });
             link.sink.flush();
             link.alarm.catch_up.answer(question);
-            self.patience = None;
+            (self.patience, self.naps_in_vain) = (None, 0);
         }
     }
 
@@ -226,13 +255,52 @@ impl<'a> Engines<'a> {
     }
 
     fn sleep(&mut self, step: Step) {
-        let Self { shared: Shared { link, handlers, choices, .. }, processors, copies, .. } = self;
+        let Self {
+            shared: Shared { link, handlers, choices, .. },
+            processors,
+            copies,
+            naps_in_vain,
+            ..
+        } = self;
         let (state, look_every) = (&*link.state, link.state.config.pacing.look_every);
         // A busy host runs the checks itself, so a device that naps leaves them until after the first.
         if look_every.is_none() {
             link.sink.flush();
         }
+        let has_stored = |processors: &[(Processor, Timeline)]| {
+            step == Step::Spinning
+                || link.alarm.catch_up.question().is_some()
+                || processors.iter().any(|it| it.0.has_news(link))
+                || link.firmware().is_some_and(|it| it.has_news())
+                || copies.has_news(state)
+                || handlers.are_inline() && handlers.has_work()
+        };
         let is_watching_slots = state.config.allowances.direct_stores && link.sink.is_watched();
+        if state.host.is_process() {
+            let mut needs_second_look = false;
+            for (processor, _) in processors.iter_mut().filter(|_| is_watching_slots) {
+                needs_second_look |= processor.note_waiting_packet();
+            }
+            // Only the program's code stores with no call, and a kernel that spins may need a few more turns.
+            let (runs, is_asked) =
+                (state.host.program_runs(), link.alarm.catch_up.question().is_some());
+            let is_brief = step == Step::Slow
+                || is_asked
+                || needs_second_look
+                || step == Step::Spinning && *naps_in_vain < TURNS_OF_SPINNER;
+            let mut nap = Some(if is_brief { UNTIL_ALL_ARE_BLOCKED } else { Duration::MAX });
+            let has_published = || {
+                is_watching_slots
+                    && !needs_second_look
+                    && processors.iter().any(|it| it.0.has_unnoted_packet())
+            };
+            let has_news =
+                || state.host.program_runs() != runs && (has_stored(processors) || has_published());
+            choices.is_catching_up =
+                !link.alarm.sleep(step != Step::Idle, &has_news, || nap.take());
+            *naps_in_vain += u32::from(choices.is_catching_up);
+            return;
+        }
         let (mut naps, mut backoff) = (0, 1_u32);
         let next_nap = || {
             naps += 1;
@@ -249,12 +317,7 @@ impl<'a> Engines<'a> {
                 link.sink.flush();
                 state.memory.host_pages.open_unclaimed();
             }
-            let has_news = step == Step::Spinning
-                || link.alarm.catch_up.question().is_some()
-                || processors.iter().any(|it| it.0.has_news(link))
-                || link.firmware().is_some_and(|it| it.has_news())
-                || copies.has_news(state)
-                || handlers.are_inline() && handlers.has_work();
+            let has_news = has_stored(processors);
             backoff = backoff.saturating_mul(2);
             for (processor, _) in processors.iter_mut().filter(|_| is_watching_slots) {
                 backoff = if processor.note_waiting_packet() { 2 } else { backoff };
@@ -262,6 +325,6 @@ impl<'a> Engines<'a> {
             (!has_news)
                 .then_some(shortest.saturating_mul(backoff).min(state.config.pacing.longest_nap))
         };
-        choices.is_catching_up = !link.alarm.sleep(step != Step::Idle, next_nap);
+        choices.is_catching_up = !link.alarm.sleep(step != Step::Idle, &|| false, next_nap);
     }
 }

@@ -113,10 +113,14 @@ impl Fetcher {
         Ok((id, packet))
     }
 
+    pub(super) fn has_unnoted_packet(&self, queue: &Queue) -> bool {
+        queue.waiting.0.load(SeqCst) != self.next + 1 && self.is_published(queue)
+    }
+
     /// Remembers a published packet that has stood unrung through a whole nap, so that a change to
     /// it is seen. True if there is one that needs a second look.
     pub(super) fn note_waiting_packet(&mut self, queue: &Queue) -> bool {
-        if queue.waiting.0.load(SeqCst) == self.next + 1 || !self.is_published(queue) {
+        if !self.has_unnoted_packet(queue) {
             return false;
         }
         let now = (self.next, queue.packet(self.next));

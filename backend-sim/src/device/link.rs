@@ -197,7 +197,7 @@ impl Link {
             let is_stale = host.is_scenario() && value != signal.peek();
             batch.push(|| Event::SignalRead { signal: signal.name(), value, order, is_stale });
         };
-        match self.around_news.get().filter(|_| !site.is_in_hip() && !host.is_scenario()) {
+        match self.around_news.get().filter(|_| !site.is_in_hip() && !host.sees_all_order()) {
             Some(around) => load().map(|_| around(site, signal.is_unacquired(), &mut tell))?,
             None => tell(false),
         }

@@ -82,6 +82,10 @@ impl Processor {
             || self.active.back().is_some_and(|it| it.has_news(link))
     }
 
+    pub(super) fn has_unnoted_packet(&self) -> bool {
+        self.can_fetch() && self.fetcher.has_unnoted_packet(&self.queue)
+    }
+
     /// See [`Fetcher::note_waiting_packet`].
     pub(super) fn note_waiting_packet(&mut self) -> bool {
         self.can_fetch() && self.fetcher.note_waiting_packet(&self.queue)

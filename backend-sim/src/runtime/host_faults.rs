@@ -45,7 +45,10 @@ impl HostFaults {
     }
 
     fn catch_up(&self) {
-        self.alarm.await_device(self.actor() == Actor::Handler);
+        // A fault in the scheduler's own code is no place to switch threads.
+        if !self.host.is_process() || doorbell_host::process::is_in_program() {
+            self.alarm.await_device(self.actor() == Actor::Handler);
+        }
     }
 
     /// Opens the page of a fault if it can be. Signals must be blocked.

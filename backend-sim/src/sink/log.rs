@@ -229,7 +229,7 @@ impl Batch<'_> {
         let record = Record { actor, site, step: host.step_time(), moment, event };
         match &mut self.log {
             Some(log) => log.push(record),
-            None => lock(&self.sink.log).push(record),
+            None => self.sink.lock_log().push(record),
         }
         let is_long = self.log.as_ref().is_some_and(|log| log.len() >= LONGEST_LOG);
         self.is_due |= !can_wait || self.sink.is_prompt || is_long;

@@ -6,7 +6,6 @@ mod timeline;
 
 pub use dispatches::Dispatched;
 pub(crate) use dispatches::Dispatches;
-#[cfg(any(feature = "loom", feature = "shuttle"))]
 pub(crate) use story::Role;
 pub use story::Step;
 pub(crate) use story::{Entry, Story};

@@ -40,9 +40,9 @@ impl Step {
 }
 
 /// A step, with what is needed to merge it with others and to judge whether it matters.
-#[cfg_attr(not(any(feature = "loom", feature = "shuttle")), expect(dead_code))]
 pub(crate) struct Entry {
     pub(crate) step: Step,
+    pub(crate) site: Site,
     /// Its place among a scenario's steps.
     pub(crate) time: u64,
     pub(crate) role: Role,
@@ -51,7 +51,6 @@ pub(crate) struct Entry {
 }
 
 /// What kind of thing a step does.
-#[cfg_attr(not(any(feature = "loom", feature = "shuttle")), expect(dead_code))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
     Change,
@@ -141,6 +140,7 @@ impl Story {
                 if let Site::Rust(location) = record.site { Some(location) } else { None };
             Some(Entry {
                 step: Step { actor: actor.to_string(), action, location, frame: None },
+                site: record.site,
                 time: record.step,
                 role: Role::of(&record.event),
                 subjects,

@@ -4,6 +4,9 @@
 // file also stands in for libc's threads, time and heap. Each function does what was asked, unless
 // a search is watching the calling thread. Then it hands the request to the search's `struct hooks`,
 // which is `Hooks` in doorbell-host. It is C so that it needs no runtime, and is never instrumented.
+//
+// Under `doorbell run --seed` the whole process is one execution. The drop-in library then stands in for
+// libc, so only the compiler's calls and `free` go to the hooks, which the library supplies.
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -26,10 +29,17 @@
 #include <unistd.h>
 
 enum { FRAMES = 256 };
-enum access { READ, WRITE, FREE };
+enum access { READ, WRITE, FREE, UNMAP };
 enum operation { LOAD, STORE, EXCHANGE, ADD, SUB, AND, OR, XOR, NAND, COMPARE_EXCHANGE };
-enum wake { WOKEN, VALUE_DIFFERS, TIMED_OUT };
+// `Action` in doorbell-host.
+enum action {
+    LOCK_MUTEX, UNLOCK_MUTEX, LOCK_TO_READ, LOCK_TO_WRITE, UNLOCK_SHARED, LOCK_SPINNING, UNLOCK_SPINNING,
+    TAKE_UNIT, GIVE_UNIT, WAIT_ON_CONDITION, NOTIFY_ONE, NOTIFY_ALL, MEET_AT_BARRIER, BEGIN_ONCE, END_ONCE,
+    PASS_ONCE, WAIT_ON_FUTEX, WAIT_ON_SHARED_FUTEX, WAKE_FUTEX
+};
+// Deadlines for a call that waits for good, and for one that only tries.
 #define NEVER INT64_MAX
+#define AT_ONCE INT64_MIN
 #define SECOND 1000000000
 
 // The return addresses of the calling thread, outermost first.
@@ -49,11 +59,12 @@ struct atomic {
 
 // Times are nanoseconds since the execution began.
 struct hooks {
+    bool (*is_followed)(void);
     void (*access)(struct stack *, const volatile void *address, size_t size, int access);
     uint64_t (*atomic)(struct stack *, const struct atomic *);
     void (*fence)(struct stack *, int order);
-    int (*wait)(struct stack *, void *word, uint32_t expected, int64_t deadline);
-    int (*wake)(struct stack *, void *word, int most);
+    int (*posix)(struct stack *, enum action, const volatile void *object, uintptr_t operand, int64_t deadline);
+    clockid_t (*clock_of)(pthread_cond_t *);
     void *(*spawn)(struct stack *, size_t *thread);
     void (*enter)(void *entrance);
     void (*join)(struct stack *, size_t thread);
@@ -68,6 +79,12 @@ static const struct hooks *search;
 // Whether a search has this thread, and it is running the program's code and not doorbell's.
 static _Thread_local bool watching;
 static _Thread_local struct stack stack;
+// Set only under `doorbell run --seed`.
+static const struct hooks *run;
+
+// Whether either wants to hear of this thread's atomics and accesses.
+#define FOLLOWED (watching || (run && !search && run->is_followed()))
+#define HOOKS (search ? search : run)
 
 static inline void push(void *caller) {
     size_t depth = stack.depth++;
@@ -87,7 +104,7 @@ static inline void push(void *caller) {
         push(caller);              \
         __VA_ARGS__;               \
         stack.depth--;             \
-        watching = true;           \
+        watching = search != NULL; \
         errno = program_errno;     \
     } while (0)
 
@@ -106,9 +123,10 @@ static _Thread_local volatile bool is_finding;
 static void *find(const char *name) {
     bool was_watching = watching;
     watching = false, is_finding = true;
+    void *real = dlsym(RTLD_NEXT, name);
     // Without a version, an older glibc gives condition variables of another layout.
-    void *real = strncmp(name, "pthread_cond_", 13) ? NULL : dlvsym(RTLD_NEXT, name, "GLIBC_2.3.2");
-    if (!real) real = dlsym(RTLD_NEXT, name);
+    if (!strncmp(name, "pthread_cond_", 13) && real == dlvsym(RTLD_NEXT, name, "GLIBC_2.2.5"))
+        real = dlvsym(RTLD_NEXT, name, "GLIBC_2.3.2");
     watching = was_watching, is_finding = false;
     return real;
 }
@@ -125,7 +143,7 @@ static char *heap_start, *heap_next, *heap_end;
 static int64_t clock_at_start[CLOCK_TAI + 1];
 
 // Makes this process one whose children run executions. The name changes with `struct hooks`.
-bool doorbell_begin_search_v1(const struct hooks *hooks) {
+bool doorbell_begin_search_v2(const struct hooks *hooks) {
     // The same addresses in every run, since a program may hash them.
     void *wanted = (void *)0x2000000000;
     size_t size = (size_t)16 << 30;
@@ -153,15 +171,21 @@ bool doorbell_watch(bool is_watched) {
 
 // ---- Calls and plain accesses
 
-void __tsan_init(void) {}
+void __tsan_init(void) {
+    const struct hooks *(*of_run)(void) = run ? NULL : dlsym(RTLD_DEFAULT, "hsa_doorbell_hooks_v2");
+    if (of_run) run = of_run();
+    // The program must not find an error of that look-up.
+    dlerror();
+}
+
 void __tsan_func_entry(void *caller) { push(caller); }
 void __tsan_func_exit(void) { stack.depth--; }
 
 static __attribute__((noinline)) void tell_access(void *caller, const volatile void *address, size_t size, int kind) {
-    TELL(caller, search->access(&stack, address, size, kind));
+    TELL(caller, HOOKS->access(&stack, address, size, kind));
 }
 
-#define ACCESS(address, size, kind) (watching ? tell_access(CALLER, address, size, kind) : (void)0)
+#define ACCESS(address, size, kind) (FOLLOWED ? tell_access(CALLER, address, size, kind) : (void)0)
 
 // Only Rust's volatile accesses are told apart. crossbeam reads that way what it may then discard.
 #define ACCESSES(prefix, size)                                                         \
@@ -199,7 +223,7 @@ void *__tsan_memcpy(void *to, const void *from, size_t size) __attribute__((alia
 
 static __attribute__((noinline)) uint64_t tell_atomic(void *caller, struct atomic atomic) {
     uint64_t found;
-    TELL(caller, found = search->atomic(&stack, &atomic));
+    TELL(caller, found = HOOKS->atomic(&stack, &atomic));
     return found;
 }
 
@@ -208,12 +232,12 @@ static __attribute__((noinline)) uint64_t tell_atomic(void *caller, struct atomi
 
 #define UPDATE(bits, T, name, operation, builtin)                                     \
     T __tsan_atomic##bits##_##name(volatile T *word, T value, int order) {            \
-        return watching ? ATOMIC(operation, value, 0, 0) : builtin(word, value, ALL); \
+        return FOLLOWED ? ATOMIC(operation, value, 0, 0) : builtin(word, value, ALL); \
     }
 
 #define SWAP_IF(bits, T, name)                                                                                  \
     int __tsan_atomic##bits##_compare_exchange_##name(volatile T *word, T *expected, T value, int order, int failure) { \
-        if (!watching) return __atomic_compare_exchange_n(word, expected, value, false, ALL, ALL);              \
+        if (!FOLLOWED) return __atomic_compare_exchange_n(word, expected, value, false, ALL, ALL);              \
         T wanted = *expected, found = ATOMIC(COMPARE_EXCHANGE, value, wanted, failure);                         \
         if (found != wanted) *expected = found;                                                                 \
         return found == wanted;                                                                                 \
@@ -221,13 +245,13 @@ static __attribute__((noinline)) uint64_t tell_atomic(void *caller, struct atomi
 
 #define ATOMICS(bits, T)                                                                                          \
     T __tsan_atomic##bits##_load(volatile T *word, int order) {                                                   \
-        return watching ? ATOMIC(LOAD, 0, 0, 0) : __atomic_load_n(word, ALL);                                     \
+        return FOLLOWED ? ATOMIC(LOAD, 0, 0, 0) : __atomic_load_n(word, ALL);                                     \
     }                                                                                                             \
     void __tsan_atomic##bits##_store(volatile T *word, T value, int order) {                                      \
-        watching ? (void)ATOMIC(STORE, value, 0, 0) : __atomic_store_n(word, value, ALL);                         \
+        FOLLOWED ? (void)ATOMIC(STORE, value, 0, 0) : __atomic_store_n(word, value, ALL);                         \
     }                                                                                                             \
     T __tsan_atomic##bits##_compare_exchange_val(volatile T *word, T expected, T value, int order, int failure) { \
-        if (watching) return ATOMIC(COMPARE_EXCHANGE, value, expected, failure);                                  \
+        if (FOLLOWED) return ATOMIC(COMPARE_EXCHANGE, value, expected, failure);                                  \
         return __sync_val_compare_and_swap(word, expected, value);                                                \
     }                                                                                                             \
     SWAP_IF(bits, T, strong) SWAP_IF(bits, T, weak) UPDATE(bits, T, exchange, EXCHANGE, __atomic_exchange_n)      \
@@ -238,7 +262,7 @@ static __attribute__((noinline)) uint64_t tell_atomic(void *caller, struct atomi
 ATOMICS(8, uint8_t) ATOMICS(16, uint16_t) ATOMICS(32, uint32_t) ATOMICS(64, uint64_t)
 
 void __tsan_atomic_thread_fence(int order) {
-    if (watching) TELL(CALLER, search->fence(&stack, order));
+    if (FOLLOWED) TELL(CALLER, HOOKS->fence(&stack, order));
     __atomic_thread_fence(ALL);
 }
 
@@ -250,7 +274,7 @@ static bool is_wide_locked;
 
 #define WIDE(change)                                                                 \
     ({                                                                               \
-        if (watching) TELL(CALLER, search->refuse(&stack, "an atomic of 16 bytes")); \
+        if (FOLLOWED) TELL(CALLER, HOOKS->refuse(&stack, "an atomic of 16 bytes"));  \
         while (__atomic_test_and_set(&is_wide_locked, ALL)) sched_yield();           \
         wide old = *word;                                                            \
         change;                                                                      \
@@ -314,11 +338,12 @@ STAND_IN int posix_memalign(void **block, size_t alignment, size_t size) {
 }
 
 STAND_IN void free(void *block) {
+    if (block && !is_finding) ACCESS(block, malloc_usable_size(block), FREE);
     if (!search && !is_finding) REAL(free)(block);
-    else if (block) ACCESS(block, malloc_usable_size(block), FREE);
 }
 
 STAND_IN void *realloc(void *block, size_t size) {
+    if (!search && block) ACCESS(block, malloc_usable_size(block), FREE);
     if (!search) return REAL(realloc)(block, size);
     void *moved = malloc(size);
     if (block && moved) {
@@ -329,7 +354,11 @@ STAND_IN void *realloc(void *block, size_t size) {
     return moved;
 }
 
-STAND_IN int munmap(void *start, size_t size) { return watching ? 0 : REAL(munmap)(start, size); }
+STAND_IN int munmap(void *start, size_t size) {
+    if (watching) return 0;
+    if (!search) ACCESS(start, size, UNMAP);
+    return REAL(munmap)(start, size);
+}
 
 // ---- Time and chance
 
@@ -403,32 +432,25 @@ STAND_IN ssize_t getrandom(void *bytes, size_t size, unsigned flags) {
 
 // ---- Futexes and threads
 
-static int futex_wait(void *caller, void *word, uint32_t expected, int64_t deadline) {
-    int how;
-    TELL(caller, how = search->wait(&stack, word, expected, deadline));
-    return how;
+static int posix(void *caller, enum action action, const volatile void *object, uintptr_t operand, int64_t deadline) {
+    int status;
+    TELL(caller, status = HOOKS->posix(&stack, action, object, operand, deadline));
+    return status;
 }
 
-static int futex_wake(void *caller, void *word, int most) {
-    int count;
-    TELL(caller, count = search->wake(&stack, word, most));
-    return count;
-}
+static int by_errno(int status) { return status ? (errno = status, -1) : 0; }
 
 static long futex(void *caller, void *word, int flags, uint32_t value, const struct timespec *time, uint32_t bits) {
-    int operation = flags & FUTEX_CMD_MASK, how = WOKEN;
+    int operation = flags & FUTEX_CMD_MASK;
     clockid_t clock = flags & FUTEX_CLOCK_REALTIME ? CLOCK_REALTIME : CLOCK_MONOTONIC;
     bool is_for_all = bits == FUTEX_BITSET_MATCH_ANY;
-    if (operation == FUTEX_WAKE || (operation == FUTEX_WAKE_BITSET && is_for_all)) {
-        return futex_wake(caller, word, value > INT_MAX ? INT_MAX : (int)value);
-    } else if (operation == FUTEX_WAIT) {
-        how = futex_wait(caller, word, value, deadline_after(time));
-    } else if (operation == FUTEX_WAIT_BITSET && is_for_all) {
-        how = futex_wait(caller, word, value, deadline_at(clock, time));
-    } else {
-        TELL(caller, search->refuse(&stack, "a futex operation other than a plain wait or wake"));
-    }
-    return how == WOKEN ? 0 : (errno = how == TIMED_OUT ? ETIMEDOUT : EAGAIN, -1);
+    if (operation == FUTEX_WAKE || (operation == FUTEX_WAKE_BITSET && is_for_all))
+        return posix(caller, WAKE_FUTEX, word, value, NEVER);
+    if (operation == FUTEX_WAIT) return by_errno(posix(caller, WAIT_ON_FUTEX, word, value, deadline_after(time)));
+    if (operation == FUTEX_WAIT_BITSET && is_for_all)
+        return by_errno(posix(caller, WAIT_ON_FUTEX, word, value, deadline_at(clock, time)));
+    TELL(caller, search->refuse(&stack, "a futex operation other than a plain wait or wake"));
+    return 0;
 }
 
 STAND_IN long syscall(long number, ...) {

@@ -44,6 +44,8 @@ pub(super) struct Facts {
     pub(super) programs: BTreeSet<String>,
     /// What the processes were busy with at the time-out.
     pub(super) activities: Vec<String>,
+    /// How the scheduled processes that failed came to that.
+    pub(super) interleavings: Vec<String>,
     /// Whether the library ended a process that could never have gone on.
     pub(super) hung: bool,
     /// The processes that used the GPU, and did not end in an orderly way.
@@ -272,6 +274,17 @@ impl Evidence {
             }
             Record::Unfinished(kernel) => {
                 facts.losses.insert(format!("{} ended while {kernel}", process.describe(journal)));
+            }
+            Record::Interleaving(lines) => {
+                let whose = if self.main_process == Some(pid) {
+                    String::new()
+                } else {
+                    format!(" of {}", process.describe(journal))
+                };
+                let lines = lines.iter().map(|line| format!("  {}\n", printable(line)));
+                facts
+                    .interleavings
+                    .push(format!("the interleaving{whose}:\n{}", String::from_iter(lines)));
             }
             Record::Hung => facts.hung = true,
             Record::Failed(reason) => facts.failures.push(reason),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use doorbell_capi::session::Settings;
+use doorbell_capi::session::{Schedule, Settings};
 use doorbell_sim::internal::Baseline;
 use doorbell_sim::{Checks, Fault, FaultPoint, Suppressions};
 
@@ -55,13 +55,17 @@ pub(crate) struct Options {
     #[arg(long, value_enum, ignore_case = true, default_value = "all")]
     checks: Level,
 
-    /// Seed the device's choices of order and timing, and short pauses in the program's calls
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    pub(super) seed: u64,
+    /// Run one thread at a time, in virtual time, with this seed deciding their order and the device's
+    #[arg(long, value_name = "N", group = "schedule")]
+    pub(super) seed: Option<u64>,
 
     /// Run once for each seed from A up to B (A..=B includes B), and stop at the first failure
-    #[arg(long, value_name = "A..B", value_parser = seeds, conflicts_with = "seed")]
+    #[arg(long, value_name = "A..B", value_parser = seeds, group = "schedule")]
     pub(super) seeds: Option<RangeInclusive<u64>>,
+
+    /// Under a seed, let a wait time out or a sleep end while other threads could still run
+    #[arg(long, requires = "schedule", conflicts_with = "rocr")]
+    racing_time_outs: bool,
 
     /// Make the device misbehave, as in allocation:3, copy:5% or dirty-memory; may be repeated
     #[arg(long, value_name = "SPEC")]
@@ -149,7 +153,10 @@ impl Options {
                 Level::Launch => Checks::Launch,
                 Level::Off => Checks::Off,
             },
-            seed: self.seed,
+            seed: self.seed.unwrap_or(0),
+            // The library that stands in for the driver follows no threads.
+            schedule: (self.rocr.is_none() && (self.seed.is_some() || self.seeds.is_some()))
+                .then_some(Schedule { racing_time_outs: self.racing_time_outs }),
             faults: self.inject.clone(),
             threads: self.threads,
             trap_stores: self.trap_stores,

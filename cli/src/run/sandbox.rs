@@ -3,6 +3,7 @@
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::ptr::NonNull;
@@ -172,6 +173,22 @@ impl Sandbox {
         }
         command
     }
+}
+
+/// Takes away what would make one seed give several schedules.
+pub(super) fn make_repeatable(command: &mut Command) {
+    // OpenMP's idle threads would spin, for a time that they read from the processor.
+    if env::var_os("OMP_WAIT_POLICY").is_none_or(|choice| choice.is_empty()) {
+        command.env("OMP_WAIT_POLICY", "PASSIVE");
+    }
+    // A program may order things by their addresses. Some containers refuse this, and little depends on it.
+    // SAFETY: the closure makes two system calls and allocates nothing.
+    unsafe {
+        command.pre_exec(|| {
+            libc::personality((libc::personality(0xffff_ffff) | libc::ADDR_NO_RANDOMIZE) as _);
+            Ok(())
+        })
+    };
 }
 
 /// The user's preloads stay ahead of the library, since sanitizers and tools that wrap HSA need that.

@@ -13,7 +13,7 @@ use doorbell_sim::{Finding, Hazard, Severity, Suppressions};
 use super::crashes::signal_name;
 use super::evidence::{Facts, print_finding};
 use super::processes::shell_status;
-use super::{Options, say, target};
+use super::{Options, print_block, say, target};
 use crate::failure::OWN_FAILURE;
 
 const ERROR_FINDING: u8 = 66;
@@ -159,6 +159,9 @@ impl Verdict {
                 let place = finding.location().map(|at| format!(" in {at}")).unwrap_or_default();
                 say(format_args!("the {hazard} finding{place} happened {count} times"));
             }
+        }
+        if self.status() != 0 {
+            self.facts.interleavings.iter().for_each(print_block);
         }
         let errors = report.findings.iter().filter(|finding| finding.is_error());
         for test in BTreeSet::from_iter(errors.filter_map(|finding| finding.test.as_ref())) {

@@ -287,7 +287,7 @@ macro_rules! arities {
         impl<$($type,)* R> Function<$alias<$($type,)* R>> {
             pub(crate) fn call(self, $($argument: $type),*) -> R {
                 // SAFETY: the caller gave this function to be called with such arguments.
-                unsafe { (self.0)($($argument),*) }
+                doorbell_host::as_program(|| unsafe { (self.0)($($argument),*) })
             }
         }
     )*};

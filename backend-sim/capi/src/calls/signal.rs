@@ -1,5 +1,6 @@
 //! Signals. An operation that has no status to give does nothing to a bad handle, and gives 0.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -193,6 +194,16 @@ fn condition(raw: hsa_signal_condition_t) -> Result<Condition> {
     Condition::from_raw(raw).ok_or(INVALID_ARGUMENT)
 }
 
+thread_local!(static TIMED_OUT: Cell<Option<(Site, SignalHandle)>> = const { Cell::new(None) });
+
+/// Whether HIP is starting the wait again that has just run out. It would do so for ever, and virtual
+/// time would pass without end, so a scheduler could name no deadlock.
+fn is_hips_retry(site: Site, signal: SignalHandle) -> bool {
+    doorbell_host::process::is_scheduled()
+        && matches!(site, Site::Hip(_))
+        && TIMED_OUT.get() == Some((site, signal))
+}
+
 fn wait(
     call: Call,
     signal: hsa_signal_t,
@@ -222,11 +233,13 @@ fn wait(
         let _counted = (timeout < FOR_EVER && matches!(call.caller(), Site::Hip(_)))
             .then(|| runtime.count_hip_waiter());
         let site = runtime.site(call);
+        let timeout = if is_hips_retry(site, signal.handle()) { FOR_EVER } else { timeout };
         Some(
             runtime
                 .machine
                 .signals
                 .wait(signal, condition, operand, deadline(timeout), order, site)
+                .inspect(|it| TIMED_OUT.set(it.1.then_some((site, signal.handle()))))
                 .map_or(value, |(value, _)| value),
         )
     });

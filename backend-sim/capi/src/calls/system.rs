@@ -7,11 +7,14 @@ use doorbell::info::Extension;
 
 use super::newer;
 use super::prelude::*;
-use crate::process::lifecycle;
+use crate::process::{lifecycle, schedule};
 
 pub(crate) fn hsa_init(call: Call) -> Result {
     lifecycle::init()?;
-    started().map(|runtime| crate::hip::attach(call, &runtime))
+    let runtime = started()?;
+    schedule::follow(call, &runtime);
+    crate::hip::attach(call, &runtime);
+    Ok(())
 }
 
 pub(crate) fn hsa_shut_down(call: Call) -> Result {

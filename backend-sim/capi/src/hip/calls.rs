@@ -16,7 +16,7 @@ use crate::base::sanitizer::Sanitizer;
 use crate::base::unwind::Callers;
 use crate::process::current::with_runtime;
 use crate::process::threads::waits;
-use crate::process::{heap, latest_call, pauses, teardown};
+use crate::process::{heap, latest_call, schedule, teardown};
 use crate::runtime::Runtime;
 use crate::session::current_test;
 use doorbell_sim::Checks;
@@ -85,8 +85,8 @@ pub(super) fn enter(number: u32, words: &Words) {
     if DEPTH.replace(DEPTH.get() + 1) > 0 {
         return;
     }
+    schedule::enter_hip(function.name);
     latest_call::enter_hip(function.name);
-    pauses::before_call();
     heap::catch_up();
     Sanitizer::get().inspect(|it| it.begin_call());
     let meaning = meaning(hip, function, words);
@@ -218,5 +218,6 @@ pub(super) fn exit(number: u32) {
     }
     latest_call::exit_hip();
     HipCall::set_current(None);
+    schedule::exit_hip();
     Sanitizer::get().inspect(|it| it.end_call());
 }

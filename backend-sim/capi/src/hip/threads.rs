@@ -4,8 +4,8 @@ use doorbell_sim::internal::stream::{Outcome, StreamEvent, ThreadEvent};
 use doorbell_sim::internal::{Site, Traced};
 
 use super::context::Context;
-use crate::process::current;
 use crate::process::threads::{self, hold, waits};
+use crate::process::{current, schedule};
 use crate::runtime::Runtime;
 
 /// Tells of an event after which the calling thread knows some work to be over.
@@ -39,7 +39,7 @@ pub(super) fn call_back<T>(call: Traced, run: impl FnOnce() -> T) -> T {
                 waits::catch_up(runtime, site);
                 learn(runtime, site, StreamEvent::Callback(call.call), Some(is_confirmed));
             }
-            let result = run();
+            let result = schedule::call_back(run);
             runtime.inspect(|it| it.machine.streams.tell(site, [StreamEvent::CallbackEnded]));
             result
         })

@@ -17,9 +17,12 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
+use corosensei::stack::DefaultStack;
+use doorbell_host::{Hidden as InDoorbell, process as scheduler};
+
 use super::current::{self, Process};
-use super::latest_call;
 use super::monitor::threads;
+use super::{latest_call, schedule};
 use crate::base::hidden::Hidden;
 use crate::runtime::Runtime;
 use crate::session::Record;
@@ -30,6 +33,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// A thread that keeps busy may never answer a kernel. It is less than [`PATIENCE`], so that the
 /// monitor has time to report.
 const PATIENCE_WITH_HOST: Duration = Duration::from_secs(4);
+/// Enough stack to read debug information.
+const ROOM_FOR_STORY: usize = 2 << 20;
 const NAP: Duration = Duration::from_millis(1);
 
 /// The process that last started a runtime. A child of `vfork` shares this memory, and not its kernels.
@@ -112,14 +117,16 @@ extern "C" fn leave() {
 /// A kernel waits for a thread of HIP's in `printf`, `assert` and `malloc`, and its stream may wait
 /// for a callback. So it is stuck only if it does not move after the host was seen to be at rest.
 fn let_kernels_end(runtime: &Runtime) {
-    let waits = &runtime.machine.waits;
+    let (waits, _inside) = (&runtime.machine.waits, InDoorbell::if_scheduled());
     let mut is_waiting = runtime.let_kernels_run();
-    let (began, mut still_looks) = (Instant::now(), 0);
+    let (began, mut still_looks) = (doorbell_host::time::Instant::now(), 0);
     // Threads are read one by one, so a single look can miss one that wakes another.
     while is_waiting && still_looks < 2 && began.elapsed() < PATIENCE_WITH_HOST {
         let activity = waits.activity();
-        thread::sleep(NAP);
-        let is_host_active = waits.has_handlers_to_run() || threads::is_another_awake();
+        schedule::nap(NAP);
+        // A scheduled nap lasts until every other thread is at rest.
+        let is_host_active =
+            waits.has_handlers_to_run() || !scheduler::has_caller() && threads::is_another_awake();
         is_waiting = runtime.let_kernels_run();
         let is_still = !is_host_active && waits.activity() == activity;
         still_looks = if is_still { still_looks + 1 } else { 0 };
@@ -139,7 +146,7 @@ pub(super) fn note_orderly_end() {
     }
     // Another thread's crash has only been put off, and must still be what ends the process.
     while IS_CRASHING.load(SeqCst) {
-        thread::sleep(NAP);
+        schedule::nap(NAP);
     }
     Process::vitals().inspect(|(_, vitals)| vitals.leave());
 }
@@ -167,6 +174,9 @@ pub(super) fn expect_abort() {
 
 /// Says whether the monitor has dealt with the kernels.
 fn wait_for_monitor() -> bool {
+    if scheduler::has_caller() {
+        return leave_on_schedule();
+    }
     let Some(runtime) = current::runtime() else { return true };
     let request = REQUESTS.fetch_add(1, SeqCst) + 1;
     let mut last = (runtime.machine.waits.progress(), Instant::now());
@@ -180,15 +190,34 @@ fn wait_for_monitor() -> bool {
     SERVED.load(SeqCst) >= request
 }
 
+/// The kernels of a scheduled process run only while the caller blocks, so it does the monitor's part.
+fn leave_on_schedule() -> bool {
+    let _inside = InDoorbell::now();
+    let finish = || {
+        if IS_CRASHING.load(SeqCst) {
+            schedule::tell_story();
+        }
+        current::runtime().inspect(|runtime| wind_up(runtime));
+        schedule::tell_story_of_error();
+    };
+    // A signal's handler may be on a small stack.
+    DefaultStack::new(ROOM_FOR_STORY).map(|stack| corosensei::on_stack(stack, finish)).is_ok()
+}
+
+fn wind_up(runtime: &Runtime) {
+    if !IS_CRASHING.load(SeqCst) {
+        runtime.report_unread_errors();
+    }
+    schedule::conclude(runtime);
+    finish_kernels(runtime);
+    runtime.reporter.record(&Record::Stopped);
+}
+
 /// The monitor's part.
 pub(super) fn serve(runtime: &Runtime) {
     let requests = REQUESTS.load(SeqCst);
     if SERVED.load(SeqCst) < requests {
-        if !IS_CRASHING.load(SeqCst) {
-            runtime.report_unread_errors();
-        }
-        finish_kernels(runtime);
-        runtime.reporter.record(&Record::Stopped);
+        wind_up(runtime);
         SERVED.store(requests, SeqCst);
     }
 }

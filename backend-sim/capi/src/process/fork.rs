@@ -7,14 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use doorbell_sim::report::Report;
-use doorbell_sim::{Checks, Hazard};
+use doorbell_sim::Hazard;
 
 use super::current;
 use crate::base::abi::Result;
 use crate::base::sites::Call;
 use crate::runtime::Runtime;
-use crate::session::Record;
 
 /// The runtime, for a call that makes a queue or submits work.
 pub(crate) fn started_for_work(call: Call) -> Result<Arc<Runtime>> {
@@ -30,21 +28,9 @@ pub(crate) fn report_if_inherited(call: Call) {
     if !current::has_inherited_a_runtime() || REPORTED_BY.swap(pid, Relaxed) == pid {
         return;
     }
-    let reporter = current::reporter();
-    let settings = reporter.settings().unwrap_or_default();
-    if settings.checks == Checks::Off {
-        return;
-    }
     let message = format!(
         "a forked child called `{}` on the runtime of its parent, so the call did nothing",
         call.function
     );
-    let finding = call.finding(Hazard::UseAfterFork, message);
-    if settings.suppressions.matches(&finding) {
-        let mut hidden = Report::new();
-        hidden.suppressed = 1;
-        reporter.record(&Record::Worked(Box::new(hidden)));
-    } else {
-        reporter.found(&finding);
-    }
+    current::reporter().found_with_no_simulator(&call.finding(Hazard::UseAfterFork, message));
 }

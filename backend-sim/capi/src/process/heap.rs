@@ -60,11 +60,14 @@ pub(super) fn on_start() {
     stand_ins::begin_paging();
     is_followed();
     small_blocks::begin();
+    allocator_code().map(|code| watched::ALLOCATOR.get_or_init(|| code));
+}
+
+/// Where the program's allocator is, if that is a shared library.
+pub(super) fn allocator_code() -> Option<Range<u64>> {
     let first = Module::holding(hooks::exported(c"malloc") as u64);
     let allocator = first.filter(|it| it != Module::ours()).or_else(stand_ins::next_allocator);
-    if let Some(library) = allocator.filter(|it| it != Module::main()) {
-        watched::ALLOCATOR.get_or_init(|| library.addresses);
-    }
+    allocator.filter(|it| it != Module::main()).map(|it| it.addresses)
 }
 
 fn is_followed() -> bool {

@@ -8,16 +8,13 @@ use hsa_sys::*;
 
 use super::current::{self, NOT_INITIALIZED, Process};
 use super::monitor::Monitor;
-use super::{departure, driver_files, faults, heap, io, latest_call, pauses, threads};
+use super::{departure, driver_files, faults, heap, io, latest_call, schedule, threads};
 use crate::base::abi::{Refusal, Result};
 use crate::base::sites::Call;
-use crate::base::{IS_BEHIND_DRIVER, exit_now, is_behind_driver, lock};
+use crate::base::{IS_BEHIND_DRIVER, OWN_FAILURE, exit_now, is_behind_driver, lock};
 use crate::clients;
 use crate::runtime::Runtime;
 use crate::session::{current_test, reporter};
-
-/// The status of `doorbell run` for a failure of its own.
-const OWN_FAILURE: i32 = 125;
 
 /// What the library does when it is loaded. Every process of a run pays for it, so it is little.
 pub extern "C" fn on_load() {
@@ -46,11 +43,14 @@ fn join_run() {
 
 /// What the library does when the process exits, after the libraries that use it have finished.
 pub extern "C" fn on_exit() {
+    let _hidden = doorbell_host::Hidden::if_scheduled();
     if let Some(runtime) = current::runtime() {
         heap::catch_up();
         departure::finish_kernels(&runtime);
+        schedule::conclude(&runtime);
         runtime.conclude();
     }
+    schedule::tell_story_of_error();
     departure::note_orderly_end();
 }
 
@@ -78,10 +78,9 @@ fn start(process: &'static Process) -> std::result::Result<(Arc<Runtime>, Monito
             threads::waits::follow(&runtime);
         }
     }
-    pauses::seed(runtime.settings.seed);
     latest_call::note_init();
-    let monitor =
-        Monitor::start(runtime.clone(), departure::serve).inspect_err(|_| runtime.machine.stop());
+    let monitor = Monitor::start(runtime.clone(), departure::serve, schedule::give_up)
+        .inspect_err(|_| runtime.machine.stop());
     let monitor = monitor.map_err(|error| error.to_string())?;
     faults::install(&runtime);
     Ok((runtime, monitor))
@@ -99,6 +98,7 @@ pub(crate) fn shut_down(call: Call) -> Result {
     drop(users);
     if let Some((runtime, monitor)) = last.flatten() {
         monitor.stop();
+        schedule::conclude(&runtime);
         runtime.stop(call);
         current::refresh_cache();
     }

@@ -16,6 +16,7 @@ use crate::base::sanitizer::Sanitizer;
 use crate::base::{exit_now, say};
 use crate::runtime::Runtime;
 use crate::session::Record;
+use crate::session::reporter::Reporter;
 
 const TICK: Duration = Duration::from_millis(40);
 /// A store that made no call is noticed late, so one look proves nothing.
@@ -33,13 +34,29 @@ pub(crate) struct Monitor {
 
 impl Monitor {
     /// Each tick begins with `serve`, which does what other threads cannot do for themselves.
-    pub(crate) fn start(runtime: Arc<Runtime>, serve: fn(&Runtime)) -> io::Result<Self> {
+    /// `before_answer` runs if `--timeout` passes.
+    pub(crate) fn start(
+        runtime: Arc<Runtime>,
+        serve: fn(&Runtime),
+        before_answer: fn(&Runtime),
+    ) -> io::Result<Self> {
+        let is_scheduled = doorbell_host::process::has_caller();
         let (keep_going, stop) = mpsc::channel();
         let thread = thread::Builder::new().name("doorbell-monitor".into()).spawn(move || {
-            let mut watch = Watch::default();
+            let (mut watch, mut has_answered) = (Watch::default(), false);
             while stop.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 serve(&runtime);
-                watch.tick(&runtime);
+                // A scheduler sees hangs for itself, and a flush from here would come at no set step.
+                if !is_scheduled {
+                    watch.tick(&runtime);
+                }
+                if !has_answered
+                    && runtime.reporter.session().is_some_and(|it| it.wants_diagnosis())
+                {
+                    has_answered = true;
+                    before_answer(&runtime);
+                    answer(&runtime);
+                }
             }
         })?;
         Ok(Self { keep_going, thread })
@@ -61,7 +78,6 @@ struct Watch {
     stuck_ticks: u32,
     /// Ticks in a row in which nothing moved but, perhaps, a callback.
     callback_ticks: u32,
-    has_answered: bool,
 }
 
 impl Watch {
@@ -92,12 +108,7 @@ impl Watch {
         }
         if self.stuck_ticks >= TICKS_FOR_PROOF && runtime.machine.waits.progress() == progress {
             runtime.machine.waits.diagnose(true);
-            end_hung_process(runtime);
-        }
-        let session = runtime.reporter.session();
-        if !self.has_answered && session.is_some_and(|session| session.wants_diagnosis()) {
-            self.has_answered = true;
-            answer(runtime);
+            end_hung_process(runtime.reporter, Some(runtime));
         }
     }
 
@@ -120,7 +131,7 @@ impl Watch {
             );
             runtime.machine.state.findings.report(finding);
         }
-        end_hung_process(runtime);
+        end_hung_process(runtime.reporter, Some(runtime));
     }
 }
 
@@ -135,14 +146,16 @@ fn threads(runtime: &Runtime) -> Option<Threads> {
     threads::survey(blocked + helpers(runtime))
 }
 
-fn end_hung_process(runtime: &Runtime) -> ! {
-    runtime.machine.results.abandon_kernels();
-    runtime.flush();
-    if !runtime.reporter.record(&Record::Hung) {
+pub(super) fn end_hung_process(reporter: &Reporter, runtime: Option<&Runtime>) -> ! {
+    let is_explained = runtime.is_some_and(|runtime| {
+        runtime.machine.results.abandon_kernels();
+        runtime.flush();
+        runtime.machine.results.findings().iter().any(Finding::is_error)
+    });
+    if !reporter.record(&Record::Hung) {
         say("ending a process that would have waited for ever");
     }
-    let is_explained = runtime.machine.results.findings().iter().any(Finding::is_error);
-    runtime.reporter.vitals().inspect(|(_, vitals)| vitals.leave());
+    reporter.vitals().inspect(|(_, vitals)| vitals.leave());
     exit_now(if is_explained { ERROR_FINDING } else { TIMED_OUT })
 }
 

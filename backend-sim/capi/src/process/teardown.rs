@@ -5,9 +5,12 @@
 //! processors with the simulated device, and a correct program would crash now and then.
 
 use std::sync::Once;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::current;
+use doorbell_host::Hidden;
+use doorbell_host::time::Instant;
+
+use super::{current, schedule};
 use crate::runtime::Runtime;
 
 /// A callback of the program's may be holding the handlers up until the caller goes on.
@@ -25,8 +28,9 @@ pub(crate) fn prepare_for_exit() {
 
 /// The checks are not told, so this orders nothing.
 pub(crate) fn let_handlers_finish(runtime: &Runtime) {
+    let _hidden = Hidden::if_scheduled();
     let start = Instant::now();
     while runtime.machine.waits.has_handlers_to_run() && start.elapsed() < PATIENCE {
-        std::thread::sleep(Duration::from_micros(50));
+        schedule::nap(Duration::from_micros(50));
     }
 }

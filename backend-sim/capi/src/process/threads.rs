@@ -1,7 +1,9 @@
 //! The program's threads: the calls by which they hand over, and the waits that are held back for them.
 
+pub(crate) mod functions;
 pub(crate) mod hold;
 pub(crate) mod intercept;
+mod scheduled;
 pub(crate) mod waits;
 
 use super::milestones::Slot;

@@ -27,6 +27,8 @@ pub enum Record {
     Tracing(PathBuf),
     /// The answer to a request for a diagnosis: what the process is busy with, if anything.
     Diagnosed(Vec<String>),
+    /// How a scheduled process came to fail, line by line.
+    Interleaving(Vec<String>),
     /// The process ended with this kernel unfinished.
     Unfinished(String),
     /// The library ended the process, because it could never have gone on.

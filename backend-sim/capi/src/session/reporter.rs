@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::{Mutex, OnceLock};
 
-use doorbell_sim::Finding;
 use doorbell_sim::internal::Summary;
 use doorbell_sim::internal::is_repeat;
 use doorbell_sim::report::Report;
+use doorbell_sim::{Checks, Finding};
 
 use super::folder::Session;
 use super::journal::{Journal, Record};
@@ -94,6 +94,19 @@ impl Reporter {
     pub(crate) fn found(&self, finding: &Finding) {
         if !self.record(&Record::Found(finding.clone())) {
             print(format!("{finding}\n\n"));
+        }
+    }
+
+    /// The same, for a finding that no simulator has held against the run's settings.
+    pub(crate) fn found_with_no_simulator(&self, finding: &Finding) {
+        let settings = self.settings().unwrap_or_default();
+        if settings.checks == Checks::Off {
+        } else if settings.suppressions.matches(finding) {
+            let mut hidden = Report::new();
+            hidden.suppressed = 1;
+            self.record(&Record::Worked(Box::new(hidden)));
+        } else {
+            self.found(finding);
         }
     }
 

@@ -7,6 +7,13 @@ use serde::{Deserialize, Serialize};
 /// Whether this host can step through a store.
 const CAN_TRAP_STORES: bool = cfg!(target_arch = "x86_64");
 
+/// How a seed schedules the threads of each process.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Schedule {
+    /// Whether a wait may time out, or a sleep end, while other threads could still run.
+    pub racing_time_outs: bool,
+}
+
 /// How each process sets up its simulator.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
@@ -18,6 +25,8 @@ pub struct Settings {
     pub checks: Checks,
     /// The seed of the device's choices.
     pub seed: u64,
+    /// Set if that seed also decides which thread runs.
+    pub schedule: Option<Schedule>,
     /// Faults to inject, as the user wrote them.
     pub faults: Vec<String>,
     /// Threads that run kernels, if not one for each core.
@@ -44,6 +53,7 @@ impl Default for Settings {
             gpus: 1,
             checks: Checks::All,
             seed: 0,
+            schedule: None,
             faults: Vec::new(),
             threads: None,
             trap_stores: false,

@@ -93,6 +93,10 @@ impl History {
         self.0.drain(..self.0.len().saturating_sub(1));
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(crate) fn newest(&self) -> usize {
         self.0.len() - 1
     }

@@ -138,9 +138,17 @@ pub struct Unordered {
     pub by_weak_flag: bool,
     /// One side is a thread from `doorbell::thread`, so no unseen lock can excuse it.
     pub is_certain: bool,
+    pub(crate) family: u64,
     earlier: Tick,
     /// The time of the other side.
     later: u64,
+}
+
+impl Unordered {
+    /// The time of the earlier side.
+    pub(crate) fn start(self) -> u64 {
+        self.earlier.time
+    }
 }
 
 impl Moment {
@@ -167,6 +175,7 @@ impl Moment {
         Some(Unordered {
             by_weak_flag: self.known.flagged.knows(earlier.tick),
             is_certain: [earlier.owner, self.stamp.owner].contains(&Owner::CheckedThread),
+            family: earlier.family,
             earlier: earlier.tick,
             later: self.time(),
         })

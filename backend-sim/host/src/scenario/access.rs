@@ -31,6 +31,11 @@ pub(crate) struct ObjectState {
 }
 
 impl ObjectState {
+    /// How often it has been announced.
+    pub(crate) fn changes(&self) -> u64 {
+        self.changes.get()
+    }
+
     pub(crate) fn forget_older_stores(&self) {
         self.history.borrow_mut().forget_older();
     }
@@ -58,6 +63,7 @@ impl Execution {
             // A lock may have been dropped while a panic unwound, when nobody could be woken.
             self.wake_ready();
             if !self.continues_step() {
+                self.keep_pace();
                 let point = self.engine.switch_point(object.number, order);
                 self.thread().point = point;
             }
@@ -100,7 +106,9 @@ impl Execution {
     pub(crate) fn is_spurious(&self, object: &ObjectState, most: usize) -> bool {
         let me = self.me();
         let count = object.spurious.borrow().iter().filter(|&&it| it == me).count();
-        let is_spurious = count < most && self.choose(Choice::Spurious, 2) == 1;
+        // A runtime's own waits are not the program's to put right.
+        let is_runtimes = self.is_process() && self.is_in_whole_call();
+        let is_spurious = count < most && !is_runtimes && self.choose(Choice::Spurious, 2) == 1;
         object.spurious.borrow_mut().extend(is_spurious.then_some(me));
         is_spurious
     }

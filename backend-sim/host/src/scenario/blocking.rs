@@ -88,7 +88,10 @@ impl Execution {
             // Loom tells of a deadlock by a panic, which must not unwind the scenario.
             let parked = catch_unwind(AssertUnwindSafe(|| self.engine.park(has_time_out)));
             let parked = parked.unwrap_or_else(|panic| self.fail_by_panic(panic_text(&*panic)));
-            if set_parked(false) && parked == Parked::NothingElseCanRun && !self.pass_time() {
+            if set_parked(false)
+                && parked == Parked::NothingElseCanRun
+                && !self.outlast_standstill()
+            {
                 self.fail(Cause::Deadlock);
             }
         }
@@ -98,6 +101,9 @@ impl Execution {
     /// The caller has blocked or ended. If it was the last that could run, time passes.
     pub(super) fn go_on_without_caller(&self) {
         self.wake_ready();
+        if self.is_process() {
+            return;
+        }
         let is_still = self.threads.borrow().iter().all(|it| it.has_ended || it.blocked.is_some());
         let is_over = || {
             let threads = self.threads.borrow();
@@ -139,13 +145,22 @@ impl Execution {
         }
     }
 
-    /// Moves to the nearest deadline and wakes its thread. False if there is none.
-    fn pass_time(&self) -> bool {
+    /// No thread can run. False if that will never change.
+    fn outlast_standstill(&self) -> bool {
+        self.is_process() && self.wait_for_outside(self.nearest_deadline().map(|it| it.0))
+            || self.pass_time()
+    }
+
+    /// With its thread.
+    pub(super) fn nearest_deadline(&self) -> Option<(Instant, usize)> {
         let threads = self.threads.borrow();
         let deadlines = threads.iter().map(|it| it.blocked.as_ref()?.deadline).zip(0..);
-        let nearest = deadlines.filter_map(|(time, thread)| Some((time?, thread))).min();
-        drop(threads);
-        let Some((time, thread)) = nearest else { return false };
+        deadlines.filter_map(|(time, thread)| Some((time?, thread))).min()
+    }
+
+    /// Moves to the nearest deadline and wakes its thread. False if there is none.
+    pub(super) fn pass_time(&self) -> bool {
+        let Some((time, thread)) = self.nearest_deadline() else { return false };
         self.clock.advance_to(time);
         self.wake(thread);
         true

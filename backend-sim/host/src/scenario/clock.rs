@@ -8,12 +8,14 @@ pub(crate) struct VirtualClock {
     now: Cell<Instant>,
     /// Readings since any thread last did something else.
     readings: Cell<u32>,
+    /// Whether readings move it on ever faster.
+    is_hasty: bool,
 }
 
 impl VirtualClock {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(is_hasty: bool) -> Self {
         let start = Instant::now();
-        Self { start, now: Cell::new(start), readings: Cell::new(0) }
+        Self { start, now: Cell::new(start), readings: Cell::new(0), is_hasty }
     }
 
     pub(crate) fn start(&self) -> Instant {
@@ -23,8 +25,14 @@ impl VirtualClock {
     /// The time. Each reading moves it on, ever faster, so that a loop which only reads it ends.
     pub(crate) fn read(&self) -> Instant {
         let readings = self.readings.replace(self.readings.get().saturating_add(1));
-        let step = Duration::from_nanos(1 << (readings / 8).min(30));
+        let step =
+            Duration::from_nanos(1 << (readings / 8).min(if self.is_hasty { 30 } else { 0 }));
         self.now.replace(self.now.get() + step)
+    }
+
+    /// The time, which this leaves as it is.
+    pub(super) fn peek(&self) -> Instant {
+        self.now.get()
     }
 
     /// When `span` from now will be. `None` is never.
@@ -40,7 +48,7 @@ impl VirtualClock {
         self.readings.set(0);
     }
 
-    pub(super) fn advance_to(&self, time: Instant) {
+    pub(crate) fn advance_to(&self, time: Instant) {
         self.now.set(self.now.get().max(time));
     }
 }

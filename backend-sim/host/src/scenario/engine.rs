@@ -78,6 +78,24 @@ pub(crate) trait Engine {
         false
     }
 
+    /// Whether a thread other than the running one is runnable. Only such an engine can tell.
+    fn can_switch(&self) -> bool {
+        false
+    }
+
+    /// Whether the baton was taken from a thread that has not come back.
+    fn has_absent_threads(&self) -> bool {
+        false
+    }
+
+    /// Whether the process has threads that the engine does not run, other than doorbell's helpers.
+    fn has_strangers(&self) -> bool {
+        false
+    }
+
+    /// Undoes [`Engine::adopt`], for a thread that could not be started.
+    fn disown(&self, _thread: usize) {}
+
     /// Lets other threads run before an operation on `object`. Objects are numbered from 0.
     fn switch_point(&self, object: usize, order: Ordering) -> Point;
 

@@ -42,6 +42,11 @@ impl CallStack {
         Self(stacks.len() as u32)
     }
 
+    /// Innermost first.
+    pub(crate) fn return_addresses(self) -> impl Iterator<Item = usize> {
+        std::iter::successors(self.split(), |it| it.0.split()).map(|it| it.1)
+    }
+
     fn split(self) -> Option<(Self, usize)> {
         Some(lock(&STACKS)[self.0.checked_sub(1)? as usize])
     }
@@ -55,6 +60,11 @@ impl Line {
         Self::Source(Location::caller())
     }
 
+    /// Innermost first. A line of Rust's source has none.
+    pub fn return_addresses(self) -> impl Iterator<Item = usize> {
+        if let Self::Code(stack) = self { stack } else { CallStack::default() }.return_addresses()
+    }
+
     /// Innermost first. For instrumented code this reads the program's debug information.
     pub fn frames(self) -> Vec<Frame> {
         let stack = match self {
@@ -65,8 +75,8 @@ impl Line {
             }
         };
         static KNOWN: Mutex<BTreeMap<usize, Vec<Frame>>> = Mutex::new(BTreeMap::new());
-        let addresses = std::iter::successors(stack.split(), |it| it.0.split()).map(|it| it.1);
-        addresses
+        stack
+            .return_addresses()
             .flat_map(|it| lock(&KNOWN).entry(it).or_insert_with(|| frames_at(it)).clone())
             .collect()
     }

@@ -15,6 +15,7 @@ mod line;
 mod marks;
 mod outsiders;
 mod polls;
+mod process;
 mod record;
 mod returns;
 mod shadow;
@@ -56,6 +57,8 @@ pub(crate) struct Rules {
     pub(crate) splits_whole_calls: bool,
     /// Operations in one execution, past which it is taken to be going round in circles.
     pub(crate) max_operations: u64,
+    /// Whether it is the whole life of a process.
+    pub(crate) is_process: bool,
 }
 
 pub(crate) struct Execution {
@@ -80,6 +83,7 @@ pub(crate) struct Execution {
     returns: RefCell<Vec<returns::Return>>,
     /// How many waits have timed out because nothing else could happen.
     time_outs: Cell<u64>,
+    pub(crate) process: process::ProcessState,
 }
 
 /// The executions of the process that have neither ended nor failed.
@@ -98,13 +102,13 @@ impl Execution {
         let first = threads::Thread::new(Some(ThreadNumber(0)), TimelineState::first());
         let execution = Rc::new(Self {
             id: LAST_ID.fetch_add(1, Relaxed) + 1,
-            story: story::Story::new(record.clone()),
+            story: story::Story::new(record.clone(), rules.is_process),
             record,
             engine,
             rules,
             threads: RefCell::new(vec![first]),
             latest: Cell::new(0),
-            clock: clock::VirtualClock::new(),
+            clock: clock::VirtualClock::new(!rules.is_process),
             fences: RefCell::default(),
             total_order: ObjectState::default(),
             states: RefCell::default(),
@@ -113,6 +117,7 @@ impl Execution {
             operations: Cell::new(0),
             returns: RefCell::default(),
             time_outs: Cell::new(0),
+            process: process::ProcessState::default(),
         });
         lock(&RUNNING).push(execution.id);
         execution
@@ -176,7 +181,7 @@ impl Execution {
 
     pub(crate) fn count_operation(&self) {
         self.clock.note_operation();
-        self.record.progress.store(self.record.progress.load(Relaxed) + 1, Relaxed);
+        self.record.note_progress();
         let count = self.operations.replace(self.operations.get() + 1);
         if count >= self.rules.max_operations {
             self.fail(Cause::Misuse(format!(
@@ -207,6 +212,20 @@ impl Execution {
             let (time, thread) = (next_number(), self.thread_number());
             self.story.add(Step { time, thread, verb, subject, value, remark, line });
         }
+    }
+
+    /// The same for the start of a runtime's call, whose insides are not told.
+    pub(crate) fn tell_of_call(&self, function: &'static str, line: Line) {
+        let (time, thread, (subject, value)) = (next_number(), self.thread_number(), (None, None));
+        self.story.add(Step {
+            time,
+            thread,
+            verb: Step::CALLS,
+            subject,
+            value,
+            remark: function,
+            line,
+        });
     }
 
     /// Fails with the panic that is unwinding, or that was caught with this message.

@@ -23,6 +23,9 @@ const SPIN_STEPS: u32 = 2100;
 /// How often a thread may spin, so that a search with no bound ends.
 const SPINS: u32 = 2;
 
+/// A loop that looks at more objects than this is taken to be doing work.
+const LOOKS_KEPT: usize = 256;
+
 /// How often an object's value has changed.
 pub(super) type Changes = Rc<Cell<u64>>;
 
@@ -82,10 +85,11 @@ impl Polls {
         }
         let is_same = |it: &&mut Look| Rc::ptr_eq(&it.changes, changes) && it.line == line;
         let Some(look) = self.looks.iter_mut().find(is_same) else {
+            self.looks.drain(..self.looks.len().saturating_sub(LOOKS_KEPT));
             self.looks.push(Look { changes: changes.clone(), seen: changes.get(), line, count: 1 });
             return 1;
         };
-        look.count += 1;
+        look.count = look.count.saturating_add(1);
         look.count
     }
 }
@@ -111,10 +115,11 @@ impl Execution {
             return false;
         }
         // A loop that does nothing but load is at last taken to go on for ever.
-        let is_endless =
-            !has_locked && u64::from(repeats) > ENDLESS_POLLS.min(self.rules.max_operations / 10);
+        let is_endless = !has_locked
+            && !self.is_process()
+            && u64::from(repeats) > ENDLESS_POLLS.min(self.rules.max_operations / 10);
         let wait = subject.map(|_| Wait { verb: "polls", subject, line });
-        self.pause(wait, (!is_endless).then(|| poll_interval(repeats)));
+        self.pause(wait, (!is_endless).then(|| self.poll_interval(repeats)));
         true
     }
 
@@ -123,7 +128,7 @@ impl Execution {
         let Some(repeats) = self.count_yield() else { return };
         if repeats > FREE_POLLS && !(repeats == FREE_POLLS + 1 && self.starts_spin(line)) {
             let wait = Wait { verb: "yields in a loop", subject: None, line };
-            self.pause(Some(wait), Some(poll_interval(repeats)));
+            self.pause(Some(wait), Some(self.poll_interval(repeats)));
         }
     }
 
@@ -144,9 +149,13 @@ impl Execution {
                 .for_each(|it| self.clock.advance_to(it));
         };
         self.tell("sleeps", None, (None, ""), line);
-        let deadline = self.clock.deadline(Some(span.max(poll_interval(repeats))));
+        let deadline = self.clock.deadline(Some(span.max(self.poll_interval(repeats))));
         let wait = Wait { verb: "sleeps", subject: None, line };
-        self.block_or_race(Some(wait), deadline, repeats <= FREE_POLLS, &|| false);
+        // A whole program may have a watchdog, or wait by sleeping, so there that has to be asked for.
+        let may_race = repeats <= FREE_POLLS && (!self.is_process() || self.rules.racing_time_outs);
+        let me = self.me();
+        self.block_or_race(Some(wait), deadline, may_race, &|| self.is_cancelled(me));
+        self.set_cancelled(me, false);
     }
 
     /// How many there have been in a row, unless the caller is spinning.
@@ -156,7 +165,7 @@ impl Execution {
         }
         self.count_operation();
         let polls = &mut self.thread().polls;
-        polls.yields += 1;
+        polls.yields = polls.yields.saturating_add(1);
         Some(polls.yields)
     }
 
@@ -189,9 +198,11 @@ impl Execution {
     pub(crate) fn note_lock(&self) {
         self.thread().polls.has_locked = true;
     }
-}
 
-/// A long loop backs off, so that sleepers get their turn and deadlines come.
-fn poll_interval(repeats: u32) -> Duration {
-    Duration::from_nanos(1 << repeats.saturating_sub(BRIEF_POLLS).min(40))
+    /// A long loop backs off, so that sleepers get their turn and deadlines come. One in a process may
+    /// be getting on unseen, so it must not let long deadlines pass.
+    fn poll_interval(&self, repeats: u32) -> Duration {
+        let most = if self.is_process() { 17 } else { 40 };
+        Duration::from_nanos(1 << repeats.saturating_sub(BRIEF_POLLS).min(most))
+    }
 }

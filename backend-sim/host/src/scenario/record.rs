@@ -1,6 +1,7 @@
 //! What an execution leaves for the thread that asked for the search.
 
 use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 use std::sync::{Mutex, mpsc};
 
@@ -59,12 +60,21 @@ pub struct Step {
     pub line: Line,
 }
 
+impl Step {
+    /// The verb of a step whose remark is the name of a function.
+    pub(crate) const CALLS: &str = "calls";
+}
+
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.verb)?;
         self.subject.iter().try_for_each(|subject| write!(f, " {subject}"))?;
         self.value.iter().try_for_each(|value| write!(f, ": {value}"))?;
-        if self.remark.is_empty() { Ok(()) } else { write!(f, " ({})", self.remark) }
+        match self.remark {
+            "" => Ok(()),
+            function if self.verb == Self::CALLS => write!(f, " {function}"),
+            remark => write!(f, " ({remark})"),
+        }
     }
 }
 
@@ -163,6 +173,10 @@ pub(crate) struct Record {
     pub(crate) needs_checkers_threads: AtomicBool,
     /// See [`confirm`](crate::confirm).
     pub(crate) has_unconfirmed_race: AtomicBool,
+    /// Real time has decided some of the schedule.
+    pub(crate) is_inexact: AtomicBool,
+    /// A thread that is not scheduled has started a simulator, whose threads are not either.
+    pub(crate) has_free_simulator: AtomicBool,
     /// What a thread that the checker does not run has done wrong.
     pub(crate) outsider: Mutex<Option<String>>,
     /// Gets the failure, or `None` when a run of the checker has ended without one.
@@ -172,7 +186,8 @@ pub(crate) struct Record {
 impl Record {
     pub(crate) fn new(outcome: mpsc::Sender<Option<Failed>>) -> Self {
         let (steps, progress, running, own_threads, outsider) = Default::default();
-        let (needs_checkers_threads, has_unconfirmed_race) = Default::default();
+        let (needs_checkers_threads, has_unconfirmed_race, is_inexact, has_free_simulator) =
+            Default::default();
         Self {
             steps,
             progress,
@@ -180,9 +195,16 @@ impl Record {
             own_threads,
             needs_checkers_threads,
             has_unconfirmed_race,
+            is_inexact,
+            has_free_simulator,
             outsider,
             outcome,
         }
+    }
+
+    /// A lost increment does no harm.
+    pub(crate) fn note_progress(&self) {
+        self.progress.store(self.progress.load(Relaxed) + 1, Relaxed);
     }
 
     /// Fails the search at its next look. The first complaint is kept.

@@ -27,6 +27,7 @@ impl Execution {
     pub(crate) fn return_to_program(&self) {
         // With hooks, nothing that orders threads is unseen.
         if IS_INSTRUMENTED
+            || self.is_process()
             || std::thread::panicking()
             || self.thread_number().is_none()
             || self.is_in_whole_call()

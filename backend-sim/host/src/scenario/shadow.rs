@@ -2,7 +2,7 @@
 //!
 //! Two accesses race if they share a byte, one changes it, one is not atomic, and neither happens
 //! before the other. Freeing a block changes all of it. An execution never uses an address twice, so
-//! any access after that is a mistake as well.
+//! any access after that is a mistake as well. A whole process does, so there a free is then forgotten.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -155,15 +155,28 @@ impl Execution {
         })
     }
 
-    /// Checks an access, and fails the execution at a race. An atomic one must have just been made.
+    /// These bytes are about to be used for something else.
+    pub(crate) fn forget_memory(&self, bytes: Range<usize>) {
+        let Shadow { words, freed, atomics, .. } = &mut *self.shadow.borrow_mut();
+        let range = words_of(&bytes);
+        freed.remove(&bytes.start);
+        if range.len() > words.capacity() + atomics.capacity() {
+            words.retain(|it, _| !range.contains(it));
+            atomics.retain(|it, _| !range.contains(it));
+        } else {
+            range.for_each(|it| _ = (words.remove(&it), atomics.remove(&it)));
+        }
+    }
+
+    /// Checks an access, and returns the race that it makes, if any. An atomic one must have just been made.
     pub(crate) fn use_memory(
         &self,
         bytes: Range<usize>,
         kind: Use,
         stack: impl FnOnce() -> CallStack,
-    ) {
+    ) -> Option<Cause> {
         if bytes.is_empty() {
-            return;
+            return None;
         }
         let mut shadow = self.shadow.borrow_mut();
         // A plain store makes a new atomic, as on a stack whose last frame had one there.
@@ -173,7 +186,7 @@ impl Execution {
             }
         }
         if !shadow.is_shared {
-            return;
+            return None;
         }
         drop(shadow);
         let (stack, mut thread) = (stack(), self.thread());
@@ -181,14 +194,11 @@ impl Execution {
         let tick = if kind.is_atomic() { thread.timeline.latest() } else { thread.timeline.tick() };
         let new = Record { tick, stack, thread: thread.number, kind, bytes: 0 };
         let old = self.shadow.borrow_mut().add(&bytes, new, |it| thread.timeline.knows(it));
-        drop(thread);
-        if let Some(old) = old {
-            let (earlier, later) = (old.side(), new.side());
-            self.fail(if old.kind == Use::Free {
-                Cause::UseAfterFree { earlier, later }
-            } else {
-                Cause::Race { earlier, later }
-            });
-        }
+        let (earlier, later) = (old?.side(), new.side());
+        Some(if old?.kind == Use::Free {
+            Cause::UseAfterFree { earlier, later }
+        } else {
+            Cause::Race { earlier, later }
+        })
     }
 }

@@ -4,7 +4,7 @@
 //! before such a call and wherever it blocks, but nowhere else inside it. Its operations still order
 //! and conflict as ever, and a race with any of them is tried before the first.
 
-use super::{Execution, Line};
+use super::{Access, CallStack, Execution, Line};
 
 #[derive(Default)]
 pub(super) struct Calls {
@@ -19,6 +19,24 @@ pub(super) struct Calls {
 impl Execution {
     pub(crate) fn begin_whole_call(&self) {
         self.thread().calls.depth += 1;
+    }
+
+    /// Begins a whole call whose one switch point is now, when it holds no lock. Calls of one `name`
+    /// count as uses of one object.
+    pub(crate) fn begin_step(&self, name: &'static str) {
+        let key = name.bytes().fold(0_u64, |key, it| key.wrapping_mul(31).wrapping_add(it.into()));
+        self.begin_whole_call();
+        self.switch_point(
+            &self.object(1 << 62 | key >> 2),
+            Access::Write,
+            Line::Code(CallStack::default()),
+        );
+    }
+
+    /// Begins a whole call that has no switch point before it blocks.
+    pub(crate) fn continue_step(&self) {
+        self.begin_whole_call();
+        self.thread().calls.has_begun_step = true;
     }
 
     pub(crate) fn end_whole_call(&self) {

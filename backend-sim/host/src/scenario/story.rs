@@ -6,7 +6,11 @@ use std::sync::Arc;
 use super::{Hold, Line, Record, Step, Subject, ThreadNumber};
 use crate::lock;
 
+/// A process may run for ever, so it keeps between this many of its latest steps and twice that.
+const STEPS_KEPT: usize = 50_000;
+
 pub(crate) struct Story {
+    is_bounded: bool,
     /// The steps are kept there, so that the watch can tell them if the execution hangs.
     record: Arc<Record>,
     /// The last subject of each kind.
@@ -17,10 +21,10 @@ pub(crate) struct Story {
 }
 
 impl Story {
-    pub(super) fn new(record: Arc<Record>) -> Self {
+    pub(super) fn new(record: Arc<Record>, is_bounded: bool) -> Self {
         lock(&record.steps).clear();
         let (subjects, holds, panic) = Default::default();
-        Self { record, subjects, holds, panic }
+        Self { is_bounded, record, subjects, holds, panic }
     }
 
     /// The next subject of this kind.
@@ -35,7 +39,11 @@ impl Story {
     }
 
     pub(super) fn add(&self, step: Step) {
-        lock(&self.record.steps).push(step);
+        let mut steps = lock(&self.record.steps);
+        if self.is_bounded && steps.len() == 2 * STEPS_KEPT {
+            steps.drain(..STEPS_KEPT);
+        }
+        steps.push(step);
     }
 
     pub(crate) fn hold(&self, hold: Hold) {

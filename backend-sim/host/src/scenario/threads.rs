@@ -8,8 +8,9 @@ use super::blocking::Blocked;
 use super::conflicts::Past;
 use super::marks::Marks;
 use super::polls::Polls;
+use super::process::Pace;
 use super::steps::Calls;
-use super::{Cause, Execution, LiveThread, Point, Task, ThreadNumber, Wait};
+use super::{Cause, Execution, LiveThread, Point, Subject, Task, ThreadNumber, Wait};
 use crate::order::{Knowledge, Moment, Owner, TimelineState};
 use crate::panic_text;
 
@@ -41,12 +42,17 @@ pub(super) struct Thread {
     handle: Option<Box<dyn Any>>,
     pub(super) marks: Marks,
     pub(super) calls: Calls,
+    pub(super) pace: Pace,
+    /// A hold has lasted out a sleep of its.
+    pub(super) was_waited_for: bool,
+    /// It has been cancelled, and no wait of its has ended for that yet.
+    is_cancelled: bool,
 }
 
 impl Thread {
     pub(super) fn new(number: Option<ThreadNumber>, timeline: TimelineState) -> Self {
         let (name, past, point, blocked, polls) = Default::default();
-        let (time_outs, has_ended, handle, marks, calls) = Default::default();
+        let (time_outs, has_ended, handle, marks, calls, pace, is_cancelled) = Default::default();
         Self {
             number,
             name,
@@ -60,6 +66,9 @@ impl Thread {
             handle,
             marks,
             calls,
+            pace,
+            was_waited_for: false,
+            is_cancelled,
         }
     }
 
@@ -111,6 +120,18 @@ impl Execution {
         self.threads.borrow()[thread].number
     }
 
+    pub(crate) fn subject_of(&self, thread: usize) -> Option<Subject> {
+        self.number_of(thread).map(|it| Subject { kind: "thread", number: it.0 })
+    }
+
+    pub(crate) fn is_cancelled(&self, thread: usize) -> bool {
+        self.threads.borrow()[thread].is_cancelled
+    }
+
+    pub(crate) fn set_cancelled(&self, thread: usize, is_cancelled: bool) {
+        self.threads.borrow_mut()[thread].is_cancelled = is_cancelled;
+    }
+
     /// The handle of `thread`, which `make` supplies the first time.
     pub(crate) fn handle<T: Any + Clone>(&self, thread: usize, make: impl FnOnce() -> T) -> T {
         let mut threads = self.threads.borrow_mut();
@@ -140,6 +161,12 @@ impl Execution {
         let (index, entrance) = self.engine.adopt().expect("instrumented code has its own threads");
         self.add_child(role, || Some(index));
         (index, entrance)
+    }
+
+    /// Undoes that, for a thread that could not be started.
+    pub(crate) fn disown(&self, thread: usize) {
+        self.threads.borrow_mut()[thread].has_ended = true;
+        self.engine.disown(thread);
     }
 
     fn add_child(&self, role: &Role, start: impl FnOnce() -> Option<usize>) -> Option<usize> {

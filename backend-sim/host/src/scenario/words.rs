@@ -91,7 +91,8 @@ impl Execution {
         let depended_on = history.newest_by(word.conflicts.borrow().last_write_in(&thread.past));
         let needs_choice =
             |index| index < depended_on || order == SeqCst && history.is_new_to_seq_cst(index);
-        let (newest, may_be_stale) = (history.newest(), history.may_be_stale_for(&thread.timeline));
+        let (newest, may_be_stale) =
+            (history.newest(), self.sees_all_order() && history.may_be_stale_for(&thread.timeline));
         stores.retain(|&mut (index, value)| {
             index == newest || may_be_stale && needs_choice(index) && is_wanted(value)
         });
@@ -179,8 +180,10 @@ impl Execution {
     /// The same for a thread that has called that before, and is now being woken.
     pub(crate) fn show_newest_to(&self, thread: usize, word: &ObjectState) {
         let mut history = word.history.borrow_mut();
-        let newest = history.newest();
-        history.load(newest, &mut self.threads.borrow_mut()[thread].timeline, Relaxed, false);
+        if !history.is_empty() {
+            let newest = history.newest();
+            history.load(newest, &mut self.threads.borrow_mut()[thread].timeline, Relaxed, false);
+        }
     }
 
     /// Whether no schedule could have put the caller's look before a value that passes `test`.

@@ -7,20 +7,22 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 use std::rc::Rc;
-use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicI32, AtomicU32};
+use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32};
 use std::sync::{Arc, LazyLock};
 use std::thread::JoinHandle;
 
 use rustix::thread::futex;
 use smallvec::SmallVec;
 
-use super::runner::STACK_BYTES;
+use super::thread_state::has_other_threads;
 use crate::order::clock::{pause_numbers, resume_numbers};
 use crate::scenario::{Choice, Engine, Execution, Parked, Pause, Point, Record, Rules, Task};
-use crate::shared::watch;
+use crate::shared::{border, watch};
 use crate::{IS_INSTRUMENTED, lock};
 
+/// Enough for unoptimised parsers and the emulator. It is committed only as it is used.
+pub(super) const STACK_BYTES: usize = 1 << 20;
 /// POSIX runs the destructors of thread-specific data at least this many times.
 const DESTRUCTOR_ROUNDS: usize = 4;
 
@@ -53,12 +55,24 @@ pub(super) trait Picker {
     fn try_pause(&mut self, place: u32);
 }
 
+/// Where a thread of a process is. Only one that is in the program can lose the baton unasked.
+pub(super) mod place {
+    pub(crate) const IN_DOORBELL: u32 = 0;
+    pub(crate) const IN_PROGRAM: u32 = 1;
+    /// In the program, while the watchdog looks at the execution.
+    pub(crate) const INSPECTED: u32 = 2;
+    pub(crate) const ABSENT: u32 = 3;
+    /// No longer absent, and not yet known to be runnable.
+    pub(crate) const BACK: u32 = 4;
+}
+
 /// Where a thread waits for the baton.
 #[derive(Default)]
-struct Seat {
+pub(super) struct Seat {
+    pub(super) place: AtomicU32,
     has_baton: AtomicU32,
     /// The kernel's id of the thread, once it has started.
-    id: AtomicI32,
+    pub(super) id: AtomicI32,
 }
 
 impl Seat {
@@ -67,7 +81,7 @@ impl Seat {
         _ = futex::wake(&self.has_baton, futex::Flags::PRIVATE, 1);
     }
 
-    fn take(&self) {
+    pub(super) fn take(&self) {
         while self.has_baton.swap(0, Acquire) == 0 {
             _ = futex::wait(&self.has_baton, futex::Flags::PRIVATE, 0, None);
         }
@@ -75,24 +89,37 @@ impl Seat {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum State {
+pub(super) enum State {
     Runnable,
+    /// It runs the program's code without the baton.
+    Absent,
     Parked,
     Ended,
 }
 
-struct Relay {
+/// Lets a thread of a process, which has the baton, cross between the program and doorbell.
+pub(super) type Admit = fn(&'static Relay, &'static Seat);
+
+pub(super) struct Relay {
     picker: Rc<RefCell<dyn Picker>>,
-    record: Arc<Record>,
+    pub(super) record: Arc<Record>,
     threads: RefCell<Vec<(State, Arc<Seat>)>>,
     running: Cell<usize>,
     /// The count of [`next_number`](crate::order::clock::next_number), while the baton passes.
-    number: Cell<u64>,
+    pub(super) number: Cell<u64>,
     handles: RefCell<Vec<JoinHandle<()>>>,
     /// The search's own thread gets the baton last.
     end: Arc<Seat>,
     /// Set before any thread runs. [`run`] keeps it alive until all have exited.
-    execution: Cell<*const Execution>,
+    pub(super) execution: Cell<*const Execution>,
+    /// Only in a process, whose relay, seats and execution are never freed.
+    admit: Option<Admit>,
+    /// The seat of the running thread.
+    pub(super) holder: AtomicPtr<Seat>,
+    /// How many threads are absent.
+    pub(super) absent: Cell<usize>,
+    /// The kernel's id of a thread that has ended, and may not have exited yet.
+    exiting: Cell<i32>,
 }
 
 /// What a new thread needs to join its execution.
@@ -100,6 +127,7 @@ struct Entry {
     relay: *const Relay,
     seat: Arc<Seat>,
     record: Arc<Record>,
+    is_scenarios: bool,
 }
 
 // SAFETY: the relay is touched only with the baton.
@@ -110,13 +138,7 @@ thread_local!(static RELAY: Cell<*const Relay> = const { Cell::new(std::ptr::nul
 /// Runs `task` and all the threads that it starts. It does not return if the execution fails.
 pub(super) fn run(picker: Rc<RefCell<dyn Picker>>, rules: Rules, record: &Arc<Record>, task: Task) {
     lock(&record.own_threads).truncate(1);
-    let (threads, running, handles, end) = Default::default();
-    let (number, execution) = (Cell::new(0), Cell::new(std::ptr::null()));
-    let relay =
-        Relay { picker, record: record.clone(), threads, running, number, handles, end, execution };
-    let relay = Rc::new(relay);
-    let execution = Execution::new(relay.clone(), rules, record.clone());
-    relay.execution.set(Rc::as_ptr(&execution));
+    let (relay, execution) = Relay::new(picker, rules, record, None);
     relay.spawn(task, false).expect("a thread starts for the scenario");
     let (own, end) = (record.running.load(Relaxed), relay.end.clone());
     relay.hand_to(Some(0));
@@ -125,6 +147,21 @@ pub(super) fn run(picker: Rc<RefCell<dyn Picker>>, rules: Rules, record: &Arc<Re
     relay.handles.take().into_iter().for_each(|thread| _ = thread.join());
     execution.check_outsiders();
     execution.end();
+}
+
+/// Starts an execution that lasts as long as the process, with the caller as its first thread.
+pub(super) fn run_process(
+    picker: impl Picker + 'static,
+    rules: Rules,
+    record: &Arc<Record>,
+    admit: Admit,
+) -> &'static Relay {
+    let (relay, _) =
+        Box::leak(Box::new(Relay::new(Rc::new(RefCell::new(picker)), rules, record, Some(admit))));
+    let (first, enter) = relay.adopt().expect("a relay has room");
+    relay.hand_to(Some(first));
+    enter();
+    relay
 }
 
 impl Entry {
@@ -146,15 +183,28 @@ impl Entry {
                 return;
             }
             watch(false);
-            Execution::current().inspect(|it| it.end_thread());
-            Execution::leave();
+            // A forked child has left its parent's execution.
+            let Some(execution) = Execution::current() else { return };
+            if execution.is_process()
+                && execution.is_last_of_program()
+                && !execution.has_strangers()
+            {
+                watch(true);
+                // SAFETY: glibc would do this now, but for doorbell's own threads.
+                unsafe { libc::exit(0) };
+            }
+            execution.end_thread();
+            drop((execution, Execution::leave()));
+            border::set_own(None);
             // SAFETY: the caller has the baton, and `run` waits for it to exit.
             unsafe { &*RELAY.get() }.end_thread();
         }
 
         let id = rustix::thread::gettid().as_raw_nonzero().get();
         self.seat.id.store(id, Relaxed);
-        lock(&self.record.own_threads).push(id);
+        if self.is_scenarios {
+            lock(&self.record.own_threads).push(id);
+        }
         self.seat.take();
         self.record.running.store(id, Relaxed);
         RELAY.set(self.relay);
@@ -163,6 +213,9 @@ impl Entry {
             resume_numbers((*self.relay).number.get());
             Execution::enter((*self.relay).execution.get());
             libc::pthread_setspecific(*KEY, std::ptr::without_provenance(1));
+            let relay = &*self.relay;
+            relay.await_exit();
+            relay.admit.inspect(|admit| admit(relay, &*Arc::as_ptr(&self.seat)));
         }
     }
 }
@@ -181,7 +234,69 @@ fn spawn_bare(task: Task) -> bool {
 }
 
 impl Relay {
+    fn new(
+        picker: Rc<RefCell<dyn Picker>>,
+        rules: Rules,
+        record: &Arc<Record>,
+        admit: Option<Admit>,
+    ) -> (Rc<Self>, Rc<Execution>) {
+        let (threads, running, handles, end, holder, absent, exiting) = Default::default();
+        let (number, execution, record) =
+            (Cell::new(0), Cell::new(std::ptr::null()), record.clone());
+        let relay = Rc::new(Self {
+            picker,
+            record,
+            threads,
+            running,
+            number,
+            handles,
+            end,
+            execution,
+            admit,
+            holder,
+            absent,
+            exiting,
+        });
+        let execution = Execution::new(relay.clone(), rules, relay.record.clone());
+        relay.execution.set(Rc::as_ptr(&execution));
+        (relay, execution)
+    }
+
+    /// The caller must have the baton.
+    pub(super) fn execution(&self) -> &Execution {
+        // SAFETY: it lives for as long as any thread can have the baton.
+        unsafe { &*self.execution.get() }
+    }
+
+    /// A thread gives its stack and its share of the heap back as it exits. If another ran meanwhile,
+    /// addresses would differ from run to run.
+    fn await_exit(&self) {
+        let (process, thread) = (std::process::id(), self.exiting.take());
+        // SAFETY: the signal 0 only asks whether the thread exists. The first stays listed for good.
+        while thread != 0
+            && thread as u32 != process
+            && unsafe { libc::syscall(libc::SYS_tgkill, process, thread, 0) } == 0
+        {
+            std::thread::yield_now();
+        }
+    }
+
+    /// Makes the threads that have come back runnable.
+    fn readmit(&self) {
+        if self.absent.get() == 0 {
+            return;
+        }
+        for (state, seat) in self.threads.borrow_mut().iter_mut() {
+            if seat.place.compare_exchange(place::BACK, place::IN_DOORBELL, AcqRel, Relaxed).is_ok()
+            {
+                *state = State::Runnable;
+                self.absent.set(self.absent.get() - 1);
+            }
+        }
+    }
+
     fn in_state(&self, state: State) -> SmallVec<[usize; 8]> {
+        self.readmit();
         let threads = self.threads.borrow();
         (0..threads.len()).filter(|&it| threads[it].0 == state).collect()
     }
@@ -196,6 +311,7 @@ impl Relay {
         self.running.set(thread.unwrap_or(0));
         self.number.set(pause_numbers());
         self.record.running.store(seat.id.load(Relaxed), Relaxed);
+        self.holder.store(Arc::as_ptr(&seat).cast_mut(), Release);
         seat.give();
     }
 
@@ -205,6 +321,7 @@ impl Relay {
         self.hand_to(Some(thread));
         seat.take();
         resume_numbers(self.number.get());
+        self.await_exit();
     }
 
     /// Who follows a thread that has stopped.
@@ -214,9 +331,25 @@ impl Relay {
     }
 
     fn end_thread(&self) {
-        self.set_state(self.running.get(), State::Ended);
-        // One that is still parked finds that nothing else can run.
-        self.hand_to(self.successor().or_else(|| self.in_state(State::Parked).first().copied()));
+        if self.admit.is_some() {
+            self.exiting.set(rustix::thread::gettid().as_raw_pid());
+        }
+        self.pass_on(State::Ended);
+    }
+
+    /// Gives the baton away for the running thread, which is in this `state` from now on.
+    pub(super) fn pass_on(&self, state: State) {
+        self.set_state(self.running.get(), state);
+        loop {
+            // One that is still parked finds that nothing else can run.
+            match self.successor().or_else(|| self.in_state(State::Parked).first().copied()) {
+                None if self.absent.get() > 0 => {
+                    self.record.note_progress();
+                    std::thread::sleep(std::time::Duration::from_micros(200));
+                }
+                next => return self.hand_to(next),
+            }
+        }
     }
 }
 
@@ -237,6 +370,8 @@ impl Engine for Relay {
         };
         let has_started = if IS_INSTRUMENTED {
             spawn_bare(Box::new(body))
+        } else if self.admit.is_some() {
+            std::thread::Builder::new().name("doorbell-scheduled".to_owned()).spawn(body).is_ok()
         } else {
             let handle = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(body);
             handle.map(|it| self.handles.borrow_mut().push(it)).is_ok()
@@ -249,7 +384,12 @@ impl Engine for Relay {
 
     fn adopt(&self) -> Option<(usize, Task)> {
         let (seat, mut threads) = (Arc::<Seat>::default(), self.threads.borrow_mut());
-        let entry = Entry { relay: self, seat: seat.clone(), record: self.record.clone() };
+        let entry = Entry {
+            relay: self,
+            seat: seat.clone(),
+            record: self.record.clone(),
+            is_scenarios: self.admit.is_none(),
+        };
         threads.push((State::Runnable, seat));
         Some((threads.len() - 1, Box::new(move || entry.enter())))
     }
@@ -263,6 +403,23 @@ impl Engine for Relay {
 
     fn has_own_threads(&self) -> bool {
         true
+    }
+
+    fn can_switch(&self) -> bool {
+        self.in_state(State::Runnable).len() > 1
+    }
+
+    fn has_absent_threads(&self) -> bool {
+        self.absent.get() > 0
+    }
+
+    fn has_strangers(&self) -> bool {
+        let known = Vec::from_iter(self.threads.borrow().iter().map(|it| it.1.id.load(Relaxed)));
+        has_other_threads(&known)
+    }
+
+    fn disown(&self, thread: usize) {
+        self.set_state(thread, State::Ended);
     }
 
     fn switch_point(&self, object: usize, _order: Ordering) -> Point {

@@ -78,7 +78,12 @@ impl Exhaustive {
 
     fn rules(self) -> Rules {
         let Self { racing_time_outs, splits_whole_calls, .. } = self;
-        Rules { racing_time_outs, splits_whole_calls, max_operations: MAX_OPERATIONS }
+        Rules {
+            racing_time_outs,
+            splits_whole_calls,
+            max_operations: MAX_OPERATIONS,
+            is_process: false,
+        }
     }
 
     /// Searches up to the first failure.

@@ -17,7 +17,8 @@ use loom::MAX_THREADS;
 use loom::cell::UnsafeCell;
 use loom::sync::atomic::AtomicU8;
 
-use super::runner::{STACK_BYTES, succeeds};
+use super::baton::STACK_BYTES;
+use super::runner::succeeds;
 use crate::lock;
 use crate::scenario::{Choice, Engine, Execution, Parked, Point, Task};
 

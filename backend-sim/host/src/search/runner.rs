@@ -13,11 +13,10 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, setpriority_process};
 
+use super::thread_state::state_of;
 use crate::scenario::{Brand, Cause, Execution, Failed, Record, Role, Task, blame_caller};
 use crate::{Hidden, IS_INSTRUMENTED, lock, panic_text};
 
-/// Enough for unoptimised parsers and the emulator. It is committed only as it is used.
-pub(super) const STACK_BYTES: usize = 1 << 20;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// An execution takes milliseconds, so one that sleeps this long is waiting for another.
 const ASLEEP_TOO_LONG: Duration = Duration::from_secs(2);
@@ -124,16 +123,6 @@ fn install_panic_hook() {
 /// Whether a panic says that a type of loom's or shuttle's was used off that checker's threads.
 fn is_outside_checker(panic: &str) -> bool {
     panic.contains("from outside a Loom model") || panic.contains("outside of a Shuttle test")
-}
-
-/// Whether a thread is asleep, and the processor time that it has had.
-fn state_of(thread: Option<Pid>) -> Option<(bool, Duration)> {
-    let path = format!("/proc/self/task/{}/stat", thread?.as_raw_nonzero());
-    let stat = std::fs::read_to_string(path).ok()?;
-    let fields = Vec::from_iter(stat.rsplit_once(')')?.1.split_whitespace());
-    let ticks: u64 = fields.get(11..13)?.iter().filter_map(|it| it.parse::<u64>().ok()).sum();
-    let millis = 1000 * ticks / rustix::param::clock_ticks_per_second();
-    Some((fields[0] == "S", Duration::from_millis(millis)))
 }
 
 pub(super) struct Runner {

@@ -3,6 +3,7 @@
 //! In an instrumented build the simulator's code has hooks too. Its locks would add ordering that
 //! the program does not have, so a search watches a thread only while it runs the program's code.
 
+use super::{border, family, os};
 use crate::scenario::{Execution, Line};
 use crate::{IS_INSTRUMENTED, Unordered};
 
@@ -17,7 +18,7 @@ pub(crate) fn watch(is_watched: bool) -> bool {
     fn doorbell_watch(_: bool) -> bool {
         false
     }
-    doorbell_watch(is_watched)
+    if border::is_scheduled() { border::cross(is_watched) } else { doorbell_watch(is_watched) }
 }
 
 /// Keeps what the thread does from the hooks, from [`Hidden::begin`] until it is dropped.
@@ -32,6 +33,13 @@ impl Hidden {
     #[must_use]
     pub fn now() -> Self {
         Self(Some(watch(false)))
+    }
+
+    /// One that has begun if the process [is scheduled](crate::process), and otherwise does nothing.
+    #[inline]
+    #[must_use]
+    pub fn if_scheduled() -> Self {
+        Self(border::is_scheduled().then(|| watch(false)))
     }
 
     /// Begins one that was made by `default`.
@@ -77,6 +85,8 @@ impl Drop for Call {
         if let Some(execution) = Execution::current() {
             execution.set_calling_line(None);
             execution.return_to_program();
+        } else {
+            os::return_to_program();
         }
     }
 }
@@ -108,7 +118,10 @@ impl Drop for WholeCall {
 /// Runs code of the program's from the simulator's.
 #[inline]
 pub fn as_program<T>(code: impl FnOnce() -> T) -> T {
-    let _before = Hidden(Some(watch(IS_INSTRUMENTED && Execution::current().is_some())));
+    os::return_to_program();
+    let _before = Hidden(Some(watch(
+        border::is_scheduled() || IS_INSTRUMENTED && Execution::current().is_some(),
+    )));
     code()
 }
 
@@ -141,8 +154,9 @@ impl<T> Drop for Callback<T> {
     }
 }
 
-/// Whether a race counts as one. A search that cannot see all that the program does may have
-/// missed what orders it. It then says no, and goes on to a schedule that settles the question.
+/// Whether a race counts as one. It says no if something unseen may order the two, and a search then
+/// goes on to a schedule that settles the question.
 pub fn confirm(race: Unordered) -> bool {
-    race.by_weak_flag || Execution::current().is_none_or(|it| it.confirm(race))
+    race.by_weak_flag
+        || Execution::current().map_or_else(|| family::confirm(race), |it| it.confirm(race))
 }

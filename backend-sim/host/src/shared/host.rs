@@ -1,6 +1,7 @@
 //! What one simulator runs on.
 
 use std::io;
+use std::panic::Location;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{self, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -9,9 +10,10 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::{Object, WaitList, os};
+use super::{Hidden, Object, WaitList, as_program, border, family, os};
+use crate::order::clock::{next_number, pause_numbers};
 use crate::order::{Knowledge, Owner, TimelineState};
-use crate::scenario::{Execution, Line, Record, Role, Subject, Task, Wait};
+use crate::scenario::{Execution, Line, Record, Role, Task, Wait};
 use crate::{Choice, Moment, ThreadNumber, lock};
 
 thread_local! {
@@ -31,6 +33,8 @@ pub struct Host(Arc<Shared>);
 struct Shared {
     /// The execution that it belongs to, and its search.
     scenario: Option<(u64, Arc<Record>)>,
+    /// That execution is a whole process, whose threads may use the host from outside it too.
+    is_process: bool,
     /// Outside a scenario: the family of the first tracked thread to use it, or 0.
     family: AtomicU64,
     /// A thread outside that family has used it since, and may have ordered anything.
@@ -51,13 +55,55 @@ impl Host {
     /// The host that the caller runs on.
     pub fn current() -> Self {
         let scenario = Execution::current().map(|it| (it.id, it.record.clone()));
-        Self(Arc::new(Shared { scenario, ..Shared::default() }))
+        let is_process = Execution::current().is_some_and(|it| it.is_process());
+        Self(Arc::new(Shared { scenario, is_process, ..Shared::default() }))
     }
 
     /// Whether threads switch only at words and waits, so that any other steps are atomic.
     #[inline]
     pub fn is_scenario(&self) -> bool {
         self.0.scenario.is_some()
+    }
+
+    /// Whether its scenario is a [whole process](crate::process).
+    #[inline]
+    pub fn is_process(&self) -> bool {
+        self.0.is_process
+    }
+
+    /// Whether it is a scenario in which all that orders threads is seen, or is promised to be.
+    #[inline]
+    pub fn sees_all_order(&self) -> bool {
+        self.is_scenario() && self.execution().is_none_or(|it| it.sees_all_order())
+    }
+
+    /// Outside a scenario, keeps a thread from `doorbell::thread` at `place` until the others have had
+    /// their turn and the device `is_quiet`. A race with what it has just done is then [certain](super::confirm).
+    #[inline]
+    pub fn hold_back(&self, place: &'static Location<'static>, is_quiet: impl Fn() -> bool) {
+        if os::is_any_tracked() && !self.is_scenario() {
+            family::hold(std::ptr::from_ref(place).addr() as u64, is_quiet);
+        }
+    }
+
+    /// In a whole process, lets other threads run now, and then only where `step` blocks.
+    #[inline]
+    pub fn in_one_step<T>(&self, name: &'static str, step: impl FnOnce() -> T) -> T {
+        let execution = self.is_process().then(|| self.execution()).flatten();
+        execution.iter().for_each(|it| it.begin_step(name));
+        let result = step();
+        execution.iter().for_each(|it| it.end_whole_call());
+        result
+    }
+
+    /// In a scenario, lets the other threads run for `span`.
+    pub fn pause(&self, span: Duration) {
+        self.execution().inspect(|it| it.pause_for(span));
+    }
+
+    /// In a whole process, a number that changes whenever the program may have stored with no call.
+    pub fn program_runs(&self) -> u64 {
+        border::program_runs()
     }
 
     /// Whether the caller is unwinding in a scenario, so that what it drops is no news.
@@ -72,7 +118,7 @@ impl Host {
     fn execution(&self) -> Option<Rc<Execution>> {
         let (id, record) = self.0.scenario.as_ref()?;
         let execution = Execution::current();
-        if execution.is_none() && !std::thread::panicking() {
+        if execution.is_none() && !self.is_process() && !std::thread::panicking() {
             panic!("{}", record.blame_outsider("used the scenario's simulator"));
         }
         execution.filter(|it| it.id == *id)
@@ -116,6 +162,9 @@ impl Host {
     /// The calling thread, unless it is the simulator's own.
     #[inline]
     pub fn thread(&self) -> Option<ThreadNumber> {
+        if let Some(border) = border::own() {
+            return border.number();
+        }
         match self.execution() {
             Some(execution) => execution.thread_number(),
             None => (!IS_SIMULATORS.get()).then(|| ThreadNumber(NUMBER.with(|it| *it))),
@@ -126,7 +175,7 @@ impl Host {
     #[inline]
     pub fn moment(&self) -> Option<Moment> {
         if let Some(execution) = self.execution() {
-            return Some(execution.moment());
+            return execution.sees_all_order().then(|| execution.moment());
         } else if !self.is_tracking() {
             return None;
         }
@@ -140,7 +189,12 @@ impl Host {
 
     /// The place of the present among a scenario's steps, or 0 outside one.
     pub fn step_time(&self) -> u64 {
-        if self.is_scenario() { crate::order::clock::next_number() } else { 0 }
+        match self.is_scenario() {
+            false => 0,
+            // A thread that watches the process comes after all its steps.
+            true if pause_numbers() == 0 => u64::MAX,
+            true => next_number(),
+        }
     }
 
     /// A timeline that starts after the caller's present.
@@ -201,10 +255,16 @@ impl Host {
     /// Blocks until `ready` (true) or for `span` (false). It orders nothing. `ready` must only
     /// read, since in a scenario other threads call it.
     pub fn block(&self, list: &WaitList, span: Option<Duration>, ready: &dyn Fn() -> bool) -> bool {
+        let _hidden = Hidden::if_scheduled();
         match self.execution() {
             _ if span == Some(Duration::ZERO) => ready(),
             Some(execution) => execution.block(None, execution.clock.deadline(span), ready),
-            None => list.block(span.and_then(|span| Instant::now().checked_add(span)), ready),
+            None => {
+                let block =
+                    || list.block(span.and_then(|span| Instant::now().checked_add(span)), ready);
+                // If a stranger started the simulator, the caller must be able to lose the baton.
+                if border::is_scheduled() { as_program(block) } else { block() }
+            }
         }
     }
 
@@ -259,8 +319,7 @@ impl Join {
     fn in_scenario(thread: usize) -> Self {
         Self(Box::new(move |line| {
             let Some(execution) = Execution::current() else { return };
-            let number = execution.number_of(thread);
-            let subject = number.map(|it| Subject { kind: "thread", number: it.0 });
+            let subject = execution.subject_of(thread);
             execution.join(thread, line.map(|line| Wait { verb: "waits to join", subject, line }));
         }))
     }

@@ -1,7 +1,10 @@
 //! What threads share. Each operation here tells the checker, if there is one, and keeps the
 //! ordering, so nothing above this layer has to remember to.
 
+pub(crate) mod border;
 mod call;
+mod family;
+pub(crate) mod hold;
 mod host;
 mod object;
 mod os;
@@ -11,6 +14,7 @@ mod word;
 
 pub(crate) use call::watch;
 pub use call::{Call, Callback, Hidden, WholeCall, as_program, confirm};
+pub use hold::{Holds, Peer};
 pub use host::{Host, Join, Timeline};
 pub(crate) use object::{Object, fence};
 pub(crate) use os::bequeath;

@@ -4,9 +4,11 @@
 //! Any other pays for one load of a flag.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::family::{self, Member};
 use crate::order::{Knowledge, Owner, TimelineState};
 
 /// Set before the first tracked thread starts, so every thread that needs to sees it.
@@ -36,12 +38,12 @@ pub(super) fn swap_timeline(new: Option<Box<TimelineState>>) -> Option<Box<Timel
 }
 
 /// All that one thread has done, for a thread that it starts.
-#[derive(Debug)]
-pub(crate) struct Inheritance(Knowledge);
+pub(crate) struct Inheritance(Knowledge, Arc<Member>);
 
 impl Inheritance {
     /// Starts tracking the caller, a new thread, from here.
     pub(crate) fn begin(self) {
+        self.1.enter();
         swap_timeline(Some(Box::new(TimelineState::new(Owner::CheckedThread, self.0))));
     }
 }
@@ -51,7 +53,15 @@ pub(crate) fn bequeath() -> Inheritance {
     IS_ANY_TRACKED.store(true, Relaxed);
     let mut timeline = swap_timeline(None).unwrap_or_else(|| Box::new(TimelineState::first()));
     timeline.become_checked();
-    let known = timeline.known.clone();
+    let (known, child) = (timeline.known.clone(), Member::for_child(timeline.family()));
     swap_timeline(Some(timeline));
-    Inheritance(known)
+    Inheritance(known, child)
+}
+
+/// The caller is about to run the program's own code, which may pass on what it knows unseen.
+#[inline]
+pub(super) fn return_to_program() {
+    with_timeline(|timeline| {
+        timeline.into_iter().for_each(|it| family::note_return(it.family(), it.moment()))
+    });
 }

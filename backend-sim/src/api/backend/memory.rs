@@ -5,7 +5,7 @@ use std::sync::Arc;
 use doorbell::{Address, AgentId, Error, ErrorKind, Memory, Permission, Reservation, Result};
 use doorbell_host::{Hidden, OsThreadLock};
 
-use super::site::here;
+use super::site::{here, hold_back};
 use crate::base::Site;
 use crate::event::AllocationKind;
 use crate::runtime::Machine;
@@ -77,7 +77,9 @@ impl SimMemory {
                 write,
                 site,
                 in_turn,
-            )
+            )?;
+            hold_back(&self.machine, site);
+            Ok(())
         })
     }
 }

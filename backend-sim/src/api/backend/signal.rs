@@ -11,7 +11,7 @@ use doorbell::{
 };
 use doorbell_host::{Call, Callback, Hidden};
 
-use super::site::here;
+use super::site::{here, hold_back};
 use crate::base::Site;
 use crate::event::Awaited;
 use crate::runtime::{Machine, SignalChange};
@@ -53,7 +53,11 @@ impl Signal for SimSignal {
 
     fn load(&self, order: Ordering) -> i64 {
         let _call = Call::begin();
-        self.machine.signals.load(self.cell(), order, Site::caller())
+        let value = self.machine.signals.load(self.cell(), order, Site::caller());
+        if value == 0 {
+            hold_back(&self.machine, Site::caller());
+        }
+        value
     }
 
     fn store(&self, value: i64, order: Ordering) {
@@ -95,6 +99,7 @@ impl Signal for SimSignal {
                     site,
                 )?;
                 if condition.holds(value, operand) {
+                    hold_back(&self.machine, site);
                     return Ok(value);
                 } else if timed_out {
                     let awaited =

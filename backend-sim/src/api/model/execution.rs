@@ -9,8 +9,9 @@ use doorbell_host::{IS_INSTRUMENTED, as_program, lock};
 
 use super::parcel::{PackedFailure, Parcel};
 use super::report::{Failure, Replay, Search};
-use super::{deadlock, interleaving, lines};
 use crate::api::builder::Builder;
+use crate::api::explain::lines::{self, frames};
+use crate::api::explain::{self, deadlock, interleaving};
 use crate::api::host::Host;
 use crate::api::sim::Sim;
 use crate::base::{Config, FaultPoint, Finding, Pacing, ThreadRaces, is_repeat};
@@ -234,23 +235,24 @@ fn explain(
         Cause::Reported => error,
         Cause::Panic(text) | Cause::Misuse(text) => Some(text.clone()),
         &Cause::Race { earlier, later } => {
-            findings.push(lines::race(earlier, later, "with nothing to order that after"));
+            findings.push(explain::race(earlier, later, frames));
             None
         }
         &Cause::UseAfterFree { earlier, later } => {
-            findings.push(lines::race(earlier, later, "after"));
+            findings.push(lines::race(earlier, later, "after", frames));
             None
         }
         // A hang after a mistake is its consequence.
         Cause::Deadlock if findings.iter().any(Finding::fails) => None,
         Cause::Deadlock => {
-            findings.extend(deadlock::explain(failed, machine));
+            findings.extend(deadlock::explain(failed, machine, frames));
             None
         }
     };
     let story = interleaving::merge(
         machine.map(|it| it.results.story()).unwrap_or_default(),
         &failed.steps,
+        frames,
     );
     let told = &story[..story.partition_point(|it| end.is_none_or(|end| it.time <= end))];
     let mut notes = Vec::new();

@@ -5,12 +5,9 @@
 //! must do the same thing whenever it gets the same schedule. It fails if it panics, returns an
 //! error, hangs or leaves an error finding.
 
-mod deadlock;
 mod execution;
 #[cfg(feature = "loom")]
 mod exhaustive;
-mod interleaving;
-mod lines;
 mod parcel;
 mod report;
 #[cfg(feature = "shuttle")]

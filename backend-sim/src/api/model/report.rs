@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use doorbell::{Error, ErrorKind};
 
+use crate::api::explain::interleaving;
 use crate::base::{FaultPoint, Finding, Hazard};
 use crate::trace::Step;
 
@@ -132,19 +133,8 @@ impl fmt::Display for Failure {
             .try_for_each(|message| writeln!(f, "{message}\n"))?;
         writeln!(f, "the interleaving:")?;
         let is_whole = f.alternate();
-        let steps: Vec<_> = self
-            .steps
-            .iter()
-            .zip(&self.shown)
-            .map(|(step, &shown)| (step, shown || is_whole))
-            .collect();
-        for run in steps.chunk_by(|one, other| one.1 == other.1) {
-            match run {
-                [(_, false)] => writeln!(f, "  (1 other step)")?,
-                [(_, false), ..] => writeln!(f, "  ({} other steps)", run.len())?,
-                _ => run.iter().try_for_each(|(step, _)| writeln!(f, "  {step}"))?,
-            }
-        }
+        let steps = self.steps.iter().zip(self.shown.iter().map(|&it| it || is_whole));
+        interleaving::lines(steps).iter().try_for_each(|line| writeln!(f, "  {line}"))?;
         write!(f, "\nto replay it, run this test with {VARIABLE}={}", self.replay)
     }
 }

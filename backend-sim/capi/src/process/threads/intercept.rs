@@ -1,74 +1,24 @@
 //! Stands in for libc's functions by which one thread hands over to another.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::mem::transmute;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+use doorbell_host::process as scheduler;
+
+use super::functions::{FUNCTIONS, Function, Role};
+use super::scheduled;
 use crate::base::hidden::Hidden;
-use crate::base::hip_call;
+use crate::base::hip_call::{self, HipCall};
 use crate::base::module::Module;
 use crate::base::sanitizer::Sanitizer;
-use crate::process::io;
 use crate::process::milestones::{
     CHAINS_USED, Slot, acquire, join, release, thread_id, with_known,
 };
-
-/// Has `$each!` declare those functions, each with what it does to its first argument.
-#[macro_export]
-macro_rules! for_each_thread_function {
-    ($each:ident) => {
-        $each! {
-            Acquire: pthread_mutex_lock pthread_mutex_trylock pthread_mutex_timedlock pthread_mutex_clocklock
-                pthread_spin_lock pthread_spin_trylock sem_wait sem_trywait sem_timedwait sem_clockwait
-                pthread_rwlock_rdlock pthread_rwlock_tryrdlock pthread_rwlock_timedrdlock pthread_rwlock_clockrdlock
-                pthread_rwlock_wrlock pthread_rwlock_trywrlock pthread_rwlock_timedwrlock pthread_rwlock_clockwrlock
-                pthread_join pthread_tryjoin_np pthread_timedjoin_np pthread_clockjoin_np;
-            Release: pthread_mutex_unlock pthread_spin_unlock pthread_rwlock_unlock sem_post;
-            Notify: pthread_cond_signal pthread_cond_broadcast;
-            Await: pthread_cond_wait pthread_cond_timedwait pthread_cond_clockwait;
-            Barrier: pthread_barrier_wait;
-            Once: pthread_once;
-            Create: pthread_create;
-            Exit: pthread_exit;
-            SystemCall: syscall;
-        }
-    };
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
-    /// If it succeeds.
-    Acquire,
-    Release,
-    Notify,
-    /// It also gives up the mutex in its second argument, and takes that again.
-    Await,
-    Barrier,
-    Once,
-    Create,
-    Exit,
-    SystemCall,
-}
-
-macro_rules! describe {
-    ($($role:ident: $($name:ident)*;)*) => {
-        /// One of those functions.
-        #[allow(non_camel_case_types, missing_docs, reason = "these are libc's names")]
-        pub enum Function { $($($name,)*)* }
-
-        static FUNCTIONS: [(Role, Hidden); [$($(Function::$name,)*)*].len()] = [$($((
-            Role::$role,
-            Hidden::new(match CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
-                Ok(name) => name,
-                Err(_) => unreachable!(),
-            }),
-        ),)*)*];
-    };
-}
-for_each_thread_function!(describe);
+use crate::process::{io, schedule};
 
 static OURS: OnceLock<&Module> = OnceLock::new();
 static IS_ON: AtomicBool = AtomicBool::new(false);
@@ -90,7 +40,7 @@ pub(crate) fn on_load() {
 }
 
 #[inline]
-fn in_libc((role, hidden): &(Role, Hidden)) -> *mut c_void {
+fn in_libc((role, hidden, _): &(Role, Hidden, Function)) -> *mut c_void {
     match role {
         Role::Notify | Role::Await => hidden.find_condition_function(),
         _ => hidden.find_anywhere(),
@@ -118,23 +68,52 @@ pub unsafe extern "C-unwind" fn intercept(
         unsafe extern "C-unwind" fn(usize, usize, usize, usize, usize, usize, usize) -> usize;
     let (function, caller) = (&FUNCTIONS[function.to_bits() as usize], return_address.to_bits());
     let next = in_libc(function);
+    let is_foreign = OURS.get().is_some_and(|it| !it.addresses.contains(&caller));
+    let is_programs = || is_foreign && hip_call::traced(caller).is_none();
     // SAFETY: each takes and gives only integers and pointers, and ignores those that it does not need.
-    let call = |a, b, c, d| unsafe {
+    let real = |a, b, c, d| unsafe {
+        let next = transmute::<*mut c_void, Any>(next);
         match function.0 {
             // Its buffers may be in watched pages.
             Role::SystemCall => io::syscall(a as _, [b, c, d, e, f, g]) as usize,
-            _ => transmute::<*mut c_void, Any>(next)(a, b, c, d, e, f, g),
+            // Set last, since the unwinder that the scheduler uses calls `pthread_once` too.
+            Role::Once if is_programs() => {
+                ONCE.set((a, b));
+                next(a, run_once as *const () as usize, c, d, e, f, g)
+            }
+            _ => next(a, b, c, d, e, f, g),
         }
     };
-    let is_foreign = OURS.get().is_some_and(|it| !it.addresses.contains(&caller));
+    let futex = (a as i64 == libc::SYS_futex).then_some(c as c_int & libc::FUTEX_CMD_MASK);
+    if function.0 == Role::Create && is_foreign {
+        schedule::begin(caller);
+    }
+    let is_scheduled = scheduler::is_scheduled() && is_foreign && !schedule::is_exempt(caller);
+    let call = |a, b, c, d| {
+        if is_scheduled && scheduler::is_in_program() {
+            // SAFETY: the caller's promise.
+            let result =
+                unsafe { scheduled::call(function.2, [a, b, c, d, e, f, g], caller, &real) };
+            return result.unwrap_or_else(|| real(a, b, c, d));
+        }
+        let result = real(a, b, c, d);
+        let may_wake = matches!(function.0, Role::Release | Role::Notify)
+            || function.0 == Role::SystemCall && futex.is_some();
+        if is_scheduled && may_wake && !scheduler::has_caller() {
+            scheduler::note_stranger();
+        }
+        result
+    };
+    if function.0 == Role::Unordered {
+        return call(a, b, c, d);
+    }
     if is_foreign && !is_on() {
         turn_on();
     }
-    let matters = CHAINS_USED.load(Relaxed) > 0
-        || matches!(function.0, Role::Create | Role::Exit | Role::Once);
-    let is_programs = || is_foreign && hip_call::traced(caller).is_none();
-    let futex = (a as i64 == libc::SYS_futex).then_some(c as c_int & libc::FUTEX_CMD_MASK);
+    let matters = CHAINS_USED.load(Relaxed) > 0 || matches!(function.0, Role::Create | Role::Exit);
     match function.0 {
+        // A callback's last unlock may be a tail call, which returns to HIP.
+        Role::Release if matters && is_foreign && HipCall::current().is_none() => release(a),
         _ if !(matters && is_programs()) => {}
         Role::Release | Role::Notify | Role::Barrier => release(a),
         Role::Await => release(b),
@@ -142,12 +121,6 @@ pub unsafe extern "C-unwind" fn intercept(
             release(b)
         }
         Role::Exit => end_thread(),
-        Role::Once => {
-            ONCE.set((a, b));
-            let result = call(a, run_once as *const () as usize, 0, 0);
-            acquire(a);
-            return result;
-        }
         // ThreadSanitizer's own thread only ever sleeps, so no hold may wait for it. Every other thread
         // that passes through the sanitizer has been given attributes and an argument.
         Role::Create if (b, d) == (0, 0) && Sanitizer::holds(caller) => {}
@@ -164,13 +137,13 @@ pub unsafe extern "C-unwind" fn intercept(
             }
             return result;
         }
-        Role::Acquire | Role::SystemCall => {}
+        Role::Acquire | Role::Once | Role::SystemCall | Role::Unordered => {}
     }
     let result = call(a, b, c, d);
     match function.0 {
         _ if CHAINS_USED.load(Relaxed) == 0 || !is_programs() => {}
         Role::Acquire if [0, libc::EOWNERDEAD].contains(&(result as c_int)) => acquire(a),
-        Role::Barrier => acquire(a),
+        Role::Barrier | Role::Once => acquire(a),
         Role::Await => [a, b].into_iter().for_each(acquire),
         Role::SystemCall if matches!(futex, Some(libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET)) => {
             acquire(b)

@@ -3,13 +3,17 @@
 use doorbell_host::search::{Failed, Hold, Wait};
 use doorbell_host::{Line, ThreadNumber};
 
-use super::lines::frames;
+use super::lines::Frames;
 use crate::base::{Actor, Finding, Hazard, Label, Severity};
 use crate::runtime::Machine;
 
 /// The findings, the likeliest cause first.
-pub(super) fn explain(failed: &Failed, machine: Option<&Machine>) -> Vec<Finding> {
-    let blocked = Blocked { failed, machine };
+pub(in crate::api) fn explain(
+    failed: &Failed,
+    machine: Option<&Machine>,
+    frames: Frames,
+) -> Vec<Finding> {
+    let blocked = Blocked { failed, machine, frames };
     if let Some(cycle) = blocked.lock_cycle() {
         return vec![blocked.finding(Hazard::ThreadDeadlock, cycle)];
     }
@@ -44,6 +48,7 @@ fn describe(wait: &Wait) -> String {
 struct Blocked<'a> {
     failed: &'a Failed,
     machine: Option<&'a Machine>,
+    frames: Frames,
 }
 
 type Thread = Option<ThreadNumber>;
@@ -134,7 +139,8 @@ impl Blocked<'_> {
         let first = self.awaited_by_first().map(|it| it.0);
         waits.sort_by_key(|it| (Some(it.0) != first, is_join(&it.1)));
         for (thread, wait) in waits {
-            let mut label = |text, line: Line| finding.labels.push(Label::new(text, frames(line)));
+            let mut label =
+                |text, line: Line| finding.labels.push(Label::new(text, (self.frames)(line)));
             label(format!("{} {} here", self.name(thread), describe(&wait)), wait.line);
             for hold in self.holders(&wait) {
                 label(

@@ -3,8 +3,8 @@
 use doorbell_host::{Line, Subject, search};
 use rustc_hash::FxHashMap;
 
-use super::lines::frames;
-use crate::base::{Actor, Finding, Frame, Hazard};
+use super::lines::Frames;
+use crate::base::{Actor, Finding, Frame, Hazard, Site};
 use crate::trace::{Entry, Role, Step};
 
 /// A story this short is shown whole.
@@ -16,7 +16,11 @@ const OF_EACH_LINE: usize = 2;
 const HAND_OVERS: usize = 3;
 
 /// The simulator's steps and those on locks, channels and atomics, in the order in which they ran.
-pub(super) fn merge(mut story: Vec<Entry>, others: &[search::Step]) -> Vec<Entry> {
+pub(in crate::api) fn merge(
+    mut story: Vec<Entry>,
+    others: &[search::Step],
+    frames: Frames,
+) -> Vec<Entry> {
     story.extend(others.iter().map(|it| Entry {
         step: Step {
             actor: Actor::from(it.thread).to_string(),
@@ -33,6 +37,7 @@ pub(super) fn merge(mut story: Vec<Entry>, others: &[search::Step]) -> Vec<Entry
                 Line::Code(_) => frames(it.line).into_iter().find(Frame::is_users),
             },
         },
+        site: Site::Unknown,
         time: it.time,
         role: role_of(it.verb),
         subjects: [it.subject, None],
@@ -54,7 +59,8 @@ fn role_of(verb: &str) -> Role {
 }
 
 /// The work that was submitted and had not completed, each with where it was submitted.
-pub(super) fn unfinished_work(story: &[Entry]) -> Vec<String> {
+#[cfg(any(feature = "loom", feature = "shuttle"))]
+pub(in crate::api) fn unfinished_work(story: &[Entry]) -> Vec<String> {
     let mut unfinished = Vec::new();
     for Entry { step, role, .. } in story {
         match *role {
@@ -68,6 +74,17 @@ pub(super) fn unfinished_work(story: &[Entry]) -> Vec<String> {
         .iter()
         .map(|(work, at)| format!("{work}{}", at.map(from).unwrap_or_default()))
         .collect()
+}
+
+/// A line for each step that is shown, and one that counts each run of those that are not.
+pub(in crate::api) fn lines<'a>(steps: impl Iterator<Item = (&'a Step, bool)>) -> Vec<String> {
+    let steps = Vec::from_iter(steps);
+    let of_run = |run: &[(&Step, bool)]| match run {
+        [(_, false)] => vec!["(1 other step)".to_owned()],
+        [(_, false), ..] => vec![format!("({} other steps)", run.len())],
+        _ => run.iter().map(|it| it.0.to_string()).collect(),
+    };
+    steps.chunk_by(|one, other| one.1 == other.1).flat_map(of_run).collect()
 }
 
 /// Whether `text` has `name`, and not just the start of a longer number.
@@ -97,7 +114,7 @@ fn is_about_a_ring(hazard: Hazard) -> bool {
 ///
 /// A step matters if it is the last, if the failure names its line, or if it went an unusual way.
 /// So do the latest steps on whatever those act on, and the steps by which their threads got news.
-pub(super) fn shrink(story: &[Entry], findings: &[Finding], message: &str) -> Vec<bool> {
+pub(in crate::api) fn shrink(story: &[Entry], findings: &[Finding], message: &str) -> Vec<bool> {
     if story.len() <= SHORT {
         return vec![true; story.len()];
     }
