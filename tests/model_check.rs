@@ -332,6 +332,45 @@ fn hundreds_of_packets_pass_under_seeded_schedules() {
 }
 
 #[test]
+fn several_jobs_come_to_the_same_end_as_one() {
+    fn count_twice<H: Host>(sim: &Sim<H>, is_locked: bool) -> Result<()> {
+        let (queue, total) = (Device::first(sim)?.queue(2)?, doorbell::sync::Mutex::new(0));
+        let count = || {
+            let mut guard = total.lock().unwrap();
+            let old = *guard;
+            if !is_locked {
+                drop(guard);
+                guard = total.lock().unwrap();
+            }
+            *guard = old + 1;
+            queue.synchronize().unwrap();
+        };
+        doorbell::thread::scope(|scope| _ = (scope.spawn(count), count()));
+        assert_eq!(*total.lock().unwrap(), 2);
+        Ok(())
+    }
+    for is_locked in [true, false] {
+        let ends = |jobs| {
+            let model = Model::new().jobs(jobs).run(move |it| count_twice(it, is_locked));
+            let seeds = Seeds::new(0..40).jobs(jobs).run(move |it| count_twice(it, is_locked));
+            assert_eq!([model.passed(), seeds.passed()], [is_locked; 2], "{model}{seeds}");
+            [model, seeds].map(|it| (it.executions, it.failure.map(|it| (it.replay, it.steps.len()))))
+        };
+        assert_eq!(ends(3), ends(1));
+    }
+}
+
+#[test]
+fn an_execution_that_fails_only_as_a_job_is_no_pass() {
+    let has_run = std::sync::atomic::AtomicBool::new(false);
+    let search = Seeds::new(0..4).jobs(2).run(move |_| {
+        assert!(has_run.swap(true, Relaxed));
+        Ok(())
+    });
+    assert!(!search.passed() && search.to_string().contains("call `jobs(1)`"), "{search}");
+}
+
+#[test]
 fn one_seed_gives_one_trace() {
     let trace = |seed| {
         let steps = Arc::new(Mutex::new(Vec::new()));

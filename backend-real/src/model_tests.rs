@@ -36,6 +36,7 @@ fn assert_outcomes<T: Debug>(expected: &[T], body: impl Fn() -> T + Send + Sync 
         splits_whole_calls: false,
         max_executions: 100_000,
         end: None,
+        jobs: 1,
     };
     let outcome = search.run(&scenario, &(Arc::new(()) as _));
     assert!(outcome.finished, "{:?}", outcome.failed.map(|it| it.cause));

@@ -99,8 +99,8 @@ def digest_of(path: Path) -> str:
 
 
 class Runner:
-    def __init__(self, toolchain: Toolchain, root: Path, doorbell: Path, out: Path, rocr: str = "") -> None:
-        self.rocr = rocr
+    def __init__(self, toolchain: Toolchain, root: Path, doorbell: Path, out: Path, rocr: str = "", seeds: str = "") -> None:
+        self.rocr, self.seeds = rocr, seeds
         self.toolchain, self.root, self.doorbell, self.out = toolchain, root, doorbell, out
         self.compiler_version = self.call([*self.words(toolchain.compile), "--version"]).stdout
 
@@ -165,6 +165,7 @@ class Runner:
         options = f"{program.options} {run.options}".split()
         command += [str(self.doorbell), "run", "--gpus", "2", "--require-dispatch", *options]
         command += ["--rocr", self.rocr] if self.rocr else []
+        command += ["--seeds", self.seeds] if self.seeds else []
         command += [] if "--device" in options else ["--device", target]
         command += [] if "--timeout" in options else ["--timeout", "900"]
         command += ["--", str(binary), *run.arguments.split()]
@@ -191,6 +192,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--root", type=Path, help="where the toolchain is installed")
     parser.add_argument("--doorbell", type=Path, default=CHECKOUT / "target/debug/doorbell")
     parser.add_argument("--rocr", default="", help="run only the right programs, and on this ROCr, as in system")
+    parser.add_argument("--seeds", default="", help="schedule the threads with each of these, as in 0..100")
     parser.add_argument("--table", type=Path, default=Path(__file__).with_suffix(".toml"))
     parser.add_argument("--out", type=Path, default=CHECKOUT / "target/clients", help="where builds are kept")
     parser.add_argument("--repeat", type=int, default=1, help="run each case this many times")
@@ -251,7 +253,7 @@ def main() -> int:
         for ending in ("", "-hsa", *["-kfd"] * bool(options.rocr)):
             shutil.copy(f"{options.doorbell}{ending}", f"{copy}/doorbell{ending}")
         root = (options.root or CHECKOUT / toolchain.root).resolve()
-        runner = Runner(toolchain, root, Path(copy, "doorbell"), out, options.rocr)
+        runner = Runner(toolchain, root, Path(copy, "doorbell"), out, options.rocr, options.seeds)
         for build, prepared in [(build, pool.submit(prepare, build)) for build in builds]:
             name = f"{build.program.source.name} {build.level}"
             try:

@@ -12,7 +12,7 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use doorbell_host::search::{Courier, Exhaustive, Failed, Scenario};
+use doorbell_host::search::{Courier, Exhaustive, Failed, Scenario, usual_jobs};
 use program::{Outcome, Outcomes, Program, Word};
 use reference::Verdicts;
 
@@ -104,6 +104,7 @@ fn outcomes<W: Word + Default>(program: &Program) -> Outcomes {
         splits_whole_calls: false,
         max_executions: u64::MAX,
         end: None,
+        jobs: usual_jobs(),
     };
     let outcome = search.run(&scenario, &(seen.clone() as _));
     assert!(outcome.finished, "{outcome:?}");

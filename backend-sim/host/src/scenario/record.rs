@@ -161,6 +161,8 @@ pub struct Failed {
 /// What the executions of one search share with other threads of the process.
 #[derive(Debug)]
 pub(crate) struct Record {
+    /// See [`job`](crate::search::job).
+    pub(crate) job: usize,
     /// The steps of the running execution.
     pub(crate) steps: Mutex<Vec<Step>>,
     /// Changes with every operation, so that a thread that is really blocked can be told.
@@ -189,6 +191,7 @@ impl Record {
         let (needs_checkers_threads, has_unconfirmed_race, is_inexact, has_free_simulator) =
             Default::default();
         Self {
+            job: 0,
             steps,
             progress,
             running,

@@ -483,8 +483,9 @@ impl Core {
     /// Call it before each execution. Now and then it lets the kernel pick a core that is less busy.
     pub(super) fn settle(&mut self) {
         use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
-        if let Some(allowed) = self.allowed.as_ref().filter(|_| self.executions.is_multiple_of(256))
-        {
+        // Jobs that start together may start on one core.
+        let is_due = self.executions.is_power_of_two() || self.executions.is_multiple_of(256);
+        if let Some(allowed) = self.allowed.as_ref().filter(|_| is_due) {
             if self.executions > 0 {
                 _ = sched_setaffinity(None, allowed);
                 std::thread::sleep(std::time::Duration::from_micros(1));

@@ -1,7 +1,7 @@
 //! Where executions run: in this process, or in an instrumented build each in a new one.
 //!
 //! A new process starts from the statics and the heap that the search found, whatever earlier
-//! executions did. Each is forked from one *zygote*, which does nothing else, so that they all get
+//! executions did. Each is forked from its job's *zygote*, which does nothing else, so that they all get
 //! the same addresses too.
 
 use std::io::{self, Read, Write};
@@ -51,11 +51,12 @@ pub(super) enum Executor {
 
 impl Executor {
     /// No other thread of the search may have started, or it might hold a lock across the fork.
-    pub(super) fn new(job: Job, courier: &Arc<dyn Courier>) -> Self {
+    pub(super) fn several(job: &Job, courier: &Arc<dyn Courier>, count: usize) -> Vec<Self> {
         if IS_INSTRUMENTED {
-            Self::Forked(Zygote::start(&job, &**courier), courier.clone())
+            let zygotes = Zygote::start_several(job, &**courier, count).into_iter();
+            zygotes.map(|it| Self::Forked(it, courier.clone())).collect()
         } else {
-            Self::Here(job, Core::new())
+            (0..count).map(|_| Self::Here(job.clone(), Core::new())).collect()
         }
     }
 
@@ -130,24 +131,34 @@ fn wait_for(child: Pid) -> io::Result<i32> {
 }
 
 impl Zygote {
-    fn start(job: &Job, courier: &dyn Courier) -> io::Result<Self> {
-        let (socket, theirs) = UnixStream::pair()?;
-        let id = fork(|| {
+    /// Nothing is allocated or closed between the forks, so all have the same addresses and files.
+    fn start_several(job: &Job, courier: &dyn Courier, count: usize) -> Vec<io::Result<Self>> {
+        let pairs = Vec::from_iter((0..count).map(|_| UnixStream::pair()));
+        let mut ids = Vec::with_capacity(count);
+        ids.extend(pairs.iter().flatten().map(|it| Self::start(&it.1, job, courier)));
+        let mut ids = ids.into_iter();
+        let join = |pair: io::Result<(_, _)>| {
+            Ok(Self { socket: pair?.0, id: ids.next().expect("each pair has a fork")? })
+        };
+        pairs.into_iter().map(join).collect()
+    }
+
+    fn start(mut theirs: &UnixStream, job: &Job, courier: &dyn Courier) -> io::Result<Pid> {
+        fork(|| {
             if !hooks::begin_search() {
                 return Err(io::Error::last_os_error());
             }
             let mut core = Core::new();
-            while receive_kind(&theirs).is_ok() {
+            while receive_kind(theirs).is_ok() {
                 core.settle();
-                let status = wait_for(fork(|| Self::serve(&theirs, job.clone(), courier))?)?;
+                let status = wait_for(fork(|| Self::serve(theirs, job.clone(), courier))?)?;
                 // This allocates nothing, so the next child finds the same heap.
                 let mut message = [EXIT_STATUS; 5];
                 message[1..].copy_from_slice(&status.to_ne_bytes());
-                (&theirs).write_all(&message)?;
+                theirs.write_all(&message)?;
             }
             Ok(())
-        })?;
-        Ok(Self { socket, id })
+        })
     }
 
     /// The whole life of a child.

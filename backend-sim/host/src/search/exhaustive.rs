@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::baton;
-use super::executor::{Courier, Executor, Job};
+use super::executor::{Courier, Job};
+use super::jobs::Jobs;
 use super::loom_engine::{Findings, LoomEngine, Setup, builder, on_large_stack};
 use super::loom_text::{STRAYED, cause_of};
 use super::path::{Branches, Deviation, Path};
@@ -36,6 +37,8 @@ pub struct Exhaustive {
     pub max_executions: u64,
     /// Or at this time.
     pub end: Option<Instant>,
+    /// How many executions may run at once.
+    pub jobs: usize,
 }
 
 /// One run of loom on its own threads.
@@ -91,8 +94,9 @@ impl Exhaustive {
         let mut runner = Runner::new(self.end);
         let executions = runner.executions.clone();
         let limits = Limits { search: self, executions, are_reached: Arc::default() };
-        let executor = Executor::new(self.job(scenario.clone()), courier);
-        let mut failed = self.run_on_own_threads(&runner, limits.clone(), executor);
+        let jobs = Jobs::new(&self.job(scenario.clone()), courier, self.jobs);
+        let failed = self.run_on_own_threads(&runner, limits.clone(), jobs.clone());
+        let mut failed = jobs.finish(&runner, failed, !limits.are_reached.load(Relaxed));
         let needs_looms_threads = runner.needs_checkers_threads();
         if needs_looms_threads {
             runner.start_afresh();
@@ -117,19 +121,21 @@ impl Exhaustive {
         self,
         runner: &Runner,
         limits: Limits,
-        executor: Executor,
+        jobs: Arc<Jobs>,
     ) -> Option<Failed> {
         runner.run(move |record| {
-            let executor = Arc::new(Mutex::new(executor));
             for budget in self.budgets() {
                 let is_cut = Arc::new(AtomicBool::new(false));
-                let shared = (executor.clone(), is_cut.clone(), record.clone(), limits.clone());
-                walk(move |schedule| {
-                    let (executor, is_cut, record, limits) = &shared;
+                let shared = (jobs.clone(), is_cut.clone(), record.clone(), limits.clone());
+                walk(move |schedule, upcoming| {
+                    let (jobs, is_cut, record, limits) = &shared;
                     limits.count();
-                    let schedule = schedule.iter().copied().flat_map(Deviation::to_numbers);
-                    let request = Vec::from_iter([budget as u64].into_iter().chain(schedule));
-                    let answer = lock(executor).execute(&request, record);
+                    let request = |schedule: &[Deviation]| {
+                        let schedule = schedule.iter().copied().flat_map(Deviation::to_numbers);
+                        Vec::from_iter([budget as u64].into_iter().chain(schedule))
+                    };
+                    let answer =
+                        jobs.execute(&request(schedule), upcoming.map(|it| request(&it)), record);
                     if answer[1] == 1 || record.needs_checkers_threads.load(Relaxed) {
                         stop(Some(Cause::Misuse(STRAYED.to_owned())));
                     }

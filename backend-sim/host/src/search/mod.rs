@@ -10,6 +10,8 @@ mod baton;
 mod executor;
 #[cfg(feature = "loom")]
 mod exhaustive;
+#[cfg(any(feature = "loom", feature = "shuttle"))]
+mod jobs;
 #[cfg(feature = "loom")]
 mod loom_engine;
 #[cfg(feature = "loom")]
@@ -30,9 +32,11 @@ mod watchdog;
 pub use executor::Courier;
 #[cfg(feature = "loom")]
 pub use exhaustive::Exhaustive;
+#[cfg(any(feature = "loom", feature = "shuttle"))]
+pub use jobs::usual_jobs;
 pub use random::Strategy;
 #[cfg(any(feature = "loom", feature = "shuttle"))]
-pub use runner::{Outcome, Scenario, Unseen, after_thread_locals, fail};
+pub use runner::{Outcome, Scenario, Unseen, after_thread_locals, fail, job};
 #[cfg(feature = "shuttle")]
 pub use seeded::Seeded;
 

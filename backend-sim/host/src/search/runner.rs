@@ -65,6 +65,11 @@ pub fn after_thread_locals(task: Task) {
     execution.spawn(&Role::Simulator, Box::new(later));
 }
 
+/// Which of a search's jobs runs the caller's execution. The search's own is 0.
+pub fn job() -> usize {
+    Execution::current().map_or(0, |it| it.record.job)
+}
+
 /// Ends the search with [`Cause::Reported`].
 ///
 /// # Panics
@@ -127,7 +132,7 @@ fn is_outside_checker(panic: &str) -> bool {
 
 pub(super) struct Runner {
     brand: Brand,
-    record: Arc<Record>,
+    pub(super) record: Arc<Record>,
     outcomes: mpsc::Receiver<Option<Failed>>,
     end: Option<Instant>,
     start: Instant,
@@ -138,12 +143,16 @@ pub(super) struct Runner {
 impl Runner {
     /// For a search that must be over by `end`.
     pub(super) fn new(end: Option<Instant>) -> Self {
+        Self { end, ..Self::for_job(0) }
+    }
+
+    pub(super) fn for_job(job: usize) -> Self {
         static HOOK: Once = Once::new();
         HOOK.call_once(install_panic_hook);
         let (outcome, outcomes) = mpsc::channel();
-        let (record, start) = (Arc::new(Record::new(outcome)), Instant::now());
+        let (record, start) = (Arc::new(Record { job, ..Record::new(outcome) }), Instant::now());
         let brand = Brand::new(record.clone());
-        Self { brand, record, outcomes, end, start, executions: Arc::default() }
+        Self { brand, record, outcomes, end: None, start, executions: Arc::default() }
     }
 
     /// Runs `checker` to its end, or to a failure.
@@ -166,9 +175,7 @@ impl Runner {
             _ = record.outcome.send(cause.map(|cause| failure(&record, cause)));
         });
         let failed = self.watch();
-        if self.start.elapsed() >= QUIET_FOR {
-            show("");
-        }
+        self.show("");
         let Some(failed) = failed else {
             _ = thread.join();
             return self.complaint();
@@ -205,11 +212,8 @@ impl Runner {
                 Err(RecvTimeoutError::Timeout) => {}
                 outcome => return outcome.ok().flatten(),
             }
-            let spent = self.start.elapsed();
-            if spent >= QUIET_FOR {
-                let (count, seconds) = (self.executions.load(Relaxed), spent.as_secs());
-                show(&format!("doorbell: {count} executions in {seconds} s"));
-            }
+            let (count, seconds) = (self.executions.load(Relaxed), self.start.elapsed().as_secs());
+            self.show(&format!("doorbell: {count} executions in {seconds} s"));
             let thread = Pid::from_raw(self.record.running.load(Relaxed));
             let now = self.record.progress.load(Relaxed) + self.executions.load(Relaxed);
             if std::mem::replace(&mut progress, now) != now {
@@ -244,6 +248,16 @@ impl Runner {
                  `doorbell::thread`, in place of `std::sync` and `std::thread`. The thread is the \
                  last to act in the interleaving, or the one that it woke or started"
             )));
+        }
+    }
+
+    /// Replaces the line of progress, if stderr is a terminal. A test harness does not capture this.
+    fn show(&self, line: &str) {
+        if self.record.job == 0
+            && self.start.elapsed() >= QUIET_FOR
+            && std::io::stderr().is_terminal()
+        {
+            _ = std::io::stderr().write_all(format!("\x1b[K{line}\r").as_bytes());
         }
     }
 
@@ -286,11 +300,4 @@ pub(super) fn stop(cause: Option<Cause>) -> ! {
 fn failure(record: &Record, cause: Cause) -> Failed {
     let (steps, (threads, holds)) = (lock(&record.steps).clone(), Default::default());
     Failed { cause, thread: None, steps, threads, holds }
-}
-
-/// Replaces the line of progress, if stderr is a terminal. A test harness does not capture this.
-fn show(line: &str) {
-    if std::io::stderr().is_terminal() {
-        _ = std::io::stderr().write_all(format!("\x1b[K{line}\r").as_bytes());
-    }
 }

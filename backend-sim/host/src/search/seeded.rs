@@ -10,7 +10,8 @@ use shuttle::scheduler::{Schedule, Scheduler, Task as ShuttleTask, TaskId};
 
 use super::baton::STACK_BYTES;
 use super::baton::{self, Picker};
-use super::executor::{Courier, Executor, Job};
+use super::executor::{Courier, Job};
+use super::jobs::Jobs;
 use super::random::{State, Strategy, Style};
 use super::runner::{Outcome, Runner, Scenario};
 use crate::scenario::{Cause, Choice, Engine, Execution, Failed, Parked, Point, Rules, Task};
@@ -25,6 +26,8 @@ pub struct Seeded {
     pub racing_time_outs: bool,
     /// Whether threads may switch anywhere inside a [`WholeCall`](crate::WholeCall).
     pub splits_whole_calls: bool,
+    /// How many executions may run at once.
+    pub jobs: usize,
 }
 
 struct ShuttleScheduler {
@@ -145,8 +148,9 @@ impl Seeded {
         courier: &Arc<dyn Courier>,
     ) -> Outcome {
         let mut runner = Runner::new(None);
-        let executor = Executor::new(self.job(scenario.clone()), courier);
-        let mut failed = Self::run_on_own_threads(&runner, seeds.clone(), executor);
+        let jobs = Jobs::new(&self.job(scenario.clone()), courier, self.jobs);
+        let failed = Self::run_on_own_threads(&runner, seeds.clone(), jobs.clone());
+        let mut failed = jobs.finish(&runner, failed, true);
         let needs_shuttles_threads = runner.needs_checkers_threads();
         if needs_shuttles_threads {
             runner.start_afresh();
@@ -173,15 +177,20 @@ impl Seeded {
 
     fn run_on_own_threads(
         runner: &Runner,
-        seeds: impl Iterator<Item = u64> + Send + 'static,
-        mut executor: Executor,
+        mut seeds: impl Iterator<Item = u64> + Clone + Send + 'static,
+        jobs: Arc<Jobs>,
     ) -> Option<Failed> {
         let count = runner.executions.clone();
         runner.run(move |record| {
-            for seed in seeds.take_while(|_| !record.needs_checkers_threads.load(Relaxed)) {
+            while let Some(seed) =
+                seeds.next().filter(|_| !record.needs_checkers_threads.load(Relaxed))
+            {
                 count.fetch_add(1, Relaxed);
-                for pause in executor.execute(&[seed], &record) {
-                    executor.execute(&[seed, pause], &record);
+                let execute = |request: &[u64]| {
+                    jobs.execute(request, seeds.clone().map(|it| vec![it]), &record)
+                };
+                for pause in execute(&[seed]) {
+                    execute(&[seed, pause]);
                 }
             }
         })

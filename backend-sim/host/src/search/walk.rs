@@ -27,8 +27,13 @@ struct Node {
     taken: Option<usize>,
 }
 
+/// The schedules that are known to come later, in their order.
+pub(super) type Upcoming<'a> = &'a mut dyn Iterator<Item = Vec<Deviation>>;
+
 /// Calls `execute` for the empty schedule, and for each that a call asks for.
-pub(super) fn walk(execute: impl FnMut(&[Deviation]) -> Vec<Deviation> + Send + 'static) {
+pub(super) fn walk(
+    execute: impl FnMut(&[Deviation], Upcoming<'_>) -> Vec<Deviation> + Send + 'static,
+) {
     let state = Mutex::new((Vec::<Node>::new(), execute));
     builder().check(move || {
         on_large_stack(|| {
@@ -37,8 +42,9 @@ pub(super) fn walk(execute: impl FnMut(&[Deviation]) -> Vec<Deviation> + Send + 
             loop {
                 let depth = schedule.len();
                 if depth == nodes.len() {
+                    let children = execute(&schedule, &mut upcoming(nodes, &schedule));
                     nodes.push(Node::default());
-                    for child in execute(&schedule) {
+                    for child in children {
                         let parent =
                             &mut nodes[schedule.partition_point(|it| it.place < child.place)];
                         parent.children.extend(parent.known.insert(child).then_some(child));
@@ -53,6 +59,14 @@ pub(super) fn walk(execute: impl FnMut(&[Deviation]) -> Vec<Deviation> + Send + 
             coins.finish();
         });
     });
+}
+
+/// The later siblings of each deviation of `schedule`, deepest first.
+fn upcoming(nodes: &[Node], schedule: &[Deviation]) -> impl Iterator<Item = Vec<Deviation>> {
+    nodes.iter().enumerate().rev().flat_map(move |(depth, node)| {
+        let later = node.children.iter().skip(node.taken.map_or(0, |it| it + 1));
+        later.map(move |&it| [&schedule[..depth], &[it]].concat())
+    })
 }
 
 /// A coin is an atomic that two threads stored to with no order between them, so a load may return

@@ -23,6 +23,7 @@ pub(crate) const fn within(bound: Option<usize>) -> Search {
         splits_whole_calls: false,
         max_executions: 200_000,
         end: None,
+        jobs: 1,
     })
 }
 
@@ -31,8 +32,12 @@ pub(crate) const fn seeds(count: u64) -> Search {
 }
 
 pub(crate) const fn these_seeds(seeds: Range<u64>) -> Search {
-    let search =
-        Seeded { strategy: Strategy::Mixed, racing_time_outs: false, splits_whole_calls: false };
+    let search = Seeded {
+        strategy: Strategy::Mixed,
+        racing_time_outs: false,
+        splits_whole_calls: false,
+        jobs: 1,
+    };
     Search::Seeds(search, seeds.start, seeds.end)
 }
 

@@ -1,6 +1,6 @@
 //! One execution of a scenario, and what a search makes of the one that failed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use doorbell::{Error, Result};
@@ -31,6 +31,7 @@ pub(super) struct Options {
     pub(super) splits_owned_calls: bool,
     pub(super) faults: Vec<FaultPoint>,
     pub(super) replay: Option<Replay>,
+    pub(super) jobs: usize,
 }
 
 impl Default for Options {
@@ -43,6 +44,7 @@ impl Default for Options {
             splits_owned_calls: false,
             faults,
             replay,
+            jobs: search::usual_jobs(),
         }
     }
 }
@@ -68,7 +70,8 @@ impl Options {
 /// What the executions leave for the thread that asked for the search.
 #[derive(Default)]
 pub(super) struct Evidence {
-    latest: Mutex<Latest>,
+    /// For each job. Only the search's own, 0, has a failure that is explained.
+    latest: Mutex<BTreeMap<usize, Latest>>,
     /// From the executions that passed.
     warnings: Mutex<Vec<Finding>>,
     unchecked: Mutex<BTreeSet<String>>,
@@ -92,8 +95,7 @@ impl Evidence {
     ) -> Scenario {
         let evidence = self.clone();
         Arc::new(move |seed| {
-            let earlier = std::mem::take(&mut *lock(&evidence.latest));
-            drop(earlier);
+            drop(evidence.take_latest(search::job()));
             evidence.clone().execute(Builder { config: config(seed) }, &scenario);
         })
     }
@@ -104,7 +106,7 @@ impl Evidence {
         scenario: &impl Fn(&Sim<H>) -> Result<()>,
     ) {
         let sim = builder.build_on().unwrap_or_else(|error| self.fail(Vec::new(), Some(error)));
-        lock(&self.latest).machine = Some(sim.machine().clone());
+        lock(&self.latest).entry(search::job()).or_default().machine = Some(sim.machine().clone());
         // An error is the right answer to a fault.
         let error = as_program(|| scenario(&sim))
             .err()
@@ -138,10 +140,13 @@ impl Evidence {
 
     fn fail(&self, findings: Vec<Finding>, error: Option<Error>) -> ! {
         let error = error.map(|error| format!("the scenario returned an error: {error}"));
-        let mut latest = lock(&self.latest);
-        (latest.findings, latest.error) = (findings, error);
-        drop(latest);
+        let latest = Latest { findings, error, ..self.take_latest(search::job()) };
+        lock(&self.latest).insert(search::job(), latest);
         search::fail()
+    }
+
+    fn take_latest(&self, job: usize) -> Latest {
+        lock(&self.latest).remove(&job).unwrap_or_default()
     }
 
     pub(super) fn courier(self: &Arc<Self>) -> Arc<dyn Courier> {
@@ -156,7 +161,7 @@ impl Evidence {
         replay: Replay,
     ) -> Search {
         let (Outcome { executions, finished, failed, unseen }, latest) =
-            (outcome, std::mem::take(&mut *lock(&self.latest)));
+            (outcome, self.take_latest(0));
         let failure = failed.map(|failed| match lock(&self.packed).take() {
             // SAFETY: only `unpack` stores one, and its bytes come from a fork's `pack`.
             Some(packed) => unsafe { packed.unpack(replay) },
@@ -175,8 +180,7 @@ impl Evidence {
 
 impl Courier for Evidence {
     fn pack(&self, failed: Option<&Failed>) -> Vec<u8> {
-        let explain =
-            |failed| explain(failed, std::mem::take(&mut *lock(&self.latest)), Replay::Seed(0));
+        let explain = |failed| explain(failed, self.take_latest(0), Replay::Seed(0));
         let parcel = Parcel {
             warnings: lock(&self.warnings).clone(),
             unchecked: lock(&self.unchecked).iter().cloned().collect(),

@@ -68,6 +68,14 @@ impl Seeds {
         self
     }
 
+    /// Runs so many executions at once, with the same outcome. They must then share nothing that they
+    /// change, such as a static or a file. The default is 1, or under `doorbell instrument`, where each
+    /// has its own statics, one for each core.
+    pub fn jobs(mut self, count: usize) -> Self {
+        self.options.jobs = count;
+        self
+    }
+
     /// Lets the search fail at these points. An execution with a fault may return any error, but
     /// must not panic, hang or leak.
     pub fn faults(mut self, points: impl IntoIterator<Item = FaultPoint>) -> Self {
@@ -122,6 +130,7 @@ impl Seeds {
             strategy: self.strategy,
             racing_time_outs: self.options.racing_time_outs,
             splits_whole_calls: self.options.splits_owned_calls,
+            jobs: self.options.jobs,
         };
         let lenient =
             ThreadRaces { with_thread: Severity::Warning, with_device: Severity::Warning };
