@@ -13,8 +13,8 @@ const UNVERSIONED: &str = "sigaction signal __sysv_signal open open64 __open_2 _
     fexecve execveat";
 
 /// The same, for a seed's virtual time.
-const FOR_TIME: &str =
-    "sched_yield sleep usleep nanosleep clock_nanosleep clock_gettime gettimeofday time";
+const FOR_TIME: &str = "sched_yield sleep usleep nanosleep clock_nanosleep clock_gettime gettimeofday time \
+    timespec_get poll ppoll select pselect epoll_wait epoll_pwait";
 
 /// The same for the heap. The library's calls to any other of its own symbols are bound as it is
 /// linked, but its blocks must go back to whichever allocator gave them, which may be the program's.
@@ -28,7 +28,7 @@ const FOR_WATCHED_PAGES: &str = "read __read_chk write pread pread64 __pread_chk
     process_vm_writev recvmsg sendmsg recvmmsg sendmmsg fread fread_unlocked __fread_chk \
     __fread_unlocked_chk fwrite fwrite_unlocked aio_read aio_read64 aio_write aio_write64 \
     setvbuf setbuffer mlock mlock2 getentropy arc4random_buf fstat fstat64 pipe pipe2 socketpair \
-    getrusage poll ppoll epoll_wait syscall pthread_sigmask sigprocmask sigsuspend";
+    getrusage syscall pthread_sigmask sigprocmask sigsuspend";
 
 /// The same for OpenMP's runtimes.
 const OPENMP: &str = "GOMP_target_ext GOMP_target_data_ext GOMP_target_enter_exit_data GOMP_target_update_ext \
@@ -45,7 +45,9 @@ const FOR_THREADS: &str = "pthread_mutex_lock pthread_mutex_trylock pthread_mute
     pthread_join pthread_tryjoin_np pthread_timedjoin_np pthread_clockjoin_np pthread_mutex_unlock \
     pthread_spin_unlock pthread_rwlock_unlock sem_post pthread_cond_signal pthread_cond_broadcast \
     pthread_cond_wait pthread_cond_timedwait pthread_cond_clockwait pthread_barrier_wait pthread_once \
-    pthread_create pthread_exit pthread_cancel";
+    pthread_create pthread_exit pthread_cancel pthread_cond_destroy mtx_lock mtx_trylock mtx_timedlock \
+    mtx_unlock cnd_signal cnd_broadcast cnd_wait cnd_timedwait cnd_destroy call_once thrd_create thrd_join \
+    thrd_exit thrd_sleep thrd_yield";
 
 /// What `doorbell-kfd` exports beside [`UNVERSIONED`]. HSA's functions are left to ROCr.
 const FOR_DRIVER: &str =

@@ -1,6 +1,12 @@
 //! How long a wait may last.
 
-use crate::time::{Duration, Instant};
+use std::time::Duration;
+#[cfg(not(feature = "checked-sync"))]
+use std::time::Instant;
+
+// Even under `doorbell instrument`, where std's clock is virtual for the program but not for doorbell's own code.
+#[cfg(feature = "checked-sync")]
+use doorbell_host::time::Instant;
 
 /// The moment at which a wait gives up. A [`Duration`] converts into one that starts now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -354,7 +354,8 @@ fn several_jobs_come_to_the_same_end_as_one() {
             let model = Model::new().jobs(jobs).run(move |it| count_twice(it, is_locked));
             let seeds = Seeds::new(0..40).jobs(jobs).run(move |it| count_twice(it, is_locked));
             assert_eq!([model.passed(), seeds.passed()], [is_locked; 2], "{model}{seeds}");
-            [model, seeds].map(|it| (it.executions, it.failure.map(|it| (it.replay, it.steps.len()))))
+            [model, seeds]
+                .map(|it| (it.executions, it.failure.map(|it| (it.replay, it.steps.len()))))
         };
         assert_eq!(ends(3), ends(1));
     }

@@ -16,7 +16,7 @@ const INEXACT: &str = "that the seed repeats this schedule";
 
 fn plain() -> &'static Path {
     static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
-    PROGRAM.get_or_init(|| compile("schedules.c", "schedules", &[ROCR]))
+    PROGRAM.get_or_init(|| compile("schedules.c", "schedules", &[ROCR, "-latomic"]))
 }
 
 /// Runs a shell `script` in `folder`, under `doorbell instrument`.
@@ -70,9 +70,20 @@ fn a_seed_names_one_order_of_the_threads() {
 #[test]
 #[ignore = "needs a C compiler and libhsa-runtime-dev"]
 fn legal_programs_pass_and_say_whether_the_schedule_was_exact() {
-    for name in ["an_hour", "cancelled", "left_behind", "forked"] {
-        case(plain(), &["--seeds", "0..5"], &[name]).expect(0, &["no findings", "5 seeds passed"]);
+    for name in [
+        "an_hour",
+        "cancelled",
+        "left_behind",
+        "forked",
+        "no_starving",
+        "polled",
+        "c11",
+        "destructors",
+    ] {
+        case(plain(), &["--seeds", "0..5"], &[name])
+            .expect(0, &["no findings", "not seen: the program's atomics", "5 seeds passed"]);
     }
+    case(plain(), &[], &["c11"]).expect(0, &["no findings"]);
     for name in ["spins", "piped", "foreign_thread"] {
         case(plain(), &["--seed", "1"], &[name]).expect(0, &[INEXACT]);
     }
@@ -84,6 +95,8 @@ fn hangs_are_found_with_no_rebuild() {
     for (name, lines) in [
         ("lost_wake_up", &["// the wait", "// the notification"][..]),
         ("lock_inversion", &["// the second lock"]),
+        ("beside_a_heartbeat", &["// the second lock"]),
+        ("destroyed_under_a_waiter", &["// the destruction"]),
     ] {
         finds(plain(), &[], &[name], 3).expect(66, &[&["error[thread-deadlock]"], lines].concat());
         case(plain(), &["--seeds", "0..10"], &[name, "fixed"]).expect(0, &["no findings"]);
@@ -102,10 +115,34 @@ fn an_instrumented_program_shows_races_and_stale_loads() {
     finds(program, &[], &["relaxed_flag"], 3)
         .expect(66, &["error[host-race]", "// the write", "// the read"]);
     finds(program, &[], &["store_buffering"], 3).expect(1, &["not true: inside++ == 0"]);
-    for arguments in [&["relaxed_flag", "fixed"][..], &["store_buffering", "fixed"], &["spins"]] {
-        case(program, &["--seeds", "0..20"], arguments).expect(0, &["no findings"]);
+    finds(program, &[], &["copied"], 0).expect(66, &["error[host-race]", "// the copy"]);
+    for name in [
+        "relaxed_flag",
+        "store_buffering",
+        "copied",
+        "spins",
+        "polled",
+        "c11",
+        "destructors",
+        "wide_atomic",
+    ] {
+        case(program, &["--seeds", "0..10"], &[name, "fixed"]).expect(0, &["no findings"]);
     }
     case(program, &[], &["turns"]).expect(0, &["no findings"]);
+}
+
+#[test]
+#[ignore = "needs hipcc"]
+fn an_instrumented_hip_program_is_ordered_by_callbacks_atomics_and_exceptions() {
+    let (folder, source) = (folder("schedules-hip"), repository("tests/programs/schedules.hip"));
+    instrument(&folder, &format!("hipcc -g -std=c++17 --offload-arch=gfx90a -pthread {source:?}"));
+    let program = &folder.join("a.out");
+    for name in ["callback", "pinned"] {
+        finds(program, &[], &[name], 1).expect(66, &["error[host-race]", &format!("// {name}")]);
+    }
+    for name in ["callback", "pinned", "atomic", "exception"] {
+        case(program, &["--seeds", "0..3"], &[name, "fixed"]).expect(0, &["no findings"]);
+    }
 }
 
 /// An entry of `edits_cpp.toml`.

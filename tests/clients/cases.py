@@ -173,6 +173,7 @@ class Runner:
         ran = self.call(command)
         gaps = [*self.toolchain.never_checked, *["the host's"] * program.shares_pages]
         gaps += ["which a driver cannot see"] if self.rocr else []
+        gaps += ["that the seed repeats"] if self.seeds else []
         if all(any(gap in line for gap in gaps) for line in re.findall(r"not checked\b.*:.*", ran.stderr)):
             ran.stderr = re.sub(r"; \d+ things? not checked\n", NO_FINDINGS, ran.stderr)
         faults = [f"the status is {ran.returncode}, and not {run.status}"] if ran.returncode != run.status else []

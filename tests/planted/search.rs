@@ -1,4 +1,4 @@
-//! Executions and processor time: of the launch layer's scenarios, on `doorbell::sync` and on loom's
+//! Executions and time to finish: of the launch layer's scenarios, on `doorbell::sync` and on loom's
 //! own types; of a server on the owned API; and of one program with no GPU, beside plain loom and
 //! shuttle. Also how many seeds each strategy takes to find a wrapped kernarg ring.
 //!
@@ -8,10 +8,9 @@ mod server;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use doorbell_sim::model::{Model, Search, Seeds, Strategy};
-use rustix::time::{ClockId, clock_gettime};
 
 const CODE: &[u8] = include_bytes!("../kernels/basic.gfx90a.hsaco");
 const LIMIT: Duration = Duration::from_secs(30);
@@ -28,12 +27,8 @@ fn is_wanted(name: &str) -> bool {
     filters.is_empty() || filters.iter().any(|it| name.contains(it))
 }
 
-fn processor_time() -> Duration {
-    Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap()
-}
-
-fn rate(executions: u64, start: Duration) -> String {
-    let seconds = (processor_time() - start).as_secs_f64();
+fn rate(executions: u64, start: Instant) -> String {
+    let seconds = start.elapsed().as_secs_f64();
     format!("{executions} in {seconds:.2} s, {:.0} a second", executions as f64 / seconds)
 }
 
@@ -59,7 +54,7 @@ fn beside_plain_checkers() {
     const SEEDS: u64 = 5000;
     static LOOMS: AtomicU64 = AtomicU64::new(0);
     let row = |name: &str, run: &dyn Fn() -> u64| {
-        let start = processor_time();
+        let start = Instant::now();
         println!("| {name} | {} |", rate(run(), start));
     };
     let ours = || {
@@ -82,7 +77,7 @@ fn beside_plain_checkers() {
 }
 
 fn measure(may_run_out_of_steps: bool, search: impl FnOnce(Model) -> Search) -> String {
-    let (start, search) = (processor_time(), search(Model::new().max_duration(LIMIT)));
+    let (start, search) = (Instant::now(), search(Model::new().max_duration(LIMIT)));
     if may_run_out_of_steps && search.to_string().contains("too many steps for loom") {
         return "Fails with too many steps for loom".into();
     }
@@ -127,10 +122,14 @@ fn main() {
         crossing(4)
     );
     if is_wanted("server") {
-        println!("\n| Kernels in a request | Executions at bound 2 |\n|---|---|");
+        println!("\n| Kernels in a request | One job | Two jobs |\n|---|---|---|");
         for kernels in 1..=3 {
-            let row = measure(false, |it| it.run(move |sim| server::serve(sim, kernels, false)));
-            println!("| {kernels} | {row} |");
+            let with = |jobs| {
+                measure(false, |it| {
+                    it.jobs(jobs).run(move |sim| server::serve(sim, kernels, false))
+                })
+            };
+            println!("| {kernels} | {} | {} |", with(1), with(2));
         }
     }
     if is_wanted("pool") {

@@ -6,9 +6,11 @@
 #include "common.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
+#include <sys/select.h>
 #include <sys/wait.h>
 #include <threads.h>
 #include <time.h>
@@ -93,6 +95,99 @@ static void forked(void) {
   CHECK(wait(&status) > 0 && status == 0);
 }
 
+static void *poll_under_lock(void *steps) {
+  for (bool is_over = false; !is_over;) {
+    pthread_mutex_lock(&mutex);
+    for (intptr_t i = 0; i < (intptr_t)steps; i++) pthread_cond_signal(&changed);
+    is_over = plain;
+    pthread_mutex_unlock(&mutex);
+  }
+  return NULL;
+}
+
+/* Whatever the length of a loop that keeps taking a lock, another thread gets that too. */
+static void no_starving(void) {
+  for (int steps = 1; steps < 13; steps++) {
+    plain = 0;
+    pthread_t thread = spawn(poll_under_lock, steps);
+    usleep(100);
+    pthread_mutex_lock(&mutex);
+    plain = 1;
+    pthread_mutex_unlock(&mutex);
+    pthread_join(thread, NULL);
+  }
+}
+
+static void *write_late(void *unused) {
+  usleep(25 * 1000);
+  plain = 1;
+  CHECK(write(ends[1], "x", 1) == 1);
+  return unused;
+}
+
+/* The time-outs of `poll` and `select` pass on the same clock as a sleep, and a pipe hands `plain` over. */
+static void polled(void) {
+  char byte;
+  fd_set set;
+  CHECK(pipe(ends) == 0);
+  pthread_t thread = spawn(write_late, 0);
+  struct pollfd end = {ends[0], POLLIN, 0};
+  CHECK(poll(&end, 1, 10) == 0 && poll(NULL, 0, 10) == 0);
+  FD_ZERO(&set);
+  FD_SET(ends[0], &set);
+  struct timeval limit = {1, 0};
+  CHECK(select(ends[0] + 1, &set, NULL, NULL, &limit) == 1 && FD_ISSET(ends[0], &set) && limit.tv_usec / 10000 == 99);
+  CHECK(read(ends[0], &byte, 1) == 1 && plain == 1);
+  pthread_join(thread, NULL);
+}
+
+static mtx_t c11_mutex;
+static cnd_t c11_changed;
+
+static int count_in_c11(void *unused) {
+  CHECK(mtx_lock(&c11_mutex) == thrd_success && ++plain && cnd_signal(&c11_changed) == thrd_success);
+  CHECK(mtx_unlock(&c11_mutex) == thrd_success);
+  return -7;
+}
+
+static void c11(void) {
+  thrd_t thread;
+  int result;
+  struct timespec limit;
+  CHECK(mtx_init(&c11_mutex, mtx_plain) == thrd_success && cnd_init(&c11_changed) == thrd_success);
+  CHECK(thrd_create(&thread, count_in_c11, NULL) == thrd_success && mtx_lock(&c11_mutex) == thrd_success);
+  CHECK(mtx_trylock(&c11_mutex) == thrd_busy && timespec_get(&limit, TIME_UTC) == TIME_UTC);
+  limit.tv_sec += 1;
+  while (cnd_timedwait(&c11_changed, &c11_mutex, &limit) != thrd_timedout) {
+  }
+  CHECK(plain == 1 && mtx_unlock(&c11_mutex) == thrd_success);
+  CHECK(thrd_join(thread, &result) == thrd_success && result == -7);
+}
+
+/* libc calls this, and its last call is a jump. */
+__attribute__((optimize("O2"))) static void count_at_exit(void *unused) {
+  pthread_mutex_lock(&mutex);
+  plain++;
+  sched_yield();
+  pthread_mutex_unlock(&mutex);
+}
+
+static void *set_destructor(void *me) {
+  pthread_key_t key;
+  CHECK(pthread_key_create(&key, count_at_exit) == 0 && pthread_setspecific(key, &key) == 0);
+  return me;
+}
+
+static void destructors(void) { on_threads(3, set_destructor); }
+
+static void *count_widely(void *unused) {
+  static _Atomic __int128 total;
+  total += (__int128)1 << 100;
+  return unused;
+}
+
+static void wide_atomic(void) { on_threads(2, count_widely); }
+
 /* ---- legal programs, whose waits cannot be seen ---- */
 
 static void *answer_by_flag(void *unused) {
@@ -122,16 +217,16 @@ static void piped(void) {
   on_threads(2, use_pipe);
 }
 
-static int post_late(void *semaphore) {
-  usleep(20 * 1000);
-  return sem_post(semaphore);
-}
+static void post(union sigval semaphore) { sem_post(semaphore.sival_ptr); }
 
+/* libc starts a timer's thread by itself. */
 static void foreign_thread(void) {
-  sem_t posted;
-  thrd_t thread;
-  CHECK(sem_init(&posted, 0, 0) == 0 && thrd_create(&thread, post_late, &posted) == thrd_success);
-  CHECK(sem_wait(&posted) == 0 && thrd_join(thread, NULL) == thrd_success);
+  static sem_t posted;
+  timer_t timer;
+  struct sigevent event = {.sigev_notify = SIGEV_THREAD, .sigev_notify_function = post, .sigev_value.sival_ptr = &posted};
+  CHECK(sem_init(&posted, 0, 0) == 0 && timer_create(CLOCK_MONOTONIC, &event, &timer) == 0);
+  CHECK(timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 20 * 1000 * 1000}, NULL) == 0);
+  CHECK(sem_wait(&posted) == 0);
 }
 
 /* ---- mistakes ---- */
@@ -164,6 +259,19 @@ static void *take_both(void *me) {
 
 static void lock_inversion(void) { on_threads(2, take_both); }
 
+static void *beat(void *unused) {
+  for (;;) sleep(1);
+  return unused;
+}
+
+static void beside_a_heartbeat(void) { pthread_detach(spawn(beat, 0)), lock_inversion(); }
+
+static void destroyed_under_a_waiter(void) {
+  left_behind();
+  usleep(1000);
+  if (!fixed) pthread_cond_destroy(&changed); // the destruction
+}
+
 /* ---- mistakes that show once the program is instrumented ---- */
 
 static void *pass_by_flag(void *me) {
@@ -188,14 +296,26 @@ static void *enter_alone(void *me) {
 
 static void store_buffering(void) { on_threads(2, enter_alone); }
 
+static void *copy_in(void *me) {
+  static char text[64];
+  static volatile size_t size = 20;
+  memcpy(text + (fixed ? 32 : 8) * (intptr_t)me, "the text of a thread", size); // the copy
+  return text;
+}
+
+static void copied(void) { on_threads(2, copy_in); }
+
 int main(int argc, char **argv) {
 #define CASE(name) {#name, name}
   struct {
     const char *name;
     void (*run)(void);
-  } cases[] = {CASE(turns),          CASE(an_hour),      CASE(cancelled),      CASE(left_behind),
-               CASE(forked),         CASE(spins),        CASE(piped),          CASE(foreign_thread),
-               CASE(lost_wake_up),   CASE(relaxed_flag), CASE(lock_inversion), CASE(store_buffering)};
+  } cases[] = {
+      CASE(turns), CASE(an_hour), CASE(cancelled), CASE(left_behind), CASE(forked), CASE(no_starving), CASE(polled),
+      CASE(c11), CASE(destructors), CASE(wide_atomic), CASE(spins), CASE(piped), CASE(foreign_thread),
+      CASE(lost_wake_up), CASE(lock_inversion), CASE(beside_a_heartbeat), CASE(destroyed_under_a_waiter),
+      CASE(relaxed_flag), CASE(store_buffering), CASE(copied),
+  };
   for (size_t i = 0; argc > 1 && i < sizeof cases / sizeof *cases; i++) {
     if (strcmp(argv[1], cases[i].name) == 0) {
       start(argc - 1, argv + 1);

@@ -67,3 +67,11 @@ fn clients_share_a_queue_and_a_reaper_awaits_their_work() {
         })
     }));
 }
+
+#[test]
+fn the_owned_apis_time_outs_are_virtual() {
+    passed(Seeds::new(0..20).run(|sim| {
+        let gpu = Device::first(sim)?.with_timeout(std::time::Duration::from_micros(200))?;
+        gpu.upload(&[1_u32])?.to_vec().map(drop)
+    }));
+}

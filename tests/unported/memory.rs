@@ -89,3 +89,16 @@ fn a_block_is_not_used_after_it_is_freed() {
         });
     });
 }
+
+#[test]
+fn a_copy_of_a_slice_is_an_access() {
+    fails(Some(HostRace), &["copy_from_slice"], || {
+        let words: [Plain; 16] = Default::default();
+        // SAFETY: it is not safe, and the search stops there.
+        let fill = || {
+            unsafe { std::slice::from_raw_parts_mut(words.as_ptr().cast::<u8>().cast_mut(), 64) }
+                .copy_from_slice(&[1; 64])
+        };
+        beside(fill, fill);
+    });
+}

@@ -156,3 +156,19 @@ fn a_panic_fails_the_search_unless_the_program_catches_it() {
     });
     assert!(search.passed(), "{search}");
 }
+
+#[test]
+fn a_loop_that_polls_under_a_lock_lets_a_sleeper_wake() {
+    passes(|| {
+        let is_done = Mutex::new(false);
+        let finish = || {
+            thread::sleep(Duration::from_secs(1));
+            *is_done.lock().unwrap() = true;
+        };
+        beside(finish, || {
+            while !*is_done.lock().unwrap() {
+                thread::yield_now();
+            }
+        });
+    });
+}

@@ -13,11 +13,10 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use crate::Hidden;
-use crate::order::Owner;
+use crate::order::{Owner, acquires, releases};
 use crate::posix::{Action, Limit, NEVER, Posix};
 use crate::scenario::{
-    CallStack, Caller, Cause, Execution, Failure, Frame, Goal, Line, Request, Role, Side, Task,
-    Use, Wait,
+    CallStack, Caller, Cause, Execution, Failure, Frame, Goal, Line, Request, Role, Task, Use, Wait,
 };
 use crate::shared::border;
 use crate::sync::Operation;
@@ -27,16 +26,9 @@ const FRAMES: usize = 256;
 /// In a process, so many plain accesses count as one operation, so that a loop on them lets others run.
 const ACCESSES_PER_OPERATION: u32 = 64;
 
-/// What a process does with a race, and with an access that may be to the simulator's memory.
-type Listener = (fn(Side, Side), fn(Range<usize>, bool, &dyn Fn() -> Vec<u64>) -> bool);
-static LISTENER: OnceLock<Listener> = OnceLock::new();
-
-pub(crate) fn listen(
-    race: fn(Side, Side),
-    access: fn(Range<usize>, bool, &dyn Fn() -> Vec<u64>) -> bool,
-) {
-    LISTENER.get_or_init(|| (race, access));
-}
+/// The `access` and `atomic` of a process's [`Listener`](crate::process::Listener).
+type Listener = (fn(Range<usize>, bool, &dyn Fn() -> Vec<u64>) -> bool, fn(usize, bool, bool));
+pub(crate) static LISTENER: OnceLock<Listener> = OnceLock::new();
 
 // These three, and the numbers that they hold, are as `hooks.c` declares them.
 
@@ -153,33 +145,19 @@ extern "C" fn access(stack: *mut Stack, address: usize, size: usize, kind: c_int
     }
     let (execution, kind) = (execution(), [Use::Read, Use::Write, Use::Free][kind as usize]);
     let (bytes, stack) = (address..address + size, || number(stack, &execution));
-    let Some((_, listener)) = LISTENER.get().filter(|_| execution.is_process()) else {
-        return check(&execution, bytes, kind, stack);
+    let Some((listener, _)) = LISTENER.get().filter(|_| execution.is_process()) else {
+        return execution.check_use(bytes, kind, stack);
     };
     let addresses = || stack().return_addresses().map(|it| it as u64).collect();
     if kind == Use::Free {
-        check(&execution, bytes.clone(), kind, stack);
+        execution.check_use(bytes.clone(), kind, stack);
         return execution.forget_memory(bytes);
     } else if !listener(bytes.clone(), kind == Use::Write, &addresses) {
-        check(&execution, bytes, kind, stack);
+        execution.check_use(bytes, kind, stack);
     }
     if ACCESSES.replace(ACCESSES.get().wrapping_add(1)).is_multiple_of(ACCESSES_PER_OPERATION) {
         execution.record.note_progress();
         execution.keep_pace();
-    }
-}
-
-/// A race fails a scenario, and a process reports it and goes on. What a runtime does in a process is
-/// ordered by means that are not seen.
-fn check(execution: &Execution, bytes: Range<usize>, kind: Use, stack: impl FnOnce() -> CallStack) {
-    let listener = LISTENER.get().filter(|_| execution.is_process());
-    if listener.is_some() && execution.is_in_whole_call() {
-        return;
-    }
-    match (execution.use_memory(bytes, kind, stack), listener) {
-        (Some(Cause::Race { earlier, later }), Some((report, _))) => report(earlier, later),
-        (Some(cause), None) => execution.fail(cause),
-        _ => {}
     }
 }
 
@@ -258,11 +236,25 @@ extern "C" fn atomic(stack: *mut Stack, atomic: &Atomic) -> u64 {
         let failure =
             Failure { order: on_failure, is_caused_by: &|it| atomic.result(it).is_none() };
         let how = (request, (atomic.operation != Atomic::STORE).then_some(failure));
-        execution.change(state, how, peek, || {
+        let idle = Cell::default();
+        let (found, new) = execution.change(state, how, peek, || {
+            idle.set(execution.idle_counts());
             let old = peek();
             (old, atomic.result(old).map(|new| atomic.touch(Some(new))))
-        })
+        });
+        new.inspect(|&new| {
+            execution.note_replacement(atomic.address.addr(), (found.value, new), idle.get())
+        });
+        (found, new)
     };
+    if let Some((_, listener)) =
+        LISTENER.get().filter(|_| execution.is_process() && !execution.is_in_whole_call())
+    {
+        let order =
+            if new.is_none() && atomic.operation != Atomic::LOAD { on_failure } else { order };
+        let has_acquired = atomic.operation != Atomic::STORE && acquires(order);
+        listener(atomic.address.addr(), has_acquired, new.is_some() && releases(order));
+    }
     let (verb, remark) = match (atomic.operation, new) {
         (Atomic::LOAD, _) => ("loads", remark(found, order)),
         (Atomic::STORE, _) => ("stores to", name(order)),
@@ -274,7 +266,7 @@ extern "C" fn atomic(stack: *mut Stack, atomic: &Atomic) -> u64 {
     operation.tell_with(verb, shown.map(Into::into), remark);
     if let Line::Code(stack) = *line {
         let kind = if new.is_some() { Use::AtomicWrite } else { Use::AtomicRead };
-        check(execution, atomic.bytes(), kind, || stack);
+        execution.check_use(atomic.bytes(), kind, || stack);
     }
     // A spin lock polls by a read-modify-write that changes nothing.
     if atomic.operation > Atomic::STORE && new.is_none_or(|new| new == found.value) {

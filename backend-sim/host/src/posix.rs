@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use libc::{EAGAIN, EBUSY, EDEADLK, EOWNERDEAD, ETIMEDOUT};
 
-use crate::scenario::{Access, Choice, Execution, Hold, Line, ObjectState};
+use crate::scenario::{Access, Choice, Execution, Hold, Line, ObjectState, Use, Wait};
 use crate::sync::Operation;
 
 /// How long a call may wait: nanoseconds since the execution began, or one of these two.
@@ -53,6 +53,8 @@ pub enum Action {
     WaitOnSharedFutex,
     /// The operand is how many to wake at most. It returns how many it did.
     WakeFutex,
+    /// glibc does this before it destroys a condition variable.
+    AwaitNoWaiters,
 }
 
 // Where glibc keeps an object's attributes, in 32-bit words.
@@ -167,7 +169,12 @@ impl Posix {
                 Action::WaitOnCondition => self.wait_on_condition(address, operand),
                 Action::NotifyOne | Action::NotifyAll => {
                     let most = if action == Action::NotifyOne { 1 } else { usize::MAX };
-                    notify(&self.on("condition variable", address), most);
+                    notify(&self.on("condition variable", address), most, || {
+                        // A waiter that has seen its flag may destroy the variable before it is notified.
+                        if let Line::Code(stack) = self.line {
+                            self.execution.check_use(address..address + 1, Use::Read, || stack);
+                        }
+                    });
                     // For waiters that are not scheduled.
                     libc::pthread_cond_broadcast(address as _)
                 }
@@ -183,7 +190,14 @@ impl Posix {
                     action != Action::WaitOnFutex,
                 ),
                 // The word may have been freed, so it is not touched.
-                Action::WakeFutex => notify(&self.on_futex(address), operand) as c_int,
+                Action::WakeFutex => notify(&self.on_futex(address), operand, || ()) as c_int,
+                Action::AwaitNoWaiters => {
+                    let operation = self.on("condition variable", address);
+                    operation.block("waits to destroy", None, &|| {
+                        operation.state.waiting.borrow().is_empty()
+                    });
+                    0
+                }
             }
         }
     }
@@ -202,6 +216,20 @@ impl Posix {
     fn on_futex(&self, address: usize) -> Operation {
         let state = self.execution.atomic_at(address..address + 4);
         Operation::of(state, self.execution.clone(), "atomic", self.line)
+    }
+
+    /// Blocks until one of the `files` is ready, or the deadline.
+    pub(crate) fn wait_for_files(&self, files: &[libc::pollfd]) {
+        let is_ready = || {
+            let mut files = files.to_vec();
+            // SAFETY: the list is this long.
+            unsafe { libc::poll(files.as_mut_ptr(), files.len() as _, 0) != 0 }
+        };
+        // Another process may be at the other end.
+        let _counted = Counted::if_so(!files.is_empty(), &self.execution.process.shared_waits);
+        let wait = Wait { verb: "waits for a file", subject: None, line: self.line };
+        self.execution.keep_pace();
+        self.execution.block(Some(wait), self.deadline(), &is_ready);
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
@@ -479,9 +507,10 @@ impl Posix {
 }
 
 /// Wakes at `most` so many of the object's waiters, and returns how many.
-fn notify(operation: &Operation, most: usize) -> usize {
+fn notify(operation: &Operation, most: usize, touch: impl FnOnce()) -> usize {
     let Operation { execution, state, .. } = operation;
     operation.switch_point(Access::Write);
+    touch();
     let waiting = state.waiting.borrow().len();
     let count = waiting.min(most);
     operation.tell_with("notifies", None, if count == 0 { "nobody is waiting" } else { "" });

@@ -5,12 +5,16 @@
 //! through [`start_thread`] is a *stranger*: it runs freely, and the schedule is then not exact.
 
 use std::ffi::{c_int, c_void};
+use std::hash::{BuildHasher, Hash};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
 use std::time::Duration;
+
+use rustc_hash::FxBuildHasher;
 
 use crate::order::Owner;
 pub use crate::posix::{AT_ONCE, Action, Limit, NEVER, clock_of, is_shared_barrier};
@@ -35,6 +39,8 @@ pub struct Listener {
     /// Instrumented code reads these bytes, or writes them, from a stack whose addresses it can give.
     /// True if they are the listener's to check.
     pub access: fn(Range<usize>, bool, &dyn Fn() -> Vec<u64>) -> bool,
+    /// It has made an atomic operation at this address, which has acquired, and which has released.
+    pub atomic: fn(usize, bool, bool),
 }
 
 /// Time passes only when no thread can run. The simulator's own such waits are shorter, and so end first.
@@ -54,7 +60,7 @@ pub fn begin(seed: u64, racing_time_outs: bool, listener: Listener) -> std::io::
     // SAFETY: it has no preconditions.
     *lock(&THREADS) = vec![(unsafe { libc::pthread_self() }, 0)];
     *lock(&CLOCKS) = (0..=libc::CLOCK_TAI).map(next_second_of).collect();
-    hooks::listen(listener.race, listener.access);
+    hooks::LISTENER.get_or_init(|| (listener.access, listener.atomic));
     let rules = Rules {
         racing_time_outs,
         splits_whole_calls: false,
@@ -63,19 +69,38 @@ pub fn begin(seed: u64, racing_time_outs: bool, listener: Listener) -> std::io::
     };
     border::set_scheduled(true);
     let mut watchdog = search::begin_process(seed, rules, &record);
-    Execution::current().inspect(|it| it.share_memory());
-    let started =
-        std::thread::Builder::new().name("doorbell-watchdog".to_owned()).spawn(move || {
-            loop {
-                match outcomes.recv_timeout(watchdog.interval()) {
-                    Ok(Some(failed)) => (listener.failed)(failed),
-                    Err(RecvTimeoutError::Timeout) if watchdog.look() => {}
-                    _ => (listener.stuck)(),
-                }
+    Execution::current().inspect(|it| {
+        it.share_memory();
+        it.process.on_race.set(Some(listener.race));
+    });
+    let started = start_unscheduled("doorbell-watchdog", move || {
+        loop {
+            match outcomes.recv_timeout(watchdog.interval()) {
+                Ok(Some(failed)) => (listener.failed)(failed),
+                Err(RecvTimeoutError::Timeout) if watchdog.look() => {}
+                _ => (listener.stuck)(),
             }
-        });
+        }
+    });
     watch(true);
     started.map(drop)
+}
+
+/// Starts a thread of doorbell's that runs freely. It has its share of the heap before this returns, or the
+/// addresses that the program's threads get would differ from run to run.
+pub fn start_unscheduled(
+    name: &str,
+    task: impl FnOnce() + Send + 'static,
+) -> std::io::Result<JoinHandle<()>> {
+    let (has_started, start) = mpsc::channel();
+    let thread = std::thread::Builder::new().name(name.to_owned()).spawn(move || {
+        _ = has_started.send(Box::new(0));
+        task();
+    })?;
+    if is_scheduled() {
+        _ = start.recv();
+    }
+    Ok(thread)
 }
 
 /// A clock starts at a whole second, so that a program rounds its readings alike in each run.
@@ -150,6 +175,11 @@ pub type Stack<'a> = &'a dyn Fn(&mut dyn FnMut(&[u64]));
 /// Says whether all that orders the program's threads is seen, as it is if all its code is instrumented.
 pub fn set_sees_all_order(sees_all: bool) {
     inside(|execution| execution.process.sees_all_order.set(sees_all));
+}
+
+/// Lets waits end for no reason although not all order is seen.
+pub fn wake_spuriously() {
+    inside(|execution| execution.process.wakes_spuriously.set(true));
 }
 
 /// Makes one of POSIX's calls.
@@ -274,6 +304,21 @@ pub fn sleep(span: Duration, stack: Stack<'_>) {
     inside(|execution| execution.sleep(span, line_of(&execution, stack)));
 }
 
+/// Waits at most `span` for one of the `files` to be ready, and returns what is left of that.
+pub fn wait_for_files(files: &[libc::pollfd], span: Duration, stack: Stack<'_>) -> Duration {
+    inside(|execution| {
+        let since_start = || execution.clock.read() - execution.clock.start();
+        let end = since_start().saturating_add(span);
+        Posix {
+            execution: execution.clone(),
+            line: line_of(&execution, stack),
+            limit: limit_after(end),
+        }
+        .wait_for_files(files);
+        end.saturating_sub(since_start())
+    })
+}
+
 /// As `sched_yield`.
 pub fn yield_now(stack: Stack<'_>) {
     inside(|execution| execution.yield_now(line_of(&execution, stack)));
@@ -284,10 +329,15 @@ pub fn pause(span: Duration) {
     inside(|execution| execution.pause_for(span));
 }
 
-/// If the seed so decides, lets every other thread run until it blocks. A thread that sleeps has not blocked.
-pub fn may_let_others_run() {
+/// These bytes are about to be used for something else.
+pub fn forget_memory(bytes: Range<usize>) {
+    inside(|execution| execution.forget_memory(bytes));
+}
+
+/// Lets every other thread run until it blocks, if it `must` or the seed so decides. A thread that sleeps has not blocked.
+pub fn may_let_others_run(must: bool) {
     inside(|execution| {
-        if execution.choose(Choice::Spurious, 2) == 1 {
+        if must || execution.choose(Choice::Spurious, 2) == 1 {
             let end = execution.clock.deadline(Some(LONGEST_SLEEP));
             execution.pause_for(UNTIL_ALL_ARE_BLOCKED);
             while let Some(left) = execution.sleep_to_wait_for(end) {
@@ -314,8 +364,12 @@ pub fn time_of(clock: libc::clockid_t) -> Option<Duration> {
 
 /// The limit of a wait until `clock` shows `time`.
 pub fn limit_at(clock: libc::clockid_t, time: Duration) -> Option<Limit> {
-    let nanoseconds = time.saturating_sub(start_of(clock)?).as_nanos();
-    Some(if nanoseconds < NEVER as u128 / 2 { nanoseconds as Limit } else { NEVER })
+    Some(limit_after(time.saturating_sub(start_of(clock)?)))
+}
+
+fn limit_after(since_start: Duration) -> Limit {
+    let nanoseconds = since_start.as_nanos();
+    if nanoseconds < NEVER as u128 / 2 { nanoseconds as Limit } else { NEVER }
 }
 
 /// The simulator's reading of `CLOCK_BOOTTIME`, from any side. It never switches threads, and takes a
@@ -328,11 +382,11 @@ pub fn timestamp() -> Option<Duration> {
 
 /// Orders the caller after all that was [released](release) into `channel`. It is for ordering that a
 /// runtime promises, and makes by means that are not seen.
-pub fn acquire(channel: u8) {
-    inside(|execution| execution.acquire(&execution.object(u64::MAX - 1 - u64::from(channel))));
+pub fn acquire(channel: impl Hash) {
+    inside(|execution| execution.acquire(&execution.object(FxBuildHasher.hash_one(channel))));
 }
 
 /// See [`acquire`].
-pub fn release(channel: u8) {
-    inside(|execution| execution.release(&execution.object(u64::MAX - 1 - u64::from(channel))));
+pub fn release(channel: impl Hash) {
+    inside(|execution| execution.release(&execution.object(FxBuildHasher.hash_one(channel))));
 }

@@ -102,19 +102,12 @@ impl HostAccess {
         self.link.sink.emit(Origin::Call(site), || Event::HostAccess { region, offsets, write });
     }
 
-    /// Says whether a plain access of instrumented code is to the simulator's memory. With a `site`, the
+    /// Says whether a plain access of instrumented code is to the simulator's memory. The
     /// checks are told of one to an allocation of the program's.
-    pub fn note(
-        &self,
-        bytes: std::ops::Range<u64>,
-        write: bool,
-        site: Option<&dyn Fn() -> Site>,
-    ) -> bool {
+    pub fn note(&self, bytes: std::ops::Range<u64>, write: bool, site: &dyn Fn() -> Site) -> bool {
         let Some(found) = self.link.state.memory.find(Address(bytes.start)) else { return false };
         let offset = bytes.start - found.address.0;
-        if let Some(site) =
-            site.filter(|_| found.pool.is_some() && found.address.0 == found.host_address)
-        {
+        if found.pool.is_some() && found.address.0 == found.host_address {
             self.tell(
                 &found,
                 offset,

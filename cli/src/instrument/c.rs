@@ -15,6 +15,9 @@ const FILES: [(&str, &str); 5] = [
     ("libtsan.a", EMPTY_SCRIPT),
     ("libtsan_preinit.o", EMPTY_SCRIPT),
 ];
+/// The functions whose calls the linker sends to the hooks, by its `--wrap`.
+const WRAPPED: &str = "memcpy memmove memset __cxa_end_catch \
+    _ZNSt15__exception_ptr13exception_ptr10_M_releaseEv _ZNSt13__future_base12_Result_baseD2Ev";
 const EMPTY_SCRIPT: &str = "/* A linker script that adds nothing. */\n";
 
 /// A folder with `hooks.o`, and the same in `libhooks.a`.
@@ -41,8 +44,12 @@ pub(super) fn set_up(command: &mut Command, hooks: &Path) -> Result<(), Failure>
     // GCC warns that its own runtime would ignore fences, and clang knows no such warning.
     let compile = ["-g1", "-fsanitize=thread", "-Wno-unknown-warning-option", "-Wno-tsan"];
     // The undefined symbol takes the hooks out of their archive, wherever on the line that is.
-    let link =
-        [format!("-B{hooks}/"), format!("-Wl,-u,__tsan_init,{hooks}/libhooks.a"), "-ldl".into()];
+    let wraps = String::from_iter(WRAPPED.split_whitespace().map(|it| format!(",--wrap={it}")));
+    let link = [
+        format!("-B{hooks}/"),
+        format!("-Wl,-u,__tsan_init,{hooks}/libhooks.a{wraps}"),
+        "-ldl".into(),
+    ];
     for name in ["CFLAGS", "CXXFLAGS"] {
         append(command, name, " ", &compile);
     }
@@ -58,7 +65,9 @@ pub(super) fn set_up(command: &mut Command, hooks: &Path) -> Result<(), Failure>
     // Only clang reads this, and GCC would refuse the flag. The mark keeps clang from echoing it.
     let is_first = std::env::var_os("CCC_OVERRIDE_OPTIONS").is_none_or(|it| it.is_empty());
     let edit = format!("{}+-fno-sanitize-link-runtime", if is_first { "#" } else { "" });
-    append(command, "CCC_OVERRIDE_OPTIONS", " ", &[edit]);
+    // OpenMP would give the hooks to the GPU's code too.
+    let for_gpu = "+--start-no-unused-arguments +-Xarch_device +-fno-sanitize=thread +--end-no-unused-arguments";
+    append(command, "CCC_OVERRIDE_OPTIONS", " ", &[edit, for_gpu.into()]);
     // For build scripts that compile C for themselves.
     command.env("DOORBELL_HOOKS", format!("{hooks}/libhooks.a"));
     Ok(())

@@ -207,15 +207,20 @@ void __tsan_vptr_update(void **pointer, void *table) {
 
 void *__tsan_memset(void *to, int byte, size_t size) {
     ACCESS(to, size, WRITE);
-    return memset(to, byte, size);
+    return REAL(memset)(to, byte, size);
 }
 
 void *__tsan_memmove(void *to, const void *from, size_t size) {
     ACCESS(from, size, READ), ACCESS(to, size, WRITE);
-    return memmove(to, from, size);
+    return REAL(memmove)(to, from, size);
 }
 
 void *__tsan_memcpy(void *to, const void *from, size_t size) __attribute__((alias("__tsan_memmove")));
+
+// GCC leaves these calls to libc, so the linker sends them here. See `WRAPPED` in c.rs.
+void *__wrap_memset(void *to, int byte, size_t size) __attribute__((alias("__tsan_memset")));
+void *__wrap_memmove(void *to, const void *from, size_t size) __attribute__((alias("__tsan_memmove")));
+void *__wrap_memcpy(void *to, const void *from, size_t size) __attribute__((alias("__tsan_memmove")));
 
 // ---- Atomics. Outside a search each is sequentially consistent, which any ordering allows.
 
@@ -268,17 +273,25 @@ void __tsan_atomic_thread_fence(int order) {
 
 void __tsan_atomic_signal_fence(int order) { (void)order; }
 
-// The memory model has no words this wide. Outside a search, one lock makes them atomic.
+static int posix(void *caller, enum action action, const volatile void *object, uintptr_t operand, int64_t deadline) {
+    int status;
+    TELL(caller, status = HOOKS->posix(&stack, action, object, operand, deadline));
+    return status;
+}
+
+// The memory model has no words this wide, so a lock makes them atomic. That orders more than a relaxed one does.
 typedef unsigned __int128 wide;
 static bool is_wide_locked;
 
 #define WIDE(change)                                                                 \
     ({                                                                               \
-        if (FOLLOWED) TELL(CALLER, HOOKS->refuse(&stack, "an atomic of 16 bytes"));  \
+        bool is_followed = FOLLOWED;                                                 \
+        if (is_followed) posix(CALLER, BEGIN_ONCE, word, 0, NEVER);                  \
         while (__atomic_test_and_set(&is_wide_locked, ALL)) sched_yield();           \
         wide old = *word;                                                            \
         change;                                                                      \
         __atomic_clear(&is_wide_locked, ALL);                                        \
+        if (is_followed) posix(CALLER, END_ONCE, word, 0, NEVER);                    \
         old;                                                                         \
     })
 #define WIDE_UPDATE(name, new) wide __tsan_atomic128_##name(volatile wide *word, wide value) { return WIDE(*word = (new)); }
@@ -432,12 +445,6 @@ STAND_IN ssize_t getrandom(void *bytes, size_t size, unsigned flags) {
 
 // ---- Futexes and threads
 
-static int posix(void *caller, enum action action, const volatile void *object, uintptr_t operand, int64_t deadline) {
-    int status;
-    TELL(caller, status = HOOKS->posix(&stack, action, object, operand, deadline));
-    return status;
-}
-
 static int by_errno(int status) { return status ? (errno = status, -1) : 0; }
 
 static long futex(void *caller, void *word, int flags, uint32_t value, const struct timespec *time, uint32_t bits) {
@@ -522,12 +529,21 @@ STAND_IN void pthread_exit(void *result) {
     __builtin_unreachable();
 }
 
-// ---- What libraries tell ThreadSanitizer about their own locks. The hooks see those for themselves.
+// ---- What libraries tell ThreadSanitizer about their own locks. The hooks see most of those for themselves.
+
+// libstdc++'s `atomic<shared_ptr>` unlocks by a relaxed operation, and leaves the ordering to these two.
+STAND_IN void __tsan_mutex_pre_unlock(void *lock) {
+    if (FOLLOWED) posix(CALLER, END_ONCE, lock, 0, NEVER);
+}
+
+STAND_IN void __tsan_mutex_post_lock(void *lock, unsigned flags) {
+    enum { HAS_FAILED = 1 << 5 };
+    if (FOLLOWED && !(flags & HAS_FAILED)) posix(CALLER, PASS_ONCE, lock, 0, NEVER);
+}
 
 #define IGNORED(name) STAND_IN void name(void) {}
 IGNORED(__tsan_acquire) IGNORED(__tsan_release) IGNORED(__tsan_mutex_create) IGNORED(__tsan_mutex_destroy)
-IGNORED(__tsan_mutex_pre_lock) IGNORED(__tsan_mutex_post_lock) IGNORED(__tsan_mutex_pre_unlock)
-IGNORED(__tsan_mutex_post_unlock) IGNORED(__tsan_mutex_pre_signal) IGNORED(__tsan_mutex_post_signal)
+IGNORED(__tsan_mutex_pre_lock) IGNORED(__tsan_mutex_post_unlock) IGNORED(__tsan_mutex_pre_signal) IGNORED(__tsan_mutex_post_signal)
 IGNORED(__tsan_mutex_pre_divert) IGNORED(__tsan_mutex_post_divert) IGNORED(AnnotateHappensBefore)
 IGNORED(AnnotateHappensAfter) IGNORED(AnnotateBenignRaceSized) IGNORED(AnnotateIgnoreReadsBegin)
 IGNORED(AnnotateIgnoreReadsEnd) IGNORED(AnnotateIgnoreWritesBegin) IGNORED(AnnotateIgnoreWritesEnd)

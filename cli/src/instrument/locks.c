@@ -42,6 +42,19 @@ static void end_guard(void *caller, uint32_t *guard, uint32_t state) {
 STAND_IN void __cxa_guard_release(uint32_t *guard) { end_guard(CALLER, guard, DONE); }
 STAND_IN void __cxa_guard_abort(uint32_t *guard) { end_guard(CALLER, guard, NOT_RUN); }
 
+// The C++ library counts an exception's owners where no hook sees it. Each call that may let one go orders
+// as that count does, so that the destructor comes after all the handlers.
+#define DROPS_EXCEPTION(name)                                       \
+    void __real_##name(void *) __attribute__((weak));               \
+    void __wrap_##name(void *owner) {                               \
+        if (FOLLOWED) posix(CALLER, END_ONCE, &run, 0, NEVER);      \
+        if (FOLLOWED) posix(CALLER, PASS_ONCE, &run, 0, NEVER);     \
+        __real_##name(owner);                                       \
+    }
+DROPS_EXCEPTION(__cxa_end_catch)
+DROPS_EXCEPTION(_ZNSt15__exception_ptr13exception_ptr10_M_releaseEv)
+DROPS_EXCEPTION(_ZNSt13__future_base12_Result_baseD2Ev)
+
 #define LOCK_FUNCTION(name, parameters, arguments, in_search) \
     STAND_IN int name parameters { return watching ? in_search : REAL(name) arguments; }
 

@@ -11,6 +11,18 @@ use super::tools::{append, cached, cannot, output};
 use crate::failure::Failure;
 
 const WRAPPER: &str = include_str!("rustc.sh");
+/// The sysroot's archives that get hooks, std's first. A program may run the atomics of the first two. From the
+/// others, most of which are optimised for size, it borrows copies of generic code such as `copy_from_slice`.
+const CRATES: [&str; 8] = [
+    "libstd-",
+    "liballoc-",
+    "libtest-",
+    "libaddr2line-",
+    "libgimli-",
+    "libminiz_oxide-",
+    "libobject-",
+    "librustc_demangle-",
+];
 
 pub(super) fn set_up(command: &mut Command, hooks: &Path) -> Result<(), Failure> {
     let rustc = || Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()));
@@ -19,7 +31,7 @@ pub(super) fn set_up(command: &mut Command, hooks: &Path) -> Result<(), Failure>
     let real = output(rustc().arg("--print=sysroot"))?;
     let host = version.lines().find_map(|line| line.strip_prefix("host: "));
     let host = host.ok_or_else(|| Failure::new("`rustc -vV` names no host"))?;
-    let sysroot = cached("rust", (&version, &real, hooks, WRAPPER), |folder| {
+    let sysroot = cached("rust", (&version, &real, hooks, WRAPPER, CRATES), |folder| {
         let libraries = mirror(Path::new(&real), folder, host).map_err(cannot("make a sysroot"))?;
         rust_std::instrument(Path::new(&real), &libraries, hooks)?;
         let script =
@@ -68,11 +80,9 @@ fn target_folder() -> Result<PathBuf, Failure> {
 }
 
 /// Fills `copy` with links to the sysroot `real`. Returns the archives that it copies instead, which
-/// are those with atomics that a program may run, std's first.
+/// are those of [`CRATES`].
 fn mirror(real: &Path, copy: &Path, host: &str) -> io::Result<Vec<PathBuf>> {
-    // A test borrows the harness's copies of generic code.
-    const CRATES: [&str; 3] = ["libstd-", "liballoc-", "libtest-"];
-    let (mut inner, mut libraries) = (PathBuf::new(), [None, None, None]);
+    let (mut inner, mut libraries) = (PathBuf::new(), CRATES.map(|_| None));
     for next in ["lib", "rustlib", host, "lib", ""] {
         fs::create_dir_all(copy.join(&inner))?;
         for entry in fs::read_dir(real.join(&inner))? {
@@ -91,5 +101,6 @@ fn mirror(real: &Path, copy: &Path, host: &str) -> io::Result<Vec<PathBuf>> {
     }
     let missing =
         || io::Error::other(format!("{} has no standard library for {host}", real.display()));
-    libraries.into_iter().map(|it| it.ok_or_else(missing)).collect()
+    libraries[0].as_ref().ok_or_else(missing)?;
+    Ok(libraries.into_iter().flatten().collect())
 }

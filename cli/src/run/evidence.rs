@@ -46,6 +46,8 @@ pub(super) struct Facts {
     pub(super) activities: Vec<String>,
     /// How the scheduled processes that failed came to that.
     pub(super) interleavings: Vec<String>,
+    /// Whether a seed scheduled a process that was not instrumented.
+    pub(super) lacks_hooks: bool,
     /// Whether the library ended a process that could never have gone on.
     pub(super) hung: bool,
     /// The processes that used the GPU, and did not end in an orderly way.
@@ -286,6 +288,7 @@ impl Evidence {
                     .interleavings
                     .push(format!("the interleaving{whose}:\n{}", String::from_iter(lines)));
             }
+            Record::NotInstrumented => facts.lacks_hooks = true,
             Record::Hung => facts.hung = true,
             Record::Failed(reason) => facts.failures.push(reason),
             Record::Stopped => process.has_simulator = false,

@@ -178,8 +178,11 @@ impl Sandbox {
 /// Takes away what would make one seed give several schedules.
 pub(super) fn make_repeatable(command: &mut Command) {
     // OpenMP's idle threads would spin, for a time that they read from the processor.
-    if env::var_os("OMP_WAIT_POLICY").is_none_or(|choice| choice.is_empty()) {
-        command.env("OMP_WAIT_POLICY", "PASSIVE");
+    // Python would order its sets anew in each run.
+    for (name, value) in [("OMP_WAIT_POLICY", "PASSIVE"), ("PYTHONHASHSEED", "0")] {
+        if env::var_os(name).is_none_or(|choice| choice.is_empty()) {
+            command.env(name, value);
+        }
     }
     // A program may order things by their addresses. Some containers refuse this, and little depends on it.
     // SAFETY: the closure makes two system calls and allocates nothing.

@@ -72,7 +72,11 @@ impl TestNames {
 
 fn cpp_test(frames: &[Frame]) -> Option<String> {
     let is_body = |frame: &&Frame| {
-        frame.function.as_ref().is_some_and(|name| BODIES.iter().any(|part| name.contains(part)))
+        let name = frame.function.as_deref().unwrap_or_default();
+        // A template that is given a lambda of the test's has that name among its arguments.
+        let is_outside_arguments =
+            |before: &str| before.matches('<').count() == before.matches('>').count();
+        BODIES.iter().any(|part| name.split_once(part).is_some_and(|it| is_outside_arguments(it.0)))
     };
     let body = frames.iter().find(is_body)?;
     let from_source = || {

@@ -169,6 +169,11 @@ impl Verdict {
         }
         report.notes.iter().for_each(say);
         report.unchecked_notes().for_each(say);
+        if self.facts.lacks_hooks && self.status() == 0 {
+            say(
+                "not seen: the program's atomics, and races on its own memory; `doorbell instrument` shows these",
+            );
+        }
         match &self.ending {
             Ending::NotStarted(error) => {
                 return say(format_args!("cannot run `{}`: {error}", report.command[0]));

@@ -143,23 +143,27 @@ fn the_library_exports_nothing_else_that_could_hide_a_programs_symbol() {
         __sysv_signal __tgt_target_data_begin_nowait_mapper __tgt_target_data_end_nowait_mapper \
         __tgt_target_data_update_nowait_mapper __tgt_target_kernel __xstat __xstat64 \
         _amdgpu_r_debug _exit access aio_read aio_read64 aio_write aio_write64 aligned_alloc \
-        arc4random_buf calloc dlopen epoll_wait execl execle execlp execv execve execveat execvp \
-        execvpe faccessat fexecve fopen fopen64 fread fread_unlocked free fstat fstat64 fstatat \
-        fstatat64 fwrite fwrite_unlocked getentropy getrandom getrusage lstat lstat64 malloc \
-        malloc_usable_size memalign mlock mlock2 mmap mmap64 mremap munmap ompt_start_tool open \
-        open64 openat openat64 opendir pipe pipe2 poll posix_memalign ppoll pread pread64 preadv \
-        preadv2 preadv64 preadv64v2 process_vm_readv process_vm_writev pthread_barrier_wait \
-        pthread_clockjoin_np pthread_cond_broadcast pthread_cond_clockwait pthread_cond_signal \
-        pthread_cond_timedwait pthread_cond_wait pthread_create pthread_exit pthread_join \
-        pthread_mutex_clocklock pthread_mutex_lock pthread_mutex_timedlock pthread_mutex_trylock \
-        pthread_mutex_unlock pthread_once pthread_rwlock_clockrdlock pthread_rwlock_clockwrlock \
-        pthread_rwlock_rdlock pthread_rwlock_timedrdlock pthread_rwlock_timedwrlock \
-        pthread_rwlock_tryrdlock pthread_rwlock_trywrlock pthread_rwlock_unlock \
-        pthread_rwlock_wrlock pthread_sigmask pthread_spin_lock pthread_spin_trylock \
-        pthread_spin_unlock pthread_timedjoin_np pthread_tryjoin_np pwrite pwrite64 pwritev \
-        pwritev2 pwritev64 pwritev64v2 read readlink readv realloc reallocarray realpath recv \
-        recvfrom recvmmsg recvmsg scandir sem_clockwait sem_post sem_timedwait sem_trywait \
-        sem_wait send sendmmsg sendmsg sendto setbuffer setvbuf sigaction signal sigprocmask \
-        sigsuspend socketpair stat stat64 statx syscall valloc vmsplice write writev";
+        arc4random_buf call_once calloc clock_gettime clock_nanosleep cnd_broadcast cnd_destroy \
+        cnd_signal cnd_timedwait cnd_wait dlopen epoll_pwait epoll_wait execl execle execlp \
+        execv execve execveat execvp execvpe faccessat fexecve fopen fopen64 fread \
+        fread_unlocked free fstat fstat64 fstatat fstatat64 fwrite fwrite_unlocked getentropy \
+        getrandom getrusage gettimeofday lstat lstat64 malloc malloc_usable_size memalign mlock \
+        mlock2 mmap mmap64 mremap mtx_lock mtx_timedlock mtx_trylock mtx_unlock munmap nanosleep \
+        ompt_start_tool open open64 openat openat64 opendir pipe pipe2 poll posix_memalign ppoll \
+        pread pread64 preadv preadv2 preadv64 preadv64v2 process_vm_readv process_vm_writev \
+        pselect pthread_barrier_wait pthread_cancel pthread_clockjoin_np pthread_cond_broadcast \
+        pthread_cond_clockwait pthread_cond_destroy pthread_cond_signal pthread_cond_timedwait \
+        pthread_cond_wait pthread_create pthread_exit pthread_join pthread_mutex_clocklock \
+        pthread_mutex_lock pthread_mutex_timedlock pthread_mutex_trylock pthread_mutex_unlock \
+        pthread_once pthread_rwlock_clockrdlock pthread_rwlock_clockwrlock pthread_rwlock_rdlock \
+        pthread_rwlock_timedrdlock pthread_rwlock_timedwrlock pthread_rwlock_tryrdlock \
+        pthread_rwlock_trywrlock pthread_rwlock_unlock pthread_rwlock_wrlock pthread_sigmask \
+        pthread_spin_lock pthread_spin_trylock pthread_spin_unlock pthread_timedjoin_np \
+        pthread_tryjoin_np pwrite pwrite64 pwritev pwritev2 pwritev64 pwritev64v2 read readlink \
+        readv realloc reallocarray realpath recv recvfrom recvmmsg recvmsg scandir sched_yield \
+        select sem_clockwait sem_post sem_timedwait sem_trywait sem_wait send sendmmsg sendmsg \
+        sendto setbuffer setvbuf sigaction signal sigprocmask sigsuspend sleep socketpair stat \
+        stat64 statx syscall thrd_create thrd_exit thrd_join thrd_sleep thrd_yield time \
+        timespec_get usleep valloc vmsplice write writev";
     assert_eq!(others.join(" "), expected);
 }

@@ -50,10 +50,12 @@ impl Runtime {
             None => !pool.flags.kernarg && (!call.is_from_library() || is_managed_variable(call)),
         };
         let allocations = &self.machine.allocations;
-        Ok(match is_programs && faults::can_watch(self) {
+        let made = match is_programs && faults::can_watch(self) {
             true => allocations.allocate_watched(pool.id, size as u64, site)?,
             false => allocations.allocate(pool.id, size as u64, site)?,
-        })
+        };
+        crate::process::schedule::note_allocation(made.address.0..made.address.0 + size as u64);
+        Ok(made)
     }
 
     /// Fine-grained host memory that every agent can reach.

@@ -402,6 +402,7 @@ pub(crate) fn hsa_amd_signal_async_handler(
     let calls_back = HipCall::current().is_some_and(|it| it.calls_back);
     if calls_back {
         hold::expect_callback();
+        HipCall::current().inspect(|it| crate::process::schedule::expect_callback(it.traced));
     }
     let handler = Box::new(move |value| {
         let run = || handler.call(value, data.raw());

@@ -21,6 +21,9 @@ fn learn(runtime: &Runtime, site: Site, event: StreamEvent, is_confirmed: Option
 pub(super) fn resume(context: Context<'_>, outcome: Outcome) {
     let (runtime, site, event) =
         (context.runtime, context.site(), StreamEvent::HostResumed(outcome));
+    if outcome != Outcome::Failed {
+        schedule::end_hips_wait();
+    }
     if outcome == Outcome::Promised && runtime.is_checking() {
         learn(runtime, site, event, hold::wait(runtime, site.stack()));
     } else {
@@ -39,7 +42,7 @@ pub(super) fn call_back<T>(call: Traced, run: impl FnOnce() -> T) -> T {
                 waits::catch_up(runtime, site);
                 learn(runtime, site, StreamEvent::Callback(call.call), Some(is_confirmed));
             }
-            let result = schedule::call_back(run);
+            let result = schedule::call_back(call, run);
             runtime.inspect(|it| it.machine.streams.tell(site, [StreamEvent::CallbackEnded]));
             result
         })

@@ -14,7 +14,7 @@ use TouchKind::{Load, Store};
 use doorbell_sim::internal::{HostFaults, HostTouch, TouchKind, Toucher};
 use libc::{iovec, mmsghdr, msghdr};
 
-use super::{host_pages, milestones};
+use super::{host_pages, milestones, schedule};
 use crate::base::hidden::Hidden;
 use crate::base::hip_call::HipCall;
 use crate::base::sites::Call;
@@ -44,8 +44,7 @@ macro_rules! for_each_io_function {
             aio_write64: Later(Load), setvbuf: Kept(3), setbuffer: Kept(2),
             mlock: Pinned(0), mlock2: Pinned(0),
             fstat: Structures(), fstat64: Structures(), pipe: Structures(), pipe2: Structures(),
-            socketpair: Structures(), getrusage: Structures(), poll: Structures(),
-            ppoll: Structures(), epoll_wait: Structures()
+            socketpair: Structures(), getrusage: Structures()
         }
     };
 }
@@ -323,9 +322,18 @@ unsafe fn pass_on(
     // SAFETY: the caller's promise.
     unsafe {
         with_buffers(buffers, arguments, |given| {
+            let call = || match buffers {
+                Buffers::Flat(1, kind)
+                | Buffers::Vector(kind)
+                | Buffers::Message(kind)
+                | Buffers::Messages(kind) => {
+                    schedule::through_file(arguments[0] as i32, kind == Load, || call(given))
+                }
+                _ => call(given),
+            };
             let result = match buffers.kind().filter(|_| is_socket) {
-                Some(kind) => milestones::through_socket(kind == Load, || call(given)),
-                None => call(given),
+                Some(kind) => milestones::through_socket(kind == Load, call),
+                None => call(),
             };
             let Buffers::Remote(kind) = buffers else { return result };
             let (errno, mut wanted) = (*libc::__errno_location(), 0);

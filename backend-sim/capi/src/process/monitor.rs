@@ -42,7 +42,7 @@ impl Monitor {
     ) -> io::Result<Self> {
         let is_scheduled = doorbell_host::process::has_caller();
         let (keep_going, stop) = mpsc::channel();
-        let thread = thread::Builder::new().name("doorbell-monitor".into()).spawn(move || {
+        let thread = doorbell_host::process::start_unscheduled("doorbell-monitor", move || {
             let (mut watch, mut has_answered) = (Watch::default(), false);
             while stop.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 serve(&runtime);

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Once, OnceLock};
@@ -14,11 +15,11 @@ use std::time::Duration;
 use doorbell_host::process::{self, Listener, Stack};
 use doorbell_host::search::{Cause, Failed, Side};
 use doorbell_host::{Hidden, Line};
-use doorbell_sim::internal::{Machine, Unchecked, explain};
-use doorbell_sim::{Finding, Frame, Severity};
+use doorbell_sim::internal::{Machine, Traced, Unchecked, explain};
+use doorbell_sim::{Fault, Finding, Frame, Severity};
 
 use super::current::{self, Process};
-use super::{heap, monitor};
+use super::{heap, milestones, monitor};
 use crate::base::hip_call;
 use crate::base::module::Module;
 use crate::base::sanitizer::Sanitizer;
@@ -35,6 +36,7 @@ static HAS_HOOKS: AtomicBool = AtomicBool::new(false);
 /// Whether, besides, no runtime that was not so built uses HSA.
 static SEES_ALL_ORDER: AtomicBool = AtomicBool::new(false);
 static HAS_TOLD_STORY: AtomicBool = AtomicBool::new(false);
+static HAS_TIMED_OUT: AtomicBool = AtomicBool::new(false);
 /// The latest simulator, whose steps are part of the story even once it has been shut down.
 static MACHINE: Mutex<Option<Arc<Machine>>> = Mutex::new(None);
 /// What was found while there was no simulator.
@@ -42,10 +44,18 @@ static FINDINGS: Mutex<Vec<Finding>> = Mutex::new(Vec::new());
 /// The code whose locks are left alone, since the scheduler itself needs it: an allocator and the unwinder.
 static EXEMPT: OnceLock<Vec<Range<u64>>> = OnceLock::new();
 
-/// What HIP promises to order, by means that are not seen: a callback after the calls before it, and
-/// later calls after the callback.
-const TO_CALLBACKS: u8 = 0;
-const FROM_CALLBACKS: u8 = 1;
+/// What orders the program's threads by means that no hook sees.
+#[derive(Hash)]
+enum Channel {
+    /// A callback comes after the call of HIP's with this number, which enqueued it.
+    ToCallback(u64),
+    /// A wait of HIP's is taken to come after all the callbacks that have ended.
+    FromCallbacks,
+    /// A read comes after the writes to the pipe or file with this inode.
+    File(u64),
+    /// The two ends of a connection have nothing in common that tells them from others.
+    Sockets,
+}
 
 unsafe extern "C" {
     fn on_exit(function: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -65,16 +75,29 @@ fn definition(name: &std::ffi::CStr) -> Option<Module> {
 /// ThreadSanitizer passes some waits by this library, and the scheduler cannot allocate from inside the
 /// locks of an allocator that it does not know from the program.
 fn can_schedule() -> bool {
-    let is_allocator_known = definition(c"malloc").is_none_or(|it| it != *Module::main())
+    let is_allocator_known = !is_defined_by_program(c"malloc")
         || HAS_HOOKS.load(Relaxed)
         || definition(c"__asan_init").is_some();
     is_allocator_known
         && Sanitizer::find().is_none()
-        && definition(c"pthread_cond_wait").is_some_and(|it| it.bias != libc_bias())
+        && definition(c"pthread_cond_wait").is_some_and(|it| it != libc())
 }
 
-fn libc_bias() -> u64 {
-    Module::holding(libc::gnu_get_libc_version as *const () as u64).unwrap_or_default().bias
+/// A program that is not position-independent has an address of its own for a library's function, too.
+fn is_defined_by_program(name: &std::ffi::CStr) -> bool {
+    const SYMBOL_ENTRY: c_int = 1;
+    let mut symbol = std::ptr::null::<libc::Elf64_Sym>();
+    // SAFETY: the name is a C string, all zeros is a `Dl_info`, and the loader keeps its symbols.
+    definition(name).is_some_and(|it| it == *Module::main())
+        && unsafe {
+            let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+            libc::dladdr1(address, &mut std::mem::zeroed(), (&raw mut symbol).cast(), SYMBOL_ENTRY);
+            symbol.as_ref().is_none_or(|it| it.st_shndx != 0)
+        }
+}
+
+fn libc() -> Module {
+    Module::holding(libc::gnu_get_libc_version as *const () as u64).unwrap_or_default()
 }
 
 /// Starts the scheduler if the run asks for it, unless that has been decided. `caller` is about to start a thread or HSA.
@@ -116,8 +139,10 @@ fn decide(caller: u64) {
     let unwinder = || {
         definition(c"_Unwind_Backtrace").filter(|it| it != Module::main()).map(|it| it.addresses)
     };
-    EXEMPT.get_or_init(|| heap::allocator_code().into_iter().chain(unwinder()).collect());
-    match process::begin(seed, racing_time_outs, Listener { failed, stuck, race, access }) {
+    // libc never calls here itself, but the last call of a destructor that it runs may return to it.
+    let allocator = heap::allocator_code().filter(|it| *it != libc().addresses);
+    EXEMPT.get_or_init(|| allocator.into_iter().chain(unwinder()).collect());
+    match process::begin(seed, racing_time_outs, Listener { failed, stuck, race, access, atomic }) {
         Ok(()) => set_sees_all_order(HAS_HOOKS.load(Relaxed) && !has_openmp()),
         Err(error) => fail(&format!("cannot start the scheduler: {error}")),
     }
@@ -147,6 +172,13 @@ pub(crate) fn hooks() -> *const c_void {
 pub(crate) fn follow(call: Call, runtime: &Runtime) {
     if process::has_caller() {
         *lock(&MACHINE) = Some(runtime.machine.clone());
+        if runtime.settings.faults.iter().any(|it| matches!(it.parse(), Ok(Fault::SpuriousWakeups)))
+        {
+            process::wake_spuriously();
+        }
+        if !HAS_HOOKS.load(Relaxed) {
+            runtime.reporter.record(&Record::NotInstrumented);
+        }
         if call.is_from_library() && !call.caller_defines(c"__tsan_init") {
             set_sees_all_order(false);
         }
@@ -206,26 +238,63 @@ fn begin_hsa(call: Call) {
 pub(crate) fn enter_hip(function: &'static str) {
     if process::is_in_program() {
         with_stack(0, |stack| process::begin_call(function, Some(stack)));
-        process::release(TO_CALLBACKS);
     }
 }
 
 #[inline]
 pub(crate) fn exit_hip() {
     if process::is_in_program() {
-        process::acquire(FROM_CALLBACKS);
         process::end_call();
     }
 }
 
-/// Runs a callback of a stream's.
-pub(crate) fn call_back<T>(run: impl FnOnce() -> T) -> T {
+/// The `call` is enqueueing a callback.
+pub(crate) fn expect_callback(call: Traced) {
+    if process::has_caller() {
+        process::release(Channel::ToCallback(call.call));
+    }
+}
+
+/// Runs a callback that `call` enqueued.
+pub(crate) fn call_back<T>(call: Traced, run: impl FnOnce() -> T) -> T {
     if !process::has_caller() {
         return run();
     }
-    process::acquire(TO_CALLBACKS);
+    process::acquire(Channel::ToCallback(call.call));
     let result = run();
-    process::release(FROM_CALLBACKS);
+    process::release(Channel::FromCallbacks);
+    result
+}
+
+/// A call of HIP's has waited for some work.
+#[inline]
+pub(crate) fn end_hips_wait() {
+    if process::has_caller() {
+        process::acquire(Channel::FromCallbacks);
+    }
+}
+
+/// Makes a call that `writes` to a `file`, or reads from it.
+#[inline]
+pub(super) fn through_file(file: c_int, writes: bool, call: impl FnOnce() -> isize) -> isize {
+    if !(HAS_HOOKS.load(Relaxed) && process::is_in_program()) {
+        return call();
+    }
+    // SAFETY: the borrow is only for a call that refuses a bad descriptor.
+    let status =
+        (file >= 0).then(|| rustix::fs::fstat(unsafe { BorrowedFd::borrow_raw(file) }).ok());
+    let is_socket = |it: &rustix::fs::Stat| it.st_mode & libc::S_IFMT == libc::S_IFSOCK;
+    let channel = status
+        .flatten()
+        .filter(|it| !is_socket(it))
+        .map_or(Channel::Sockets, |it| Channel::File(it.st_ino));
+    if writes {
+        process::release(&channel);
+    }
+    let result = call();
+    if !writes && result >= 0 {
+        process::acquire(&channel);
+    }
     result
 }
 
@@ -273,19 +342,40 @@ fn race(earlier: Side, later: Side) {
     }
 }
 
-/// The simulator's checks judge accesses to its memory, as they do a Rust program's.
+/// If all order is seen, the simulator's checks judge accesses to its memory, as they do a Rust program's.
+/// Otherwise that memory is watched for the device's sake, and only races between threads are left.
 fn access(bytes: Range<usize>, writes: bool, stack: &dyn Fn() -> Vec<u64>) -> bool {
     let site = || sites::of_stack(stack().into_iter().take(sites::MAX_DEPTH).collect());
-    let site: Option<&dyn Fn() -> _> = SEES_ALL_ORDER.load(Relaxed).then_some(&site);
     let bytes = bytes.start as u64..bytes.end as u64;
-    current::with_runtime(|it| Some(it.machine.host_access.note(bytes.clone(), writes, site)))
-        == Some(true)
+    let note = |it: &Runtime| Some(it.machine.host_access.note(bytes.clone(), writes, &site));
+    SEES_ALL_ORDER.load(Relaxed) && current::with_runtime(note) == Some(true)
+}
+
+/// An instrumented atomic hands the waits of one thread to another, as a lock does.
+fn atomic(address: usize, acquires: bool, releases: bool) {
+    if acquires {
+        milestones::acquire(address);
+    }
+    if releases {
+        milestones::release(address);
+    }
+}
+
+/// The simulator has given these `bytes` out, so no access to what was there before can race with the next.
+pub(crate) fn note_allocation(bytes: Range<u64>) {
+    if process::has_caller() {
+        process::forget_memory(bytes.start as usize..bytes.end as usize);
+    }
 }
 
 fn failed(failed: Failed) -> ! {
     let runtime = current::runtime();
     let machine = runtime.as_ref().map(|it| &*it.machine);
     match &failed.cause {
+        // Its kernels were stopped to be examined, and `doorbell run` is about to end it.
+        Cause::Deadlock if HAS_TIMED_OUT.load(Relaxed) => loop {
+            std::thread::park();
+        },
         // A hang after a mistake is its consequence.
         Cause::Deadlock if has_error() => {}
         Cause::Deadlock => explain::deadlock(&failed, machine, frames).into_iter().for_each(report),
@@ -324,6 +414,7 @@ pub(super) fn conclude(runtime: &Runtime) {
 
 /// `--timeout` has passed.
 pub(super) fn give_up(runtime: &Runtime) {
+    HAS_TIMED_OUT.store(true, Relaxed);
     conclude(runtime);
     tell_story();
 }

@@ -1,8 +1,10 @@
 //! The program's threads: the calls by which they hand over, and the waits that are held back for them.
 
+mod c11;
 pub(crate) mod functions;
 pub(crate) mod hold;
 pub(crate) mod intercept;
+mod polls;
 mod scheduled;
 pub(crate) mod waits;
 

@@ -29,6 +29,8 @@ pub enum Record {
     Diagnosed(Vec<String>),
     /// How a scheduled process came to fail, line by line.
     Interleaving(Vec<String>),
+    /// A seed schedules a process that `doorbell instrument` did not build.
+    NotInstrumented,
     /// The process ended with this kernel unfinished.
     Unfinished(String),
     /// The library ended the process, because it could never have gone on.

@@ -64,6 +64,7 @@ impl Execution {
             self.wake_ready();
             if !self.continues_step() {
                 self.keep_pace();
+                self.pace_locks();
                 let point = self.engine.switch_point(object.number, order);
                 self.thread().point = point;
             }
@@ -106,9 +107,11 @@ impl Execution {
     pub(crate) fn is_spurious(&self, object: &ObjectState, most: usize) -> bool {
         let me = self.me();
         let count = object.spurious.borrow().iter().filter(|&&it| it == me).count();
-        // A runtime's own waits are not the program's to put right.
-        let is_runtimes = self.is_process() && self.is_in_whole_call();
-        let is_spurious = count < most && !is_runtimes && self.choose(Choice::Spurious, 2) == 1;
+        // A runtime's own waits are not the program's to put right, and those that are not instrumented may be one's.
+        let is_programs = !self.is_process()
+            || !self.is_in_whole_call()
+                && (self.sees_all_order() || self.process.wakes_spuriously.get());
+        let is_spurious = count < most && is_programs && self.choose(Choice::Spurious, 2) == 1;
         object.spurious.borrow_mut().extend(is_spurious.then_some(me));
         is_spurious
     }
@@ -122,6 +125,7 @@ impl Execution {
 
     /// An unlock is no switch point, but it does race with attempts that came too soon.
     pub(crate) fn note_unlock(&self, lock: &ObjectState) {
+        self.count_unlock();
         let (me, refused) = (self.me(), lock.refused.take());
         refused.into_iter().filter(|it| it.0 != me).for_each(|it| self.engine.try_before(it.1));
         self.announce(lock);

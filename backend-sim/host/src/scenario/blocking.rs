@@ -20,6 +20,12 @@ pub(super) struct Blocked {
     is_parked: bool,
 }
 
+impl Blocked {
+    pub(super) fn wait_for_ever(&self) -> Option<Wait> {
+        self.wait.filter(|_| self.deadline.is_none())
+    }
+}
+
 impl Execution {
     pub(crate) fn races_time_outs(&self) -> bool {
         self.rules.racing_time_outs
@@ -80,6 +86,9 @@ impl Execution {
         self.thread().calls.has_begun_step = false;
         self.thread().blocked = Some(blocked);
         self.go_on_without_caller();
+        if self.is_process() && self.closes_lock_cycle() {
+            self.fail(Cause::Deadlock);
+        }
         let set_parked = |is_parked| {
             let mut threads = self.threads.borrow_mut();
             threads[me].blocked.as_mut().map(|it| it.is_parked = is_parked).is_some()

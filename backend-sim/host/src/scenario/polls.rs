@@ -23,6 +23,11 @@ const SPIN_STEPS: u32 = 2100;
 /// How often a thread may spin, so that a search with no bound ends.
 const SPINS: u32 = 2;
 
+/// A loop that does nothing but lock and unlock lets the others run after so many turns, since it may be polling.
+const LOCKED_TURNS: u32 = 1024;
+/// How many locks within each other an instrumented loop may take.
+const NESTED_LOCKS: usize = 8;
+
 /// A loop that looks at more objects than this is taken to be doing work.
 const LOOKS_KEPT: usize = 256;
 
@@ -48,7 +53,11 @@ impl Look {
 pub(super) struct Polls {
     looks: Vec<Look>,
     yields: u32,
+    unlocks: u32,
     has_locked: bool,
+    /// The atomics that it has changed and may yet change back: each one's address and old value, and its
+    /// `yields` and `unlocks` until then.
+    replaced: Vec<(usize, u64, (u32, u32))>,
     /// What is left of the spin that it is in.
     spin_steps: u32,
     /// In the whole execution.
@@ -58,7 +67,7 @@ pub(super) struct Polls {
 impl Polls {
     pub(super) fn restart(&mut self) {
         self.looks.clear();
-        (self.yields, self.has_locked, self.spin_steps) = (0, false, 0);
+        (self.yields, self.unlocks, self.has_locked, self.spin_steps) = (0, 0, false, 0);
     }
 
     pub(super) fn is_spinning_at(&self, line: Line) -> bool {
@@ -192,6 +201,43 @@ impl Execution {
     /// The caller has changed a value, so it is not only polling.
     pub(crate) fn note_change(&self) {
         self.thread().polls.restart();
+    }
+
+    /// How many yields and unlocks the caller has made with no progress.
+    pub(crate) fn idle_counts(&self) -> (u32, u32) {
+        let polls = &self.thread().polls;
+        (polls.yields, polls.unlocks)
+    }
+
+    /// The caller has changed the atomic at `address`, and had these idle counts just `before`. An instrumented
+    /// lock is only such an atomic, so to change one and then change it back is to lock and unlock, and no progress.
+    pub(crate) fn note_replacement(
+        &self,
+        address: usize,
+        (old, new): (u64, u64),
+        before: (u32, u32),
+    ) {
+        let polls = &mut self.thread().polls;
+        if let Some((.., (yields, unlocks))) =
+            polls.replaced.pop_if(|it| (it.0, it.1) == (address, new))
+        {
+            (polls.yields, polls.unlocks) = (yields, unlocks + 1);
+        } else if new != old {
+            polls.replaced.drain(..polls.replaced.len().saturating_sub(NESTED_LOCKS));
+            polls.replaced.push((address, old, before));
+        }
+    }
+
+    pub(super) fn count_unlock(&self) {
+        self.thread().polls.unlocks += 1;
+    }
+
+    /// See [`LOCKED_TURNS`].
+    pub(super) fn pace_locks(&self) {
+        if self.thread().polls.unlocks >= LOCKED_TURNS {
+            self.thread().polls.unlocks = 0;
+            self.pause_for(Duration::from_nanos(1));
+        }
     }
 
     /// The caller has taken a lock, and may change what that guards.

@@ -7,17 +7,20 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{WaitId, WaitIdOptions, waitid};
 
-use super::Execution;
+use super::{Choice, Execution, Side};
 
 /// A thread makes at most so many operations in one [`TICK`] of virtual time. So one that never blocks
 /// starves no other, and sleepers wake.
-const OPERATIONS_PER_TICK: u32 = 1000;
+const OPERATIONS_PER_TICK: usize = 1000;
 const TICK: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub(crate) struct ProcessState {
+    pub(crate) on_race: Cell<Option<fn(Side, Side)>>,
     /// Whether the program's atomics are seen, and so all that orders its threads.
     pub(crate) sees_all_order: Cell<bool>,
+    /// Whether waits may end for no reason even if not.
+    pub(crate) wakes_spuriously: Cell<bool>,
     /// Counts the real waits for something outside, after each of which waiters try again.
     pub(crate) naps: Cell<u64>,
     /// How many threads wait on something that another process may change.
@@ -26,9 +29,9 @@ pub(crate) struct ProcessState {
     pub(crate) interruptible_waits: Cell<u32>,
 }
 
-/// When a thread's present tick began, and its operations since.
+/// When a thread's present tick began, and how many more operations it may make in it.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Pace(Option<(Instant, u32)>);
+pub(super) struct Pace(Option<(Instant, usize)>);
 
 impl Execution {
     pub(crate) fn is_process(&self) -> bool {
@@ -50,9 +53,12 @@ impl Execution {
         if self.nearest_deadline().is_some_and(|it| it.0 + TICK <= now) {
             self.pass_time();
         }
-        let (start, count) = pace.0.filter(|it| now < it.0 + TICK).unwrap_or((now, 0));
-        self.thread().pace = Pace(Some((start, count + 1)));
-        if count >= OPERATIONS_PER_TICK {
+        // With a fixed number, a loop might be stopped at the same place each time, holding a lock that another needs.
+        let fresh =
+            || OPERATIONS_PER_TICK - self.engine.choose(Choice::Spurious, OPERATIONS_PER_TICK / 2);
+        let (start, left) = pace.0.filter(|it| now < it.0 + TICK).unwrap_or_else(|| (now, fresh()));
+        self.thread().pace = Pace(Some((start, left.saturating_sub(1))));
+        if left == 0 {
             self.block_or_race(None, Some(start + TICK), false, &|| false);
         }
     }
@@ -79,8 +85,8 @@ impl Execution {
             || self.process.shared_waits.get() > 0
             || left.is_none() && self.process.interruptible_waits.get() > 0 && catches_signals()
             || left.is_none_or(|it| it >= TICK) && self.has_strangers();
-        // A child ends no wait that is modelled, but a time-out may be meant for it.
-        if !(may_be_woken || left.is_some() && has_children()) {
+        // A child or an alarm ends no wait that is modelled, but a time-out may be meant for it.
+        if !(may_be_woken || left.is_some() && (has_children() || has_alarm())) {
             return false;
         }
         let span = left.map_or(TICK, |it| it.min(TICK));
@@ -96,6 +102,22 @@ impl Execution {
         }
         self.wake_ready();
         true
+    }
+
+    /// Whether the caller, which has just blocked, closes a ring of threads that wait for each other's locks.
+    /// Others may still run for ever, such as one that sleeps in a loop.
+    pub(super) fn closes_lock_cycle(&self) -> bool {
+        let (me, threads) = (self.me(), self.threads.borrow());
+        let holder_for = |&thread: &usize| {
+            let wait = threads[thread]
+                .blocked
+                .as_ref()?
+                .wait_for_ever()
+                .filter(|it| it.verb == "waits to lock")?;
+            let holder = self.story.holder_of(wait.subject?)?;
+            threads.iter().position(|it| it.number == Some(holder)).filter(|&it| it != thread)
+        };
+        std::iter::successors(holder_for(&me), holder_for).take(threads.len()).any(|it| it == me)
     }
 
     /// Whether any thread but the running one could go on, now or at a deadline.
@@ -121,6 +143,15 @@ impl Execution {
 fn has_children() -> bool {
     waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT)
         .is_ok()
+}
+
+fn has_alarm() -> bool {
+    // SAFETY: all zeros is a timer, and the call writes only to that.
+    unsafe {
+        let mut timer: libc::itimerval = std::mem::zeroed();
+        libc::syscall(libc::SYS_getitimer, libc::ITIMER_REAL, &raw mut timer);
+        (timer.it_value.tv_sec, timer.it_value.tv_usec) != (0, 0)
+    }
 }
 
 /// Whether the process has a handler for a signal that a timer or another process sends.

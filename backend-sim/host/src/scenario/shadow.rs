@@ -168,8 +168,27 @@ impl Execution {
         }
     }
 
-    /// Checks an access, and returns the race that it makes, if any. An atomic one must have just been made.
-    pub(crate) fn use_memory(
+    /// Checks an access. A race fails a scenario, and a process reports it and goes on. What a runtime does in
+    /// a process is ordered by means that are not seen.
+    pub(crate) fn check_use(
+        &self,
+        bytes: Range<usize>,
+        kind: Use,
+        stack: impl FnOnce() -> CallStack,
+    ) {
+        let report = self.process.on_race.get();
+        if report.is_some() && self.is_in_whole_call() {
+            return;
+        }
+        match (self.use_memory(bytes, kind, stack), report) {
+            (Some(Cause::Race { earlier, later }), Some(report)) => report(earlier, later),
+            (Some(cause), None) => self.fail(cause),
+            _ => {}
+        }
+    }
+
+    /// Returns the race that an access makes, if any. An atomic one must have just been made.
+    fn use_memory(
         &self,
         bytes: Range<usize>,
         kind: Use,

@@ -50,6 +50,10 @@ impl Story {
         self.holds.borrow_mut().push(hold);
     }
 
+    pub(super) fn holder_of(&self, subject: Subject) -> Option<ThreadNumber> {
+        self.holds.borrow().iter().rfind(|it| it.subject == subject)?.thread
+    }
+
     /// Undoes a [`Story::hold`], and returns its line.
     pub(crate) fn let_go(&self, thread: Option<ThreadNumber>, subject: Subject) -> Option<Line> {
         let mut holds = self.holds.borrow_mut();

@@ -10,7 +10,7 @@ use doorbell_host::sync::{Condvar, LazyLock, Mutex, OnceLock, RwLock, mpsc};
 use doorbell_host::thread;
 use doorbell_host::time::Instant;
 
-use crate::searching::{ALL, BOTH, assert_outcomes, beside};
+use crate::searching::{ALL, BOTH, assert_outcomes, beside, seeds, within};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -68,6 +68,19 @@ fn a_long_loop_that_reads_a_flag_and_works_under_a_lock_is_no_deadlock() {
             *count.lock().unwrap() += *lazy;
         }
     });
+}
+
+#[test]
+fn a_loop_that_polls_under_a_lock_lets_the_others_run() {
+    for search in [within(Some(0)), seeds(30)] {
+        search.passes(|| {
+            let is_done = Mutex::new(false);
+            thread::scope(|scope| {
+                scope.spawn(|| *is_done.lock().unwrap() = true);
+                while !*is_done.lock().unwrap() {}
+            });
+        });
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Why no thread of a scenario can go on: who waits where, for what, and who has that.
 
-use doorbell_host::search::{Failed, Hold, Wait};
+use doorbell_host::search::{Failed, Hold, LiveThread, Wait};
 use doorbell_host::{Line, ThreadNumber};
 
 use super::lines::Frames;
@@ -18,7 +18,10 @@ pub(in crate::api) fn explain(
         return vec![blocked.finding(Hazard::ThreadDeadlock, cycle)];
     }
 
-    let mut findings = machine.map(|it| it.waits.stalls(true)).unwrap_or_default();
+    // A handler that is blocked holds up the work behind it, which is then no cause.
+    let is_handler_blocked = blocked.waits().any(|it| it.0.is_none());
+    let mut findings =
+        machine.filter(|_| !is_handler_blocked).map(|it| it.waits.stalls(true)).unwrap_or_default();
     let is_in_hsa =
         failed.threads.iter().any(|it| it.number.is_some() && it.is_blocked && it.wait.is_none());
     // A join only passes on another thread's hang.
@@ -166,7 +169,10 @@ impl Blocked<'_> {
             let text = format!("{} waits for {} here", self.name(thread), waiter.awaited);
             finding.labels.push(machine.state.findings.label(text, waiter.site));
         }
-        for thread in self.failed.threads.iter().filter(|it| !it.is_blocked && it.number.is_some())
+        // Beside a cycle of locks, such a thread may still be running.
+        let is_hidden = |it: &&LiveThread| !it.is_blocked && it.number.is_some();
+        for thread in
+            self.failed.threads.iter().filter(is_hidden).filter(|_| self.lock_cycle().is_none())
         {
             finding.notes.push(format!(
                 "{} is blocked in one of the checker's own types; with `doorbell::sync`, its line would be known",

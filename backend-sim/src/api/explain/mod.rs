@@ -6,6 +6,7 @@ pub(super) mod lines;
 
 use doorbell_host::Line;
 use doorbell_host::search::{Failed, Side, Step};
+use rustc_hash::FxHashSet;
 
 pub use self::lines::Frames;
 use crate::base::{Finding, Frame, Site};
@@ -57,7 +58,17 @@ pub fn interleaving(
         entry.step.frame =
             machine.state.findings.frames(entry.site).into_iter().find(Frame::is_users);
     }
-    let steps = &steps[..steps.partition_point(|it| it.time <= end)];
+    // A library's locking while it loads is not told, so neither is its unlocking.
+    let mut used = FxHashSet::default();
+    let is_told = |it: &&Step| match it.verb {
+        "unlocks" => used.contains(&(it.thread, it.subject)),
+        _ => {
+            used.insert((it.thread, it.subject));
+            true
+        }
+    };
+    let steps =
+        Vec::from_iter(steps.iter().take_while(|it| it.time <= end).filter(is_told).copied());
     let mut story =
         interleaving::merge(story, &steps[steps.len().saturating_sub(STEPS_TOLD)..], frames);
     let earlier = story.drain(..story.len().saturating_sub(STEPS_TOLD)).len();

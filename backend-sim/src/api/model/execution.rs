@@ -203,7 +203,7 @@ fn limits(unseen: Unseen) -> impl Iterator<Item = String> {
     let all = [
         (
             IS_INSTRUMENTED,
-            "`fetch_max`, `fetch_min`, volatile reads, assembly, and libraries that were not instrumented, such as libc",
+            "`fetch_max`, `fetch_min`, spurious failures of `compare_exchange_weak`, volatile reads, assembly, and libraries that were not instrumented, such as libc",
         ),
         (
             !IS_INSTRUMENTED,

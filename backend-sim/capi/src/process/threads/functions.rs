@@ -22,7 +22,11 @@ macro_rules! for_each_thread_function {
             Create: pthread_create;
             Exit: pthread_exit;
             SystemCall: syscall;
-            Unordered: pthread_cancel sched_yield sleep usleep nanosleep clock_nanosleep clock_gettime gettimeofday time;
+            Unordered: pthread_cancel pthread_cond_destroy sched_yield sleep usleep nanosleep clock_nanosleep
+                clock_gettime gettimeofday time timespec_get;
+            Poll: poll ppoll select pselect epoll_wait epoll_pwait;
+            C11: mtx_lock mtx_trylock mtx_timedlock mtx_unlock cnd_signal cnd_broadcast cnd_wait cnd_timedwait
+                cnd_destroy call_once thrd_create thrd_join thrd_exit thrd_sleep thrd_yield;
         }
     };
 }
@@ -42,6 +46,10 @@ pub(super) enum Role {
     SystemCall,
     /// It hands nothing over, and matters only to the scheduler.
     Unordered,
+    /// The same, and its structures may be in watched pages.
+    Poll,
+    /// It is another of these under a name of C11's.
+    C11,
 }
 
 macro_rules! describe {

@@ -63,9 +63,9 @@ pub(crate) fn wait(runtime: &Runtime, stack: u64) -> Option<bool> {
 }
 
 fn hold(runtime: &Runtime, stack: u64) -> bool {
-    // A seed stands for one schedule, and only some of them hold a thread back.
+    // A hold rules out the schedules in which the thread goes on at once, so odd seeds leave some holds out.
     if scheduler::has_caller() {
-        scheduler::may_let_others_run();
+        scheduler::may_let_others_run(runtime.settings.seed.is_multiple_of(2));
         return true;
     }
     let waits = &runtime.machine.waits;

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use doorbell_host::process as scheduler;
 
 use super::functions::{FUNCTIONS, Function, Role};
-use super::scheduled;
+use super::{c11, scheduled};
 use crate::base::hidden::Hidden;
 use crate::base::hip_call::{self, HipCall};
 use crate::base::module::Module;
@@ -40,9 +40,11 @@ pub(crate) fn on_load() {
 }
 
 #[inline]
-fn in_libc((role, hidden, _): &(Role, Hidden, Function)) -> *mut c_void {
-    match role {
-        Role::Notify | Role::Await => hidden.find_condition_function(),
+fn in_libc((role, hidden, function): &(Role, Hidden, Function)) -> *mut c_void {
+    match (role, function) {
+        (Role::Notify | Role::Await, _) | (_, Function::pthread_cond_destroy) => {
+            hidden.find_condition_function()
+        }
         _ => hidden.find_anywhere(),
     }
 }
@@ -67,15 +69,27 @@ pub unsafe extern "C-unwind" fn intercept(
     type Any =
         unsafe extern "C-unwind" fn(usize, usize, usize, usize, usize, usize, usize) -> usize;
     let (function, caller) = (&FUNCTIONS[function.to_bits() as usize], return_address.to_bits());
+    if function.0 == Role::C11 {
+        // SAFETY: the caller's promise, and `c11` gives each function its arguments.
+        return unsafe {
+            c11::call(function.2, [a, b, c], |function, [a, b, c, d]| {
+                intercept(a, b, c, d, 0, 0, 0, return_address, f64::from_bits(function as u64))
+            })
+        };
+    }
     let next = in_libc(function);
     let is_foreign = OURS.get().is_some_and(|it| !it.addresses.contains(&caller));
     let is_programs = || is_foreign && hip_call::traced(caller).is_none();
     // SAFETY: each takes and gives only integers and pointers, and ignores those that it does not need.
-    let real = |a, b, c, d| unsafe {
+    let real = |arguments @ [a, b, c, d, e, f, g]: [usize; 7]| unsafe {
         let next = transmute::<*mut c_void, Any>(next);
         match function.0 {
             // Its buffers may be in watched pages.
             Role::SystemCall => io::syscall(a as _, [b, c, d, e, f, g]) as usize,
+            Role::Poll => {
+                io::again_if_faulted(&arguments, || next(a, b, c, d, e, f, g) as c_int as isize)
+                    as usize
+            }
             // Set last, since the unwinder that the scheduler uses calls `pthread_once` too.
             Role::Once if is_programs() => {
                 ONCE.set((a, b));
@@ -88,15 +102,17 @@ pub unsafe extern "C-unwind" fn intercept(
     if function.0 == Role::Create && is_foreign {
         schedule::begin(caller);
     }
-    let is_scheduled = scheduler::is_scheduled() && is_foreign && !schedule::is_exempt(caller);
+    // A callback's last call may be a tail call, which returns to this library.
+    let may_be_programs = is_foreign || matches!(function.0, Role::Release | Role::Notify);
+    let is_scheduled = scheduler::is_scheduled() && may_be_programs && !schedule::is_exempt(caller);
     let call = |a, b, c, d| {
+        let arguments = [a, b, c, d, e, f, g];
         if is_scheduled && scheduler::is_in_program() {
             // SAFETY: the caller's promise.
-            let result =
-                unsafe { scheduled::call(function.2, [a, b, c, d, e, f, g], caller, &real) };
-            return result.unwrap_or_else(|| real(a, b, c, d));
+            let result = unsafe { scheduled::call(function.2, arguments, caller, &real) };
+            return result.unwrap_or_else(|| real(arguments));
         }
-        let result = real(a, b, c, d);
+        let result = real(arguments);
         let may_wake = matches!(function.0, Role::Release | Role::Notify)
             || function.0 == Role::SystemCall && futex.is_some();
         if is_scheduled && may_wake && !scheduler::has_caller() {
@@ -104,7 +120,7 @@ pub unsafe extern "C-unwind" fn intercept(
         }
         result
     };
-    if function.0 == Role::Unordered {
+    if matches!(function.0, Role::Unordered | Role::Poll) {
         return call(a, b, c, d);
     }
     if is_foreign && !is_on() {
@@ -137,7 +153,7 @@ pub unsafe extern "C-unwind" fn intercept(
             }
             return result;
         }
-        Role::Acquire | Role::Once | Role::SystemCall | Role::Unordered => {}
+        _ => {}
     }
     let result = call(a, b, c, d);
     match function.0 {

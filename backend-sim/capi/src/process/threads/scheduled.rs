@@ -7,27 +7,23 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use doorbell_host::process::{self, AT_ONCE, Action, Entrance, Limit, NEVER};
+use doorbell_sim::internal::Sharing;
 use libc::{CLOCK_MONOTONIC, CLOCK_REALTIME, EBUSY, ETIMEDOUT, clockid_t, timespec};
 
 use super::functions::Function;
+use super::polls::{Poll, span};
+use crate::base::host_memory::sharing;
 use crate::process::schedule::with_stack;
 
 /// libc's function, with the first four arguments that it is to get.
-pub(super) type Real<'a> = &'a dyn Fn(usize, usize, usize, usize) -> usize;
+type Real<'a> = &'a dyn Fn(usize, usize, usize, usize) -> usize;
 
 /// glibc's value of a `pthread_once_t` whose function has returned.
 const ONCE_IS_DONE: u32 = 2;
+const TIME_UTC: c_int = 1;
 
 unsafe extern "C-unwind" {
     fn pthread_testcancel();
-}
-
-/// `None` for a null or invalid time, whose call is left to libc.
-unsafe fn span(time: usize) -> Option<Duration> {
-    // SAFETY: the caller gives null or a `timespec`.
-    let time = unsafe { (time as *const timespec).as_ref() }?;
-    let nanoseconds = u32::try_from(time.tv_nsec).ok().filter(|&it| it < 1_000_000_000)?;
-    Some(u64::try_from(time.tv_sec).map_or(Duration::ZERO, |it| Duration::new(it, nanoseconds)))
 }
 
 unsafe fn limit_at(clock: clockid_t, time: usize) -> Option<Limit> {
@@ -53,11 +49,12 @@ pub(super) unsafe fn call(
     function: Function,
     arguments: [usize; 7],
     caller: u64,
-    real: Real<'_>,
+    in_libc: &dyn Fn([usize; 7]) -> usize,
 ) -> Option<usize> {
     use Action::*;
     use Function::*;
-    let [a, b, c, d, ..] = arguments;
+    let [a, b, c, d, e, f, g] = arguments;
+    let real = &|a, b, c, d| in_libc([a, b, c, d, e, f, g]);
     // SAFETY: here and below, the caller's promise.
     unsafe {
         let perform = |action, operand, limit| {
@@ -85,6 +82,12 @@ pub(super) unsafe fn call(
                 keeping_errno(|| with_stack(caller, |stack| (process::sleep(span, stack), 0).1))
             }) as usize
         };
+        let read_clock = |clock, place: usize| {
+            let now = process::time_of(clock)?;
+            *(place as *mut timespec) =
+                timespec { tv_sec: now.as_secs() as _, tv_nsec: now.subsec_nanos().into() };
+            Some(())
+        };
         let (of_day, of_clock) = (|| limit_at(CLOCK_REALTIME, b), || limit_at(b as _, c));
         Some(match function {
             pthread_mutex_lock => act(LockMutex, NEVER),
@@ -111,6 +114,10 @@ pub(super) unsafe fn call(
             sem_post => by_errno(perform(GiveUnit, 0, NEVER)),
             pthread_cond_signal => act(NotifyOne, NEVER),
             pthread_cond_broadcast => act(NotifyAll, NEVER),
+            pthread_cond_destroy => {
+                act(AwaitNoWaiters, NEVER);
+                in_libc(arguments)
+            }
             pthread_cond_wait => wait(NEVER),
             pthread_cond_timedwait => wait(limit_at(process::clock_of(a), c)?),
             pthread_cond_clockwait => wait(limit_at(c as _, d)?),
@@ -142,12 +149,8 @@ pub(super) unsafe fn call(
             nanosleep => doze(span(a)?),
             clock_nanosleep if b as c_int & libc::TIMER_ABSTIME == 0 => doze(span(c)?),
             clock_nanosleep => doze(span(c)?.saturating_sub(process::time_of(a as _)?)),
-            clock_gettime if b != 0 => {
-                let now = process::time_of(a as _)?;
-                *(b as *mut timespec) =
-                    timespec { tv_sec: now.as_secs() as _, tv_nsec: now.subsec_nanos().into() };
-                0
-            }
+            clock_gettime if b != 0 => read_clock(a as _, b).map(|()| 0)?,
+            timespec_get if b as c_int == TIME_UTC => read_clock(CLOCK_REALTIME, a).map(|()| b)?,
             gettimeofday if a != 0 => {
                 let (status, now) = (real(a, b, 0, 0), process::time_of(CLOCK_REALTIME)?);
                 *(a as *mut libc::timeval) = libc::timeval {
@@ -161,7 +164,15 @@ pub(super) unsafe fn call(
                 (a as *mut u64).as_mut().into_iter().for_each(|it| *it = now);
                 now as usize
             }
-            _ => return None,
+            _ => {
+                let wanted = Poll::of(function, arguments)?;
+                let left = keeping_errno(|| {
+                    with_stack(caller, |stack| {
+                        process::wait_for_files(&wanted.files, wanted.span, stack)
+                    })
+                });
+                wanted.finish(function, arguments, left, in_libc)
+            }
         })
     }
 }
@@ -266,24 +277,12 @@ unsafe fn futex(
             }
         }
     };
-    let is_shared = flags & libc::FUTEX_PRIVATE_FLAG == 0 && is_in_shared_mapping(word);
+    // Many callers leave the private flag out, `std::future` among them.
+    let is_shared = flags & libc::FUTEX_PRIVATE_FLAG == 0
+        && sharing(word as u64..word as u64 + 4) == Some(Sharing::Shared);
     Some(by_errno(perform(
         if is_shared { Action::WaitOnSharedFutex } else { Action::WaitOnFutex },
         value,
         limit,
     )))
-}
-
-/// Many callers leave the private flag out, `std::future` among them.
-fn is_in_shared_mapping(address: usize) -> bool {
-    let holds = |line: &str| {
-        let ((start, rest), parse) =
-            (line.split_once('-')?, |it| usize::from_str_radix(it, 16).ok());
-        let (end, flags) = rest.split_once(' ')?;
-        (parse(start)?..parse(end)?)
-            .contains(&address)
-            .then(|| flags.as_bytes().get(3) == Some(&b's'))
-    };
-    std::fs::read_to_string("/proc/self/maps")
-        .is_ok_and(|it| it.lines().find_map(holds) == Some(true))
 }
