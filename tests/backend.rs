@@ -10,6 +10,10 @@ pub(crate) use test_support::setup::Setup;
 pub(crate) type Backend = Sim;
 pub(crate) const IS_SIMULATOR: bool = true;
 
+pub(crate) fn is_on_rocr() -> bool {
+    false
+}
+
 pub(crate) fn scenario(setup: Setup, body: impl FnOnce(&Sim) -> Result<()>) {
     let profile = Profile::load(setup.profile_file().path()).unwrap();
     let builder = Sim::builder().device(profile).gpus(setup.gpus);

@@ -69,7 +69,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ),
     (
         "backend-sim/kfd/src",
-        &["abi user", "gpus", "code memory", "events", "aql render sdma", "queues", "driver"],
+        &["abi user", "gpus", "code memory svm", "events", "aql render sdma", "queues", "driver"],
     ),
     (
         "backend-sim/capi/src",

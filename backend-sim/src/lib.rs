@@ -57,11 +57,12 @@ pub use trace::{Dispatched, Step};
 /// What doorbell's own C library and command need. It is internal: any version may change it.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::api::{start_behind_driver, start_machine};
+    pub use crate::api::start_machine;
+    pub use crate::base::pages::{PAGE, is_all_mapped};
     pub use crate::base::{
-        Baseline, Client, Detail, DetectorNews, Findings, PageFault, Purpose, ROCR_KERNEL, Ran,
-        Site, Stream, StreamKind, Traced, Unchecked, WorkKind, WorkName, is_repeat,
-        is_runtime_kernel, printable, source_lines, target_region, timestamp,
+        Baseline, CPU, Client, Detail, DetectorNews, Findings, PageFault, Purpose, ROCR_KERNEL,
+        Ran, RangeAttributes, Site, Stream, StreamKind, Traced, Unchecked, WorkKind, WorkName,
+        is_repeat, is_runtime_kernel, printable, source_lines, target_region, timestamp,
     };
     pub use crate::device::{CopyRequest, Firmware, PM4_FORMAT, Rows};
     pub use crate::event::{AllocationKind, HostTouch, Region, TouchKind};
@@ -72,7 +73,7 @@ pub mod internal {
     };
     pub use crate::state::{
         Allocation, Backing, Executable, Forking, HostPages, Image, Queue, Sharing, SignalCell,
-        Stack, State, Symbol, Toucher,
+        Stack, State, Symbol, Toucher, queue_layout,
     };
 
     /// What a HIP program asks of its streams.

@@ -1,17 +1,15 @@
 // Times empty dispatches through the HSA C API, and prints the nanoseconds of each:
 // the round trip, then back to back. Its argument is a code object with a kernel `empty`.
 #include <fcntl.h>
-#include <hsa/hsa.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
+#include "launch.h"
+
 enum { SLOTS = 4096, COUNT = 2000, REPEATS = 50 };
 
 #define OK(call) ((call) == HSA_STATUS_SUCCESS ? (void)0 : (fprintf(stderr, "%s failed\n", #call), exit(2)))
-
-static hsa_queue_t *queue;
-static uint64_t kernel;
 
 static double now(void)
 {
@@ -26,29 +24,11 @@ static hsa_status_t keep_last(hsa_agent_t agent, void *last)
     return HSA_STATUS_SUCCESS;
 }
 
-// One ring for each packet, with the barrier bit and both fences at system scope.
-static void dispatch(hsa_signal_t done)
-{
-    uint64_t id = hsa_queue_add_write_index_relaxed(queue, 1);
-    while (id - hsa_queue_load_read_index_scacquire(queue) >= SLOTS) {
-    }
-    hsa_kernel_dispatch_packet_t *p = (hsa_kernel_dispatch_packet_t *)queue->base_address + id % SLOTS;
-    p->workgroup_size_x = p->workgroup_size_y = p->workgroup_size_z = 1;
-    p->grid_size_x = p->grid_size_y = p->grid_size_z = 1;
-    p->private_segment_size = p->group_segment_size = 0;
-    p->kernel_object = kernel;
-    p->kernarg_address = NULL;
-    p->completion_signal = done;
-    uint32_t header = HSA_PACKET_TYPE_KERNEL_DISPATCH | 1 << HSA_PACKET_HEADER_BARRIER |
-                      HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE |
-                      HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE;
-    __atomic_store_n((uint32_t *)p, header | 1 << 16, __ATOMIC_RELEASE);
-    hsa_signal_store_screlease(queue->doorbell_signal, id);
-}
-
 int main(int argc, char **argv)
 {
     hsa_agent_t gpu;
+    hsa_queue_t *queue;
+    uint64_t kernel;
     hsa_code_object_reader_t reader;
     hsa_executable_t executable;
     hsa_executable_symbol_t symbol;
@@ -70,11 +50,11 @@ int main(int argc, char **argv)
             double start = now();
             for (int i = 1; i <= COUNT; i++) {
                 if (back_to_back && i < COUNT) {
-                    dispatch((hsa_signal_t){0});
+                    launch(queue, kernel, NULL, (hsa_signal_t){0});
                     continue;
                 }
                 hsa_signal_silent_store_relaxed(done, 1);
-                dispatch(done);
+                launch(queue, kernel, NULL, done);
                 if (hsa_signal_wait_scacquire(done, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX, HSA_WAIT_STATE_BLOCKED))
                     return 1;
             }

@@ -96,6 +96,7 @@ suite! {
     owned::views: "views on two queues",
     owned::fills_and_rows: "fills and rows with a pitch",
     owned::pool: "a buffer pool",
+    owned::free_memory: "free memory",
     owned::command_list: "a command list",
     owned::events: "timed and awaited events",
     owned::globals: "typed globals and argument lists",

@@ -16,13 +16,15 @@ pub(crate) const IS_SIMULATOR: bool = false;
 const INSIDE: &str = "TOOLBOX_INSIDE";
 const ROCR: &str = "DOORBELL_TEST_ROCR";
 
+/// Whether AMD's own ROCr is below the backend. Only what a driver can see is then checked.
+pub(crate) fn is_on_rocr() -> bool {
+    std::env::var_os(ROCR).is_some()
+}
+
 fn inside(body: impl FnOnce(&Rocr) -> Result<()>) {
     if std::env::var_os(INSIDE).is_some() {
         let runtime = Rocr::open().unwrap();
-        assert_eq!(
-            runtime.backend() == doorbell::Backend::DropIn,
-            std::env::var_os(ROCR).is_none()
-        );
+        assert_eq!(runtime.backend() != doorbell::Backend::DropIn, is_on_rocr());
         body(&runtime).unwrap();
         println!("{INSIDE} passed");
         std::process::exit(0);
@@ -45,7 +47,8 @@ pub(crate) fn scenario(setup: Setup, body: impl FnOnce(&Rocr) -> Result<()>) {
     let mut options = vec!["--device", profile.path().to_str().unwrap(), "--gpus", &gpus];
     options.extend(setup.inject.into_iter().flat_map(|fault| ["--inject", fault]));
     let status = if setup.findings.is_empty() { 0 } else { 66 };
-    let ran = finish(&mut this_test(&options)).expect(status, &[]);
+    let says: &[_] = if is_on_rocr() { &["which a driver cannot see"] } else { &[] };
+    let ran = finish(&mut this_test(&options)).expect(status, says);
     assert!(ran.stdout.contains(&format!("{INSIDE} passed")), "{}", ran.stderr);
     setup.check_findings(&ran.stderr);
 }

@@ -1,6 +1,6 @@
 //! A whole launch layer, in `layer/`, run from one source on OS threads, under loom and under seeds.
 //!
-//! `doorbell_real::Rocr` runs the same layer and scenarios on a GPU.
+//! With the argument `real`, `doorbell_real::Rocr` runs the same layer and scenarios on ROCr.
 
 mod layer;
 mod scenarios;
@@ -11,22 +11,27 @@ use doorbell_sim::model::{Model, Seeds};
 
 const CODE: &[u8] = include_bytes!("../../tests/kernels/basic.gfx90a.hsaco");
 
-/// A scenario is a generic function, which only a macro can pass to three kinds of simulator.
+/// A scenario is a generic function, which only a macro can pass to several kinds of runtime.
 macro_rules! check {
     ($title:literal, $scenario:expr) => {
         check!($title, $scenario, racing_time_outs = false)
     };
     ($title:literal, $scenario:expr, racing_time_outs = $races:literal) => {
         println!("{}", $title);
-        $scenario(&Sim::new())?;
-        println!("  on OS threads: passed");
-        let searches = [
-            ("loom", Model::new().racing_time_outs($races).run($scenario)),
-            ("seeds", Seeds::new(0..100).racing_time_outs($races).run($scenario)),
-        ];
-        for (checker, search) in searches {
-            println!("  under {checker}: {search}");
-            assert!(search.passed());
+        if std::env::args().nth(1).as_deref() == Some("real") {
+            $scenario(&doorbell_real::Rocr::open()?)?;
+            println!("  on ROCr: passed");
+        } else {
+            $scenario(&Sim::new())?;
+            println!("  on OS threads: passed");
+            let searches = [
+                ("loom", Model::new().racing_time_outs($races).run($scenario)),
+                ("seeds", Seeds::new(0..100).racing_time_outs($races).run($scenario)),
+            ];
+            for (checker, search) in searches {
+                println!("  under {checker}: {search}");
+                assert!(search.passed());
+            }
         }
     };
 }

@@ -5,7 +5,7 @@ use doorbell::info::PoolKind;
 use doorbell::{Device, Memory, Module, Queue, Result, Runtime, discovery};
 
 use super::{BASIC, Gate, SERVICES, dispatch, refused};
-use crate::backend::{Backend, Setup, scenario};
+use crate::backend::{Backend, Setup, is_on_rocr, scenario};
 
 type Gpu = Device<Backend>;
 
@@ -13,6 +13,8 @@ fn expecting(
     findings: &'static [(&'static str, &'static str)],
     body: impl FnOnce(&Gpu, &Queue<Backend>, &Module<Backend>) -> Result<()>,
 ) {
+    // A driver is not told of blocks.
+    let findings = if is_on_rocr() { &[] } else { findings };
     scenario(Setup { findings, ..Setup::default() }, |runtime| {
         let gpu = Device::first(runtime)?;
         body(&gpu, &gpu.queue(64)?, &gpu.load(BASIC)?)

@@ -6,6 +6,7 @@ mod events;
 #[path = "../../examples/network/forward.rs"]
 pub(crate) mod forward;
 mod kernels;
+pub(crate) mod model;
 mod services;
 
 use std::sync::Arc;

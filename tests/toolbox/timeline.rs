@@ -5,7 +5,7 @@ use std::time::Duration;
 use doorbell::{Device, Grid, Memory, Result, Runtime, discovery};
 use serde_json::Value;
 
-use crate::backend::{Backend, traced};
+use crate::backend::{Backend, is_on_rocr, traced};
 
 const CODE: &[u8] = include_bytes!("../kernels/basic.gfx90a.hsaco");
 
@@ -98,10 +98,12 @@ fn arrows_lead_from_doorbell_to_dispatch_to_whoever_waits() {
     });
     let timeline = Timeline::read(&text);
     assert!(timeline.open.is_empty(), "{timeline:#?}");
-    timeline.expect_arrows(["thread", "doorbell"], ["queue", "scale"], 4);
-    timeline.expect_arrows(["queue", "scale"], ["thread", ""], 4);
-    timeline.expect_arrows(["thread", "submit a copy"], ["copy engine", "copy"], 3);
-    timeline.expect_arrows(["copy engine", "copy"], ["thread", ""], 3);
+    // A driver does not see which thread submits work, or waits for it.
+    let [launches, copies] = if is_on_rocr() { [0, 0] } else { [4, 3] };
+    timeline.expect_arrows(["thread", "doorbell"], ["queue", "scale"], launches);
+    timeline.expect_arrows(["queue", "scale"], ["thread", ""], launches);
+    timeline.expect_arrows(["thread", "submit a copy"], ["copy engine", "copy"], copies);
+    timeline.expect_arrows(["copy engine", "copy"], ["thread", ""], copies);
     let dispatches = timeline.closed.iter().filter(|it| it.name == "scale");
     let queues: std::collections::BTreeSet<_> = dispatches.map(|it| &it.track).collect();
     assert_eq!(queues.len(), 2, "{timeline:#?}");

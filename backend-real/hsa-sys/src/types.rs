@@ -255,6 +255,7 @@ structures! {
         userData: *mut c_void,
         agentOwner: hsa_agent_t,
         global_flags: u32,
+        registered: bool,
     }
     /// Names memory to another process.
     hsa_amd_ipc_memory_t {

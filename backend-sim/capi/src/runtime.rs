@@ -1,7 +1,6 @@
 //! One simulator, from `hsa_init` to the last `hsa_shut_down`, and what C keeps beside it.
 
 mod simulator;
-pub(crate) mod svm;
 pub(crate) mod tables;
 mod visible;
 

@@ -3,6 +3,7 @@
 //! Fields that the simulator ignores are left off the end, or start with an underscore.
 
 use bytemuck::{Pod, Zeroable};
+pub(crate) use doorbell_sim::internal::PAGE;
 
 macro_rules! arguments {
     ($($name:ident { $($field:ident: $type:ty),* })*) => {$(
@@ -37,6 +38,9 @@ arguments! {
     Allocate { address: u64, size: u64, handle: u64, offset: u64, gpu: u32, flags: u32 }
     MapMemory { handle: u64, gpus: u64, count: u32, done: u32 }
     ValueOfGpu { value: u64, gpu: u32, _padding: u32 }
+    // Its attributes follow it.
+    Svm { start: u64, size: u64, operation: u32, count: u32 }
+    SvmAttribute { kind: u32, value: u32 }
     ExportBuffer { handle: u64, flags: u32, file: i32 }
     ImportBuffer { address: u64, handle: u64, gpu: u32, file: i32 }
     BufferInfo { size: u64, _metadata: u64, metadata_size: u32, gpu: u32, flags: u32, file: i32 }
@@ -69,7 +73,5 @@ pub(crate) mod allocate {
     pub(crate) const WRITABLE: u32 = 1 << 31;
 }
 
-/// A page of the GPU's page table.
-pub(crate) const PAGE: u64 = 4096;
 /// The first and last address that a GPU's page table maps for a process.
 pub(crate) const GPU_ADDRESSES: [u64; 2] = [0x1_0000, (1 << 47) - 1];

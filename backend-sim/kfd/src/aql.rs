@@ -6,18 +6,14 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use doorbell::aql::{KernelDispatchPacket, Packet};
 use doorbell::{AgentId, Error, ErrorKind, Status};
+use doorbell_sim::internal::queue_layout::{INACTIVE_SIGNAL, PROPERTIES, SCRATCH_PER_LANE};
 use doorbell_sim::internal::{Place, Queue};
 
 use crate::events::Events;
 use crate::gpus::Gpus;
 use crate::user;
 
-/// Offsets in `amd_queue_t`.
-pub(crate) const WRITE_INDEX: u64 = 56;
-pub(crate) const READ_INDEX: u64 = 128;
-const SCRATCH_PER_LANE: u64 = 176;
-const PROPERTIES: u64 = 180;
-const INACTIVE_SIGNAL: u64 = 192;
+/// A bit of the queue's properties.
 const USE_SCRATCH_ONCE: u32 = 1 << 4;
 
 /// What the firmware stores in a queue's inactive signal.
@@ -88,7 +84,8 @@ impl AqlQueue {
         packet: &KernelDispatchPacket,
         is_drained: bool,
     ) -> bool {
-        if packet.private_segment_size == 0 {
+        // A packet with no dimensions is about to be refused, and ROCr could not size its scratch.
+        if packet.private_segment_size == 0 || packet.setup & 3 == 0 {
             return true;
         }
         let code = gpus.buffers.place(Some(self.gpu), packet.kernel_object.0, 64, false);

@@ -17,6 +17,7 @@ use crate::gpus::Gpus;
 use crate::memory::{HostMapping, Memory};
 use crate::queues::Queues;
 use crate::render::RenderNode;
+use crate::svm::Ranges;
 use crate::user::Call;
 use crate::{Errno, Result};
 
@@ -42,6 +43,7 @@ pub enum Node {
 pub struct Driver {
     gpus: Gpus,
     memory: Memory,
+    shared: Ranges,
     events: Events,
     queues: Queues,
     code: Mutex<Code>,
@@ -57,6 +59,7 @@ impl Driver {
         code.debug_list = debug_list;
         let driver = Arc::new(Self {
             memory: Memory::new(gpus.clone()),
+            shared: Ranges::default(),
             events: Events::default(),
             queues: Queues::new(gpus.clone()),
             code: code.into(),
@@ -71,7 +74,7 @@ impl Driver {
     ///
     /// # Safety
     /// Any pointer may be null or unmapped. But what the ioctl writes to must be the caller's to overwrite,
-    /// and memory that it pins must stay mapped while a GPU uses it.
+    /// and memory that it pins or shares must stay mapped while a GPU uses it.
     pub unsafe fn ioctl(&self, node: Node, request: u32, argument: u64) -> Result {
         // SAFETY: the caller's promise.
         let call = unsafe { Call::new(request, argument) };
@@ -103,7 +106,7 @@ impl Driver {
         match number {
             // GET_VERSION
             0x01 => call.with(|it| {
-                *it = [1_u32, 15];
+                *it = [1_u32, 16];
                 Ok(())
             }),
             // SAFETY: the caller's promise.
@@ -148,11 +151,8 @@ impl Driver {
             0x1c => call.with(|it| memory.describe(it)),
             0x1d => call.with(|it| memory.import(it)),
             0x1e => call.with(|it| queues.allocate_gws(it)),
-            // ROCr asks about the address of every page fault, and this is the answer of a driver with no SVM.
-            0x20 => call.with(|&mut [.., operation]: &mut [u32; 5]| match operation {
-                1 => Err(Errno::PERM),
-                _ => Err(gpus.unsupported("ioctl AMDKFD_IOC_SVM")),
-            }),
+            // SAFETY: the caller's promise.
+            0x20 => call.with(|it| unsafe { self.shared.ioctl(gpus, call, it) }),
             0x21 => call.with(|it| gpus.set_xnack(it)),
             0x23 => call.with(|it: &mut ValueOfGpu| {
                 gpus.find(it.gpu).map(|gpu| it.value = memory.available(gpu))

@@ -14,8 +14,6 @@ use crate::abi::{Apertures, ClockCounters, GPU_ADDRESSES, GetApertures};
 use crate::user::Call;
 use crate::{Errno, Result};
 
-pub(crate) const CPU: AgentId = AgentId(0);
-
 /// A GPU's id in the driver is the number of its agent, as in the files that `doorbell run` writes.
 #[derive(Clone)]
 pub(crate) struct Gpus(pub(crate) Arc<Machine>);
@@ -37,10 +35,9 @@ impl Gpus {
         self.state.topology.profile()
     }
 
-    /// 9 for gfx90a, and 12 for gfx1201.
-    pub(crate) fn generation(&self) -> u32 {
-        let digits = self.profile().processor().trim_start_matches("gfx");
-        digits.get(..digits.len().saturating_sub(2)).and_then(|it| it.parse().ok()).unwrap_or(0)
+    /// The simulator's mode is fixed when it starts, by `HSA_XNACK`.
+    pub(crate) fn has_xnack(&self) -> bool {
+        self.profile().target.contains("xnack+")
     }
 
     pub(crate) fn report(&self, hazard: Hazard, message: String) {
@@ -86,9 +83,9 @@ impl Gpus {
         Ok(())
     }
 
-    /// A negative mode only asks. The simulator's mode is fixed when it starts, by `HSA_XNACK`.
+    /// A negative mode only asks.
     pub(crate) fn set_xnack(&self, mode: &mut i32) -> Result {
-        let is_on = self.profile().target.contains("xnack+");
+        let is_on = self.has_xnack();
         if *mode >= 0 && (*mode != 0) != is_on {
             return Err(Errno::PERM);
         }
@@ -101,6 +98,7 @@ impl Gpus {
 pub(crate) fn errno(error: Error) -> Errno {
     match error.kind() {
         ErrorKind::OutOfResources | ErrorKind::OutOfMemory => Errno::NOMEM,
+        ErrorKind::MemoryFault => Errno::FAULT,
         ErrorKind::DeviceLost => Errno::IO,
         _ => Errno::INVAL,
     }

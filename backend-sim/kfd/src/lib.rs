@@ -2,7 +2,7 @@
 //!
 //! **The Rust interface of this crate is internal.** It may change in any version.
 //!
-//! The driver imitated is the mainline kernel's, with KFD interface 1.15 and no shared virtual memory.
+//! The driver imitated is the mainline kernel's, with KFD interface 1.16.
 //! This crate keeps handles and speaks ROCr's protocols. The packet processor, the moving of bytes and
 //! the emulator belong to `doorbell-sim`. Each layer imports only those below it:
 //!
@@ -12,7 +12,7 @@
 //! | `queues` | Queue ids and doorbells |
 //! | `aql`, `sdma`, `render` | The firmware's part in an AQL queue, the copy rings, and the render node |
 //! | `events` | KFD events |
-//! | `code`, `memory` | Loaded code objects, and buffer handles |
+//! | `code`, `memory`, `svm` | Loaded code objects, buffer handles, and shared virtual memory |
 //! | `gpus` | The machine, under the driver's names for its GPUs |
 //! | `abi`, `user` | The ioctls' arguments, and the caller's memory |
 
@@ -26,6 +26,7 @@ mod memory;
 mod queues;
 mod render;
 mod sdma;
+mod svm;
 #[cfg(test)]
 mod tests;
 mod user;

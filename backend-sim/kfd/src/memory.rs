@@ -7,13 +7,13 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use doorbell::{Address, AgentId, Permission};
 use doorbell_host::lock;
-use doorbell_sim::internal::{Buffer, Grain};
+use doorbell_sim::internal::{Buffer, CPU, Grain};
 use rustix::fs::{FlockOperation, MemfdFlags, flock, fstat, ftruncate, memfd_create};
 use slab::Slab;
 
 use crate::abi::allocate::*;
 use crate::abi::{Allocate, BufferInfo, ExportBuffer, GemMetadata, ImportBuffer, MapMemory, PAGE};
-use crate::gpus::{CPU, Gpus, errno};
+use crate::gpus::{Gpus, errno};
 use crate::{Errno, Result, user};
 
 /// One 8-byte doorbell for each queue that a process can have.
@@ -127,11 +127,18 @@ impl Table {
         self.objects.iter().find(|it| is_it(it.1)).map(|it| it.0)
     }
 
+    /// Frees what only closed dma-bufs held. Nothing tells the driver of a `close`.
+    fn forget_closed(&mut self) {
+        self.exports
+            .retain(|it| flock(&it.witness, FlockOperation::NonBlockingLockShared).is_err());
+    }
+
     /// Gives the caller a new descriptor.
     pub(crate) fn export(&mut self, shared: Arc<Shared>, flags: u32) -> Result<i32> {
         if !shared.buffer.is_shared() {
             return Err(Errno::PERM);
         }
+        self.forget_closed();
         let closes = if flags & libc::O_CLOEXEC as u32 != 0 {
             MemfdFlags::CLOEXEC
         } else {
@@ -160,11 +167,7 @@ impl Memory {
     }
 
     pub(crate) fn table(&self) -> MutexGuard<'_, Table> {
-        let mut table = lock(&self.table);
-        table
-            .exports
-            .retain(|it| flock(&it.witness, FlockOperation::NonBlockingLockShared).is_err());
-        table
+        lock(&self.table)
     }
 
     /// The buffer of one of KFD's handles, and its address on GPUs.
@@ -173,8 +176,7 @@ impl Memory {
     }
 
     pub(crate) fn available(&self, gpu: AgentId) -> u64 {
-        // That frees what only closed dma-bufs held.
-        drop(self.table());
+        self.table().forget_closed();
         self.gpus.buffers.available(gpu)
     }
 
@@ -207,7 +209,7 @@ impl Memory {
             _ => Grain::Coarse,
         };
         let create = |owner| {
-            drop(self.table());
+            self.table().forget_closed();
             buffers.create(owner, size, grain).map(|it| share(it, gpu, flags)).map_err(errno)
         };
         let shared = match flags & (VRAM | GTT | USER_POINTER | DOORBELL | REGISTERS) {
@@ -218,12 +220,10 @@ impl Memory {
             REGISTERS if size == PAGE => create(CPU)?,
             DOORBELL if size == DOORBELL_BYTES => self.doorbells(gpu)?.0,
             USER_POINTER if pointer.is_multiple_of(PAGE) => {
-                if !user::allows(pointer..pointer.saturating_add(size), flags & WRITABLE != 0) {
-                    return Err(Errno::FAULT);
-                }
-                // SAFETY: it is mapped, the caller promises that it stays so, and `map` lets GPUs write
+                // SAFETY: the caller promises that it stays mapped, and `set_mapped` lets GPUs write
                 // only with that flag.
-                share(unsafe { buffers.pin(pointer, size, grain) }.map_err(errno)?, gpu, flags)
+                let pinned = unsafe { buffers.pin(pointer, size, grain, flags & WRITABLE != 0) };
+                share(pinned.map_err(errno)?, gpu, flags)
             }
             _ => return Err(Errno::INVAL),
         };

@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex};
 
 use doorbell::Address;
 use doorbell_host::lock;
+use doorbell_sim::internal::queue_layout::{DESCRIPTOR_SIZE, READ_INDEX, WRITE_INDEX};
 use doorbell_sim::internal::{Queue, Site};
 use slab::Slab;
 
 use crate::abi::{CreateQueue, QueueGws, SetCuMask, UpdateQueue};
-use crate::aql::{AqlQueue, READ_INDEX, WRITE_INDEX};
+use crate::aql::AqlQueue;
 use crate::gpus::{Gpus, errno};
 use crate::memory::{DOORBELL_BYTES, Memory};
 use crate::sdma::Ring;
@@ -63,7 +64,7 @@ impl Queues {
         let entry = match asked.kind {
             AQL => {
                 let address = read_pointer.wrapping_sub(READ_INDEX);
-                let descriptor = place(address, 256, true)?;
+                let descriptor = place(address, DESCRIPTOR_SIZE, true)?;
                 if asked.write_pointer != address + WRITE_INDEX {
                     return Err(Errno::INVAL);
                 }
@@ -89,6 +90,7 @@ impl Queues {
                 let doorbell = (doorbells, slot);
                 Entry::Sdma(Ring {
                     gpu,
+                    generation: self.gpus.profile().chip().version[0],
                     commands,
                     size,
                     read_pointer,

@@ -105,7 +105,7 @@ impl RenderNode<'_> {
             device_id: profile.chip_id,
             revisions: [profile.asic_revision; 3],
             // AMDGPU_FAMILY_AI, NV, GC_11_0_0 and GC_12_0_0
-            family: match self.gpus.generation() {
+            family: match self.gpus.profile().chip().version[0] {
                 ..=9 => 141,
                 10 => 143,
                 11 => 145,

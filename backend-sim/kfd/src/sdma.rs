@@ -15,6 +15,8 @@ use crate::memory::Shared;
 enum Command {
     /// Padding, or a flush of a cache. The simulator's memory is always coherent.
     Nothing,
+    /// One that is not simulated.
+    Unknown,
     Copy {
         source: u64,
         destination: u64,
@@ -47,12 +49,12 @@ enum Command {
     },
 }
 
-/// The command that starts at `word(0)` and its length in words, or `None` if it is not simulated.
-fn decode(word: impl Fn(u64) -> u32, generation: u32) -> Option<(Command, u64)> {
+/// The command that starts at `word(0)` and its length in words.
+fn decode(word: impl Fn(u64) -> u32, generation: u32) -> (Command, u64) {
     let bits = |index, first: u32, count: u32| u64::from(word(index)) >> first & ((1 << count) - 1);
     let pair = |index| u64::from(word(index + 1)) << 32 | u64::from(word(index));
     let address = pair(1);
-    Some(match (bits(0, 0, 8), bits(0, 8, 8)) {
+    match (bits(0, 0, 8), bits(0, 8, 8)) {
         (0, _) => (Command::Nothing, 1 + bits(0, 16, 14)),
         (1, 0) => (
             Command::Copy {
@@ -100,8 +102,8 @@ fn decode(word: impl Fn(u64) -> u32, generation: u32) -> Option<(Command, u64)> 
         }
         (13, 2) => (Command::Timestamp { address: address & !7 }, 3),
         (17, 1) => (Command::Nothing, 5),
-        _ => return None,
-    })
+        _ => (Command::Unknown, 0),
+    }
 }
 
 fn holds(function: u32, value: u32, reference: u32) -> bool {
@@ -118,6 +120,8 @@ fn holds(function: u32, value: u32, reference: u32) -> bool {
 
 pub(crate) struct Ring {
     pub(crate) gpu: AgentId,
+    /// 9 for gfx90a, and 12 for gfx1201.
+    pub(crate) generation: u32,
     pub(crate) commands: Place,
     /// In bytes, a power of two.
     pub(crate) size: u64,
@@ -134,35 +138,41 @@ impl Ring {
         self.commands.u32(self.position.wrapping_add(index * 4) % self.size).load(SeqCst)
     }
 
-    /// Whether [`Ring::step`] would get anywhere.
-    pub(crate) fn is_ready(&self, gpus: &Gpus) -> bool {
+    /// The next command and its length in words, unless there is none or it must wait.
+    fn next(&self, gpus: &Gpus) -> Option<(Command, u64)> {
         let unread =
             self.doorbell.0.buffer.u64(self.doorbell.1).load(SeqCst).wrapping_sub(self.position);
         // A write pointer that is behind, or more than a lap ahead, gives nothing to run.
         if self.has_failed || !(1..=self.size).contains(&unread) {
-            return false;
+            return None;
         }
-        let Some((Command::Poll { address, mask, function, reference }, _)) =
-            decode(|it| self.word(it), gpus.generation())
-        else {
-            return true;
+        let next = decode(|it| self.word(it), self.generation);
+        let Command::Poll { address, mask, function, reference } = next.0 else {
+            return Some(next);
         };
         let place = gpus.buffers.place(Some(self.gpu), address, 4, false);
-        place.is_none_or(|it| holds(function, it.u32(0).load(SeqCst) & mask, reference))
+        place
+            .is_none_or(|it| holds(function, it.u32(0).load(SeqCst) & mask, reference))
+            .then_some(next)
+    }
+
+    /// Whether [`Ring::step`] would get anywhere.
+    pub(crate) fn is_ready(&self, gpus: &Gpus) -> bool {
+        self.next(gpus).is_some()
     }
 
     /// Runs commands up to the end of one copy, so that other work gets its turn. Says whether any ran.
     pub(crate) fn step(&mut self, gpus: &Gpus, events: &Events) -> bool {
         let start = self.position;
-        while self.is_ready(gpus) {
-            let Some((command, words)) = decode(|it| self.word(it), gpus.generation()) else {
+        while let Some((command, words)) = self.next(gpus) {
+            if command == Command::Unknown {
                 let [operation, variant, ..] = self.word(0).to_le_bytes();
                 gpus.unsupported(format_args!("SDMA command {operation}.{variant}"));
                 // A real engine hangs on a command that it does not know, and the driver resets the GPU.
                 events.gpu_reset(self.gpu);
                 self.has_failed = true;
                 return true;
-            };
+            }
             if let Err((address, read_only)) = self.run(gpus, events, &command) {
                 events.page_fault(self.gpu, address, read_only);
                 self.has_failed = true;
@@ -191,7 +201,7 @@ impl Ring {
             })
         };
         match *command {
-            Command::Nothing => {}
+            Command::Nothing | Command::Unknown => {}
             Command::Copy { source, destination, size, rows } => {
                 let transfer = Transfer::new(
                     (Address(source), gpu),

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use bytemuck::{Pod, Zeroable};
-use doorbell_sim::internal::{Machine, start_behind_driver};
+use doorbell_sim::internal::{Machine, start_machine};
 use doorbell_sim::{Builder, Hazard};
 
 use crate::abi::allocate::*;
@@ -39,7 +39,7 @@ fn address_of<T>(value: &mut T) -> u64 {
 
 impl Rig {
     fn new() -> Self {
-        let machine = start_behind_driver(Builder::default().gpus(2), None).unwrap();
+        let machine = start_machine(Builder::default().gpus(2), None, true).unwrap();
         Self { driver: Driver::new(machine.clone(), 0), machine }
     }
 
@@ -185,11 +185,11 @@ fn what_is_not_simulated_is_named() {
     assert_eq!(rig.kfd(0x82, 0_u64), Err(Errno::INVAL));
     assert_eq!(rig.findings(), []);
     let reset = rig.event(3);
-    assert_eq!(rig.kfd(0x20, 0_u64), Err(Errno::INVAL));
+    assert_eq!(rig.kfd(0x26, 0_u64), Err(Errno::INVAL));
     assert_eq!(rig.call(Node::Render(0), 0x44, 0_u64), Err(Errno::INVAL));
     rig.submit(&[0x0309]);
     rig.wait(reset, 0, u32::MAX).unwrap();
-    let names = ["ioctl AMDKFD_IOC_SVM", "ioctl DRM_IOCTL_AMDGPU_CS", "SDMA command 9.3"];
+    let names = ["ioctl AMDKFD_IOC_DBG_TRAP", "ioctl DRM_IOCTL_AMDGPU_CS", "SDMA command 9.3"];
     assert_eq!(
         rig.findings(),
         names.map(|it| (Hazard::Unsupported, format!("the simulated driver has no {it}")))
@@ -240,4 +240,27 @@ fn a_dma_buf_keeps_its_memory_until_it_is_closed() {
     // SAFETY: the descriptor is this test's.
     unsafe { libc::close(file) };
     assert_eq!(left(), all);
+}
+
+#[test]
+fn a_gpu_reaches_only_the_pages_that_were_shared_with_it() {
+    #[repr(align(4096))]
+    struct Page(AtomicU64);
+    static PAGES: [Page; 2] = [const { Page(AtomicU64::new(7)) }; 2];
+    const ACCESS: u64 = 2;
+    const NO_ACCESS: u64 = 4;
+    let [first, second] = PAGES.each_ref().map(|it| it.0.as_ptr().expose_provenance() as u64);
+    let rig = Rig::new();
+    let svm = |start, pages, operation: u64, gpu: u64| {
+        let asked = [start, pages * PAGE, 1 << 32 | operation, gpu << 32 | ACCESS];
+        rig.kfd(0x20, asked).map(|it| it[3] & 0xff)
+    };
+    assert_eq!([svm(PAGE, 1, 0, 1), svm(first, 1, 0, 3)], [Err(Errno::FAULT), Err(Errno::INVAL)]);
+    svm(first, 1, 0, 1).and(svm(second, 1, 0, 2)).unwrap();
+    assert_eq!([svm(first, 1, 1, 1), svm(first, 2, 1, 1)], [Ok(ACCESS), Ok(NO_ACCESS)]);
+
+    let (fault, result) = (rig.event(8), rig.page(BASE + PAGE));
+    rig.submit(&[copy(first, BASE + PAGE, 8), copy(second, BASE + PAGE + 8, 8)].concat());
+    assert_eq!(rig.wait(fault, 0, u32::MAX).unwrap().unwrap()[2], second);
+    assert_eq!([0, 1].map(|it| result[it].load(SeqCst)), [7, 0]);
 }

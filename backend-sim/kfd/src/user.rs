@@ -1,7 +1,5 @@
 //! The caller's memory. As in a kernel, a bad pointer gives `EFAULT` and never a crash.
 
-use std::ops::Range;
-
 use bytemuck::Pod;
 use libc::{c_ulong, iovec, pid_t};
 
@@ -43,23 +41,6 @@ pub(crate) fn read_text(address: u64) -> Result<Vec<u8>> {
     Ok(text)
 }
 
-/// Whether all of `range` is mapped so.
-pub(crate) fn allows(range: Range<u64>, write: bool) -> bool {
-    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
-    let mut next = range.start;
-    for line in String::from_utf8_lossy(&maps).lines() {
-        let mut fields = line.splitn(3, ['-', ' ']);
-        let mut number = || u64::from_str_radix(fields.next().unwrap_or(""), 16).unwrap_or(0);
-        let mapped = number()..number();
-        if mapped.contains(&next)
-            && fields.next().is_some_and(|it| it.starts_with(if write { "rw" } else { "r" }))
-        {
-            next = mapped.end;
-        }
-    }
-    next >= range.end
-}
-
 /// One ioctl. It stands for the caller's promise that the driver may write where its argument says.
 #[derive(Clone, Copy)]
 pub(crate) struct Call {
@@ -79,6 +60,24 @@ impl Call {
         ((self.request >> 8) as u8, self.request as u8)
     }
 
+    fn size(self) -> usize {
+        self.request as usize >> 16 & 0x3fff
+    }
+
+    /// As [`Call::with`], for an array that follows a `Head` in the argument.
+    pub(crate) fn with_tail<Head, T: Pod>(
+        self,
+        count: usize,
+        act: impl FnOnce(&mut [T]) -> Result,
+    ) -> Result {
+        if count > self.size().saturating_sub(size_of::<Head>()) / size_of::<T>() {
+            return Err(Errno::INVAL);
+        }
+        let address = self.argument.wrapping_add(size_of::<Head>() as u64);
+        let mut tail = read_list(address, count)?;
+        act(&mut tail).and_then(|()| self.write(address, &tail))
+    }
+
     /// Writes to an address that the argument gave.
     pub(crate) fn write<T: Pod>(self, address: u64, values: &[T]) -> Result {
         // SAFETY: it only reads `values`, and the rest was promised to `new`.
@@ -90,8 +89,7 @@ impl Call {
     /// Copies the argument in, and out again even after an error. What the caller's lacks reads as zero.
     pub(crate) fn with<T: Pod>(self, act: impl FnOnce(&mut T) -> Result) -> Result {
         let (is_input, is_output) = (self.request >> 30 & 1 != 0, self.request >> 31 != 0);
-        let (size, mut value) =
-            (size_of::<T>().min(self.request as usize >> 16 & 0x3fff), T::zeroed());
+        let (size, mut value) = (size_of::<T>().min(self.size()), T::zeroed());
         if is_input {
             read_into(self.argument, &mut bytemuck::bytes_of_mut(&mut value)[..size])?;
         }

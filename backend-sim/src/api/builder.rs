@@ -133,32 +133,25 @@ impl Builder {
 }
 
 /// Starts a bare machine for a program in another language. It has no watchdog of its own.
-pub fn start_machine(Builder { config }: Builder, client: Arc<dyn Client>) -> Result<Arc<Machine>> {
-    let pacing = if config.checks == Checks::Off { Pacing::BRISK } else { Pacing::LATE };
-    let has_unified_memory = client.has_unified_memory();
-    let (client, allowances) = (Some(client), Allowances::FOR_C);
+/// One that `is_behind_driver` serves a real ROCr, whose kernel driver the caller simulates.
+pub fn start_machine(
+    Builder { config }: Builder,
+    client: Option<Arc<dyn Client>>,
+    is_behind_driver: bool,
+) -> Result<Arc<Machine>> {
+    let (pacing, allowances) = match (is_behind_driver, config.checks) {
+        (true, _) => (Pacing::POLLING, config.allowances),
+        (false, Checks::Off) => (Pacing::BRISK, Allowances::FOR_C),
+        (false, _) => (Pacing::LATE, Allowances::FOR_C),
+    };
     Machine::start(Config {
+        has_unified_memory: client.as_ref().is_some_and(|it| it.has_unified_memory()),
         client,
         allowances,
         pacing,
         hang_timeout: None,
         records_dispatches: false,
-        has_unified_memory,
-        ..config
-    })
-}
-
-/// The same for a program that runs on a real ROCr, whose kernel driver the caller simulates.
-pub fn start_behind_driver(
-    Builder { config }: Builder,
-    client: Option<Arc<dyn Client>>,
-) -> Result<Arc<Machine>> {
-    Machine::start(Config {
-        client,
-        pacing: Pacing::POLLING,
-        hang_timeout: None,
-        records_dispatches: false,
-        is_behind_driver: true,
+        is_behind_driver,
         ..config
     })
 }

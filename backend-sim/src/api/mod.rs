@@ -10,7 +10,7 @@ mod sim;
 pub mod strategy;
 mod sweep;
 
-pub use builder::{Builder, start_behind_driver, start_machine};
+pub use builder::{Builder, start_machine};
 #[cfg(feature = "loom")]
 pub use host::Loom;
 #[cfg(feature = "shuttle")]

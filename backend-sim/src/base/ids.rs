@@ -6,7 +6,7 @@ use doorbell::AgentId;
 use doorbell_host::ThreadNumber;
 
 /// Agent 0 is the CPU, and GPUs follow.
-pub(crate) const CPU: AgentId = AgentId(0);
+pub const CPU: AgentId = AgentId(0);
 
 /// An agent's bit in a set of agents.
 pub(crate) fn bit(agent: AgentId) -> u64 {

@@ -1,5 +1,6 @@
 //! The vocabulary: ids, findings, profiles, stored formats and raw memory. Nothing here acts.
 
+mod attributes;
 mod baseline;
 mod client;
 mod config;
@@ -20,6 +21,7 @@ mod text;
 mod unchecked;
 mod words;
 
+pub use attributes::RangeAttributes;
 pub use baseline::Baseline;
 pub(crate) use client::Allowances;
 pub use client::{
@@ -32,8 +34,8 @@ pub use fault::{Fault, FaultPoint};
 pub use finding::{Detail, Finding, Frame, Label, Severity, is_repeat};
 pub use findings::Findings;
 pub use hazard::Hazard;
-pub use ids::timestamp;
-pub(crate) use ids::{Actor, CPU, WorkId, bit};
+pub(crate) use ids::{Actor, WorkId, bit};
+pub use ids::{CPU, timestamp};
 pub use profile::{Chip, Profile};
 pub(crate) use ranges::{clip, merged, overlap, split};
 pub use streams::{Stream, StreamKind, WorkKind, WorkName};

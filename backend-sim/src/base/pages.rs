@@ -11,7 +11,8 @@ use doorbell::Permission;
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
-pub(crate) const PAGE: u64 = 4096;
+/// The size of a page, for the host and for GPUs.
+pub const PAGE: u64 = 4096;
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 const LAZY: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
 
@@ -38,7 +39,7 @@ pub(crate) fn is_mapped(address: u64) -> bool {
 }
 
 /// The same for `size` bytes from the start of a page.
-pub(crate) fn is_all_mapped(address: u64, size: u64) -> bool {
+pub fn is_all_mapped(address: u64, size: u64) -> bool {
     // SAFETY: an asynchronous sync changes nothing, and fails on a page that is not mapped.
     unsafe { mm::msync(pointer(address), size as usize, mm::MsyncFlags::ASYNC).is_ok() }
 }

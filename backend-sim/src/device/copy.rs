@@ -252,10 +252,10 @@ fn reach(
         // SAFETY: only `Copies::start` allows plain memory, and its caller vouches for the rows.
         unsafe { state.host_piece(address, size) }
     } else {
-        state
-            .memory
-            .piece(address, size)
-            .or_else(|| state.memory.pageable_piece(address, size, write))
+        state.memory.piece(address, size).or_else(|| {
+            let end = state.memory.shared_around(agent, address.0)?.end;
+            state.memory.pageable_piece(address, size.min(end - address.0), write)
+        })
     };
     let allowed = |piece: &Piece| piece.allocation().is_none_or(|it| it.allows(agent, write));
     piece.filter(allowed).ok_or_else(|| {

@@ -126,12 +126,15 @@ impl View<'_> {
             return it.allows(job.gpu, false).then_some((it, Mapped { addresses, is_writable }));
         }
         let (all, mut process) = (state.memory.pageable.clone()?, lock(&job.process));
+        let shared = state.memory.shared_around(job.gpu, address)?;
         let is_watched =
             || state.memory.host_pages.area_in(address..address.saturating_add(1)).is_some();
         if !process.iter().any(|it| it.addresses.contains(&address)) && !is_watched() {
             *process = process_map();
         }
-        Some((all, state.memory.pageable_around(address, &process)?))
+        let Mapped { addresses, is_writable } = state.memory.pageable_around(address, &process)?;
+        let addresses = addresses.start.max(shared.start)..addresses.end.min(shared.end);
+        Some((all, Mapped { addresses, is_writable }))
     }
 }
 

@@ -1,20 +1,21 @@
 //! Memory as a kernel driver has it: buffers with no address, and a page table that maps them for GPUs.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, Weak};
 
-use doorbell::{Address, AgentId, Permission, Result};
+use doorbell::{Address, AgentId, Error, ErrorKind, Permission, Result};
 use doorbell_host::lock;
 use doorbell_isa::WrittenMap;
 
 use super::lifetime::charge;
-use crate::base::pages::{PAGE, Pages, is_all_mapped};
+use crate::base::pages::{PAGE, Pages};
 use crate::base::{
-    CPU, Checks, Fault, FaultPoint, Site, Unchecked, bit, invalid, out_of_resources,
+    CPU, Checks, Fault, FaultPoint, Site, Unchecked, bit, invalid, out_of_resources, split,
 };
 use crate::device::{Firmware, Link};
 use crate::event::AllocationKind;
-use crate::state::{Allocation, Storage};
+use crate::state::{Allocation, Storage, process_map};
 
 /// How a GPU caches a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,13 +149,30 @@ impl Buffers {
         Ok(Buffer { link, owner, size, host_address, grain, pages: Some(pages.into()), written })
     }
 
+    /// Lets `gpu` reach a range of the program's own memory at the host's addresses, or stops that.
+    ///
+    /// # Safety
+    /// What is mapped there must stay so while a GPU uses it.
+    pub unsafe fn share(&self, gpu: AgentId, range: Range<u64>, is_shared: bool) {
+        self.link.state.memory.share(gpu, range, is_shared);
+    }
+
     /// Pins whole pages of the program's own.
     ///
     /// # Safety
-    /// They must stay readable and writable while a GPU uses them.
-    pub unsafe fn pin(&self, host_address: u64, size: u64, grain: Grain) -> Result<Buffer> {
-        if !is_all_mapped(host_address, size) {
-            return Err(invalid("pin memory", "it is not mapped"));
+    /// They must stay mapped while a GPU uses them, and no GPU may be let write unless `for_writing`.
+    pub unsafe fn pin(
+        &self,
+        host_address: u64,
+        size: u64,
+        grain: Grain,
+        for_writing: bool,
+    ) -> Result<Buffer> {
+        let allowed = process_map().into_iter().filter(|it| it.is_writable || !for_writing);
+        let allowed = Vec::from_iter(allowed.map(|it| it.addresses));
+        let wanted = host_address..host_address.saturating_add(size);
+        if wanted.is_empty() || !split(&[wanted], &allowed).1.is_empty() {
+            return Err(Error::new(ErrorKind::MemoryFault, "pin memory", "it is not mapped so"));
         } else if self.link.state.faults.strikes(FaultPoint::Allocation) {
             return Err(out_of_resources("pin memory", &"the driver refused (injected)"));
         }

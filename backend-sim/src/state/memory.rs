@@ -12,7 +12,7 @@ use super::arena::{Arena, HostView};
 use super::host_pages::HostPages;
 use super::pageable::{self, Mapped};
 use crate::base::pages::{PAGE, Pages, is_mapped};
-use crate::base::{CPU, Config, Findings, Site};
+use crate::base::{CPU, Config, Findings, Site, merged, split};
 use crate::event::AllocationKind;
 
 /// Freed addresses are held back from reuse, so that a stale pointer can be explained, until
@@ -37,8 +37,10 @@ pub struct AddressMap {
     watched_arenas: [Option<Arc<Arena>>; 2],
     /// Which of a C program's pages are closed.
     pub host_pages: Arc<HostPages>,
-    /// Present if memory is unified.
+    /// Present if memory is unified, and behind a driver.
     pub(crate) pageable: Option<Arc<Allocation>>,
+    /// Whether every GPU reaches all of that. Otherwise each has what was shared with it.
+    is_unified: bool,
 }
 
 #[derive(Default)]
@@ -50,6 +52,8 @@ struct Map {
     freed: [Quarantine; 2],
     /// Bytes taken from each agent's pools.
     used: BTreeMap<AgentId, u64>,
+    /// The pageable memory that each GPU was given, as sorted ranges with gaps between them.
+    shared: BTreeMap<AgentId, Vec<Range<u64>>>,
     numbered: u64,
 }
 
@@ -64,8 +68,8 @@ impl AddressMap {
             let is_visible = !is_device || config.profile.large_bar;
             (is_watching && is_visible).then(|| Arena::watched(&host_pages, is_device))
         });
-        let pageable =
-            config.has_unified_memory.then(|| pageable::allocation(config.checks, &host_pages));
+        let pageable = (config.has_unified_memory || config.is_behind_driver)
+            .then(|| pageable::allocation(is_watching, &host_pages));
         Self {
             map: RwLock::default(),
             host_arena,
@@ -73,6 +77,7 @@ impl AddressMap {
             watched_arenas,
             host_pages,
             pageable,
+            is_unified: config.has_unified_memory,
         }
     }
 
@@ -121,6 +126,28 @@ impl AddressMap {
                 && is_outside(it.host_address..it.host_address + it.size)
         };
         self.find(address).map_or_else(is_pageable, is_so)
+    }
+
+    /// Gives `gpu` a range of pageable memory, or takes it away.
+    pub(crate) fn share(&self, gpu: AgentId, range: Range<u64>, is_shared: bool) {
+        let mut map = self.write();
+        let all = map.shared.entry(gpu).or_default();
+        *all = match is_shared {
+            true => merged([all, &[range][..]].concat()),
+            false => split(all, &[range]).1,
+        };
+    }
+
+    /// The addresses around `address` at which `gpu` may use whatever pageable memory there is.
+    pub(crate) fn shared_around(&self, gpu: AgentId, address: u64) -> Option<Range<u64>> {
+        if self.is_unified {
+            return Some(0..u64::MAX);
+        }
+        let map = self.read();
+        let all = map.shared.get(&gpu)?;
+        all.get(all.partition_point(|it| it.end <= address))
+            .filter(|it| it.start <= address)
+            .cloned()
     }
 
     /// The stretch of the process's own memory around `address`, up to any that is the simulator's.

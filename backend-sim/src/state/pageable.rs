@@ -1,4 +1,4 @@
-//! The process's ordinary memory, which GPUs reach when memory is unified.
+//! The process's ordinary memory, which GPUs reach when memory is unified, or where a driver shares it.
 //!
 //! It counts as one allocation that starts at address 0. Which parts of it exist is asked of the
 //! system, and holds only until the program next maps or unmaps something.
@@ -11,7 +11,7 @@ use doorbell::Address;
 
 use super::allocation::{Allocation, Storage};
 use super::host_pages::HostPages;
-use crate::base::{CPU, Checks, Site};
+use crate::base::{CPU, Site};
 use crate::event::AllocationKind;
 
 /// A stretch of the process's memory that can be read.
@@ -45,7 +45,7 @@ pub(crate) fn process_map() -> Vec<Mapped> {
     all
 }
 
-pub(super) fn allocation(checks: Checks, host_pages: &Arc<HostPages>) -> Arc<Allocation> {
+pub(super) fn allocation(is_watched: bool, host_pages: &Arc<HostPages>) -> Arc<Allocation> {
     let mut all = Allocation::new(
         AllocationKind::Pageable,
         Address::NULL.0,
@@ -56,7 +56,7 @@ pub(super) fn allocation(checks: Checks, host_pages: &Arc<HostPages>) -> Arc<All
     );
     // No other allocation's number is this high.
     (all.region.number, all.region.coarse) = (u32::MAX.into(), false);
-    (all.region.is_watched, all.host_pages) = (checks == Checks::All, Some(host_pages.clone()));
+    (all.region.is_watched, all.host_pages) = (is_watched, Some(host_pages.clone()));
     all.grant_only(u64::MAX);
     Arc::new(all)
 }

@@ -15,25 +15,13 @@ use doorbell_host::{Host, WaitList, Word};
 use doorbell_isa::{GROUP_APERTURE, PRIVATE_APERTURE};
 
 use super::allocation::Allocation;
+use super::queue_layout::*;
 use crate::base::pages::{Bytes, PAGE, Pages, Window};
 use crate::base::{Config, Finding, Findings, Hazard, Severity, Site, invalid};
 use crate::event::{Indices, QueueFacts, RingSnapshot};
 
-// Offsets in `amd_queue_t`.
-const FEATURES: u64 = 4;
-const RING_ADDRESS: u64 = 8;
-const DOORBELL: u64 = 16;
-const SIZE: u64 = 24;
-const ID: u64 = 32;
-const WRITE_INDEX: u64 = 56;
-const APERTURES: u64 = 64;
-const MAX_IDS: u64 = 72;
-const READ_INDEX: u64 = 128;
-const READ_INDEX_OFFSET: u64 = 136;
-const PROPERTIES: u64 = 180;
 const POINTERS_ARE_64_BIT: u32 = 1 << 1;
 const PROFILING: u32 = 1 << 3;
-pub(crate) const DESCRIPTOR_SIZE: u64 = 256;
 const COOPERATIVE: u32 = 2;
 // The rest of the page is ours.
 const REGISTER: u64 = 2048;
@@ -259,7 +247,10 @@ impl Queue {
 
     /// ROCr makes a queue cooperative after the driver has created it.
     pub(crate) fn is_cooperative(&self) -> bool {
-        self.descriptor.bytes().u32_at(0).load(Relaxed) == COOPERATIVE
+        match self.is_adopted() {
+            true => self.descriptor.bytes().u32_at(0).load(Relaxed) == COOPERATIVE,
+            false => self.facts.queue_type == QueueType::Cooperative,
+        }
     }
 
     /// Turns timestamps for its packets on or off.

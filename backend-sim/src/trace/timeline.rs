@@ -8,7 +8,7 @@ use std::io::Write;
 use std::path::Path;
 
 use doorbell::{Error, ErrorKind, Result, SignalHandle};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value, json};
 
 use super::story;
@@ -24,6 +24,8 @@ pub(crate) struct Timeline {
     tracks: FxHashMap<String, usize>,
     /// Work in progress and its track. Packets that overlap get a track each.
     open: FxHashMap<WorkId, usize>,
+    /// Work to which an arrow has begun. A driver is not told who rings a doorbell, so it has none.
+    submitted: FxHashSet<WorkId>,
     /// The arrow that each signal's last completion began.
     completions: FxHashMap<SignalHandle, String>,
     waits: FxHashMap<Actor, Awaited>,
@@ -41,8 +43,8 @@ impl Timeline {
                 format!("{}: {error}", path.display()),
             )
         })?;
-        let (tracks, open, completions, waits, rung) = Default::default();
-        Ok(Self { file: Some(file), tracks, open, completions, waits, rung })
+        let (tracks, open, submitted, completions, waits, rung) = Default::default();
+        Ok(Self { file: Some(file), tracks, open, submitted, completions, waits, rung })
     }
 
     fn write(&mut self, track: usize, phase: &str, name: &str, mut event: Value) {
@@ -79,7 +81,10 @@ impl Timeline {
     fn submit(&mut self, thread: Actor, name: &str, works: impl Iterator<Item = WorkId>) {
         let track = self.track(thread.to_string());
         self.write(track, "B", name, json!({}));
-        works.for_each(|work| self.arrow(track, "s", &format!("start {work}")));
+        for work in works {
+            self.submitted.insert(work);
+            self.arrow(track, "s", &format!("start {work}"));
+        }
         self.write(track, "E", name, json!({}));
     }
 
@@ -93,7 +98,9 @@ impl Timeline {
         self.open.insert(work, track);
         details["id"] = work.to_string().into();
         self.write(track, "B", name, json!({ "args": details }));
-        self.arrow(track, "f", &format!("start {work}"));
+        if self.submitted.remove(&work) {
+            self.arrow(track, "f", &format!("start {work}"));
+        }
     }
 
     fn receive(&mut self, track: usize, signal: SignalHandle) {

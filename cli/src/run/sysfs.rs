@@ -19,8 +19,10 @@ const PCIE: (u32, u32) = (2, 20);
 const XGMI: (u32, u32) = (11, 15);
 
 /// Bits of a node's `capability`. Without the last, ROCr asks for no exceptions.
+const WATCH_POINTS: u32 = 1 << 7;
 const AQL_DOORBELLS: u32 = 2 << 12;
 const SRAM_ECC: u32 = 1 << 26;
+const SHARED_VIRTUAL_MEMORY: u32 = 1 << 27;
 const DEBUG_FIRMWARE: u32 = 1 << 29;
 const GPU_DATA_CACHE: u64 = 9;
 
@@ -55,14 +57,6 @@ fn table(rows: &[(&str, u64)]) -> String {
 
 fn unique_id(gpu: &AgentInfo) -> u64 {
     u64::from_str_radix(gpu.uuid.trim_start_matches("GPU-"), 16).unwrap_or(0)
-}
-
-/// `gfx90a` is 90010.
-fn target_version(processor: &str) -> u64 {
-    let digits = processor.trim_start_matches("gfx");
-    let (major, rest) = digits.split_at(digits.len().saturating_sub(2));
-    let rest = u64::from_str_radix(rest, 16).unwrap_or(0);
-    major.parse().unwrap_or(0) * 10_000 + rest / 16 * 100 + rest % 16
 }
 
 impl Tree<'_> {
@@ -139,6 +133,8 @@ impl Tree<'_> {
             )?;
         }
         let ecc = if profile.target.contains("sramecc+") { SRAM_ECC } else { 0 };
+        let always = WATCH_POINTS | AQL_DOORBELLS | SHARED_VIRTUAL_MEMORY | DEBUG_FIRMWARE;
+        let numbers = chip.watch_points.ilog2() << 8 | (profile.asic_revision & 15) << 22;
         let properties = [
             ("cpu_cores_count", if is_gpu { 0 } else { agent.compute_units.into() }),
             ("simd_count", of_gpu(profile.compute_units * profile.simds_per_cu)),
@@ -147,12 +143,9 @@ impl Tree<'_> {
             ("io_links_count", linked.len() as u64),
             ("p2p_links_count", 0),
             ("simd_id_base", first_unit),
-            (
-                "capability",
-                of_gpu(AQL_DOORBELLS | DEBUG_FIRMWARE | ecc | (profile.asic_revision & 15) << 22),
-            ),
+            ("capability", of_gpu(always | ecc | numbers)),
             ("max_slots_scratch_cu", of_gpu(32)),
-            ("num_gws", of_gpu(64)),
+            ("num_gws", of_gpu(if profile.cooperative_queues { 64 } else { 0 })),
             ("num_cp_queues", of_gpu(24)),
             ("num_sdma_queues_per_engine", of_gpu(8)),
             ("max_waves_per_simd", of_gpu(profile.waves_per_cu / profile.simds_per_cu)),
@@ -167,7 +160,10 @@ impl Tree<'_> {
                 ),
             ),
             ("simd_per_cu", of_gpu(profile.simds_per_cu)),
-            ("gfx_target_version", if is_gpu { target_version(&agent.name) } else { 0 }),
+            (
+                "gfx_target_version",
+                of_gpu(chip.version.iter().fold(0, |all, part| all * 100 + part)),
+            ),
             ("vendor_id", of_gpu(AMD)),
             ("device_id", of_gpu(profile.chip_id)),
             ("location_id", of_gpu(node << 8)),
@@ -233,16 +229,5 @@ impl Tree<'_> {
         self.file(&format!("sys/{root}/pci_bus/{bus}/cpulistaffinity"), 0)?;
         self.link(&format!("sys/class/pci_bus/{bus}"), &format!("../../{root}/pci_bus/{bus}"))?;
         self.link(&format!("sys/bus/pci/devices/{name}"), &format!("../../../{root}/{name}"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_targets_version_is_in_decimal_pairs() {
-        assert_eq!(
-            ["gfx90a", "gfx942", "gfx1201"].map(super::target_version),
-            [90010, 90402, 120001]
-        );
     }
 }

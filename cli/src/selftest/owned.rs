@@ -66,9 +66,14 @@ pub(super) fn pool<R: Runtime>(on: &Fixture<R>) -> Verdict {
         }
     }
     same_elements("what each buffer held", &out.to_vec()?, &(0..50).collect::<Vec<u32>>())?;
-    ensure("the pool reuses its memory", pool.reserved() < 10 * 4096 * 4)?;
+    ensure("the pool reuses its memory", pool.reserved() < 10 * 4096 * 4)
+}
+
+pub(super) fn free_memory<R: Runtime>(on: &Fixture<R>) -> Verdict {
     match on.gpu.free_memory() {
-        Err(error) if error.kind() == doorbell::ErrorKind::Unsupported => Ok(()),
+        Err(error) if error.kind() == doorbell::ErrorKind::Unsupported => {
+            Err(Stop::Skipped(error.message().into()))
+        }
         free => ensure("the GPU has free memory", (1..=on.device_pool.size).contains(&free?)),
     }
 }

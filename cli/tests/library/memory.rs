@@ -97,7 +97,7 @@ fn an_address_that_is_only_reserved_leads_to_its_reservation() {
     ));
     assert_eq!(
         (info.type_, info.hostBaseAddress, info.agentBaseAddress, info.sizeInBytes),
-        (HSA_EXT_POINTER_TYPE_RESERVED_ADDR, start, start, 1 << 16)
+        (HSA_EXT_POINTER_TYPE_RESERVED_ADDR, start, null_mut(), 1 << 16)
     );
 }
 

@@ -26,13 +26,11 @@ fn the_names_that_rocr_7_added_are_exported_under_its_symbol_version() {
 }
 
 #[test]
-fn the_scratch_limits_are_reported_and_enforced() {
+fn gfx90a_has_a_scratch_limit_and_no_asynchronous_one() {
     let hsa = Hsa::start();
     let limits = || [0xA116, 0xA117].map(|it| get!(hsa_agent_get_info(hsa.gpu, it) -> u64));
-    assert_eq!(limits(), [4 * GIB, 3 * GIB]);
-    ok!(hsa_amd_agent_set_async_scratch_limit(hsa.gpu, 4 * GIB as usize));
-    let status = call!(hsa_amd_agent_set_async_scratch_limit(hsa.gpu, 4 * GIB as usize + 1));
-    assert_eq!((status, limits()), (HSA_STATUS_ERROR_INVALID_ARGUMENT, [4 * GIB; 2]));
+    let status = call!(hsa_amd_agent_set_async_scratch_limit(hsa.gpu, GIB as usize));
+    assert_eq!((status, limits()), (HSA_STATUS_ERROR_INVALID_ARGUMENT, [4 * GIB, 0]));
 }
 
 #[test]

@@ -136,6 +136,7 @@ constants! {
         HSA_EXT_POINTER_TYPE_GRAPHICS = 3,
         HSA_EXT_POINTER_TYPE_IPC = 4,
         HSA_EXT_POINTER_TYPE_RESERVED_ADDR = 5,
+        HSA_EXT_POINTER_TYPE_HSA_VMEM = 6,
     }
     /// Whether the backing of virtual memory is pinned.
     hsa_amd_memory_type_t: u32 {

@@ -1,5 +1,8 @@
 //! Agents and their caches.
 
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+
 use doorbell::Capability;
 use doorbell::info::{AgentInfo, Profile};
 
@@ -91,6 +94,18 @@ fn amd_attribute(
     let chip = profile.chip();
     let of_gpu = |number: u32| value.set(if is_gpu { number } else { 0 });
     match attribute {
+        HSA_AMD_AGENT_INFO_MEMORY_WIDTH
+        | HSA_AMD_AGENT_INFO_MEMORY_MAX_FREQUENCY
+        | HSA_AMD_AGENT_INFO_COOPERATIVE_QUEUES
+        | HSA_AMD_AGENT_INFO_COOPERATIVE_COMPUTE_UNIT_COUNT
+        | HSA_AMD_AGENT_INFO_MEMORY_AVAIL
+            if !is_gpu =>
+        {
+            Err(INVALID_ARGUMENT)
+        }
+        HSA_AMD_AGENT_INFO_CLOCK_COUNTERS if !is_gpu => {
+            value.set(hsa_amd_clock_counters_t::default())
+        }
         HSA_AMD_AGENT_INFO_CHIP_ID => value.set(info.chip_id),
         HSA_AMD_AGENT_INFO_CACHELINE_SIZE => value.set(info.cache_line_size),
         HSA_AMD_AGENT_INFO_COMPUTE_UNIT_COUNT => value.set(info.compute_units),
@@ -200,12 +215,18 @@ pub(crate) fn hsa_cache_get_info(
         .map_err(|_| Kind::Cache.invalid())?;
     let size =
         info.cache_sizes.get(index).filter(|&&size| size > 0).ok_or(Kind::Cache.invalid())?;
-    let name = format!("{} L{}", info.name, index + 1);
+    let name = format!("{} L{}\0", info.name, index + 1);
+    // Whatever the header says, ROCr gives a pointer to the name, and a GPU's sizes in KiB.
     match attribute {
-        HSA_CACHE_INFO_NAME_LENGTH => value.set(name.len() as u32),
-        HSA_CACHE_INFO_NAME => value.set_text(&name),
+        HSA_CACHE_INFO_NAME_LENGTH => value.set(name.len() as u32 - 1),
+        HSA_CACHE_INFO_NAME => {
+            static NAMES: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+            let mut names = crate::base::lock(&NAMES);
+            names.insert(name.clone());
+            value.set(names.get(&name).map_or(std::ptr::null(), |it| it.as_ptr()))
+        }
         HSA_CACHE_INFO_LEVEL => value.set(index as u8 + 1),
-        HSA_CACHE_INFO_SIZE => value.set(*size),
+        HSA_CACHE_INFO_SIZE => value.set(if info.id == CPU { *size } else { size / 1024 }),
         _ => Err(unknown_attribute("a cache", attribute)),
     }
 }
@@ -247,7 +268,8 @@ pub(crate) fn hsa_amd_agent_set_async_scratch_limit(
 ) -> Result {
     let runtime = started()?;
     let gpu = runtime.gpu(agent)?;
-    require(limit as u64 <= runtime.machine.state.topology.profile().chip().scratch_limit)?;
+    let chip = runtime.machine.state.topology.profile().chip();
+    require(chip.kept_scratch_limit > 0 && limit as u64 <= chip.scratch_limit)?;
     runtime.tables().kept_scratch_limits.insert(gpu, limit as u64);
     Ok(())
 }

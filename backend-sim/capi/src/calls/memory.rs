@@ -8,7 +8,6 @@ use doorbell::{Permission, PoolId, Status};
 use doorbell_sim::Checks;
 use doorbell_sim::internal::{Allocation, AllocationKind, Purpose, Site};
 
-use super::pool::global_flags;
 use super::prelude::*;
 use crate::base::hip_call::{self, HipCall};
 use crate::base::module::Module;
@@ -261,8 +260,9 @@ pub(crate) fn hsa_amd_memory_lock_to_pool(
     flags: u32,
     agent_pointer: Out<*mut c_void>,
 ) -> Result {
-    let pool = started()?.pool(pool)?.id;
-    require(flags == 0)?;
+    let runtime = started()?;
+    require(flags == 0 && size > 0)?;
+    let pool = runtime.pool(pool)?.id;
     lock(call, host, size, &agents, count, Some(pool), &agent_pointer)
 }
 
@@ -302,9 +302,9 @@ pub(crate) fn hsa_amd_pointer_info(
         (Some(allocation), _) => describe(&runtime, allocation)?,
         (None, Some((start, size))) => hsa_amd_pointer_info_t {
             type_: HSA_EXT_POINTER_TYPE_RESERVED_ADDR,
-            agentBaseAddress: start.0 as *mut c_void,
             hostBaseAddress: start.0 as *mut c_void,
             sizeInBytes: size as usize,
+            registered: plain.is_none(),
             ..Default::default()
         },
         (None, None) => hsa_amd_pointer_info_t::default(),
@@ -313,22 +313,34 @@ pub(crate) fn hsa_amd_pointer_info(
     info.set_prefix(&[answer], room as usize)?;
 
     if let (Ok(allocate), false, false) = (allocate.get(), count.is_null(), agents.is_null()) {
-        let reaches = |gpu: &AgentId| {
-            allocation.as_ref().is_some_and(|it| it.permission(*gpu) != Permission::None)
+        // ROCr lists the CPU only for a mapping.
+        let reaches = |agent: &AgentId| {
+            allocation.as_ref().is_some_and(|it| {
+                it.permission(*agent) != Permission::None
+                    && (*agent != CPU || it.kind == AllocationKind::Mapping)
+            })
         };
-        let gpus: Vec<_> =
-            runtime.machine.state.topology.gpus().filter(reaches).map(agent_handle).collect();
-        agents.set(allocate.allocate_copy(&gpus)?)?;
-        count.set(gpus.len() as u32)?;
+        let all = runtime.machine.state.topology.agents().filter(reaches).map(agent_handle);
+        let all = Vec::from_iter(all);
+        agents.set(allocate.allocate_copy(&all)?)?;
+        count.set(all.len() as u32)?;
     }
     Ok(())
 }
 
 fn describe(runtime: &Runtime, allocation: &Allocation) -> Result<hsa_amd_pointer_info_t> {
-    let (type_, host) = match allocation.kind {
-        AllocationKind::Locked => (HSA_EXT_POINTER_TYPE_LOCKED, allocation.host_address),
-        _ if allocation.permission(CPU) == Permission::None => (HSA_EXT_POINTER_TYPE_HSA, 0),
-        _ => (HSA_EXT_POINTER_TYPE_HSA, allocation.address.0),
+    let pool = allocation.pool.map(|it| runtime.machine.state.topology.pool(it)).transpose()?;
+    let grain = match allocation.coarse {
+        true => HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED,
+        false => HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_FINE_GRAINED,
+    };
+    let kernarg = u32::from(pool.is_some_and(|it| it.flags.kernarg))
+        * HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_KERNARG_INIT;
+    // As in ROCr, device memory has a host address even where the host cannot use it.
+    let (type_, host, global_flags) = match allocation.kind {
+        AllocationKind::Locked => (HSA_EXT_POINTER_TYPE_LOCKED, allocation.host_address, grain),
+        AllocationKind::Mapping => (HSA_EXT_POINTER_TYPE_HSA_VMEM, allocation.address.0, 0),
+        _ => (HSA_EXT_POINTER_TYPE_HSA, allocation.address.0, grain | kernarg),
     };
     Ok(hsa_amd_pointer_info_t {
         size: 0,
@@ -338,11 +350,8 @@ fn describe(runtime: &Runtime, allocation: &Allocation) -> Result<hsa_amd_pointe
         sizeInBytes: allocation.size as usize,
         userData: allocation.user_data.load(SeqCst) as *mut c_void,
         agentOwner: agent_handle(allocation.owner),
-        global_flags: match allocation.pool {
-            Some(pool) => global_flags(runtime.machine.state.topology.pool(pool)?),
-            None if allocation.coarse => HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED,
-            None => HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_FINE_GRAINED,
-        },
+        global_flags,
+        registered: true,
     })
 }
 

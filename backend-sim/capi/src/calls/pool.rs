@@ -6,7 +6,7 @@ use super::prelude::*;
 use crate::clients;
 
 /// Regions use the same bits.
-pub(super) fn global_flags(pool: &PoolInfo) -> u32 {
+fn global_flags(pool: &PoolInfo) -> u32 {
     let flags = [
         (pool.flags.kernarg, HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_KERNARG_INIT),
         (pool.flags.fine_grained, HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_FINE_GRAINED),
@@ -67,11 +67,15 @@ pub(crate) fn hsa_region_get_info(
     let runtime = started()?;
     let pool = runtime.region(region)?;
     let chip = runtime.machine.state.topology.profile().chip();
-    let of_gpu = |number: u32| value.set(if pool.owner == CPU { 0 } else { number });
+    let of_gpu =
+        |number: u32| value.set(if pool.owner != CPU && pool.allocatable { number } else { 0 });
     match attribute {
         HSA_REGION_INFO_ALLOC_MAX_SIZE => value.set(largest_allocation(pool)),
         HSA_AMD_REGION_INFO_HOST_ACCESSIBLE => value.set(pool.owner == CPU),
-        // A pool has no addresses of its own.
+        HSA_AMD_REGION_INFO_BASE if pool.segment == Segment::Group => {
+            value.set(doorbell_isa::GROUP_APERTURE)
+        }
+        // Any other pool has no addresses of its own.
         HSA_AMD_REGION_INFO_BASE => value.set(0_u64),
         HSA_AMD_REGION_INFO_BUS_WIDTH => of_gpu(chip.memory_bus_bits),
         HSA_AMD_REGION_INFO_MAX_CLOCK_FREQUENCY => of_gpu(chip.memory_clock_mhz),
@@ -164,6 +168,7 @@ pub(crate) fn hsa_amd_memory_pool_can_migrate(
     result: Out<bool>,
 ) -> Result {
     let runtime = started()?;
+    result.check()?;
     runtime.pool(from).and(runtime.pool(to))?;
     result.set(false).and(Err(NO_MIGRATION))
 }

@@ -17,6 +17,11 @@ pub(super) type ErrorCallback = Fn3<hsa_status_t, *mut hsa_queue_t, *mut c_void,
 impl Runtime {
     fn queue(&self, call: Call, address: Address) -> Result<Arc<Queue>> {
         require(!address.is_null())?;
+        self.known_queue(call, address)
+    }
+
+    /// For the calls to which a null queue is an invalid queue, and not an invalid argument.
+    fn known_queue(&self, call: Call, address: Address) -> Result<Arc<Queue>> {
         let queue = self.machine.state.rings.find(address).ok_or(Status::INVALID_QUEUE)?;
         queue.check_live(&self.machine.state.findings, call.caller())?;
         Ok(queue)
@@ -247,7 +252,7 @@ pub(crate) fn hsa_amd_queue_cu_set_mask(
     mask: In<u32>,
 ) -> Result {
     let runtime = started()?;
-    runtime.queue(call, queue)?;
+    runtime.known_queue(call, queue)?;
     require(bits.is_multiple_of(32))?;
     let asked = mask.slice(bits as usize / 32)?;
     let mask =
@@ -266,7 +271,7 @@ pub(crate) fn hsa_amd_queue_cu_get_mask(
     mask: Out<u32>,
 ) -> Result {
     let runtime = started()?;
-    runtime.queue(call, queue)?;
+    runtime.known_queue(call, queue)?;
     require(bits > 0 && bits.is_multiple_of(32) && !mask.is_null())?;
     let set = runtime.tables().compute_unit_masks.get(&queue).cloned();
     let mut words = set.unwrap_or_else(|| all_compute_units(&runtime, bits / 32).collect());
@@ -304,6 +309,6 @@ pub(crate) fn hsa_amd_profiling_set_profiler_enabled(
     queue: Address,
     enable: c_int,
 ) -> Result {
-    started()?.queue(call, queue)?.set_profiling(enable != 0);
+    started()?.known_queue(call, queue)?.set_profiling(enable != 0);
     Ok(())
 }

@@ -74,10 +74,7 @@ impl Runtime {
             if let Some(path) = &trace {
                 builder = builder.trace(path);
             }
-            match is_behind_driver() {
-                true => doorbell_sim::internal::start_behind_driver(builder, Some(hooks.clone())),
-                false => doorbell_sim::internal::start_machine(builder, hooks.clone()),
-            }
+            doorbell_sim::internal::start_machine(builder, Some(hooks.clone()), is_behind_driver())
         });
         let machine = machine.map_err(|error| error.message().to_owned())?;
         let (handles, tables) = (Handles::new(epoch), Mutex::default());

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 use doorbell::code_object::{CodeObject, Target};
 use doorbell::{Address, AgentId};
 use doorbell_isa::Image;
+use doorbell_sim::internal::RangeAttributes;
 use doorbell_sim::internal::hsail::{self, Code};
 use hsa_sys::*;
 
-use super::svm;
 use crate::base::abi::{Data, Fn2, Function};
 use crate::base::handles::Table;
 
@@ -37,7 +37,7 @@ pub(crate) struct Tables {
     pub(crate) samplers: HashSet<u64>,
     /// How often each allocation has been attached through a handle for sharing.
     pub(crate) attachments: HashMap<Address, u64>,
-    pub(crate) svm: svm::Attributes,
+    pub(crate) svm: RangeAttributes,
     /// Reservations that are ordinary host memory, by address: the size, and the allocation.
     pub(crate) plain_reservations: BTreeMap<u64, (u64, Address)>,
 }

@@ -56,6 +56,8 @@ fn valid_calls(scratch: u64) -> Vec<(Node, u8, Vec<u64>)> {
     kfd.extend([
         (0x0c, vec![scratch, 1]),
         (0x14, vec![scratch, 2]),
+        (0x20, vec![scratch, PAGE, 2 << 32, 1 << 32 | 2, 2 << 32 | 6]),
+        (0x20, vec![scratch, PAGE, 2 << 32 | 1, 1 << 32 | 2, 5]),
         (0x1a, vec![32 << 32, scratch]),
         (0x07, vec![BASE, 1024 << 32, 100]),
     ]);
@@ -136,7 +138,7 @@ fn nothing_crashes_the_driver_or_the_device() {
                 }
             }
         }
-        prop_assert_eq!(rig.kfd(0x01, [0_u32; 2]), Ok([1, 15]));
+        prop_assert_eq!(rig.kfd(0x01, [0_u32; 2]), Ok([1, 16]));
         drop(rig);
         prop_assert_eq!(PANICS.load(SeqCst), 0);
     });

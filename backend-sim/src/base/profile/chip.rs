@@ -20,6 +20,8 @@ const GENERATIONS: [(&str, u32, u32, u32); 8] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Chip {
+    /// The processor's major, minor and stepping numbers: 9, 0 and 10 for gfx90a.
+    pub version: [u32; 3],
     /// Compute dies (XCCs).
     pub xccs: u32,
     /// The driver's number for the processor's family.
@@ -47,6 +49,7 @@ pub struct Chip {
     /// The most bytes of scratch that all queues together can have.
     pub scratch_limit: u64,
     /// How much of that a queue may keep between dispatches, until the program sets another limit.
+    /// It is 0 where the firmware cannot give scratch back, and the limit then cannot be set.
     pub kept_scratch_limit: u64,
 }
 
@@ -55,6 +58,8 @@ impl Profile {
     ///
     /// ```
     /// assert_eq!(doorbell_sim::Profile::load("mi300x")?.chip().xccs, 8);
+    /// assert_eq!(doorbell_sim::Profile::load("gfx90a")?.chip().version, [9, 0, 10]);
+    /// assert_eq!(doorbell_sim::Profile::load("gfx1201")?.chip().version, [12, 0, 1]);
     /// # Ok::<(), doorbell::Error>(())
     /// ```
     pub fn chip(&self) -> Chip {
@@ -65,7 +70,12 @@ impl Profile {
             GENERATIONS.into_iter().find(|row| is(row.0)).unwrap_or(("", 141, 4096, 1600));
         // A wave's scratch is counted in KiB, in 13 bits, and a work-item's in steps of 16 bytes.
         let scratch_per_item = (8191 * 1024 / self.wavefront_size.max(1)) / 16 * 16;
+        let digits = self.processor().trim_start_matches("gfx");
+        let (major, rest) =
+            digits.split_at_checked(digits.len().wrapping_sub(2)).unwrap_or_default();
+        let rest = u32::from_str_radix(rest, 16).unwrap_or(0);
         Chip {
+            version: [major.parse().unwrap_or(0), rest / 16, rest % 16],
             xccs,
             family,
             memory_bus_bits,
@@ -79,7 +89,7 @@ impl Profile {
             grid_max_dimensions: [i32::MAX as u32, 65_535, 65_535],
             scratch_per_item,
             scratch_limit: u64::from(xccs) * 4 * GIB,
-            kept_scratch_limit: u64::from(xccs) * 3 * GIB,
+            kept_scratch_limit: units_per_xcc.map_or(0, |_| u64::from(xccs) * 3 * GIB),
         }
     }
 }

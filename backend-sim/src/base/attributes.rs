@@ -1,26 +1,28 @@
-//! The attributes of ranges of host memory. They are hints, which read back and change nothing.
+//! The attributes of ranges of host memory. They are kept here only to be read back.
 
 use std::ops::Range;
 
 /// An attribute, and the agent that it is about, if any.
-pub(crate) type Key = (u64, u64);
+type Key = (u64, u64);
 
 /// Where ranges overlap, the later one holds.
 #[derive(Default)]
-pub(crate) struct Attributes(Vec<(Range<u64>, Key, u64)>);
+pub struct RangeAttributes(Vec<(Range<u64>, Key, u64)>);
 
-impl Attributes {
-    pub(crate) fn set(&mut self, range: &Range<u64>, key: Key, value: u64) {
+impl RangeAttributes {
+    /// Sets the value throughout `range`.
+    pub fn set(&mut self, range: &Range<u64>, key: Key, value: u64) {
         self.0.retain(|(old, old_key, _)| *old_key != key || !covers(range, old));
         self.0.push((range.clone(), key, value));
     }
 
-    pub(crate) fn forget(&mut self, range: &Range<u64>) {
+    /// Undoes each setting that lies within `range`.
+    pub fn forget(&mut self, range: &Range<u64>) {
         self.0.retain(|(old, ..)| !covers(range, old));
     }
 
     /// The value throughout `range`, unless its parts differ.
-    pub(crate) fn get(&self, range: &Range<u64>, key: Key, default: u64) -> Option<u64> {
+    pub fn get(&self, range: &Range<u64>, key: Key, default: u64) -> Option<u64> {
         let entries = || self.0.iter().filter(|it| it.1 == key);
         let at =
             |address: u64| entries().rfind(|it| it.0.contains(&address)).map_or(default, |it| it.2);
@@ -40,7 +42,7 @@ mod tests {
 
     #[test]
     fn a_range_has_a_value_only_if_all_its_parts_agree() {
-        let (mut attributes, key) = (Attributes::default(), (6, 0));
+        let (mut attributes, key) = (RangeAttributes::default(), (6, 0));
         attributes.set(&(0..30), key, 1);
         attributes.set(&(10..20), key, 2);
         let get = |range| attributes.get(&range, key, 0);
