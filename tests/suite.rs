@@ -3,6 +3,7 @@
 
 mod backend;
 mod bounds;
+mod device_start;
 mod findings_page;
 mod hazards;
 mod host_ordering;

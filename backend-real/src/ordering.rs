@@ -10,6 +10,7 @@ use doorbell::sync::atomic::{Ordering, fence};
 pub(crate) struct Fences(());
 
 impl Fences {
+    #[inline]
     fn around(order: Ordering) -> Option<Self> {
         (order == Ordering::SeqCst).then(|| {
             fence(Ordering::SeqCst);
@@ -25,6 +26,7 @@ impl Drop for Fences {
 }
 
 /// Picks from the functions for relaxed, acquire, release and both.
+#[inline]
 pub(crate) fn update<F>(
     order: Ordering,
     [relaxed, acquire, release, both]: [F; 4],
@@ -39,11 +41,13 @@ pub(crate) fn update<F>(
 }
 
 /// A load ignores the release half of `order`.
+#[inline]
 pub(crate) fn load<F: Copy>(order: Ordering, [relaxed, acquire]: [F; 2]) -> (F, Option<Fences>) {
     update(order, [relaxed, acquire, relaxed, acquire])
 }
 
 /// A store ignores the acquire half of `order`.
+#[inline]
 pub(crate) fn store<F: Copy>(order: Ordering, [relaxed, release]: [F; 2]) -> (F, Option<Fences>) {
     update(order, [relaxed, relaxed, release, release])
 }

@@ -168,10 +168,12 @@ impl RocrRing {
         })
     }
 
+    #[inline]
     fn hsa(&self) -> &Functions {
         &self.session.hsa
     }
 
+    #[inline]
     fn raw(&self) -> *mut hsa_queue_t {
         self.queue.raw.pointer()
     }
@@ -179,6 +181,7 @@ impl RocrRing {
     /// Moving a shared write index back, or so far on that it wraps, would have other producers
     /// overwrite each other's packets.
     #[track_caller]
+    #[inline]
     fn check_step(&self, count: u64) {
         assert!(
             !self.is_shared || count <= self.size(),
@@ -187,15 +190,18 @@ impl RocrRing {
     }
 
     /// Relaxed accesses to these words are plain loads and stores that cannot race.
+    #[inline]
     fn slot(&self, id: u64) -> &[AtomicU32; 16] {
-        let address = self.slots.offset(id % self.size() * size_of::<Packet>() as u64);
+        // The size is a power of two.
+        let address = self.slots.offset((id & (self.size() - 1)) * size_of::<Packet>() as u64);
         // SAFETY: the ring holds `size` aligned slots for as long as the queue lives.
         unsafe { &*(address.0 as *const [AtomicU32; 16]) }
     }
 
+    #[inline]
     fn write_words(&self, id: u64, packet: &Packet, first: usize) {
         let words: [u32; 16] = bytemuck::cast(*packet);
-        for (place, word) in self.slot(id).iter().zip(words).skip(first) {
+        for (place, &word) in self.slot(id)[first..].iter().zip(&words[first..]) {
             place.store(word, Ordering::Relaxed);
         }
     }
@@ -241,10 +247,12 @@ impl Drop for RocrRing {
 }
 
 impl Ring for RocrRing {
+    #[inline]
     fn info(&self) -> &QueueInfo {
         &self.info
     }
 
+    #[inline]
     fn status(&self) -> Result<()> {
         self.queue.status()
     }
@@ -265,6 +273,7 @@ impl Ring for RocrRing {
         Ok(())
     }
 
+    #[inline]
     fn read_index(&self, order: Ordering) -> u64 {
         let hsa = self.hsa();
         let functions =
@@ -274,6 +283,7 @@ impl Ring for RocrRing {
         unsafe { load(self.raw()) }
     }
 
+    #[inline]
     fn write_index(&self, order: Ordering) -> u64 {
         let hsa = self.hsa();
         let functions =
@@ -283,11 +293,18 @@ impl Ring for RocrRing {
         unsafe { load(self.raw()) }
     }
 
+    // A ring seldom is full, so a submission should not pay for a call.
+    #[inline(always)]
     fn wait_for_space(&self, id: u64, deadline: Deadline, order: Ordering) -> Result<()> {
         let wanted = id.saturating_sub(self.size() - 1);
-        wait::for_read_index(wanted, deadline, || self.status().map(|()| self.read_index(order)))
+        let read_index = || self.status().map(|()| self.read_index(order));
+        if read_index()? >= wanted {
+            return Ok(());
+        }
+        wait::for_read_index(wanted, deadline, read_index)
     }
 
+    #[inline]
     fn claim(&self, first: u64, count: u64, order: Ordering) -> Result<(), u64> {
         self.check_step(count);
         let hsa = self.hsa();
@@ -304,6 +321,7 @@ impl Ring for RocrRing {
         if found == first { Ok(()) } else { Err(found) }
     }
 
+    #[inline]
     fn add_write_index(&self, count: u64, order: Ordering) -> u64 {
         self.check_step(count);
         let hsa = self.hsa();
@@ -334,6 +352,7 @@ impl Ring for RocrRing {
         unsafe { store(self.raw(), index) };
     }
 
+    #[inline]
     unsafe fn write_body(&self, id: u64, packet: &Packet) {
         self.write_words(id, packet, 1);
     }
@@ -342,6 +361,7 @@ impl Ring for RocrRing {
         self.write_words(id, packet, 0);
     }
 
+    #[inline]
     unsafe fn store_header(&self, id: u64, header: Header, setup: u16, order: Ordering) {
         let word = u32::from(header.0) | u32::from(setup) << 16;
         let (order, _fences) = ordering::store(order, STORES);
@@ -361,6 +381,7 @@ impl Ring for RocrRing {
         }
     }
 
+    #[inline]
     fn ring_doorbell(&self, id: u64, order: Ordering) {
         let hsa = self.hsa();
         let functions = [hsa.hsa_signal_store_relaxed, hsa.hsa_signal_store_screlease];

@@ -50,8 +50,9 @@ fn main() -> Result<()> {
     let by_hand = || {
         (0..COUNT).try_for_each(|index| {
             let mut packet = packet;
-            kernargs.write(index * 64, &argument.0.to_ne_bytes())?;
             packet.kernarg_address = kernargs.address().offset(index as u64 * 64);
+            // SAFETY: that is an aligned block of the host's memory, which no earlier launch still uses.
+            unsafe { (packet.kernarg_address.0 as *mut u64).write(argument.0) };
             submit(&ring, packet).map(drop)
         })
     };

@@ -13,6 +13,8 @@ mod runners;
 mod support;
 
 // These run here on the real backend, over the drop-in library.
+#[path = "../../tests/device_start.rs"]
+mod device_start;
 #[path = "../../tests/owned/mod.rs"]
 mod owned;
 #[path = "../../tests/toolbox/mod.rs"]

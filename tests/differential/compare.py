@@ -17,7 +17,7 @@ HERE = Path(__file__).resolve().parent
 CHECKOUT = HERE.parents[1]
 MACHINES = ("--device gfx90a --gpus 2", "--device tests/differential/large_bar.toml --gpus 2")
 # Only their attributes are compared, since they lack some of those pools or cannot load the code object.
-OTHER_MACHINES = ("--device gfx90a", "--device gfx942", "--device gfx1100")
+OTHER_MACHINES = ("--device gfx90a", "--device gfx942", "--device gfx950", "--device gfx1100")
 STEPS = 300
 
 # Each question of a step, with its answer and its kind, as transcript.h prints them.

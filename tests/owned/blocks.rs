@@ -106,6 +106,10 @@ fn bad_declarations_are_refused() {
     expecting(&[], |gpu, _, _| {
         let memory = arena(gpu)?;
         memory.declare_block(256, 64)?;
+        if is_on_rocr() {
+            // Declarations go nowhere, so none is refused.
+            return memory.declare_block(0, 0);
+        }
         for (offset, size) in [(0, 0), (4000, 97), (4096, 1), (0, 257), (319, 1), (1, usize::MAX)] {
             refused(memory.declare_block(offset, size), InvalidArgument, "");
         }

@@ -260,21 +260,23 @@ fn a_pool_reuses_memory_at_once_on_one_queue_and_later_on_another() {
 
 #[test]
 fn a_pool_joins_free_blocks_and_gives_memory_back() {
-    scenario(Setup { profile: "device_memory = 4194304", ..Setup::default() }, |runtime| {
+    // A quarter of the GPU's memory, of which ROCr keeps some for itself.
+    const QUARTER: usize = 32 << 20;
+    scenario(Setup { profile: "device_memory = 134217728", ..Setup::default() }, |runtime| {
         let gpu = Device::first(runtime)?;
         let (pool, queue, free) = (gpu.pool(), gpu.queue(64)?, gpu.free_memory()?);
-        drop(pool.buffer::<u8>(&queue, 3 << 20)?);
+        drop(pool.buffer::<u8>(&queue, 3 * QUARTER)?);
         let reserved = pool.reserved();
-        assert!(gpu.free_memory()? <= free - (3 << 20));
-        let small: Vec<_> = (0..100).map(|_| pool.buffer::<u8>(&queue, 20_000).unwrap()).collect();
-        assert!(pool.used() >= 2_000_000 && small.iter().all(|it| it.address().0 % 256 == 0));
-        refused(pool.buffer::<u8>(&queue, 3 << 20), OutOfMemory, "");
+        assert!(gpu.free_memory()? <= free - 3 * QUARTER as u64);
+        let small: Vec<_> = (0..100).map(|_| pool.buffer::<u8>(&queue, 640_000).unwrap()).collect();
+        assert!(pool.used() >= 64_000_000 && small.iter().all(|it| it.address().0 % 256 == 0));
+        refused(pool.buffer::<u8>(&queue, 3 * QUARTER), OutOfMemory, "");
         refused(pool.buffer::<u8>(&queue, usize::MAX), OutOfMemory, "more than any pool");
         drop(small);
-        drop(pool.buffer::<u8>(&queue, 3 << 20)?);
+        drop(pool.buffer::<u8>(&queue, 3 * QUARTER)?);
         assert_eq!((pool.used(), pool.reserved()), (0, reserved));
         // This fits only once the pool has given up what it holds.
-        drop(pool.buffer::<u8>(&queue, 7 << 19)?);
+        drop(pool.buffer::<u8>(&queue, 7 * QUARTER / 2)?);
         pool.trim();
         assert_eq!((pool.reserved(), gpu.free_memory()?), (0, free));
         Ok(())

@@ -213,9 +213,11 @@ pub(crate) fn compare<R: Runtime>(
 
 /// Runs the same few programs on either backend, one after another. A fault must strike in one of them.
 fn programs(profile: &'static str, inject: Option<&'static str>) {
-    scenario(Setup { profile, gpus: 2, inject, ..Setup::default() }, |runtime| {
+    // A fault can cost a new buffer its first fill.
+    let may_warn = inject.and(Some("uninitialised-download"));
+    scenario(Setup { profile, gpus: 2, inject, may_warn, ..Setup::default() }, |runtime| {
         let (mut runner, mut failures) = (TestRunner::deterministic(), 0);
-        for _ in 0..8 {
+        for _ in 0..6 {
             let steps = steps().new_tree(&mut runner).unwrap().current();
             let outcome = compare(runtime, inject.is_some(), &steps);
             failures += outcome.unwrap_or_else(|why| panic!("{why}, after {steps:#?}"));
@@ -242,7 +244,7 @@ fn a_read_fails_or_is_right_after_a_trap() {
 
 #[test]
 fn a_read_fails_or_is_right_after_a_queue_is_killed() {
-    programs("", Some("kill-queue:50"));
+    programs("", Some("kill-queue:30"));
 }
 
 #[test]

@@ -1,8 +1,8 @@
-//! Capabilities, the profile switches for them, and a GPU that fails to start.
+//! Capabilities, and the profile switches for them.
 
 use doorbell::{Capability, Device, ErrorKind, Hsail, Runtime, discovery, skip_unless};
 
-use crate::backend::{Backend, Setup, scenario};
+use crate::backend::{Backend, Setup, is_on_rocr, scenario};
 
 const ALL_ON: &str = "large_bar = true";
 const ALL_OFF: &str = "virtual_memory = false\npeer_access = false\nfinalizer = false\n\
@@ -39,28 +39,17 @@ fn capabilities_that_are_on_skip_nothing() {
 fn capabilities_that_are_off_are_skipped_and_refused() {
     scenario(Setup { profile: ALL_OFF, gpus: 2, ..Setup::default() }, |runtime| {
         let gpu = Device::first(runtime)?;
-        for capability in SWITCHED.into_iter().chain([Capability::Finalizer]) {
+        // A driver has no way to take virtual memory from a ROCr that has it.
+        let is_off = |it: &Capability| *it != Capability::VirtualMemory || !is_on_rocr();
+        for capability in SWITCHED.into_iter().chain([Capability::Finalizer]).filter(is_off) {
             assert!(!runs(&gpu, capability), "{capability}");
             assert_eq!(gpu.require(capability).unwrap_err().kind(), ErrorKind::Unsupported);
         }
-        assert_eq!(runtime.reserve(4096).unwrap_err().kind(), ErrorKind::Unsupported);
+        let refusal = is_off(&Capability::VirtualMemory).then_some(ErrorKind::Unsupported);
+        assert_eq!(runtime.reserve(4096).err().map(|it| it.kind()), refusal);
         assert_eq!(gpu.load_hsail(Hsail::Text("")).unwrap_err().kind(), ErrorKind::Unsupported);
         assert!(!gpu.info().extensions.contains(&doorbell::info::Extension::FINALIZER));
         assert_eq!(discovery::peers(runtime, gpu.agent())?, []);
-        Ok(())
-    });
-}
-
-#[test]
-fn a_gpu_that_fails_to_start_is_listed_and_the_next_one_works() {
-    scenario(Setup { gpus: 2, inject: Some("device-start:1"), ..Setup::default() }, |runtime| {
-        let [_, broken, working] = runtime.agents()[..] else { panic!("not three agents") };
-        assert_eq!(runtime.agent_info(broken).unwrap_err().kind(), ErrorKind::DeviceLost);
-        assert_eq!(Device::new(runtime, broken).unwrap_err().kind(), ErrorKind::DeviceLost);
-        let gpu = Device::first(runtime)?;
-        assert_eq!((gpu.agent(), Device::all(runtime)?.len()), (working, 1));
-        assert_eq!(gpu.upload(&[1_u8, 2])?.to_vec()?, [1, 2]);
-        assert!(!runs(&gpu, Capability::PeerAccess), "its only peer is broken");
         Ok(())
     });
 }

@@ -6,7 +6,7 @@ use doorbell::{
     Status, discovery,
 };
 
-use crate::backend::{Backend, IS_SIMULATOR, Setup, scenario};
+use crate::backend::{Backend, IS_SIMULATOR, Setup, is_on_rocr, scenario};
 
 const PAGE: usize = 4096;
 const CODE: &[u8] = include_bytes!("../kernels/basic.gfx90a.hsaco");
@@ -135,6 +135,13 @@ fn bad_requests_get_the_statuses_of_rocr() {
 
 /// A kernel writes to a reservation, which has or had a mapping with this permission.
 fn fault(findings: &'static [(&str, &str)], permission: Option<Permission>, unmap: bool) {
+    // ROCr gives a GPU every right to a mapping, whatever was asked. A driver is not told of reservations.
+    let findings: &[_] = match (is_on_rocr(), permission, unmap) {
+        (false, ..) => findings,
+        (true, None, _) => &[("missing-allow-access", "")],
+        (true, _, true) => &[("memory-freed-in-flight", "")],
+        (true, _, false) => &[],
+    };
     scenario(Setup { findings, ..Setup::default() }, |runtime| {
         let (gpu, pool) = start(runtime)?;
         let (range, backing) = (runtime.reserve(PAGE)?, runtime.create_backing(pool, PAGE)?);
@@ -145,7 +152,8 @@ fn fault(findings: &'static [(&str, &str)], permission: Option<Permission>, unma
                 .set_access(gpu.agent(), permission)?;
         }
         mapping.take_if(|_| unmap);
-        assert_eq!(fill(&gpu, range.address(), 1, 0).unwrap_err().kind(), ErrorKind::MemoryFault);
+        let failure = fill(&gpu, range.address(), 1, 0).err().map(|it| it.kind());
+        assert_eq!(failure, findings.first().map(|_| ErrorKind::MemoryFault));
         Ok(())
     });
 }

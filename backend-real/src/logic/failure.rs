@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use doorbell::sync::OnceLock;
 use doorbell::{Address, Error, ErrorKind, QueueErrorHandler, Result, thread};
 
 use crate::lock::{Mutex, lock};
@@ -24,12 +25,9 @@ pub(crate) trait RawQueue: Send + Sync + 'static {
 /// A queue, and why it has stopped if it has.
 pub(crate) struct Queue<Q> {
     pub(crate) raw: Q,
-    state: Mutex<State>,
-}
-
-struct State {
-    stopped: Option<Error>,
-    on_error: Option<QueueErrorHandler>,
+    /// Every submission reads it, so it takes no lock.
+    stopped: OnceLock<Error>,
+    on_error: Mutex<Option<QueueErrorHandler>>,
 }
 
 /// The queues of one library.
@@ -52,7 +50,8 @@ impl<Q: RawQueue> Queues<Q> {
         raw: Q,
         on_error: Option<QueueErrorHandler>,
     ) -> Result<Arc<Queue<Q>>> {
-        let queue = Arc::new(Queue { raw, state: Mutex::new(State { stopped: None, on_error }) });
+        let queue =
+            Arc::new(Queue { raw, stopped: OnceLock::new(), on_error: Mutex::new(on_error) });
         let mut registry = lock(&self.0);
         if let Some(cause) = registry.lost.clone().filter(|_| queue.raw.is_on_gpu()) {
             drop(registry);
@@ -65,7 +64,7 @@ impl<Q: RawQueue> Queues<Q> {
     /// Forgets a queue that its owner is dropping.
     pub(crate) fn close(&self, queue: &Arc<Queue<Q>>) {
         lock(&self.0).open.retain(|other| !Arc::ptr_eq(other, queue));
-        let handler = lock(&queue.state).on_error.take();
+        let handler = lock(&queue.on_error).take();
         // A callback may hold the queue a little longer, and its work must stop now.
         if Arc::strong_count(queue) > 1 {
             queue.raw.inactivate();
@@ -78,7 +77,7 @@ impl<Q: RawQueue> Queues<Q> {
     pub(crate) fn inactivate(&self, queue: &Queue<Q>) {
         let error = Error::new(ErrorKind::QueueStopped, "use a queue", "it was inactivated");
         for ring in self.at(queue.raw.address()) {
-            lock(&ring.state).stopped.get_or_insert_with(|| error.clone());
+            ring.stopped.get_or_init(|| error.clone());
         }
         queue.raw.inactivate();
     }
@@ -127,8 +126,9 @@ fn refusal(operation: &'static str, cause: &Error) -> Error {
 
 impl<Q: RawQueue> Queue<Q> {
     #[track_caller]
+    #[inline]
     pub(crate) fn status(&self) -> Result<()> {
-        match &lock(&self.state).stopped {
+        match self.stopped.get() {
             Some(error) => Err(error.clone().here()),
             None => Ok(()),
         }
@@ -136,16 +136,13 @@ impl<Q: RawQueue> Queue<Q> {
 
     /// Records the first error, then stops the queue and tells its owner from another thread.
     fn fail(self: &Arc<Self>, error: &Error) {
-        let mut state = lock(&self.state);
-        if state.stopped.is_some() {
+        if self.stopped.set(error.clone()).is_err() {
             return;
         }
-        state.stopped = Some(error.clone());
-        drop(state);
         let (queue, error) = (self.clone(), error.clone());
         let finish = move || {
             queue.raw.inactivate();
-            let handler = lock(&queue.state).on_error.take();
+            let handler = lock(&queue.on_error).take();
             drop(queue);
             if let Some(handler) = handler {
                 handler(error);

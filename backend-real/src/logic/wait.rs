@@ -5,6 +5,7 @@ use std::time::Duration;
 use doorbell::{Deadline, Error, ErrorKind, Result, thread};
 
 /// Polls until `read_index`, which fails once the queue has stopped, reaches `wanted`.
+#[cold]
 #[track_caller]
 pub(crate) fn for_read_index(
     wanted: u64,

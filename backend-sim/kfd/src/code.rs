@@ -23,6 +23,7 @@ const LONGEST_LIST: usize = 1 << 20;
 /// Code that the machine has been told of.
 struct Image {
     executable: u64,
+    gpu: AgentId,
     start: u64,
     size: u64,
     /// `None` for one kernel that is in no known file.
@@ -41,8 +42,8 @@ pub(crate) struct Code {
 }
 
 impl Image {
-    fn is_loaded(&self, gpus: &Gpus, gpu: AgentId) -> bool {
-        self.file.as_ref().is_some_and(|file| matches_memory(gpus, gpu, file, self.start))
+    fn is_loaded(&self, gpus: &Gpus) -> bool {
+        self.file.as_ref().is_some_and(|file| matches_memory(gpus, self.gpu, file, self.start))
     }
 }
 
@@ -55,7 +56,15 @@ fn matches_memory(gpus: &Gpus, gpu: AgentId, file: &CodeObject, start: u64) -> b
             bytes.len() as u64,
             false,
         );
-        place.is_some_and(|it| it.to_vec() == bytes)
+        let Some(mut loaded) = place.map(|it| it.to_vec()) else { return false };
+        // The host may have written to a `__constant__` variable, though its segment is read-only.
+        for variable in file.variables() {
+            let within =
+                |it: u64| it.saturating_sub(segment.offset).min(segment.file_size) as usize;
+            let range = within(variable.offset)..within(variable.offset + variable.size);
+            loaded[range.clone()].copy_from_slice(&bytes[range]);
+        }
+        loaded == bytes
     })
 }
 
@@ -95,8 +104,10 @@ impl Code {
             return;
         }
         let holder = self.images.iter().find(|it| object.wrapping_sub(it.start) < it.size);
+        // The same file may have been loaded again at the same address, for another GPU.
+        let holder = holder.filter(|it| it.gpu == gpu);
         if let Some(image) =
-            holder.filter(|it| self.compared.contains(&it.executable) || it.is_loaded(gpus, gpu))
+            holder.filter(|it| self.compared.contains(&it.executable) || it.is_loaded(gpus))
         {
             self.compared.insert(image.executable);
             return;
@@ -106,7 +117,13 @@ impl Code {
                 let size = file.image_size();
                 self.unload(gpus, start, size);
                 let executable = gpus.loader.adopt_code(gpu, file.clone(), Address(start));
-                executable.map(|executable| Image { executable, start, size, file: Some(file) })
+                executable.map(|executable| Image {
+                    executable,
+                    gpu,
+                    start,
+                    size,
+                    file: Some(file),
+                })
             }
             None => {
                 self.unload(gpus, object, 64);
@@ -123,6 +140,7 @@ impl Code {
                 let executable = gpus.loader.adopt_kernel(gpu, name, KernelObject(object));
                 executable.map(|executable| Image {
                     executable,
+                    gpu,
                     start: object,
                     size: 64,
                     file: None,

@@ -17,7 +17,7 @@ use super::link::Link;
 use super::refusal;
 use super::run::{ComputeUnits, Phase, Run};
 use super::step::{Ended, Failure, Step, Turn};
-use crate::base::{Checks, Fault, FaultPoint, WorkId, timestamp};
+use crate::base::{Checks, Fault, FaultPoint, ROCR_KERNEL, WorkId, timestamp};
 use crate::event::{Event, RingEvent, RingStep};
 use crate::sink::{Origin, announce};
 use crate::state::{LoadedKernel, Queue, State, Stop, WINDOW};
@@ -209,7 +209,8 @@ impl Processor {
         packet: Packet,
     ) -> Result<(), Box<Failure>> {
         let (state, queue, work) = (&*link.state, &*self.queue, self.work(id));
-        if state.faults.strikes(FaultPoint::KillQueue) {
+        let can_fail = !queue.is_adopted() || is_programs_dispatch(state, &packet);
+        if can_fail && state.faults.strikes(FaultPoint::KillQueue) {
             let message = format!("{queue} was killed at packet {id} (injected)");
             return Err(Failure::of(Error::new(ErrorKind::QueueStopped, "run a queue", message)));
         } else if state.faults.strikes(FaultPoint::LoseDevice) {
@@ -236,7 +237,7 @@ impl Processor {
                 packet_address,
                 id,
                 seed: choices.kernel_seed(),
-                phase: Phase::first(link),
+                phase: if can_fail { Phase::first(link) } else { Phase::Ready },
             }
         });
         if link.sink.is_watched() {
@@ -348,6 +349,13 @@ fn count_dispatch(state: &State, kernel: &LoadedKernel) {
     if let (0, Some(client)) = (before, &state.config.client) {
         client.first_dispatch(&kernel.facts.name());
     }
+}
+
+/// A real ROCr aborts if one of its own queues fails, and only a packet's kernel tells those from the program's.
+/// So behind the driver, faults that stop one queue are injected only into such dispatches.
+fn is_programs_dispatch(state: &State, packet: &Packet) -> bool {
+    let Decoded::KernelDispatch(dispatch) = packet.decode() else { return false };
+    state.code.kernel(dispatch.kernel_object).is_some_and(|it| it.facts.symbol.name != ROCR_KERNEL)
 }
 
 fn kernargs_at_launch(State { config, memory, .. }: &State, run: &Run) -> Vec<u8> {

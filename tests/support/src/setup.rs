@@ -9,11 +9,13 @@ pub struct Setup {
     pub inject: Option<&'static str>,
     /// Each finding's name, and part of its text. There must be no others.
     pub findings: &'static [(&'static str, &'static str)],
+    /// The name of a warning that may come as well, or not.
+    pub may_warn: Option<&'static str>,
 }
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { profile: "", gpus: 1, inject: None, findings: &[] }
+        Self { profile: "", gpus: 1, inject: None, findings: &[], may_warn: None }
     }
 }
 
@@ -27,7 +29,10 @@ impl Setup {
     /// Checks findings that were printed as they are on stderr.
     pub fn check_findings(&self, printed: &str) {
         let starts = |line: &&str| line.starts_with("error[") || line.starts_with("warning[");
-        let titles: Vec<_> = printed.lines().filter(starts).collect();
+        let mut titles: Vec<_> = printed.lines().filter(starts).collect();
+        titles.retain(|title| {
+            self.may_warn.is_none_or(|it| !title.starts_with(&format!("warning[{it}]")))
+        });
         assert_eq!(titles.len(), self.findings.len(), "{printed}");
         for (title, (name, part)) in titles.iter().zip(self.findings) {
             assert!(title.contains(&format!("[{name}]")) && printed.contains(part), "{printed}");

@@ -70,6 +70,8 @@ impl Profile {
             GENERATIONS.into_iter().find(|row| is(row.0)).unwrap_or(("", 141, 4096, 1600));
         // A wave's scratch is counted in KiB, in 13 bits, and a work-item's in steps of 16 bytes.
         let scratch_per_item = (8191 * 1024 / self.wavefront_size.max(1)) / 16 * 16;
+        let gives_scratch_back =
+            is("gfx94") && self.firmware >= 177 || is("gfx95") && self.firmware >= 24;
         let digits = self.processor().trim_start_matches("gfx");
         let (major, rest) =
             digits.split_at_checked(digits.len().wrapping_sub(2)).unwrap_or_default();
@@ -89,7 +91,7 @@ impl Profile {
             grid_max_dimensions: [i32::MAX as u32, 65_535, 65_535],
             scratch_per_item,
             scratch_limit: u64::from(xccs) * 4 * GIB,
-            kept_scratch_limit: units_per_xcc.map_or(0, |_| u64::from(xccs) * 3 * GIB),
+            kept_scratch_limit: if gives_scratch_back { u64::from(xccs) * 3 * GIB } else { 0 },
         }
     }
 }
