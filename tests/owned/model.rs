@@ -239,17 +239,17 @@ fn so_they_do_with_a_large_bar() {
 
 #[test]
 fn a_read_fails_or_is_right_after_a_trap() {
-    programs("", Some("trap:20"));
+    programs("", Some("trap:10%"));
 }
 
 #[test]
 fn a_read_fails_or_is_right_after_a_queue_is_killed() {
-    programs("", Some("kill-queue:30"));
+    programs("", Some("kill-queue:10%"));
 }
 
 #[test]
 fn a_read_fails_or_is_right_after_a_gpu_is_lost() {
-    programs("", Some("lose-device:50"));
+    programs("", Some("lose-device:20"));
 }
 
 #[test]

@@ -213,7 +213,7 @@ impl Processor {
         if can_fail && state.faults.strikes(FaultPoint::KillQueue) {
             let message = format!("{queue} was killed at packet {id} (injected)");
             return Err(Failure::of(Error::new(ErrorKind::QueueStopped, "run a queue", message)));
-        } else if state.faults.strikes(FaultPoint::LoseDevice) {
+        } else if can_fail && state.faults.strikes(FaultPoint::LoseDevice) {
             state.topology.lose(self.gpu);
             return Err(self.lost());
         }
@@ -351,8 +351,8 @@ fn count_dispatch(state: &State, kernel: &LoadedKernel) {
     }
 }
 
-/// A real ROCr aborts if one of its own queues fails, and only a packet's kernel tells those from the program's.
-/// So behind the driver, faults that stop one queue are injected only into such dispatches.
+/// A real ROCr aborts or hangs if its own work fails, and only a packet's kernel tells that from the program's.
+/// So behind the driver, faults that stop a queue are injected only into such dispatches.
 fn is_programs_dispatch(state: &State, packet: &Packet) -> bool {
     let Decoded::KernelDispatch(dispatch) = packet.decode() else { return false };
     state.code.kernel(dispatch.kernel_object).is_some_and(|it| it.facts.symbol.name != ROCR_KERNEL)
