@@ -14,6 +14,8 @@ mod schedules;
 mod support;
 
 // These run here on the real backend, over the drop-in library.
+#[path = "../../tests/device_start.rs"]
+mod device_start;
 #[path = "../../tests/owned/mod.rs"]
 mod owned;
 #[path = "../../tests/toolbox/mod.rs"]

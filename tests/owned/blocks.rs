@@ -5,7 +5,7 @@ use doorbell::info::PoolKind;
 use doorbell::{Device, Memory, Module, Queue, Result, Runtime, discovery};
 
 use super::{BASIC, Gate, SERVICES, dispatch, refused};
-use crate::backend::{Backend, Setup, scenario};
+use crate::backend::{Backend, Setup, is_on_rocr, scenario};
 
 type Gpu = Device<Backend>;
 
@@ -13,6 +13,8 @@ fn expecting(
     findings: &'static [(&'static str, &'static str)],
     body: impl FnOnce(&Gpu, &Queue<Backend>, &Module<Backend>) -> Result<()>,
 ) {
+    // A driver is not told of blocks.
+    let findings = if is_on_rocr() { &[] } else { findings };
     scenario(Setup { findings, ..Setup::default() }, |runtime| {
         let gpu = Device::first(runtime)?;
         body(&gpu, &gpu.queue(64)?, &gpu.load(BASIC)?)
@@ -104,6 +106,10 @@ fn bad_declarations_are_refused() {
     expecting(&[], |gpu, _, _| {
         let memory = arena(gpu)?;
         memory.declare_block(256, 64)?;
+        if is_on_rocr() {
+            // Declarations go nowhere, so none is refused.
+            return memory.declare_block(0, 0);
+        }
         for (offset, size) in [(0, 0), (4000, 97), (4096, 1), (0, 257), (319, 1), (1, usize::MAX)] {
             refused(memory.declare_block(offset, size), InvalidArgument, "");
         }
