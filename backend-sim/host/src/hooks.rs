@@ -26,8 +26,10 @@ const FRAMES: usize = 256;
 /// In a process, so many plain accesses count as one operation, so that a loop on them lets others run.
 const ACCESSES_PER_OPERATION: u32 = 64;
 
+/// See [`Listener::access`](crate::process::Listener::access).
+pub type OnAccess = fn(Range<usize>, bool, &dyn Fn() -> Vec<u64>) -> bool;
 /// The `access` and `atomic` of a process's [`Listener`](crate::process::Listener).
-type Listener = (fn(Range<usize>, bool, &dyn Fn() -> Vec<u64>) -> bool, fn(usize, bool, bool));
+type Listener = (OnAccess, fn(usize, bool, bool));
 pub(crate) static LISTENER: OnceLock<Listener> = OnceLock::new();
 
 // These three, and the numbers that they hold, are as `hooks.c` declares them.

@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use rustc_hash::FxBuildHasher;
 
+pub use crate::hooks::OnAccess;
 use crate::order::Owner;
 pub use crate::posix::{AT_ONCE, Action, Limit, NEVER, clock_of, is_shared_barrier};
 use crate::posix::{Posix, wake_all_spuriously};
@@ -38,7 +39,7 @@ pub struct Listener {
     pub race: fn(search::Side, search::Side),
     /// Instrumented code reads these bytes, or writes them, from a stack whose addresses it can give.
     /// True if they are the listener's to check.
-    pub access: fn(Range<usize>, bool, &dyn Fn() -> Vec<u64>) -> bool,
+    pub access: OnAccess,
     /// It has made an atomic operation at this address, which has acquired, and which has released.
     pub atomic: fn(usize, bool, bool),
 }

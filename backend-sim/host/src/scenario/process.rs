@@ -14,9 +14,11 @@ use super::{Choice, Execution, Side};
 const OPERATIONS_PER_TICK: usize = 1000;
 const TICK: Duration = Duration::from_millis(1);
 
+type OnRace = fn(Side, Side);
+
 #[derive(Default)]
 pub(crate) struct ProcessState {
-    pub(crate) on_race: Cell<Option<fn(Side, Side)>>,
+    pub(crate) on_race: Cell<Option<OnRace>>,
     /// Whether the program's atomics are seen, and so all that orders its threads.
     pub(crate) sees_all_order: Cell<bool>,
     /// Whether waits may end for no reason even if not.

@@ -272,11 +272,10 @@ impl Relay {
     /// addresses would differ from run to run.
     fn await_exit(&self) {
         let (process, thread) = (std::process::id(), self.exiting.take());
-        // SAFETY: the signal 0 only asks whether the thread exists. The first stays listed for good.
-        while thread != 0
-            && thread as u32 != process
-            && unsafe { libc::syscall(libc::SYS_tgkill, process, thread, 0) } == 0
-        {
+        // SAFETY: the signal 0 only asks whether the thread exists.
+        let exists = || unsafe { libc::syscall(libc::SYS_tgkill, process, thread, 0) } == 0;
+        // The first thread stays listed for good.
+        while thread != 0 && thread as u32 != process && exists() {
             std::thread::yield_now();
         }
     }

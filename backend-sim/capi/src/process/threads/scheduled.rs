@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use doorbell_host::process::{self, AT_ONCE, Action, Entrance, Limit, NEVER};
+use doorbell_host::process::{self, AT_ONCE, Action, Entrance, Limit, NEVER, Stack};
 use doorbell_sim::internal::Sharing;
 use libc::{CLOCK_MONOTONIC, CLOCK_REALTIME, EBUSY, ETIMEDOUT, clockid_t, timespec};
 
@@ -247,11 +247,9 @@ unsafe fn futex(
     let (flags, is_for_all) = (flags as c_int, bits as u32 == u32::MAX);
     let perform = |action, operand, limit| {
         // SAFETY: these are the arguments of the program's call.
-        keeping_errno(|| {
-            with_stack(caller, |stack| unsafe {
-                process::perform(action, word, operand, limit, stack)
-            })
-        })
+        let act =
+            |stack: Stack<'_>| unsafe { process::perform(action, word, operand, limit, stack) };
+        keeping_errno(|| with_stack(caller, act))
     };
     let clock =
         if flags & libc::FUTEX_CLOCK_REALTIME == 0 { CLOCK_MONOTONIC } else { CLOCK_REALTIME };
