@@ -83,14 +83,18 @@ pub(crate) fn before(
 }
 
 /// A quicker [`before`], for a plain access that `STORES` or loads. If it returns false, that must follow.
+/// A `WHOLE` wave's dense access is checked with no call, since its shape is then a constant.
 #[inline(always)]
-pub(crate) fn before_plain<V: Simd, const STORES: bool>(
+pub(crate) fn before_plain<V: Simd, const STORES: bool, const WHOLE: bool>(
     wave: &mut Wave,
     op: &Op,
     scene: &mut Scene<'_>,
     (region, span): (&Region, Span<'_>),
     lanes: Arrangement<'_>,
 ) -> bool {
+    if WHOLE && is_solitary(wave, scene) {
+        return put_off_solitary::<STORES>(wave, op, scene, region, &Extent::whole(&span, lanes));
+    }
     runs::quickly!(V, put_off_again::<STORES>(wave: &mut Wave, op: &Op, scene: &mut Scene<'_>, region: &Region; span, lanes))
 }
 
@@ -104,18 +108,32 @@ fn put_off_again<const STORES: bool>(
     region: &Region,
     extent: &Extent<'_>,
 ) -> bool {
-    let horizons = wave.checks.horizons;
-    // Most of the work folds away in the first case.
-    if scene.log.company == Company::Alone && horizons.is_blank() {
-        let horizons = Horizons { group: horizons.group, ..Horizons::default() };
-        put_off_knowing::<STORES>(wave, op, scene, (region, extent), (Company::Alone, &horizons))
-    } else {
-        let company = scene.log.company;
-        put_off_knowing::<STORES>(wave, op, scene, (region, extent), (company, &horizons))
+    if is_solitary(wave, scene) {
+        return put_off_solitary::<STORES>(wave, op, scene, region, extent);
     }
+    let known = (scene.log.company, &{ wave.checks.horizons });
+    put_off_knowing::<STORES>(wave, op, scene, (region, extent), known)
 }
 
-/// Nothing is called before its end, so that the optimiser can keep what it has in registers.
+/// Whether no other thread runs the dispatch, and the wave has had no part in a hand-off. Most of
+/// the work then folds away.
+#[inline(always)]
+fn is_solitary(wave: &Wave, scene: &Scene<'_>) -> bool {
+    scene.log.company == Company::Alone && wave.checks.horizons.is_blank()
+}
+
+#[inline(always)]
+fn put_off_solitary<const STORES: bool>(
+    wave: &mut Wave,
+    op: &Op,
+    scene: &mut Scene<'_>,
+    region: &Region,
+    extent: &Extent<'_>,
+) -> bool {
+    let horizons = Horizons { group: wave.checks.horizons.group, ..Horizons::default() };
+    put_off_knowing::<STORES>(wave, op, scene, (region, extent), (Company::Alone, &horizons))
+}
+
 #[inline(always)]
 fn put_off_knowing<const STORES: bool>(
     wave: &mut Wave,
@@ -167,10 +185,8 @@ fn put_off_knowing<const STORES: bool>(
 /// The region's map of written bytes, unless it plainly has all of `hull`.
 #[inline(always)]
 fn unwritten<'a>(region: &'a Region, hull: &Range<u64>) -> Option<&'a WrittenMap> {
-    region.written.as_deref().filter(
-        #[inline(always)]
-        |map| !is_plainly_written(map, region, hull),
-    )
+    let map = region.written.as_deref()?;
+    if is_plainly_written(map, region, hull) { None } else { Some(map) }
 }
 
 #[inline(always)]

@@ -40,14 +40,18 @@ pub(crate) fn access(
 }
 
 /// A quicker [`access`], for a plain one that `STORES` or loads. If it returns false, that must follow.
+/// A `WHOLE` wave's dense access is checked with no call, since its shape is then a constant.
 #[inline(always)]
-pub(crate) fn access_plain<V: Simd, const STORES: bool>(
+pub(crate) fn access_plain<V: Simd, const STORES: bool, const WHOLE: bool>(
     wave: &mut Wave,
     op: &Op,
     scene: &mut Scene<'_>,
     span: Span<'_>,
     lanes: Arrangement<'_>,
 ) -> bool {
+    if WHOLE {
+        return put_off_usual::<STORES>(wave, op, scene, &Extent::whole(&span, lanes));
+    }
     runs::quickly!(V, put_off_usual::<STORES>(wave: &mut Wave, op: &Op, scene: &mut Scene<'_>; span, lanes))
 }
 

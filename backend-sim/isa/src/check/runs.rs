@@ -11,6 +11,7 @@ use crate::records::recent::Spread;
 use crate::records::shadow::{LINE, Record};
 use crate::records::shape::Shape;
 use crate::state::context::Scene;
+use crate::state::layout::Arrangement;
 use crate::state::pattern::Pattern;
 use crate::state::pieces::Pieces;
 use crate::state::span::Span;
@@ -36,6 +37,12 @@ impl<'a> Extent<'a> {
         Self { shape, hull: first..first + u64::from(len), first, spread }
     }
 
+    /// Of a span that has every lane of its wave, one after another.
+    #[inline(always)]
+    pub(super) fn whole(span: &Span<'_>, lanes: Arrangement<'_>) -> Self {
+        Self::unbroken(span.offsets().0, lanes.extent() as u16, 0, lanes.bytes())
+    }
+
     /// Of a span whose lanes each touch `size` bytes, if they cover one range.
     #[inline(always)]
     pub(super) fn if_unbroken(span: &Span<'_>, size: u8) -> Option<Self> {
@@ -47,7 +54,7 @@ impl<'a> Extent<'a> {
     #[inline(always)]
     pub(super) fn broken(span: &Span<'_>, size: u8, room: &'a mut Option<Pieces>) -> Self {
         let ((origin, offsets), pieces) = (span.offsets(), room.insert(Pieces::NONE));
-        pieces.set(offsets, span.lanes(), span.pattern(), size);
+        pieces.set(offsets, [span.lanes(), 0], span.pattern(), size);
         Self::of_pieces(pieces, origin, pieces.at(origin).hull())
     }
 

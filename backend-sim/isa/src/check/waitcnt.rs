@@ -6,14 +6,14 @@
 use super::{barrier, runs};
 use crate::arch::Arch;
 use crate::base::report::{FindingKind, Level};
-use crate::base::vector::{Lanes, first_lane};
+use crate::base::vector::{Lanes, each_lane, first_lane};
 use crate::base::written::low_bits;
 use crate::instruction::effects::{Effects, Issue};
 use crate::instruction::registers::{A0, SCALAR_COUNT};
 use crate::instruction::transfer::Transfer;
 use crate::records::counters::{
-    Counts, Incoming, LDS_QUEUE, LOAD_QUEUE, Load, MOST_IN_FLIGHT, Use, halves, register_name,
-    slots,
+    Counts, Incoming, LDS_QUEUE, LOAD_QUEUE, Load, MOST_IN_FLIGHT, UNLIMITED, Use, halves,
+    register_name, slots,
 };
 use crate::records::log::Details;
 use crate::records::tally::{Issued, Tally, Ticket};
@@ -74,7 +74,7 @@ pub(crate) fn issued(arch: &Arch, pc: u64, issue: Issue, effects: &Effects) -> I
     let written = || effects.results.iter().flat_map(|&place| slots(place));
     let first = written().next().unwrap_or(0);
     let capacity = match issue {
-        Issue::Scalar => i16::MAX,
+        Issue::Scalar => UNLIMITED,
         Issue::Lds => low_bits(arch.counters.lds_field.1.into()) as i16,
         _ => MOST_IN_FLIGHT as i16,
     };
@@ -98,23 +98,26 @@ pub(crate) const TALLY: Handlers = Handlers::plain(|wave, op, context| {
 pub(crate) fn count(wave: &mut Wave, scene: &mut Scene<'_>, tally: &Tally) {
     let (checks, group) = (&mut wave.checks, &mut *scene.group);
     let counters = &mut checks.counters;
-    let unwaited: Counts =
-        std::array::from_fn(|queue| counters.in_flight[queue].saturating_add(tally.issued[queue]));
-    counters.in_flight = std::array::from_fn(|queue| unwaited[queue].min(tally.left[queue]));
-    let mut has_more = checks.recent.has_unretired() | !group.incoming.is_empty();
-    (0..4).for_each(|queue| counters.issued[queue] += u64::from(tally.issued[queue] as u16));
+    let before = counters.in_flight;
+    each_lane!(queue in 4 => {
+        counters.in_flight[queue] = (counters.in_flight[queue] + tally.issued[queue]).min(tally.left[queue])
+    });
+    each_lane!(queue in 4 => counters.issued[queue] += u64::from(tally.issued[queue] as u16));
+    let mut has_more =
+        tally.awaited.is_some() && checks.recent.has_unretired() | !group.incoming.is_empty();
     group.lds.clock = group.lds.clock.saturating_add(tally.ticks);
     if tally.last_access != 0 {
         checks.last_access = tally.last_access;
         has_more |= tally.last_access == group.barriers.bypass;
     }
     if has_more | !tally.tickets.is_empty() {
-        count_rest(wave, scene, tally, unwaited);
+        count_rest(wave, scene, tally, before);
     }
 }
 
+/// `before` is what was in flight ahead of the tally.
 #[inline(never)]
-fn count_rest(wave: &mut Wave, scene: &mut Scene<'_>, tally: &Tally, unwaited: Counts) {
+fn count_rest(wave: &mut Wave, scene: &mut Scene<'_>, tally: &Tally, before: Counts) {
     let (checks, group) = (&mut wave.checks, &mut *scene.group);
     let counters = &mut checks.counters;
     for Ticket { of, later, ticks_later } in &tally.tickets {
@@ -131,7 +134,9 @@ fn count_rest(wave: &mut Wave, scene: &mut Scene<'_>, tally: &Tally, unwaited: C
     }
     if let Some(awaited) = tally.awaited {
         let retired = |queue: usize| {
-            counters.issued[queue % 4] - unwaited[queue % 4].min(awaited[queue % 4]) as u64
+            let queue = queue % 4;
+            counters.issued[queue]
+                - (before[queue] + tally.issued[queue]).min(awaited[queue]) as u64
         };
         if checks.recent.has_unretired() {
             checks.recent.retire(retired(Issue::of_stores(scene.common.target.arch).queue()));

@@ -94,9 +94,9 @@ fn unpack<T: Accumulator, const SIZE: usize>(
                     if element == Element::F16 { SMALLEST_HALF } else { f32::MIN_POSITIVE },
                 );
             }
-            let value = |lane: usize| {
-                T::of((u64::from(low[lane % 64]) | u64::from(high[lane % 64]) << 32) ^ sign)
-            };
+            let mut values = [T::default(); 64];
+            each_lane!(lane => values[lane] = T::of((u64::from(low[lane]) | u64::from(high[lane]) << 32) ^ sign));
+            let value = |lane: usize| values[lane % 64];
             for group in 0..64 / SIZE {
                 let (block, part) =
                     (group & (shape.blocks - 1), group >> shape.blocks.trailing_zeros());
@@ -117,8 +117,7 @@ fn unpack<T: Accumulator, const SIZE: usize>(
                 if sparse {
                     product.scatter(wave.vector(op.src[2]), item, from, rows, value);
                 } else {
-                    let (row, first) = (&mut rows[item], from / SIZE % (64 / SIZE) * SIZE);
-                    each_lane!(column in SIZE => row[column] = value(first + column));
+                    rows[item] = values.as_chunks().0[from / SIZE % (64 / SIZE)];
                 }
             }
         }
@@ -170,7 +169,7 @@ fn multiply<T: Accumulator, const SIZE: usize>(wave: &mut Wave, op: &Op) {
     };
     unpack(wave, op, product, operands);
     let (a, b) = operands.split_at(operands.len() / 2);
-    let words = shape.accumulator_words() as u16;
+    let words = 1 + u16::from(T::WIDE);
     let items = shape.registers()[2] / words;
     let (c, sign) =
         (if shape.sparse { op.dst } else { op.src[2] }, u64::from(product.negate[2]) << 63);

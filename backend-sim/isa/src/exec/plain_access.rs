@@ -12,7 +12,7 @@ use crate::check;
 use crate::instruction::registers::Register;
 use crate::instruction::transfer::{FOLDED, Transfer};
 use crate::state::context::{Context, Flow, Scene};
-use crate::state::layout::Arrangement;
+use crate::state::layout::{Arrangement, Wanted};
 use crate::state::op::{Handlers, High, Kernel, Op, detail};
 use crate::state::span::Span;
 use crate::state::wave::Wave;
@@ -88,9 +88,10 @@ fn uniform<const N: usize, V: Simd>(wave: &Wave, register: Register, lanes: u64)
     (!changes.has_any_in::<V>(lanes)).then_some(first.into())
 }
 
-/// Serves the access if it `$arranges`, and returns from the handler.
+/// Serves the access if it `$arranges`, and returns from the handler. It is `$whole` if it is dense
+/// and has every lane.
 macro_rules! try_global {
-    ($wave:ident, $op:ident, $context:ident, $indexing:ident, $arranges:expr) => {
+    ($wave:ident, $op:ident, $context:ident, $indexing:ident, $whole:literal, $arranges:expr) => {
         if let Some((lanes, index)) = $arranges
             && let Some(address) = $indexing.lowest(index, &lanes)
             && let Some(region) = $context.regions.find_for($op.pc, $context.memory, address)
@@ -99,7 +100,7 @@ macro_rules! try_global {
         {
             let (scene, transfer) = (&mut $context.scene, detail!($op, Transfer));
             if scene.checks
-                && !check::global::before_plain::<V, STORES>(
+                && !check::global::before_plain::<V, STORES, $whole>(
                     $wave,
                     $op,
                     scene,
@@ -139,7 +140,7 @@ impl<const BYTES: u8, const STORES: bool> Kernel for Global<BYTES, STORES> {
             && let Some(dense) = Arrangement::dense::<N, V>(indices, shift, BYTES)
             && let Some(indexing) = Indexing::of::<N, V>(wave, op, Words::<N>::ALL)
         {
-            try_global!(wave, op, context, indexing, Some((dense, indices.0[0])));
+            try_global!(wave, op, context, indexing, true, Some((dense, indices.0[0])));
         }
         V::outlined_with(
             wave,
@@ -162,9 +163,9 @@ impl<const BYTES: u8, const STORES: bool> Kernel for Arranged<BYTES, STORES> {
             let arranged = context.layouts.of(op.pc).arrange::<N, V>(
                 indices,
                 lanes,
-                (BYTES, context.scene.checks),
+                (BYTES, Wanted::of(context.scene.checks, STORES)),
             );
-            try_global!(wave, op, context, indexing, arranged);
+            try_global!(wave, op, context, indexing, false, arranged);
         }
         general::<N, V>(wave, op, context)
     }
@@ -188,14 +189,14 @@ fn general<const N: usize, V: Simd>(wave: &mut Wave, op: &Op, context: &mut Cont
 
 /// Likewise for LDS, whose addresses wrap at 32 bits as the indices do.
 macro_rules! try_local {
-    ($wave:ident, $op:ident, $context:ident, $arranges:expr) => {
+    ($wave:ident, $op:ident, $context:ident, $whole:literal, $arranges:expr) => {
         if let Some((lanes, index)) = $arranges
             && let address = index.wrapping_add($op.immediate as u32)
             && let Some(span) = Span::arranged_local($context.lds, address, lanes)
         {
             let scene = &mut $context.scene;
             if scene.checks
-                && !check::lds::access_plain::<V, STORES>($wave, $op, scene, span, lanes)
+                && !check::lds::access_plain::<V, STORES, $whole>($wave, $op, scene, span, lanes)
             {
                 before_local($wave, $op, scene, &{ span });
             }
@@ -220,7 +221,7 @@ impl<const BYTES: u8, const STORES: bool> Kernel for Local<BYTES, STORES> {
         if V::BITS > 0 && wave.exec() == Words::<N>::ALL {
             let indices = wave.vector(op.src[0]);
             let dense = Arrangement::dense::<N, V>(indices, 0, BYTES);
-            try_local!(wave, op, context, dense.zip(Some(indices.0[0])));
+            try_local!(wave, op, context, true, dense.zip(Some(indices.0[0])));
         }
         V::outlined_with(
             wave,
@@ -238,9 +239,10 @@ impl<const BYTES: u8, const STORES: bool> Kernel for ArrangedLocal<BYTES, STORES
     #[inline(always)]
     fn run<const N: usize, V: Simd>(wave: &mut Wave, op: &Op, context: &mut Context<'_>) -> Flow {
         if const { V::BITS > 0 } {
-            let (indices, size) = ((wave.vector(op.src[0]), 0, 0), (BYTES, context.scene.checks));
+            let indices = (wave.vector(op.src[0]), 0, 0);
+            let size = (BYTES, Wanted::of(context.scene.checks, STORES));
             let arranged = context.layouts.of(op.pc).arrange::<N, V>(indices, wave.exec(), size);
-            try_local!(wave, op, context, arranged);
+            try_local!(wave, op, context, false, arranged);
         }
         let (transfer, offset) = (detail!(op, Transfer), op.immediate as u32);
         local_outlined::<N, V>(wave, op, context, transfer, offset, wave.exec());

@@ -32,7 +32,8 @@ impl Element {
 
     #[inline(always)]
     pub(crate) fn bits(self) -> usize {
-        [64, 32, 32, 16, 16, 8, 8, 8, 8, 8, 32, 8, 4][self as usize]
+        static BITS: [usize; 13] = [64, 32, 32, 16, 16, 8, 8, 8, 8, 8, 32, 8, 4];
+        BITS[self as usize]
     }
 }
 

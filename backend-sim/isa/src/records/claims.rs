@@ -12,6 +12,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::access::Kind;
 use super::company::Company;
@@ -77,17 +78,17 @@ impl<'a, F: Fn(usize) -> &'a AtomicU64> Cells<F> {
         if kind == Kind::Read {
             return self.read(shape);
         }
-        let mut was_reader = false;
+        // A wave may write what only it has read. If it has, the first word shows a read.
+        let word = (shape.origin + u64::from(shape.starts[0]) - self.start) / 4;
+        let was_reader = (self.at)(word as usize / 32).load(Relaxed) >> (word % 32) & 1 != 0
+            && journal.has_just_read(agent, *shape);
+        let foreign = if was_reader { 0 } else { !0 };
         self.update(
             shape,
             #[inline(always)]
             |[read, barred], part| {
                 let words = part.bits as u32;
-                if read & words != 0 && !was_reader {
-                    was_reader = journal.has_just_read(agent, *shape);
-                    was_reader.then_some(())?;
-                }
-                (!part.is_repeated && barred & words == 0)
+                (!part.is_repeated && (barred | read & foreign) & words == 0)
                     .then_some([read & !words, barred | words])
             },
         )
@@ -111,7 +112,7 @@ impl<'a, F: Fn(usize) -> &'a AtomicU64> Cells<F> {
     fn update(
         &self,
         shape: &Shape<'_>,
-        mut change: impl FnMut([u32; 2], Cell) -> Option<[u32; 2]>,
+        change: impl Fn([u32; 2], Cell) -> Option<[u32; 2]>,
     ) -> bool {
         shape.all_cells::<4, 32>(
             self.start,

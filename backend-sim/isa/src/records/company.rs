@@ -35,11 +35,7 @@ impl Company {
 
     /// Applies `change`, unless it refuses. Returns whether it agreed.
     #[inline(always)]
-    pub(crate) fn update(
-        self,
-        cell: &AtomicU64,
-        mut change: impl FnMut(u64) -> Option<u64>,
-    ) -> bool {
+    pub(crate) fn update(self, cell: &AtomicU64, change: impl Fn(u64) -> Option<u64>) -> bool {
         let mut old = cell.load(Relaxed);
         loop {
             let Some(new) = change(old) else { return false };

@@ -83,6 +83,8 @@ pub(crate) fn halves(place: Place) -> u8 {
 
 /// A number of instructions for each queue.
 pub(crate) type Counts = [i16; 4];
+/// Stands for a count with no limit. Adding a block's instructions to it cannot overflow.
+pub(crate) const UNLIMITED: i16 = 1 << 14;
 
 #[derive(Default)]
 pub(crate) struct Counters {

@@ -119,8 +119,8 @@ impl Published {
     #[inline(always)]
     fn entries(&self, agent: u32) -> [&[AtomicU32; 3]; 2] {
         let first = agent as usize / MAX_WAVES * self.stride;
-        [agent as usize % MAX_WAVES, self.stride - 1]
-            .map(|offset| &self.entries[(first + offset) & (self.entries.len() - 1)])
+        let at = |offset: usize| &self.entries[(first + offset) & (self.entries.len() - 1)];
+        [at(agent as usize % MAX_WAVES), at(self.stride - 1)]
     }
 
     #[inline(always)]

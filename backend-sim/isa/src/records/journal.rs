@@ -177,12 +177,12 @@ impl<T> Default for Changes<T> {
 }
 
 impl<T: Copy + PartialEq> Changes<T> {
-    /// Returns whether it has changed. There must be room.
+    /// Returns whether it has changed.
     #[inline(always)]
     fn note(&mut self, index: usize, value: T) -> bool {
         let is_new = self.0.last().is_none_or(|last| last.1 != value);
         if is_new {
-            push_within(&mut self.0, (index, value));
+            self.0.push((index, value));
         }
         is_new
     }
@@ -216,12 +216,10 @@ impl Journal {
     /// Addresses from here on do not fit.
     pub(crate) const END: u64 = 1 << 48;
 
-    /// Whether [`push`](Self::push) can take an access of this kind.
+    /// Whether [`push`](Self::push) can take an access.
     #[inline(always)]
-    pub(crate) fn has_room(&self, kind: Kind) -> bool {
-        has_room(&self.entries)
-            && has_room(&self.knowledge.0)
-            && (kind.only_reads() || has_room(&self.reach.0))
+    pub(crate) fn has_room(&self) -> bool {
+        self.entries.len() < self.entries.capacity()
     }
 
     /// There must be [room](Self::make_room). If it `may_repeat`, the journal must hold only plain
@@ -262,10 +260,9 @@ impl Journal {
             stride: shape.stride,
             repeats: Repeats::default(),
         };
-        if may_repeat {
-            for old in
-                self.entries[self.open.max(index.saturating_sub(LOOP_LOADS))..].iter_mut().rev()
-            {
+        if may_repeat && self.entries.last().is_some_and(|it| it.agent == new.agent) {
+            let open = (index - self.open).min(LOOP_LOADS);
+            for old in self.entries.iter_mut().rev().take(open) {
                 if old.agent != new.agent {
                     break;
                 } else if old.instruction == new.instruction {
@@ -277,18 +274,20 @@ impl Journal {
             }
         }
         self.kinds |= 1 << record.kind as u8;
-        push_within(&mut self.entries, new);
+        // Once it is known to fit, the entry is built in place and not copied there from the stack.
+        assert!(self.has_room());
+        self.entries.push(new);
     }
 
     #[inline(always)]
-    pub(crate) fn make_room(&mut self, kind: Kind) {
-        if !self.has_room(kind) {
-            self.grow(kind);
+    pub(crate) fn make_room(&mut self) {
+        if !self.has_room() {
+            self.grow();
         }
     }
 
     #[cold]
-    fn grow(&mut self, kind: Kind) {
+    fn grow(&mut self) {
         let take = |spare: &RefCell<Vec<Self>>| spare.borrow_mut().pop();
         if self.entries.len() == SMALL
             && let Ok(Some(mut spare)) = SPARE.try_with(take)
@@ -301,8 +300,6 @@ impl Journal {
             *self = Self { open: self.open, kinds: self.kinds, allowance: self.allowance, ..spare };
         }
         self.entries.reserve(1);
-        self.knowledge.0.reserve(1);
-        self.reach.0.reserve(usize::from(!kind.only_reads()));
     }
 
     /// Keeps its memory for a later journal of this thread.
@@ -449,18 +446,6 @@ impl Journal {
             Some(access)
         })
     }
-}
-
-#[inline(always)]
-fn has_room<T>(list: &Vec<T>) -> bool {
-    list.len() < list.capacity()
-}
-
-/// Once it is known to fit, a value is built in place, and nothing is saved for a call to grow.
-#[inline(always)]
-fn push_within<T>(list: &mut Vec<T>, value: T) {
-    assert!(has_room(list));
-    list.push(value);
 }
 
 /// Eight rows are common, and too few to be worth a call.

@@ -106,7 +106,7 @@ impl LdsShadow {
         };
         let is_taken = is_excused && self.journal.bytes() < JOURNAL_BYTES;
         if is_taken {
-            self.journal.make_room(kind);
+            self.journal.make_room();
             self.journal.push(access, false);
         }
         is_taken

@@ -108,7 +108,7 @@ impl Ledger {
         };
         let is_taken = is_excused && (journal.bytes() < journal.allowance || self.grant(journal));
         if is_taken {
-            journal.make_room(kind);
+            journal.make_room();
             journal.push(access, excuse == Excuse::AllReads);
         }
         is_taken
@@ -123,7 +123,7 @@ impl Ledger {
         (kind, agent, shape, hull): Outline<'_>,
         describe: impl FnOnce() -> Access<'a>,
     ) -> Option<Record> {
-        if journal.bytes() >= journal.allowance || !journal.has_room(kind) {
+        if journal.bytes() >= journal.allowance || !journal.has_room() {
             return None;
         }
         let excuse = self.excuse();
@@ -273,13 +273,13 @@ impl Ledgers {
         if (region.start, region.len) != (ledger.start, ledger.len) {
             return None;
         }
-        let mut guard = None;
-        let journal = match company {
-            Company::Alone => borrowed.as_mut()?,
-            Company::Shared if ledger.is_open() => &mut **guard.insert(ledger.journal(self.thread)),
-            Company::Shared => return None,
-        };
-        ledger.admit_again(journal, company, outline, describe)
+        match company {
+            Company::Alone => ledger.admit_again(borrowed.as_mut()?, company, outline, describe),
+            Company::Shared if ledger.is_open() => {
+                ledger.admit_again(&mut ledger.journal(self.thread), company, outline, describe)
+            }
+            Company::Shared => None,
+        }
     }
 
     #[cold]

@@ -66,14 +66,13 @@ impl Shape<'_> {
         let mut cell = Cell { index: (first / WIDTH) as usize, bits: 0, is_repeated: false };
         if self.starts.len() == 1 {
             cell.bits = all << (first % WIDTH) & all;
-            loop {
-                let is_last = cell.index == (last / WIDTH) as usize;
-                cell.bits &= if is_last { all >> (WIDTH - 1 - last % WIDTH) } else { all };
-                match test(cell) {
-                    true if !is_last => (cell.index, cell.bits) = (cell.index + 1, all),
-                    holds => return holds,
+            while cell.index < (last / WIDTH) as usize {
+                if !test(cell) {
+                    return false;
                 }
+                (cell.index, cell.bits) = (cell.index + 1, all);
             }
+            return test(Cell { bits: cell.bits & all >> (WIDTH - 1 - last % WIDTH), ..cell });
         }
         // A piece is at most a line, so it falls in one cell or in two.
         const { assert!(UNIT * WIDTH >= LINE) };

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::counters::{Counts, LDS_QUEUE, SCALAR_QUEUE};
+use super::counters::{Counts, LDS_QUEUE, SCALAR_QUEUE, UNLIMITED};
 use crate::instruction::effects::Wait;
 
 /// One instruction that changes the counters.
@@ -57,16 +57,16 @@ pub(crate) struct Tally {
 impl Tally {
     /// Tickets that the run itself retires are left out, unless their queue is in `kept`, a mask.
     pub(crate) fn of<'a>(changes: impl Iterator<Item = &'a Change>, kept: u8) -> Self {
-        let (mut issued, mut left, mut awaited) = ([0; 4], [i16::MAX; 4], None::<Counts>);
+        let (mut issued, mut left, mut awaited) = ([0; 4], [UNLIMITED; 4], None::<Counts>);
         let (mut ticks, mut last_access, mut tickets) = (0, 0, Vec::new());
         for change in changes {
             ticks += u32::from(change.ticks());
             match change {
                 Change::Issue(it @ Issued { queue, .. }) => {
                     issued[*queue] += 1;
-                    left[*queue] = left[*queue].saturating_add(1).min(it.capacity);
+                    left[*queue] = (left[*queue] + 1).min(it.capacity);
                     if let Some(awaited) = &mut awaited {
-                        awaited[*queue] = awaited[*queue].saturating_add(1);
+                        awaited[*queue] += 1;
                     }
                     // A function that returns early still restores registers from the stack.
                     if change.ticks() && !it.is_private {

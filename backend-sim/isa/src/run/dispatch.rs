@@ -270,10 +270,10 @@ impl Dispatch {
             Ok(words) => words,
             Err(fault) => return (group, Turn::Faulted(fault)),
         };
-        let mut start = self.common.launch.start(self.common.target.arch, preloaded);
+        let start = self.common.launch.start(self.common.target.arch, preloaded);
         loop {
             if let Some(index) = fresh {
-                group.start(&self.common, index, &mut start);
+                group.start(&self.common, index, &start);
             }
             let turn =
                 group.run((&self.program, memory), &self.common, memory, &mut worker.tools, budget);

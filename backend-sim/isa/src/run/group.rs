@@ -74,18 +74,15 @@ pub(crate) struct Group {
 }
 
 impl Group {
-    pub(crate) fn start(&mut self, common: &Common, index: u64, start: &mut Start) {
+    pub(crate) fn start(&mut self, common: &Common, index: u64, start: &Start) {
         let group = self;
-        outlined!(common.tuning, |group: &mut Group,
-                                  common: &Common,
-                                  index: u64,
-                                  start: &mut Start| {
+        outlined!(common.tuning, |group: &mut Group, common: &Common, index: u64, start: &Start| {
             group.begin(common, index, start)
         })
     }
 
     #[inline(always)]
-    fn begin(&mut self, common: &Common, index: u64, start: &mut Start) {
+    fn begin(&mut self, common: &Common, index: u64, start: &Start) {
         let launch = &common.launch;
         self.place = common.geometry.place(index);
         self.count = self.place.waves() as usize;
@@ -101,7 +98,6 @@ impl Group {
             self.number_items(mask, is_packed);
         }
         let (arch, all_lanes) = (common.target.arch, low_bits(self.place.lanes.into()));
-        start.move_to(&self.place);
         for (wave, (ids, launched)) in self.waves[..self.count].iter_mut().zip(&self.ids) {
             start.apply(arch, &self.place, wave);
             (wave.all_lanes, wave.launched) = (all_lanes, *launched);

@@ -4,7 +4,8 @@ use super::wave::{Wave, mode};
 use crate::arch::{Arch, Family};
 use crate::base::memory::SCRATCH_BASE;
 use crate::base::report::{FaultKind, Site};
-use crate::instruction::registers::{FLAT_SCRATCH, TTMP};
+use crate::base::vector::each_lane;
+use crate::instruction::registers::{DISCARD, FLAT_SCRATCH, TTMP};
 
 const MAX_GROUP_ITEMS: u32 = 1024;
 /// Word 3 of the scratch buffer descriptor: 4-byte elements, index stride 64, add the lane id.
@@ -163,11 +164,12 @@ impl Launch {
         let rsrc2 = self.rsrc2();
         next = (rsrc2 >> 1 & 31) as usize;
         let [x, y, z, info, _] = [7, 8, 9, 10, 0].map(|bit| {
-            (rsrc2 >> bit & 1 != 0).then(|| {
-                // The last is the wave's offset into scratch, of which each has its own.
-                (s[next], next) = (0, next + 1);
-                next as u8 - 1
-            })
+            if rsrc2 >> bit & 1 == 0 {
+                return DISCARD;
+            }
+            // The last is the wave's offset into scratch, of which each has its own.
+            (s[next], next) = (0, next + 1);
+            next as u8 - 1
         });
 
         let rsrc1 = self.rsrc1();
@@ -188,33 +190,23 @@ const START_WORDS: usize = 36;
 /// The state that the waves of a work-group start with.
 pub(crate) struct Start {
     s: [u32; START_WORDS],
-    /// The register that says which wave of how many this is, if the kernel wants it.
-    info: Option<u8>,
+    /// The register that says which wave of how many this is, or [`DISCARD`].
+    info: u8,
     /// Likewise for those that give the work-group's place.
-    ids: [Option<u8>; 3],
+    ids: [u8; 3],
     mode: u32,
     pc: u64,
 }
 
 impl Start {
-    /// Makes it that of another work-group of the launch.
-    #[inline(always)]
-    pub(crate) fn move_to(&mut self, place: &GroupPlace) {
-        let ([x, y, z], id) = (self.ids, place.id);
-        for (register, value) in [(x, id[0]), (y, id[1]), (z, id[2]), (self.info, place.waves())] {
-            if let Some(register) = register {
-                self.s[usize::from(register)] = value;
-            }
-        }
-    }
-
     /// Sets the registers that hardware initialises, apart from the work-items' ids and `EXEC`.
     #[inline(always)]
     pub(crate) fn apply(&self, arch: &Arch, place: &GroupPlace, wave: &mut Wave) {
         wave.s[..START_WORDS].copy_from_slice(&self.s);
-        if let Some(info) = self.info {
+        each_lane!(axis in 3 => wave.set_word(self.ids[axis], place.id[axis]));
+        if self.info != DISCARD {
             let index = if arch.family == Family::Gfx9 { 0 } else { wave.index << 20 };
-            wave.s[usize::from(info)] |= u32::from(wave.index == 0) << 31 | index;
+            wave.set_word(self.info, u32::from(wave.index == 0) << 31 | index | place.waves());
         }
         if arch.family == Family::Gfx9 && arch.architected_scratch {
             wave.set_pair(FLAT_SCRATCH, SCRATCH_BASE);

@@ -58,12 +58,32 @@ impl<'a> Arrangement<'a> {
     }
 }
 
+/// What the checks want of a layout's pieces.
+#[derive(Clone, Copy)]
+pub(crate) enum Wanted {
+    Nothing,
+    /// For a load, the lanes that repeat an address add nothing.
+    Distinct,
+    All,
+}
+
+impl Wanted {
+    #[inline(always)]
+    pub(crate) fn of(checks: bool, stores: bool) -> Self {
+        match (checks, stores) {
+            (false, _) => Self::Nothing,
+            (true, false) => Self::Distinct,
+            (true, true) => Self::All,
+        }
+    }
+}
+
 /// The arrangement that an instruction had last.
 #[derive(Clone, Copy)]
 pub(crate) struct Layout {
     offsets: Vector,
     lanes: u64,
-    /// The lanes in a wave, the shift, the bytes for each lane, and whether `pieces` is kept.
+    /// The lanes in a wave, the shift, the bytes for each lane, and what is [`Wanted`].
     key: [u8; 4],
     /// A lane whose offset is 0.
     lowest: u8,
@@ -98,9 +118,9 @@ impl Layout {
         &mut self,
         (indices, bias, shift): (&Vector, u32, u32),
         lanes: u64,
-        (bytes, checks): (u8, bool),
+        (bytes, wanted): (u8, Wanted),
     ) -> Option<(Arrangement<'_>, u32)> {
-        let (lanes, key) = (lanes & Words::<N>::ALL, [N as u8, shift as u8, bytes, checks.into()]);
+        let (lanes, key) = (lanes & Words::<N>::ALL, [N as u8, shift as u8, bytes, wanted as u8]);
         if lanes == 0 {
             return None;
         }
@@ -125,7 +145,7 @@ impl Layout {
         &mut self,
         (indices, bias, shift): (&Vector, u32, u32),
         lanes: u64,
-        key @ [.., bytes, checks]: [u8; 4],
+        key @ [.., bytes, wanted]: [u8; 4],
     ) -> Option<u32> {
         let (active, mut least, mut most) = (Words::<N>::expand::<V>(lanes), u32::MAX, 0);
         each_lane!(l in N => {
@@ -144,8 +164,12 @@ impl Layout {
         self.lowest = first_lane(lanes & Words::<N>::mask_where::<V>(|l| offsets.0[l] == 0)) as u8;
         (self.lanes, self.key, self.pattern) = (lanes, key, pattern);
         self.extent = (range << shift) + u32::from(bytes);
-        if checks != 0 {
-            self.pieces.set(&self.offsets, lanes, pattern, bytes);
+        if wanted != Wanted::Nothing as u8 {
+            let mut before = kept;
+            before.0[1..].copy_from_slice(&kept.0[..N - 1]);
+            let same = Words::<N>::mask_where::<V>(|l| kept.0[l] == before.0[l]);
+            let repeats = if wanted == Wanted::Distinct as u8 { same & lanes << 1 } else { 0 };
+            self.pieces.set(&self.offsets, [lanes, repeats], pattern, bytes);
         }
         Some(least)
     }

@@ -24,8 +24,9 @@ impl Pieces {
         Self { lanes: 0, count: 0, len: 0, stride: 0, spread: Spread::One, starts: [0; 64] };
 
     /// Takes on those of the `active` lanes, of which there is one at least. Each touches `size` bytes.
+    /// The `repeats` may be left out: they load just what the lane before them does.
     #[inline(always)]
-    pub(crate) fn set(&mut self, offsets: &Vector, active: u64, pattern: Pattern, size: u8) {
+    pub(crate) fn set(&mut self, offsets: &Vector, [active, repeats]: [u64; 2], pattern: Pattern, size: u8) {
         // A row that is dense or shares one address counts as a single wide lane.
         (self.lanes, self.len) = match pattern {
             Pattern::Broadcasts => (ROW_LEADERS & active, size),
@@ -41,14 +42,18 @@ impl Pieces {
             Pattern::Dense | Pattern::Rows => Spread::OneEach,
             _ => Spread::Several,
         };
-        if self.lanes != active {
-            each_lane!(row in 64 / ROW => self.starts[row] = offsets[ROW * row]);
+        // The last lane stays, so that several lanes never pass for one unbroken range.
+        let distinct = active & !repeats | 1 << last;
+        if 2 * distinct.count_ones() < self.count.into() {
+            (self.lanes, self.count) = (distinct, distinct.count_ones() as u8);
+        } else if self.lanes != active {
+            return each_lane!(row in 64 / ROW => self.starts[row] = offsets[ROW * row]);
         } else if active & active.wrapping_add(1) == 0 {
             self.starts = offsets.0;
-        } else {
-            Lanes(active)
-                .enumerate()
-                .for_each(|(index, lane)| self.starts[index % 64] = offsets[lane]);
+            return;
+        }
+        for (index, lane) in Lanes(self.lanes).enumerate() {
+            self.starts[index % 64] = offsets[lane];
         }
     }
 

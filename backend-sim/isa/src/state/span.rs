@@ -22,9 +22,13 @@ use crate::instruction::transfer::{Action, Part, Transfer};
 const FEW_LANES: u32 = 8;
 
 /// Waves of a group run in any order, which hides a stream from the host's own prefetcher.
-const PREFETCH_DISTANCE: usize = 4 << 10;
+const PREFETCH_WAVES: usize = 16;
 /// The next few work-groups usually take the tiles to the right of this one.
 const ROW_PREFETCH_DISTANCE: usize = 128;
+
+/// A vector move that straddles two cache lines is slow, and so is reading it back.
+#[repr(align(64))]
+struct Aligned<T>(T);
 
 /// Each lane's 64-bit address: `base`, plus `low`, plus `high` shifted up by 32.
 #[derive(Clone, Copy)]
@@ -344,7 +348,7 @@ impl<'a> Span<'a> {
     #[inline(always)]
     fn prefetch(&self, bytes: usize) {
         if !self.exclusive {
-            let ahead = self.pointer(0).wrapping_add(PREFETCH_DISTANCE);
+            let ahead = self.pointer(0).wrapping_add(PREFETCH_WAVES * bytes.max(256));
             each_lane!(line in bytes.div_ceil(64) => racy::prefetch(ahead.wrapping_add(64 * line)));
         }
     }
@@ -553,7 +557,7 @@ impl<'a> Span<'a> {
         transfer: &Transfer,
     ) {
         assert!(self.lanes != 0 && self.bytes == 4 * W);
-        let mut values = [[0; W]; N];
+        let Aligned(values) = &mut Aligned([[0; W]; N]);
         if self.is_whole::<N, V>(Pattern::Dense) {
             self.prefetch(4 * W * N);
             let parts = values.as_flattened_mut().as_chunks_mut::<N>().0;
@@ -564,7 +568,7 @@ impl<'a> Span<'a> {
             each_lane!(lane in N => values[lane] = unsafe { racy::load_block::<V, W>(self.pointer(lane)) });
         }
         let mut words = [Words::<N>::ZERO; W];
-        let values = std::hint::black_box(&values);
+        let values = std::hint::black_box(&*values);
         each_lane!(lane in N => each_lane!(word in W => words[word].0[lane] = values[lane][word]));
         each_lane!(word in W => wave.vector_mut(transfer.dst + word as u16).merge_with::<N, V>(&words[word], self.lanes));
     }
@@ -577,9 +581,10 @@ impl<'a> Span<'a> {
     ) {
         assert!(self.is_whole::<N, V>(Pattern::Dense) && self.bytes == 4 * W && self.writable);
         self.prefetch(4 * W * N);
-        let (data, mut values) = (&wave.v[transfer.data.into()..][..W], [[0; W]; N]);
+        let data = &wave.v[transfer.data.into()..][..W];
+        let Aligned(values) = &mut Aligned([[0; W]; N]);
         each_lane!(lane in N => each_lane!(word in W => values[lane][word] = data[word].0[lane]));
-        let parts = std::hint::black_box(&values).as_flattened().as_chunks::<N>().0;
+        let parts = std::hint::black_box(&*values).as_flattened().as_chunks::<N>().0;
         // SAFETY: the `N` valid values follow one another from lane 0's, and are writable.
         each_lane!(part in W => unsafe { racy::store_block::<V, N>(self.pointer(0).wrapping_add(4 * N * part), &parts[part]) });
     }
