@@ -19,6 +19,7 @@ use doorbell::{CommandList, Device, Executable, Grid, Memory, Result, Runtime, S
 use doorbell_sim::{Checks, Profile, Sim};
 use opencl::Peer;
 use test_support::problems::{HELD_OUT, MAIN, PROCESSORS, Problem, TUNED};
+use test_support::workloads::Workload;
 use test_support::{BASIC, GPU, Launch, submit, wait};
 
 const POCL: &str = "libOpenCL.so.1";
@@ -59,10 +60,27 @@ fn simulated(problem: &Problem, checks: Checks) -> Result<f64> {
 }
 
 /// The wave-instructions that a problem takes. Only the emulator's own interface counts them.
-fn instructions(problem: &Problem) -> f64 {
+fn instructions(device: &str, problem: &Problem) -> f64 {
     let gpu = gpu::Gpu::default();
-    let module = gpu.load(&gpu::file(&format!("tests/kernels/{}", problem.file(PROCESSORS[0]))));
+    let module = gpu.load(&gpu::file(&format!("tests/kernels/{}", problem.file(device))));
     gpu.run_clean(&module, gpu.pose(&module, problem).0).instructions as f64
+}
+
+/// Runs the kernels that the command line names again and again, with nothing else, for a profiler.
+/// The command line may also name a target, and say `off` for no checks.
+fn profile() -> Result<()> {
+    let is_named = |name: &&str| std::env::args().any(|it| it == *name);
+    let device = PROCESSORS.into_iter().find(is_named).unwrap_or(PROCESSORS[0]);
+    let checks = if is_named(&"off") { Checks::Off } else { Checks::All };
+    for problem in MAIN.into_iter().chain(TUNED).filter(is_named).map(|it| Problem::new(it, SIDE)) {
+        let sim =
+            Sim::builder().device(Profile::load(device)?).checks(checks).threads(1).build()?;
+        let gpu = Device::first(&sim)?;
+        let (queue, mut workload) = (gpu.queue(64)?, Workload::new(&gpu, &problem)?);
+        let times = (0..40).map(|_| processor_time(|| workload.run(&queue).unwrap()));
+        println!("{}: {:.2} ms", problem.name, times.fold(f64::INFINITY, f64::min) * 1e3);
+    }
+    Ok(())
 }
 
 fn kernels() -> Result<()> {
@@ -84,7 +102,8 @@ fn kernels() -> Result<()> {
     let mut rows = Vec::new();
     for (set, names) in [("five", &MAIN[..]), ("tuned", &TUNED), ("held out", &HELD_OUT)] {
         for problem in names.iter().map(|name| Problem::new(name, SIDE)) {
-            let (ours, count) = (|checks| simulated(&problem, checks), instructions(&problem));
+            let (ours, count) =
+                (|checks| simulated(&problem, checks), instructions(PROCESSORS[0], &problem));
             rows.push(in_turns(|| {
                 Ok([pocl.time(&problem, 4), ours(Checks::Off)?, ours(Checks::All)?, count])
             })?);
@@ -93,6 +112,9 @@ fn kernels() -> Result<()> {
         mean(&format!("= mean, {set}"), &rows[rows.len() - names.len()..]);
     }
     mean("= mean, wide set", &rows[MAIN.len()..]);
+    let checked = |[peer, _, all, _]: &[f64; 4]| all / peer;
+    let worst = rows.into_iter().max_by(|a, b| checked(a).total_cmp(&checked(b)));
+    row("= worst", worst.unwrap());
     Ok(())
 }
 
@@ -113,15 +135,15 @@ fn threads() -> Result<()> {
     Ok(())
 }
 
-/// Each target's time over gfx90a's.
+/// Each target's time over gfx90a's, and its millions of wave-instructions a second.
 fn targets() -> Result<()> {
     let headings: String = PROCESSORS[1..].iter().map(|name| format!("{name:>9}")).collect();
     println!("{:<16}{headings}", "kernel, checks");
     for (checks, level) in [(Checks::Off, "off"), (Checks::All, "all")] {
-        let mut rows = Vec::new();
-        let print = |name: &str, ratios: &[f64]| {
-            let ratios: String = ratios[1..].iter().map(|it| format!("{it:>8.2}x")).collect();
-            println!("{:<16}{ratios}", format!("{name}, {level}"));
+        let (mut ratios, mut rates) = (Vec::new(), Vec::new());
+        let print = |name: &str, figures: &[f64], (digits, unit): (usize, char)| {
+            let each = figures[1..].iter().map(|it| format!("{it:>8.digits$}{unit}"));
+            println!("{:<16}{}", format!("{name}, {level}"), String::from_iter(each));
         };
         for problem in MAIN.map(|name| Problem::new(name, SIDE)) {
             let times = in_turns(|| {
@@ -131,12 +153,17 @@ fn targets() -> Result<()> {
                 }
                 Ok(times)
             })?;
-            rows.push(times.map(|time| time / times[0]));
-            print(problem.name, &rows[rows.len() - 1]);
+            ratios.push(times.map(|time| time / times[0]));
+            rates.push(std::array::from_fn(|n| {
+                instructions(PROCESSORS[n], &problem) / times[n] / 1e6
+            }));
+            print(problem.name, &ratios[ratios.len() - 1], (2, 'x'));
         }
-        let mean =
-            |column: usize| geometric_mean(&Vec::from_iter(rows.iter().map(|it| it[column])));
-        print("= mean", &Vec::from_iter((0..PROCESSORS.len()).map(mean)));
+        for (name, rows, form) in [("= mean", ratios, (2, 'x')), ("= rate", rates, (0, 'M'))] {
+            let mean =
+                |column: usize| geometric_mean(&Vec::from_iter(rows.iter().map(|it| it[column])));
+            print(name, &Vec::from_iter((0..PROCESSORS.len()).map(mean)), form);
+        }
     }
     Ok(())
 }
@@ -372,6 +399,7 @@ fn start_up() -> Result<()> {
 fn main() -> Result<()> {
     test_support::run_sections(&[
         ("kernels", kernels),
+        ("profile", profile),
         ("threads", threads),
         ("targets", targets),
         ("dispatch", dispatch),

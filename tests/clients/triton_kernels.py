@@ -119,6 +119,7 @@ def check(launch):
     print("passed:", launch.__name__)
 
 
-start_driver()
-check(through_jit)
-check(ahead_of_time)
+if __name__ == "__main__":
+    start_driver()
+    check(through_jit)
+    check(ahead_of_time)
