@@ -22,6 +22,10 @@ pub(crate) const EXPECT: Handlers = Handlers::plain(|wave, op, context| {
 /// Notes the pairs in the immediate as read.
 pub(crate) const NOTE_READS: Handlers = plain!(|wave, op| wave.checks.read_pairs |= op.immediate);
 
+/// Takes the pairs in the immediate to be unread again.
+pub(crate) const FORGET_READS: Handlers =
+    plain!(|wave, op| wave.checks.read_pairs &= !op.immediate);
+
 /// Follows a conditional branch, while the wave may be on its way to a hazard.
 pub(crate) const TURNED: Handlers = Handlers::plain(|wave, _, context| {
     if !wave.checks.hasty.is_empty() {

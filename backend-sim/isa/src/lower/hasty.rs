@@ -2,7 +2,7 @@
 
 use super::builder::{Builder, Variant};
 use super::wait_states::Window;
-use crate::check::wait_states::{EXPECT, NOTE_READS, TURNED};
+use crate::check::wait_states::{EXPECT, FORGET_READS, NOTE_READS, TURNED};
 use crate::decode::code::Code;
 use crate::state::op::{Detail, Op};
 
@@ -15,10 +15,12 @@ impl Builder {
         [start, last]: [u64; 2],
     ) {
         let (forks, pairs, found) = (window.is_at_fork(), window.read_pairs(), window.finish(code));
-        if pairs != 0 {
-            // Ahead of the last instruction, since that may leave the block.
-            let at = self.ops.iter().rposition(|op| op.pc < last).map_or(0, |at| at + 1);
-            self.ops.insert(at, Op { immediate: pairs, ..self.op(NOTE_READS, Detail::None) });
+        // Ahead of the last instruction, since that may leave the block.
+        let at = self.ops.iter().rposition(|op| op.pc < last).map_or(0, |at| at + 1);
+        for (handlers, pairs) in
+            [FORGET_READS, NOTE_READS].into_iter().zip(pairs).rev().filter(|it| it.1 != 0)
+        {
+            self.ops.insert(at, Op { immediate: pairs, ..self.op(handlers, Detail::None) });
         }
         if forks
             && (self.variant.has(Variant::HASTY) || found.iter().any(|it| !it.turns.is_empty()))

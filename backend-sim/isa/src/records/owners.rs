@@ -37,7 +37,7 @@ pub(crate) struct WaveChecks {
     pub(crate) heap_call: Option<Box<HeapCall>>,
     /// The hazards that it will meet if its next branches go their way.
     pub(crate) hasty: Vec<Hasty>,
-    /// The pairs of scalar registers that its vector instructions have read. Kept only on gfx12.
+    /// The pairs of scalar registers that its vector instructions have read. Kept only where a hazard needs it.
     pub(crate) read_pairs: u64,
 }
 

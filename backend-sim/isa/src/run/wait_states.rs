@@ -53,7 +53,8 @@ pub fn missing_waits(target: Target, lanes: u32, function: &[u8]) -> Vec<Missing
                 // A return or a far jump may lead to the next instruction.
                 pending.push((pc + u64::from(instruction.size), 0));
                 let exits = window.exits().into_iter().flatten();
-                pending.extend(exits.map(|pc| (pc, pairs | window.read_pairs())));
+                let [forgotten, read] = window.read_pairs();
+                pending.extend(exits.map(|pc| (pc, pairs & !forgotten | read)));
                 break;
             }
         }

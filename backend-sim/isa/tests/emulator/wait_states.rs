@@ -1,7 +1,9 @@
 //! Missing wait states, with LLVM as the oracle: the straight-line code that it compiles is never
 //! flagged, and is flagged once one of its waits is cut short.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::ops::RangeInclusive;
 
 use doorbell_code_object::CodeObject;
 use doorbell_isa::{Listed, MissingWait, list, missing_waits};
@@ -9,7 +11,7 @@ use rand::prelude::*;
 use rand_chacha::ChaCha8Rng;
 
 use crate::builds::{Build, PROCESSORS, target};
-use crate::tools::code_object;
+use crate::tools::{code_object, run_tool};
 
 const PRELUDE: &str = r#"
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
@@ -178,6 +180,77 @@ fn is_needed(build: Build, wait: &Listed, next: &Listed) -> bool {
     }
 }
 
+/// An instruction as LLVM prints it, with the scalar registers that it writes and reads.
+struct Printed {
+    text: String,
+    writes: Vec<RangeInclusive<u32>>,
+    reads: Vec<RangeInclusive<u32>>,
+}
+
+impl Printed {
+    fn parse(text: &str) -> Self {
+        let (name, operands) = text.split_once(' ').unwrap_or((text, ""));
+        let has = |parts: &[&str]| parts.iter().any(|it| name.contains(it));
+        let results = match () {
+            _ if has(&["s_cmp", "s_bitcmp", "s_setreg", "v_cmpx"]) => 0,
+            _ if has(&["_co_", "v_div_scale", "v_mad_u64", "v_mad_i64"]) => 2,
+            _ => 1,
+        };
+        let scalars = |operand: &str| {
+            let operand = operand.trim_matches([' ', '-', '|']);
+            let numbers = if operand.starts_with("vcc") { "s[106:107]" } else { operand };
+            let numbers = numbers.strip_prefix('s')?.trim_matches(['[', ']']);
+            let (first, last) = numbers.split_once(':').unwrap_or((numbers, numbers));
+            Some(first.parse().ok()?..=last.parse().ok()?)
+        };
+        let operands = || operands.split(',').chain(has(&["v_div_fmas"]).then_some("vcc"));
+        Self {
+            text: text.into(),
+            writes: operands().take(results).filter_map(scalars).collect(),
+            reads: operands().skip(results).filter_map(scalars).collect(),
+        }
+    }
+}
+
+fn disassemble(object: &[u8], lanes: u32) -> BTreeMap<u64, Printed> {
+    let size = format!("--mattr=+wavefrontsize{lanes}");
+    let output = run_tool("llvm-objdump-22", &["-d", &size, "-"], object);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let line = |line: &str| {
+        let (text, comment) = line.split_once("// ")?;
+        let address = u64::from_str_radix(comment.split_once(':')?.0, 16).ok()?;
+        Some((address, Printed::parse(text.trim())))
+    };
+    String::from_utf8_lossy(&output.stdout).lines().filter_map(line).collect()
+}
+
+/// Whether it is one of gfx11's waits for a former lane mask, and no read of that follows in time to need it.
+///
+/// By LLVM's own account the hazard takes such a read, by a vector instruction if the writer is one.
+/// It waits after every write all the same, to save looking for the read.
+fn is_precaution(printed: &BTreeMap<u64, Printed>, wait: u64) -> bool {
+    if !["sdst(0)", "vcc(0)"].iter().any(|it| printed[&wait].text.contains(it)) {
+        return false;
+    }
+    let writer = printed.range(..wait).next_back().unwrap().1;
+    let meets = |registers: &[RangeInclusive<u32>]| {
+        registers.iter().any(|it| it.clone().any(|n| writer.writes.iter().any(|w| w.contains(&n))))
+    };
+    for (_, next) in printed.range(wait + 1..).take(10) {
+        let is_exposed = next.text.starts_with("v_")
+            || writer.text.starts_with("s_") && next.text.starts_with("s_");
+        if is_exposed && meets(&next.reads) && !next.text.starts_with("s_load") {
+            return false;
+        } else if meets(&next.writes)
+            || next.text.contains("depctr")
+            || next.text.contains("branch")
+        {
+            break;
+        }
+    }
+    true
+}
+
 /// Compiles random kernels, and returns how many mutants they have and how many of those are named.
 fn mutate(build: Build) -> [usize; 2] {
     let setting = |name, usual| std::env::var(name).map_or(usual, |it| it.parse().unwrap());
@@ -197,6 +270,7 @@ fn mutate(build: Build) -> [usize; 2] {
         "-amdgpu-internalize-symbols",
     ];
     let object = code_object(&format!("{}{xnack}", build.processor), &flags, &source);
+    let printed = (build.generation() == 11).then(|| disassemble(&object, build.lanes));
     let object = CodeObject::parse(&object).unwrap();
     let (image, target) = (object.link(0, &|_| None).unwrap(), target(build.processor));
     let (mut mutants, mut named, mut overlooked) = (0, 0, 0);
@@ -215,6 +289,12 @@ fn mutate(build: Build) -> [usize; 2] {
             continue;
         }
         for pair in listing.windows(2).filter(|it| is_needed(build, &it[0], &it[1])) {
+            if printed
+                .as_ref()
+                .is_some_and(|it| is_precaution(it, function.offset + pair[0].offset))
+            {
+                continue;
+            }
             let mutant = shorten(code, &listing, &pair[0]);
             let is_named = !missing_waits(target, build.lanes, &mutant).is_empty();
             (mutants, named) = (mutants + 1, named + usize::from(is_named));
@@ -228,12 +308,27 @@ fn mutate(build: Build) -> [usize; 2] {
 }
 
 #[test]
-#[ignore = "needs clang-22 and lld-22"]
+#[ignore = "needs clang-22, lld-22 and llvm-22"]
 fn compiled_code_is_flagged_once_it_loses_a_wait() {
     let counts = PROCESSORS.map(|it| mutate(Build::usual(it)));
     let [mutants, named] = [0, 1].map(|n| counts.iter().map(|it| it[n]).sum::<usize>());
     assert!(mutants >= 500 && named * 100 >= mutants * 95, "{named} of {mutants}");
-    // Here LLVM 22 waits after every write of a former mask, whether or not a read follows soon.
     let [mutants, named] = mutate(Build { lanes: 64, ..Build::usual("gfx1100") });
-    assert!(named * 4 >= mutants, "{named} of {mutants}");
+    assert!(mutants >= 50 && named * 100 >= mutants * 95, "{named} of {mutants}");
+}
+
+/// Writing one half of a register reads the other.
+#[test]
+fn a_shifted_result_must_arrive_before_the_rest_of_its_register_is_written() {
+    // `v_add_u16_sdwa v1, v0, v0`, with `dst_unused:UNUSED_PRESERVE`, to each half.
+    let [high, low] = [[0x4C02_00F9_u32, 0x0404_1500], [0x4C02_00F9, 0x0404_1400]];
+    const NOP: u32 = 0xBF80_0000;
+    const END: u32 = 0xBF81_0000;
+    for (processor, pad, count) in
+        [("gfx942", &[][..], 1), ("gfx942", &[NOP], 0), ("gfx90a", &[], 0)]
+    {
+        let words = [&high, pad, &low, &[END]].concat();
+        let found = missing_waits(target(processor), 64, bytemuck::cast_slice(&words));
+        assert_eq!(found.len(), count, "{processor}: {found:?}");
+    }
 }

@@ -7,14 +7,14 @@
 //! A block is judged once, as it is lowered. What it leaves unfinished is then followed into the
 //! code after it, down both sides of each branch. A hazard found there carries the turns that lead
 //! to it, and is reported only by a wave that takes them. So code without hazards gains no op,
-//! but on gfx12, where a wave must also note which scalar registers its vector instructions have read.
+//! but on gfx12 and for gfx11's waves of 64, which must note the scalar registers that vector instructions have read.
 //! Nothing is followed through a jump to a computed address, as in LLVM.
 
 mod summary;
 mod table;
 
 use self::summary::{Operand, Summary, class, role};
-use self::table::{Pair, ROWS, Row};
+use self::table::{Pair, ROWS, Reading, Row};
 use super::builder::Variant;
 use super::step::effects_of;
 use crate::arch::Target;
@@ -49,8 +49,11 @@ pub(crate) struct Window {
 impl Window {
     /// None, for a chip that has no such hazards.
     pub(crate) fn new(target: Target, variant: Variant) -> Option<Self> {
-        let rows =
-            Vec::from_iter(ROWS.iter().filter(|it| it.chips.contains(&target.arch.pipeline)));
+        let applies = |row: &&Row| {
+            row.chips.contains(&target.arch.pipeline)
+                && (row.if_read != Some(Reading::AsMask) || variant.lanes() == 64)
+        };
+        let rows = Vec::from_iter(ROWS.iter().filter(applies));
         (!rows.is_empty()).then(|| Self {
             target,
             variant,
@@ -121,14 +124,18 @@ impl Window {
             distance.saturating_add(pair.stalls()),
             source.scalar_pairs() & operand.scalar_pairs(),
         );
-        if distance >= needs || position >= self.own || row.if_read && pairs == 0 {
+        if distance >= needs || position >= self.own || row.if_read.is_some() && pairs == 0 {
             return None;
         }
         let may_be_covered = row.level == Level::Error && pair.has_pause();
         Some(Hasty {
             pcs: [second.pc, first.pc],
             turns: self.turns.clone(),
-            if_read: row.if_read.then_some(if first.read_pairs & pairs == 0 { pairs } else { 0 }),
+            if_read: row.if_read.map(|reading| match reading {
+                Reading::Ever if first.read_pairs & pairs != 0 => 0,
+                Reading::AsMask if pair.was_mask().is_some() => 0,
+                _ => pairs,
+            }),
             lacks: needs - distance,
             level: if may_be_covered { Level::Warning } else { row.level },
             message: describe(row, &pair, distance, needs).into(),
@@ -174,12 +181,17 @@ impl Window {
         }
     }
 
-    /// The pairs of scalar registers that the block's vector instructions read, if that matters.
-    pub(crate) fn read_pairs(&self) -> u64 {
-        self.path
-            .last()
-            .filter(|_| self.rows.iter().any(|row| row.if_read))
-            .map_or(0, |it| it.read_pairs)
+    /// The pairs of scalar registers that are unread again after the block, and those that it leaves read.
+    pub(crate) fn read_pairs(&self) -> [u64; 2] {
+        match self.rows.iter().find_map(|row| row.if_read) {
+            None => [0; 2],
+            Some(Reading::Ever) => [0, self.path.last().map_or(0, |it| it.read_pairs)],
+            Some(Reading::AsMask) => self.path.iter().fold([0; 2], |[written, read], it| {
+                let pairs = |roles| it.with_role(roles).fold(0, |all, it| all | it.scalar_pairs());
+                let writes = pairs(role::SCALAR_OUT);
+                [written | writes, read & !writes | pairs(role::MASK | role::CARRY)]
+            }),
+        }
     }
 
     pub(crate) fn exits(&self) -> [Option<u64>; 2] {
@@ -193,7 +205,7 @@ impl Window {
 }
 
 /// The instructions that can follow this one, as far as its encoding tells.
-fn exits(pc: u64, instruction: &Instruction) -> [Option<u64>; 2] {
+pub(super) fn exits(pc: u64, instruction: &Instruction) -> [Option<u64>; 2] {
     let next = pc.wrapping_add(instruction.size.into());
     let (Meaning::Control(control), Operands::Scalar(operands)) =
         (instruction.meaning(), &instruction.operands)

@@ -46,8 +46,8 @@ pub(super) mod class {
         WIDE_STORE
         /// It reads `M0` before a scalar write to that would have arrived.
         EARLY_M0
-        /// A vector instruction with a scalar or a literal source.
-        READS_SCALAR
+        /// It keeps part of its destination, and so reads that.
+        MERGES
         /// It waits for every vector store.
         DRAINS
         /// A 32-bit integer product, which runs at a quarter of the usual rate.
@@ -276,6 +276,7 @@ impl Summary {
         use role::*;
         let form = instruction.opcode.operation.vector_alu().map(|alu| alu.form);
         self.classes |= if effects.permutes { class::DPP } else { 0 };
+        self.classes |= if effects.merges && self.is(class::VALU) { class::MERGES } else { 0 };
         if effects.wait.is_some_and(|Wait(counts)| counts[Issue::Vector.queue()] == 0) {
             self.classes |= class::DRAINS;
         }
@@ -308,12 +309,6 @@ impl Summary {
         if form == Some(Form::Swap) || self.is(class::PERMLANE) && effects.results.len() == 2 {
             effects.results.iter().for_each(|&place| self.add_place(place, VECTOR_IN, 0));
         }
-        if let Operands::Vector(operands) = &instruction.operands {
-            let sources = &operands.sources[..effects.sources.len().min(3)];
-            if sources.iter().any(|it| matches!(it, Source::Literal(_))) {
-                self.classes |= class::READS_SCALAR;
-            }
-        }
         if self.is(class::VMEM | class::LDS) {
             self.classify_memory(instruction, effects);
         }
@@ -325,9 +320,6 @@ impl Summary {
             Place::Scalar(EXECZ, _) => self.push(EXEC.into(), 2, role::ZERO_FLAG),
             Place::Scalar(first, count) if usize::from(first) < SCALAR_COUNT => {
                 self.push(first.into(), count, as_scalar);
-                if self.is(class::VALU) && as_scalar & role::SCALAR_IN != 0 {
-                    self.classes |= class::READS_SCALAR;
-                }
             }
             _ if place.vectors().start >= V0 => {
                 let Range { start, end } = place.vectors();

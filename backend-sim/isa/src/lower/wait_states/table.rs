@@ -23,6 +23,15 @@ pub(super) struct Pair<'a> {
     pub(super) between: &'a [Summary],
 }
 
+/// The reads that expose a scalar register to a hazard.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reading {
+    /// Any by a vector instruction, for good.
+    Ever,
+    /// One as a lane mask by a wave of 64, until the register is written.
+    AsMask,
+}
+
 pub(super) struct Row {
     pub(super) chips: &'static [Pipeline],
     /// The classes of the earlier instruction, and the roles of its operand.
@@ -39,7 +48,7 @@ pub(super) struct Row {
     /// The wait that mends it, if wait states do not.
     pub(super) wait: Option<&'static str>,
     /// It applies only to a pair of scalar registers that a vector instruction has read before.
-    pub(super) if_read: bool,
+    pub(super) if_read: Option<Reading>,
     pub(super) level: Level,
     pub(super) advice: Option<&'static str>,
 }
@@ -54,7 +63,7 @@ const fn row(chips: &'static [Pipeline], first: (u64, u64), second: (u64, u64), 
         counts: ANY,
         cleared_by: 0,
         wait: None,
-        if_read: false,
+        if_read: None,
         level: Level::Error,
         advice: None,
     }
@@ -70,7 +79,11 @@ impl Row {
     }
 
     const fn once_read(self) -> Self {
-        Self { if_read: true, ..self.warns(FROM_LLVM_20) }
+        Self { if_read: Some(Reading::Ever), ..self.warns(FROM_LLVM_20) }
+    }
+
+    const fn once_a_mask(self) -> Self {
+        Self { if_read: Some(Reading::AsMask), ..self.warns(FROM_LLVM_22) }
     }
 
     const fn warns(self, advice: &'static str) -> Self {
@@ -93,6 +106,7 @@ const PRODUCT: (u64, u64) = (MFMA, VECTOR_OUT);
 const ONLY_LLVM: &str = "LLVM waits here. AMD's manual asks for that only if the register is the one that DPP permutes.";
 const RARE: &str = "The hardware gets this wrong only with some timings. LLVM waits for it.";
 const FROM_LLVM_20: &str = "The hardware gets this wrong only with some timings. LLVM 20 waits for it, and LLVM 19 does not.";
+const FROM_LLVM_22: &str = "The hardware gets this wrong only with some timings. LLVM 22 waits for it, and earlier releases do not always.";
 
 pub(super) static ROWS: &[Row] = &[
     // Scalar registers that vector instructions write.
@@ -116,6 +130,7 @@ pub(super) static ROWS: &[Row] = &[
     // Results that are not forwarded, and a store that has yet to read its data.
     row(FROM_CDNA3, (TRANS, VECTOR_OUT), (NOT_TRANS, VECTOR_IN), 1),
     row(FROM_CDNA3, (SHIFTS_RESULT, VECTOR_OUT), (VALU, VECTOR_IN), 1),
+    row(FROM_CDNA3, (SHIFTS_RESULT, VECTOR_OUT), (MERGES, VECTOR_OUT), 1).warns(FROM_LLVM_20),
     row(FROM_CDNA2, (DOT, VECTOR_OUT), (ORDINARY | MEMORY, VECTOR_IN | VECTOR_OUT), 3).needs(dot),
     row(&[Vega, Cdna1, Cdna2], (WIDE_STORE, STORED), WRITES_VECTOR, 1),
     Row { cleared_by: DRAINS, ..row(FROM_CDNA3, (WIDE_STORE, STORED), WRITES_VECTOR, 2) },
@@ -151,7 +166,15 @@ pub(super) static ROWS: &[Row] = &[
     row(GFX11, (SALU, SCALAR_OUT), (VALU | SALU, SCALAR_IN), 10)
         .needs(mask_overwritten)
         .waits("s_waitcnt_depctr depctr_sa_sdst(0)", ANY, SA_SDST)
-        .warns(RARE),
+        .once_a_mask(),
+    row(GFX11, WRITES_SCALAR, (VALU, SCALAR_IN), 10)
+        .needs(|it| if it.operands[0].is_vcc() { mask_overwritten(it) } else { 0 })
+        .waits("s_waitcnt_depctr depctr_va_vcc(0)", ANY, VA_VCC)
+        .once_a_mask(),
+    row(GFX11, WRITES_SCALAR, (VALU, SCALAR_IN), 10)
+        .needs(|it| if it.operands[0].is_vcc() { 0 } else { mask_overwritten(it) })
+        .waits("s_waitcnt_depctr depctr_va_sdst(0)", ANY, VA_SDST)
+        .once_a_mask(),
     row(&[Rdna4], (SALU, SCALAR_OUT), (VALU | SALU, SCALAR_IN), 10)
         .waits("s_wait_alu depctr_sa_sdst(0)", SALU, SA_SDST | SMEM | UNFLAT)
         .once_read(),
@@ -187,6 +210,13 @@ impl Pair<'_> {
     pub(super) fn has_pause(&self) -> bool {
         let path = || [self.first].into_iter().chain(self.between).chain([self.second]);
         path().zip(path().skip(1)).any(|(it, next)| it.is(BARRIER) || next.pc > it.end)
+    }
+
+    /// Whether what the first writes was last used as a lane mask, if its block has used it at all.
+    pub(super) fn was_mask(&self) -> Option<bool> {
+        let has = |it: &Summary, roles| it.with_role(roles).any(|it| it.overlaps(self.operands[0]));
+        let last = self.before.iter().rfind(|it| has(it, MASK | CARRY | SCALAR_OUT))?;
+        Some(has(last, MASK | CARRY))
     }
 
     fn count(&self, classes: u64) -> usize {
@@ -272,15 +302,9 @@ fn partial_forwarding(pair: &Pair<'_>) -> u8 {
     if pair.is_wave64 && is_hazard { 8 } else { 0 }
 }
 
-/// A scalar instruction overwrites the lane mask that a wave of 64 was the last to read.
+/// The first overwrites a register that may have been read as a lane mask since its last write.
 fn mask_overwritten(pair: &Pair<'_>) -> u8 {
-    let written = pair.operands[0];
-    let writes = |it: &Summary| it.with_role(SCALAR_OUT).any(|it| it.overlaps(written));
-    let reader = pair.before.iter().rfind(|it| it.is(READS_SCALAR | SA_SDST) || writes(it));
-    let reader = reader.filter(|it| !writes(it));
-    let is_mask =
-        reader.is_some_and(|it| it.with_role(MASK | CARRY).any(|it| it.overlaps(written)));
-    if pair.is_wave64 && is_mask && written.scalar_pairs() != 0 { 10 } else { 0 }
+    if pair.was_mask() == Some(false) { 0 } else { 10 }
 }
 
 /// A scalar instruction that reads a scalar register waits for those that vector instructions write.
