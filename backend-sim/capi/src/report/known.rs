@@ -11,14 +11,17 @@ pub(crate) struct Known {
     hazard: Hazard,
     /// How the kernel's name starts.
     kernel: &'static str,
+    /// How the name of the function that holds one of the accesses starts, unless it may be any.
+    function: Option<&'static str>,
     detail: Option<Detail>,
     pub(crate) description: &'static str,
 }
 
-const KNOWN: [Known; 5] = [
+const KNOWN: [Known; 6] = [
     Known {
         hazard: Hazard::GlobalRace,
         kernel: "__amd_rocclr_initHeap",
+        function: None,
         detail: None,
         description: "HIP 6.0 to 6.3 set up the device heap with a kernel in which one wave fills in a header \
             while the others clear it. ROCm 6.4 adds the barrier",
@@ -26,6 +29,7 @@ const KNOWN: [Known; 5] = [
     Known {
         hazard: Hazard::GridLimits,
         kernel: "__amd_rocclr_",
+        function: None,
         detail: Some(Detail::WorkGroupLimit(256)),
         description: "HIP 6.0 to 7.2 compile their copy kernel for 256 work-items and launch it with more, \
             which it does not mind",
@@ -33,6 +37,7 @@ const KNOWN: [Known; 5] = [
     Known {
         hazard: Hazard::MissingWaitcnt,
         kernel: "Cijk_",
+        function: None,
         detail: Some(Detail::ReadsAccumulator),
         description: "rocBLAS 7.2's dgemm kernels zero their sums with reads of LDS, and do not wait for those \
             when alpha or K is 0. Dozens of instructions lie between",
@@ -40,13 +45,22 @@ const KNOWN: [Known; 5] = [
     Known {
         hazard: Hazard::LdsRace,
         kernel: "ncclDevKernel",
+        // Collective 5 is SendRecv.
+        function: Some("RunWorkBatch<(ncclFunc_t)5,"),
         detail: None,
-        description: "RCCL 7.2 has several lanes of a 64-lane wave make one update in its sends and receives, \
-            and its profiler reads a batch of work while other waves load the next",
+        description: "RCCL 7.2 has several lanes of a 64-lane wave make one update as it sets up its sends and receives",
+    },
+    Known {
+        hazard: Hazard::LdsRace,
+        kernel: "ncclDevKernel",
+        function: Some("profiler"),
+        detail: None,
+        description: "RCCL 7.2's profiler reads a batch of work while other waves load the next",
     },
     Known {
         hazard: Hazard::MissingDependency,
         kernel: "",
+        function: None,
         detail: Some(Detail::BrokenPromise),
         description: "HIP 5.7 to 7.2 can start a graph's side branches before the earlier work of its stream \
             has ended, and the results are then wrong. Give the graph a single first node",
@@ -57,8 +71,15 @@ const KNOWN: [Known; 5] = [
 /// holds only in a process that has ROCm's runtime for HIP or OpenCL.
 pub(crate) fn known_fault(finding: &Finding) -> Option<&'static Known> {
     let kernel = finding.kernel.as_deref().unwrap_or_default();
+    let is_in = |function: &str| {
+        let mut innermost =
+            finding.labels.iter().filter_map(|it| it.frames.first()?.function.as_ref());
+        innermost.any(|it| it.starts_with(function))
+    };
     let shows = |it: &&Known| {
-        it.hazard == finding.hazard && kernel.starts_with(it.kernel) && it.detail == finding.detail
+        (it.hazard, it.detail) == (finding.hazard, finding.detail)
+            && kernel.starts_with(it.kernel)
+            && it.function.is_none_or(is_in)
     };
     let has_runtime = || {
         let maps = fs::read("/proc/self/maps").unwrap_or_default();
