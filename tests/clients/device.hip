@@ -135,6 +135,10 @@ __global__ void green(unsigned *out, const unsigned *pixels) {
   out[T] = pixels[T] >> 8 & 255;  // unset-masked
 }
 
+__global__ void narrow(_Float16 *out, const float *in) {
+  out[T] = in[T];  // unset-narrowed
+}
+
 __global__ void widen(int *out, const unsigned char *in) {
   out[T] = in[T];  // unset-widened
 }
@@ -312,6 +316,7 @@ static const struct {
     {"unset-recycled-block", "error:uninitialised-read", recycle},
     {"wrapped-index", "error:kernel-out-of-bounds", [] { shift_left<<<1, 1>>>(zeros, fixed); }},
     {"unset-masked", "error:uninitialised-read", [] { green<<<1, N>>>((unsigned *)zeros, (unsigned *)input()); }},
+    {"unset-narrowed", "error:uninitialised-read", [] { narrow<<<1, 32>>>((_Float16 *)zeros, (float *)input()); }},
     {"unset-widened", "error:uninitialised-read", [] { widen<<<1, 32>>>(zeros + 64, (unsigned char *)input()); }},
     {"unset-through-lds", "error:uninitialised-read", [] { reverse<<<1, N>>>(zeros, input()); }},
     {"unset-through-shuffles", "error:uninitialised-read",

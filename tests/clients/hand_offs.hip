@@ -199,22 +199,47 @@ static void flag_from_host() {
   __atomic_store_n(flag, 1, __ATOMIC_RELEASE);
 }
 
+template <int SCOPE> static void send_to_host(Kind flag_kind, Kind data_kind) {
+  int *data = zeros(data_kind), *flag = zeros(flag_kind);
+  send<SCOPE><<<1, LANES, 0, stream()>>>({data, nullptr, true}, BEFORE, flag, nullptr);
+  while (!__atomic_load_n(flag, __ATOMIC_ACQUIRE)) usleep(100);
+  CHECK(data[LANES - 1] == LANES - 1);
+}
+
+__global__ void count_up(int *count) { atomicAdd_system(count, 1); }
+static void count_on_two_gpus() {
+  int *count = zeros(fixed ? FINE : COARSE);
+  hipStream_t first = stream();
+  count_up<<<1, LANES, 0, first>>>(count);
+  OK(hipSetDevice(1));
+  OK(hipDeviceEnablePeerAccess(0, 0));
+  count_up<<<1, LANES, 0, stream()>>>(count);
+  OK(hipStreamSynchronize(first));
+}
+
 // Two of four waves meet in LDS, as RCCL's do. The wait gives up after a time, and says so in LDS.
-__global__ void pair_up(int *wrong, int *quit) {
+__global__ void pair_up(int *wrong, int *quit, int rounds) {
   __shared__ int arrived, gave_up, notes[2];
   if (T == 0) arrived = gave_up = 0;
   __syncthreads();
-  if (T % warpSize || T >= 2 * warpSize) return;
-  notes[T / warpSize] = 1;
-  __hip_atomic_fetch_add(&arrived, 1, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_WORKGROUP);
-  for (int tries = 1; __hip_atomic_load(&arrived, __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_WORKGROUP) < 2; tries++) {
-    if (tries % 100000 == 0 && __atomic_load_n(quit, __ATOMIC_SEQ_CST)) {
-      *(volatile int *)&gave_up = 1;
-      break;
+  if (T >= 2 * warpSize) return;
+  auto meet = [&](int goal) __attribute__((always_inline)) {
+    if (T % warpSize) return;
+    __hip_atomic_fetch_add(&arrived, 1, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_WORKGROUP);
+    for (int tries = 1; __hip_atomic_load(&arrived, __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_WORKGROUP) < goal; tries++) {
+      if (tries % 100000 == 0 && __atomic_load_n(quit, __ATOMIC_SEQ_CST)) {
+        *(volatile int *)&gave_up = 1;
+        break;
+      }
+      __builtin_amdgcn_s_sleep(1);
     }
-    __builtin_amdgcn_s_sleep(1);
+  };
+  for (int round = 0; round < rounds; round++) {
+    if (T % warpSize == 0) notes[T / warpSize] = round;
+    meet(4 * round + 2);
+    if (T % warpSize == 0 && notes[1 - T / warpSize] != round) atomicAdd(wrong, 1);
+    meet(4 * round + 4);
   }
-  if (notes[1 - T / warpSize] != 1) atomicAdd(wrong, 1);
 }
 
 __global__ void sum_unsafely(double *sum) { unsafeAtomicAdd(sum, 0.25); }
@@ -274,7 +299,11 @@ static const struct {
     {"shared-heap", "error:missing-dependency", [] { share(allocate); }},
     {"lock-on-two-streams", "", lock_on_two_streams},
     {"non-coherent-flag", "error:wrong-memory-grain", flag_from_host},
-    {"barrier-of-two-waves", "", [] { pair_up<<<1, 256>>>(zeros(COARSE), zeros(COARSE)); }},
+    {"non-coherent-flag-to-host", "error:wrong-memory-grain", [] { send_to_host<SYSTEM>(fixed ? HOST : NON_COHERENT, HOST); }},
+    {"non-coherent-data-to-host", "error:wrong-memory-grain", [] { send_to_host<SYSTEM>(HOST, fixed ? HOST : NON_COHERENT); }},
+    {"agent-scope-to-host", "", [] { (fixed ? send_to_host<SYSTEM> : send_to_host<AGENT>)(HOST, HOST); }},
+    {"coarse-counter", "error:wrong-memory-grain", count_on_two_gpus},
+    {"barrier-of-two-waves", "", [] { pair_up<<<1, 256>>>(zeros(COARSE), zeros(COARSE), 4); }},
     {"agent-scope", "", [] { Program{true, false, false, true, false, !fixed, BEFORE, AFTER, FINE, FINE}.run(); }},
     {"float-atomic", "", float_atomic},
 };

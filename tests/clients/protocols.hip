@@ -199,6 +199,70 @@ static void counted() {
   expect(sum, 4 * GROUPS * LANES, second);
 }
 
+// One work-item sets or awaits the flag for its group, and the mistake is to leave out a barrier on one side.
+template <bool MEETS> __device__ void give(int *data, int *flag) {
+  data[T] = 7;
+  if (MEETS) __syncthreads();
+  if (T == 0) publish(flag, 1);
+}
+template <bool MEETS> __device__ void take(int *data, int *flag, int *copy) {
+  if (T == 0) await(flag, 1);
+  if (MEETS) __syncthreads();
+  copy[T] = data[T];
+}
+template <bool FIXED> __global__ void give_and_take(int *data, int *flag, int *copy) {
+  B ? take<true>(data, flag, copy) : give<FIXED>(data, flag);
+}
+__global__ void giver(int *data, int *flag) { give<true>(data, flag); }
+template <bool FIXED> __global__ void taker(int *data, int *flag, int *copy) { take<FIXED>(data, flag, copy); }
+static void lone_look() {
+  int *data = zeros(), *flag = zeros(), *copy = zeros();
+  giver<<<1, LANES, 0, stream()>>>(data, flag);
+  EITHER(taker)<<<1, LANES, 0, stream()>>>(data, flag, copy);
+  expect(copy + LANES - 1, 7);
+}
+
+// The flag is not reset, so in the second round it tells nothing.
+static void stale_flag() {
+  int *data = zeros(), *flags = zeros(), *copy = zeros();
+  for (int round : {0, 1}) {
+    giver<<<1, LANES, 0, stream()>>>(data, flags + round * fixed);
+    taker<true><<<1, LANES, 0, stream()>>>(data, flags + round * fixed, copy);
+    expect(copy, 7);
+  }
+}
+
+// The mistake is for the first group to speak for all.
+template <bool FIXED> __global__ void fill_and_tell(int *tiles, int *count) {
+  tiles[B * LANES + T] = 4;
+  __syncthreads();
+  if (T == 0 && (FIXED || B == 0)) __hip_atomic_fetch_add(count, FIXED ? 1 : GROUPS, __ATOMIC_RELEASE, AGENT);
+}
+static void spokesman() {
+  int *data = zeros(), *count = zeros(), *sum = zeros();
+  hipStream_t first = stream(), second = stream();
+  EITHER(fill_and_tell)<<<GROUPS, LANES, 0, first>>>(data, count);
+  await_count<<<1, 1, 0, second>>>(count);
+  sum_all<<<GROUPS, LANES, 0, second>>>(data, sum);
+  expect(sum, 4 * GROUPS * LANES, second);
+}
+
+// A wait in LDS that counts its tries there. The mistake is to set the flag before the value.
+template <bool FIXED> __global__ void count_tries(int *out) {
+  __shared__ int flag, value, tries;
+  if (T == 0) flag = tries = value = 0;
+  __syncthreads();
+  if (T == LANES - 1) {
+    if (FIXED) value = 8;
+    __hip_atomic_store(&flag, 1, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_WORKGROUP);
+    __threadfence_block();
+    if (!FIXED) value = 8;
+  } else if (T == 0) {
+    while (!__hip_atomic_load(&flag, __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_WORKGROUP)) atomicAdd(&tries, 1);
+    out[0] = value, out[1] = tries;
+  }
+}
+
 // A flag in the old style: volatile, between fences.
 template <bool FIXED> __global__ void post(int *data, volatile int *flag) {
   if (FIXED) data[T] = 5;
@@ -302,6 +366,11 @@ static const struct {
     {"early-head-on-two-gpus", "missing-dependency", pipeline<EARLY_HEAD, SYSTEM>},
     {"tiles", "fence-scope-too-weak", tiles},
     {"counted", "missing-dependency", counted},
+    {"lone-send", "global-race", [] { EITHER(give_and_take)<<<2, 2 * LANES>>>(zeros(), zeros(), zeros()); }},
+    {"lone-look", "missing-dependency", lone_look},
+    {"stale-flag", "missing-dependency", stale_flag},
+    {"spokesman", "missing-dependency", spokesman},
+    {"busy-wait", "lds-race", [] { EITHER(count_tries)<<<1, LANES>>>(zeros()); }},
     {"volatile-flag", "missing-dependency", volatile_flag},
     {"all-reduce", "missing-dependency", all_reduce},
     {"flags-in-data", "missing-dependency", flags_in_data},

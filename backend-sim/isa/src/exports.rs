@@ -6,7 +6,7 @@ pub use crate::base::memory::{GROUP_APERTURE, Memory, PRIVATE_APERTURE, Region};
 pub use crate::base::racy::racy_copy;
 pub use crate::base::report::{
     Access, Doubt, Fault, FaultKind, Fences, Finding, FindingKind, Heard, Hull, Level, Outcome,
-    Release, Round, Site, Touched, WaveHull,
+    Release, Round, Sample, Site, Touched, WaveHull,
 };
 pub use crate::base::written::WrittenMap;
 pub use crate::decode::code::{CodeBytes, Landmarks};

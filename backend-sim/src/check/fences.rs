@@ -5,6 +5,7 @@
 //! | Kernels on one GPU | Anywhere | A release, and an acquire before a cached load |
 //! | GPUs, or the host and a GPU | Fine-grained, and of system scope | Also fine-grained, and both fences of system scope |
 //!
+//! Atomics on two GPUs exclude each other only in fine-grained memory.
 //! Uncached memory needs no particular scope, and nor does data that is loaded past the caches.
 
 use doorbell::aql::FenceScope;
@@ -105,16 +106,26 @@ impl HandOff {
     }
 }
 
-const WIDEN: &str =
+pub(super) const WIDEN: &str =
     "Beyond one GPU, use __threadfence_system, and atomics of system scope on both sides.";
 
-fn encoding(act: &Act, hull: &Hull) -> doorbell_isa::Encoded {
+pub(super) fn encoding(act: &Act, hull: &Hull) -> doorbell_isa::Encoded {
     act.kernel.as_ref().map(|it| it.encoded(hull.site.pc)).unwrap_or_default()
 }
 
 /// The host memory that HIP gets for a `__managed__` variable may be of any sort here, and is fine-grained on a GPU.
-fn is_coarse(region: &Region) -> bool {
+pub(super) fn is_coarse(region: &Region) -> bool {
     region.coarse && !(region.owner == CPU && region.is_hips())
+}
+
+/// Whether both are atomic updates, by kernels on two GPUs, of memory in which each GPU keeps its own copy.
+pub(super) fn loses_updates(region: &Region, [one, other]: [&Accessed; 2]) -> bool {
+    let updates = |it: &Accessed| it.access == Access::Atomic && it.modifies && is_programs(it);
+    is_coarse(region) && one.act.agent != other.act.agent && updates(one) && updates(other)
+}
+
+fn is_programs(access: &Accessed) -> bool {
+    access.act.kernel.as_ref().is_some_and(|it| !is_runtime_kernel(&it.symbol.name))
 }
 
 /// Whether one polls `byte` for data that carries its own flag, as RCCL's low-latency protocols do.
@@ -122,9 +133,6 @@ fn is_coarse(region: &Region) -> bool {
 /// The load that waits for a peer's store is then an ordinary one but for its cache bits.
 pub(super) fn carries_its_flag(region: &Region, [one, other]: [&Accessed; 2], byte: u64) -> bool {
     let (load, store) = if one.modifies { (other, one) } else { (one, other) };
-    let is_programs = |it: &Accessed| {
-        it.act.kernel.as_ref().is_some_and(|it| !is_runtime_kernel(&it.symbol.name))
-    };
     let is_poll = |hull: &Hull| hull.width >= 8 && encoding(&load.act, hull).has_cache_bits;
     !region.coarse
         && !load.modifies
@@ -221,7 +229,7 @@ pub(super) fn check_float_atomics(findings: &Findings, act: &Act, touch: &Touch)
             );
             let mut finding = kernel.finding(Hazard::WrongMemoryGrain, Severity::Error, &why);
             finding.labels.push(kernel.label("updated here, first", &hull.site));
-            finding.advice = Some("Sum in memory from hipMalloc, give managed memory the advice hipMemAdviseSetCoarseGrain, or use safeAtomicAdd.".into());
+            finding.advice = Some("Sum in memory from hipMalloc, give managed memory the advice hipMemAdviseSetCoarseGrain, or add with a loop of atomicCAS.".into());
             act.blame(findings, finding, Some(region.origin(findings)));
         }
     }

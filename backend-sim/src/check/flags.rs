@@ -10,6 +10,9 @@
 //! | does either, with the value that it had already | legal | error | legal |
 //! | writes it in a way that may be a release | acquires, with a warning | error | the same |
 //!
+//! A flag that the host loads must be fine-grained and have system scope. So must the data that the same
+//! kernel writes for the host, or else the flag does not cover it.
+//!
 //! A load that *acquires* comes after all that came before the work, and after what the work released.
 //! A store that *sets* a word comes before what the work does once it has polled, and before all later
 //! work. So do the accesses that the host made before it, with two exceptions. Once the host has set a
@@ -22,7 +25,9 @@ use std::sync::Arc;
 
 use doorbell_isa::{Access, Heard, Hull, Release};
 
-use crate::base::{CPU, merged, split};
+use super::act::Act;
+use super::fences::{encoding, is_coarse};
+use crate::base::{CPU, Hazard, merged, split};
 use crate::event::{AllocationKind, Claim, HostTouch, Region, Touch, TouchKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +72,8 @@ pub(super) struct Part {
     pub(super) ranges: Arc<[Range<u64>]>,
     /// They are non-coherent host memory, and may stay in a GPU's cache after the kernel has ended.
     pub(super) needs_system_fence: bool,
+    /// Why the host may not see these writes while the kernel runs, if it may not.
+    pub(super) fault: Option<Hazard>,
     /// For each instruction: its hull, whether a release followed it, and whether a poll came before.
     hulls: Vec<(Range<u64>, bool, bool)>,
 }
@@ -186,9 +193,26 @@ pub(super) fn has_flag(touch: &Touch) -> bool {
     touch.hulls.iter().any(|it| role(touch, Some(it)).is_flag())
 }
 
+/// What keeps a running kernel's writes of this role from the host.
+fn fault_of(act: &Act, touch: &Touch, wanted: Role) -> Option<Hazard> {
+    let (region, is_flag) = (&touch.region, wanted == Role::Flag);
+    // The GPU's own memory usually holds data for later work, which a flag does order.
+    let is_for_host = is_flag || wanted == Role::Write && region.owner == CPU;
+    let is_narrow = |hull: &Hull| match encoding(act, hull) {
+        encoded if is_flag => encoded.is_narrow,
+        encoded => hull.fences.is_release_narrow && !encoded.has_cache_bits,
+    };
+    let mut hulls = touch.hulls.iter().filter(|it| is_for_host && role(touch, Some(it)) == wanted);
+    if is_coarse(region) {
+        hulls.next().map(|_| Hazard::WrongMemoryGrain)
+    } else {
+        (!region.uncached && hulls.any(is_narrow)).then_some(Hazard::FenceScopeTooWeak)
+    }
+}
+
 impl Part {
     /// Splits a touch by role. Where the hulls of instructions overlap, the most lenient role has the bytes.
-    pub(super) fn of(touch: &Touch, writes_values: bool) -> impl Iterator<Item = Self> {
+    pub(super) fn of(act: &Act, touch: &Touch, writes_values: bool) -> impl Iterator<Item = Self> {
         let region = touch.region;
         let hulls =
             Vec::from_iter(touch.hulls.iter().map(|it| {
@@ -226,6 +250,7 @@ impl Part {
                 region,
                 ranges: ranges[..].into(),
                 needs_system_fence,
+                fault: fault_of(act, touch, wanted).filter(|_| !writes_values),
                 hulls: hulls.clone(),
             };
             (!ranges.is_empty()).then(part)
@@ -239,7 +264,8 @@ impl Part {
     }
 
     pub(super) fn is_released(&self, byte: u64) -> bool {
-        self.role.is_flag() || self.hulls.iter().any(|it| it.0.contains(&byte) && it.1)
+        let is_followed = || self.hulls.iter().any(|it| it.0.contains(&byte) && it.1);
+        self.role.is_flag() || self.fault.is_none() && is_followed()
     }
 
     pub(super) fn follows_poll(&self, byte: u64) -> bool {

@@ -2,7 +2,7 @@
 //!
 //! A kernel *sends* by writing a word that may be a flag, and *looks* with an atomic or volatile read.
 //! A *link* joins a sender to a kernel that looked at the same word, unless it had stopped looking
-//! before the word was written. A link orders
+//! before the word was written, or the write left the word as it was. A link orders
 //!
 //! - all that came before the sender, and each access that the sender released before that write,
 //! - before each access that the receiver made after its look, and all that comes after the receiver.
@@ -83,7 +83,7 @@ impl Link {
             .flat_map(|send| (0..to.looks.len()).map(move |look| (send, look)));
         let pairs = SmallVec::from_iter(all.filter(|&(send, look)| {
             let (sent, look) = (&from.sends[send].hull, &to.looks[look].hull);
-            overlap(&sent.range, &look.range) && sent.slices[0] <= look.slices[1]
+            overlap(&sent.range, &look.range) && sent.slices[0] <= look.slices[1] && !sent.is_silent
         }));
         (!pairs.is_empty()).then(|| Self { from: from.clone(), to: to.clone(), pairs })
     }
@@ -281,21 +281,26 @@ impl HandOffs {
         self.running.is_empty().then(|| self.routes.racing_byte(chains, accesses, bytes))?
     }
 
-    /// A byte that the two touch in rounds of their loops which nothing orders.
+    /// A byte that the two touch in waves, or in rounds of their loops, which nothing orders.
     pub(super) fn racing_round(
         &self,
         chains: &Chains,
         [old, new]: [&Accessed; 2],
         start: &Clock,
     ) -> Option<u64> {
-        let knows_end = |of: &Accessed, other: &Accessed, clock| {
+        let knows_end = |of: &Accessed, other: &Accessed, clock: &Clock| {
             chains.knows(&self.followed(chains, clock, Some(other.act.epoch)), of.act.epoch)
         };
-        let old_start = &old.party.as_ref().filter(|_| new.party.is_some())?.clock;
-        rounds::racing_byte([
-            Side { accessed: old, is_end_known: knows_end(old, new, start) },
-            Side { accessed: new, is_end_known: knows_end(new, old, old_start) },
-        ])
+        let side = |accessed, other: &Accessed, others_start: &Clock| Side {
+            accessed,
+            is_end_known: knows_end(accessed, other, others_start),
+            is_release_known: chains.knows_released_part(
+                &self.followed(chains, others_start, None),
+                accessed.act.epoch,
+            ),
+        };
+        let old_start = &old.party.as_ref()?.clock;
+        rounds::racing_byte([side(old, new, start), side(new, old, old_start)])
     }
 
     /// Whether the allocator may have given a block of the device heap to one after the other.

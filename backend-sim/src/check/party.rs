@@ -83,7 +83,8 @@ impl Party {
                 sends.extend(is_sent.then(word));
                 looks.extend(is_look.then(word));
                 if modifies || !is_look {
-                    let is_over = hull.is_released || is_sent;
+                    let is_released = hull.samples.iter().flatten().all(|it| it.is_released);
+                    let is_over = hull.is_released && is_released || is_sent;
                     busy_until = busy_until.max(if is_over { hull.times[1] } else { u32::MAX });
                 }
             }

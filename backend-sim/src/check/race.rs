@@ -296,7 +296,7 @@ impl Races {
                 unordered.filter(|_| old.access != Access::Atomic).map(Flaw::UnorderedThreads)
             };
             if !old.modifies && !new.modifies
-                || meet_atomically(old, new)
+                || meet_atomically(old, new) && !fences::loses_updates(region, [old, new])
                 || only_guesses(old, new)
                 || only_guesses(new, old)
                 || old.act.doer == new.act.doer
@@ -410,6 +410,7 @@ impl Races {
         let flaw = match hand_off.missing() {
             Some(missing) => Flaw::Unfenced(missing),
             None if hand_off == HandOff::CoarseData => Flaw::CoarseData,
+            None if fences::loses_updates(region, [old, new]) => Flaw::CoarseData,
             None if links.is_empty() => Flaw::Unordered,
             None => Flaw::Partners,
         };
@@ -652,6 +653,7 @@ fn accessed(
     let hull_on_host = |hull: &Hull| {
         let mut hull = Hull { range: on_host(&hull.range), ..hull.clone() };
         hull.rounds.iter_mut().flat_map(|it| &mut it.range).for_each(|it| *it = on_host(it));
+        hull.samples.iter_mut().flatten().for_each(|it| it.byte = on_host(&(it.byte..0)).start);
         hull
     };
     let kernargs = match (&pending.submission.kernargs, &pending.act.kernel) {

@@ -1,14 +1,17 @@
-//! Races in one round of a loop that two kernels run in step.
+//! Races in one round of a loop that two kernels run in step, or in one wave of many.
 //!
 //! `partners` takes an instruction as a whole, and so passes one that a flag follows in most rounds.
 //! This takes each instruction's latest runs one by one. A run can come before another kernel's only if,
 //! in that order, its kernel then sent something and the other's work-group looked at something.
 //! That holds whichever words and whatever other work carried the news, so it invents no race.
+//!
+//! It also judges each instruction's samples, which come from different waves. One can come before the
+//! other kernel's access only if its own wave or group released it, and after it only if they had looked.
 
-use doorbell_isa::{Access, Hull, Round};
+use doorbell_isa::{Access, Heard, Hull, Round, Sample};
 
 use super::history::Accessed;
-use super::party::Party;
+use super::party::{Party, may_send};
 use crate::base::overlap;
 
 /// One kernel's accesses.
@@ -17,6 +20,8 @@ pub(super) struct Side<'a> {
     pub(super) accessed: &'a Accessed,
     /// The other may have learned that this kernel had ended.
     pub(super) is_end_known: bool,
+    /// The other starts after what this kernel released, and so needs no look of its own.
+    pub(super) is_release_known: bool,
 }
 
 /// A run, and the latest look that came before its kernel's next send.
@@ -26,6 +31,9 @@ type Sent<'a> = (&'a Round, u64);
 pub(super) fn racing_byte([one, other]: [Side<'_>; 2]) -> Option<u64> {
     if [one, other].iter().any(|it| it.accessed.access == Access::Atomic) {
         return None;
+    }
+    if let Some(byte) = one.racing_sample(other).or_else(|| other.racing_sample(one)) {
+        return Some(byte);
     }
     let (ours, theirs) = (one.runs(other)?, other.runs(one)?);
     ours.iter().find_map(|&(our, we_sent)| {
@@ -38,6 +46,22 @@ pub(super) fn racing_byte([one, other]: [Side<'_>; 2]) -> Option<u64> {
 }
 
 impl<'a> Side<'a> {
+    /// The byte of a sample that can come neither before the other's access to it nor after.
+    fn racing_sample(self, other: Side<'_>) -> Option<u64> {
+        let races = |hull: &Hull, &Sample { byte, follows_look, is_released }: &Sample| {
+            let mut theirs = other.accessed.hulls.iter().filter(|it| it.range.contains(&byte));
+            // A flag is its own release.
+            let is_sent =
+                is_released || self.accessed.modifies && may_send(self.accessed.access, hull);
+            let is_received = self.is_release_known || theirs.any(|it| it.heard != Heard::Nothing);
+            let may_precede = self.is_end_known || is_sent && is_received;
+            let may_follow = follows_look || other.is_release_known;
+            !may_precede && !may_follow && other.accessed.ranges.first_in(byte..byte + 1).is_some()
+        };
+        let mut hulls = self.accessed.hulls.iter().filter(|it| !it.is_guess);
+        hulls.find_map(|hull| Some(hull.samples.iter().flatten().find(|it| races(hull, it))?.byte))
+    }
+
     /// Its runs that may meet the other's.
     fn runs(self, other: Side<'_>) -> Option<Vec<Sent<'a>>> {
         let (party, receiver) = (self.accessed.party.as_deref()?, other.accessed.party.as_deref()?);

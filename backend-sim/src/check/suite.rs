@@ -223,7 +223,8 @@ impl Suite {
         completion.kernel.iter().for_each(|end| {
             hidden::check(context.findings, (&pending.act, &pending.submission), end, false)
         });
-        for epoch in self.in_flight.overtakers(completion.work, &completion.touches) {
+        for epoch in self.in_flight.overtakers((completion.work, &pending.act), &completion.touches)
+        {
             pending.clock.add(epoch, true);
         }
         self.rings.completed(&pending);

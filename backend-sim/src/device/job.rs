@@ -99,13 +99,17 @@ impl Jobs {
     pub(crate) fn stuck(&self) -> FxHashMap<WorkId, StuckKernel> {
         let describe = |Long { job, kernel, .. }: &Long| {
             let job = job.upgrade()?;
-            let cause = job.dispatch.stalls().first().map(|it| kernel.translate(it));
-            let sites = job.dispatch.waiting_at();
+            // A group that a thread is running cannot be looked at, so wait for the slice to end.
+            let pause = job.is_abandoned.write();
+            let (stalls, sites) = (job.dispatch.stalls(), job.dispatch.waiting_at());
+            drop(pause);
+            let cause = stalls.first().map(|it| kernel.translate(it));
             let waves =
                 sites.iter().take(2).map(|site| kernel.label("reached here", site)).collect();
             Some((job.work, StuckKernel { cause, waves }))
         };
-        lock(&self.long).iter().filter_map(describe).collect()
+        let long = lock(&self.long).clone();
+        long.iter().filter_map(describe).collect()
     }
 
     /// The instructions that have been executed.

@@ -207,6 +207,19 @@ pub struct Hull {
     pub rounds: Vec<Round>,
     /// No run after this time is missing from those.
     pub unlisted_until: u32,
+    /// Its first run, its last, and one before which its wave had made no look.
+    pub samples: [Option<Sample>; 3],
+}
+
+/// One run of an instruction, which shows how its wave differs from the others in a hand-off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample {
+    /// The lowest byte that it touched.
+    pub byte: u64,
+    /// Whether its wave, or its group through a barrier, had made an atomic or volatile read.
+    pub follows_look: bool,
+    /// Whether a later write of its wave or group could have handed it over.
+    pub is_released: bool,
 }
 
 /// One run of an instruction. A *look* is an atomic or volatile read, and all dispatches number theirs together.
@@ -235,7 +248,7 @@ impl Hull {
     /// Stands for the bytes that a copy writes, which it releases as it ends.
     pub fn of_copy(range: Range<u64>) -> Self {
         let new = Self::new(range, (Site::default(), Release::Absent), 0);
-        Self { is_released: true, times: [0; 2], slices: [0; 2], ..new }
+        Self { is_released: true, is_silent: false, times: [0; 2], slices: [0; 2], ..new }
     }
 
     /// Of an instruction's first run.
@@ -259,6 +272,7 @@ impl Hull {
             may_be_flag: false,
             rounds: Vec::new(),
             unlisted_until: 0,
+            samples: [None; 3],
         }
     }
 

@@ -459,9 +459,11 @@ fn compare(wave: &Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, access: &Acces
             }
             shadow.each_line(visit.region.id, &runs, |page, index, run| {
                 page.touched[class as usize][index] |= run.bytes;
-                let line = &mut page.lines[index];
-                if may_race && !line.visit(new, run, since, |old| order_of(&view, old, new, run)) {
-                    report(wave, scene, visit, line, new, run, &view);
+                let polled = page.touched[Class::Poll as usize][index]
+                    | page.touched[Class::Atomic as usize][index];
+                let (line, at) = (&mut page.lines[index], (run.line, polled & run.bytes != 0));
+                if may_race && !line.visit(new, run, since, |old| order_of(&view, old, new, at)) {
+                    report(wave, scene, visit, line, new, (run, at), &view);
                 }
                 if let Some(reach) = access.reach {
                     line.publish(Stamp { reach, agent: new.agent });
@@ -473,7 +475,7 @@ fn compare(wave: &Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, access: &Acces
 }
 
 #[inline(always)]
-fn order_of(view: &View<'_>, old: &Record, new: &Record, run: Run) -> Order {
+fn order_of(view: &View<'_>, old: &Record, new: &Record, at: (u64, bool)) -> Order {
     let horizons = &view.horizons;
     let is_ordered = old.agent == new.agent
         || group_of(old.agent) == group_of(new.agent)
@@ -482,7 +484,7 @@ fn order_of(view: &View<'_>, old: &Record, new: &Record, run: Run) -> Order {
         || new.time == u32::MAX
         || old.time <= horizons.seen.told
             && match new.conflicts_with(old) {
-                true => view.gap(old, new, run.line).is_none(),
+                true => view.gap(old, new, at).is_none(),
                 false => old.time <= horizons.seen.retired,
             };
     if is_ordered { Order::Before } else { Order::Concurrent }
@@ -495,18 +497,18 @@ fn report(
     visit: &Visit<'_>,
     line: &mut Line,
     new: &Record,
-    run: Run,
+    (run, at): (Run, (u64, bool)),
     view: &View<'_>,
 ) {
     let (pc, transfer, common, place) = (visit.op.pc, &visit.transfer, scene.common, scene.place);
     let unchanged = visit.span.map_or(0, |span| runs::unchanged(wave, transfer, span, run.line));
-    for (old, byte) in line.resolve(new, run, unchanged, &|old| order_of(view, old, new, run)) {
+    for (old, byte) in line.resolve(new, run, unchanged, &|old| order_of(view, old, new, at)) {
         let same_group = group_of(old.agent) == group_of(new.agent);
         let scope = if same_group { Scope::Group } else { Scope::Agent };
         let conflict = Conflict {
             new,
             old: &old,
-            gap: view.gap(&old, new, run.line).unwrap_or(Gap::Unordered),
+            gap: view.gap(&old, new, at).unwrap_or(Gap::Unordered),
             in_lds: false,
             same_group,
             marks_stores: common.target.arch.caches.marks_atomic_stores,

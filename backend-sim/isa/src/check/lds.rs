@@ -224,7 +224,7 @@ fn find_races(
                 .extend(found.into_iter().map(|(old, byte)| (old, run.line, byte, late(&old))));
         }
         if transfer.polls() {
-            handed = line.stamp_for(new.agent).reach.told.max(handed);
+            handed = line.stamp_for(new.agent, run.bytes).reach.told.max(handed);
         }
         if transfer.writes_memory() {
             line.publish(Stamp { reach: Reach::all(new.time), agent: new.agent });

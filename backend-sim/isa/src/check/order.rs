@@ -73,9 +73,15 @@ impl View<'_> {
             .then_some(Gap::StaleAfterBarrier)
     }
 
-    /// What is missing between two waves' accesses to `line`.
+    /// What is missing between two waves' accesses to `line`. They meet in a flag if `is_polled`, which
+    /// says that an atomic or volatile access has touched those bytes.
     #[inline(never)]
-    pub(super) fn gap(&self, old: &Record, new: &Record, line: u64) -> Option<Gap> {
+    pub(super) fn gap(
+        &self,
+        old: &Record,
+        new: &Record,
+        (line, is_polled): (u64, bool),
+    ) -> Option<Gap> {
         let (Horizons { seen, .. }, time) = (self.horizons, old.time);
         let is_neighbour = group_of(old.agent) == group_of(new.agent);
         if is_neighbour && time <= self.horizons.group {
@@ -89,7 +95,9 @@ impl View<'_> {
         // An atomic has happened once it has returned, or once its effect has been seen.
         let has_happened =
             old.kind.is_atomic() && (old.has(Traits::DIRECT) || line == self.horizons.polled);
-        if time > seen.retired.min(published.retired) && !has_happened {
+        // A wave's latest write hands itself over only if it is the flag.
+        let is_handed_over = time < published.retired || time == published.retired && is_polled;
+        if (time > seen.retired || !is_handed_over) && !has_happened {
             return Some(if time < published.told { Gap::NoRelease } else { Gap::Unordered });
         }
         let may_be_stale = !old.kind.only_reads()
@@ -170,18 +178,22 @@ pub(crate) fn after_poll(wave: &mut Wave, scene: &mut Scene<'_>, region: &Region
     let (agent, mut horizons) = (scene.agent(wave), wave.checks.horizons);
     scene.group.informed_by = count_look();
     scene.common.shadow().each_line(region.id, &scene.group.lds.runs, |page, index, run| {
-        let stamp = page.lines[index].stamp_for(agent);
+        let stamp = page.lines[index].stamp_for(agent, run.bytes);
         if group_of(stamp.agent) == group_of(agent) && stamp.reach.told > horizons.group {
             horizons.learn(&scene.group.furthest);
             horizons.lds = scene.group.lds.clock;
         }
         (horizons.seen, horizons.polled) = (horizons.seen.max(stamp.reach), run.line);
     });
-    horizons.heard = horizons.heard.max(match scene.group.invalidated {
+    horizons.heard = horizons.heard.max(heard_by_look(scene));
+    share(wave, scene, horizons);
+}
+
+fn heard_by_look(scene: &Scene<'_>) -> Heard {
+    match scene.group.invalidated {
         Some(Scope::Agent | Scope::System) => Heard::AfterInvalidating,
         _ => Heard::Polled,
-    });
-    share(wave, scene, horizons);
+    }
 }
 
 #[inline(always)]
@@ -237,7 +249,9 @@ pub(crate) const WRITE_BACK: Handlers = Handlers::plain(|wave, op, context| {
 
 /// The wave has come to a global barrier or semaphore.
 pub(crate) fn arrive(wave: &Wave, scene: &Scene<'_>) {
-    let all = Reach::all(scene.global_time());
+    // As a write would, it hands over what came strictly before it.
+    let now = scene.global_time();
+    let all = Reach { retired: now.saturating_add(1), ..Reach::all(now) };
     scene.common.shadow().published.raise(scene.log.company, scene.agent(wave), all, all);
 }
 
@@ -250,6 +264,8 @@ pub(crate) fn pass(wave: &mut Wave, scene: &mut Scene<'_>) {
         seen: Reach::all(now),
         acquired: now,
         acquired_in_group: now,
+        // Another group may have looked at a flag on this one's behalf.
+        heard: wave.checks.horizons.heard.max(heard_by_look(scene)),
         ..wave.checks.horizons
     };
     share(wave, scene, horizons);

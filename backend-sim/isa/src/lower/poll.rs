@@ -4,11 +4,16 @@
 //! other. But a compiler hoists an ordinary load out of a loop that neither stores nor changes the
 //! address, so one that is still there is polling. What counts is the way round that a waiting wave
 //! takes: a store on a path that gives up, or to another kind of memory, is no reason to load again.
+//!
+//! A loop that does store, or calls, must load again in any case. It polls if the value decides
+//! whether it ends, and none of its stores has the load's address.
 
+use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
 use super::builder::Variant;
 use super::step::effects_of;
+use super::wait_states::exits;
 use crate::arch::Scope;
 use crate::decode::code::Code;
 use crate::decode::decoded::Instruction;
@@ -16,6 +21,7 @@ use crate::instruction::effects::{Effects, Issue, Place, Wait};
 use crate::instruction::operands::{
     BufferOperands, FlatOperands, LdsOperands, Operands, Policy, Segment,
 };
+use crate::instruction::registers::{EXEC, SCC};
 use crate::instruction::transfer::Action;
 use crate::table::operation::{Control, Meaning, MemoryOp};
 
@@ -43,10 +49,12 @@ pub(super) fn scope_of_poll(
     let is_fork = |(_, i): (u64, Instruction)| {
         matches!(i.meaning(), Meaning::Control(Control::Branch(Some(_), _)))
     };
-    let reach =
-        if code.instructions(pc).take(REACH / 2).any(is_fork) { LONGEST_LOOP } else { REACH };
-    let nearby =
-        code.instructions(pc).take(reach).take_while(|(_, i)| !blocks(i) || is_apart(i, load));
+    let is_tested = code.instructions(pc).take(REACH / 2).any(is_fork);
+    let nearby = code.instructions(pc).take(if is_tested { LONGEST_LOOP } else { REACH });
+    let nearby = nearby.take_while(|(_, i)| match is_tested {
+        true => !ends_wait(i, load),
+        false => !disturbs(i, load),
+    });
     let mut copies = nearby.filter(|(_, i)| same_place(i));
     let body = (copies.find_map(|(at, i)| waiting_loop(code, variant, at, &i))).or_else(|| {
         sleeps_next(code, pc, load).then(|| pc..=pc.saturating_add(8 * REACH as u64))
@@ -155,6 +163,46 @@ fn blocks(instruction: &Instruction) -> bool {
     }
 }
 
+/// Whether it could change what `load` reads.
+fn disturbs(instruction: &Instruction, load: &Instruction) -> bool {
+    blocks(instruction) && !is_apart(instruction, load)
+}
+
+/// Whether a loop that holds it has a better reason for `load` than to wait for another wave's store.
+fn ends_wait(instruction: &Instruction, load: &Instruction) -> bool {
+    matches!(instruction.meaning(), Meaning::Control(Control::Barrier | Control::AwaitBarrier))
+        || blocks(instruction) && place_of(instruction) == place_of(load)
+}
+
+/// Whether the value of the load at `pc` reaches a branch that leaves the loop.
+fn decides_exit(code: &Code, variant: Variant, pc: u64, body: &RangeInclusive<u64>) -> bool {
+    let is_exec = |place: &Place| matches!(place, Place::Scalar(EXEC, _));
+    let mut carriers = Vec::<Place>::new();
+    for (at, i) in code.instructions(pc).take(REACH).take_while(|(at, _)| body.contains(at)) {
+        for step in effects_of(code.target, variant, &i).unwrap_or_default() {
+            let carries = |place: &Place| carriers.iter().any(|it| overlap(*it, *place));
+            if matches!(i.meaning(), Meaning::Control(Control::Branch(Some(_), _)))
+                && step.steering.iter().any(carries)
+                && exits(at, &i).into_iter().flatten().any(|it| !body.contains(&it))
+            {
+                return true;
+            }
+            // An `if` narrows `EXEC` and then restores it, which says nothing of the loop's end.
+            let is_derived = at == pc || step.sources.iter().any(|it| !is_exec(it) && carries(it));
+            let sets_exec = i.opcode.name.contains("exec_b") || i.opcode.name.starts_with("v_cmpx");
+            let mut results = step.results;
+            if sets_exec {
+                results = [Place::Scalar(EXEC, 2)].into_iter().collect();
+            } else if i.opcode.name.starts_with("s_cmp") {
+                results.push(Place::Scalar(SCC, 1));
+            }
+            carriers.retain(|it| !results.iter().any(|result| overlap(*result, *it)));
+            carriers.extend(results.into_iter().filter(|_| is_derived));
+        }
+    }
+    false
+}
+
 /// A short loop that holds the instruction at `pc`, and nothing that blocks.
 fn simple_loop(code: &Code, pc: u64) -> Option<RangeInclusive<u64>> {
     let back_edge = code.instructions(pc).take(REACH).find_map(|(at, i)| {
@@ -171,10 +219,16 @@ fn simple_loop(code: &Code, pc: u64) -> Option<RangeInclusive<u64>> {
     (!body.any(|(_, i)| blocks(&i))).then_some(head..=tail)
 }
 
-/// The code that spans some way from `load` back to itself, on which a wave has no reason to load again.
-fn idle_way_round(code: &Code, pc: u64, load: &Instruction) -> Option<RangeInclusive<u64>> {
-    let (mut seen, mut pending) = (Vec::new(), vec![(pc.wrapping_add(load.size.into()), pc..=pc)]);
-    while let Some((start, span)) = pending.pop().filter(|_| seen.len() < REACH) {
+/// The code that spans some way from `load` back to itself, with nothing on it that `is_barred`.
+fn way_round(
+    code: &Code,
+    (pc, load): (u64, &Instruction),
+    is_barred: fn(&Instruction, &Instruction) -> bool,
+) -> Option<RangeInclusive<u64>> {
+    // Breadth first, so that the code after the loop cannot use up the bound on blocks.
+    let mut pending = VecDeque::from([(pc.wrapping_add(load.size.into()), pc..=pc)]);
+    let mut seen = Vec::new();
+    while let Some((start, span)) = pending.pop_front().filter(|_| seen.len() < REACH) {
         if seen.contains(&start) {
             continue;
         }
@@ -183,14 +237,13 @@ fn idle_way_round(code: &Code, pc: u64, load: &Instruction) -> Option<RangeInclu
             let span = start.min(*span.start())..=at.max(*span.end());
             if at == pc {
                 return Some(span);
-            } else if blocks(&i) && !is_apart(&i, load) || at.abs_diff(pc) > 8 * LONGEST_LOOP as u64
-            {
+            } else if is_barred(&i, load) || at.abs_diff(pc) > 8 * LONGEST_LOOP as u64 {
                 break;
             }
             match (i.meaning(), &i.operands) {
                 (Meaning::Control(Control::Branch(tested, _)), Operands::Scalar(operands)) => {
                     pending.extend(tested.map(|_| (at.wrapping_add(4), span.clone())));
-                    pending.push((operands.branch_target(at), span));
+                    pending.push_back((operands.branch_target(at), span));
                     break;
                 }
                 (Meaning::Control(Control::End | Control::SetPc), _) => break,
@@ -210,7 +263,10 @@ fn waiting_loop(
 ) -> Option<RangeInclusive<u64>> {
     let simple = simple_loop(code, pc);
     let is_simple = simple.is_some();
-    let (head, tail) = simple.or_else(|| idle_way_round(code, pc, load))?.into_inner();
+    let idle = || way_round(code, (pc, load), disturbs);
+    let busy =
+        || way_round(code, (pc, load), ends_wait).filter(|it| decides_exit(code, variant, pc, it));
+    let (head, tail) = simple.or_else(idle).or_else(busy)?.into_inner();
     let body = || {
         code.instructions(head)
             .take(2 * LONGEST_LOOP)

@@ -13,7 +13,7 @@ use super::ledger::Ledgers;
 use super::shadow::{Record, group_of};
 use crate::arch::{Arch, Scope};
 use crate::base::report::{
-    Doubt, Fences, Finding, FindingKind, Heard, Hull, Level, Release, Round, Site, Touched,
+    Doubt, Fences, Finding, FindingKind, Heard, Hull, Level, Release, Round, Sample, Site, Touched,
 };
 
 /// Instructions whose addresses differ by less than this many words have a hint each.
@@ -64,12 +64,23 @@ impl Default for Hints {
     }
 }
 
+/// One run of an instruction.
+#[derive(Clone, Copy)]
+struct Run {
+    record: Record,
+    /// The lowest that it touched.
+    byte: u64,
+    follows_look: bool,
+}
+
 /// One instruction's accesses to one region.
 pub(crate) struct Trail {
     key: TrailKey,
     pub(crate) hull: Hull,
     /// Its first run and its latest.
-    ends: [Record; 2],
+    ends: [Run; 2],
+    /// An earlier run than the latest, which followed no look.
+    early: Option<Run>,
     /// For each run of accesses by one wave: its agent, its first time and its hull. It stays empty
     /// unless that is wanted.
     by_wave: Vec<([u32; 2], Range<u64>)>,
@@ -79,8 +90,17 @@ impl Trail {
     /// Adds a run. [`add_details`](Self::add_details) must follow, if it [has any](Self::has_details).
     #[inline(always)]
     pub(crate) fn stretch(&mut self, range: Range<u64>, (record, heard): (&Record, Heard)) {
+        let follows_look = heard != Heard::Nothing;
+        self.follow_with(Run { record: *record, byte: range.start, follows_look });
         self.hull.add(range, heard);
-        self.ends[1] = *record;
+    }
+
+    #[inline(always)]
+    fn follow_with(&mut self, latest: Run) {
+        if latest.follows_look && !self.ends[1].follows_look {
+            self.early = Some(self.ends[1]);
+        }
+        self.ends[1] = latest;
     }
 
     /// Whether [`add_details`](Self::add_details) or [`note_round`](Self::note_round) could do anything.
@@ -94,7 +114,8 @@ impl Trail {
     #[inline(always)]
     pub(crate) fn add_details(&mut self, range: Range<u64>, callers: &[u64]) {
         if !self.by_wave.is_empty() {
-            self.add_for_wave(([self.ends[1].agent, self.ends[1].time], range));
+            let Record { agent, time, .. } = self.ends[1].record;
+            self.add_for_wave(([agent, time], range));
         }
         if !(callers.is_empty() && self.hull.site.callers.is_empty()) {
             self.hull.add_callers(callers.iter().rev());
@@ -118,7 +139,7 @@ impl Trail {
     #[cold]
     #[inline(never)]
     fn list(&mut self, range: Option<Range<u64>>, informed_by: u64) {
-        let time = self.ends[1].time;
+        let time = self.ends[1].record.time;
         self.hull.list(Round { range, time, unseen_by: latest_look(), informed_by });
     }
 
@@ -209,8 +230,10 @@ impl Log {
                 let by_wave = Vec::from_iter(
                     tells_groups.then(|| ([record.agent, record.time], range.clone())),
                 );
+                let first =
+                    Run { record, byte: range.start, follows_look: heard != Heard::Nothing };
                 let hull = Hull { may_be_flag, ..Hull::new(range, (site, release), width) };
-                Trail { key, hull, by_wave, ends: [record; 2] }
+                Trail { key, hull, by_wave, ends: [first; 2], early: None }
             });
             self.last_trails.0[slot] = position as u16;
         }
@@ -301,7 +324,7 @@ impl Log {
         other.trail_positions.clear();
         let slices = [other.slice, SLICES.load(SeqCst)];
         for mut trail in other.trails.drain(..) {
-            (trail.hull.times, trail.hull.slices) = (trail.ends.map(|it| it.time), slices);
+            (trail.hull.times, trail.hull.slices) = (trail.ends.map(|it| it.record.time), slices);
             if !trail.hull.may_be_flag {
                 trail.hull.unlisted_until = trail.hull.times[1];
             }
@@ -310,7 +333,8 @@ impl Log {
                     let ours = &mut self.trails[position];
                     ours.hull.merge(&trail.hull);
                     trail.by_wave.into_iter().for_each(|it| ours.add_for_wave(it));
-                    ours.ends[1] = trail.ends[1];
+                    ours.follow_with(trail.ends[1]);
+                    ours.early = ours.early.or(trail.early);
                 }
                 None => _ = self.find_trail(trail.key, || trail),
             }
@@ -364,7 +388,14 @@ impl Log {
         trails.sort_unstable_by_key(|trail| trail.key);
         let mut footprint: Vec<Touched> = Vec::new();
         let has_release = trails.iter().any(|it| it.hull.release == Release::Shown);
-        for Trail { key: (region, class, pc), mut hull, ends, by_wave } in trails {
+        for Trail { key: (region, class, pc), mut hull, ends, early, by_wave } in trails {
+            let sample = |Run { record, byte, follows_look }| Sample {
+                byte,
+                follows_look,
+                is_released: is_released(&record),
+            };
+            hull.samples = [Some(ends[0]), Some(ends[1]), early].map(|it| it.map(sample));
+            let ends = ends.map(|it| it.record);
             (hull.fences, hull.was_answered) = (fences, self.answered.contains(&pc));
             hull.is_guess = self.guesses.contains(&pc);
             hull.is_released = ends.iter().any(&is_released);

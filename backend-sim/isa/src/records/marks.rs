@@ -153,9 +153,10 @@ impl Marks {
         }
         let old = self.0[index];
         let rest = old.only(lanes).map_bits(|bits| bits & kept);
+        // One flag covers both parts. Where only one is a result, the other, a mere copy, is dropped.
+        let (new, rest) =
+            (new.only(new.computed | !rest.computed), rest.only(rest.computed | !new.computed));
         let both = Mark {
-            // One flag covers both parts, and a copy must not be taken for a result.
-            computed: new.computed & rest.computed,
             bits: new.bits | rest.bits,
             beside: new.beside | rest.beside,
             ..new.only(rest.junk)

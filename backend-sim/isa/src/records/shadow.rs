@@ -182,8 +182,19 @@ impl Line {
         at(0) ^ at(self.records.len() / 2) ^ at(self.records.len().wrapping_sub(1))
     }
 
-    pub(crate) fn stamp_for(&self, reader: u32) -> Stamp {
-        self.stamps[usize::from(self.stamps[0].agent == reader)]
+    /// What a wave learns by polling these bytes.
+    pub(crate) fn stamp_for(&self, reader: u32, bytes: u64) -> Stamp {
+        let mut stamp = self.stamps[usize::from(self.stamps[0].agent == reader)];
+        // The line's last write may be data beside the flag, stored after it.
+        let is_beside = |it: &Record| {
+            (it.time, it.agent, it.kind) == (stamp.reach.told, stamp.agent, Kind::Write)
+                && it.bytes != 0
+                && it.bytes & bytes == 0
+        };
+        if self.records.iter().any(is_beside) {
+            stamp.reach.told = stamp.reach.told.saturating_sub(1);
+        }
+        stamp
     }
 
     /// Records an access, unless it conflicts with an earlier one: then it returns false, and

@@ -66,8 +66,14 @@ pub(crate) fn explain<'a>(
                         Some(Polled::Shared) => Level::Warning,
                         _ => Level::Error,
                     },
-                    advice: (all_blocked && !sealed && unstarted.is_none() && is_lock_abandoned)
-                        .then_some("Release the lock on every path that takes it."),
+                    advice: match unstarted {
+                        _ if sealed || !all_blocked => None,
+                        Some(_) => Some(
+                            "Launch no more work-groups than fit, as a cooperative launch makes sure of.",
+                        ),
+                        None => is_lock_abandoned
+                            .then_some("Release the lock on every path that takes it."),
+                    },
                     doubt: None,
                     message: message.into(),
                     site: group.place.site_of(wave, pc, first_lane(wave.exec())),

@@ -26,7 +26,13 @@ impl Pieces {
     /// Takes on those of the `active` lanes, of which there is one at least. Each touches `size` bytes.
     /// The `repeats` may be left out: they load just what the lane before them does.
     #[inline(always)]
-    pub(crate) fn set(&mut self, offsets: &Vector, [active, repeats]: [u64; 2], pattern: Pattern, size: u8) {
+    pub(crate) fn set(
+        &mut self,
+        offsets: &Vector,
+        [active, repeats]: [u64; 2],
+        pattern: Pattern,
+        size: u8,
+    ) {
         // A row that is dense or shares one address counts as a single wide lane.
         (self.lanes, self.len) = match pattern {
             Pattern::Broadcasts => (ROW_LEADERS & active, size),

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
@@ -9,6 +10,7 @@ use super::work::Work;
 use crate::base::{Finding, Findings, Hazard, Severity, Site};
 use crate::check::act::{Context, host_use_after_free};
 use crate::check::clock::{Clock, Epoch};
+use crate::check::fences::WIDEN;
 use crate::check::flags::{Meeting, Part, Role};
 use crate::check::order::Order;
 use crate::event::{HostTouch, Region, TouchKind};
@@ -69,11 +71,13 @@ impl Access {
         &self,
         findings: &Findings,
         order: &Order,
-        Work { act, parts, .. }: &Work,
+        Work { act, parts, is_acquired, .. }: &Work,
         meeting: Meeting,
         (part, byte): (usize, u64),
     ) -> Finding {
-        let Part { role, region, .. } = &parts[part];
+        let Part { role, region, fault, .. } = &parts[part];
+        // With no flag between them, the mistake is the missing wait.
+        let fault = fault.filter(|_| is_acquired.load(Relaxed));
         let (does, done) = match self.touch.kind {
             TouchKind::Load => ("reads", "read here"),
             _ => ("writes", "written here"),
@@ -81,13 +85,20 @@ impl Access {
         let doing = if role.writes() { "writing" } else { "reading" };
         let place =
             region.byte(findings, (byte - region.in_program(&(region.address.0..0)).start) as i64);
-        let (hazard, why) = match meeting {
-            Meeting::Unpublished => (
+        let (hazard, why) = match (meeting, fault) {
+            (Meeting::Unpublished, _) => (
                 Hazard::FenceScopeTooWeak,
                 format!(
                     "which is non-coherent, and what {act} wrote there may still be in the GPU's cache"
                 ),
             ),
+            (_, Some(hazard @ Hazard::WrongMemoryGrain)) => (
+                hazard,
+                format!("which {act} hands over while it runs, but that memory is coarse-grained"),
+            ),
+            (_, Some(hazard)) => {
+                (hazard, format!("which {act} hands over with less than system scope"))
+            }
             _ => (Hazard::HostAccessInFlight, format!("which {act} may still be {doing}")),
         };
         let doubt = match meeting {
@@ -116,6 +127,10 @@ impl Access {
             vec![findings.label(done, self.site), act.submitted(findings), region.origin(findings)];
         if meeting == Meeting::Unpublished {
             finding.advice = Some("Create the event without hipEventDisableSystemFence and hipEventReleaseToDevice, or synchronize the stream.".into());
+            return finding;
+        }
+        if fault.is_some() {
+            finding.advice = (hazard == Hazard::FenceScopeTooWeak).then(|| WIDEN.into());
             return finding;
         }
         order.qualify_for_host(findings, &mut finding, act);

@@ -170,7 +170,7 @@ impl InFlight {
         };
         let (mut parts, mut has_unseen) = (Vec::new(), [false; 2]);
         for touch in touches.iter().filter(is_hosts).filter(|_| act.epoch != Act::HIPS_OWN) {
-            for part in Part::of(touch, writes_values) {
+            for part in Part::of(act, touch, writes_values) {
                 let was_open = touch.region.is_watched
                     && submission.is_programs_kernel()
                     && submission.claims.is_empty();
@@ -195,11 +195,13 @@ impl InFlight {
                     |it: &doorbell_isa::Hull| it.is_released || it.release != Release::Absent;
                 !touch.modifies && !touch.region.is_watched || touch.hulls.iter().all(released)
             };
+            let is_visible = parts.iter().all(|it| it.role.is_flag() || it.fault.is_none());
             let work = Arc::new(Work {
                 act: act.clone(),
                 before: clock.clone(),
                 parts,
-                is_all_released: has_flag && (writes_values || touches.iter().all(is_released)),
+                is_all_released: has_flag
+                    && (writes_values || is_visible && touches.iter().all(is_released)),
                 is_acquired: false.into(),
                 groups: (has_flag && !has_unseen[0]).then(|| Groups::of(touches)).flatten(),
                 is_reported: false.into(),
@@ -393,13 +395,14 @@ impl InFlight {
     /// one of its flags. The race check judges them now, and asks only that one follows the other.
     pub(super) fn overtakers(
         &self,
-        work: WorkId,
+        (work, act): (WorkId, &Act),
         touches: &[Touch],
-    ) -> impl Iterator<Item = Epoch> {
+    ) -> impl Iterator<Item = Epoch> + use<'_> {
         let first_acquire = || {
             let after = self.running.get(&work).filter(|_| !self.early_ends.is_empty())?.after;
             let flags = touches.iter().filter(|it| it.region.is_watched && has_flag(it));
-            let flags = flags.flat_map(|it| Part::of(it, false)).filter(|it| it.role.is_flag());
+            let flags =
+                flags.flat_map(|it| Part::of(act, it, false)).filter(|it| it.role.is_flag());
             let words = merged(flags.flat_map(|it| it.ranges.to_vec()).collect());
             let first = self.accesses.partition_point(|it| it.number <= after);
             let mut later = self.accesses.range(first..).take_while(|_| !words.is_empty());
@@ -564,7 +567,8 @@ impl InFlight {
                 }
                 if work.parts[part].role.is_flag() && (is_unseen || meeting.acquires()) {
                     self.acquire(work);
-                    mistake = mistake.or((meeting == Meeting::MayAcquire).then_some(met));
+                    let is_sound = meeting == Meeting::Acquires && work.parts[part].fault.is_none();
+                    mistake = mistake.or((meeting.acquires() && !is_sound).then_some(met));
                 }
             }
             let unordered = access.meetings.iter().filter(|(work, meeting, part, byte)| {
