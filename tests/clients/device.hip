@@ -139,6 +139,18 @@ __global__ void narrow(_Float16 *out, const float *in) {
   out[T] = in[T];  // unset-narrowed
 }
 
+// On RDNA a flat load counts towards a wait for LDS, so with one of them after it, the read of LDS has arrived.
+__global__ void wait_behind_flat(int *out) {
+#if defined(__gfx1030__) || defined(__gfx1100__) || defined(__gfx1151__)
+  __shared__ int cell;
+  *(volatile int *)&cell = 0;
+  int near, far;
+  asm volatile("ds_read_b32 %0, %2\n flat_load_dword %1, %3\n s_waitcnt lgkmcnt(1)\n v_add_nc_u32 %0, 1, %0\n s_waitcnt 0"
+               : "=&v"(near), "=&v"(far) : "v"(0), "v"(out) : "memory");
+  *out = near + far;
+#endif
+}
+
 __global__ void widen(int *out, const unsigned char *in) {
   out[T] = in[T];  // unset-widened
 }
@@ -298,6 +310,7 @@ static const struct {
     {"lanes-share-a-bin", "error:lds-race", [] { lanes_bin<<<1, 32>>>(zeros, fixed); }},
     {"lanes-repeat-an-update", "warning:global-race", [] { lanes_halve<<<1, 32>>>((float *)zeros, fixed); }},
     {"short-ballot", "error:global-race", [] { compact<<<1, 64>>>(zeros, fixed); }},
+    {"wait-behind-flat", "", [] { wait_behind_flat<<<1, 1>>>(zeros); }},
     {"lock-step", "", [] { lock_step<<<1, 32>>>(zeros); }},
     {"lock-without-fences", "error:global-race", [] { locked_add<<<4, 1>>>(zeros, zeros + 64, fixed); }},
     {"last-block-without-fences", "error:global-race",

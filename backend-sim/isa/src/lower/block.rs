@@ -198,8 +198,9 @@ impl Builder {
             self.catch_up(stretch, self.pc);
         }
         let change = match (effects.wait, effects.issue) {
-            (Some(wait), _) => Change::Wait(wait),
+            (Some(wait), _) => Change::Wait(stretch.tallies.without_flats(wait)),
             (_, Some(it)) => {
+                stretch.tallies.note_issue(self.target.arch.family, it, step.1);
                 Change::Issue(waitcnt::issued(self.target.arch, self.pc, it, &effects))
             }
             _ => return,

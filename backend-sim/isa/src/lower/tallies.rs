@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::builder::Builder;
 use crate::arch::Family;
 use crate::check::waitcnt::TALLY;
-use crate::instruction::effects::{Effects, Issue};
+use crate::instruction::effects::{Effects, Issue, Wait};
 use crate::instruction::operands::{Operands, Segment};
 use crate::records::counters::LDS_QUEUE;
 use crate::records::tally::{Change, Tally};
@@ -23,6 +23,12 @@ pub(super) struct Tallies {
     open: usize,
     /// A load may have overtaken another into its register, so its ticket must replace that one's.
     pub(super) keeps_tickets: bool,
+    /// For each instruction so far that the LDS counter counts in order, whether it is a flat access.
+    flats: Vec<bool>,
+}
+
+fn is_flat(operands: &Operands) -> bool {
+    matches!(operands, Operands::Flat(it) if it.segment == Segment::Flat)
 }
 
 impl Tallies {
@@ -32,6 +38,20 @@ impl Tallies {
 
     pub(super) fn push(&mut self, pc: u64, change: Change) {
         self.changes.push((pc..u64::MAX, change));
+    }
+
+    /// From gfx10 on, a flat access takes its turn on the LDS counter too. It gets no ticket there.
+    pub(super) fn note_issue(&mut self, family: Family, issue: Issue, operands: &Operands) {
+        if issue == Issue::Lds || family != Family::Gfx9 && is_flat(operands) {
+            self.flats.push(issue != Issue::Lds);
+        }
+    }
+
+    /// What a wait leaves in flight, once the flat accesses have taken their places among the newest.
+    pub(super) fn without_flats(&self, Wait(mut counts): Wait) -> Wait {
+        let newest = self.flats.iter().rev().take(counts[LDS_QUEUE].into());
+        counts[LDS_QUEUE] -= newest.filter(|&&it| it).count() as u8;
+        Wait(counts)
     }
 
     /// How far the group's clock for LDS is behind.
@@ -53,14 +73,13 @@ impl Tallies {
             Meaning::Memory(Move(..) | Pair(..) | ScalarBuffer(..)) => ops.iter().any(|op| {
                 let Detail::Transfer(transfer) = op.detail else { return false };
                 let is_lds = effects.issue == Some(Issue::Lds);
-                let is_flat = matches!(operands, Operands::Flat(it) if it.segment == Segment::Flat);
                 match () {
                     () if !transfer.is_plain() || effects.issue == Some(Issue::IntoLds) => true,
                     // A store to global memory releases what its wave has waited for.
                     () if transfer.writes_memory() => !is_lds,
                     // A wait may have guaranteed a load into LDS.
                     () => {
-                        (is_lds || is_flat)
+                        (is_lds || is_flat(operands))
                             && self.pending().any(|it| matches!(it, Change::Wait(_)))
                     }
                 }
