@@ -2,7 +2,7 @@
 
 #include <cassert>
 #include <fstream>
-#include <iterator>
+#include <sstream>
 #include <string>
 
 #include "layer.hpp"
@@ -31,8 +31,9 @@ struct Program {
     explicit Program(const char *path) {
         check(hsa_init());
         check(hsa_iterate_agents(note_agent, &machine));
-        std::ifstream file(path, std::ios::binary);
-        std::string code(std::istreambuf_iterator<char>(file), {});
+        std::ostringstream bytes;
+        bytes << std::ifstream(path, std::ios::binary).rdbuf();
+        std::string code = bytes.str();
         hsa_code_object_reader_t reader;
         hsa_executable_symbol_t symbol;
         check(hsa_code_object_reader_create_from_memory(code.data(), code.size(), &reader));

@@ -83,14 +83,18 @@ pub(crate) fn before(
 }
 
 /// A quicker [`before`], for a plain access that `STORES` or loads. If it returns false, that must follow.
+/// A `WHOLE` wave's dense access is checked with no call, since its shape is then a constant.
 #[inline(always)]
-pub(crate) fn before_plain<V: Simd, const STORES: bool>(
+pub(crate) fn before_plain<V: Simd, const STORES: bool, const WHOLE: bool>(
     wave: &mut Wave,
     op: &Op,
     scene: &mut Scene<'_>,
     (region, span): (&Region, Span<'_>),
     lanes: Arrangement<'_>,
 ) -> bool {
+    if WHOLE && is_solitary(wave, scene) {
+        return put_off_solitary::<STORES>(wave, op, scene, region, &Extent::whole(&span, lanes));
+    }
     runs::quickly!(V, put_off_again::<STORES>(wave: &mut Wave, op: &Op, scene: &mut Scene<'_>, region: &Region; span, lanes))
 }
 
@@ -104,18 +108,32 @@ fn put_off_again<const STORES: bool>(
     region: &Region,
     extent: &Extent<'_>,
 ) -> bool {
-    let horizons = wave.checks.horizons;
-    // Most of the work folds away in the first case.
-    if scene.log.company == Company::Alone && horizons.is_blank() {
-        let horizons = Horizons { group: horizons.group, ..Horizons::default() };
-        put_off_knowing::<STORES>(wave, op, scene, (region, extent), (Company::Alone, &horizons))
-    } else {
-        let company = scene.log.company;
-        put_off_knowing::<STORES>(wave, op, scene, (region, extent), (company, &horizons))
+    if is_solitary(wave, scene) {
+        return put_off_solitary::<STORES>(wave, op, scene, region, extent);
     }
+    let known = (scene.log.company, &{ wave.checks.horizons });
+    put_off_knowing::<STORES>(wave, op, scene, (region, extent), known)
 }
 
-/// Nothing is called before its end, so that the optimiser can keep what it has in registers.
+/// Whether no other thread runs the dispatch, and the wave has had no part in a hand-off. Most of
+/// the work then folds away.
+#[inline(always)]
+fn is_solitary(wave: &Wave, scene: &Scene<'_>) -> bool {
+    scene.log.company == Company::Alone && wave.checks.horizons.is_blank()
+}
+
+#[inline(always)]
+fn put_off_solitary<const STORES: bool>(
+    wave: &mut Wave,
+    op: &Op,
+    scene: &mut Scene<'_>,
+    region: &Region,
+    extent: &Extent<'_>,
+) -> bool {
+    let horizons = Horizons { group: wave.checks.horizons.group, ..Horizons::default() };
+    put_off_knowing::<STORES>(wave, op, scene, (region, extent), (Company::Alone, &horizons))
+}
+
 #[inline(always)]
 fn put_off_knowing<const STORES: bool>(
     wave: &mut Wave,
@@ -167,10 +185,8 @@ fn put_off_knowing<const STORES: bool>(
 /// The region's map of written bytes, unless it plainly has all of `hull`.
 #[inline(always)]
 fn unwritten<'a>(region: &'a Region, hull: &Range<u64>) -> Option<&'a WrittenMap> {
-    region.written.as_deref().filter(
-        #[inline(always)]
-        |map| !is_plainly_written(map, region, hull),
-    )
+    let map = region.written.as_deref()?;
+    if is_plainly_written(map, region, hull) { None } else { Some(map) }
 }
 
 #[inline(always)]
@@ -443,9 +459,11 @@ fn compare(wave: &Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, access: &Acces
             }
             shadow.each_line(visit.region.id, &runs, |page, index, run| {
                 page.touched[class as usize][index] |= run.bytes;
-                let line = &mut page.lines[index];
-                if may_race && !line.visit(new, run, since, |old| order_of(&view, old, new, run)) {
-                    report(wave, scene, visit, line, new, run, &view);
+                let polled = page.touched[Class::Poll as usize][index]
+                    | page.touched[Class::Atomic as usize][index];
+                let (line, at) = (&mut page.lines[index], (run.line, polled & run.bytes != 0));
+                if may_race && !line.visit(new, run, since, |old| order_of(&view, old, new, at)) {
+                    report(wave, scene, visit, line, new, (run, at), &view);
                 }
                 if let Some(reach) = access.reach {
                     line.publish(Stamp { reach, agent: new.agent });
@@ -457,7 +475,7 @@ fn compare(wave: &Wave, scene: &mut Scene<'_>, visit: &Visit<'_>, access: &Acces
 }
 
 #[inline(always)]
-fn order_of(view: &View<'_>, old: &Record, new: &Record, run: Run) -> Order {
+fn order_of(view: &View<'_>, old: &Record, new: &Record, at: (u64, bool)) -> Order {
     let horizons = &view.horizons;
     let is_ordered = old.agent == new.agent
         || group_of(old.agent) == group_of(new.agent)
@@ -466,7 +484,7 @@ fn order_of(view: &View<'_>, old: &Record, new: &Record, run: Run) -> Order {
         || new.time == u32::MAX
         || old.time <= horizons.seen.told
             && match new.conflicts_with(old) {
-                true => view.gap(old, new, run.line).is_none(),
+                true => view.gap(old, new, at).is_none(),
                 false => old.time <= horizons.seen.retired,
             };
     if is_ordered { Order::Before } else { Order::Concurrent }
@@ -479,18 +497,18 @@ fn report(
     visit: &Visit<'_>,
     line: &mut Line,
     new: &Record,
-    run: Run,
+    (run, at): (Run, (u64, bool)),
     view: &View<'_>,
 ) {
     let (pc, transfer, common, place) = (visit.op.pc, &visit.transfer, scene.common, scene.place);
     let unchanged = visit.span.map_or(0, |span| runs::unchanged(wave, transfer, span, run.line));
-    for (old, byte) in line.resolve(new, run, unchanged, &|old| order_of(view, old, new, run)) {
+    for (old, byte) in line.resolve(new, run, unchanged, &|old| order_of(view, old, new, at)) {
         let same_group = group_of(old.agent) == group_of(new.agent);
         let scope = if same_group { Scope::Group } else { Scope::Agent };
         let conflict = Conflict {
             new,
             old: &old,
-            gap: view.gap(&old, new, run.line).unwrap_or(Gap::Unordered),
+            gap: view.gap(&old, new, at).unwrap_or(Gap::Unordered),
             in_lds: false,
             same_group,
             marks_stores: common.target.arch.caches.marks_atomic_stores,
