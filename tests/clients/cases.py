@@ -99,7 +99,9 @@ def digest_of(path: Path) -> str:
 
 
 class Runner:
-    def __init__(self, toolchain: Toolchain, root: Path, doorbell: Path, out: Path, rocr: str = "", seeds: str = "") -> None:
+    def __init__(
+        self, toolchain: Toolchain, root: Path, doorbell: Path, out: Path, rocr: str = "", seeds: str = ""
+    ) -> None:
         self.rocr, self.seeds = rocr, seeds
         self.toolchain, self.root, self.doorbell, self.out = toolchain, root, doorbell, out
         self.compiler_version = self.call([*self.words(toolchain.compile), "--version"]).stdout
