@@ -44,9 +44,6 @@ pub struct Listener {
     pub atomic: fn(usize, bool, bool),
 }
 
-/// Time passes only when no thread can run. The simulator's own such waits are shorter, and so end first.
-const UNTIL_ALL_ARE_BLOCKED: Duration = Duration::from_nanos(100);
-
 /// What each clock showed at the start, by its id.
 static CLOCKS: Mutex<Vec<Option<Duration>>> = Mutex::new(Vec::new());
 static RECORD: Mutex<Option<Arc<Record>>> = Mutex::new(None);
@@ -340,9 +337,9 @@ pub fn may_let_others_run(must: bool) {
     inside(|execution| {
         if must || execution.choose(Choice::Spurious, 2) == 1 {
             let end = execution.clock.deadline(Some(LONGEST_SLEEP));
-            execution.pause_for(UNTIL_ALL_ARE_BLOCKED);
+            execution.pause_until_all_block(Duration::ZERO);
             while let Some(left) = execution.sleep_to_wait_for(end) {
-                execution.pause_for(left + UNTIL_ALL_ARE_BLOCKED);
+                execution.pause_until_all_block(left);
             }
         }
     });

@@ -13,6 +13,8 @@ use super::{Choice, Execution, Side};
 /// starves no other, and sleepers wake.
 const OPERATIONS_PER_TICK: usize = 1000;
 const TICK: Duration = Duration::from_millis(1);
+/// Time passes only when no thread can run. The simulator's own such waits are shorter, and so end first.
+const UNTIL_ALL_ARE_BLOCKED: Duration = Duration::from_nanos(100);
 
 type OnRace = fn(Side, Side);
 
@@ -69,14 +71,31 @@ impl Execution {
         self.block_or_race(None, self.clock.deadline(Some(span)), false, &|| false);
     }
 
+    /// Pauses for `span`, and then until no other thread can run, or for a tick if one keeps busy.
+    pub(crate) fn pause_until_all_block(&self, span: Duration) {
+        let mut end = self.clock.peek() + span + UNTIL_ALL_ARE_BLOCKED;
+        let latest = end + TICK;
+        loop {
+            self.block_or_race(None, Some(end), false, &|| false);
+            // If others' readings took the clock past the end, this wait ran out ahead of their shorter ones.
+            let now = self.clock.peek();
+            if now == end || now >= latest {
+                return;
+            }
+            end = now + UNTIL_ALL_ARE_BLOCKED;
+        }
+    }
+
     /// What is left of the next wait to run out, if that is a sleep which is over by `end`. Each thread
-    /// gives one, or a loop of sleeps would take the clock to the program's own deadlines.
+    /// gives one, or a loop of sleeps would take the clock to the program's own deadlines. HIP's own brief waits
+    /// count too, since the thread would soon go on from one.
     pub(crate) fn sleep_to_wait_for(&self, end: Option<Instant>) -> Option<Duration> {
         let (time, thread) = self.nearest_deadline().filter(|it| Some(it.0) <= end)?;
         let thread = &mut self.threads.borrow_mut()[thread];
-        let is_asleep = thread.blocked.as_ref()?.wait?.verb == "sleeps";
-        (is_asleep && !std::mem::replace(&mut thread.was_waited_for, true))
-            .then(|| time.saturating_duration_since(self.clock.peek()))
+        let is_asleep = thread.blocked.as_ref()?.wait.is_some_and(|it| it.verb == "sleeps");
+        (thread.calls.is_in_runtime()
+            || is_asleep && !std::mem::replace(&mut thread.was_waited_for, true))
+        .then(|| time.saturating_duration_since(self.clock.peek()))
     }
 
     /// No thread can run. If something outside may yet change that, this waits a moment for it, and

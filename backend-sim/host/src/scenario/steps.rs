@@ -16,6 +16,13 @@ pub(super) struct Calls {
     line: Option<Line>,
 }
 
+impl Calls {
+    /// Whether a thread of a process is in a call of HIP's.
+    pub(super) fn is_in_runtime(&self) -> bool {
+        self.line.is_some()
+    }
+}
+
 impl Execution {
     pub(crate) fn begin_whole_call(&self) {
         self.thread().calls.depth += 1;

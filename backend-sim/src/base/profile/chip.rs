@@ -49,7 +49,7 @@ pub struct Chip {
     /// The most bytes of scratch that all queues together can have.
     pub scratch_limit: u64,
     /// How much of that a queue may keep between dispatches, until the program sets another limit.
-    /// It is 0 where the firmware cannot give scratch back, and the limit then cannot be set.
+    /// It is 0 where the chip cannot give scratch back, and the limit then cannot be set.
     pub kept_scratch_limit: u64,
 }
 
@@ -70,8 +70,7 @@ impl Profile {
             GENERATIONS.into_iter().find(|row| is(row.0)).unwrap_or(("", 141, 4096, 1600));
         // A wave's scratch is counted in KiB, in 13 bits, and a work-item's in steps of 16 bytes.
         let scratch_per_item = (8191 * 1024 / self.wavefront_size.max(1)) / 16 * 16;
-        let gives_scratch_back =
-            is("gfx94") && self.firmware >= 177 || is("gfx95") && self.firmware >= 24;
+        let gives_scratch_back = is("gfx94") || is("gfx95");
         let digits = self.processor().trim_start_matches("gfx");
         let (major, rest) =
             digits.split_at_checked(digits.len().wrapping_sub(2)).unwrap_or_default();
