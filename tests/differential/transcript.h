@@ -77,6 +77,9 @@ template <class Function, class... Arguments> void ask(const char *name, Functio
     memset(bytes, UNTOUCHED, sizeof bytes);
     if (!make("call", name, function, arguments..., (void *)bytes))
         return;
+    // A link's three flags are followed by a byte of padding, which neither side has to write.
+    if (std::string_view(name) == "hsa_amd_agent_memory_pool_get_info" && bytes[20] != UNTOUCHED)
+        bytes[19] = 0;
     size_t size = sizeof bytes;
     while (size > 0 && bytes[size - 1] == UNTOUCHED)
         size--;

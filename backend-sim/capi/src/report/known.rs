@@ -17,7 +17,7 @@ pub(crate) struct Known {
     pub(crate) description: &'static str,
 }
 
-const KNOWN: [Known; 6] = [
+const KNOWN: [Known; 7] = [
     Known {
         hazard: Hazard::GlobalRace,
         kernel: "__amd_rocclr_initHeap",
@@ -41,6 +41,14 @@ const KNOWN: [Known; 6] = [
         detail: Some(Detail::ReadsAccumulator),
         description: "rocBLAS 7.2's dgemm kernels zero their sums with reads of LDS, and do not wait for those \
             when alpha or K is 0. Dozens of instructions lie between",
+    },
+    Known {
+        hazard: Hazard::MissingWaitStates,
+        kernel: "Cijk_",
+        function: None,
+        detail: None,
+        description: "rocBLAS 7.2's kernels for gfx1151 have waves of 64, and read a lane mask that they have just \
+            overwritten with none of the waits that LLVM 22 puts there",
     },
     Known {
         hazard: Hazard::LdsRace,
@@ -80,6 +88,8 @@ pub(crate) fn known_fault(finding: &Finding) -> Option<&'static Known> {
         (it.hazard, it.detail) == (finding.hazard, finding.detail)
             && kernel.starts_with(it.kernel)
             && it.function.is_none_or(is_in)
+            // The waits whose lack is an error are not known to be missing anywhere.
+            && !(it.hazard == Hazard::MissingWaitStates && finding.is_error())
     };
     let has_runtime = || {
         let maps = fs::read("/proc/self/maps").unwrap_or_default();
