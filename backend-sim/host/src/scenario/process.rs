@@ -76,7 +76,9 @@ impl Execution {
         let mut end = self.clock.peek() + span + UNTIL_ALL_ARE_BLOCKED;
         let latest = end + TICK;
         loop {
+            self.thread().calls.is_held = true;
             self.block_or_race(None, Some(end), false, &|| false);
+            self.thread().calls.is_held = false;
             // If others' readings took the clock past the end, this wait ran out ahead of their shorter ones.
             let now = self.clock.peek();
             if now == end || now >= latest {

@@ -14,12 +14,14 @@ pub(super) struct Calls {
     pub(super) has_begun_step: bool,
     /// The program's line that called the simulator, if it is in such a call.
     line: Option<Line>,
+    /// It is being held back, so its wait is not the runtime's.
+    pub(super) is_held: bool,
 }
 
 impl Calls {
-    /// Whether a thread of a process is in a call of HIP's.
+    /// Whether a thread of a process is in a call of HIP's, and not held back there.
     pub(super) fn is_in_runtime(&self) -> bool {
-        self.line.is_some()
+        self.line.is_some() && !self.is_held
     }
 }
 

@@ -59,8 +59,10 @@ pub(super) struct State {
     pause: Option<u32>,
     pub(super) wanted_pauses: Vec<u32>,
     /// Only on shuttle's threads.
+    #[cfg_attr(not(feature = "shuttle"), allow(dead_code))]
     pub(super) parked: Vec<usize>,
     /// Shuttle offers a switch inside a spawn, before the new thread is on record.
+    #[cfg_attr(not(feature = "shuttle"), allow(dead_code))]
     pub(super) is_spawning: bool,
 }
 
